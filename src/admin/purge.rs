@@ -1,0 +1,136 @@
+//! `POST /purge`, `PURGE` on the public ports, and `GET /purges`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use http::header;
+use serde_json::json;
+
+use super::access::{self, Grant};
+use super::error::{self, read_body};
+use super::{Admin, ApiError, Shared};
+use crate::config::values;
+use crate::invalidate::Record;
+use crate::policy::Host;
+use crate::purge::{Ledger, Purge, Selection, Standing};
+use crate::store::Store;
+
+pub const MAX_BODY: usize = 8 << 20;
+
+pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
+    let (parts, body) = request.into_parts();
+    let grant = access::on_admin_port(&parts, &admin.cache.live.load().config.admin)?;
+    let body = read_body(body, MAX_BODY).await?;
+    let purge = if body.trim_ascii().is_empty() { Ok(Purge::default()) } else { Purge::from_json(&body) };
+    let purge = purge.and_then(|purge| add_query(purge, parts.uri.query().unwrap_or_default()));
+    let purge = purge.inspect_err(|cause| admin.cache.invalidator.refuse("api", cause.clone()));
+    carry_out(&admin, purge.map_err(ApiError::bad_request)?, grant, "api").await
+}
+
+pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
+    let (parts, _) = request.into_parts();
+    if parts.method.as_str() != "PURGE" {
+        return Err(error::no_route(parts.uri).await);
+    }
+    let settings = admin.cache.live.load().config.admin.clone();
+    if settings.token.is_none() {
+        return Err(ApiError::forbidden(
+            "PURGE on a public port needs `admin.token` to be set, and sent as a bearer token",
+        ));
+    }
+    let grant = access::by_token(&parts.headers, &settings)?;
+    let host = Host::of_request(&parts.uri, parts.headers.get(header::HOST), false);
+    let host = host.ok_or_else(|| ApiError::bad_request("the Host header is missing or malformed"))?;
+    let url =
+        format!("http://{}{}", host.name(), parts.uri.path_and_query().map_or("/", |target| target.as_str()));
+    carry_out(&admin, Purge { urls: vec![url], ..Purge::default() }, grant, "purge-method").await
+}
+
+pub async fn recent(State(admin): Shared) -> Json<serde_json::Value> {
+    let describe = |record: Record| {
+        let id = record.purged.as_ref().map(|(id, _)| *id);
+        json!({
+            "id": id,
+            "time": record.time.rfc3339().to_string(),
+            "source": record.source,
+            "status": if id.is_some() { "purged" } else { "refused" },
+            "selectors": record.purged.map(|(_, purge)| purge),
+            "selectors_omitted": record.omitted,
+            "freed": id.map_or(0, |id| admin.cache.store.freed_by(id)),
+            "notes": record.notes,
+        })
+    };
+    Json(json!({ "purges": admin.cache.invalidator.recent().into_iter().map(describe).collect::<Vec<_>>() }))
+}
+
+async fn carry_out(
+    admin: &Admin,
+    mut purge: Purge,
+    grant: Grant,
+    source: &str,
+) -> Result<Response, ApiError> {
+    let (cache, live) = (&admin.cache, admin.cache.live.load_full());
+    let (sites, confined) = (&live.config.sites, grant != Grant::Everything);
+    let is_valid_unconfined = confined && purge.resolve(sites).is_ok();
+    if let Grant::Site(site) = grant {
+        if purge.site.as_ref().is_some_and(|named| !named.trim().eq_ignore_ascii_case(&site)) {
+            return Err(ApiError::forbidden(format!("this token may only purge the site {site:?}")));
+        }
+        purge.site = Some(site.to_string());
+    }
+    let order =
+        cache.invalidator.understand(&purge, sites, source).map_err(|error| match is_valid_unconfined {
+            true => ApiError::forbidden(format!("this token may only purge one site, and {error}")),
+            false => error.into(),
+        })?;
+    let mut reply = json!(order.understood);
+    if purge.count {
+        let (store, selection) = (cache.store.clone(), order.selection.clone());
+        reply["matched"] = tokio::task::spawn_blocking(move || count(&store, selection)).await?.into();
+    }
+    reply["id"] = cache.invalidator.apply(&order).await?.id.into();
+    Ok(Json(reply).into_response())
+}
+
+/// Tells whether a selection covers an object, by the ledger's own rules.
+pub fn matcher(selection: Selection) -> impl Fn(&crate::store::Meta) -> bool {
+    let trial = Ledger::new(usize::MAX);
+    trial.apply(&Selection { soft: false, ..selection }, Default::default());
+    move |meta| trial.check(&Standing::new(0), || meta.subject()).is_err()
+}
+
+fn count(store: &Arc<Store>, selection: Selection) -> usize {
+    let covers = matcher(selection);
+    store
+        .scan()
+        .filter(|(_, object)| covers(&object.meta) && object.meta.check(&store.ledger).is_ok())
+        .count()
+}
+
+pub fn add_query(mut purge: Purge, query: &str) -> Result<Purge, String> {
+    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        let flag = || match &*value {
+            "" | "1" => Ok(true),
+            "0" => Ok(false),
+            word => values::flag(word).map_err(|error| format!("`{name}`: {error}")),
+        };
+        match &*name {
+            "tag" | "tags" => purge.tags.push(value.into_owned()),
+            "url" | "urls" => purge.urls.push(value.into_owned()),
+            "prefix" | "prefixes" => purge.prefixes.push(value.into_owned()),
+            "host" | "hosts" => purge.hosts.push(value.into_owned()),
+            "site" => purge.site = Some(value.into_owned()),
+            "all" => purge.all = flag()?,
+            "soft" => purge.soft = flag()?,
+            "count" => purge.count = flag()?,
+            _ => {
+                return Err(format!(
+                    "unknown parameter {name:?}; use tag, url, prefix, host, all, site, soft or count"
+                ));
+            }
+        }
+    }
+    Ok(purge)
+}

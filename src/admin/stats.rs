@@ -1,0 +1,56 @@
+//! `GET /stats`: the counters and gauges as JSON.
+
+use axum::Json;
+use axum::extract::State;
+use serde_json::{Map, Value, json};
+
+use super::Shared;
+use crate::observe::{Count, Reason, Verdict};
+
+pub async fn stats(State(admin): Shared) -> Json<Value> {
+    let (cache, live) = (&admin.cache, admin.cache.live.load());
+    let counters = &cache.counters;
+    let [hits, misses, stale, revalidated, bypassed] = Verdict::ALL.map(|verdict| counters.verdict(verdict));
+    let cacheable = hits + misses + stale + revalidated;
+    let reasons = Reason::ALL.iter().map(|reason| (reason.token().to_owned(), counters.reason(*reason)));
+    let reasons: Map<_, _> =
+        reasons.filter(|(_, count)| *count > 0).map(|(token, count)| (token, count.into())).collect();
+    let ((objects, stored_bytes), (flights, waiters)) = (cache.store.size(), cache.flights.size());
+    let sites = live.origins.shields().iter().map(|(name, shield)| {
+        let (fetches, queued, streams) = shield.load();
+        json!({ "name": &**name, "fetches": fetches, "max_fetches": shield.limits.max_fetches, "queued": queued, "streams": streams })
+    });
+    let origins = live.origins.backends().iter();
+    let origins = origins.map(
+        |backend| json!({ "site": &*backend.site, "url": backend.url.to_string(), "up": backend.is_up() }),
+    );
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime_seconds": admin.started.elapsed().as_secs(),
+        "requests": cacheable + bypassed,
+        "hits": hits,
+        "misses": misses,
+        "stale": stale,
+        "revalidated": revalidated,
+        "bypassed": bypassed,
+        "hit_ratio": (hits + stale) as f64 / cacheable.max(1) as f64,
+        "collapsed": counters.count(Count::Collapsed),
+        "shed": counters.count(Count::Shed),
+        "bytes_sent": counters.count(Count::BytesSent),
+        "origin_fetches": counters.count(Count::OriginFetches),
+        "origin_errors": counters.count(Count::OriginErrors),
+        "flights": flights,
+        "waiters": waiters,
+        "objects": objects,
+        "stored_bytes": stored_bytes,
+        "memory_bytes": cache.store.memory_used(),
+        "memory_limit": live.config.cache.memory,
+        "evictions": counters.count(Count::Evictions),
+        "purges": counters.count(Count::Purges),
+        "purge_marks": cache.ledger.marks(),
+        "objects_freed": counters.count(Count::ObjectsFreed),
+        "reasons": reasons,
+        "sites": sites.collect::<Vec<_>>(),
+        "origins": origins.collect::<Vec<_>>(),
+    }))
+}

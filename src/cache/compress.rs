@@ -1,0 +1,59 @@
+//! Compression: once for each object and coding, off the I/O threads, and kept with the object so
+//! that whatever removes one removes the other.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::Cache;
+use crate::policy::Key;
+use crate::policy::encoding::Coding;
+use crate::store::{Content, Object};
+
+impl Cache {
+    /// Resolves once `object` has its body in `coding`, or is known to gain nothing by it.
+    pub(super) async fn compress(self: &Arc<Self>, key: Key, object: &Arc<Object>, coding: Coding) {
+        let encodings = object.encodings.get_or_init(Arc::default);
+        let bit = 1 << coding as u8;
+        if encodings.started.fetch_or(bit, SeqCst) & bit == 0 {
+            let (cache, object, encodings) = (self.clone(), object.clone(), encodings.clone());
+            // Its own task, so that the work is not lost, or done twice, if this client leaves.
+            tokio::spawn(async move {
+                let _turn = cache.compressors.acquire().await;
+                let content = object.content.clone();
+                let encoded = tokio::task::spawn_blocking(move || encode(&content, coding)).await;
+                let smaller = encoded
+                    .ok()
+                    .and_then(Result::ok)
+                    .filter(|bytes| (bytes.len() as u64) < object.content.len());
+                encodings.bodies[coding as usize]
+                    .set(smaller.map(|bytes| cache.store.budget.hold(bytes)))
+                    .ok();
+                cache.store.reweigh(&object.meta, key);
+            });
+        }
+        encodings.bodies[coding as usize].wait().await;
+    }
+}
+
+/// The levels are those past which time grows much faster than size shrinks.
+fn encode(content: &Content, coding: Coding) -> io::Result<Vec<u8>> {
+    let write_to =
+        |encoder: &mut dyn Write| content.pieces().iter().try_for_each(|piece| encoder.write_all(piece));
+    match coding {
+        Coding::Brotli => {
+            let mut encoder = brotli::CompressorWriter::new(vec![], 8192, 5, 20);
+            write_to(&mut encoder).map(|()| encoder.into_inner())
+        }
+        Coding::Zstd => {
+            // Its window stays under the 8 MiB that RFC 9659 allows.
+            let mut encoder = zstd::Encoder::new(vec![], 6)?;
+            encoder.set_pledged_src_size(Some(content.len()))?;
+            write_to(&mut encoder).and_then(|()| encoder.finish())
+        }
+        Coding::Gzip => {
+            let mut encoder = flate2::write::GzEncoder::new(vec![], flate2::Compression::new(6));
+            write_to(&mut encoder).and_then(|()| encoder.finish())
+        }
+    }
+}

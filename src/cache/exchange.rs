@@ -1,0 +1,384 @@
+//! The client's side of a request that memory could not answer at once.
+//!
+//! ```text
+//!   look up ──usable──────────────────────────────► serve
+//!      │ ▲
+//!      ▼ └── not for me, purged, or abandoned ──┐
+//!    board ──a flight suits──► wait for its head ┴─► take it, or fall back on its failure
+//!      │
+//!      └──none does──► lead a fetch ───────────────► take it, or fall back on its failure
+//! ```
+//!
+//! A waiter takes only what could have been a hit for it. After a round it joins only flights that
+//! started after it arrived, so a purge costs it at most one more.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use tokio::sync::oneshot;
+
+use super::fetch::{Fetch, Fetched};
+use super::lookup::{self, Lookup, Need, Usable};
+use super::respond::Plan;
+use super::{Answer, Body, Cache, Live};
+use crate::config::Route;
+use crate::flight::{Boarding, Flight, Landing, Manifest, Permit, Reader, Seat, Shared};
+use crate::observe::{Count, Outcome, Reason, Verdict};
+use crate::origin::{Priority, Upload, Upstream};
+use crate::policy::freshness::Use;
+use crate::policy::vary::Variant;
+use crate::policy::{Key, Visit, forwarding, storability};
+use crate::purge::{Standing, Subject};
+use crate::store::Object;
+
+/// After this many flights that were not for it, a request fetches for itself.
+const MAX_ROUNDS: usize = 6;
+/// How long a client waits for a body's end when that would get it a coding or a range.
+const FILL_PATIENCE: Duration = Duration::from_millis(250);
+
+pub struct Exchange {
+    pub cache: Arc<Cache>,
+    pub live: Arc<Live>,
+    pub visit: Visit,
+}
+
+/// What a request has learned from the flights that it has waited for.
+struct Search {
+    /// The ledger's sequence when it arrived.
+    arrival: u64,
+    rounds: usize,
+    group: Option<Key>,
+    alone: bool,
+}
+
+impl Exchange {
+    pub fn new(cache: Arc<Cache>, live: Arc<Live>, visit: Visit) -> Arc<Self> {
+        Arc::new(Self { cache, live, visit })
+    }
+
+    pub fn route(&self) -> &Route {
+        self.live.route(&self.visit)
+    }
+
+    pub fn upstream(&self) -> &Upstream {
+        self.live.origins.for_route(self.visit.route)
+    }
+
+    pub async fn answer(self: Arc<Self>, upload: Upload) -> Answer {
+        let answer = match self.visit.bypass {
+            _ if forwarding::has_looped(&self.visit.headers, &self.cache.name) => {
+                Answer::refusal(Reason::Loop)
+            }
+            Some(reason) => Box::pin(self.bypass(upload, reason)).await,
+            None => self.through_cache().await,
+        };
+        let shed = matches!(answer.outcome.reason, Some(Reason::OriginBusy | Reason::TooManyWaiters));
+        self.cache.counters.add(Count::Shed, shed.into());
+        answer.finish(&self.visit, &self.live)
+    }
+
+    /// Refreshes `stale` in the background, unless that is already under way.
+    pub fn refresh(self: Arc<Self>, stale: Arc<Object>) {
+        let is_same = |flight: &Flight| {
+            flight.manifest.refreshes.as_ref().is_some_and(|other| Arc::ptr_eq(other, &stale))
+        };
+        if let Boarding::Lead(permit) = self.board(self.manifest(true, None, Some(&stale)), is_same) {
+            // A refresh that ended since the lookup has already replaced it.
+            let variants = self.cache.store.variants(&self.route().site, &self.visit.key, false);
+            if variants.is_some_and(|variants| variants.iter().any(|object| Arc::ptr_eq(object, &stale))) {
+                self.fetch_in_background(permit, Some(stale));
+            }
+        }
+    }
+
+    /// Fetches the whole object in the background, unless that is already under way.
+    pub fn prefetch(self: Arc<Self>) {
+        let is_whole =
+            |flight: &Flight| !flight.manifest.partial && flight.manifest.partition == self.visit.partition;
+        if let Boarding::Lead(permit) = self.board(self.manifest(true, None, None), is_whole) {
+            self.fetch_in_background(permit, None);
+        }
+    }
+
+    fn fetch_in_background(self: Arc<Self>, permit: Permit, stale: Option<Arc<Object>>) {
+        self.cache.counters.add(Count::BackgroundRefreshes, 1);
+        tokio::spawn(async move { drop(Fetch::new(self, permit, stale, Priority::Background).run().await) });
+    }
+
+    async fn through_cache(self: &Arc<Self>) -> Answer {
+        let (cache, visit) = (&self.cache, &self.visit);
+        let mut search = Search {
+            arrival: cache.ledger.sequence(),
+            rounds: 0,
+            group: None,
+            alone: !self.route().coalesce,
+        };
+        loop {
+            let need = match self.look_up() {
+                Lookup::Usable(usable) => return self.serve_usable(usable).await,
+                Lookup::Needed(_) if visit.only_if_cached => {
+                    return Answer::failure(Outcome::new(Verdict::Miss), Reason::OnlyIfCached);
+                }
+                Lookup::Needed(need) => need,
+            };
+            if let Some(reason) = visit.read_only {
+                return Box::pin(self.read_without_filling(need, reason)).await;
+            }
+            let open = !search.alone
+                && search.rounds < MAX_ROUNDS
+                && !cache.markers.is_set(visit, cache.clock.now());
+            let known = need
+                .stale
+                .as_ref()
+                .or(need.sibling.as_ref())
+                .and_then(|object| object.meta.variant.as_deref());
+            let group = search.group.or_else(|| known.map(|variant| variant.group_of(visit)));
+            let manifest = self.manifest(open, group, need.stale.as_ref());
+            match self.board(manifest, |flight| self.may_join(flight, group, &need, &search)) {
+                Boarding::Lead(permit) => return self.lead(permit).await,
+                Boarding::Wait(seat) => match Box::pin(self.wait(seat, &need, &mut search)).await {
+                    Some(answer) => return answer,
+                    None => search.rounds += 1,
+                },
+            }
+        }
+    }
+
+    fn look_up(&self) -> Lookup {
+        self.cache.look_up(&self.visit, self.route(), self.cache.clock.now(), false)
+    }
+
+    pub fn manifest(&self, open: bool, group: Option<Key>, stale: Option<&Arc<Object>>) -> Manifest {
+        let Visit { audience, partition, ranged, .. } = self.visit;
+        Manifest {
+            open,
+            audience,
+            partition,
+            group,
+            refreshes: stale.cloned(),
+            partial: ranged && stale.is_none(),
+        }
+    }
+
+    pub fn board(&self, manifest: Manifest, suits: impl Fn(&Flight) -> bool) -> Boarding {
+        self.cache.flights.board(self.visit.key, manifest, self.cache.clock.now(), suits)
+    }
+
+    fn may_join(&self, flight: &Flight, group: Option<Key>, need: &Need, search: &Search) -> bool {
+        let (manifest, visit) = (&flight.manifest, &self.visit);
+        match flight.landing() {
+            Some(Landing::Shared { shared: Shared::Filling(_, fill), .. }) if !fill.is_joinable() => false,
+            Some(Landing::Shared { shared, .. }) => self.could_take(shared, search.arrival).is_some(),
+            Some(_) => false,
+            None if manifest.partition != visit.partition || (manifest.partial && !visit.ranged) => false,
+            None if !flight.is_worth_waiting_for(search.arrival, search.rounds > 0) => false,
+            None => {
+                let same_copy = manifest
+                    .refreshes
+                    .as_ref()
+                    .zip(need.stale.as_ref())
+                    .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+                let same_variant = same_copy || manifest.group == group;
+                if search.rounds > 0 {
+                    same_variant && manifest.audience <= visit.audience
+                } else {
+                    (same_variant || manifest.group.is_none() || group.is_none()) && !self.is_doomed(flight)
+                }
+            }
+        }
+    }
+
+    /// Whether a purge is already known to cover it: by its URL, or by the tags that it had last time.
+    fn is_doomed(&self, flight: &Flight) -> bool {
+        let subject = || Subject {
+            site: &self.route().site,
+            host: self.visit.host.name(),
+            target: self.visit.target.as_str(),
+            tags: flight.manifest.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tags()),
+        };
+        self.cache.ledger.check(&Standing::new(flight.lease), subject).is_err()
+    }
+
+    /// The verdict with which this request may be given a flight's response.
+    fn could_take(&self, shared: &Shared, arrival: u64) -> Option<Verdict> {
+        let (meta, visit, route) = (shared.meta(), &self.visit, self.route());
+        if !lookup::is_for(meta, visit, route) || !shared.is_unpurged_for(arrival, &self.cache.ledger) {
+            return None;
+        }
+        let soft_purged = meta.standing.soft_purged().filter(|_| !shared.began_after(arrival));
+        let freshness = meta.terms.freshness(visit.audience, soft_purged);
+        // The time that the fetch took does not count against those who spent it waiting.
+        let as_of = meta.terms.requested() + self.cache.clock.now().since(meta.terms.received);
+        if freshness.is_fresh(as_of) {
+            return Some(Verdict::Miss);
+        }
+        (freshness.use_for(visit, &route.lifetimes, self.cache.clock.now()) != Use::Revalidate)
+            .then_some(Verdict::Stale)
+    }
+
+    /// `None` sends the request round again.
+    async fn wait(self: &Arc<Self>, seat: Seat, need: &Need, search: &mut Search) -> Option<Answer> {
+        if seat.position >= self.live.config.limits.waiters {
+            return Some(
+                self.fall_back(need, Outcome::forwarded(need.forward), Reason::TooManyWaiters).await,
+            );
+        }
+        let landing = seat.landed().await;
+        let outcome =
+            |origin_status| Outcome { origin_status, collapsed: true, ..Outcome::forwarded(need.forward) };
+        // What a logged-in visitor got, even an error, says nothing of what this one will.
+        let speaks_for_me = seat.manifest.audience <= self.visit.audience;
+        match *landing {
+            Landing::Abandoned => {}
+            Landing::Unshareable => search.alone = speaks_for_me,
+            Landing::Failed { reason: Reason::OriginError, .. } if !speaks_for_me => {}
+            Landing::Failed { reason, origin_status } => {
+                return Some(self.fall_back(need, outcome(origin_status), reason).await);
+            }
+            Landing::Shared { ref shared, origin_status } => {
+                let (meta, mut outcome) = (shared.meta(), outcome(Some(origin_status)));
+                let verdict = self.could_take(shared, search.arrival);
+                if storability::is_server_failure(meta.status)
+                    && (self.fallback(need, Reason::OriginError).is_some()
+                        || verdict.is_none() && !meta.terms.admits(self.visit.audience))
+                {
+                    return Some(self.fall_back(need, outcome, Reason::OriginError).await);
+                }
+                let Some(verdict) = verdict else {
+                    let mine = Variant::matches(meta.variant.as_deref(), &self.visit, self.route());
+                    search.group = meta.variant.as_ref().map(|variant| variant.group_of(&self.visit));
+                    // Purged, another fetch will serve all who waited; otherwise it would be no more use than this.
+                    let purged = !shared.began_after(search.arrival)
+                        && (meta.check(&self.cache.ledger).is_err() || meta.standing.soft_purged().is_some());
+                    search.alone = mine && !purged && speaks_for_me;
+                    return None;
+                };
+                let reader = match shared {
+                    Shared::Whole(_) => None,
+                    Shared::Filling(_, fill) => Some(fill.attach()?),
+                };
+                let revalidated = verdict == Verdict::Miss && origin_status == StatusCode::NOT_MODIFIED;
+                outcome.verdict = if revalidated { Verdict::Revalidated } else { verdict };
+                let shared = shared.clone();
+                drop(seat);
+                return Some(self.serve(shared, reader, outcome).await);
+            }
+        }
+        None
+    }
+
+    async fn lead(self: &Arc<Self>, permit: Permit) -> Answer {
+        // Now that the lease is taken: another fetch may just have stored it, and a dead copy's
+        // validators must not be sent.
+        let need = match self.look_up() {
+            Lookup::Usable(usable) => {
+                drop(permit);
+                return self.serve_usable(usable).await;
+            }
+            Lookup::Needed(need) => need,
+        };
+        let outcome = Outcome::forwarded(need.forward);
+        if let Err(reason) = self.upstream().shield.admit(self.visit.arrival.client) {
+            drop(permit);
+            return self.fall_back(&need, outcome, reason).await;
+        }
+        let open = permit.manifest.open;
+        let fetch = Fetch::new(self.clone(), permit, need.stale.clone(), Priority::Visitor);
+        let fetched = if open {
+            // Others may be waiting, so it must not end if this client leaves.
+            let (sender, receiver) = oneshot::channel();
+            tokio::spawn(async move { sender.send(fetch.run().await).ok() });
+            receiver
+                .await
+                .unwrap_or(Fetched::Failed { reason: Reason::OriginUnreachable, origin_status: None })
+        } else {
+            Box::pin(fetch.run()).await
+        };
+        self.deliver(fetched, &need, outcome).await
+    }
+
+    pub async fn deliver(self: &Arc<Self>, fetched: Fetched, need: &Need, outcome: Outcome) -> Answer {
+        let with_status = |origin_status, revalidated: bool| Outcome {
+            origin_status: Some(origin_status),
+            verdict: if revalidated { Verdict::Revalidated } else { outcome.verdict },
+            ..outcome
+        };
+        match fetched {
+            Fetched::Shared { shared, reader, withheld, origin_status, revalidated, stored } => {
+                let outcome = Outcome {
+                    stored,
+                    reason: (!stored).then_some(Reason::Purged),
+                    ..with_status(origin_status, revalidated)
+                };
+                let mut answer = self.serve(shared, reader, outcome).await;
+                answer.response.headers_mut().extend(withheld);
+                answer
+            }
+            Fetched::Passed { response, reason, origin_status, revalidated } => Answer::passed_on(
+                response,
+                with_status(origin_status, revalidated).because(reason),
+                &self.visit,
+            ),
+            Fetched::Failed { reason, origin_status } => {
+                self.fall_back(need, Outcome { origin_status, ..outcome }, reason).await
+            }
+        }
+    }
+
+    pub fn fallback<'a>(&self, need: &'a Need, reason: Reason) -> Option<&'a Arc<Object>> {
+        lookup::fallback(need.stale.as_ref(), &self.visit, reason, &self.cache, self.cache.clock.now())
+    }
+
+    /// A stale copy where that is allowed, or else our own error page.
+    pub async fn fall_back(self: &Arc<Self>, need: &Need, outcome: Outcome, reason: Reason) -> Answer {
+        if let Some(stale) = self.fallback(need, reason) {
+            let ttl =
+                lookup::from_store(&stale.meta, &self.visit, Verdict::Stale, self.cache.clock.now()).ttl;
+            return self
+                .serve_object(stale, Outcome { verdict: Verdict::Stale, ttl, ..outcome.because(reason) })
+                .await;
+        }
+        let mut answer = Answer::failure(outcome, reason);
+        // RFC 9111, 5.2.2.2: the status for a copy that had to be revalidated and could not be.
+        if reason == Reason::OriginUnreachable
+            && need.stale.as_ref().is_some_and(|stale| stale.meta.terms.forbids_stale)
+        {
+            answer = Answer::page(StatusCode::GATEWAY_TIMEOUT, reason.cause(), answer.outcome);
+        }
+        answer
+    }
+
+    async fn serve_usable(self: &Arc<Self>, usable: Usable) -> Answer {
+        if usable.refresh {
+            Self::new(self.cache.clone(), self.live.clone(), self.visit.for_whole_object())
+                .refresh(usable.object.clone());
+        }
+        self.serve_object(&usable.object, usable.outcome).await
+    }
+
+    async fn serve(self: &Arc<Self>, shared: Shared, reader: Option<Reader>, outcome: Outcome) -> Answer {
+        let (meta, fill) = match &shared {
+            Shared::Whole(object) => return self.serve_object(object, outcome).await,
+            Shared::Filling(meta, fill) => (meta, fill),
+        };
+        let plan = Plan::new(meta, reader.map_or_else(Body::empty, Body::Filling), &self.visit, self.route());
+        if (plan.wanted_coding(&self.visit).is_some() || (self.visit.ranged && fill.length.is_none()))
+            && let Ok(Some(object)) = Box::pin(tokio::time::timeout(FILL_PATIENCE, fill.finished())).await
+        {
+            return self.serve_object(&object, outcome).await;
+        }
+        plan.render(HeaderMap::with_capacity(16), outcome, self.cache.clock.now())
+    }
+
+    async fn serve_object(&self, object: &Arc<Object>, outcome: Outcome) -> Answer {
+        loop {
+            match Plan::for_object(object, &self.visit, self.route()) {
+                Ok(plan) => {
+                    return plan.render(HeaderMap::with_capacity(16), outcome, self.cache.clock.now());
+                }
+                Err(coding) => Box::pin(self.cache.compress(self.visit.key, object, coding)).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! The origin's side of a flight, up to the response's head. It uses the cache's validators, and
+//! lands the flight exactly once.
+//!
+//! ```text
+//!   send ──no answer, or an error with a copy to fall back on──► failed
+//!    │ ▲
+//!    │ └── the old copy died meanwhile, or is not what the origin has ──┐
+//!    ├──304, or 200 to HEAD──► merge with the old copy ─────────────────┴─► keep
+//!    └──anything else────────► may it be stored? ──yes──► keep
+//!                                     └──no──► pass to the leader alone
+//! ```
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Response, StatusCode, header};
+use http_body::Body as _;
+
+use super::exchange::Exchange;
+use super::{Body, lookup};
+use crate::clock::Time;
+use crate::flight::{Landing, Permit, Reader, Shared};
+use crate::observe::Reason;
+use crate::origin::{OriginBody, OriginRequest, Priority, Received, Upload};
+use crate::policy::storability::{self, Candidate, Storable};
+use crate::policy::{Audience, encoding, fields, forwarding, range, update};
+use crate::store::Object;
+
+/// A range of a file up to this size has the whole file fetched behind it, and a fill with this
+/// much to go is finished even if every reader has left.
+pub const SMALL_OBJECT: u64 = 8 << 20;
+
+pub struct Fetch {
+    pub exchange: Arc<Exchange>,
+    pub permit: Permit,
+    /// The copy being revalidated.
+    pub stale: Option<Arc<Object>>,
+    pub lease: u64,
+    pub offered_gzip: bool,
+    pub priority: Priority,
+    /// Whether to keep it even if the store has not seen it asked for.
+    pub wanted: bool,
+}
+
+/// What the leader gets.
+pub enum Fetched {
+    Shared {
+        shared: Shared,
+        reader: Option<Reader>,
+        /// Fields that are for the leader alone.
+        withheld: HeaderMap,
+        origin_status: StatusCode,
+        revalidated: bool,
+        stored: bool,
+    },
+    Passed {
+        response: Response<Body>,
+        reason: Reason,
+        origin_status: StatusCode,
+        revalidated: bool,
+    },
+    Failed {
+        reason: Reason,
+        origin_status: Option<StatusCode>,
+    },
+}
+
+impl Fetch {
+    pub fn new(
+        exchange: Arc<Exchange>,
+        permit: Permit,
+        stale: Option<Arc<Object>>,
+        priority: Priority,
+    ) -> Self {
+        let headers = &exchange.visit.headers;
+        // A URL that is not being stored will not be compressed by us either.
+        let offered_gzip =
+            encoding::accepts_gzip(headers) && !(exchange.route().compress && permit.manifest.open);
+        let offered_gzip = offered_gzip && (exchange.route().coalesce || !exchange.route().compress);
+        let stale = stale.filter(|stale| stale.meta.check(&exchange.cache.ledger).is_ok());
+        Self { lease: permit.lease, offered_gzip, wanted: stale.is_some(), exchange, permit, stale, priority }
+    }
+
+    pub async fn run(mut self) -> Fetched {
+        let mut validating = self.stale.clone();
+        loop {
+            let method = self.method(validating.as_deref());
+            let (response, requested) = match self.send(method.clone(), validating.as_deref()).await {
+                Ok(received) => received,
+                Err(reason) => return self.fail(reason, None),
+            };
+            let status = response.status();
+            let (cache, visit) = (&self.exchange.cache, &self.exchange.visit);
+            if storability::is_server_failure(status)
+                && lookup::fallback(self.stale.as_ref(), visit, Reason::OriginError, cache, cache.clock.now())
+                    .is_some()
+            {
+                return self.fail(Reason::OriginError, Some(status));
+            }
+            let is_update =
+                status == StatusCode::NOT_MODIFIED || (method == Method::HEAD && !status.is_server_error());
+            match validating.take().filter(|_| is_update) {
+                Some(old) => {
+                    if let Some(merged) = self.merge(&old, &response) {
+                        return self.keep_refreshed(&old, merged, response.map(drop), requested);
+                    }
+                    // The old lease may be older than the purge that killed the copy.
+                    self.lease = cache.ledger.sequence();
+                }
+                None if method == Method::HEAD => {
+                    let refusal = self.assess(status, response.headers(), requested).err();
+                    return self.pass(
+                        response.map(|body| Body::passing(Bytes::new(), body)),
+                        refusal.unwrap_or(Reason::Method),
+                    );
+                }
+                None => return self.accept((response, requested)).await,
+            }
+        }
+    }
+
+    /// A HEAD is fetched as a GET, so that it fills the cache, unless it can refresh a copy as it is.
+    fn method(&self, validating: Option<&Object>) -> Method {
+        let as_head = match validating.map(|old| &old.meta) {
+            None => self.stale.is_none() && self.is_expected_to_pass(),
+            Some(old) if old.own_etag => !old.unconfirmed && old.standing.soft_purged().is_none(),
+            Some(_) => true,
+        };
+        if as_head { self.exchange.visit.method.clone() } else { Method::GET }
+    }
+
+    fn is_expected_to_pass(&self) -> bool {
+        !self.permit.manifest.open
+            && self.exchange.cache.markers.is_set(&self.exchange.visit, self.exchange.cache.clock.now())
+    }
+
+    async fn send(&self, method: Method, validating: Option<&Object>) -> Result<Received, Reason> {
+        let Exchange { cache, live, visit } = &*self.exchange;
+        let keeps_conditions = visit.conditional && self.stale.is_none() && self.is_expected_to_pass();
+        let headers = || {
+            let mut headers =
+                forwarding::origin_headers(visit, self.exchange.route(), &live.config.server, &cache.name);
+            forwarding::remove_method_overrides(&mut headers);
+            fields::remove_where(&mut headers, |name| match *name {
+                header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !keeps_conditions,
+                header::RANGE | header::IF_RANGE => !(self.permit.manifest.partial && self.stale.is_none()),
+                header::CONTENT_LENGTH | header::EXPECT => true,
+                _ => false,
+            });
+            if self
+                .exchange
+                .route()
+                .request_headers
+                .set
+                .iter()
+                .all(|(name, _)| name != header::ACCEPT_ENCODING)
+            {
+                headers.insert(header::ACCEPT_ENCODING, encoding::offer(self.offered_gzip));
+            }
+            if let Some(old) = validating.filter(|old| !old.meta.own_etag) {
+                let validators = old.meta.head.validators();
+                for (name, value) in [
+                    (header::IF_NONE_MATCH, validators.etag),
+                    (header::IF_MODIFIED_SINCE, validators.last_modified),
+                ] {
+                    headers.extend(value.map(|value| (name, fields::text_value(value.to_vec()))));
+                }
+            }
+            headers
+        };
+        let request = OriginRequest {
+            method,
+            target: &visit.target,
+            headers: &headers,
+            upload: Upload::none(),
+            priority: self.priority,
+        };
+        self.exchange.upstream().send(request).await
+    }
+
+    /// The old head as the origin has updated it, if the old body is alive and still the right one.
+    fn merge(&self, old: &Object, response: &Response<OriginBody>) -> Option<HeaderMap> {
+        let cache = &self.exchange.cache;
+        old.meta.check(&cache.ledger).ok()?;
+        let mut headers = old.meta.head.to_map();
+        if old.meta.own_etag {
+            headers.remove(header::ETAG);
+        }
+        let confirmed = match response.status() {
+            StatusCode::NOT_MODIFIED => !old.meta.own_etag && update::confirms(&headers, response.headers()),
+            status => {
+                status == old.meta.status
+                    && update::head_confirms(&headers, old.content.len(), response.headers())
+            }
+        };
+        confirmed.then(|| {
+            headers.insert(header::DATE, fields::date_value(cache.clock.now()));
+            update::merge(&mut headers, response.headers());
+            headers
+        })
+    }
+
+    /// Takes a response with a body of its own.
+    pub async fn accept(self, (mut response, requested): Received) -> Fetched {
+        let origin_status = response.status();
+        if origin_status.is_informational()
+            || (origin_status == StatusCode::NOT_MODIFIED && !self.is_expected_to_pass())
+        {
+            return self.fail(Reason::OriginUnreachable, Some(origin_status));
+        }
+        let part = (origin_status == StatusCode::PARTIAL_CONTENT)
+            .then(|| range::content_range(response.headers()))
+            .flatten();
+        let as_whole = if part.is_some() { StatusCode::OK } else { origin_status };
+        let assessed = self.assess(as_whole, response.headers(), requested);
+        let is_whole = part.as_ref().is_none_or(|(part, length)| {
+            *part == (0..*length) && response.body().size_hint().exact() == Some(*length)
+        });
+        let reason = match assessed {
+            Ok(storable) if is_whole => {
+                if part.is_some() {
+                    *response.status_mut() = StatusCode::OK;
+                    response.headers_mut().remove(header::CONTENT_RANGE);
+                }
+                return self.keep(response, storable, origin_status).await;
+            }
+            Ok(_) => {
+                let Exchange { cache, live, visit } = &*self.exchange;
+                if part.is_some_and(|(_, length)| length <= SMALL_OBJECT.min(live.config.cache.max_object)) {
+                    Exchange::new(cache.clone(), live.clone(), visit.for_whole_object()).prefetch();
+                    self.permit.land(Landing::Abandoned);
+                }
+                Reason::Partial
+            }
+            Err(reason) => reason,
+        };
+        if let Err(reason) = self.exchange.allow_stream(&mut response) {
+            self.permit.land(Landing::Unshareable);
+            return Fetched::Failed { reason, origin_status: Some(origin_status) };
+        }
+        self.pass(response.map(|body| Body::passing(Bytes::new(), body)), reason)
+    }
+
+    pub fn assess(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        requested: Time,
+    ) -> Result<Storable, Reason> {
+        let (visit, route, received) =
+            (&self.exchange.visit, self.exchange.route(), self.exchange.cache.clock.now());
+        Candidate { visit, route, status, headers, requested, received, draw: fastrand::f64() }.assess()
+    }
+
+    /// Lands a response that only the leader may have.
+    pub fn pass(self, response: Response<Body>, reason: Reason) -> Fetched {
+        let (Exchange { cache, visit, .. }, status) = (&*self.exchange, response.status());
+        let passed = Fetched::Passed { response, reason, origin_status: status, revalidated: false };
+        if storability::is_server_failure(status) {
+            self.fail(Reason::OriginError, Some(status));
+            return passed;
+        }
+        let about_request = matches!(status.as_u16(), 206 | 400 | 408 | 412..=417 | 429 | 431);
+        if reason == Reason::Method {
+            cache.markers.clear(visit);
+        } else if !about_request {
+            cache.markers.set(visit, cache.clock.now());
+        }
+        // The page has become private, or is gone: its old copy must not live on in a stale window.
+        if let Some(stale) =
+            self.stale.as_ref().filter(|_| !about_request && visit.audience == Audience::Anonymous)
+        {
+            cache.store.remove(&stale.meta.site, visit.key, &|meta| meta.order == stale.meta.order);
+        }
+        self.permit.land(Landing::Unshareable);
+        passed
+    }
+
+    pub fn fail(self, reason: Reason, origin_status: Option<StatusCode>) -> Fetched {
+        // A background fetch that found no free slot has yielded, and those behind it may queue.
+        if self.priority == Priority::Visitor || reason != Reason::OriginBusy {
+            let speaks_for_all =
+                reason != Reason::OriginError || self.exchange.visit.audience == Audience::Anonymous;
+            if let Some(stale) = self.stale.as_ref().filter(|_| speaks_for_all) {
+                stale.record_failure(reason, self.exchange.cache.clock.now());
+            }
+            self.permit.land(Landing::Failed { reason, origin_status });
+        }
+        Fetched::Failed { reason, origin_status }
+    }
+}

@@ -1,0 +1,149 @@
+//! What the store has for a request, and whether it may be served as it is. Serving and `explain`
+//! both ask here, and nothing is returned that has not just been checked against the ledger.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cache;
+use crate::clock::Time;
+use crate::config::Route;
+use crate::observe::{Forward, Outcome, Reason, Verdict};
+use crate::policy::Visit;
+use crate::policy::freshness::{Trouble, Use};
+use crate::policy::vary::Variant;
+use crate::store::{Meta, Object};
+
+/// After a failed refresh, the origin is left alone for this long while a stale copy will do.
+const BACKOFF: Duration = Duration::from_secs(1);
+
+pub enum Lookup {
+    Usable(Usable),
+    Needed(Need),
+}
+
+pub struct Usable {
+    pub object: Arc<Object>,
+    pub outcome: Outcome,
+    /// Whether to refresh it in the background.
+    pub refresh: bool,
+}
+
+pub struct Need {
+    pub forward: Forward,
+    /// The copy to revalidate, and to fall back on.
+    pub stale: Option<Arc<Object>>,
+    /// Another variant, which shows how the URL varies.
+    pub sibling: Option<Arc<Object>>,
+}
+
+impl Cache {
+    /// `first_look` counts toward the URL's popularity, and may start an early refresh.
+    pub fn look_up(&self, visit: &Visit, route: &Route, now: Time, first_look: bool) -> Lookup {
+        let mut need = Need { forward: Forward::UriMiss, stale: None, sibling: None };
+        let variants = self.store.variants(&route.site, &visit.key, first_look);
+        for object in variants.iter().flat_map(|variants| variants.iter()) {
+            if !Variant::matches(object.meta.variant.as_deref(), visit, route) {
+                need.sibling =
+                    need.sibling.or_else(|| object.meta.check(&self.ledger).is_ok().then(|| object.clone()));
+                continue;
+            }
+            if object.meta.check(&self.ledger).is_err() {
+                continue;
+            }
+            if !object.meta.terms.admits(visit.audience) {
+                need.forward = Forward::Request;
+                continue;
+            }
+            if let Some(usable) = self.as_it_is(object, visit, route, now, first_look) {
+                return Lookup::Usable(usable);
+            }
+            let fresh = object.meta.freshness(visit.audience).is_fresh(now);
+            (need.forward, need.stale) =
+                (if fresh { Forward::Request } else { Forward::Stale }, Some(object.clone()));
+            break;
+        }
+        if need.forward == Forward::UriMiss && need.sibling.is_some() {
+            need.forward = Forward::VaryMiss;
+        }
+        self.stored_error(&need, visit, route, now).map_or(Lookup::Needed(need), Lookup::Usable)
+    }
+
+    fn as_it_is(
+        &self,
+        object: &Arc<Object>,
+        visit: &Visit,
+        route: &Route,
+        now: Time,
+        may_refresh: bool,
+    ) -> Option<Usable> {
+        let freshness = object.meta.freshness(visit.audience);
+        let usable = |outcome, refresh| Some(Usable { object: object.clone(), outcome, refresh });
+        let outcome = |verdict| from_store(&object.meta, visit, verdict, now);
+        let backing_off = || object.last_failure().is_some_and(|(_, time)| now.since(time) < BACKOFF);
+        match freshness.use_for(visit, &route.lifetimes, now) {
+            Use::Fresh => {
+                let beta = route.lifetimes.early_refresh;
+                let early = may_refresh
+                    && freshness.nears_expiry(beta, now)
+                    && object.is_hot_near_expiry()
+                    && freshness.refreshes_early(beta, 1.0 - fastrand::f64(), now);
+                usable(outcome(Verdict::Hit), early && !backing_off() && !self.markers.is_set(visit, now))
+            }
+            Use::Held => usable(outcome(Verdict::Stale), false),
+            // Under a marker, a refresh on this visitor's behalf would never replace it.
+            Use::WhileRevalidating if !self.markers.is_set(visit, now) => {
+                usable(outcome(Verdict::Stale), !backing_off())
+            }
+            Use::WhileRevalidating | Use::Revalidate => {
+                let (reason, _) =
+                    object.last_failure().filter(|(reason, _)| freshness.survives(trouble(*reason), now))?;
+                // Once the origin has hung, nobody is made to wait for it while this copy will do.
+                let spared = backing_off() || reason == Reason::OriginTimeout;
+                spared.then(|| usable(outcome(Verdict::Stale).because(reason), !backing_off()))?
+            }
+        }
+    }
+
+    fn stored_error(&self, need: &Need, visit: &Visit, route: &Route, now: Time) -> Option<Usable> {
+        let errors = self.store.error_variants(&visit.key)?;
+        let error = errors.iter().find(|error| {
+            is_for(&error.meta, visit, route)
+                && error.meta.check(&self.ledger).is_ok()
+                && error.meta.freshness(visit.audience).use_for(visit, &route.lifetimes, now) == Use::Fresh
+        })?;
+        let (object, outcome) = match fallback(need.stale.as_ref(), visit, Reason::OriginError, self, now) {
+            Some(stale) if error.meta.status.is_server_error() => {
+                (stale, from_store(&stale.meta, visit, Verdict::Stale, now).because(Reason::OriginError))
+            }
+            _ => (error, from_store(&error.meta, visit, Verdict::Hit, now)),
+        };
+        Some(Usable { object: object.clone(), outcome, refresh: false })
+    }
+}
+
+/// Whether a response is one that this request may be given, purges and age aside.
+pub fn is_for(meta: &Meta, visit: &Visit, route: &Route) -> bool {
+    meta.terms.admits(visit.audience) && Variant::matches(meta.variant.as_deref(), visit, route)
+}
+
+/// The stale copy, if it is still alive and may stand in for an origin that failed for `reason`.
+pub fn fallback<'a>(
+    stale: Option<&'a Arc<Object>>,
+    visit: &Visit,
+    reason: Reason,
+    cache: &Cache,
+    now: Time,
+) -> Option<&'a Arc<Object>> {
+    stale.filter(|stale| {
+        stale.meta.check(&cache.ledger).is_ok()
+            && stale.meta.freshness(visit.audience).survives(trouble(reason), now)
+    })
+}
+
+pub fn from_store(meta: &Meta, visit: &Visit, verdict: Verdict, now: Time) -> Outcome {
+    Outcome { ttl: Some(meta.freshness(visit.audience).ttl(now)), ..Outcome::new(verdict) }
+}
+
+fn trouble(reason: Reason) -> Trouble {
+    if reason == Reason::OriginError { Trouble::Error } else { Trouble::Outage }
+}

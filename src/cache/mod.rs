@@ -1,0 +1,153 @@
+//! The cache as a service: look up, then serve, join a fetch or make one.
+//!
+//! A hit is answered here and now, with no task, lock or boxed future. All else becomes an `Exchange`.
+
+mod body;
+mod compress;
+mod exchange;
+mod fetch;
+mod keep;
+mod lookup;
+mod own;
+mod pass;
+mod respond;
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::task::{Context, Poll};
+
+use arc_swap::ArcSwap;
+use futures_util::future::{BoxFuture, Either};
+use http::{HeaderValue, Response};
+use hyper::upgrade::OnUpgrade;
+
+pub use self::body::Body;
+use self::exchange::Exchange;
+pub use self::lookup::Lookup;
+use crate::clock::{Clock, Time};
+use crate::config::{Config, Route};
+use crate::flight::{Flights, Markers};
+use crate::invalidate::Invalidator;
+use crate::observe::{Counters, Outcome};
+use crate::origin::{Origins, Slot, Upload};
+use crate::policy::{Visit, fields};
+use crate::purge::Ledger;
+use crate::store::Store;
+
+pub struct Cache {
+    pub live: ArcSwap<Live>,
+    pub clock: Clock,
+    pub counters: Arc<Counters>,
+    pub ledger: Arc<Ledger>,
+    pub store: Arc<Store>,
+    pub flights: Arc<Flights>,
+    pub invalidator: Arc<Invalidator>,
+    markers: Markers,
+    /// This process's name in `CDN-Loop`.
+    name: HeaderValue,
+    /// Fills that go on with nobody reading.
+    detached_fills: AtomicUsize,
+    compressors: tokio::sync::Semaphore,
+}
+
+/// What a reload replaces. A request keeps the one that it started with.
+pub struct Live {
+    pub config: Config,
+    pub origins: Origins,
+}
+
+/// One request to the cache.
+pub struct Call<'a> {
+    pub live: &'a Arc<Live>,
+    pub visit: Visit,
+    pub upload: Upload,
+    pub now: Time,
+}
+
+pub struct Answer {
+    /// Not yet stamped with the outcome.
+    pub response: Response<Body>,
+    pub outcome: Outcome,
+    /// The origin's end of a switched protocol, and its place under `max_streams`.
+    pub tunnel: Option<Box<(OnUpgrade, Slot)>>,
+}
+
+pub struct CacheService<'a>(pub &'a Arc<Cache>);
+
+impl Cache {
+    pub fn new(
+        config: Config,
+        clock: Clock,
+        counters: Arc<Counters>,
+        store: Arc<Store>,
+        invalidator: Arc<Invalidator>,
+    ) -> Arc<Self> {
+        let origins = Origins::new(&config, None, &clock, &counters);
+        Arc::new(Self {
+            compressors: tokio::sync::Semaphore::new(config.server.threads),
+            live: ArcSwap::from_pointee(Live { config, origins }),
+            ledger: store.ledger.clone(),
+            flights: Flights::new(store.ledger.clone()),
+            markers: Markers::default(),
+            name: fields::text_value(format!("selvedge; id={:016x}", fastrand::u64(..))),
+            detached_fills: 0.into(),
+            clock,
+            counters,
+            store,
+            invalidator,
+        })
+    }
+
+    pub fn reconfigure(&self, config: Config) {
+        let origins = Origins::new(&config, Some(&self.live.load().origins), &self.clock, &self.counters);
+        self.live.store(Arc::new(Live { config, origins }));
+    }
+
+    /// The answer from memory, if it can be given without waiting.
+    fn hit(self: &Arc<Self>, live: &Arc<Live>, visit: &mut Visit, now: Time) -> Option<Answer> {
+        let route = live.route(visit);
+        let Lookup::Usable(usable) = self.look_up(visit, route, now, true) else { return None };
+        let plan = respond::Plan::for_object(&usable.object, visit, route).ok()?;
+        if usable.refresh {
+            Exchange::new(self.clone(), live.clone(), visit.for_whole_object())
+                .refresh(usable.object.clone());
+        }
+        // hyper parses the next request into the map that it sends, so reusing it spares both an allocation.
+        let mut headers = std::mem::take(&mut visit.headers);
+        headers.clear();
+        Some(plan.render(headers, usable.outcome, now).finish(visit, live))
+    }
+}
+
+impl Live {
+    pub fn route(&self, visit: &Visit) -> &Route {
+        &self.config.sites.routes[visit.route]
+    }
+}
+
+impl tower::Service<Call<'_>> for CacheService<'_> {
+    type Response = Answer;
+    type Error = Infallible;
+    type Future = Either<Ready<Result<Answer, Infallible>>, BoxFuture<'static, Result<Answer, Infallible>>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, Call { live, mut visit, upload, now }: Call<'_>) -> Self::Future {
+        let at_once = match crate::policy::location::rule_redirect(&visit, live.route(&visit)) {
+            Some((status, location)) => Some(Answer::redirect(status, location).finish(&visit, live)),
+            None if visit.bypass.is_none() => self.0.hit(live, &mut visit, now),
+            None => None,
+        };
+        match at_once {
+            Some(answer) => Either::Left(ready(Ok(answer))),
+            None => {
+                let exchange = Exchange::new(self.0.clone(), live.clone(), visit);
+                Either::Right(Box::pin(async { Ok(exchange.answer(upload).await) }))
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `selvedge check`.
+
+use std::path::PathBuf;
+
+use super::{DEFAULT_FILE, Failure, say, serve};
+use crate::config::{Config, Overrides};
+
+/// Check a configuration, with its certificates and secrets, without starting
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  selvedge check /etc/selvedge/edge.toml")]
+pub struct Check {
+    /// The file to check [default: ./edge.toml]
+    file: Option<PathBuf>,
+    /// The same, as the other commands take it
+    #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub(super) fn run(self) -> Result<(), Failure> {
+        let file = self.file.or(self.config).unwrap_or_else(|| DEFAULT_FILE.into());
+        let checked = Config::assemble(
+            Some(&file),
+            Overrides { admin_token: serve::admin_token(), ..Overrides::default() },
+        );
+        match (&checked, self.json) {
+            (Ok(config), true) => say(serde_json::json!({ "valid": true, "sites": describe_sites(config) })),
+            (Err(error), true) => say(serde_json::json!({ "valid": false, "error": error.to_string() })),
+            (Ok(config), false) => {
+                say(format_args!("{} is valid\n{}", file.display(), describe_sites(config).join("\n")))
+            }
+            (Err(_), false) => {}
+        }
+        Ok(checked.map(drop)?)
+    }
+}
+
+pub fn describe_sites(config: &Config) -> Vec<String> {
+    let describe = |site: &crate::config::Site| {
+        let routes: Vec<_> = config.sites.routes.iter().filter(|route| route.site_id == site.id).collect();
+        let origins = routes.last().into_iter().flat_map(|route| &route.upstream.origins);
+        let origins = origins.map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let hosts = if site.hosts.is_empty() { "any host".into() } else { site.hosts.join(", ") };
+        let rules = match routes.len() - 1 {
+            0 => String::new(),
+            1 => " (1 rule)".into(),
+            count => format!(" ({count} rules)"),
+        };
+        format!(
+            "site {}: {hosts} -> {}{rules}",
+            site.name,
+            if origins.is_empty() { "a redirect" } else { &origins }
+        )
+    };
+    config.sites.all.iter().map(describe).collect()
+}

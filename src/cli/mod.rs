@@ -1,0 +1,84 @@
+//! The command line: one file for each subcommand. It exits 0, 1 (failed) or 2 (usage or configuration).
+
+mod check;
+mod client;
+mod diagnostics;
+mod purge;
+mod serve;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::ConfigError;
+
+const DEFAULT_FILE: &str = "edge.toml";
+
+/// An HTTP caching reverse proxy whose purges are final
+#[derive(Parser)]
+#[command(
+    name = "selvedge",
+    version,
+    after_help = "Examples:
+  selvedge serve --origin http://127.0.0.1:3000
+  selvedge purge --tag article-7"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Check(check::Check),
+    Purge(purge::PurgeCommand),
+}
+
+enum Failure {
+    Failed(String),
+    Usage(String),
+}
+
+/// Runs the `selvedge` command. Not part of the library's interface.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let run = async {
+        match command {
+            Command::Serve(serve) => serve.run().await,
+            Command::Check(check) => check.run(),
+            Command::Purge(purge) => purge.run().await,
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let (code, message) = match runtime.map_err(Failure::from).and_then(|runtime| runtime.block_on(run)) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Failed(message)) => (1, message),
+        Err(Failure::Usage(message)) => (2, message),
+    };
+    writeln!(std::io::stderr(), "selvedge: {message}").ok();
+    ExitCode::from(code)
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+fn default_file() -> Option<PathBuf> {
+    Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into())
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone, as after `| head`.
+fn say(text: impl std::fmt::Display) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}

@@ -1,0 +1,76 @@
+//! `selvedge purge`.
+
+use serde_json::{Value, json};
+
+use super::Failure;
+use super::client::Client;
+
+/// Purge by tag, URL, prefix or host, or everything
+#[derive(clap::Args)]
+#[command(
+    group = clap::ArgGroup::new("selector").required(true).multiple(true).args(["tag", "url", "prefix", "host", "all"]),
+    after_help = "Examples:
+  selvedge purge --tag article-7 --tag home
+  selvedge purge --url https://example.com/about
+  selvedge purge --all --site news --soft"
+)]
+pub struct PurgeCommand {
+    /// Everything with this tag; may be repeated
+    #[arg(long)]
+    tag: Vec<String>,
+    /// A full URL or a bare path; may be repeated
+    #[arg(long)]
+    url: Vec<String>,
+    /// Every URL that starts like this; may be repeated
+    #[arg(long)]
+    prefix: Vec<String>,
+    /// Everything on this host; may be repeated
+    #[arg(long)]
+    host: Vec<String>,
+    /// Everything
+    #[arg(long)]
+    all: bool,
+    /// Only within the site of this name
+    #[arg(long)]
+    site: Option<String>,
+    /// Mark copies stale instead of removing them
+    #[arg(long)]
+    soft: bool,
+    /// Also count the objects that it covers, by a scan
+    #[arg(long)]
+    count: bool,
+    #[command(flatten)]
+    client: Client,
+}
+
+impl PurgeCommand {
+    pub(super) async fn run(self) -> Result<(), Failure> {
+        let body = json!({
+            "tags": self.tag, "urls": self.url, "prefixes": self.prefix, "hosts": self.host,
+            "all": self.all, "site": self.site, "soft": self.soft, "count": self.count,
+        });
+        self.client.show("/purge", Some(body), describe).await.map(drop)
+    }
+}
+
+fn describe(answer: &Value) -> String {
+    let mut parts = vec![];
+    if answer["all"] == true {
+        parts.push("everything".to_owned());
+    }
+    for (field, one) in [("tags", "tag"), ("urls", "URL"), ("prefixes", "prefix"), ("hosts", "host")] {
+        parts.extend(
+            answer[field]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+                .map(|text| format!("{one} {text}")),
+        );
+    }
+    let verb = if answer["soft"] == true { "Soft-purged" } else { "Purged" };
+    let site = answer["site"].as_str().map(|site| format!(" on the site {site}")).unwrap_or_default();
+    let matched =
+        answer["matched"].as_u64().map(|count| format!(", {count} stored objects")).unwrap_or_default();
+    format!("{verb} {}{site} (id {}{matched})", parts.join(", "), answer["id"])
+}

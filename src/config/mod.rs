@@ -1,0 +1,156 @@
+//! edge.toml, validated once into types that cannot be wrong.
+
+mod origin_url;
+mod route;
+mod sections;
+mod site;
+mod table;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tls;
+pub(crate) mod values;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use http::HeaderValue;
+
+pub(crate) use self::origin_url::OriginUrl;
+pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};
+pub(crate) use self::sections::{AccessFormat, Admin, Cache, Eviction, Limits, Server};
+pub(crate) use self::site::{ShieldLimits, Site, Sites};
+use self::table::{Source, Table};
+use self::tls::Tls;
+pub(crate) use self::values::{Glob, Secret};
+
+/// A checked configuration.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    pub(crate) server: Server,
+    pub(crate) tls: Tls,
+    pub(crate) admin: Admin,
+    pub(crate) access_log: AccessFormat,
+    pub(crate) cache: Cache,
+    pub(crate) limits: Limits,
+    pub(crate) sites: Sites,
+    /// What a reload reads again.
+    file: Option<PathBuf>,
+    overrides: Overrides,
+}
+
+/// A mistake in a configuration. Its message names the file, line and key, and what would be right.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+#[non_exhaustive]
+pub struct ConfigError(pub(crate) String);
+
+/// Flags and variables, which beat the file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Overrides {
+    pub origin: Option<OriginUrl>,
+    pub origin_host: Option<HeaderValue>,
+    pub listen: Vec<SocketAddr>,
+    pub admin: Option<SocketAddr>,
+    pub admin_token: Option<Secret>,
+    pub memory: Option<u64>,
+}
+
+impl Config {
+    /// Reads an edge.toml. Paths in it are relative to its folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        Self::assemble(Some(path.as_ref()), Overrides::default())
+    }
+
+    /// Reads the text of an edge.toml. Paths in it are relative to the working directory.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        Source::inline(text.to_owned()).with_root(|root| Self::read(root, None, Overrides::default()))
+    }
+
+    pub(crate) fn assemble(file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
+        source(file)?.with_root(|root| Self::read(root, file, overrides))
+    }
+
+    /// Only where the admin API is, so that a client needs none of the server's other secrets.
+    pub(crate) fn admin_endpoint(file: Option<&Path>, overrides: &Overrides) -> Result<Admin, ConfigError> {
+        source(file)?.with_root(|mut root| Admin::read_endpoint(&mut root.table("admin")?, overrides))
+    }
+
+    pub(crate) fn read_again(&self) -> Result<Self, ConfigError> {
+        let file =
+            self.file.as_deref().ok_or_else(|| ConfigError("the edge was started without a file".into()))?;
+        Self::assemble(Some(file), self.overrides.clone())
+    }
+
+    /// Puts back the settings of `running` that only a restart can change, and names those that differed.
+    pub(crate) fn keep_fixed_settings(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, running: &T) -> Option<&'static str> {
+            (std::mem::replace(new, running.clone()) != *running).then_some(name)
+        }
+        let shares = |config: &Self| {
+            config.sites.all.iter().filter_map(|s| Some((s.name.clone(), s.memory?))).collect::<Vec<_>>()
+        };
+        let differing = [
+            (shares(self) != shares(running)).then_some("site.memory"),
+            keep("server.listen", &mut self.server.listen, &running.server.listen),
+            keep("server.threads", &mut self.server.threads, &running.server.threads),
+            keep("tls.listen", &mut self.tls.listen, &running.tls.listen),
+            keep("admin.listen", &mut self.admin.listen, &running.admin.listen),
+            keep("cache.memory", &mut self.cache.memory, &running.cache.memory),
+            keep("cache.eviction", &mut self.cache.eviction, &running.cache.eviction),
+            keep("cache.max_object", &mut self.cache.max_object, &running.cache.max_object),
+        ];
+        let mut differing: Vec<_> = differing.into_iter().flatten().collect();
+        // What the running listeners depend on stays with them.
+        if differing.contains(&"tls.listen") {
+            self.tls = running.tls.clone();
+        }
+        if self.admin.token.is_none() && !self.admin.listen.ip().is_loopback() {
+            differing.extend(keep("admin.token", &mut self.admin.token, &running.admin.token));
+        }
+        differing
+    }
+
+    fn read(mut root: Table<'_>, file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
+        let [server, tls, admin, log, cache, limits] =
+            ["server", "tls", "admin", "log", "cache", "limits"].map(|name| root.table(name));
+        let sites = Sites::read(&mut root, &overrides)?;
+        root.finish()?;
+        if sites.all.is_empty() {
+            return Err(
+                root.error("site", r#"is missing; add [[site]] with origins = ["http://127.0.0.1:3000"]"#)
+            );
+        }
+        let config = Self {
+            server: Server::read(server?, &overrides)?,
+            tls: Tls::read(tls?, &sites)?,
+            admin: Admin::read(admin?, &overrides, &sites)?,
+            access_log: AccessFormat::read(log?)?,
+            cache: Cache::read(cache?, &overrides, &sites)?,
+            limits: Limits::read(limits?)?,
+            sites,
+            file: file.map(Path::to_owned),
+            overrides,
+        };
+        if config.server.listen.is_empty() && (config.tls.listen.is_empty() || config.tls.acme.is_some()) {
+            let message =
+                r#"`listen` is empty, but visitors or ACME need it; write listen = ["127.0.0.1:8080"]"#;
+            return Err(root.error("server", message));
+        }
+        Ok(config)
+    }
+}
+
+impl std::fmt::Debug for Config {
+    // Header edits may hold an origin's credentials.
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Config")
+            .field("file", &self.file)
+            .field("sites", &self.sites.names())
+            .finish_non_exhaustive()
+    }
+}
+
+fn source(file: Option<&Path>) -> Result<Source, ConfigError> {
+    file.map_or_else(|| Ok(Source::inline(String::new())), Source::read)
+}

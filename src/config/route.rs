@@ -1,0 +1,356 @@
+//! The settings in force for one path of one site: the site's own, overlaid with a rule's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use rustls::pki_types::CertificateDer;
+use sha2::{Digest, Sha256};
+
+use super::table::{Parsed, Result, Table};
+use super::values::{self, Glob};
+use super::{OriginUrl, tls};
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// Position in `Config::routes`.
+    pub id: usize,
+    /// Position of its site in `Config::sites`.
+    pub site_id: usize,
+    pub site: Arc<str>,
+    /// Empty for a site's fallback.
+    pub paths: Vec<Glob>,
+    /// Part of every key, so that a copy made under other settings never answers.
+    pub fingerprint: [u8; 8],
+    pub upstream: Upstream,
+    pub bypass: Bypass,
+    pub keying: Keying,
+    pub lifetimes: Lifetimes,
+    pub tags: Vec<String>,
+    pub request_headers: HeaderEdits,
+    pub response_headers: HeaderEdits,
+    pub read_only_user_agents: Vec<Glob>,
+    pub strip_set_cookie: bool,
+    pub honor_client_no_cache: bool,
+    pub coalesce: bool,
+    pub compress: bool,
+    pub redirect: Option<Redirect>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    pub origins: Vec<OriginUrl>,
+    pub host: Option<HeaderValue>,
+    /// When empty, the system's roots are trusted.
+    pub ca: Vec<CertificateDer<'static>>,
+    pub timeout: Duration,
+    pub connect_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub health_check: Option<String>,
+    pub health_interval: Duration,
+    pub breaker: Breaker,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Breaker {
+    pub failures: usize,
+    pub cooldown: Duration,
+    pub counts_5xx: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Bypass {
+    pub always: bool,
+    pub cookies: Vec<Glob>,
+    pub headers: Vec<Glob>,
+    pub query: Vec<Glob>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Keying {
+    pub strip_cookies: Vec<Glob>,
+    pub strip_query: Vec<Glob>,
+    pub sort_query: bool,
+    pub headers: Vec<HeaderName>,
+    pub cookies: Vec<Glob>,
+    pub credential_headers: Vec<HeaderName>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lifetimes {
+    pub ttl: Option<Duration>,
+    pub default_ttl: Option<Duration>,
+    pub max_ttl: Option<Duration>,
+    /// The `Cache-Control` that browsers get in place of the origin's.
+    pub browser: Option<HeaderValue>,
+    pub negative_ttl: Option<Duration>,
+    pub max_404_ttl: Duration,
+    pub max_5xx_ttl: Duration,
+    pub stale_while_revalidate: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+    pub stale_if_unreachable: Duration,
+    pub early_refresh: f64,
+    pub jitter: f64,
+    pub min_refetch_interval: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HeaderEdits {
+    pub set: Vec<(HeaderName, HeaderValue)>,
+    pub remove: Vec<HeaderName>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Redirect {
+    pub to: String,
+    pub status: StatusCode,
+}
+
+impl Route {
+    pub fn with_defaults(site_id: usize, site: Arc<str>) -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            id: 0,
+            site_id,
+            site,
+            paths: vec![],
+            fingerprint: [0; 8],
+            upstream: Upstream {
+                origins: vec![],
+                host: None,
+                ca: vec![],
+                timeout: seconds(60),
+                connect_timeout: seconds(5),
+                // Below the 5 s after which Node and Apache close an idle connection.
+                idle_timeout: seconds(4),
+                health_check: None,
+                health_interval: seconds(2),
+                breaker: Breaker { failures: 5, cooldown: seconds(2), counts_5xx: false },
+            },
+            bypass: Bypass::default(),
+            keying: Keying::default(),
+            lifetimes: Lifetimes {
+                ttl: None,
+                default_ttl: None,
+                max_ttl: None,
+                browser: None,
+                negative_ttl: None,
+                max_404_ttl: seconds(60),
+                max_5xx_ttl: seconds(10),
+                stale_while_revalidate: None,
+                stale_if_error: None,
+                stale_if_unreachable: seconds(3600),
+                early_refresh: 1.0,
+                jitter: 0.0,
+                min_refetch_interval: Duration::ZERO,
+            },
+            tags: vec![],
+            request_headers: HeaderEdits::default(),
+            response_headers: HeaderEdits::default(),
+            read_only_user_agents: vec![],
+            strip_set_cookie: false,
+            honor_client_no_cache: false,
+            coalesce: true,
+            compress: false,
+            redirect: None,
+        }
+    }
+
+    /// Overlays the keys that sites and rules share.
+    pub fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+        self.upstream.read(table)?;
+        // Not inherited: a request is checked against the site's and every matching rule's.
+        self.bypass = Bypass::read(table)?;
+        self.keying.read(table)?;
+        self.lifetimes.read(table)?;
+        self.tags.extend(table.list("tags", tag)?.unwrap_or_default());
+        self.request_headers.read(table.table("request_headers")?)?;
+        self.response_headers.read(table.table("response_headers")?)?;
+        table.set_list("read_only_user_agents", &mut self.read_only_user_agents, lower_case_glob)?;
+        table.set("strip_set_cookie", &mut self.strip_set_cookie, values::flag)?;
+        table.set("honor_client_no_cache", &mut self.honor_client_no_cache, values::flag)?;
+        table.set("coalesce", &mut self.coalesce, values::flag)?;
+        table.set("compress", &mut self.compress, values::flag)?;
+        self.redirect = Redirect::read(table)?.or(self.redirect.take());
+        Ok(())
+    }
+
+    /// Digests the settings that decide which request a stored copy answers, and which purges reach it.
+    /// Keys outlive the process on disk, so this input must stay the same from release to release.
+    pub fn seal(&mut self) {
+        fn texts<T: ToString>(items: &[T]) -> Vec<String> {
+            items.iter().map(T::to_string).collect()
+        }
+        let lossy = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let edits = &self.request_headers;
+        let parts: [Vec<String>; 13] = [
+            vec![self.site.to_string()],
+            texts(&self.upstream.origins),
+            self.upstream.host.iter().map(lossy).collect(),
+            texts(&self.keying.strip_cookies),
+            texts(&self.keying.strip_query),
+            texts(&[self.keying.sort_query]),
+            texts(&self.keying.headers),
+            texts(&self.keying.cookies),
+            texts(&self.keying.credential_headers),
+            edits.set.iter().map(|(name, value)| format!("{name}:{}", lossy(value))).collect(),
+            texts(&edits.remove),
+            self.tags.clone(),
+            texts(&[self.strip_set_cookie]),
+        ];
+        let mut hasher = Sha256::new();
+        for mut part in parts {
+            part.sort();
+            // No setting can hold a line break or a NUL.
+            hasher.update(part.join("\n") + "\0");
+        }
+        self.fingerprint.copy_from_slice(&hasher.finalize()[..8]);
+    }
+}
+
+impl Upstream {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+        if let Some(origins) = table.list("origins", OriginUrl::parse)? {
+            self.origins = origins;
+            // Another server is unlikely to answer the same check.
+            self.health_check = None;
+        }
+        let path = table.path_parser();
+        table.set("origin_host", &mut self.host, origin_host)?;
+        table.set("origin_ca", &mut self.ca, |text| tls::read_certificates(&path(text)?))?;
+        table.set("origin_timeout", &mut self.timeout, values::timeout)?;
+        table.set("origin_connect_timeout", &mut self.connect_timeout, values::timeout)?;
+        table.set("origin_idle_timeout", &mut self.idle_timeout, values::duration)?;
+        table.set("health_check", &mut self.health_check, health_path)?;
+        table.set("health_interval", &mut self.health_interval, values::timeout)?;
+        table.set("breaker_failures", &mut self.breaker.failures, values::positive_count)?;
+        table.set("breaker_cooldown", &mut self.breaker.cooldown, values::duration)?;
+        table.set("breaker_counts_5xx", &mut self.breaker.counts_5xx, values::flag)
+    }
+}
+
+impl Bypass {
+    fn read(table: &mut Table<'_>) -> Result<Self> {
+        Ok(Self {
+            always: table.get("bypass", values::flag)?.unwrap_or(false),
+            cookies: table.list("bypass_cookies", values::glob)?.unwrap_or_default(),
+            headers: table.list("bypass_headers", lower_case_glob)?.unwrap_or_default(),
+            query: table.list("bypass_query", values::glob)?.unwrap_or_default(),
+        })
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.always || !(self.cookies.is_empty() && self.headers.is_empty() && self.query.is_empty())
+    }
+}
+
+impl Keying {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+        table.set_list("strip_cookies", &mut self.strip_cookies, values::glob)?;
+        table.set_list("strip_query", &mut self.strip_query, values::glob)?;
+        table.set("sort_query", &mut self.sort_query, values::flag)?;
+        table.set_list("key_headers", &mut self.headers, values::header_name)?;
+        table.set_list("key_cookies", &mut self.cookies, values::glob)?;
+        table.set_list("credential_headers", &mut self.credential_headers, values::header_name)
+    }
+}
+
+impl Lifetimes {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+        let cache_control =
+            |text: &str| values::header_value(&format!("max-age={}", values::duration(text)?.as_secs()));
+        table.set("ttl", &mut self.ttl, values::duration)?;
+        table.set("default_ttl", &mut self.default_ttl, values::duration)?;
+        table.set("max_ttl", &mut self.max_ttl, values::duration)?;
+        table.set("browser_ttl", &mut self.browser, cache_control)?;
+        table.set("negative_ttl", &mut self.negative_ttl, values::duration)?;
+        table.set("max_404_ttl", &mut self.max_404_ttl, values::duration)?;
+        table.set("max_5xx_ttl", &mut self.max_5xx_ttl, values::duration)?;
+        table.set("stale_while_revalidate", &mut self.stale_while_revalidate, values::duration)?;
+        table.set("stale_if_error", &mut self.stale_if_error, values::duration)?;
+        table.set("stale_if_unreachable", &mut self.stale_if_unreachable, values::duration)?;
+        table.set("early_refresh", &mut self.early_refresh, |text| values::number_in(text, 0.0, 100.0))?;
+        table.set("ttl_jitter", &mut self.jitter, |text| values::number_in(text, 0.0, 0.9))?;
+        table.set("min_refetch_interval", &mut self.min_refetch_interval, values::duration)
+    }
+}
+
+impl HeaderEdits {
+    fn read(&mut self, mut table: Table<'_>) -> Result<()> {
+        let set =
+            table.pairs("set", |name, value| Ok((editable_header(name)?, values::header_value(value)?)))?;
+        let remove = table.list("remove", editable_header)?.unwrap_or_default();
+        self.set.retain(|(name, _)| !remove.contains(name) && set.iter().all(|(newer, _)| newer != name));
+        self.set.extend(set);
+        self.remove.extend(remove);
+        table.finish()
+    }
+
+    pub fn apply(&self, headers: &mut HeaderMap) {
+        for name in &self.remove {
+            headers.remove(name);
+        }
+        for (name, value) in &self.set {
+            headers.insert(name, value.clone());
+        }
+    }
+}
+
+impl Redirect {
+    fn read(table: &mut Table<'_>) -> Result<Option<Self>> {
+        const STATUSES: &[(&str, StatusCode)] = &[
+            ("301", StatusCode::MOVED_PERMANENTLY),
+            ("302", StatusCode::FOUND),
+            ("303", StatusCode::SEE_OTHER),
+            ("307", StatusCode::TEMPORARY_REDIRECT),
+            ("308", StatusCode::PERMANENT_REDIRECT),
+        ];
+        let location = |text: &str| match values::as_browsers_send(text) {
+            url if url.starts_with('/') || url.contains("://") => Ok(url.into_owned()),
+            _ => Err(format!(r#"{text:?} is not a URL or a path, such as "/new/*""#)),
+        };
+        let mut status = StatusCode::MOVED_PERMANENTLY;
+        if !table.has_table("redirect") {
+            return Ok(table.get("redirect", location)?.map(|to| Self { to, status }));
+        }
+        let mut table = table.table("redirect")?;
+        let to = table.get("to", location)?;
+        table.set("status", &mut status, |text| values::choice(text, STATUSES))?;
+        table.finish()?;
+        Ok(Some(Self { to: table.require("to", to, r#""/new""#)?, status }))
+    }
+}
+
+pub fn origin_host(text: &str) -> Parsed<HeaderValue> {
+    match text.parse::<http::uri::Authority>() {
+        Ok(_) => values::header_value(text),
+        Err(_) => Err(format!(r#"{text:?} is not a host name, such as "example.com""#)),
+    }
+}
+
+fn health_path(text: &str) -> Parsed<String> {
+    let valid = text.starts_with('/') && text.parse::<http::Uri>().is_ok();
+    valid.then(|| text.to_owned()).ok_or_else(|| format!(r#"{text:?} is not a path, such as "/healthz""#))
+}
+
+fn lower_case_glob(text: &str) -> Parsed<Glob> {
+    values::glob(&text.to_ascii_lowercase())
+}
+
+fn tag(text: &str) -> Parsed<String> {
+    if text.is_empty() || text.contains(char::is_control) {
+        return Err(format!("{text:?} is not a tag; write one line of text"));
+    }
+    Ok(text.to_ascii_lowercase())
+}
+
+fn editable_header(text: &str) -> Parsed<HeaderName> {
+    match values::header_name(text)? {
+        header::HOST => Err("Host is set with `origin_host`".into()),
+        name
+        @ (header::CONTENT_LENGTH | header::TRANSFER_ENCODING | header::CONNECTION | header::UPGRADE) => {
+            Err(format!("{name} frames the message and cannot be edited"))
+        }
+        name => Ok(name),
+    }
+}

@@ -1,0 +1,203 @@
+//! Sites and their rules. Every host belongs to at most one site.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::table::{Parsed, Result, Table};
+use super::{ConfigError, Overrides, Route, values};
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// Position in `Sites::all`.
+    pub id: usize,
+    pub name: Arc<str>,
+    /// Lower case; `*.example.com` covers every depth below. Empty means any host.
+    pub hosts: Vec<String>,
+    /// Positions in `Sites::routes`: the rules in order, then the fallback.
+    routes: Range<usize>,
+    pub has_bypass: bool,
+    pub shield: ShieldLimits,
+    /// Memory set aside for this site alone.
+    pub memory: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ShieldLimits {
+    pub max_fetches: usize,
+    pub max_queue: usize,
+    pub queue_timeout: Duration,
+    pub max_streams: usize,
+    /// Requests a second that one client may send to the origin, and how many at once.
+    pub client_rate: Option<(f64, usize)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sites {
+    pub all: Vec<Site>,
+    pub routes: Vec<Route>,
+    by_host: HashMap<String, usize>,
+    /// Keyed by suffix, with its leading dot.
+    by_wildcard: HashMap<String, usize>,
+    any_host: Option<usize>,
+}
+
+impl Sites {
+    /// An exact name wins, then the longest wildcard, then the site without `hosts`.
+    pub fn for_host(&self, host: &str) -> Option<&Site> {
+        let wildcard = || {
+            let dots = (!self.by_wildcard.is_empty()).then(|| host.match_indices('.'))?;
+            dots.filter_map(|(dot, _)| self.by_wildcard.get(&host[dot..])).next()
+        };
+        let id = self.by_host.get(host).or_else(wildcard).or(self.any_host.as_ref())?;
+        Some(&self.all[*id])
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Site> {
+        self.all.iter().find(|site| site.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The rules that match `path`, in order, and last the site's fallback.
+    pub fn matching<'a>(&'a self, site: &Site, path: &str) -> impl Iterator<Item = &'a Route> {
+        let matches =
+            move |route: &&Route| route.paths.is_empty() || route.paths.iter().any(|glob| glob.matches(path));
+        self.routes[site.routes.clone()].iter().filter(matches)
+    }
+
+    pub fn route_for(&self, site: &Site, path: &str) -> &Route {
+        self.matching(site, path).next().unwrap_or(&self.routes[site.routes.end - 1])
+    }
+
+    pub fn names(&self) -> String {
+        self.all.iter().map(|site| &*site.name).collect::<Vec<_>>().join(", ")
+    }
+
+    pub(super) fn read(root: &mut Table<'_>, overrides: &Overrides) -> Result<Self> {
+        let mut tables = root.tables("site")?;
+        if tables.len() > 1 && (overrides.origin.is_some() || overrides.origin_host.is_some()) {
+            let message =
+                "--origin and --origin-host (and their variables) cannot choose among several sites";
+            return Err(ConfigError(message.into()));
+        }
+        if tables.is_empty() && overrides.origin.is_some() {
+            tables.push(root.table("site")?);
+        }
+        let mut sites = Self::default();
+        for table in tables {
+            sites.add(table, overrides)?;
+        }
+        Ok(sites)
+    }
+
+    fn add(&mut self, mut table: Table<'_>, overrides: &Overrides) -> Result<()> {
+        let id = self.all.len();
+        let hosts = table.list("hosts", host_pattern)?.unwrap_or_default();
+        let unnamed = || hosts.first().map_or("default", |host| host.trim_start_matches("*.")).to_owned();
+        let name: Arc<str> = table.get("name", values::name)?.unwrap_or_else(unnamed).into();
+        let mut fallback = Route::with_defaults(id, name.clone());
+        fallback.read(&mut table)?;
+        let shield = ShieldLimits::read(&mut table)?;
+        let memory = table.get("memory", values::memory)?;
+        let rules = table.tables("rule")?;
+        table.finish()?;
+
+        if let Some(origin) = &overrides.origin {
+            fallback.upstream.origins = vec![origin.clone()];
+        }
+        fallback.upstream.host = overrides.origin_host.clone().or(fallback.upstream.host);
+        require_origin(&fallback, &table)?;
+        if self.named(&name).is_some() {
+            return Err(
+                table.error("name", format_args!("another site is named {name:?}; give each its own name"))
+            );
+        }
+        self.claim_hosts(id, &hosts, &table)?;
+
+        let first = self.routes.len();
+        for rule in rules {
+            self.push_route(read_rule(rule, &fallback)?);
+        }
+        self.push_route(fallback);
+        let has_bypass = self.routes[first..].iter().any(|route| route.bypass.is_set());
+        self.all.push(Site { id, name, hosts, routes: first..self.routes.len(), has_bypass, shield, memory });
+        Ok(())
+    }
+
+    fn push_route(&mut self, mut route: Route) {
+        route.id = self.routes.len();
+        route.seal();
+        self.routes.push(route);
+    }
+
+    fn claim_hosts(&mut self, id: usize, hosts: &[String], table: &Table<'_>) -> Result<()> {
+        if hosts.is_empty() && self.any_host.replace(id).is_some() {
+            return Err(
+                table.error("hosts", r#"only one site may serve any host; write hosts = ["example.com"]"#)
+            );
+        }
+        for host in hosts {
+            let earlier = match host.strip_prefix('*') {
+                Some(suffix) => self.by_wildcard.insert(suffix.to_owned(), id),
+                None => self.by_host.insert(host.clone(), id),
+            };
+            if let Some(other) = earlier.and_then(|other| self.all.get(other)) {
+                return Err(
+                    table.error("hosts", format_args!("{host} already belongs to the site {:?}", other.name))
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ShieldLimits {
+    fn read(table: &mut Table<'_>) -> Result<Self> {
+        let rate = table.get("rate_limit", |text| values::number_in(text, 0.001, 1e6))?;
+        let burst = table.get("rate_burst", values::positive_count)?;
+        if rate.is_none() && burst.is_some() {
+            return Err(table.error("rate_burst", "has no effect without `rate_limit`"));
+        }
+        Ok(Self {
+            max_fetches: table.get("max_fetches", values::positive_count)?.unwrap_or(256),
+            max_queue: table.get("max_queue", values::count)?.unwrap_or(2048),
+            queue_timeout: table.get("queue_timeout", values::timeout)?.unwrap_or(Duration::from_secs(15)),
+            max_streams: table.get("max_streams", values::count)?.unwrap_or(4096),
+            client_rate: rate.map(|rate| (rate, burst.unwrap_or((rate * 5.0).ceil() as usize))),
+        })
+    }
+}
+
+fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<Route> {
+    let paths = table.list("path", values::path_glob)?.filter(|paths| !paths.is_empty());
+    let mut route = fallback.clone();
+    route.read(&mut table)?;
+    table.finish()?;
+    route.paths = table.require("path", paths, r#""/api/*""#)?;
+    require_origin(&route, &table)?;
+    Ok(route)
+}
+
+fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {
+    let served = route.redirect.is_some() || !route.upstream.origins.is_empty();
+    table.require("origins", served.then_some(()), r#"["http://127.0.0.1:3000"]"#)
+}
+
+fn host_pattern(text: &str) -> Parsed<String> {
+    let host = text.trim_end_matches('.').to_ascii_lowercase();
+    let name = host.strip_prefix("*.").unwrap_or(&host);
+    let is_name =
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    let is_ipv6 =
+        name.starts_with('[') && name.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>().is_ok();
+    if is_name || is_ipv6 {
+        Ok(host)
+    } else if !host.is_ascii() {
+        Err(format!("write {text:?} in its ASCII form (xn--...), as browsers send it"))
+    } else {
+        Err(format!(
+            r#"{text:?} is not a host name; write "example.com" or "*.example.com", without scheme or port, or leave out `hosts` for any host"#
+        ))
+    }
+}

@@ -1,0 +1,139 @@
+//! `[tls]`: certificates are read with the file, so that `check` finds a bad one.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use super::table::{Parsed, Result, Table};
+use super::{OriginUrl, Sites, values};
+
+#[derive(Clone, Debug, Default)]
+pub struct Tls {
+    pub listen: Vec<SocketAddr>,
+    pub certs: Vec<CertificateFiles>,
+    pub acme: Option<Acme>,
+    pub redirect_http: bool,
+    /// How often certificate files are read again, and ACME certificates checked for renewal.
+    pub refresh_interval: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct CertificateFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    /// What the files held when the configuration was read.
+    pub loaded: Arc<CertifiedKey>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Acme {
+    pub contact: Option<String>,
+    pub state_dir: PathBuf,
+    pub directory: String,
+    /// Roots for a private directory's own certificate.
+    pub ca: Vec<CertificateDer<'static>>,
+    /// When absent, renewal starts with a third of the lifetime left.
+    pub renew_before: Option<Duration>,
+}
+
+impl Tls {
+    pub(super) fn read(mut table: Table<'_>, sites: &Sites) -> Result<Self> {
+        let listen = table.list("listen", values::address)?;
+        let certs =
+            table.tables("certs")?.into_iter().map(CertificateFiles::read).collect::<Result<Vec<_>>>()?;
+        let acme = Acme::read(table.table("acme")?)?;
+        let redirect_http = table.get("redirect_http", values::flag)?.unwrap_or(false);
+        let refresh_interval =
+            table.get("refresh_interval", values::timeout)?.unwrap_or(Duration::from_secs(2));
+        table.finish()?;
+        if !table.is_present() {
+            return Ok(Self { refresh_interval, ..Self::default() });
+        }
+        let has_certificate = (!certs.is_empty() || acme.is_some()).then_some(());
+        table.require(
+            "certs",
+            has_certificate,
+            r#"[{ cert = "site.pem", key = "site.key" }], or set `acme`"#,
+        )?;
+        if acme.is_some() && Acme::names(sites).is_empty() {
+            return Err(
+                table.error("acme", r#"needs a name to certify; give a site hosts = ["example.com"]"#)
+            );
+        }
+        let listen = table.require("listen", listen.filter(|all| !all.is_empty()), r#"["0.0.0.0:443"]"#)?;
+        Ok(Self { listen, certs, acme, redirect_http, refresh_interval })
+    }
+}
+
+impl CertificateFiles {
+    pub(super) fn read(mut table: Table<'_>) -> Result<Self> {
+        let cert = table.get("cert", table.path_parser())?;
+        let key = table.get("key", table.path_parser())?;
+        table.finish()?;
+        let cert = table.require("cert", cert, r#""site.pem""#)?;
+        let key = table.require("key", key, r#""site.key""#)?;
+        let loaded = read_certified_key(&cert, &key).map_err(|message| table.error("cert", message))?;
+        Ok(Self { cert, key, loaded })
+    }
+}
+
+impl Acme {
+    /// The hosts that an HTTP challenge can prove, which leaves out wildcards and addresses.
+    pub fn names(sites: &Sites) -> Vec<String> {
+        let provable =
+            |host: &&String| !host.starts_with(['*', '[']) && host.parse::<std::net::IpAddr>().is_err();
+        sites.all.iter().flat_map(|site| &site.hosts).filter(provable).cloned().collect()
+    }
+
+    fn read(mut table: Table<'_>) -> Result<Option<Self>> {
+        let path = table.path_parser();
+        let contact = |text: &str| match text.trim_start_matches("mailto:") {
+            address if address.contains('@') => Ok(format!("mailto:{address}")),
+            _ => Err(format!(r#"{text:?} is not an address, such as "mailto:ops@example.com""#)),
+        };
+        let directory =
+            |text: &str| OriginUrl::parse_with_target(text).map(|(at, path)| format!("{at}{path}"));
+        let acme = Self {
+            contact: table.get("contact", contact)?,
+            state_dir: table.get("state_dir", &path)?.unwrap_or_else(|| path("acme").unwrap_or_default()),
+            directory: table
+                .get("directory", directory)?
+                .unwrap_or_else(|| instant_acme::LetsEncrypt::Production.url().to_owned()),
+            ca: table.get("ca", |text| read_certificates(&path(text)?))?.unwrap_or_default(),
+            renew_before: table.get("renew_before", values::timeout)?,
+        };
+        table.finish()?;
+        Ok(table.is_present().then_some(acme))
+    }
+}
+
+/// The one provider. It is passed to every builder, so a program that embeds us may install another.
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+pub fn read_certificates(path: &Path) -> Parsed<Vec<CertificateDer<'static>>> {
+    let read =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
+    match read {
+        Ok(chain) if chain.is_empty() => Err(format!("{} holds no PEM certificate", path.display())),
+        Ok(chain) => Ok(chain),
+        Err(error) => Err(format!("cannot read the certificate {}: {error}", path.display())),
+    }
+}
+
+pub fn read_certified_key(cert: &Path, key: &Path) -> Parsed<Arc<CertifiedKey>> {
+    let chain = read_certificates(cert)?;
+    let private = PrivateKeyDer::from_pem_file(key).map_err(|error| {
+        format!("cannot read an unencrypted PEM private key from {}: {error}", key.display())
+    })?;
+    CertifiedKey::from_der(chain, private, &crypto()).map(Arc::new).map_err(|error| {
+        format!("the key {} does not fit the certificate {}: {error}", key.display(), cert.display())
+    })
+}

@@ -1,0 +1,230 @@
+//! Wires the parts into a running edge, and hands lower ones what they need of higher ones.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::admin::Admin;
+use crate::cache::Cache;
+use crate::clock::Clock;
+use crate::config::{Config, ConfigError};
+use crate::invalidate::Invalidator;
+use crate::observe::{AccessLog, Counters};
+use crate::purge::{Purge, PurgeError};
+use crate::server::{self, Certificates, Front, Port, Worker, Workers};
+use crate::store::Store;
+use crate::store::sweeper::Sweeper;
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// A running edge. It has threads of its own, so it works under any async runtime. Dropping it
+/// stops it at once; [`Edge::shutdown`] lets requests finish first.
+#[non_exhaustive]
+pub struct Edge {
+    addresses: Vec<SocketAddr>,
+    tls_addresses: Vec<SocketAddr>,
+    admin_address: SocketAddr,
+    admin: Arc<Admin>,
+    front: Arc<Front>,
+    workers: Workers,
+    /// One thread for the admin API and for timers, so that neither waits behind visitors.
+    control: Workers,
+    /// Closes when every thread has ended.
+    threads_ended: mpsc::Receiver<()>,
+    _sweeper: Sweeper,
+}
+
+/// Why an edge could not start.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+#[non_exhaustive]
+pub struct StartError(String);
+
+impl Edge {
+    /// Starts serving. When this returns, every port accepts connections.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        Self::start_with_clock(config, Clock::default()).await
+    }
+
+    /// As [`Edge::start`], judging freshness by `clock`.
+    pub async fn start_with_clock(config: Config, clock: Clock) -> Result<Self, StartError> {
+        let plain = bind_all("server.listen (--listen)", &config.server.listen)?;
+        let secure = bind_all("tls.listen", &config.tls.listen)?;
+        let admin_listener = bind("admin.listen (--admin)", config.admin.listen, &[])?;
+        let local = |listeners: &[TcpListener]| {
+            listeners.iter().map(TcpListener::local_addr).collect::<io::Result<Vec<_>>>()
+        };
+        let (addresses, tls_addresses, admin_address) =
+            (local(&plain)?, local(&secure)?, admin_listener.local_addr()?);
+
+        let threads = config.server.threads;
+        let (running, threads_ended) = mpsc::channel(1);
+        let workers = (0..threads).map(|index| Worker::start(format!("selvedge-{index}"), running.clone()));
+        let workers = Workers::new(workers.collect::<io::Result<_>>()?);
+        let control = Workers::new(vec![Worker::start("selvedge-admin".into(), running)?]);
+
+        let counters = Arc::new(Counters::new(threads));
+        let certificates = Arc::new(Certificates::default());
+        certificates.set_files(&config.tls.certs);
+        let store = Arc::new(Store::new(&config, counters.clone()));
+        let invalidator = Invalidator::new(store.ledger.clone(), clock.clone(), counters.clone());
+        let cache = Cache::new(config, clock, counters.clone(), store.clone(), invalidator);
+        let flights = cache.flights.clone();
+        let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
+        let admin = Arc::new(Admin {
+            cache: cache.clone(),
+            ready: true.into(),
+            started: Instant::now(),
+            reload: Box::new(reloader(cache.clone(), certificates.clone())),
+        });
+        let front = Arc::new(Front {
+            cache: cache.clone(),
+            access_log: AccessLog::start(threads, counters, io::stdout())?,
+            certificates: certificates.clone(),
+            own_routes: admin.public_router(),
+            https_port: tls_addresses.first().map_or(443, SocketAddr::port),
+            connections: Default::default(),
+            draining: Default::default(),
+            is_draining: false.into(),
+        });
+
+        for listener in plain {
+            Port { tls: None, private: None }.open(listener, &workers, &front)?;
+        }
+        for listener in secure {
+            Port { tls: Some(certificates.acceptor()?), private: None }.open(listener, &workers, &front)?;
+        }
+        Port { tls: None, private: Some(admin.router()) }.open(admin_listener, &control, &front)?;
+        control.first().spawn(server::keep_certified(certificates, cache.clone()));
+        control.first().spawn(tend(cache));
+        Ok(Self {
+            addresses,
+            tls_addresses,
+            admin_address,
+            admin,
+            front,
+            workers,
+            control,
+            threads_ended,
+            _sweeper: sweeper,
+        })
+    }
+
+    /// Where it serves plain HTTP, in the order of `server.listen`.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    /// Where it serves TLS, in the order of `tls.listen`.
+    pub fn tls_addresses(&self) -> &[SocketAddr] {
+        &self.tls_addresses
+    }
+
+    /// Where the admin API is.
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin_address
+    }
+
+    /// Purges, and returns the purge's id once it is in force.
+    pub async fn purge(&self, purge: &Purge) -> Result<u64, PurgeError> {
+        let (cache, purge) = (self.admin.cache.clone(), purge.clone());
+        let purging = async move {
+            cache.invalidator.purge(&purge, &cache.live.load_full().config.sites, "library").await
+        };
+        Ok(self.run(purging).await?.id)
+    }
+
+    /// Turns `/readyz` off, waits `server.shutdown_delay`, stops accepting, and gives requests
+    /// `server.shutdown_timeout` to finish.
+    pub async fn shutdown(self) {
+        self.admin.ready.store(false, SeqCst);
+        let front = self.front.clone();
+        self.run(async move {
+            let settings = front.cache.live.load().config.server.clone();
+            tokio::time::sleep(settings.shutdown_delay).await;
+            if tokio::time::timeout(settings.shutdown_timeout, front.drain()).await.is_err() {
+                tracing::warn!("closing {} connections that did not finish in time", front.connections.len());
+            }
+            tokio::task::spawn_blocking(move || front.access_log.flush()).await.ok();
+        })
+        .await;
+        let Self { workers, control, mut threads_ended, .. } = self;
+        drop((workers, control));
+        threads_ended.recv().await;
+    }
+
+    pub(crate) fn reload(&self) -> Result<Vec<&'static str>, ConfigError> {
+        (self.admin.reload)()
+    }
+
+    /// Runs `task` on our own runtime, whatever the caller's is.
+    async fn run<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> T {
+        // The runtime lives as long as `self`, so the task is never cancelled.
+        self.control
+            .first()
+            .spawn(task)
+            .await
+            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+}
+
+impl std::fmt::Debug for Edge {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Edge").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
+}
+
+impl From<io::Error> for StartError {
+    fn from(error: io::Error) -> Self {
+        Self(format!("cannot start: {error}"))
+    }
+}
+
+fn bind_all(setting: &str, addresses: &[SocketAddr]) -> Result<Vec<TcpListener>, StartError> {
+    addresses.iter().map(|address| bind(setting, *address, addresses)).collect()
+}
+
+fn bind(setting: &str, address: SocketAddr, beside: &[SocketAddr]) -> Result<TcpListener, StartError> {
+    server::bind(address, beside).map_err(|error| {
+        let advice = match error.kind() {
+            io::ErrorKind::AddrInUse => "stop the program that has the port, or change",
+            io::ErrorKind::PermissionDenied => "grant CAP_NET_BIND_SERVICE for ports below 1024, or change",
+            _ => "check",
+        };
+        StartError(format!("cannot listen on {address}: {error}; {advice} {setting}"))
+    })
+}
+
+fn reloader(
+    cache: Arc<Cache>,
+    certificates: Arc<Certificates>,
+) -> impl Fn() -> Result<Vec<&'static str>, ConfigError> {
+    let turn = Mutex::new(());
+    move || {
+        let _turn = turn.lock();
+        let running = cache.live.load_full();
+        let mut config =
+            running.config.read_again().inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
+        let needs_restart = config.keep_fixed_settings(&running.config);
+        certificates.set_files(&config.tls.certs);
+        cache.reconfigure(config);
+        match needs_restart.join(", ") {
+            none if none.is_empty() => tracing::info!("reloaded"),
+            names => tracing::warn!("reloaded, but these need a restart to change: {names}"),
+        }
+        Ok(needs_restart)
+    }
+}
+
+async fn tend(cache: Arc<Cache>) {
+    loop {
+        let live = cache.live.load_full();
+        live.origins.tend(&live.config, cache.clock.now());
+        tokio::time::sleep(TICK).await;
+    }
+}

@@ -1,0 +1,268 @@
+//! A body that is read while it is written, each reader at its own pace.
+//!
+//! Readers see its end only after the writer has had the chance to store it, and see an error if the
+//! writer goes away first. One that outgrows its room keeps only what the slowest reader still
+//! needs, and then holds the writer back.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use slab::Slab;
+use tokio::sync::{Notify, SetOnce};
+
+use crate::store::{Budget, Charge, Content, Object, SEGMENT};
+
+/// The unfinished segment is copied out to readers, at most this much at a time.
+const MAX_COPY: usize = 32 << 10;
+/// How far the writer may be ahead of the slowest reader once the body is not being kept.
+const WINDOW: u64 = 64 << 10;
+
+pub struct Fill {
+    /// The length that the origin announced.
+    pub length: Option<u64>,
+    state: Mutex<State>,
+    /// Tells the writer that a reader has moved or left.
+    progress: Notify,
+    result: SetOnce<Option<Arc<Object>>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The offset of the first piece.
+    start: u64,
+    /// While the body is being kept, each is `SEGMENT` long.
+    pieces: VecDeque<Bytes>,
+    tail: Vec<u8>,
+    written: u64,
+    overflowed: bool,
+    /// Whether it ended whole, once it has ended.
+    complete: Option<bool>,
+    readers: Slab<Cursor>,
+}
+
+struct Cursor {
+    offset: u64,
+    waker: Option<Waker>,
+}
+
+pub struct FillWriter {
+    fill: Arc<Fill>,
+    budget: Arc<Budget>,
+    /// Covers the tail, and all that is still to come if the length is known.
+    reserved: Charge,
+    max_length: u64,
+}
+
+pub struct Reader {
+    fill: Arc<Fill>,
+    slot: usize,
+    range: Range<u64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the origin broke off the body")]
+pub struct Broken;
+
+impl Fill {
+    /// `None` if the budget has no room for it. The first reader is there from the start.
+    pub fn start(length: Option<u64>, max_length: u64, budget: &Arc<Budget>) -> Option<(FillWriter, Reader)> {
+        let reserved = budget.reserve(length.unwrap_or(0))?;
+        let fill = Arc::new(Self {
+            length,
+            state: Mutex::default(),
+            progress: Notify::new(),
+            result: SetOnce::new(),
+        });
+        let reader = fill.attach()?;
+        Some((FillWriter { fill, budget: budget.clone(), reserved, max_length }, reader))
+    }
+
+    pub fn is_joinable(&self) -> bool {
+        let state = self.state.lock();
+        !state.overflowed && state.complete != Some(false)
+    }
+
+    /// A reader from the first byte, unless that is gone.
+    pub fn attach(self: &Arc<Self>) -> Option<Reader> {
+        let mut state = self.state.lock();
+        let slot = (state.start == 0).then(|| state.readers.insert(Cursor { offset: 0, waker: None }))?;
+        Some(Reader { fill: self.clone(), slot, range: 0..u64::MAX })
+    }
+
+    /// The finished object, or `None` if there will be none.
+    pub async fn finished(&self) -> Option<Arc<Object>> {
+        self.result.wait().await.clone()
+    }
+}
+
+impl State {
+    fn wake_readers(&mut self) {
+        self.readers.iter_mut().filter_map(|(_, cursor)| cursor.waker.take()).for_each(Waker::wake);
+    }
+
+    fn read(&self, range: &Range<u64>) -> Bytes {
+        let wanted = usize::try_from(range.end - range.start).unwrap_or(usize::MAX);
+        let mut offset = (range.start - self.start) as usize;
+        for piece in &self.pieces {
+            if offset < piece.len() {
+                return piece.slice(offset..piece.len().min(offset.saturating_add(wanted)));
+            }
+            offset -= piece.len();
+        }
+        Bytes::copy_from_slice(&self.tail[offset..self.tail.len().min(offset + wanted.min(MAX_COPY))])
+    }
+
+    /// Drops what every reader has passed, and returns how far behind the slowest is.
+    fn trim(&mut self) -> u64 {
+        let slowest = self.readers.iter().map(|(_, cursor)| cursor.offset).min().unwrap_or(self.written);
+        while let Some(length) =
+            self.pieces.front().map(|piece| piece.len() as u64).filter(|n| self.start + n <= slowest)
+        {
+            self.start += length;
+            self.pieces.pop_front();
+        }
+        self.written.saturating_sub(slowest)
+    }
+}
+
+impl FillWriter {
+    pub fn fill(&self) -> &Arc<Fill> {
+        &self.fill
+    }
+
+    pub fn push(&mut self, mut data: Bytes) {
+        let mut state = self.fill.state.lock();
+        while !data.is_empty() && !state.overflowed {
+            let count = data.len().min(SEGMENT - state.tail.len());
+            let fits = state.written + count as u64 <= self.max_length;
+            if fits && state.tail.is_empty() && self.fill.length.is_none() {
+                // A small cache may not have a whole segment to spare.
+                let room = (self.max_length - state.written).min(SEGMENT as u64);
+                self.reserved = self.budget.reserve(room).unwrap_or_else(|| self.reserved.split(0));
+            }
+            if !fits || self.reserved.bytes() == 0 {
+                state.overflowed = true;
+                self.fill.result.set(None).ok();
+                seal_tail(&mut state, &mut self.reserved);
+                break;
+            }
+            if state.tail.is_empty() {
+                state.tail.reserve_exact(SEGMENT.min(self.reserved.bytes() as usize));
+            }
+            state.tail.extend_from_slice(&data.split_to(count));
+            state.written += count as u64;
+            if state.tail.len() == SEGMENT {
+                seal_tail(&mut state, &mut self.reserved);
+            }
+        }
+        if !data.is_empty() {
+            state.written += data.len() as u64;
+            state.pieces.push_back(data);
+        }
+        state.wake_readers();
+    }
+
+    /// Waits until more may be pushed.
+    pub async fn room(&self) {
+        loop {
+            {
+                let mut state = self.fill.state.lock();
+                if !state.overflowed || state.trim() <= WINDOW {
+                    return;
+                }
+            }
+            self.fill.progress.notified().await;
+        }
+    }
+
+    /// Resolves when a reader may have left.
+    pub async fn reader_left(&self) {
+        self.fill.progress.notified().await;
+    }
+
+    pub fn has_readers(&self) -> bool {
+        !self.fill.state.lock().readers.is_empty()
+    }
+
+    /// How much has been written, if it is being kept.
+    pub fn kept(&self) -> Option<u64> {
+        let state = self.fill.state.lock();
+        (!state.overflowed).then_some(state.written)
+    }
+
+    /// The whole body, if it was kept. Readers are told nothing yet.
+    pub fn seal(&mut self) -> Option<Content> {
+        let mut state = self.fill.state.lock();
+        seal_tail(&mut state, &mut self.reserved);
+        (!state.overflowed).then(|| Content::from_segments(state.pieces.iter().cloned().collect()))
+    }
+
+    pub fn finish(self, object: Option<Arc<Object>>) {
+        self.fill.state.lock().complete = Some(true);
+        self.fill.result.set(object).ok();
+    }
+}
+
+impl Drop for FillWriter {
+    fn drop(&mut self) {
+        let mut state = self.fill.state.lock();
+        state.complete.get_or_insert(false);
+        seal_tail(&mut state, &mut self.reserved);
+        state.wake_readers();
+        self.fill.result.set(None).ok();
+    }
+}
+
+fn seal_tail(state: &mut State, reserved: &mut Charge) {
+    let tail = std::mem::take(&mut state.tail);
+    if !tail.is_empty() {
+        state.pieces.push_back(reserved.split(tail.len() as u64).attach(tail));
+    }
+}
+
+impl Reader {
+    /// Reads only this range. Call it before reading.
+    pub fn restrict(&mut self, range: Range<u64>) {
+        self.range = range;
+    }
+
+    pub fn remaining(&self) -> Option<u64> {
+        Some(self.range.end.min(self.fill.length?).saturating_sub(self.range.start))
+    }
+
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Bytes, Broken>>> {
+        let mut state = self.fill.state.lock();
+        // The last byte ends the response, and the client's next request should find it stored.
+        let held_back = u64::from(state.complete != Some(true) && self.fill.length == Some(state.written));
+        let readable = self.range.start..self.range.end.min(state.written.saturating_sub(held_back));
+        if !readable.is_empty() {
+            let chunk = state.read(&readable);
+            self.range.start += chunk.len() as u64;
+            state.readers[self.slot].offset = self.range.start;
+            if state.overflowed {
+                self.fill.progress.notify_one();
+            }
+            return Poll::Ready(Some(Ok(chunk)));
+        }
+        match state.complete {
+            _ if self.range.is_empty() => Poll::Ready(None),
+            Some(true) => Poll::Ready(None),
+            Some(false) => Poll::Ready(Some(Err(Broken))),
+            None => {
+                state.readers[self.slot].waker = Some(context.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.fill.state.lock().readers.remove(self.slot);
+        self.fill.progress.notify_one();
+    }
+}

@@ -1,0 +1,51 @@
+//! Short-lived notes that a URL's last answer could not be shared, so that later requests need
+//! not wait for each other. The table is fixed in size; losing a note only costs one wait.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::clock::Time;
+use crate::policy::{Audience, Visit};
+
+const SLOTS: usize = 1 << 15;
+const LIFETIME_SECONDS: u32 = 30;
+
+/// Each slot holds a fingerprint and the second at which it was set.
+pub struct Markers(Box<[AtomicU64]>);
+
+impl Default for Markers {
+    fn default() -> Self {
+        Self((0..SLOTS).map(|_| 0.into()).collect())
+    }
+}
+
+impl Markers {
+    /// Marks it for the visit's own audience: a logged-in visitor's page says nothing of the public one.
+    pub fn set(&self, visit: &Visit, now: Time) {
+        let (slot, fingerprint) = self.locate(visit, visit.audience);
+        slot.store(fingerprint << 32 | u64::from(second(now)), Relaxed);
+    }
+
+    pub fn is_set(&self, visit: &Visit, now: Time) -> bool {
+        let (slot, fingerprint) = self.locate(visit, visit.audience);
+        let held = slot.load(Relaxed);
+        held >> 32 == fingerprint && second(now).wrapping_sub(held as u32) < LIFETIME_SECONDS
+    }
+
+    /// Clears it for the visit's audience and those less personal.
+    pub fn clear(&self, visit: &Visit) {
+        let audiences = [Audience::Anonymous, Audience::Cookie, Audience::Credentials];
+        for audience in audiences.into_iter().filter(|audience| *audience <= visit.audience) {
+            let (slot, fingerprint) = self.locate(visit, audience);
+            slot.fetch_update(Relaxed, Relaxed, |held| (held >> 32 == fingerprint).then_some(0)).ok();
+        }
+    }
+
+    fn locate(&self, visit: &Visit, audience: Audience) -> (&AtomicU64, u64) {
+        let bits = visit.key.bits() ^ visit.partition.map_or(0, |partition| partition.bits());
+        (&self.0[(bits as usize).wrapping_add(audience as usize) % SLOTS], bits >> 32 | 1)
+    }
+}
+
+fn second(time: Time) -> u32 {
+    (time.0 / 1000) as u32
+}

@@ -1,0 +1,149 @@
+//! Counters that threads raise without sharing a cache line.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::{Forward, Outcome, Reason, Verdict, thread_slot};
+
+/// Upper bounds of the latency histograms, in microseconds.
+pub const LATENCY_BOUNDS: [u64; 12] =
+    [100, 500, 1_000, 5_000, 10_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 5_000_000, 30_000_000];
+
+#[derive(Clone, Copy)]
+pub enum Count {
+    BytesSent,
+    Collapsed,
+    /// Requests refused because the origin or the queue for it was full.
+    Shed,
+    OriginFetches,
+    OriginErrors,
+    OriginRetries,
+    BackgroundRefreshes,
+    Evictions,
+    Purges,
+    ObjectsFreed,
+    ConnectionsRefused,
+    LogLinesDropped,
+}
+
+const COUNTS: usize = Count::LogLinesDropped as usize + 1;
+pub const FORWARDS: [Forward; 6] =
+    [Forward::Bypass, Forward::Method, Forward::UriMiss, Forward::VaryMiss, Forward::Request, Forward::Stale];
+
+#[derive(Clone, Copy)]
+pub enum Latency {
+    /// From a request's head to its response's head.
+    Response,
+    /// From sending to the origin to its response's head.
+    Origin,
+}
+
+pub struct Counters {
+    shards: Box<[Shard]>,
+}
+
+#[repr(align(128))]
+struct Shard {
+    verdicts: [AtomicU64; Verdict::ALL.len()],
+    status_classes: [AtomicU64; 10],
+    counts: [AtomicU64; COUNTS],
+    latencies: [Histogram; 2],
+    forwards: [AtomicU64; FORWARDS.len()],
+    reasons: [AtomicU64; Reason::ALL.len()],
+}
+
+#[derive(Default)]
+struct Histogram {
+    total_micros: AtomicU64,
+    buckets: [AtomicU64; LATENCY_BOUNDS.len() + 1],
+}
+
+impl Counters {
+    pub fn new(threads: usize) -> Self {
+        fn zeros<const N: usize>() -> [AtomicU64; N] {
+            std::array::from_fn(|_| AtomicU64::new(0))
+        }
+        let shard = |_| Shard {
+            verdicts: zeros(),
+            status_classes: zeros(),
+            counts: zeros(),
+            latencies: Default::default(),
+            forwards: zeros(),
+            reasons: zeros(),
+        };
+        Self { shards: (0..(threads + 1).next_power_of_two()).map(shard).collect() }
+    }
+
+    pub fn add(&self, count: Count, amount: u64) {
+        self.shard().counts[count as usize].fetch_add(amount, Relaxed);
+    }
+
+    pub fn answered(&self, outcome: &Outcome, status: StatusCode, took: Duration) {
+        let shard = self.shard();
+        shard.verdicts[outcome.verdict as usize].fetch_add(1, Relaxed);
+        shard.status_classes[usize::from(status.as_u16() / 100)].fetch_add(1, Relaxed);
+        shard.latencies[Latency::Response as usize].observe(took);
+        if let Some(forward) = outcome.forward {
+            shard.forwards[forward as usize].fetch_add(1, Relaxed);
+        }
+        if let Some(reason) = outcome.reason {
+            shard.reasons[reason as usize].fetch_add(1, Relaxed);
+        }
+        if outcome.collapsed {
+            self.add(Count::Collapsed, 1);
+        }
+    }
+
+    pub fn observe(&self, latency: Latency, took: Duration) {
+        self.shard().latencies[latency as usize].observe(took);
+    }
+
+    pub fn count(&self, count: Count) -> u64 {
+        self.sum(|shard| &shard.counts[count as usize])
+    }
+
+    pub fn verdict(&self, verdict: Verdict) -> u64 {
+        self.sum(|shard| &shard.verdicts[verdict as usize])
+    }
+
+    pub fn forward(&self, forward: Forward) -> u64 {
+        self.sum(|shard| &shard.forwards[forward as usize])
+    }
+
+    pub fn reason(&self, reason: Reason) -> u64 {
+        self.sum(|shard| &shard.reasons[reason as usize])
+    }
+
+    /// Responses whose status starts with `digit`.
+    pub fn status_class(&self, digit: usize) -> u64 {
+        self.sum(|shard| &shard.status_classes[digit])
+    }
+
+    /// The total time, and how many fell in each bucket; the last bucket has no bound.
+    pub fn histogram(&self, latency: Latency) -> (Duration, [u64; LATENCY_BOUNDS.len() + 1]) {
+        let total = self.sum(|shard| &shard.latencies[latency as usize].total_micros);
+        let bucket = |index: usize| self.sum(|shard| &shard.latencies[latency as usize].buckets[index]);
+        (Duration::from_micros(total), std::array::from_fn(bucket))
+    }
+
+    fn shard(&self) -> &Shard {
+        &self.shards[thread_slot() & (self.shards.len() - 1)]
+    }
+
+    fn sum(&self, counter: impl Fn(&Shard) -> &AtomicU64) -> u64 {
+        self.shards.iter().map(|shard| counter(shard).load(Relaxed)).sum()
+    }
+}
+
+impl Histogram {
+    fn observe(&self, took: Duration) {
+        let micros = took.as_micros() as u64;
+        if micros > 0 {
+            self.total_micros.fetch_add(micros, Relaxed);
+        }
+        self.buckets[LATENCY_BOUNDS.iter().take_while(|bound| micros > **bound).count()]
+            .fetch_add(1, Relaxed);
+    }
+}

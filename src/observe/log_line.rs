@@ -1,0 +1,217 @@
+//! One request as a line of text, JSON or the combined format. Visitors' text cannot break the
+//! line or its quoting, and values that look like secrets are hidden.
+
+use std::cell::RefCell;
+use std::fmt::Write;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::{BufMut, BytesMut};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, Version, header};
+
+use super::outcome::push_number;
+use super::{Outcome, RequestId};
+use crate::clock::Time;
+use crate::config::AccessFormat;
+
+/// What the log needs of a request, taken before the cache consumes it.
+pub struct Logged {
+    format: AccessFormat,
+    method: Method,
+    uri: Uri,
+    version: Version,
+    host: Option<HeaderValue>,
+    referer: Option<HeaderValue>,
+    user_agent: Option<HeaderValue>,
+}
+
+pub struct LogLine<'a> {
+    pub request: &'a Logged,
+    pub id: RequestId,
+    pub arrived: Time,
+    pub client: IpAddr,
+    pub status: StatusCode,
+    pub outcome: &'a Outcome,
+    pub bytes: u64,
+    pub took: Duration,
+}
+
+impl Logged {
+    pub fn of<B>(request: &Request<B>, format: AccessFormat) -> Option<Self> {
+        let headers: &HeaderMap = request.headers();
+        let detail = |name| (format != AccessFormat::Text).then(|| headers.get(name).cloned()).flatten();
+        (format != AccessFormat::Off).then(|| Self {
+            format,
+            method: request.method().clone(),
+            uri: request.uri().clone(),
+            version: request.version(),
+            host: headers.get(header::HOST).cloned(),
+            referer: detail(header::REFERER),
+            user_agent: detail(header::USER_AGENT),
+        })
+    }
+
+    fn host(&self) -> &[u8] {
+        let from_uri = self.uri.authority().map(|authority| authority.as_str());
+        let from_uri = from_uri.and_then(|text| text.rsplit('@').next()).map(str::as_bytes);
+        from_uri.or(self.host.as_ref().map(HeaderValue::as_bytes)).unwrap_or(b"-")
+    }
+
+    fn target(&self) -> &[u8] {
+        self.uri.path_and_query().map_or("", |target| target.as_str()).as_bytes()
+    }
+}
+
+impl LogLine<'_> {
+    pub(super) fn write(&self, out: &mut BytesMut) {
+        match self.request.format {
+            AccessFormat::Text => self.write_text(out),
+            AccessFormat::Json => self.write_json(out),
+            AccessFormat::Combined => self.write_combined(out),
+            AccessFormat::Off => return,
+        }
+        out.put_u8(b'\n');
+    }
+
+    fn write_text(&self, out: &mut BytesMut) {
+        push_time(out, self.arrived);
+        out.put_u8(b' ');
+        push_address(out, self.client);
+        for word in [self.request.method.as_str(), ""] {
+            out.put_u8(b' ');
+            out.extend_from_slice(word.as_bytes());
+        }
+        push_escaped(out, self.request.host(), false);
+        push_url(out, self.request.target(), |out, text| push_escaped(out, text, false));
+        for word in [self.status.as_str(), self.outcome.verdict.token(), ""] {
+            out.put_u8(b' ');
+            out.extend_from_slice(word.as_bytes());
+        }
+        push_number(out, self.bytes);
+        out.extend_from_slice(b"B ");
+        let tenths = self.took.as_micros() as u64 / 100;
+        push_number(out, tenths / 10);
+        out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
+        out.extend_from_slice(b"ms id=");
+        out.extend_from_slice(&self.id.text());
+        self.outcome.write_parameters(out);
+    }
+
+    fn write_combined(&self, out: &mut BytesMut) {
+        push_address(out, self.client);
+        let date = httpdate::fmt_http_date(self.arrived.to_system());
+        let (day, month, year, time) = (&date[5..7], &date[8..11], &date[12..16], &date[17..25]);
+        write!(out, " - - [{day}/{month}/{year}:{time} +0000] \"{} ", self.request.method).ok();
+        push_url(out, self.request.target(), |out, text| push_escaped(out, text, false));
+        write!(out, " {:?}\" {} {} \"", self.request.version, self.status.as_str(), self.bytes).ok();
+        push_url(out, or_dash(&self.request.referer), |out, text| push_escaped(out, text, true));
+        out.extend_from_slice(b"\" \"");
+        push_escaped(out, or_dash(&self.request.user_agent), true);
+        write!(out, "\" {} {}", self.outcome.verdict.token(), self.id).ok();
+    }
+
+    fn write_json(&self, out: &mut BytesMut) {
+        let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let mut cache_status = BytesMut::from("selvedge");
+        self.outcome.write_parameters(&mut cache_status);
+        let line = serde_json::json!({
+            "time": self.arrived.rfc3339().to_string(),
+            "id": self.id.to_string(),
+            "client": self.client,
+            "method": self.request.method.as_str(),
+            "host": lossy(self.request.host()),
+            "target": without_secrets(self.request.target()),
+            "protocol": format!("{:?}", self.request.version),
+            "status": self.status.as_u16(),
+            "bytes": self.bytes,
+            "duration_ms": self.took.as_micros() as f64 / 1000.0,
+            "cache": self.outcome.verdict.token(),
+            "cache_status": lossy(&cache_status),
+            "reason": self.outcome.reason.map(|reason| reason.token()),
+            "referer": self.request.referer.as_ref().map(|url| without_secrets(url.as_bytes())),
+            "user_agent": self.request.user_agent.as_ref().map(|agent| lossy(agent.as_bytes())),
+        });
+        write!(out, "{line}").ok();
+    }
+}
+
+/// A URL with the values of secret-looking query parameters hidden.
+pub fn without_secrets(url: &[u8]) -> String {
+    let mut out = BytesMut::new();
+    push_url(&mut out, url, BytesMut::extend_from_slice);
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+fn push_url(out: &mut BytesMut, url: &[u8], push: impl Fn(&mut BytesMut, &[u8])) {
+    let Some(mark) = memchr::memchr(b'?', url) else { return push(out, url) };
+    push(out, &url[..=mark]);
+    for parameter in url[mark + 1..].split_inclusive(|&byte| byte == b'&') {
+        match memchr::memchr(b'=', parameter).filter(|&equals| looks_secret(&parameter[..equals])) {
+            Some(equals) => {
+                push(out, &parameter[..=equals]);
+                push(out, if parameter.ends_with(b"&") { b"***&" } else { b"***" });
+            }
+            None => push(out, parameter),
+        }
+    }
+}
+
+fn looks_secret(name: &[u8]) -> bool {
+    const ENDINGS: [&str; 9] =
+        ["token", "secret", "password", "passwd", "key", "signature", "sig", "auth", "credential"];
+    let ends_with = |ending: &str| {
+        name.len()
+            .checked_sub(ending.len())
+            .is_some_and(|start| name[start..].eq_ignore_ascii_case(ending.as_bytes()))
+    };
+    ENDINGS.into_iter().any(ends_with)
+}
+
+fn push_escaped(out: &mut BytesMut, text: &[u8], quoted: bool) {
+    let plain =
+        |byte: u8| (byte.is_ascii_graphic() && byte != b'"' && byte != b'\\') || (quoted && byte == b' ');
+    if text.iter().all(|&byte| plain(byte)) {
+        return out.extend_from_slice(text);
+    }
+    for &byte in text {
+        if plain(byte) {
+            out.put_u8(byte);
+        } else {
+            write!(out, "\\x{byte:02X}").ok();
+        }
+    }
+}
+
+fn or_dash(value: &Option<HeaderValue>) -> &[u8] {
+    value.as_ref().map_or(b"-", HeaderValue::as_bytes)
+}
+
+fn push_address(out: &mut BytesMut, address: IpAddr) {
+    let IpAddr::V4(address) = address else {
+        write!(out, "{address}").ok();
+        return;
+    };
+    for (index, octet) in address.octets().into_iter().enumerate() {
+        if index > 0 {
+            out.put_u8(b'.');
+        }
+        push_number(out, octet.into());
+    }
+}
+
+fn push_time(out: &mut BytesMut, time: Time) {
+    thread_local! {
+        /// Formatting a date costs as much as the rest of the line, so it is done once a second.
+        static SECOND: RefCell<(Time, String)> = const { RefCell::new((Time::NEVER, String::new())) };
+    }
+    SECOND.with_borrow_mut(|(second, text)| {
+        if *second != time.whole_seconds() {
+            *second = time.whole_seconds();
+            *text = time.rfc3339().to_string();
+            text.truncate("2000-01-01T00:00:00.".len());
+        }
+        out.extend_from_slice(text.as_bytes());
+    });
+    let digit = |place: u64| b'0' + (time.0 / place % 10) as u8;
+    out.extend_from_slice(&[digit(100), digit(10), digit(1), b'Z']);
+}

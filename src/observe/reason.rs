@@ -1,0 +1,100 @@
+//! Why an answer was not a plain hit, or was not stored: one row per reason, read by every view.
+
+macro_rules! reasons {
+    ($($name:ident $token:literal $cause:literal $remedy:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Reason { $($name),* }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// As it stands in `Cache-Status`, logs and metric labels.
+            pub fn token(self) -> &'static str {
+                match self { $(Self::$name => $token),* }
+            }
+
+            pub fn cause(self) -> &'static str {
+                match self { $(Self::$name => $cause),* }
+            }
+
+            /// The change that would make the answer a hit, if there is one.
+            pub fn remedy(self) -> Option<&'static str> {
+                Some(match self { $(Self::$name => $remedy),* }).filter(|remedy| !remedy.is_empty())
+            }
+        }
+    };
+}
+
+reasons! {
+    // The request keeps the cache out.
+    Method "method" "Only GET and HEAD are answered from the cache." "";
+    RequestBody "request-body" "The request has a body, which the key does not cover." "Send it without a body.";
+    Upgrade "upgrade" "The request asks to switch protocols." "";
+    Precondition "precondition" "The request has `If-Match` or `If-Unmodified-Since`, which only the origin may judge." "";
+    BypassRule "bypass-rule" "A rule with `bypass = true` matches the path." "Narrow or remove that rule.";
+    BypassCookie "bypass-cookie" "A cookie of the request matches `bypass_cookies`."
+        "Visitors without that cookie are served from the cache.";
+    BypassHeader "bypass-header" "A header of the request matches `bypass_headers`."
+        "Requests without that header are served from the cache.";
+    BypassQuery "bypass-query" "A query parameter matches `bypass_query`."
+        "URLs without that parameter are served from the cache.";
+    RequestCookie "request-cookie"
+        "The request carries cookies, and the origin did not itself give the response a positive lifetime."
+        "Set `strip_cookies` (with `bypass_cookies` for sessions), or have the origin send `Cache-Control: s-maxage=60`.";
+    Authorization "authorization"
+        "The request carries credentials, and the origin did not mark the response as shareable."
+        "If it is the same for everyone, have the origin send `Cache-Control: public, max-age=60`.";
+    RequestNoStore "request-no-store" "The request says `Cache-Control: no-store`." "";
+    ReadOnly "read-only" "The request's User-Agent matches `read_only_user_agents`." "";
+    OnlyIfCached "only-if-cached" "The request asks for a stored response only, and there is none." "";
+
+    // The response may not be stored.
+    Private "private" "The origin marks the response `private`."
+        "If it is the same for everyone, have the origin send `Cache-Control: public, max-age=60` instead.";
+    NoStore "no-store" "The origin marks the response `no-store`."
+        "Have the origin send a lifetime instead, such as `Cache-Control: s-maxage=60`.";
+    NoCache "no-cache" "The origin marks the response `no-cache`, and gives no validator to check it by."
+        "Have the origin send `ETag`, or a lifetime in place of `no-cache`.";
+    SetCookie "set-cookie" "The response sets a cookie, which must not reach other visitors."
+        "Stop the origin from setting it on this page, or set `strip_set_cookie = true` for the path.";
+    VaryStar "vary-star" "The response says `Vary: *`, so it matches no later request."
+        "Have the origin name the headers that matter.";
+    NoLifetime "no-lifetime" "The origin gives no lifetime, and no `Last-Modified` to guess one from."
+        "Have the origin send `Cache-Control: s-maxage=60`, or set `default_ttl` for the path.";
+    Expired "expired" "The response is already stale on arrival, and has no validator to check it by."
+        "Have the origin send a longer lifetime, or set `ttl` for the path.";
+    Status "status" "Responses with this status are not stored unless the origin gives them a lifetime."
+        "Have the origin send one; for 404 and 410, set `negative_ttl`.";
+    ContentType "content-type"
+        "A rule for this file extension gives the lifetime, but the response is another type of content."
+        "Have the origin send the matching `Content-Type`, or a lifetime of its own.";
+    Partial "partial" "The origin sent only the range that was asked for." "";
+    EventStream "event-stream" "The response is a stream of events." "";
+    TooLarge "too-large" "The body is larger than `cache.max_object`." "Raise `cache.max_object` and `cache.memory`.";
+    HeadTooLarge "head-too-large" "The response has more than 20,000 tags or 512 KiB of headers."
+        "Have the origin send fewer, broader tags.";
+    MemoryFull "memory-full" "Other downloads hold all the memory that is set aside for filling." "Raise `cache.memory`.";
+    Purged "purged" "It was purged or changed while it was being fetched." "";
+
+    // The origin did not help.
+    OriginUnreachable "origin-unreachable" "The origin could not be reached, or closed without a valid response."
+        "Check that it runs at the address in `origins`; the edge's log has the error.";
+    OriginTimeout "origin-timeout" "The origin did not answer within `origin_timeout`." "";
+    OriginError "origin-error" "The origin answered with a server error." "";
+    OriginDown "origin-down" "Every origin is failing, so requests to them are paused." "";
+    OriginBusy "origin-busy" "The origin has as many requests as it may, and the queue for it is full or too slow."
+        "Raise `max_fetches`, `max_queue` or `max_streams`, or cache more.";
+    TooManyWaiters "too-many-waiters" "Too many requests already wait for this response." "Raise `limits.waiters`.";
+    RateLimited "rate-limited" "This client has sent too many requests to the origin." "";
+
+    // The edge answered by itself.
+    Redirect "redirect" "The edge redirects this URL itself." "";
+    Edge "edge" "The edge answers this request itself." "";
+    BadHost "bad-host" "The Host header is missing, repeated, malformed, or at odds with the URL." "";
+    UnknownHost "unknown-host" "No site serves this host." "Add it to a site's `hosts`.";
+    BadRequest "bad-request" "The request is malformed, or its length is ambiguous." "";
+    UrlTooLong "url-too-long" "The URL is longer than `limits.url_length`." "";
+    BodyTooLarge "body-too-large" "The request's body is larger than `limits.request_body`." "";
+    SlowBody "slow-body" "The request's body stalled for longer than `limits.body_timeout`." "";
+    Loop "loop" "The request has already passed through this edge." "Point `origins` at the origin, not at the edge.";
+}

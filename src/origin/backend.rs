@@ -1,0 +1,127 @@
+//! One origin of one site: its addresses, connections and health. It outlives a reload.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderValue, Request, header};
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
+
+use super::health::Health;
+use super::pool::{Connection, Pool};
+use super::resolver::Resolver;
+use super::{Upload, connect};
+use crate::clock::Time;
+use crate::config::{self, OriginUrl, Route, Site};
+use crate::policy::fields::text_value;
+
+pub struct Backend {
+    pub site: Arc<str>,
+    pub url: OriginUrl,
+    pub(super) health: Health,
+    pub(super) pool: Pool,
+    ca: Vec<CertificateDer<'static>>,
+    tls: Option<Result<Arc<ClientConfig>, String>>,
+    resolver: Resolver,
+    /// When the next health check may start; absent while one runs.
+    next_check: Mutex<Option<Instant>>,
+}
+
+impl Backend {
+    pub(super) fn new(route: &Route, url: &OriginUrl, threads: usize) -> Arc<Self> {
+        let ca = route.upstream.ca.clone();
+        Arc::new(Self {
+            site: route.site.clone(),
+            url: url.clone(),
+            health: Health::default(),
+            pool: Pool::new(threads),
+            tls: url.https.then(|| connect::client_tls(&ca).map(Arc::new).map_err(|error| error.to_string())),
+            ca,
+            resolver: Resolver::new(&url.host, url.port),
+            next_check: Mutex::new(Some(Instant::now())),
+        })
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.health.is_up()
+    }
+
+    pub(super) fn serves(&self, site: &str, url: &OriginUrl, ca: &[CertificateDer<'static>]) -> bool {
+        *self.site == *site && self.url == *url && self.ca == ca
+    }
+
+    /// A pooled connection to an address that the origin's name still has.
+    pub(super) fn reuse(
+        self: &Arc<Self>,
+        settings: &config::Upstream,
+        now: Time,
+        instant: Instant,
+    ) -> Option<Connection> {
+        let connection = std::iter::from_fn(|| self.pool.take(instant))
+            .find(|idle| self.resolver.is_current(idle.address))?;
+        if self.resolver.is_due(now) {
+            let (this, patience) = (self.clone(), settings.connect_timeout);
+            tokio::spawn(async move { this.resolver.refresh(now, patience).await });
+        }
+        Some(connection)
+    }
+
+    pub(super) async fn connect(&self, settings: &config::Upstream, now: Time) -> io::Result<Connection> {
+        let patience = settings.connect_timeout.min(settings.timeout);
+        self.resolver.refresh(now, patience).await?;
+        let tls =
+            self.tls.clone().transpose().map_err(io::Error::other)?.map(|config| (config, &*self.url.host));
+        let addresses = self.resolver.addresses();
+        let opened = tokio::time::timeout(patience, connect::open(&addresses, tls)).await;
+        let (sender, address) =
+            opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())?;
+        Ok(Connection { sender, address, idle_timeout: settings.idle_timeout })
+    }
+
+    pub(super) fn close_idle(&self) {
+        self.pool.close_expired();
+    }
+
+    /// `checked` is the route whose `health_check` applies, if any has one.
+    pub(super) fn check_if_due(self: &Arc<Self>, checked: Option<(&Route, &Site)>, now: Time) {
+        let Some((route, site)) = checked else {
+            // A reload may have taken away the check that it was failing.
+            self.health.checked(true);
+            return;
+        };
+        if self.next_check.lock().take_if(|due| *due <= Instant::now()).is_none() {
+            return;
+        }
+        let named = site.hosts.iter().find(|host| !host.starts_with('*')).cloned();
+        let host = route
+            .upstream
+            .host
+            .clone()
+            .unwrap_or_else(|| text_value(named.unwrap_or_else(|| self.url.authority())));
+        let (this, settings) = (self.clone(), route.upstream.clone());
+        tokio::spawn(async move {
+            let patience = settings.timeout.min(Duration::from_secs(5));
+            let result = tokio::time::timeout(patience, this.check(&settings, host, now)).await;
+            let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
+            match (this.health.checked(result.is_ok()), result) {
+                (true, Ok(())) => tracing::info!("origin {} passes its health check again", this.url),
+                (true, Err(error)) => tracing::warn!("origin {} fails its health check: {error}", this.url),
+                (false, _) => {}
+            }
+            *this.next_check.lock() = Some(Instant::now() + settings.health_interval);
+        });
+    }
+
+    async fn check(&self, settings: &config::Upstream, host: HeaderValue, now: Time) -> io::Result<()> {
+        let request = Request::get(settings.health_check.as_deref().unwrap_or("/"))
+            .header(header::HOST, host)
+            .header(header::USER_AGENT, "selvedge-health-check")
+            .body(Upload::none())
+            .map_err(io::Error::other)?;
+        let mut connection = self.connect(settings, now).await?;
+        let status = connection.sender.send_request(request).await.map_err(io::Error::other)?.status();
+        if status.as_u16() < 400 { Ok(()) } else { Err(io::Error::other(format!("it answered {status}"))) }
+    }
+}

@@ -1,0 +1,125 @@
+//! Opening an HTTP/1.1 connection, over TLS that is always verified.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
+use tokio::net::TcpStream;
+
+use super::Upload;
+use crate::config::tls::crypto;
+
+const MAX_HEAD: usize = 4 << 20;
+const MAX_HEADER_LINES: usize = 12_000;
+/// hyper doubles its buffer whenever a read fills it, up to `MAX_HEAD`. Reads just short of 64 KiB
+/// stop that, which is what makes a passing body's buffer a fixed one.
+const MAX_READ: u64 = (64 << 10) - 1;
+/// How long one address has before the next is tried beside it (RFC 8305, 5).
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// Trusts `roots`, or the system's if there are none.
+pub fn client_tls(roots: &[CertificateDer<'static>]) -> io::Result<ClientConfig> {
+    static SYSTEM: LazyLock<Vec<CertificateDer<'static>>> =
+        LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(if roots.is_empty() { &SYSTEM } else { roots }.iter().cloned());
+    let builder = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+    Ok(builder.map_err(io::Error::other)?.with_root_certificates(store).with_no_client_auth())
+}
+
+/// Connects to the first of `addresses` that accepts.
+pub async fn open(
+    addresses: &[SocketAddr],
+    tls: Option<(Arc<ClientConfig>, &str)>,
+) -> io::Result<(SendRequest<Upload>, SocketAddr)> {
+    let stream = first_to_accept(addresses).await?;
+    stream.set_nodelay(true)?;
+    let address = stream.peer_addr()?;
+    let Some((config, host)) = tls else { return Ok((handshake(stream).await?, address)) };
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    Ok((handshake(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?).await?, address))
+}
+
+async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let (mut untried, mut tries) = (addresses.iter(), FuturesUnordered::new());
+    loop {
+        tries.extend(untried.next().map(TcpStream::connect));
+        tokio::select! {
+            tried = tries.next() => match tried {
+                Some(Err(_)) if untried.len() > 0 || !tries.is_empty() => {}
+                Some(result) => return result,
+                None => return Err(io::Error::other("there is no address to connect to")),
+            },
+            () = tokio::time::sleep(HEAD_START), if untried.len() > 0 => {}
+        }
+    }
+}
+
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> io::Result<SendRequest<Upload>> {
+    let mut builder = Builder::new();
+    builder.max_buf_size(MAX_HEAD).max_headers(MAX_HEADER_LINES);
+    // RFC 9112, 5.1 and 5.2: a proxy repairs these two rather than passing them on.
+    builder
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true);
+    let io = TokioIo::new(ShortReads(stream.take(0)));
+    let (sender, connection) = builder.handshake(io).await.map_err(io::Error::other)?;
+    // Its errors reach the request that they affect.
+    tokio::spawn(async { connection.with_upgrades().await.ok() });
+    Ok(sender)
+}
+
+struct ShortReads<S>(Take<S>);
+
+impl<S: AsyncRead + Unpin> AsyncRead for ShortReads<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.0.set_limit(MAX_READ);
+        Pin::new(&mut self.0).poll_read(context, buffer)
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ShortReads<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(self.0.get_mut()).poll_write(context, data)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(self.0.get_mut()).poll_write_vectored(context, data)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.get_ref().is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(self.0.get_mut()).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(self.0.get_mut()).poll_shutdown(context)
+    }
+}

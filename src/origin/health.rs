@@ -1,0 +1,91 @@
+//! One origin's circuit breaker. Once open, it lets one probe through at a time.
+
+use parking_lot::Mutex;
+
+use crate::clock::Time;
+use crate::config::Breaker;
+
+#[derive(Default)]
+pub struct Health(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    failures_in_a_row: usize,
+    open_until: Option<Time>,
+    probing: bool,
+    /// Its last failure was a refused connection, so trying again costs it nothing and us no time.
+    refusing: bool,
+    failed_checks: usize,
+}
+
+/// Leave to send one request. Dropping it unjudged counts neither way.
+pub struct Attempt<'a> {
+    health: &'a Health,
+    is_probe: bool,
+}
+
+impl Health {
+    /// As a `last_resort`, failing checks are overlooked: a wrong check must not take a site down.
+    pub fn admit(&self, now: Time, last_resort: bool) -> Option<Attempt<'_>> {
+        let mut state = self.0.lock();
+        if state.failed_checks >= 2 && !last_resort {
+            return None;
+        }
+        let is_probe = state.open_until.is_some();
+        let cooling = state.open_until.is_some_and(|until| now < until);
+        let free_to_try = last_resort && state.refusing;
+        if is_probe && (state.probing || (cooling && !free_to_try)) {
+            return None;
+        }
+        state.probing |= is_probe;
+        Some(Attempt { health: self, is_probe })
+    }
+
+    /// Records an active check; true if that changed `is_up`'s view of the checks.
+    pub fn checked(&self, passed: bool) -> bool {
+        let mut state = self.0.lock();
+        let was_failing = state.failed_checks >= 2;
+        state.failed_checks = if passed { 0 } else { (state.failed_checks + 1).min(2) };
+        was_failing != (state.failed_checks >= 2)
+    }
+
+    pub fn is_up(&self) -> bool {
+        let state = self.0.lock();
+        state.open_until.is_none() && state.failed_checks < 2
+    }
+}
+
+impl Attempt<'_> {
+    /// Something listens again, so a probe is no longer free.
+    pub fn connected(&self) {
+        if self.is_probe {
+            self.health.0.lock().refusing = false;
+        }
+    }
+
+    /// True if this closed the breaker.
+    pub fn succeeded(self) -> bool {
+        let mut state = self.health.0.lock();
+        state.failures_in_a_row = 0;
+        state.open_until.take().is_some()
+    }
+
+    /// Returns how many have now failed in a row.
+    pub fn failed(self, breaker: Breaker, refused: bool, now: Time) -> usize {
+        let mut state = self.health.0.lock();
+        state.failures_in_a_row += 1;
+        state.refusing = refused;
+        if state.failures_in_a_row >= breaker.failures {
+            state.open_until = Some(now + breaker.cooldown);
+        }
+        state.failures_in_a_row
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        if self.is_probe {
+            self.health.0.lock().probing = false;
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Idle connections to one origin. Each thread reuses its own, so that a request and the task that
+//! drives its connection never have to wake each other across threads.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use hyper::client::conn::http1::SendRequest;
+use parking_lot::Mutex;
+
+use super::Upload;
+use crate::observe::thread_slot;
+
+const MAX_IDLE_PER_THREAD: usize = 256;
+
+pub struct Connection {
+    pub sender: SendRequest<Upload>,
+    pub address: SocketAddr,
+    /// How long it may sit unused.
+    pub idle_timeout: Duration,
+}
+
+/// One thread's connections and when each expires, oldest first.
+type Idle = Mutex<Vec<(Connection, Instant)>>;
+
+pub struct Pool(Box<[Idle]>);
+
+impl Pool {
+    pub fn new(threads: usize) -> Self {
+        Self((0..(threads + 1).next_power_of_two()).map(|_| Mutex::default()).collect())
+    }
+
+    pub fn take(&self, now: Instant) -> Option<Connection> {
+        let mut idle = self.own().lock();
+        let usable =
+            idle.iter().rposition(|(connection, expiry)| now < *expiry && connection.sender.is_ready())?;
+        Some(idle.remove(usable).0)
+    }
+
+    pub fn put(&self, connection: Connection) {
+        let mut idle = self.own().lock();
+        if idle.len() < MAX_IDLE_PER_THREAD
+            && !connection.sender.is_closed()
+            && !connection.idle_timeout.is_zero()
+        {
+            let expiry = Instant::now() + connection.idle_timeout;
+            idle.push((connection, expiry));
+        }
+    }
+
+    pub fn close_expired(&self) {
+        let now = Instant::now();
+        for idle in &self.0 {
+            idle.lock().retain(|(connection, expiry)| now < *expiry && !connection.sender.is_closed());
+        }
+    }
+
+    fn own(&self) -> &Idle {
+        &self.0[thread_slot() % self.0.len()]
+    }
+}

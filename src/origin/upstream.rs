@@ -1,0 +1,241 @@
+//! Sending one request to a route's origins. It moves on to the next when one does not accept a
+//! connection, and is repeated at most once after it may have been sent, and only if that is safe.
+
+use std::error::Error;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body::Body;
+use hyper::body::Incoming;
+use smallvec::SmallVec;
+
+use super::health::Attempt;
+use super::pool::Connection;
+use super::{Backend, OriginBody, Priority, Shield, Upload};
+use crate::clock::{Clock, Time};
+use crate::config;
+use crate::observe::{Count, Counters, Latency, Reason};
+use crate::policy::{fields, storability};
+
+pub struct Upstream {
+    pub shield: Arc<Shield>,
+    settings: config::Upstream,
+    backends: Vec<Arc<Backend>>,
+    next: AtomicUsize,
+    clock: Clock,
+    counters: Arc<Counters>,
+}
+
+pub struct OriginRequest<'a> {
+    pub method: Method,
+    pub target: &'a PathAndQuery,
+    /// Called once for each try.
+    pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
+    pub upload: Upload,
+    pub priority: Priority,
+}
+
+/// A response whose hop-by-hop fields are gone, and when it was asked for.
+pub type Received = (Response<OriginBody>, Time);
+
+enum Fault {
+    /// The connection had closed before anything was written.
+    Unsent(Upload),
+    /// It closed with no response.
+    Closed(hyper::Error),
+    Invalid(hyper::Error),
+    Timeout,
+    Client(Reason),
+}
+
+impl Upstream {
+    pub(super) fn new(
+        settings: config::Upstream,
+        backends: Vec<Arc<Backend>>,
+        shield: Arc<Shield>,
+        clock: Clock,
+        counters: Arc<Counters>,
+    ) -> Self {
+        Self { shield, settings, backends, next: 0.into(), clock, counters }
+    }
+
+    pub(super) fn uses(&self, backend: &Arc<Backend>) -> bool {
+        self.backends.iter().any(|own| Arc::ptr_eq(own, backend))
+    }
+
+    pub async fn send(&self, request: OriginRequest<'_>) -> Result<Received, Reason> {
+        let slot = self.shield.enter(request.priority).await?;
+        let requested = self.clock.now();
+        self.counters.add(Count::OriginFetches, 1);
+        let mut response = self.try_origins(request, requested).await.inspect_err(|reason| {
+            let ours =
+                matches!(reason, Reason::OriginUnreachable | Reason::OriginTimeout | Reason::OriginDown);
+            self.counters.add(Count::OriginErrors, ours.into());
+        })?;
+        response.body_mut().hold(slot);
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            fields::remove_hop_by_hop(response.headers_mut());
+        }
+        Ok((response, requested))
+    }
+
+    async fn try_origins(
+        &self,
+        mut request: OriginRequest<'_>,
+        now: Time,
+    ) -> Result<Response<OriginBody>, Reason> {
+        let mut may_repeat = request.upload.is_end_stream() && request.method.is_idempotent();
+        let first = if self.backends.len() > 1 { self.next.fetch_add(1, Relaxed) } else { 0 };
+        let (mut ruled_out, mut failure, mut fresh) =
+            (SmallVec::<[usize; 4]>::new(), Reason::OriginDown, false);
+        while let Some((index, attempt)) = self.choose(first, &ruled_out, now) {
+            let (backend, started) = (&self.backends[index], Instant::now());
+            let pooled = if fresh { None } else { backend.reuse(&self.settings, now, started) };
+            let reused = pooled.is_some();
+            let mut connection = match pooled {
+                Some(connection) => connection,
+                None => match Box::pin(backend.connect(&self.settings, now)).await {
+                    Ok(connection) => connection,
+                    Err(error) => {
+                        let timed_out = error.kind() == std::io::ErrorKind::TimedOut;
+                        self.blame(
+                            backend,
+                            attempt,
+                            &error,
+                            error.kind() == std::io::ErrorKind::ConnectionRefused,
+                        );
+                        failure = if timed_out { Reason::OriginTimeout } else { Reason::OriginUnreachable };
+                        ruled_out.push(index);
+                        continue;
+                    }
+                },
+            };
+            attempt.connected();
+            failure = Reason::OriginUnreachable;
+            match self.exchange(&mut connection, &mut request, started).await {
+                Ok(response) => {
+                    self.counters.observe(Latency::Origin, started.elapsed());
+                    self.judge(backend, attempt, response.status());
+                    return Ok(response.map(|body| {
+                        OriginBody::new(body, connection, backend.clone(), self.settings.timeout)
+                    }));
+                }
+                Err(Fault::Unsent(upload)) => request.upload = upload,
+                Err(Fault::Closed(_))
+                    if may_repeat && (reused || self.backends.len() > ruled_out.len() + 1) =>
+                {
+                    may_repeat = false;
+                    self.counters.add(Count::OriginRetries, 1);
+                }
+                Err(Fault::Closed(error) | Fault::Invalid(error)) => {
+                    tracing::warn!("origin {} gave no valid response: {}", backend.url, with_causes(&error));
+                    return Err(failure);
+                }
+                Err(Fault::Timeout) => {
+                    self.blame(
+                        backend,
+                        attempt,
+                        &std::io::Error::other("no response within `origin_timeout`"),
+                        false,
+                    );
+                    return Err(Reason::OriginTimeout);
+                }
+                Err(Fault::Client(reason)) => return Err(reason),
+            }
+            // A pooled connection may simply have expired; a new one that closes speaks against its origin.
+            fresh = true;
+            if !reused || self.backends.len() > ruled_out.len() + 1 && !may_repeat {
+                ruled_out.push(index);
+            }
+        }
+        Err(failure)
+    }
+
+    fn choose(&self, first: usize, ruled_out: &[usize], now: Time) -> Option<(usize, Attempt<'_>)> {
+        let in_turn = (0..self.backends.len()).map(|step| first.wrapping_add(step) % self.backends.len());
+        [false, true].into_iter().find_map(|last_resort| {
+            let mut candidates = in_turn.clone().filter(|index| !ruled_out.contains(index));
+            candidates.find_map(|index| Some((index, self.backends[index].health.admit(now, last_resort)?)))
+        })
+    }
+
+    async fn exchange(
+        &self,
+        connection: &mut Connection,
+        request: &mut OriginRequest<'_>,
+        started: Instant,
+    ) -> Result<Response<Incoming>, Fault> {
+        let progress = request.upload.progress();
+        let mut outgoing = Request::new(std::mem::take(&mut request.upload));
+        *outgoing.method_mut() = request.method.clone();
+        *outgoing.uri_mut() = request.target.clone().into();
+        *outgoing.headers_mut() = (request.headers)();
+        if outgoing.body().size_hint().exact().is_none() {
+            // hyper would drop such a body from a GET.
+            outgoing.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        if let Some(progress) = progress.clone() {
+            hyper::ext::on_informational(&mut outgoing, move |response| {
+                if response.status() == StatusCode::CONTINUE {
+                    progress.allow();
+                }
+            });
+        }
+        let mut sending = pin!(connection.sender.try_send_request(outgoing));
+        let mut deadline = started + self.settings.timeout;
+        let mut error = loop {
+            match tokio::time::timeout_at(deadline.into(), &mut sending).await {
+                Ok(Ok(response)) => return Ok(response),
+                Ok(Err(error)) => break error,
+                // The wait counts from the end of the upload, however long that takes.
+                Err(_) => match progress.as_ref().and_then(|progress| progress.origin_idle_since()) {
+                    Some(since) if since + self.settings.timeout > deadline => {
+                        deadline = since + self.settings.timeout
+                    }
+                    _ => return Err(Fault::Timeout),
+                },
+            }
+        };
+        Err(match (progress.and_then(|progress| progress.fault()), error.take_message()) {
+            (Some(reason), _) => Fault::Client(reason),
+            (None, Some(unsent)) => Fault::Unsent(unsent.into_body()),
+            (None, None) if error.error().is_parse() => Fault::Invalid(error.into_error()),
+            (None, None) => Fault::Closed(error.into_error()),
+        })
+    }
+
+    fn judge(&self, backend: &Backend, attempt: Attempt<'_>, status: StatusCode) {
+        let failed = storability::is_server_failure(status);
+        self.counters.add(Count::OriginErrors, failed.into());
+        if failed && self.settings.breaker.counts_5xx {
+            self.blame(backend, attempt, &std::io::Error::other(format!("it answered {status}")), false);
+        } else if attempt.succeeded() {
+            tracing::info!("origin {} is answering again", backend.url);
+        }
+    }
+
+    /// Logs the first failure of a run, and the one that opens the breaker.
+    fn blame(&self, backend: &Backend, attempt: Attempt<'_>, error: &dyn Error, refused: bool) {
+        let breaker = self.settings.breaker;
+        match attempt.failed(breaker, refused, self.clock.now()) {
+            count if count == breaker.failures => {
+                tracing::warn!(
+                    "origin {} is taken as down after {count} failures: {}",
+                    backend.url,
+                    with_causes(error)
+                );
+            }
+            1 => tracing::warn!("origin {} failed: {}", backend.url, with_causes(error)),
+            _ => {}
+        }
+    }
+}
+
+fn with_causes(error: &dyn Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
+}

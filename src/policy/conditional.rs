@@ -1,0 +1,71 @@
+//! A client's conditions, judged against the response that we hold (RFC 9110, 13; RFC 9111, 4.3.2).
+
+use http::{HeaderMap, HeaderName, header};
+
+use super::fields;
+
+/// The fields of a response that conditions refer to.
+#[derive(Clone, Copy, Default)]
+pub struct Validators<'a> {
+    pub etag: Option<&'a [u8]>,
+    pub last_modified: Option<&'a [u8]>,
+    pub date: Option<&'a [u8]>,
+}
+
+impl<'a> Validators<'a> {
+    pub fn of(response: &'a HeaderMap) -> Self {
+        Self::from_lookup(|name| response.get(name).map(|value| value.as_bytes()))
+    }
+
+    pub fn from_lookup(get: impl Fn(&HeaderName) -> Option<&'a [u8]>) -> Self {
+        Self {
+            etag: get(&header::ETAG),
+            last_modified: get(&header::LAST_MODIFIED),
+            date: get(&header::DATE),
+        }
+    }
+
+    /// Whether the client already has this response.
+    pub fn not_modified(&self, request: &HeaderMap) -> bool {
+        if request.contains_key(header::IF_NONE_MATCH) {
+            let is_ours = |tag: &[u8]| tag == b"*" || self.etag.is_some_and(|etag| weakly_equal(tag, etag));
+            return fields::list(request, header::IF_NONE_MATCH).any(is_ours);
+        }
+        let modified = self.last_modified.or(self.date).and_then(fields::date);
+        fields::date_of(request, header::IF_MODIFIED_SINCE)
+            .zip(modified)
+            .is_some_and(|(since, modified)| modified <= since)
+    }
+
+    /// Whether `If-Range`, if there is one, names exactly these bytes (RFC 9110, 13.1.5).
+    pub fn range_applies(&self, request: &HeaderMap) -> bool {
+        let Some(condition) = request.get(header::IF_RANGE).map(|value| value.as_bytes()) else {
+            return true;
+        };
+        self.strong_etag() == Some(condition) || self.strong_date() == Some(condition)
+    }
+
+    pub fn strong_etag(&self) -> Option<&'a [u8]> {
+        self.etag.filter(|etag| !etag.starts_with(b"W/"))
+    }
+
+    /// RFC 9110, 8.8.2.2: a file may change twice within the second in which it was served.
+    pub fn strong_date(&self) -> Option<&'a [u8]> {
+        self.last_modified.filter(|modified| {
+            fields::date(modified).zip(self.date.and_then(fields::date)).is_some_and(|(m, d)| m < d)
+        })
+    }
+}
+
+pub fn weakly_equal(a: &[u8], b: &[u8]) -> bool {
+    a.strip_prefix(b"W/").unwrap_or(a) == b.strip_prefix(b"W/").unwrap_or(b)
+}
+
+/// Removes the fields that describe a body, which a 304 does not have (RFC 9110, 15.4.5).
+pub fn trim_to_304(headers: &mut HeaderMap) {
+    for name in
+        [header::CONTENT_LENGTH, header::CONTENT_TYPE, header::CONTENT_ENCODING, header::CONTENT_LANGUAGE]
+    {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,24 @@
+//! The rules of HTTP caching as pure functions: no I/O, no clock, no shared state.
+
+pub mod cache_control;
+pub mod conditional;
+pub mod encoding;
+pub mod fields;
+pub mod forwarding;
+pub mod freshness;
+mod host;
+mod key;
+pub mod location;
+pub mod query;
+pub mod range;
+mod request;
+pub mod storability;
+pub mod tags;
+#[cfg(test)]
+mod tests;
+pub mod update;
+pub mod vary;
+
+pub use self::host::Host;
+pub use self::key::{Key, KeyBuilder};
+pub use self::request::{Arrival, Audience, Visit};

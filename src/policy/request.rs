@@ -1,0 +1,292 @@
+//! The canonical request. Rules, the key and the origin all see this one form, so nothing that
+//! reaches the origin can differ from what a response is stored under.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue, Method, Version, header};
+
+use super::cache_control::Directives;
+use super::{Host, Key, KeyBuilder, fields, forwarding, query};
+use crate::config::{Bypass, Config, Glob, Route};
+use crate::observe::{Reason, RequestId};
+
+/// What the server knows of a request beyond its head.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub id: RequestId,
+    pub peer: IpAddr,
+    /// The visitor: the peer, or whom a trusted proxy speaks for.
+    pub client: IpAddr,
+    /// Whether the visitor used TLS, to us or to a trusted proxy.
+    pub https: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Visit {
+    pub arrival: Arrival,
+    pub method: Method,
+    pub version: Version,
+    pub host: Host,
+    pub target: PathAndQuery,
+    pub headers: HeaderMap,
+    /// Position in `Sites::routes`.
+    pub route: usize,
+    pub key: Key,
+    /// A digest of the extra key parts, when the request has any.
+    pub partition: Option<Key>,
+    pub audience: Audience,
+    /// Why the cache stays out of it altogether.
+    pub bypass: Option<Reason>,
+    /// Why it may be served stored copies but adds none.
+    pub read_only: Option<Reason>,
+    pub conditional: bool,
+    pub ranged: bool,
+    pub only_if_cached: bool,
+    /// Under `honor_client_no_cache`, the age at which the client wants a copy revalidated.
+    pub max_age: Option<Duration>,
+    pub upgrade: Option<HeaderValue>,
+    /// Parameters to put back on a redirect.
+    pub stripped_query: String,
+}
+
+/// How personal the origin's answer to a request might be, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Audience {
+    Anonymous,
+    Cookie,
+    Credentials,
+}
+
+/// Which fields of interest a request has, found in one pass.
+#[derive(Default)]
+struct Seen<'a> {
+    host: Option<&'a HeaderValue>,
+    hosts: usize,
+    cookie_lines: usize,
+    authorization: bool,
+    connection: bool,
+    conditional: bool,
+    precondition: bool,
+    range: bool,
+    directives: bool,
+}
+
+impl Visit {
+    pub fn new(parts: Parts, has_body: bool, arrival: Arrival, config: &Config) -> Result<Self, Reason> {
+        let Parts { method, uri, version, mut headers, .. } = parts;
+        let seen = Seen::of(&headers);
+        let host = Host::of_request(&uri, seen.host, arrival.https)
+            .filter(|_| seen.hosts < 2)
+            .ok_or(Reason::BadHost)?;
+        let seen = Seen { host: None, ..seen };
+        let mut target = target_of(uri, &method).ok_or(Reason::BadRequest)?;
+        if target.as_str().len() as u64 > config.limits.url_length {
+            return Err(Reason::UrlTooLong);
+        }
+        let site = config.sites.for_host(host.name()).ok_or(Reason::UnknownHost)?;
+        let route = config.sites.route_for(site, target.path());
+
+        let upgrade = if seen.connection { requested_upgrade(&headers, version) } else { None };
+        if seen.connection {
+            fields::remove_nominated(&mut headers);
+        }
+        if seen.cookie_lines > 1 {
+            // RFC 9113, 8.2.3: HTTP/2 splits cookies, and many origins read only the first line.
+            let joined = fields::joined(&headers, header::COOKIE, b"; ").unwrap_or_default();
+            headers.insert(header::COOKIE, fields::text_value(joined));
+        }
+        let by_rule = || {
+            let own = config.sites.matching(site, target.path());
+            own.filter_map(|route| bypass_reason(&route.bypass, &headers, target.query())).next()
+        };
+        let by_rule = site.has_bypass.then(by_rule).flatten();
+        let bypass = match () {
+            () if !matches!(method, Method::GET | Method::HEAD) => Some(Reason::Method),
+            () if upgrade.is_some() => Some(Reason::Upgrade),
+            () if has_body => Some(Reason::RequestBody),
+            () => by_rule.or(seen.precondition.then_some(Reason::Precondition)),
+        };
+
+        let mut stripped_query = String::new();
+        if let Some(rewritten) = query::rewrite(target.as_str(), &route.keying) {
+            target = rewritten.target.try_into().map_err(|_| Reason::BadRequest)?;
+            stripped_query = rewritten.stripped;
+        }
+        let edits = &route.request_headers;
+        for name in edits.remove.iter().chain(edits.set.iter().map(|(name, _)| name)) {
+            headers.remove(name);
+        }
+        if seen.cookie_lines > 0 && bypass.is_none() {
+            strip_cookies(&mut headers, route);
+        }
+        let asked = if seen.directives { Directives::of(&headers) } else { Directives::default() };
+        Ok(Self {
+            key: Key::of_url(route, arrival.https, host.header().as_bytes(), target.as_str()),
+            partition: partition(&headers, route, arrival.peer, config),
+            audience: audience(&headers, route, &seen),
+            read_only: by_rule.or_else(|| read_only(&headers, route, &asked)),
+            max_age: route.honor_client_no_cache.then(|| client_max_age(&headers, &asked)).flatten(),
+            ranged: seen.range && method == Method::GET,
+            conditional: seen.conditional,
+            only_if_cached: asked.only_if_cached,
+            route: route.id,
+            arrival,
+            method,
+            version,
+            host,
+            target,
+            headers,
+            bypass,
+            upgrade,
+            stripped_query,
+        })
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.arrival.https { "https" } else { "http" }
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}{}", self.scheme(), self.host.as_str(), self.target)
+    }
+
+    /// The plain GET that fetches the whole of what this request asked about.
+    pub fn for_whole_object(&self) -> Self {
+        Self {
+            method: Method::GET,
+            conditional: false,
+            ranged: false,
+            max_age: None,
+            bypass: None,
+            ..self.clone()
+        }
+    }
+}
+
+impl<'a> Seen<'a> {
+    fn of(headers: &'a HeaderMap) -> Self {
+        let mut seen = Self::default();
+        for (name, value) in headers {
+            match *name {
+                header::HOST => (seen.host, seen.hosts) = (Some(value), seen.hosts + 1),
+                header::COOKIE => seen.cookie_lines += 1,
+                header::AUTHORIZATION => seen.authorization = true,
+                header::CONNECTION => seen.connection |= value != "keep-alive",
+                header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => seen.conditional = true,
+                header::IF_MATCH | header::IF_UNMODIFIED_SINCE => seen.precondition = true,
+                header::RANGE => seen.range = true,
+                header::CACHE_CONTROL => seen.directives = true,
+                _ => {}
+            }
+        }
+        seen
+    }
+}
+
+fn target_of(uri: http::Uri, method: &Method) -> Option<PathAndQuery> {
+    let target = uri.into_parts().path_and_query.filter(|_| method != Method::CONNECT)?;
+    match target.as_str().as_bytes() {
+        [b'/', ..] => Some(target),
+        b"*" => (method == Method::OPTIONS).then_some(target),
+        // An absolute URL with a query and no path.
+        _ => format!("/{}", target.as_str()).try_into().ok(),
+    }
+}
+
+fn requested_upgrade(headers: &HeaderMap, version: Version) -> Option<HeaderValue> {
+    let nominated =
+        fields::list(headers, header::CONNECTION).any(|token| token.eq_ignore_ascii_case(b"upgrade"));
+    // A tunnel that speaks HTTP would carry requests past every rule.
+    let is_http = |protocol: &[u8]| {
+        let protocol = protocol.to_ascii_lowercase();
+        [&b"h2"[..], b"http", b"tls"].iter().any(|family| protocol.starts_with(family))
+    };
+    let allowed =
+        nominated && version == Version::HTTP_11 && !fields::list(headers, header::UPGRADE).any(is_http);
+    headers.get(header::UPGRADE).filter(|_| allowed).cloned()
+}
+
+fn is_any(patterns: &[Glob], text: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(text))
+}
+
+fn bypass_reason(bypass: &Bypass, headers: &HeaderMap, query: Option<&str>) -> Option<Reason> {
+    if bypass.always {
+        Some(Reason::BypassRule)
+    } else if !bypass.cookies.is_empty()
+        && fields::cookies(headers).any(|(name, _)| is_any(&bypass.cookies, &name))
+    {
+        Some(Reason::BypassCookie)
+    } else if !bypass.headers.is_empty() && headers.keys().any(|name| is_any(&bypass.headers, name.as_str()))
+    {
+        Some(Reason::BypassHeader)
+    } else {
+        query.filter(|query| query::has_parameter(query, &bypass.query)).map(|_| Reason::BypassQuery)
+    }
+}
+
+fn strip_cookies(headers: &mut HeaderMap, route: &Route) {
+    let keying = &route.keying;
+    if keying.strip_cookies.is_empty() {
+        return;
+    }
+    let stays = |name: &str| is_any(&keying.cookies, name) || !is_any(&keying.strip_cookies, name);
+    let kept: Vec<_> =
+        fields::cookies(headers).filter(|(name, _)| stays(name)).map(|(_, pair)| pair).collect();
+    match kept.join(&b"; "[..]) {
+        none if none.is_empty() => headers.remove(header::COOKIE),
+        kept => headers.insert(header::COOKIE, fields::text_value(kept)),
+    };
+}
+
+fn audience(headers: &HeaderMap, route: &Route, seen: &Seen<'_>) -> Audience {
+    let authorized = seen.authorization && headers.contains_key(header::AUTHORIZATION);
+    if authorized || route.keying.credential_headers.iter().any(|name| headers.contains_key(name)) {
+        Audience::Credentials
+    // A cookie in the key cannot carry a response to someone who lacks it.
+    } else if seen.cookie_lines > 0
+        && fields::cookies(headers).any(|(name, _)| !is_any(&route.keying.cookies, &name))
+    {
+        Audience::Cookie
+    } else {
+        Audience::Anonymous
+    }
+}
+
+fn partition(headers: &HeaderMap, route: &Route, peer: IpAddr, config: &Config) -> Option<Key> {
+    let mut key: Option<KeyBuilder> = None;
+    for name in route.keying.headers.iter().filter(|name| headers.contains_key(*name)) {
+        key.get_or_insert_default().part("header").part(name).parts(headers.get_all(name));
+    }
+    if !route.keying.cookies.is_empty() {
+        let mut cookies: Vec<_> =
+            fields::cookies(headers).filter(|(name, _)| is_any(&route.keying.cookies, name)).collect();
+        cookies.sort_by(|a, b| a.0.cmp(&b.0));
+        for (_, pair) in cookies {
+            key.get_or_insert_default().part("cookie").part(pair);
+        }
+    }
+    for (name, value) in forwarding::keyed_claims(headers, peer, &config.server) {
+        key.get_or_insert_default().part("forwarded").part(name).part(value);
+    }
+    key.map(|mut key| key.finish())
+}
+
+fn read_only(headers: &HeaderMap, route: &Route, asked: &Directives) -> Option<Reason> {
+    if asked.no_store {
+        return Some(Reason::RequestNoStore);
+    }
+    let agent = (!route.read_only_user_agents.is_empty()).then(|| headers.get(header::USER_AGENT))??;
+    let agent = String::from_utf8_lossy(agent.as_bytes()).to_ascii_lowercase();
+    is_any(&route.read_only_user_agents, &agent).then_some(Reason::ReadOnly)
+}
+
+fn client_max_age(headers: &HeaderMap, asked: &Directives) -> Option<Duration> {
+    let pragma = !headers.contains_key(header::CACHE_CONTROL)
+        && fields::list(headers, header::PRAGMA).any(|token| token.eq_ignore_ascii_case(b"no-cache"));
+    let seconds = if asked.no_cache || pragma { Some(0) } else { asked.max_age };
+    seconds.map(|seconds| Duration::from_secs(seconds.into()))
+}

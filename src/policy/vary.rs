@@ -1,0 +1,141 @@
+//! Which requests a stored response answers (RFC 9111, 4.1). Request values are kept only as
+//! digests, since they may be cookies.
+
+use http::{HeaderMap, HeaderName, header};
+
+use super::{Key, KeyBuilder, Visit, encoding, fields, forwarding};
+use crate::config::Route;
+
+/// What sets a response apart from others under its key. A response for everyone has none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variant {
+    pub partition: Option<Key>,
+    /// Sorted, and without the two fields below.
+    pub names: Box<[HeaderName]>,
+    pub values: Key,
+    pub language: Option<Language>,
+    pub negotiated: Option<Negotiated>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Language {
+    /// A digest of the request's `Accept-Language`.
+    pub asked: Key,
+    /// The response's `Content-Language`, if it is a single one.
+    pub given: Option<String>,
+}
+
+/// How the origin responded to our offer of a coding.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Negotiated {
+    pub offered_gzip: bool,
+    pub encoded: bool,
+}
+
+/// The fields that `Vary` names, sorted; `None` if no request can match it.
+pub fn names(response: &HeaderMap) -> Option<Vec<HeaderName>> {
+    // `Vary: Cookie Accept` is a slip, but what was meant is plain.
+    let words = fields::list(response, header::VARY).flat_map(|member| member.split(u8::is_ascii_whitespace));
+    let name = |word: &[u8]| HeaderName::from_bytes(word).ok().filter(|_| word != b"*");
+    let mut names = words.filter(|word| !word.is_empty()).map(name).collect::<Option<Vec<_>>>()?;
+    names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+    names.dedup();
+    Some(names)
+}
+
+impl Variant {
+    pub fn of(visit: &Visit, response: &HeaderMap, offered_gzip: bool) -> Option<Box<Self>> {
+        let mut names = names(response).unwrap_or_default();
+        let mut take =
+            |name: HeaderName| names.iter().position(|n| *n == name).map(|at| names.remove(at)).is_some();
+        let encoded = encoding::is_encoded(response);
+        // An origin that compresses has negotiated, even if it forgets to say so.
+        let negotiated =
+            (take(header::ACCEPT_ENCODING) || encoded).then_some(Negotiated { offered_gzip, encoded });
+        let language = take(header::ACCEPT_LANGUAGE).then(|| {
+            let mut given = fields::list(response, header::CONTENT_LANGUAGE);
+            let given = given.next().filter(|_| given.next().is_none());
+            Language {
+                asked: languages(&visit.headers),
+                given: given.map(|tag| String::from_utf8_lossy(tag).into()),
+            }
+        });
+        let differs =
+            visit.partition.is_some() || !names.is_empty() || language.is_some() || negotiated.is_some();
+        differs.then(|| {
+            let values = digest(&names, visit);
+            Box::new(Self { partition: visit.partition, names: names.into(), values, language, negotiated })
+        })
+    }
+
+    pub fn matches(this: Option<&Self>, visit: &Visit, route: &Route) -> bool {
+        let Some(this) = this else { return visit.partition.is_none() };
+        this.partition == visit.partition
+            && this.negotiated.is_none_or(|negotiated| negotiated.suits(&visit.headers, route))
+            && (this.names.is_empty() || this.values == digest(&this.names, visit))
+            && this.language.as_ref().is_none_or(|language| language.suits(&visit.headers))
+    }
+
+    /// Equal for requests that one response would answer, if it varied as this one does.
+    pub fn group_of(&self, visit: &Visit) -> Key {
+        let mut key = KeyBuilder::default();
+        key.part(digest(&self.names, visit).0)
+            .parts(self.language.as_ref().map(|_| languages(&visit.headers).0))
+            .parts(self.negotiated.map(|_| [u8::from(encoding::accepts_gzip(&visit.headers))]))
+            .finish()
+    }
+}
+
+impl Negotiated {
+    fn suits(self, request: &HeaderMap, route: &Route) -> bool {
+        if self.encoded {
+            // What the origin encodes unasked, it sends to everyone.
+            !self.offered_gzip || encoding::accepts_gzip(request)
+        } else {
+            self.offered_gzip || !encoding::wants_gzip_from_origin(request, route)
+        }
+    }
+}
+
+impl Language {
+    fn suits(&self, request: &HeaderMap) -> bool {
+        let is_favourite = |given: &String| {
+            let asked = fields::list(request, header::ACCEPT_LANGUAGE).map(fields::weighted);
+            let favourite = asked.min_by_key(|(_, weight)| std::cmp::Reverse(*weight));
+            favourite.is_some_and(|(tag, weight)| weight > 0 && tag.eq_ignore_ascii_case(given.as_bytes()))
+        };
+        self.given.as_ref().is_some_and(is_favourite) || self.asked == languages(request)
+    }
+}
+
+fn digest(names: &[HeaderName], visit: &Visit) -> Key {
+    let mut key = KeyBuilder::default();
+    for name in names {
+        let lines = visit.headers.get_all(name);
+        key.part([u8::from(lines.iter().next().is_some())]);
+        match *name {
+            // These are not lists: their commas and spaces are part of a value.
+            header::COOKIE | header::AUTHORIZATION | header::USER_AGENT | header::REFERER => key.parts(lines),
+            header::ACCEPT | header::ACCEPT_CHARSET => key.parts(unordered(&visit.headers, name)),
+            _ => key.parts(fields::list(&visit.headers, name)),
+        };
+        if forwarding::names_client(name) {
+            key.part(visit.arrival.client.to_string());
+        }
+    }
+    key.finish()
+}
+
+fn languages(request: &HeaderMap) -> Key {
+    KeyBuilder::default().parts(unordered(request, &header::ACCEPT_LANGUAGE)).finish()
+}
+
+/// The members of a weighted list, in which order, case and spaces carry no meaning.
+fn unordered(request: &HeaderMap, name: &HeaderName) -> Vec<Vec<u8>> {
+    let plain = |member: &[u8]| {
+        member.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase).collect()
+    };
+    let mut members: Vec<_> = fields::list(request, name).map(plain).collect();
+    members.sort();
+    members
+}

@@ -1,0 +1,11 @@
+//! What a purge selects, and the ledger by which it is final.
+
+mod ledger;
+mod request;
+mod selector;
+#[cfg(test)]
+mod tests;
+
+pub use self::ledger::{Dead, Ledger, Standing, Subject};
+pub use self::request::{Purge, PurgeError};
+pub(crate) use self::selector::{Scope, Selection, Selector, What};

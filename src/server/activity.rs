@@ -1,0 +1,198 @@
+//! What a connection is doing, as seen from its socket and its requests. Timeouts are read from
+//! this now and then, so that a request itself sets no timer.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// An HTTP/2 client can make us write this little without reading any response.
+const CONTROL_FRAME: usize = 64;
+const MAX_RECORDED_HEAD: usize = 256 << 10;
+
+/// Only its connection's thread touches it, so plain loads and stores will do.
+#[derive(Default)]
+pub struct Activity {
+    requests: Counter,
+    unfinished: Counter,
+    /// Of the unfinished, those that wait for us or the origin rather than for the client.
+    working: Counter,
+    writes: Counter,
+    transfers: Counter,
+    head_begun: AtomicBool,
+    write_blocked: AtomicBool,
+    multiplexed: AtomicBool,
+    recording: AtomicBool,
+    /// The raw head of a request that is not a GET.
+    head: Mutex<Vec<u8>>,
+}
+
+/// Each holds a number that changes when the client does what it is being waited for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Idle(u32),
+    AwaitingHead(u32),
+    AwaitingReader(u32),
+    Working,
+}
+
+/// One unfinished request.
+pub struct Open {
+    activity: Arc<Activity>,
+    working: bool,
+}
+
+pub struct Watched<S> {
+    pub stream: S,
+    pub activity: Arc<Activity>,
+}
+
+#[derive(Default)]
+struct Counter(AtomicU32);
+
+impl Counter {
+    fn get(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+
+    fn add(&self, step: i32) {
+        self.0.store(self.get().wrapping_add_signed(step), Relaxed);
+    }
+}
+
+impl Activity {
+    pub fn phase(&self) -> Phase {
+        if self.write_blocked.load(Relaxed) || self.unfinished.get() > self.working.get() {
+            Phase::AwaitingReader(self.writes.get())
+        } else if self.unfinished.get() > 0 {
+            Phase::Working
+        } else if self.head_begun.load(Relaxed) || self.requests.get() == 0 {
+            Phase::AwaitingHead(self.requests.get())
+        } else {
+            Phase::Idle(self.requests.get())
+        }
+    }
+
+    /// Changes whenever bytes move either way.
+    pub fn transfers(&self) -> u32 {
+        self.transfers.get()
+    }
+
+    pub fn open(self: &Arc<Self>, multiplexed: bool) -> Open {
+        self.multiplexed.store(multiplexed, Relaxed);
+        self.head_begun.store(false, Relaxed);
+        [&self.requests, &self.unfinished, &self.working].into_iter().for_each(|counter| counter.add(1));
+        Open { activity: self.clone(), working: true }
+    }
+
+    /// Whether the head just read had `Content-Length`, which hyper hides when the body is chunked.
+    /// `None` if it was not recorded.
+    pub fn take_head_had_length(&self) -> Option<bool> {
+        self.recording.load(Relaxed).then_some(())?;
+        self.recording.store(false, Relaxed);
+        let head = std::mem::take(&mut *self.head.lock());
+        let mut lines = head
+            .trim_ascii_start()
+            .split(|&byte| byte == b'\n')
+            .take_while(|line| !line.trim_ascii().is_empty());
+        Some(
+            lines
+                .any(|line| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"))),
+        )
+    }
+
+    fn received(&self, bytes: &[u8]) {
+        self.transfers.add(1);
+        if bytes.is_empty() || self.unfinished.get() > 0 || self.multiplexed.load(Relaxed) {
+            return;
+        }
+        if !self.head_begun.load(Relaxed) {
+            self.head_begun.store(true, Relaxed);
+            self.recording.store(!bytes.starts_with(b"GET "), Relaxed);
+        }
+        if self.recording.load(Relaxed) {
+            let mut head = self.head.lock();
+            let room = MAX_RECORDED_HEAD - head.len();
+            head.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        }
+    }
+
+    fn wrote(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        self.write_blocked.store(result.is_pending(), Relaxed);
+        if let Poll::Ready(Ok(count)) = result {
+            self.transfers.add(1);
+            self.writes.add((count > CONTROL_FRAME).into());
+        }
+        result
+    }
+}
+
+impl Open {
+    pub fn set_working(&mut self, working: bool) {
+        if std::mem::replace(&mut self.working, working) != working {
+            self.activity.working.add(if working { 1 } else { -1 });
+        }
+    }
+
+    pub fn activity(&self) -> &Arc<Activity> {
+        &self.activity
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.set_working(false);
+        self.activity.unfinished.add(-1);
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.activity.received(&buffer.filled()[before..]);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let result = Pin::new(&mut self.stream).poll_write(context, data);
+        self.activity.wrote(result)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let result = Pin::new(&mut self.stream).poll_write_vectored(context, data);
+        self.activity.wrote(result)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let result = Pin::new(&mut self.stream).poll_flush(context);
+        self.activity.write_blocked.store(result.is_pending(), Relaxed);
+        result
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,30 @@
+//! Bytes both ways after the origin's 101, until either side closes or both fall silent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+
+use super::activity::Activity;
+use crate::origin::Slot;
+
+pub async fn run(
+    client: OnUpgrade,
+    (origin, _slot): (OnUpgrade, Slot),
+    activity: Arc<Activity>,
+    idle_timeout: Duration,
+) {
+    let (Ok(client), Ok(origin)) = tokio::join!(client, origin) else { return };
+    let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
+    let silence = async {
+        let mut seen = None;
+        while seen.replace(activity.transfers()) != Some(activity.transfers()) {
+            tokio::time::sleep(idle_timeout).await;
+        }
+    };
+    tokio::select! {
+        _ = tokio::io::copy_bidirectional(&mut client, &mut origin) => {}
+        () = silence => {}
+    }
+}

@@ -1,0 +1,80 @@
+//! One single-threaded runtime for each core. A connection stays on the thread that it was given
+//! to, so serving it never takes a lock or wakes another thread.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+
+/// Its thread ends, and its tasks are dropped, when it is dropped.
+pub struct Worker {
+    pub runtime: Handle,
+    connections: AtomicUsize,
+    _stop: oneshot::Sender<()>,
+}
+
+/// Threads that share one limit on connections.
+#[derive(Clone)]
+pub struct Workers(Arc<[Worker]>);
+
+/// One connection's count on its worker.
+pub struct Assignment {
+    workers: std::sync::Weak<[Worker]>,
+    pub index: usize,
+    pub runtime: Handle,
+}
+
+impl Worker {
+    /// `ended` is dropped once the thread has closed all its sockets.
+    pub fn start(name: String, ended: impl Send + 'static) -> io::Result<Self> {
+        let (stop, stopped) = oneshot::channel();
+        let (started, handle) = std::sync::mpsc::channel();
+        // Built on its own thread, since a runtime may not be dropped inside the caller's.
+        std::thread::Builder::new().name(name).spawn(move || {
+            let runtime = Builder::new_current_thread().enable_all().build();
+            match runtime {
+                Ok(runtime) => {
+                    started.send(Ok(runtime.handle().clone())).ok();
+                    runtime.block_on(stopped).ok();
+                    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+                }
+                Err(error) => _ = started.send(Err(error)),
+            }
+            drop(ended);
+        })?;
+        Ok(Self { runtime: handle.recv().map_err(io::Error::other)??, connections: 0.into(), _stop: stop })
+    }
+}
+
+impl Workers {
+    pub fn new(workers: Vec<Worker>) -> Self {
+        Self(workers.into())
+    }
+
+    pub fn first(&self) -> &Handle {
+        &self.0[0].runtime
+    }
+
+    /// A handle for accept loops, which run on these threads and so must not keep them alive.
+    pub fn assigner(&self) -> impl Fn(usize) -> Option<Assignment> + Send + Sync + use<> {
+        let weak = Arc::downgrade(&self.0);
+        move |limit| {
+            let workers = weak.upgrade()?;
+            let load = |worker: &Worker| worker.connections.load(Relaxed);
+            (workers.iter().map(load).sum::<usize>() < limit).then_some(())?;
+            let (index, worker) = workers.iter().enumerate().min_by_key(|(_, worker)| load(worker))?;
+            worker.connections.fetch_add(1, Relaxed);
+            Some(Assignment { workers: weak.clone(), index, runtime: worker.runtime.clone() })
+        }
+    }
+}
+
+impl Drop for Assignment {
+    fn drop(&mut self) {
+        if let Some(workers) = self.workers.upgrade() {
+            workers[self.index].connections.fetch_sub(1, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The memory store. Reads take no lock; changes to one key take turns. An earlier fetch never
+//! replaces a later one's object, and a server error never replaces anything.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use http::StatusCode;
+use parking_lot::Mutex;
+
+use super::pool::{Pool, Variants};
+use super::{Budget, Meta, Object};
+use crate::config::Config;
+use crate::observe::{Count, Counters};
+use crate::policy::Key;
+use crate::purge::Ledger;
+
+const STRIPES: usize = 256;
+const MAX_TALLIES: usize = 1024;
+
+pub struct Store {
+    pub ledger: Arc<Ledger>,
+    pub budget: Arc<Budget>,
+    shared: Pool,
+    /// Sites with a share of their own.
+    shares: Vec<(Arc<str>, Pool)>,
+    /// Kept apart, so that a flood of missing URLs cannot push out real pages.
+    errors: Pool,
+    max_object: u64,
+    stripes: Box<[Mutex<()>]>,
+    /// Objects freed by each recent purge.
+    freed: Mutex<BTreeMap<u64, u64>>,
+    counters: Arc<Counters>,
+}
+
+/// How an object is to be put in.
+pub struct Insertion<'a> {
+    /// Picks the stored variants that it takes the place of.
+    pub replaces: &'a dyn Fn(&Meta) -> bool,
+    /// Asked while the key is locked, so that an invalidation cannot slip between the answer and the insert.
+    pub is_barred: &'a dyn Fn() -> bool,
+    pub max_variants: usize,
+    /// Known to be in demand, or warmed on purpose.
+    pub wanted: bool,
+}
+
+impl Store {
+    pub fn new(config: &Config, counters: Arc<Counters>) -> Self {
+        let cache = config.cache;
+        let pool = |bytes: u64| Pool::new(bytes, cache.eviction, counters.clone());
+        // The rest is room for fills, for evicted bodies that are still being read, and for purge marks.
+        let for_objects = cache.memory - cache.max_object.max(cache.memory / 5);
+        let scaled = |share: u64| {
+            (u128::from(share) * u128::from(for_objects - for_objects / 20) / u128::from(cache.memory)) as u64
+        };
+        let shares = || config.sites.all.iter().filter_map(|site| Some((site.name.clone(), site.memory?)));
+        let max_marks = (cache.memory as usize / 16 / Ledger::BYTES_PER_MARK).max(1 << 17);
+        Self {
+            ledger: Arc::new(Ledger::new(max_marks)),
+            budget: Budget::new(cache.memory),
+            shared: pool(scaled(cache.memory - shares().map(|(_, share)| share).sum::<u64>())),
+            shares: shares().map(|(site, share)| (site, pool(scaled(share)))).collect(),
+            errors: pool(for_objects / 20),
+            max_object: cache.max_object,
+            stripes: (0..STRIPES).map(|_| Mutex::new(())).collect(),
+            freed: Mutex::default(),
+            counters,
+        }
+    }
+
+    /// A URL's variants, dead ones included. `first_look` counts as a request for it.
+    pub fn variants(&self, site: &str, key: &Key, first_look: bool) -> Option<Variants> {
+        if first_look { self.pool(site).get(key) } else { self.pool(site).get_again(key) }
+    }
+
+    pub fn error_variants(&self, key: &Key) -> Option<Variants> {
+        self.errors.get_again(key)
+    }
+
+    /// The largest body that can be kept for a response like this.
+    pub fn max_body(&self, site: &str, status: StatusCode) -> u64 {
+        let pool = if status.as_u16() >= 400 { &self.errors } else { self.pool(site) };
+        self.max_object.min(pool.capacity() - pool.capacity() / 16)
+    }
+
+    /// False if it was purged, barred or outrun. Even when true, it may be evicted at once.
+    pub fn insert(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> bool {
+        let (meta, _turn) = (&object.meta, self.stripe(key).lock());
+        if (insertion.is_barred)() || meta.check(&self.ledger).is_err() {
+            return false;
+        }
+        let pool = self.pool_for(meta);
+        let other = if meta.is_error() { self.pool(&meta.site) } else { &self.errors };
+        let (present, elsewhere) = (pool.get_again(&key), other.get_again(&key));
+        let mut rivals =
+            present.iter().chain(&elsewhere).flat_map(|variants| variants.iter()).map(|rival| &rival.meta);
+        if rivals.any(|rival| {
+            rival.order > meta.order && (insertion.replaces)(rival) && rival.check(&self.ledger).is_ok()
+        }) {
+            return false;
+        }
+        if elsewhere.is_some() && !meta.status.is_server_error() {
+            self.rewrite(other, key, insertion.replaces);
+        }
+        let mut objects = vec![object.clone()];
+        match present {
+            Some(present) => objects.extend(self.survivors(&present, insertion.replaces)),
+            None => pool.clear_the_way(key, insertion.wanted),
+        }
+        objects.truncate(insertion.max_variants);
+        pool.put(key, objects);
+        if self.budget.is_exceeded() {
+            pool.settle();
+        }
+        true
+    }
+
+    /// Removes the variants that `unwanted` picks, and any dead ones.
+    pub fn remove(&self, site: &str, key: Key, unwanted: &dyn Fn(&Meta) -> bool) {
+        let _turn = self.stripe(key).lock();
+        for pool in [self.pool(site), &self.errors] {
+            self.rewrite(pool, key, unwanted);
+        }
+    }
+
+    /// Tells the store that one of a URL's objects has grown.
+    pub fn reweigh(&self, meta: &Meta, key: Key) {
+        let (pool, _turn) = (self.pool_for(meta), self.stripe(key).lock());
+        if let Some(variants) = pool.get_again(&key) {
+            pool.put(key, variants.to_vec());
+        }
+    }
+
+    /// Every object, dead ones included, in no order.
+    pub fn scan(&self) -> impl Iterator<Item = (Key, Arc<Object>)> {
+        let objects =
+            |(key, variants): (Key, Variants)| (0..variants.len()).map(move |at| (key, variants[at].clone()));
+        self.pools().flat_map(Pool::iter).flat_map(objects)
+    }
+
+    pub fn settle(&self) {
+        self.pools().for_each(Pool::settle);
+    }
+
+    /// How many URLs are stored, and their bytes.
+    pub fn size(&self) -> (u64, u64) {
+        self.settle();
+        self.pools().map(Pool::size).fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
+    }
+
+    /// Stored objects, fills, evicted bodies that are still being read, and purge marks.
+    pub fn memory_used(&self) -> u64 {
+        self.budget.used() + (self.ledger.marks() * Ledger::BYTES_PER_MARK) as u64
+    }
+
+    pub fn freed_by(&self, sequence: u64) -> u64 {
+        self.freed.lock().get(&sequence).copied().unwrap_or(0)
+    }
+
+    fn rewrite(&self, pool: &Pool, key: Key, unwanted: &dyn Fn(&Meta) -> bool) {
+        let Some(present) = pool.get_again(&key) else { return };
+        let survivors = self.survivors(&present, unwanted);
+        if survivors.len() < present.len() {
+            pool.put(key, survivors);
+        }
+    }
+
+    fn survivors(&self, variants: &Variants, unwanted: &dyn Fn(&Meta) -> bool) -> Vec<Arc<Object>> {
+        let survives = |object: &&Arc<Object>| match object.meta.check(&self.ledger) {
+            Ok(()) => !unwanted(&object.meta),
+            Err(dead) => {
+                self.tally(dead.by);
+                false
+            }
+        };
+        variants.iter().filter(survives).cloned().collect()
+    }
+
+    fn tally(&self, purge: Option<u64>) {
+        self.counters.add(Count::ObjectsFreed, 1);
+        let Some(sequence) = purge else { return };
+        let mut freed = self.freed.lock();
+        *freed.entry(sequence).or_default() += 1;
+        if freed.len() > MAX_TALLIES {
+            freed.pop_first();
+        }
+    }
+
+    fn pool(&self, site: &str) -> &Pool {
+        self.shares.iter().find(|(name, _)| **name == *site).map_or(&self.shared, |(_, pool)| pool)
+    }
+
+    fn pool_for(&self, meta: &Meta) -> &Pool {
+        if meta.is_error() { &self.errors } else { self.pool(&meta.site) }
+    }
+
+    fn pools(&self) -> impl Iterator<Item = &Pool> {
+        [&self.shared, &self.errors].into_iter().chain(self.shares.iter().map(|(_, pool)| pool))
+    }
+
+    fn stripe(&self, key: Key) -> &Mutex<()> {
+        &self.stripes[key.bits() as usize % STRIPES]
+    }
+}

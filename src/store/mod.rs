@@ -1,0 +1,13 @@
+//! Stored objects and the memory that holds them.
+
+mod budget;
+mod head;
+mod memory;
+mod object;
+mod pool;
+pub mod sweeper;
+
+pub use self::budget::{Budget, Charge};
+pub use self::head::Head;
+pub use self::memory::{Insertion, Store};
+pub use self::object::{Content, Meta, Object, SEGMENT};

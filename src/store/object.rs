@@ -1,0 +1,149 @@
+//! The stored object. What it says never changes; a refresh makes a new one around the same body.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use http::StatusCode;
+use tokio::sync::SetOnce;
+
+use super::Head;
+use crate::clock::Time;
+use crate::observe::Reason;
+use crate::policy::Audience;
+use crate::policy::encoding::Coding;
+use crate::policy::freshness::{Freshness, Terms};
+use crate::policy::vary::Variant;
+use crate::purge::{Dead, Ledger, Standing, Subject};
+
+/// Bodies are kept in pieces of this size, so that filling one never copies what it already has.
+pub const SEGMENT: usize = 256 << 10;
+
+pub struct Object {
+    pub meta: Meta,
+    pub content: Content,
+    /// Made on first use, and handed on by a refresh.
+    pub encodings: OnceLock<Arc<Encodings>>,
+    /// The time and cause of the last failed refresh, packed.
+    failure: AtomicU64,
+    hits_near_expiry: AtomicU8,
+}
+
+/// All that is known of a response once its head has arrived.
+#[derive(Clone)]
+pub struct Meta {
+    pub status: StatusCode,
+    pub head: Head,
+    pub site: Arc<str>,
+    pub terms: Terms,
+    pub variant: Option<Box<Variant>>,
+    pub standing: Standing,
+    /// Larger for a fetch that began later.
+    pub order: u64,
+    pub compressible: bool,
+    /// We made its `ETag`, so the origin would not know it.
+    pub own_etag: bool,
+    /// Refreshed by a HEAD with no validator to compare, so the next refresh fetches the body.
+    pub unconfirmed: bool,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Whole(Bytes),
+    /// Every piece but the last is `SEGMENT` long.
+    Segments(Arc<[Bytes]>),
+}
+
+/// A body in each coding: `None` where it gains nothing.
+#[derive(Default)]
+pub struct Encodings {
+    pub started: AtomicU8,
+    pub bodies: [SetOnce<Option<Bytes>>; Coding::ALL.len()],
+}
+
+impl Object {
+    pub fn new(meta: Meta, content: Content) -> Self {
+        Self { meta, content, encodings: OnceLock::new(), failure: 0.into(), hits_near_expiry: 0.into() }
+    }
+
+    pub fn weight(&self) -> u64 {
+        let encoded = self.encodings.get().into_iter().flat_map(|encodings| &encodings.bodies);
+        let encoded: usize = encoded.filter_map(|body| Some(body.get()?.as_ref()?.len())).sum();
+        let variant = self.meta.variant.as_ref().map_or(0, |v| size_of::<Variant>() + size_of_val(&*v.names));
+        self.meta.head.weight() + self.content.len() + (encoded + variant) as u64
+    }
+
+    pub fn record_failure(&self, reason: Reason, now: Time) {
+        self.failure.store(now.0 << 8 | reason as u64, Relaxed);
+    }
+
+    pub fn last_failure(&self) -> Option<(Reason, Time)> {
+        let packed = Some(self.failure.load(Relaxed)).filter(|packed| *packed != 0)?;
+        Some((*Reason::ALL.get((packed & 0xff) as usize)?, Time(packed >> 8)))
+    }
+
+    /// Counts a hit shortly before expiry; true once there have been enough to call it hot.
+    pub fn is_hot_near_expiry(&self) -> bool {
+        self.hits_near_expiry.fetch_update(Relaxed, Relaxed, |hits| (hits < 16).then_some(hits + 1)).is_err()
+    }
+}
+
+impl Meta {
+    pub fn subject(&self) -> Subject<'_> {
+        Subject {
+            site: &self.site,
+            host: self.head.host(),
+            target: self.head.target(),
+            tags: self.head.tags(),
+        }
+    }
+
+    /// Every read goes through here.
+    #[inline]
+    pub fn check(&self, ledger: &Ledger) -> Result<(), Dead> {
+        ledger.check(&self.standing, || self.subject())
+    }
+
+    /// As of the last `check`.
+    pub fn freshness(&self, audience: Audience) -> Freshness<'_> {
+        self.terms.freshness(audience, self.standing.soft_purged())
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.status.as_u16() >= 400
+    }
+}
+
+impl Content {
+    pub fn from_segments(mut segments: Vec<Bytes>) -> Self {
+        if segments.len() > 1 {
+            Self::Segments(segments.into())
+        } else {
+            Self::Whole(segments.pop().unwrap_or_default())
+        }
+    }
+
+    pub fn pieces(&self) -> &[Bytes] {
+        match self {
+            Self::Whole(bytes) => std::slice::from_ref(bytes),
+            Self::Segments(segments) => segments,
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        let pieces = self.pieces();
+        ((pieces.len() - 1) * SEGMENT + pieces[pieces.len() - 1].len()) as u64
+    }
+
+    /// As much from the start of `range` as lies in one piece.
+    pub fn chunk(&self, range: &Range<u64>) -> Bytes {
+        let (piece, start) = match self {
+            Self::Whole(bytes) => (bytes, range.start as usize),
+            Self::Segments(segments) => {
+                (&segments[range.start as usize / SEGMENT], range.start as usize % SEGMENT)
+            }
+        };
+        piece.slice(start..piece.len().min(start + (range.end - range.start) as usize))
+    }
+}

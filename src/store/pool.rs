@@ -1,0 +1,117 @@
+//! One byte-bounded moka cache, holding all the variants of a URL as one entry.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use moka::policy::EvictionPolicy;
+
+use super::{Object, SEGMENT};
+use crate::config::Eviction;
+use crate::observe::{Count, Counters};
+use crate::policy::Key;
+
+/// How many insertions back a refused key is remembered, roughly.
+const RECENT_KEYS: usize = 2048;
+
+/// Newest first.
+#[derive(Clone)]
+pub enum Variants {
+    One(Arc<Object>),
+    Many(Arc<[Arc<Object>]>),
+}
+
+pub struct Pool {
+    entries: moka::sync::Cache<Key, Variants, foldhash::fast::RandomState>,
+    capacity: u64,
+    /// Under TinyLFU, the keys that were last offered.
+    offered: Option<Box<[AtomicU32]>>,
+}
+
+impl std::ops::Deref for Variants {
+    type Target = [Arc<Object>];
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::One(object) => std::slice::from_ref(object),
+            Self::Many(objects) => objects,
+        }
+    }
+}
+
+impl Pool {
+    pub fn new(capacity: u64, eviction: Eviction, counters: Arc<Counters>) -> Self {
+        let tiny_lfu = eviction == Eviction::TinyLfu;
+        let entries = moka::sync::Cache::builder()
+            .max_capacity(capacity)
+            .weigher(|_, variants: &Variants| weight(variants).try_into().unwrap_or(u32::MAX))
+            .eviction_policy(if tiny_lfu { EvictionPolicy::tiny_lfu() } else { EvictionPolicy::lru() })
+            .eviction_listener(move |_, variants: Variants, cause| {
+                if cause.was_evicted() {
+                    counters.add(Count::Evictions, variants.len() as u64);
+                }
+            })
+            .build_with_hasher(Default::default());
+        Self { entries, capacity, offered: tiny_lfu.then(|| (0..RECENT_KEYS).map(|_| 0.into()).collect()) }
+    }
+
+    /// Counts as a request for the key, present or not.
+    pub fn get(&self, key: &Key) -> Option<Variants> {
+        self.entries.get(key)
+    }
+
+    /// Looking again for an absent key must not make it seem popular.
+    pub fn get_again(&self, key: &Key) -> Option<Variants> {
+        self.entries.contains_key(key).then(|| self.entries.get(key)).flatten()
+    }
+
+    /// Sets a key's variants, dropping the oldest of them if they would take over the pool.
+    pub fn put(&self, key: Key, mut objects: Vec<Arc<Object>>) {
+        while objects.len() > 1 && weight(&objects) > (self.capacity / 2).min(u32::MAX.into()) {
+            objects.pop();
+        }
+        let large = weight(&objects) > SEGMENT as u64;
+        match objects.len() {
+            0 => self.entries.invalidate(&key),
+            1 => self.entries.insert(key, Variants::One(objects.remove(0))),
+            _ => self.entries.insert(key, Variants::Many(objects.into())),
+        }
+        // moka lets hundreds of entries pile up before it evicts, whatever their size.
+        if large {
+            self.settle();
+        }
+    }
+
+    /// TinyLFU refuses a newcomer until it has been asked for more often than all that it would
+    /// displace, which for a large one is never. So a key that is `wanted`, or offered twice in
+    /// short order, is let in: as a weightless entry, which then grows without being judged.
+    pub fn clear_the_way(&self, key: Key, wanted: bool) {
+        let Some(offered) = &self.offered else { return };
+        let fingerprint = (key.bits() >> 32) as u32;
+        let repeated = offered[key.bits() as usize % RECENT_KEYS].swap(fingerprint, Relaxed) == fingerprint;
+        if (wanted || repeated) && self.entries.weighted_size() > self.capacity / 2 {
+            self.entries.insert(key, Variants::Many(Arc::default()));
+            self.settle();
+        }
+    }
+
+    pub fn settle(&self) {
+        self.entries.run_pending_tasks();
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key, Variants)> {
+        self.entries.iter().map(|(key, variants)| (*key, variants))
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    /// How many URLs it holds, and their bytes.
+    pub fn size(&self) -> (u64, u64) {
+        (self.entries.entry_count(), self.entries.weighted_size())
+    }
+}
+
+fn weight(objects: &[Arc<Object>]) -> u64 {
+    objects.iter().map(|object| object.weight()).sum()
+}

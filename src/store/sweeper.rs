@@ -1,0 +1,59 @@
+//! Frees dead objects, and then drops the marks that every survivor has seen. It only reclaims:
+//! no purge waits for it, and nothing that it misses can come back to life.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use super::Store;
+
+const TICK: Duration = Duration::from_millis(100);
+/// A pass is followed by this many times its length in rest, which keeps it to 2% of a core.
+const REST_FACTOR: u32 = 50;
+/// The same, while marks are piling up.
+const CROWDED_REST_FACTOR: u32 = 3;
+
+/// The sweeper's thread ends when this is dropped.
+pub struct Sweeper {
+    _stop: mpsc::Sender<()>,
+}
+
+impl Sweeper {
+    /// `oldest_lease` is that of the oldest fetch in flight, which the floor should spare.
+    pub fn start(
+        store: Arc<Store>,
+        oldest_lease: impl Fn() -> Option<u64> + Send + 'static,
+    ) -> std::io::Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        std::thread::Builder::new().name("selvedge-sweep".into()).spawn(move || {
+            let (mut swept, mut ended, mut took) = (0, Instant::now(), Duration::ZERO);
+            while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                store.settle();
+                let crowded = store.ledger.is_crowded();
+                let rested =
+                    ended.elapsed() >= took * if crowded { CROWDED_REST_FACTOR } else { REST_FACTOR };
+                if rested && store.ledger.sequence() > swept {
+                    let started = Instant::now();
+                    swept = sweep(&store);
+                    (ended, took) = (Instant::now(), started.elapsed());
+                }
+                let spared = oldest_lease().filter(|_| !crowded).unwrap_or(swept).min(swept);
+                if spared > store.ledger.floor() {
+                    store.ledger.forget_through(spared);
+                }
+            }
+        })?;
+        Ok(Self { _stop: stop })
+    }
+}
+
+/// Checks every object, and returns the sequence that all the survivors have now seen.
+pub fn sweep(store: &Store) -> u64 {
+    let sequence = store.ledger.sequence();
+    for (key, object) in store.scan() {
+        if object.meta.check(&store.ledger).is_err() {
+            store.remove(&object.meta.site, key, &|_| false);
+        }
+    }
+    sequence
+}

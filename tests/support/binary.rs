@@ -1,0 +1,161 @@
+//! The real binary, and other programs, as child processes that end with the test.
+
+use std::io::{BufRead, BufReader, Read};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use super::{EdgeApi, Origin, Rig, until};
+
+pub struct Process {
+    pub child: Child,
+    output: Arc<Mutex<String>>,
+}
+
+pub struct Binary {
+    pub process: Process,
+    pub folder: Arc<tempfile::TempDir>,
+    address: SocketAddr,
+    admin_address: SocketAddr,
+}
+
+/// The binary, without any `SELVEDGE_*` variable that the tests were run with.
+pub fn selvedge(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_selvedge"));
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SELVEDGE_")) {
+        command.env_remove(name);
+    }
+    command.args(arguments).current_dir(env!("CARGO_TARGET_TMPDIR"));
+    command
+}
+
+/// The exit code, and standard output followed by standard error.
+pub fn run(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    (
+        output.status.code().unwrap(),
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+    )
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        Self::start_reading(command, true)
+    }
+
+    /// Unless `read_stdout`, its standard output is a pipe that nobody reads.
+    pub fn start_reading(command: &mut Command, read_stdout: bool) -> Self {
+        let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        let output = Arc::new(Mutex::new(String::new()));
+        let mut streams: Vec<Box<dyn Read + Send>> = vec![Box::new(child.stderr.take().unwrap())];
+        if read_stdout {
+            streams.push(Box::new(child.stdout.take().unwrap()));
+        }
+        for (stream, output) in streams.into_iter().zip(std::iter::repeat(output.clone())) {
+            std::thread::spawn(move || {
+                BufReader::new(stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .for_each(|line| *output.lock().unwrap() += &(line + "\n"));
+            });
+        }
+        Self { child, output }
+    }
+
+    pub fn output(&self) -> String {
+        self.output.lock().unwrap().clone()
+    }
+
+    /// Waits for a line with `marker`, and returns the rest of that line.
+    #[track_caller]
+    pub fn after(&self, marker: &str) -> String {
+        until(&format!("it prints {marker:?}"), || self.output().contains(marker));
+        self.output().split_once(marker).unwrap().1.lines().next().unwrap().to_owned()
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert_eq!(run(Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.child.id()))).0, 0);
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
+        until("it exits", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let output = self.output();
+            eprintln!(
+                "--- output of process {}:\n{}",
+                self.child.id(),
+                &output[output.ceil_char_boundary(output.len().saturating_sub(4000))..]
+            );
+        }
+    }
+}
+
+impl Binary {
+    /// Takes the same settings as `Rig::configured`.
+    pub fn configured(top: &str, site: &str, origin: &Origin) -> Self {
+        Self::with_file(&Rig::toml(top, site).replace("ORIGIN", &origin.url()))
+    }
+
+    pub fn with_file(text: &str) -> Self {
+        let folder = Arc::new(tempfile::tempdir().unwrap());
+        std::fs::write(folder.path().join("edge.toml"), text).unwrap();
+        Self::in_folder(folder)
+    }
+
+    /// Serves the folder's edge.toml.
+    pub fn in_folder(folder: Arc<tempfile::TempDir>) -> Self {
+        Self::watch(Process::start(selvedge(&["serve"]).current_dir(folder.path())), folder)
+    }
+
+    pub fn from_command(command: &mut Command) -> Self {
+        Self::watch(Process::start(command), Arc::new(tempfile::tempdir().unwrap()))
+    }
+
+    pub fn watch(process: Process, folder: Arc<tempfile::TempDir>) -> Self {
+        let admin_address = process.after("admin API on http://").parse().unwrap();
+        Self {
+            address: process.after("listening on http://").parse().unwrap(),
+            admin_address,
+            process,
+            folder,
+        }
+    }
+
+    pub fn tls_address(&self) -> SocketAddr {
+        self.process.after("listening on https://").parse().unwrap()
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Runs an admin command against this edge.
+    pub fn command(&self, arguments: &[&str]) -> (i32, String) {
+        let admin = self.admin_address.to_string();
+        run(selvedge(arguments).args(["--admin", &admin]).env("SELVEDGE_ADMIN_TOKEN", super::TOKEN))
+    }
+}
+
+impl EdgeApi for Binary {
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn admin_address(&self) -> SocketAddr {
+        self.admin_address
+    }
+}
