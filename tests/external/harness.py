@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -186,6 +187,11 @@ class Programs:
     def edge_for(self, origin: str) -> Edge:
         """An edge on default settings in front of the URL `origin`."""
         return self.edge(f'[[site]]\norigins = ["{origin}"]\n')
+
+    def file_server(self, folder: Path) -> str:
+        """Starts Python's `http.server` on `folder`, and returns its URL."""
+        server = self.start(sys.executable, "-um", "http.server", "-b", "127.0.0.1", "-d", folder, "0")
+        return server.prints(r"\((http://[\d.:]+)/\)")[1]
 
     def newsroom(self) -> Edge:
         # It is killed, so its temporary folder goes where ours are cleared.
