@@ -29,6 +29,7 @@ pub struct Edge {
     addresses: Vec<SocketAddr>,
     tls_addresses: Vec<SocketAddr>,
     admin_address: SocketAddr,
+    compat_addresses: Vec<SocketAddr>,
     admin: Arc<Admin>,
     front: Arc<Front>,
     workers: Workers,
@@ -56,11 +57,15 @@ impl Edge {
         let plain = bind_all("server.listen (--listen)", &config.server.listen)?;
         let secure = bind_all("tls.listen", &config.tls.listen)?;
         let admin_listener = bind("admin.listen (--admin)", config.admin.listen, &[])?;
+        let compat =
+            bind_all("compat.listen", &config.compat.iter().map(|port| port.listen).collect::<Vec<_>>())?;
         let local = |listeners: &[TcpListener]| {
             listeners.iter().map(TcpListener::local_addr).collect::<io::Result<Vec<_>>>()
         };
         let (addresses, tls_addresses, admin_address) =
             (local(&plain)?, local(&secure)?, admin_listener.local_addr()?);
+
+        let compat_addresses = local(&compat)?;
 
         let threads = config.server.threads;
         let (running, threads_ended) = mpsc::channel(1);
@@ -80,6 +85,7 @@ impl Edge {
             cache: cache.clone(),
             ready: true.into(),
             started: Instant::now(),
+            public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
             reload: Box::new(reloader(cache.clone(), certificates.clone())),
         });
         let front = Arc::new(Front {
@@ -100,11 +106,15 @@ impl Edge {
             Port { tls: Some(certificates.acceptor()?), private: None }.open(listener, &workers, &front)?;
         }
         Port { tls: None, private: Some(admin.router()) }.open(admin_listener, &control, &front)?;
+        for (index, listener) in compat.into_iter().enumerate() {
+            Port { tls: None, private: Some(admin.compat_router(index)) }.open(listener, &control, &front)?;
+        }
         control.first().spawn(server::keep_certified(certificates, cache.clone()));
         control.first().spawn(tend(cache));
         Ok(Self {
             addresses,
             tls_addresses,
+            compat_addresses,
             admin_address,
             admin,
             front,
@@ -128,6 +138,11 @@ impl Edge {
     /// Where the admin API is.
     pub fn admin_address(&self) -> SocketAddr {
         self.admin_address
+    }
+
+    /// Where other caches' purge protocols are served, in the order of `[[compat]]`.
+    pub fn compat_addresses(&self) -> &[SocketAddr] {
+        &self.compat_addresses
     }
 
     /// Purges, and returns the purge's id once it is in force.
@@ -225,6 +240,7 @@ async fn tend(cache: Arc<Cache>) {
     loop {
         let live = cache.live.load_full();
         live.origins.tend(&live.config, cache.clock.now());
+        cache.invalidator.apply_due_repeats().await;
         tokio::time::sleep(TICK).await;
     }
 }

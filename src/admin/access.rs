@@ -50,7 +50,9 @@ pub fn on_admin_port(request: &Parts, settings: &config::Admin) -> Result<Grant,
 }
 
 pub fn by_token(headers: &HeaderMap, settings: &config::Admin) -> Result<Grant, ApiError> {
+    // Fastly's clients send `PURGE` to the site itself, with the token in a header of their own.
     let offered = bearer(headers)
+        .or(headers.get("fastly-key").map(|key| key.as_bytes()))
         .ok_or_else(|| ApiError::unauthorized("send the admin token as `Authorization: Bearer TOKEN`"))?;
     if settings.token.as_ref().is_some_and(|token| token.matches(offered)) {
         return Ok(Grant::Everything);

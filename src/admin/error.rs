@@ -72,6 +72,17 @@ pub async fn wrong_method(method: Method, uri: Uri) -> ApiError {
     ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
 }
 
+/// Reads a JSON object, whatever the request's content type says.
+pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    let text = str::from_utf8(body).map_err(|_| ApiError::bad_request("the body is not UTF-8 text"))?;
+    // serde would also read a list, as the fields in order.
+    let object = Some(text.trim_start_matches('\u{feff}')).filter(|text| text.trim_start().starts_with('{'));
+    let object =
+        object.ok_or_else(|| ApiError::bad_request("the body is not a JSON object, which starts with {"))?;
+    serde_json::from_str(object)
+        .map_err(|error| ApiError::bad_request(format!("cannot read the body: {error}")))
+}
+
 /// Reads a body of at most `limit` bytes.
 pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     // Strangers can send bodies to the public hooks. What passes `FREE` is drawn from one pool, so

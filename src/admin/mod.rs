@@ -1,9 +1,14 @@
 //! The admin API, and the little of it that the public ports expose.
 
 mod access;
+mod compat;
 mod error;
 mod purge;
+mod sitemap;
 mod stats;
+mod visit;
+mod warm;
+mod webhook;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,12 +16,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use axum::extract::State;
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use self::error::ApiError;
+pub use self::sitemap::lines as url_lines;
+pub use self::warm::PROGRESS_TYPE;
 use crate::cache::Cache;
 use crate::config::ConfigError;
 
@@ -24,6 +31,8 @@ pub struct Admin {
     pub cache: Arc<Cache>,
     pub ready: AtomicBool,
     pub started: Instant,
+    /// Stands in for a host when a site has none.
+    pub public_address: std::net::SocketAddr,
     /// Reads the file again, and names the changed settings that need a restart. It blocks.
     pub reload: Box<dyn Fn() -> Result<Vec<&'static str>, ConfigError> + Send + Sync>,
 }
@@ -40,9 +49,11 @@ impl Admin {
         Router::new()
             .route("/purges", get(purge::recent))
             .route("/stats", get(stats::stats))
+            .route("/warm", post(warm::warm))
             .route("/reload", post(reload))
             .route_layer(middleware::from_fn_with_state(self.clone(), access::require_admin))
             .route("/purge", post(purge::purge))
+            .route("/hooks/{name}", hook())
             .route("/healthz", get(async || Json(json!({ "status": "ok" }))))
             .route("/readyz", get(readyz))
             .fallback(error::no_route)
@@ -50,13 +61,23 @@ impl Admin {
             .with_state(self.clone())
     }
 
+    pub fn compat_router(self: &Arc<Self>, index: usize) -> Router {
+        compat::router(self, index)
+    }
+
     pub fn public_router(self: &Arc<Self>) -> Router {
         Router::new()
             .route("/.selvedge/readyz", get(readyz))
+            .route("/.selvedge/hooks/{name}", hook())
             .fallback(purge::purge_method)
             .method_not_allowed_fallback(error::wrong_method)
             .with_state(self.clone())
     }
+}
+
+/// Sanity lets people choose the method.
+fn hook() -> MethodRouter<Arc<Admin>> {
+    post(webhook::receive).put(webhook::receive).patch(webhook::receive).delete(webhook::receive)
 }
 
 async fn readyz(State(admin): Shared) -> Reply {

@@ -9,10 +9,10 @@ use http::header;
 use serde_json::json;
 
 use super::access::{self, Grant};
-use super::error::{self, read_body};
+use super::error::{self, parse_json, read_body};
 use super::{Admin, ApiError, Shared};
 use crate::config::values;
-use crate::invalidate::Record;
+use crate::invalidate::{Handled, Record};
 use crate::policy::Host;
 use crate::purge::{Ledger, Purge, Selection, Standing};
 use crate::store::Store;
@@ -23,10 +23,12 @@ pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, A
     let (parts, body) = request.into_parts();
     let grant = access::on_admin_port(&parts, &admin.cache.live.load().config.admin)?;
     let body = read_body(body, MAX_BODY).await?;
-    let purge = if body.trim_ascii().is_empty() { Ok(Purge::default()) } else { Purge::from_json(&body) };
-    let purge = purge.and_then(|purge| add_query(purge, parts.uri.query().unwrap_or_default()));
-    let purge = purge.inspect_err(|cause| admin.cache.invalidator.refuse("api", cause.clone()));
-    carry_out(&admin, purge.map_err(ApiError::bad_request)?, grant, "api").await
+    let purge = if body.trim_ascii().is_empty() { Ok(Purge::default()) } else { parse_json(&body) };
+    let purge = purge.and_then(|purge| {
+        add_query(purge, parts.uri.query().unwrap_or_default()).map_err(ApiError::bad_request)
+    });
+    let purge = purge.inspect_err(|error| admin.cache.invalidator.refuse("api", error.message.clone()))?;
+    carry_out(&admin, purge, grant, "api").await
 }
 
 pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
@@ -45,21 +47,31 @@ pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Resp
     let host = host.ok_or_else(|| ApiError::bad_request("the Host header is missing or malformed"))?;
     let url =
         format!("http://{}{}", host.name(), parts.uri.path_and_query().map_or("/", |target| target.as_str()));
-    carry_out(&admin, Purge { urls: vec![url], ..Purge::default() }, grant, "purge-method").await
+    carry_out(
+        &admin,
+        Purge { urls: vec![url], soft: parts.headers.contains_key("fastly-soft-purge"), ..Purge::default() },
+        grant,
+        "purge-method",
+    )
+    .await
 }
 
 pub async fn recent(State(admin): Shared) -> Json<serde_json::Value> {
-    let describe = |record: Record| {
-        let id = record.purged.as_ref().map(|(id, _)| *id);
+    let describe = |Record { time, source, result, omitted, notes }| {
+        let (status, id, selectors) = match result {
+            Handled::Purged(id, purge) => ("purged", Some(id), Some(purge)),
+            Handled::Ignored => ("ignored", None, None),
+            Handled::Refused => ("refused", None, None),
+        };
         json!({
             "id": id,
-            "time": record.time.rfc3339().to_string(),
-            "source": record.source,
-            "status": if id.is_some() { "purged" } else { "refused" },
-            "selectors": record.purged.map(|(_, purge)| purge),
-            "selectors_omitted": record.omitted,
+            "time": time.rfc3339().to_string(),
+            "source": source,
+            "status": status,
+            "selectors": selectors,
+            "selectors_omitted": omitted,
             "freed": id.map_or(0, |id| admin.cache.store.freed_by(id)),
-            "notes": record.notes,
+            "notes": notes,
         })
     };
     Json(json!({ "purges": admin.cache.invalidator.recent().into_iter().map(describe).collect::<Vec<_>>() }))

@@ -41,6 +41,7 @@ pub struct Exchange {
     pub cache: Arc<Cache>,
     pub live: Arc<Live>,
     pub visit: Visit,
+    pub priority: Priority,
 }
 
 /// What a request has learned from the flights that it has waited for.
@@ -54,7 +55,7 @@ struct Search {
 
 impl Exchange {
     pub fn new(cache: Arc<Cache>, live: Arc<Live>, visit: Visit) -> Arc<Self> {
-        Arc::new(Self { cache, live, visit })
+        Arc::new(Self { cache, live, visit, priority: Priority::Visitor })
     }
 
     pub fn route(&self) -> &Route {
@@ -63,6 +64,15 @@ impl Exchange {
 
     pub fn upstream(&self) -> &Upstream {
         self.live.origins.for_route(self.visit.route)
+    }
+
+    /// Counts a visitor's request to the origin against their rate.
+    pub fn admit(&self) -> Result<(), Reason> {
+        if self.priority == Priority::Visitor {
+            self.upstream().shield.admit(self.visit.arrival.client)
+        } else {
+            Ok(())
+        }
     }
 
     pub async fn answer(self: Arc<Self>, upload: Upload) -> Answer {
@@ -74,7 +84,7 @@ impl Exchange {
             None => self.through_cache().await,
         };
         let shed = matches!(answer.outcome.reason, Some(Reason::OriginBusy | Reason::TooManyWaiters));
-        self.cache.counters.add(Count::Shed, shed.into());
+        self.cache.counters.add(Count::Shed, (shed && self.priority == Priority::Visitor).into());
         answer.finish(&self.visit, &self.live)
     }
 
@@ -279,12 +289,12 @@ impl Exchange {
             Lookup::Needed(need) => need,
         };
         let outcome = Outcome::forwarded(need.forward);
-        if let Err(reason) = self.upstream().shield.admit(self.visit.arrival.client) {
+        if let Err(reason) = self.admit() {
             drop(permit);
             return self.fall_back(&need, outcome, reason).await;
         }
         let open = permit.manifest.open;
-        let fetch = Fetch::new(self.clone(), permit, need.stale.clone(), Priority::Visitor);
+        let fetch = Fetch::new(self.clone(), permit, need.stale.clone(), self.priority);
         let fetched = if open {
             // Others may be waiting, so it must not end if this client leaves.
             let (sender, receiver) = oneshot::channel();

@@ -78,7 +78,15 @@ impl Fetch {
             encoding::accepts_gzip(headers) && !(exchange.route().compress && permit.manifest.open);
         let offered_gzip = offered_gzip && (exchange.route().coalesce || !exchange.route().compress);
         let stale = stale.filter(|stale| stale.meta.check(&exchange.cache.ledger).is_ok());
-        Self { lease: permit.lease, offered_gzip, wanted: stale.is_some(), exchange, permit, stale, priority }
+        Self {
+            lease: permit.lease,
+            offered_gzip,
+            wanted: stale.is_some() || exchange.priority == Priority::Background,
+            exchange,
+            permit,
+            stale,
+            priority,
+        }
     }
 
     pub async fn run(mut self) -> Fetched {
@@ -135,7 +143,7 @@ impl Fetch {
     }
 
     async fn send(&self, method: Method, validating: Option<&Object>) -> Result<Received, Reason> {
-        let Exchange { cache, live, visit } = &*self.exchange;
+        let Exchange { cache, live, visit, .. } = &*self.exchange;
         let keeps_conditions = visit.conditional && self.stale.is_none() && self.is_expected_to_pass();
         let headers = || {
             let mut headers =
@@ -225,7 +233,7 @@ impl Fetch {
                 return self.keep(response, storable, origin_status).await;
             }
             Ok(_) => {
-                let Exchange { cache, live, visit } = &*self.exchange;
+                let Exchange { cache, live, visit, .. } = &*self.exchange;
                 if part.is_some_and(|(_, length)| length <= SMALL_OBJECT.min(live.config.cache.max_object)) {
                     Exchange::new(cache.clone(), live.clone(), visit.for_whole_object()).prefetch();
                     self.permit.land(Landing::Abandoned);

@@ -11,6 +11,7 @@ mod lookup;
 mod own;
 mod pass;
 mod respond;
+mod warm;
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};

@@ -76,8 +76,8 @@ impl Exchange {
     }
 
     async fn forward(&self, upload: Upload) -> Result<Received, Reason> {
-        let Self { cache, live, visit } = self;
-        self.upstream().shield.admit(visit.arrival.client)?;
+        let Self { cache, live, visit, .. } = self;
+        self.admit()?;
         let headers = || forwarding::origin_headers(visit, self.route(), &live.config.server, &cache.name);
         let method = visit.method.clone();
         self.upstream()
@@ -86,7 +86,7 @@ impl Exchange {
                 target: &visit.target,
                 headers: &headers,
                 upload,
-                priority: Priority::Visitor,
+                priority: self.priority,
             })
             .await
     }
@@ -105,7 +105,7 @@ impl Exchange {
 
     /// RFC 9111, 4.4. Any visitor can cause this, so it writes no mark in the ledger.
     async fn invalidate(&self, response: &HeaderMap) {
-        let Self { cache, live, visit } = self;
+        let Self { cache, live, visit, .. } = self;
         let sites = &live.config.sites;
         let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| response.get(name));
         let named =
@@ -122,12 +122,17 @@ impl Exchange {
             }
         }
         // These are the origin's own words, so they may be purges.
-        let purge = Purge {
+        let mut purge = Purge {
             tags: tags::invalidated_groups(response),
             site: Some(self.route().site.to_string()),
             ..Purge::default()
         };
-        if !purge.tags.is_empty() {
+        // Ghost lists the paths that a change affects, or `/*`.
+        for path in fields::list(response, "x-cache-invalidate").filter(|path| path.starts_with(b"/")) {
+            if path.ends_with(b"*") { &mut purge.prefixes } else { &mut purge.urls }
+                .push(String::from_utf8_lossy(path).into());
+        }
+        if !purge.is_empty() {
             cache.invalidator.purge(&purge, sites, "origin").await.ok();
         }
     }

@@ -5,6 +5,8 @@ mod client;
 mod diagnostics;
 mod purge;
 mod serve;
+mod stats;
+mod warm;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -35,6 +37,8 @@ enum Command {
     Serve(serve::Serve),
     Check(check::Check),
     Purge(purge::PurgeCommand),
+    Warm(warm::Warm),
+    Stats(stats::Stats),
 }
 
 enum Failure {
@@ -50,6 +54,8 @@ pub fn main() -> ExitCode {
             Command::Serve(serve) => serve.run().await,
             Command::Check(check) => check.run(),
             Command::Purge(purge) => purge.run().await,
+            Command::Warm(warm) => warm.run().await,
+            Command::Stats(stats) => stats.run().await,
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

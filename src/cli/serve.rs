@@ -56,6 +56,7 @@ impl Serve {
         sites.iter().for_each(|site| tracing::info!("{site}"));
         edge.addresses().iter().for_each(|address| tracing::info!("listening on http://{address}"));
         edge.tls_addresses().iter().for_each(|address| tracing::info!("listening on https://{address}"));
+        edge.compat_addresses().iter().for_each(|address| tracing::info!("compat port on http://{address}"));
         tracing::info!("admin API on http://{}", edge.admin_address());
         loop {
             tokio::select! {

@@ -3,8 +3,10 @@
 mod origin_url;
 mod route;
 mod sections;
+mod senders;
 mod site;
 mod table;
+mod template;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tls;
@@ -18,8 +20,10 @@ use http::HeaderValue;
 pub(crate) use self::origin_url::OriginUrl;
 pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};
 pub(crate) use self::sections::{AccessFormat, Admin, Cache, Eviction, Limits, Server};
+pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};
 pub(crate) use self::site::{ShieldLimits, Site, Sites};
 use self::table::{Source, Table};
+pub(crate) use self::template::Template;
 use self::tls::Tls;
 pub(crate) use self::values::{Glob, Secret};
 
@@ -34,6 +38,8 @@ pub struct Config {
     pub(crate) cache: Cache,
     pub(crate) limits: Limits,
     pub(crate) sites: Sites,
+    pub(crate) webhooks: Vec<Webhook>,
+    pub(crate) compat: Vec<Compat>,
     /// What a reload reads again.
     file: Option<PathBuf>,
     overrides: Overrides,
@@ -105,6 +111,12 @@ impl Config {
         if differing.contains(&"tls.listen") {
             self.tls = running.tls.clone();
         }
+        if !self.compat.iter().map(|port| port.listen).eq(running.compat.iter().map(|port| port.listen)) {
+            differing.push("compat.listen");
+            let for_port =
+                |old: &Compat| self.compat.iter().find(|new| new.listen == old.listen).unwrap_or(old).clone();
+            self.compat = running.compat.iter().map(for_port).collect();
+        }
         if self.admin.token.is_none() && !self.admin.listen.ip().is_loopback() {
             differing.extend(keep("admin.token", &mut self.admin.token, &running.admin.token));
         }
@@ -114,6 +126,7 @@ impl Config {
     fn read(mut root: Table<'_>, file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
         let [server, tls, admin, log, cache, limits] =
             ["server", "tls", "admin", "log", "cache", "limits"].map(|name| root.table(name));
+        let [webhooks, compat] = ["webhook", "compat"].map(|name| root.tables(name));
         let sites = Sites::read(&mut root, &overrides)?;
         root.finish()?;
         if sites.all.is_empty() {
@@ -128,6 +141,8 @@ impl Config {
             access_log: AccessFormat::read(log?)?,
             cache: Cache::read(cache?, &overrides, &sites)?,
             limits: Limits::read(limits?)?,
+            webhooks: Webhook::read_all(webhooks?, &sites)?,
+            compat: compat?.into_iter().map(|table| Compat::read(table, &sites)).collect::<Result<_, _>>()?,
             sites,
             file: file.map(Path::to_owned),
             overrides,

@@ -64,14 +64,8 @@ struct Place<'a> {
 }
 
 impl Purge {
-    pub(crate) fn from_json(body: &[u8]) -> Result<Self, String> {
-        const EXAMPLE: &str = r#"send a JSON object such as {"tags": ["home"]}"#;
-        let text = str::from_utf8(body).map_err(|_| format!("the body is not UTF-8 text; {EXAMPLE}"))?;
-        // serde would also read a list, as the fields in order.
-        let object =
-            Some(text.trim_start_matches('\u{feff}')).filter(|text| text.trim_start().starts_with('{'));
-        let object = object.ok_or_else(|| format!("the body is not a JSON object; {EXAMPLE}"))?;
-        serde_json::from_str(object).map_err(|error| format!("the body is not a purge: {error}"))
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.all && [&self.tags, &self.urls, &self.prefixes, &self.hosts].iter().all(|list| list.is_empty())
     }
 
     /// The selectors, and the purge as understood.

@@ -1,0 +1,75 @@
+//! Cloudflare's purge API. Any zone id will do, since the port already names the site.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{ApiError, Call};
+use crate::admin::error::parse_json;
+use crate::purge::Purge;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Body {
+    tags: Vec<String>,
+    hosts: Vec<String>,
+    prefixes: Vec<String>,
+    files: Vec<File>,
+    purge_everything: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a URL, or an object with a url")]
+enum File {
+    Url(String),
+    /// Its headers pick a variant, and we purge them all.
+    Variant {
+        url: String,
+    },
+}
+
+pub async fn answer(call: &Call<'_>) -> Result<Response, ApiError> {
+    let path = call.request.uri.path().trim_start_matches("/client/v4").trim_matches('/');
+    let soft = match (call.request.method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
+        ("GET", ["zones"]) => {
+            let mut query = form_urlencoded::parse(call.request.uri.query().unwrap_or_default().as_bytes());
+            let name = query
+                .find(|(key, name)| key == "name" && !name.is_empty())
+                .map_or(call.site.into(), |(_, name)| name);
+            // SDKs turn pages until one is empty.
+            let first_page = !call
+                .request
+                .uri
+                .query()
+                .unwrap_or_default()
+                .split('&')
+                .any(|p| p.starts_with("page=") && p != "page=1");
+            return Ok(success(
+                first_page
+                    .then(|| json!({ "id": call.site, "name": name, "status": "active" }))
+                    .into_iter()
+                    .collect(),
+            ));
+        }
+        ("POST" | "DELETE", ["zones", _, "purge_cache"]) => false,
+        ("POST", ["zones", _, "invalidate_cache"]) => true,
+        _ => return Err(call.no_route()),
+    };
+    let Body { tags, hosts, prefixes, files, purge_everything } = parse_json(&call.body)?;
+    let urls = files.into_iter().map(|(File::Url(url) | File::Variant { url })| url).collect();
+    let (id, _) = call
+        .purge(Purge { tags, hosts, prefixes, urls, all: purge_everything, soft, ..Purge::default() })
+        .await?;
+    Ok(success(json!({ "id": id.to_string() })))
+}
+
+pub fn refusal(error: ApiError) -> Response {
+    let errors = json!([{ "code": 1000 + error.status.as_u16(), "message": error.message }]);
+    (error.status, Json(json!({ "success": false, "errors": errors, "messages": [], "result": null })))
+        .into_response()
+}
+
+fn success(result: Value) -> Response {
+    Json(json!({ "success": true, "errors": [], "messages": [], "result": result })).into_response()
+}

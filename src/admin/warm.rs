@@ -1,0 +1,156 @@
+//! `POST /warm`: fetches a list of URLs through the cache, at a steady pace, until done or until the
+//! caller hangs up.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt, stream};
+use http::{HeaderMap, HeaderValue, header};
+use http_body_util::BodyExt;
+use serde::{Deserialize, Serialize};
+use tokio::time::MissedTickBehavior;
+
+use super::error::{parse_json, read_body};
+use super::{Admin, ApiError, Shared, sitemap};
+use crate::observe::Verdict;
+
+pub const PROGRESS_TYPE: &str = "application/x-ndjson";
+const MAX_BODY: usize = 64 << 20;
+const AT_ONCE: usize = 8;
+const MAX_PROBLEMS: usize = 100;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Order {
+    sitemap: Option<String>,
+    #[serde(default)]
+    urls: Vec<String>,
+    /// Requests a second.
+    rate: Option<f64>,
+}
+
+#[derive(Clone, Default, Serialize)]
+struct Progress {
+    total: usize,
+    done: usize,
+    stored: usize,
+    already_stored: usize,
+    not_stored: usize,
+    failed: usize,
+    /// The first few URLs that were not stored, and why.
+    problems: Vec<Problem>,
+}
+
+#[derive(Clone, Serialize)]
+struct Problem {
+    url: String,
+    cause: String,
+}
+
+enum Warmed {
+    Stored,
+    AlreadyStored,
+    NotStored(String),
+    Failed(String),
+}
+
+pub async fn warm(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
+    let streamed = request.headers().get(header::ACCEPT).is_some_and(|accept| accept == PROGRESS_TYPE);
+    let Order { sitemap, mut urls, rate } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
+    let rate = Some(rate.unwrap_or(10.0)).filter(|rate| (0.001..=1e6).contains(rate));
+    let rate =
+        rate.ok_or_else(|| ApiError::bad_request("`rate` is requests a second, from 0.001 to 1000000"))?;
+    if (sitemap.is_none() && urls.is_empty()) || urls.len() > sitemap::MAX_URLS {
+        return Err(ApiError::bad_request(format!(
+            "give a `sitemap`, or from 1 to {} `urls`",
+            sitemap::MAX_URLS
+        )));
+    }
+    let mut unread = vec![];
+    if let Some(first) = sitemap {
+        let pages;
+        (pages, unread) = sitemap::pages(&admin, first.trim()).await.map_err(ApiError::bad_request)?;
+        urls.extend(pages);
+    }
+    let mut seen = HashSet::new();
+    urls.retain(|url| seen.insert(url.clone()));
+    let mut progress = Progress { total: urls.len() + unread.len(), ..Progress::default() };
+    unread.into_iter().for_each(|(url, cause)| progress.add(url, Warmed::Failed(cause)));
+    let start = progress.clone();
+    let steps = stream::iter([start]).chain(paced(admin, urls, rate).map(move |(url, warmed)| {
+        progress.add(url, warmed);
+        let is_last = progress.done == progress.total;
+        Progress {
+            problems: if is_last { std::mem::take(&mut progress.problems) } else { vec![] },
+            ..progress
+        }
+    }));
+    if !streamed {
+        return Ok(Json(steps.fold(Progress::default(), async |_, step| step).await).into_response());
+    }
+    let lines = steps.map(|step| serde_json::to_string(&step).map(|line| line + "\n"));
+    Ok(([(header::CONTENT_TYPE, PROGRESS_TYPE)], Body::from_stream(lines)).into_response())
+}
+
+fn paced(admin: Arc<Admin>, urls: Vec<String>, rate: f64) -> impl Stream<Item = (String, Warmed)> {
+    let mut pace = tokio::time::interval(Duration::from_secs_f64(1.0 / rate));
+    // Time lost to a slow origin is not made up with a burst.
+    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let ticks = stream::poll_fn(move |context| pace.poll_tick(context).map(Some));
+    let warm = move |(url, _): (String, _)| {
+        let admin = admin.clone();
+        async move { (url.clone(), warm_one(&admin, &url).await) }
+    };
+    stream::iter(urls).zip(ticks).map(warm).buffer_unordered(AT_ONCE)
+}
+
+async fn warm_one(admin: &Admin, url: &str) -> Warmed {
+    let live = admin.cache.live.load_full();
+    // As a browser would ask, so that the variant stored is the one that browsers get.
+    let headers = HeaderMap::from_iter([(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, br"))]);
+    let visit = match admin.visit(url, headers, &live.config) {
+        Ok(visit) => visit,
+        Err(cause) => return Warmed::Failed(cause),
+    };
+    if let Some(reason) = visit.bypass {
+        return Warmed::NotStored(reason.cause().into());
+    }
+    let mut answer = admin.cache.request_for_itself(&live, visit).await;
+    let (status, outcome) = (answer.response.status(), answer.outcome);
+    match outcome.reason {
+        Some(reason) if outcome.origin_status.is_none() && status.as_u16() >= 400 => {
+            Warmed::Failed(reason.cause().into())
+        }
+        _ if status.as_u16() >= 400 => Warmed::Failed(format!("it answered {status}")),
+        Some(reason) => Warmed::NotStored(reason.cause().into()),
+        None if outcome.verdict == Verdict::Hit => Warmed::AlreadyStored,
+        None => loop {
+            match answer.response.frame().await {
+                Some(Ok(_)) => {}
+                Some(Err(error)) => break Warmed::Failed(error.to_string()),
+                None => break Warmed::Stored,
+            }
+        },
+    }
+}
+
+impl Progress {
+    fn add(&mut self, url: String, warmed: Warmed) {
+        let (count, cause) = match warmed {
+            Warmed::Stored => (&mut self.stored, None),
+            Warmed::AlreadyStored => (&mut self.already_stored, None),
+            Warmed::NotStored(cause) => (&mut self.not_stored, Some(cause)),
+            Warmed::Failed(cause) => (&mut self.failed, Some(cause)),
+        };
+        *count += 1;
+        self.done += 1;
+        if self.problems.len() < MAX_PROBLEMS {
+            self.problems.extend(cause.map(|cause| Problem { url, cause }));
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Webhooks. A delivery is verified over its raw bytes before anything in it is read, and whatever
+//! it says can only become a tag or URL of its hook's site.
+
+mod contentful;
+mod ghost;
+mod github;
+mod notify;
+mod sanity;
+mod signature;
+mod standard;
+mod storyblok;
+mod token;
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Request, State};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::StatusCode;
+use http::request::Parts;
+use serde_json::{Value, json};
+
+use super::error::read_body;
+use super::{Admin, ApiError, Shared};
+use crate::clock::Time;
+use crate::config::{Provider, Sites, Webhook};
+use crate::purge::Purge;
+
+const MAX_BODY: usize = 16 << 20;
+/// GitHub sends up to 25 MB.
+const MAX_GITHUB_BODY: usize = 26 << 20;
+const MAX_NOTES: usize = 20;
+/// How long the answer waits for `notify`. Ghost gives up after 2 s.
+const NOTIFY_PATIENCE: Duration = Duration::from_millis(750);
+
+#[derive(Clone)]
+pub struct Delivery {
+    request: Parts,
+    body: Bytes,
+}
+
+/// What differs between providers.
+struct Sender {
+    /// The time of signing, if the scheme has one; or why the delivery is not authentic.
+    verify: fn(&Delivery, &Webhook) -> Result<Option<Time>, String>,
+    event_header: Option<&'static str>,
+    /// Where the payload names the event otherwise.
+    event_fields: &'static [&'static str],
+    /// Events that change nothing that is published.
+    idle_events: &'static [&'static str],
+}
+
+enum Reading {
+    Ignored { event: String },
+    Purge { purge: Purge, event: Option<String>, notes: Vec<String> },
+}
+
+pub async fn receive(
+    State(admin): Shared,
+    Path(name): Path<String>,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let live = admin.cache.live.load_full();
+    let Some(hook) = live.config.webhooks.iter().find(|hook| hook.name == name) else {
+        let error = ApiError::new(StatusCode::NOT_FOUND, format!("there is no webhook named {name:?}"));
+        admin.cache.invalidator.refuse("webhook", error.message.clone());
+        return Err(error);
+    };
+    let source = format!("webhook {}", hook.name);
+    let read = async {
+        let (request, body) = request.into_parts();
+        let body =
+            read_body(body, if hook.provider == Provider::GitHub { MAX_GITHUB_BODY } else { MAX_BODY })
+                .await?;
+        let delivery = Delivery { request, body };
+        let (hook, live, now) = (hook.clone(), live.clone(), admin.cache.clock.now());
+        // A large body takes too long to digest and parse for a thread that serves visitors.
+        tokio::task::spawn_blocking(move || Ok((delivery.read(&hook, &live.config.sites, now)?, delivery)))
+            .await?
+    };
+    let refuse = |error: &ApiError| admin.cache.invalidator.refuse(&source, error.message.clone());
+    match read.await.inspect_err(refuse)? {
+        (Reading::Ignored { event }, _) => {
+            admin.cache.invalidator.ignore(&source, format!("the event {event:?} is not one that purges"));
+            Ok(Json(json!({ "status": "ignored", "event": event })).into_response())
+        }
+        (Reading::Purge { purge, event, notes }, delivery) => {
+            carry_out(&admin, hook, source, purge, notes, delivery).await.map(|mut reply| {
+                reply["event"] = event.into();
+                Json(reply).into_response()
+            })
+        }
+    }
+}
+
+async fn carry_out(
+    admin: &Admin,
+    hook: &Webhook,
+    source: String,
+    purge: Purge,
+    notes: Vec<String>,
+    delivery: Delivery,
+) -> Result<Value, ApiError> {
+    let invalidator = &admin.cache.invalidator;
+    let order = if purge.is_empty() {
+        invalidator.refuse(&source, format!("the delivery selects nothing; {}", notes.join("; ")));
+        None
+    } else {
+        let order = invalidator.understand(&purge, &admin.cache.live.load().config.sites, &source)?;
+        Some(crate::invalidate::Order { notes: notes.clone(), ..order })
+    };
+    let notified = hook
+        .notify
+        .clone()
+        .map(|target| tokio::spawn(notify::then_purge(target, delivery, invalidator.clone(), order.clone())));
+    // Sending it again would select nothing again, so an empty delivery is acknowledged.
+    let mut reply = json!({ "status": "empty" });
+    if let Some(order) = order {
+        reply = json!(order.understood);
+        reply["id"] = invalidator.apply_and_repeat(order, &hook.repeat_after).await?.id.into();
+        reply["status"] = "purged".into();
+    }
+    reply["skipped"] = notes.into();
+    if let Some(notified) = notified {
+        let answered = tokio::time::timeout(NOTIFY_PATIENCE, notified).await;
+        reply["notify"] = answered.ok().and_then(Result::ok).unwrap_or_else(|| "no answer yet".into()).into();
+    }
+    Ok(reply)
+}
+
+impl Delivery {
+    fn header(&self, name: &str) -> Result<&str, String> {
+        let value = self.request.headers.get(name).and_then(|value| value.to_str().ok());
+        value
+            .map(str::trim)
+            .ok_or_else(|| format!("the delivery has no {name} header; is the secret set in the sender?"))
+    }
+
+    fn read(&self, hook: &Webhook, sites: &Sites, now: Time) -> Result<Reading, ApiError> {
+        let sender = match hook.provider {
+            Provider::Contentful => contentful::SENDER,
+            Provider::Sanity => sanity::SENDER,
+            Provider::Ghost => ghost::SENDER,
+            Provider::Storyblok => storyblok::SENDER,
+            Provider::GitHub => github::SENDER,
+            Provider::Standard => standard::SENDER,
+            Provider::Strapi | Provider::Directus | Provider::Token => token::SENDER,
+        };
+        if let Some(signed) = (sender.verify)(self, hook).map_err(ApiError::unauthorized)? {
+            let distance = now.since(signed).max(signed.since(now));
+            if distance > hook.tolerance {
+                let (off, allowed) = (distance.as_secs(), hook.tolerance.as_secs());
+                return Err(ApiError::unauthorized(format!(
+                    "the timestamp is {off} s from our clock; `tolerance` is {allowed} s"
+                )));
+            }
+        }
+        let payload = self
+            .payload()
+            .map_err(|error| ApiError::bad_request(format!("the body is not JSON: {error}")))?;
+        let in_header = sender.event_header.and_then(|name| self.header(name).ok());
+        let event =
+            in_header.or_else(|| sender.event_fields.iter().find_map(|field| payload[field].as_str()));
+        let event = event.map(|event| event[..event.floor_char_boundary(200)].to_owned());
+        // A delivery that names no event purges, since purging too much is safe.
+        if let Some(event) = event.clone().filter(|event| !is_wanted(event, hook, &sender)) {
+            return Ok(Reading::Ignored { event });
+        }
+        let (purge, notes) = select(hook, &payload, sites);
+        Ok(Reading::Purge { purge, event, notes })
+    }
+
+    fn payload(&self) -> serde_json::Result<Value> {
+        match self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii() {
+            b"" => Ok(Value::Null),
+            // GitHub's default content type wraps the JSON in a form.
+            form if form.starts_with(b"payload=") => {
+                serde_json::from_str(&form_urlencoded::parse(form).next().unwrap_or_default().1)
+            }
+            json => serde_json::from_slice(json),
+        }
+    }
+}
+
+/// A pattern may name the whole event or its last parts: `publish` matches `entry.publish`.
+fn is_wanted(event: &str, hook: &Webhook, sender: &Sender) -> bool {
+    let event = event.to_ascii_lowercase();
+    let mut endings = event.match_indices('.').map(|(dot, _)| &event[dot + 1..]).chain([&*event]);
+    if hook.events.is_empty() {
+        !endings.any(|ending| sender.idle_events.contains(&ending))
+    } else {
+        endings.any(|ending| hook.events.iter().any(|pattern| pattern.matches(ending)))
+    }
+}
+
+/// What the templates select. One that fails, or one bad value, does not stop the others.
+fn select(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, Vec<String>) {
+    let blank = Purge { site: Some(hook.site.to_string()), soft: hook.soft, ..Purge::default() };
+    let (mut purge, mut notes) = (Purge { all: hook.all, ..blank.clone() }, vec![]);
+    type Field = fn(&mut Purge) -> &mut Vec<String>;
+    let fields: [(_, Field); 3] =
+        [(&hook.tags, |p| &mut p.tags), (&hook.urls, |p| &mut p.urls), (&hook.prefixes, |p| &mut p.prefixes)];
+    for (templates, field) in fields {
+        for template in templates {
+            let mut note = |note: String| {
+                notes.extend(
+                    (notes.len() < MAX_NOTES).then(|| note[..note.floor_char_boundary(500)].to_owned()),
+                )
+            };
+            for text in template.expand(payload).map_err(&mut note).unwrap_or_default() {
+                let mut alone = blank.clone();
+                field(&mut alone).push(text);
+                match alone.resolve(sites) {
+                    Ok(_) => field(&mut purge).append(field(&mut alone)),
+                    Err(error) => note(format!("skipped a value of {}: {error}", template.text)),
+                }
+            }
+        }
+    }
+    (purge, notes)
+}

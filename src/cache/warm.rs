@@ -1,0 +1,34 @@
+//! Requests that the edge makes for itself. They yield to visitors, and no rate limit counts them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::exchange::Exchange;
+use super::{Answer, Cache, Live};
+use crate::observe::Reason;
+use crate::origin::{Priority, Upload};
+use crate::policy::{Visit, location};
+
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
+
+impl Cache {
+    /// Answers `visit` as a visitor's request would be, waiting for a moment when the origin has room.
+    pub async fn request_for_itself(self: &Arc<Self>, live: &Arc<Live>, visit: Visit) -> Answer {
+        if let Some((status, location)) = location::rule_redirect(&visit, live.route(&visit)) {
+            return Answer::redirect(status, location);
+        }
+        let exchange = Arc::new(Exchange {
+            cache: self.clone(),
+            live: live.clone(),
+            visit,
+            priority: Priority::Background,
+        });
+        loop {
+            let answer = exchange.clone().answer(Upload::none()).await;
+            if answer.outcome.reason != Some(Reason::OriginBusy) {
+                return answer;
+            }
+            tokio::time::sleep(BUSY_PAUSE).await;
+        }
+    }
+}

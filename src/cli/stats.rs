@@ -1,0 +1,77 @@
+//! `selvedge stats`.
+
+use bytesize::ByteSize;
+use serde_json::Value;
+
+use super::Failure;
+use super::client::Client;
+
+/// Show traffic, memory and origins since the edge started
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  selvedge stats\n  selvedge stats --json --admin 10.0.0.5:8081")]
+pub struct Stats {
+    #[command(flatten)]
+    client: Client,
+}
+
+impl Stats {
+    pub(super) async fn run(self) -> Result<(), Failure> {
+        self.client.show("/stats", None, describe).await.map(drop)
+    }
+}
+
+fn describe(stats: &Value) -> String {
+    let number = |name: &str| stats[name].as_u64().unwrap_or(0);
+    let listed = |names: &[&str]| {
+        names
+            .iter()
+            .map(|name| format!("{} {}", number(name), name.replace('_', " ")))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let mut reasons: Vec<_> = stats["reasons"].as_object().into_iter().flatten().collect();
+    reasons.sort_by_key(|(_, count)| std::cmp::Reverse(count.as_u64()));
+    let reasons: Vec<_> = reasons.into_iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    let mut rows = vec![
+        (
+            "Uptime",
+            humantime::format_duration(std::time::Duration::from_secs(number("uptime_seconds"))).to_string(),
+        ),
+        (
+            "Requests",
+            format!(
+                "{}: {}",
+                number("requests"),
+                listed(&["hits", "misses", "stale", "revalidated", "bypassed"])
+            ),
+        ),
+        ("Hit ratio", format!("{:.1}%", stats["hit_ratio"].as_f64().unwrap_or(0.0) * 100.0)),
+        (
+            "Not hits",
+            if reasons.is_empty() {
+                "no reason but first requests and expiry".into()
+            } else {
+                reasons.join(", ")
+            },
+        ),
+        ("Fetches", listed(&["origin_fetches", "origin_errors", "collapsed", "shed"])),
+        (
+            "Memory",
+            format!(
+                "{} of {}: {}",
+                ByteSize(number("memory_bytes")),
+                ByteSize(number("memory_limit")),
+                listed(&["objects", "evictions"])
+            ),
+        ),
+        ("Purges", format!("{}: {}", number("purges"), listed(&["objects_freed"]))),
+    ];
+    for origin in stats["origins"].as_array().into_iter().flatten() {
+        let [url, site] = ["url", "site"].map(|name| origin[name].as_str().unwrap_or_default());
+        rows.push((
+            "Origin",
+            format!("{url} ({site}) is {}", if origin["up"] == true { "up" } else { "DOWN" }),
+        ));
+    }
+    rows.into_iter().map(|(name, value)| format!("{name:<10} {value}")).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,236 @@
+//! `[[webhook]]` and `[[compat]]`: who else may purge, and what. Each is tied to one site.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+use http::{HeaderName, HeaderValue};
+use ipnet::IpNet;
+
+use super::sections::site_name;
+use super::table::{Result, Table};
+use super::values::{self, Glob, Secret};
+use super::{OriginUrl, Sites, Template};
+
+#[derive(Clone, Debug)]
+pub struct Webhook {
+    pub name: String,
+    pub provider: Provider,
+    /// Two during a rotation.
+    pub secrets: Vec<Secret>,
+    /// Where an unsigned sender puts the secret, if not in `Authorization`.
+    pub secret_header: Option<HeaderName>,
+    pub site: Arc<str>,
+    /// In lower case. Empty means every event that changes what is published.
+    pub events: Vec<Glob>,
+    pub tags: Vec<Template>,
+    pub urls: Vec<Template>,
+    pub prefixes: Vec<Template>,
+    pub all: bool,
+    pub soft: bool,
+    pub tolerance: Duration,
+    pub repeat_after: Vec<Duration>,
+    pub notify: Option<Notify>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Provider {
+    Contentful,
+    Sanity,
+    Ghost,
+    Storyblok,
+    Strapi,
+    Directus,
+    GitHub,
+    Standard,
+    Token,
+}
+
+#[derive(Clone, Debug)]
+pub struct Notify {
+    pub server: OriginUrl,
+    pub target: String,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Compat {
+    pub dialect: Dialect,
+    pub listen: SocketAddr,
+    pub site: Arc<str>,
+    pub allow: Vec<IpNet>,
+    pub token: Option<Secret>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    Varnish,
+    Fastly,
+    Cloudflare,
+}
+
+impl Webhook {
+    pub(super) fn read_all(tables: Vec<Table<'_>>, sites: &Sites) -> Result<Vec<Self>> {
+        let mut hooks: Vec<Self> = vec![];
+        for mut table in tables {
+            let hook = Self::read(&mut table, sites)?;
+            if hooks.iter().any(|other| other.name == hook.name) {
+                return Err(table.error(
+                    "name",
+                    format_args!("another webhook is named {:?}; give each its own", hook.name),
+                ));
+            }
+            hooks.push(hook);
+        }
+        Ok(hooks)
+    }
+
+    fn read(table: &mut Table<'_>, sites: &Sites) -> Result<Self> {
+        let name = table.get("name", values::name)?;
+        let provider = table.get("provider", |text| values::choice(text, Provider::NAMES))?;
+        let secrets = table.list("secret", values::secret)?.filter(|secrets| !secrets.is_empty());
+        let secret_header = table.get("secret_header", values::header_name)?;
+        let site = table.get("site", |name| site_name(name, sites))?;
+        let events =
+            table.list("events", |text| values::glob(&text.to_ascii_lowercase()))?.unwrap_or_default();
+        let tags = table.list("tags", Template::parse)?;
+        let urls = table.list("urls", Template::parse_url)?;
+        let prefixes = table.list("prefixes", Template::parse_url)?;
+        let (all, soft) = (table.get("all", values::flag)?, table.get("soft", values::flag)?);
+        let tolerance = table.get("tolerance", values::timeout)?;
+        let repeat_after = table.list("repeat_after", values::timeout)?.unwrap_or_default();
+        let notify = Notify::read(table.table("notify")?)?;
+        table.finish()?;
+
+        let provider = table.require("provider", provider, r#""ghost""#)?;
+        let secrets = table.require("secret", secrets, r#"{ env = "HOOK_SECRET" }"#)?;
+        if provider == Provider::Standard && secrets.iter().any(|secret| standard_key(secret).is_none()) {
+            return Err(table.error("secret", "a Standard Webhooks secret is `whsec_` and then base64"));
+        }
+        if secret_header.is_some() && provider.signs() {
+            return Err(
+                table.error("secret_header", "has no effect, since this provider signs its deliveries")
+            );
+        }
+        if tolerance.is_some() && !provider.dates() {
+            return Err(table.error("tolerance", "has no effect, since this provider sends no timestamp"));
+        }
+        let chosen = tags.is_some() || urls.is_some() || prefixes.is_some() || all == Some(true);
+        let [tags, urls, prefixes] =
+            if chosen { [tags, urls, prefixes].map(Option::unwrap_or_default) } else { provider.templates() };
+        let selects = [&tags, &urls, &prefixes].iter().any(|templates| !templates.is_empty());
+        // A sender whose payload cannot say which pages changed marks them all stale.
+        let everything_by_default = !chosen && !selects && all.is_none();
+        table.require(
+            "tags",
+            (selects || everything_by_default || all == Some(true)).then_some(()),
+            r#"["home"], or all = true"#,
+        )?;
+        Ok(Self {
+            name: table.require("name", name, r#""blog""#)?,
+            site: only_site(site, sites, table)?,
+            all: all.unwrap_or(everything_by_default),
+            soft: soft.unwrap_or(everything_by_default),
+            tolerance: tolerance.unwrap_or(Duration::from_secs(300)),
+            provider,
+            secrets,
+            secret_header,
+            events,
+            tags,
+            urls,
+            prefixes,
+            repeat_after,
+            notify,
+        })
+    }
+}
+
+impl Provider {
+    const NAMES: &[(&str, Self)] = &[
+        ("contentful", Self::Contentful),
+        ("sanity", Self::Sanity),
+        ("ghost", Self::Ghost),
+        ("storyblok", Self::Storyblok),
+        ("strapi", Self::Strapi),
+        ("directus", Self::Directus),
+        ("github", Self::GitHub),
+        ("standard", Self::Standard),
+        ("token", Self::Token),
+    ];
+
+    fn signs(self) -> bool {
+        !matches!(self, Self::Strapi | Self::Directus | Self::Token)
+    }
+
+    fn dates(self) -> bool {
+        matches!(self, Self::Contentful | Self::Sanity | Self::Ghost | Self::Standard)
+    }
+
+    /// The default tags, URLs and prefixes.
+    fn templates(self) -> [Vec<Template>; 3] {
+        let texts: [&[&str]; 3] = match self {
+            Self::Contentful => [&["{$.sys.id}", "{$.sys.contentType.sys.id}"], &[], &[]],
+            Self::Sanity => [&["{$._id}", "{$._type}"], &[], &[]],
+            Self::Storyblok => [&["{$.story_id}"], &["/{$.full_slug}"], &[]],
+            Self::Standard => [&["{$.data.id}"], &[], &[]],
+            Self::Token => [&["{$.tags}"], &["{$.urls}"], &["{$.prefixes}"]],
+            Self::Ghost | Self::Strapi | Self::Directus | Self::GitHub => [&[]; 3],
+        };
+        texts.map(|texts| texts.iter().filter_map(|text| Template::parse(text).ok()).collect())
+    }
+}
+
+impl Notify {
+    fn read(mut table: Table<'_>) -> Result<Option<Self>> {
+        let url = table.get("url", OriginUrl::parse_with_target)?;
+        let headers = table
+            .pairs("headers", |name, value| Ok((values::header_name(name)?, values::header_value(value)?)))?;
+        table.finish()?;
+        let complete = || table.require("url", url, r#""http://web:3000/api/revalidate""#);
+        Ok(table.is_present().then(complete).transpose()?.map(|(server, target)| Self {
+            server,
+            target,
+            headers,
+        }))
+    }
+}
+
+impl Compat {
+    pub(super) fn read(mut table: Table<'_>, sites: &Sites) -> Result<Self> {
+        let dialects =
+            [("varnish", Dialect::Varnish), ("fastly", Dialect::Fastly), ("cloudflare", Dialect::Cloudflare)];
+        let dialect = table.get("dialect", |text| values::choice(text, &dialects))?;
+        let listen = table.get("listen", values::address)?;
+        let site = table.get("site", |name| site_name(name, sites))?;
+        let allow = table.list("allow", values::network)?.unwrap_or_default();
+        let token = table.get("token", values::secret)?;
+        table.finish()?;
+        table.require(
+            "allow",
+            (token.is_some() || !allow.is_empty()).then_some(()),
+            r#"["127.0.0.1/32"], or set `token`"#,
+        )?;
+        Ok(Self {
+            dialect: table.require("dialect", dialect, r#""varnish""#)?,
+            listen: table.require("listen", listen, r#""127.0.0.1:6081""#)?,
+            site: only_site(site, sites, &table)?,
+            allow,
+            token,
+        })
+    }
+}
+
+/// The key that a Standard Webhooks secret stands for.
+pub fn standard_key(secret: &Secret) -> Option<Vec<u8>> {
+    STANDARD_PAD_INDIFFERENT
+        .decode(secret.expose().trim_start_matches("whsec_"))
+        .ok()
+        .filter(|key| !key.is_empty())
+}
+
+fn only_site(named: Option<Arc<str>>, sites: &Sites, table: &Table<'_>) -> Result<Arc<str>> {
+    let only = sites.all.first().filter(|_| sites.all.len() == 1).map(|site| site.name.clone());
+    table.require("site", named.or(only), &format!("one of {}", sites.names()))
+}

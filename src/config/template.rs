@@ -1,0 +1,88 @@
+//! A webhook's templates: text with JSONPath (RFC 9535) placeholders, such as `post-{$.post.id}`.
+
+use serde_json::Value;
+use serde_json_path::JsonPath;
+
+use super::table::Parsed;
+
+/// Placeholders that each name a list multiply; past this, nothing is made.
+const MAX_RESULTS: usize = 100_000;
+const MAX_RESULT_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub text: String,
+    /// Each placeholder with the text before it.
+    parts: Vec<(String, JsonPath)>,
+    ending: String,
+}
+
+impl Template {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let (mut parts, mut rest) = (vec![], text);
+        while let Some((before, after)) = rest.split_once('{') {
+            let (path, after) =
+                after.split_once('}').ok_or_else(|| format!("{text:?} has a {{ without its }}"))?;
+            let path = JsonPath::parse(path.trim())
+                .map_err(|error| format!("{{{path}}} is not a JSONPath such as {{$.post.id}}: {error}"))?;
+            parts.push((before.to_owned(), path));
+            rest = after;
+        }
+        if text.is_empty() {
+            return Err("the template is empty".into());
+        }
+        Ok(Self { text: text.to_owned(), parts, ending: rest.to_owned() })
+    }
+
+    /// As `parse`, for a template that must give a URL or a path.
+    pub fn parse_url(text: &str) -> Parsed<Self> {
+        let plausible = text.starts_with(['/', '{'])
+            || text.split('/').next().is_some_and(|host| host.contains(['.', ':']));
+        if plausible {
+            Self::parse(text)
+        } else {
+            Err(format!(r#"{text:?} is not a URL or a path, such as "/posts/{{$.slug}}""#))
+        }
+    }
+
+    /// One text for each combination of the values that the placeholders find.
+    pub fn expand(&self, payload: &Value) -> Result<Vec<String>, String> {
+        let mut results = vec![String::new()];
+        for (before, path) in &self.parts {
+            let found = path.query(payload).all();
+            let items = found
+                .into_iter()
+                .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+            let values: Vec<_> = items.filter_map(text_of).collect();
+            if values.is_empty() {
+                return Err(format!("skipped {}: the payload has no such field", self.text));
+            }
+            let bytes = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
+            let size = bytes(&results)
+                .saturating_mul(values.len())
+                .saturating_add(bytes(&values).saturating_mul(results.len()));
+            if results.len().saturating_mul(values.len()) > MAX_RESULTS || size > MAX_RESULT_BYTES {
+                return Err(format!(
+                    "skipped {}: it gives more than {MAX_RESULTS} results or 32 MiB",
+                    self.text
+                ));
+            }
+            let joined = |start: &String, value: &String| {
+                // Some systems store a slug with its leading slash.
+                let value = value.strip_prefix('/').filter(|_| before.ends_with('/')).unwrap_or(value);
+                format!("{start}{before}{value}")
+            };
+            results =
+                results.iter().flat_map(|start| values.iter().map(|value| joined(start, value))).collect();
+        }
+        Ok(results.into_iter().map(|start| start + &self.ending).collect())
+    }
+}
+
+fn text_of(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
