@@ -49,6 +49,8 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "purges": counters.count(Count::Purges),
         "purge_marks": cache.ledger.marks(),
         "objects_freed": counters.count(Count::ObjectsFreed),
+        "log_lines_dropped": counters.count(Count::LogLinesDropped),
+        "connections_refused": counters.count(Count::ConnectionsRefused),
         "reasons": reasons,
         "sites": sites.collect::<Vec<_>>(),
         "origins": origins.collect::<Vec<_>>(),
