@@ -1,0 +1,1 @@
+"""The benchmarks: Selvedge beside nginx, Varnish and HAProxy, on loopback."""

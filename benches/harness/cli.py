@@ -1,0 +1,162 @@
+"""Measures Selvedge beside nginx, Varnish and HAProxy, and prints Markdown.
+
+Exits with 1 if a run fails or an answer is wrong. A missed target is only reported.
+"""
+
+import argparse
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from http.client import HTTPException
+from pathlib import Path
+
+from . import chart, hit_ratio, memory, purge_time, report, soak, speed
+from .process import PACKAGES, Failure, find
+from .rig import BENCHES, Rig, progress
+from .servers import NAMES, PROGRAMS
+from .workloads import WORKLOADS
+
+RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
+    **{name: partial(speed.run, workload) for name, workload in WORKLOADS.items()},
+    "purge-time": purge_time.run,
+    "object-memory": memory.per_object,
+    "memory-limit": memory.limit,
+    "hit-ratio": hit_ratio.run,
+    "soak": soak.run,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
+    add = parser.add_argument
+    names = f"{', '.join(RUNNERS)}; `speed` is hit-1k to log (default: all but soak)"
+    add("workloads", nargs="*", metavar="WORKLOAD", help=names)
+    add("--rounds", type=int, default=3, metavar="N", help="interleaved rounds (default: 3)")
+    add("--seconds", type=int, metavar="S", help="length of a round (default: 2) and of the soak (600)")
+    add(
+        "--servers", default=",".join(NAMES), metavar="A,B", help="default: %(default)s; selvedge always runs"
+    )
+    add("--binary", type=Path, metavar="PATH", help="selvedge, instead of a release build")
+    add("--floor", type=Path, metavar="PATH", help="the floor, which --binary otherwise leaves out")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw CPU per request")
+    add("--scale", type=float, default=1, metavar="F", help="multiply object counts, for a quick trial")
+    options = parser.parse_args()
+
+    asked = options.workloads or [name for name in RUNNERS if name != "soak"]
+    options.workloads = [name for word in asked for name in (WORKLOADS if word == "speed" else [word])]
+    options.servers = list({"selvedge", *options.servers.lower().split(",")})
+    for what, given, known in (("workload", options.workloads, RUNNERS), ("server", options.servers, NAMES)):
+        if unknown := [name for name in given if name not in known]:
+            parser.error(f"no {what} is named {unknown[0]!r}; choose from {', '.join(known)}")
+    if any(value is not None and value <= 0 for value in (options.rounds, options.seconds, options.scale)):
+        parser.error("--rounds, --seconds and --scale must be positive")
+    for program in (options.binary, options.floor):
+        if program and not (program.is_file() and os.access(program, os.X_OK)):
+            parser.error(f"{program} is not a program")
+    if options.chart and not (options.chart.parent.is_dir() and WORKLOADS.keys() & options.workloads):
+        parser.error("--chart needs a speed workload, and a path in a directory that exists")
+    if options.workloads == ["soak"]:
+        options.servers = ["selvedge"]
+    return options
+
+
+def require_packages(workloads: list[str], servers: list[str]) -> None:
+    programs = {"taskset", "openssl", *(PROGRAMS[kind] for kind in servers if kind in PROGRAMS)}
+    programs |= {"nginx" for name in workloads if name != "soak"}
+    programs |= {"h2load" if name == "h2" else "wrk" for name in workloads if name in WORKLOADS}
+    missing = []
+    for program in sorted(programs):
+        try:
+            find(program)
+        except Failure:
+            missing.append(PACKAGES.get(program, program))
+    modules = ("lib*/varnish", "lib/*/varnish", "local/lib/varnish")
+    has_xkey = any(any(Path("/usr").glob(f"{place}/vmods/libvmod_xkey.so")) for place in modules)
+    if "purge-time" in workloads and "varnish" in servers and not has_xkey:
+        missing.append("varnish-modules")
+    if missing:
+        raise Failure(f"some programs are missing: apt-get install {' '.join(missing)}")
+
+
+def build() -> dict[str, Path]:
+    command = "cargo build --release --bin selvedge --example floor --message-format json-render-diagnostics"
+    built = subprocess.run(command.split(), cwd=BENCHES.parent, stdout=subprocess.PIPE, check=True)
+    messages = map(json.loads, built.stdout.splitlines())
+    return {m["target"]["name"]: Path(m["executable"]) for m in messages if m.get("executable")}
+
+
+def scratch_parent() -> str | None:
+    """tmpfs, for nginx's cache and Varnish's log. Varnish must be able to load its compiled VCL from it."""
+    if os.path.isdir("/dev/shm"):
+        shm = os.statvfs("/dev/shm")
+        if not shm.f_flag & os.ST_NOEXEC and shm.f_bavail * shm.f_frsize >= 2 << 30:
+            return "/dev/shm"
+    progress("/dev/shm is missing, noexec or under 2 GiB: point TMPDIR at a tmpfs, to be fair to the peers")
+    return None
+
+
+def run_all(rig: Rig, workloads: list[str], chart_file: Path | None) -> bool:
+    """One workload's failure does not cost the others' results."""
+    print(report.setting(rig), flush=True)
+    if workloads != ["soak"]:
+        print(report.method(rig), flush=True)
+    sections, sound = [], True
+    for name in workloads:
+        progress(name)
+        started = time.monotonic()
+        try:
+            sections.append(RUNNERS[name](rig))
+        except (Failure, OSError, HTTPException, subprocess.TimeoutExpired) as failure:
+            print(f"### {name}\n\n**Failed:** {failure}\n", flush=True)
+            sound = False
+        else:
+            print(sections[-1].markdown(), flush=True)
+        progress(f"  took {time.monotonic() - started:.0f} s")
+    if targets := [target for section in sections for target in section.targets]:
+        print(report.targets(targets), end="")
+    if chart_file:
+        chart_file.write_text(chart.draw([section for section in sections if section.bars]))
+    return sound and not any(section.faults for section in sections)
+
+
+def main() -> int:
+    options = parse_arguments()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        require_packages(options.workloads, options.servers)
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) < 2 and options.workloads != ["soak"]:
+            raise Failure("two cores are needed: one for the server and one for the load")
+        built = {} if options.binary else build()
+        floor = options.floor or built.get("floor")
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        # Not the next one, which on some machines is the other thread of the same core.
+        server_core, load_core = cores[0], cores[-1]
+        os.sched_setaffinity(0, {load_core})
+        with tempfile.TemporaryDirectory(prefix="selvedge-bench-", dir=scratch_parent()) as scratch:
+            rig = Rig(
+                binary=(options.binary or built["selvedge"]).resolve(),
+                floor=floor.resolve() if floor else Path(),
+                servers=[kind for kind in options.servers if floor or kind != "floor"],
+                rounds=options.rounds,
+                seconds=options.seconds,
+                scale=options.scale,
+                server_core=server_core,
+                load_core=load_core,
+                scratch=Path(scratch),
+            )
+            return 0 if run_all(rig, options.workloads, options.chart) else 1
+    except (Failure, OSError, subprocess.CalledProcessError) as failure:
+        print(f"benches/run: {failure}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

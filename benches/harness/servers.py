@@ -1,0 +1,92 @@
+"""The servers under test. Each runs on the server's core, with its access log off unless asked."""
+
+import getpass
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from . import origin
+from .process import Process, find, spawn
+from .rig import Rig
+
+NAMES = {
+    "selvedge": "Selvedge",
+    "nginx": "nginx",
+    "varnish": "Varnish",
+    "haproxy": "HAProxy",
+    "floor": "floor",
+}
+PROGRAMS = {"nginx": "nginx", "varnish": "varnishd", "haproxy": "haproxy"}
+
+# Varnish has no access log to turn off, but writes these records to shared memory for every request.
+VARNISH_RECORDS = """
+    ReqStart ReqMethod ReqURL ReqProtocol ReqHeader ReqUnset ReqAcct RespProtocol RespStatus RespReason
+    RespHeader RespUnset BereqMethod BereqURL BereqProtocol BereqHeader BereqUnset BereqAcct BerespProtocol
+    BerespStatus BerespReason BerespHeader BerespUnset Timestamp VCL_call VCL_return VCL_use Hit Filters TTL
+"""
+
+
+@dataclass(frozen=True)
+class Settings:
+    memory_mib: int = 1024
+    large_bodies: bool = False
+    """HAProxy gets larger buffers."""
+    xkey: bool = False
+    """Varnish indexes tags and accepts PURGE."""
+    # The rest are Selvedge's.
+    access: str = "off"
+    stall_log: bool = False
+    eviction: str = "tinylfu"
+    threads: int = 1
+    origin_timeout: str = "60s"
+
+
+@dataclass(frozen=True)
+class Server:
+    kind: str
+    process: Process
+    port: int
+    tls_port: int
+    admin_port: int
+
+
+@contextmanager
+def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator[Server]:
+    directory = rig.directory(kind)
+    port, tls_port, admin_port = (rig.free_port() for _ in range(3))
+    ports = {"port": port, "tls_port": tls_port, "admin_port": admin_port, "origin_port": origin_port}
+
+    def configure(template: str, **more: object) -> str:
+        return rig.configure(template, directory, **ports, **rig.tls, **vars(settings), **more)
+
+    match kind:
+        case "selvedge":
+            command = [str(rig.binary), "serve", "--config", configure("selvedge.toml")]
+        case "nginx":
+            open_files = max(100, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1500, 200_000))
+            config = configure("nginx.conf", user=getpass.getuser(), open_files=open_files)
+            command = [find("nginx"), "-e", "stderr", "-c", config]
+        case "haproxy":
+            config = configure("haproxy.cfg", buffer_size=(256 if settings.large_bodies else 16) << 10)
+            command = [find("haproxy"), "-db", "-f", config]
+        case "varnish":
+            config = configure("varnish-xkey.vcl" if settings.xkey else "varnish.vcl")
+            command = [find("varnishd"), "-F", "-j", "none", "-T", "none", "-n", str(directory / "work")]
+            command += ["-a", f"127.0.0.1:{port}", "-f", config, "-s", f"malloc,{settings.memory_mib}m"]
+            mask = ",".join("-" + record for record in VARNISH_RECORDS.split())
+            for parameter in (
+                "thread_pools=1",
+                "thread_pool_min=200",
+                "timeout_idle=600",
+                f"vsl_mask={mask}",
+            ):
+                command += ["-p", parameter]
+        case _:
+            (directory / "body").write_bytes(origin.body(origin.path("page", 0)))
+            command = [str(rig.floor), f"127.0.0.1:{port}", str(directory / "body")]
+    with spawn(command, rig.server_core, directory, settings.stall_log) as process:
+        process.await_port(port)
+        if kind == "selvedge":
+            process.await_port(admin_port)
+        yield Server(kind, process, port, tls_port, admin_port)

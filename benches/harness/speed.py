@@ -1,0 +1,132 @@
+"""Runs a speed workload: every contender is started and warmed, and then they take turns."""
+
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from statistics import median
+
+from . import admin, client, load, origin, servers
+from .process import Failure
+from .report import Section, Target, spread
+from .rig import Rig, progress
+from .workloads import Contender, Workload
+
+DEFAULT_SECONDS = 2
+NUMBERS_PER_TURN = 10_000_000
+
+
+@dataclass
+class Entry:
+    rig: Rig
+    workload: Workload
+    contender: Contender
+    source: origin.Origin
+    server: servers.Server
+    turns: int = 0
+    micros: list[float] = field(default_factory=list)
+    loads: list[load.Load] = field(default_factory=list)
+
+    @property
+    def objects(self) -> int:
+        return self.rig.scaled(self.workload.objects)
+
+    def warm(self) -> None:
+        if self.objects > 1:
+            client.fill(self.server, self.contender.kind, self.objects)
+            numbers = (
+                origin.zipf(self.objects, 5 * self.objects) if self.workload.zipf else range(self.objects)
+            )
+            paths = (origin.path(self.contender.kind, number) for number in numbers)
+            (self.rig.scratch / f"paths-{self.server.port}").write_text("\n".join(paths))
+        self._check_bodies()
+        self._generate(1)
+
+    def measure(self, seconds: int) -> None:
+        fetches, before = self.source.fetches(), self.server.process.cpu_nanos()
+        rate = self.contender.purge_rate
+        with admin.purging(self.server, rate) if rate else nullcontext():
+            done = self._generate(seconds)
+        after = self.server.process.cpu_nanos()
+        fetches = self.source.fetches() - fetches
+        # A process that ended is nginx's cache loader, which serves no requests.
+        self.micros.append(
+            sum(nanos - before.get(pid, 0) for pid, nanos in after.items()) / 1e3 / done.requests
+        )
+        self.loads.append(done)
+
+        hits = self.workload.answers == "hit"
+        if not (fetches == 0 if hits else done.requests <= fetches <= done.requests + 2 * load.CONNECTIONS):
+            raise Failure(f"{done.requests} requests made {fetches} origin fetches")
+        self._check_bodies()
+        if self.workload.answers == "miss":
+            stored = client.sample("page", done.requests // 2, self.turns * NUMBERS_PER_TURN + 2)
+            client.require_fetches(self.rig, self.source, self.server, stored, 0)
+
+    def _check_bodies(self) -> None:
+        paths = client.sample(self.contender.kind, self.objects)
+        client.check_bodies(
+            self.rig, self.server, paths, self.workload.headers, self.workload.protocol != "http"
+        )
+
+    def _generate(self, seconds: int) -> load.Load:
+        self.turns += 1
+        path = origin.path(self.contender.kind, 0)
+        size, url = len(origin.body(path)), f"https://127.0.0.1:{self.server.tls_port}{path}"
+        if self.workload.protocol == "h2":
+            return load.h2load(self.rig, url, seconds, size)
+        if self.workload.protocol == "http":
+            url = f"http://127.0.0.1:{self.server.port}{path}"
+        script = []
+        if self.workload.answers == "miss":
+            script = ["unique.lua", str(self.turns * NUMBERS_PER_TURN)]
+        elif self.objects > 1:
+            script = ["replay.lua", str(self.rig.scratch / f"paths-{self.server.port}")]
+        return load.wrk(self.rig, url, seconds, size, self.workload.headers, script)
+
+
+def run(workload: Workload, rig: Rig) -> Section:
+    seconds, entries = rig.seconds or DEFAULT_SECONDS, []
+    with origin.start_origin(rig) as source, ExitStack() as stack:
+        try:
+            for contender in workload.contenders:
+                if contender.server in rig.servers:
+                    server = stack.enter_context(
+                        servers.start(rig, contender.server, source.port, contender.settings)
+                    )
+                    entries.append(Entry(rig, workload, contender, source, server))
+                    entries[-1].warm()
+            for number in range(rig.rounds):
+                progress(f"  round {number + 1} of {rig.rounds}")
+                first = number % max(1, len(entries))
+                for entry in entries[first:] + entries[:first]:
+                    contender = entry.contender
+                    entry.measure(seconds)
+        except Failure as failure:
+            raise Failure(f"{contender.label}: {failure}") from failure
+    return summarize(workload, entries, seconds)
+
+
+def summarize(workload: Workload, entries: list[Entry], seconds: int) -> Section:
+    cost = {entry.contender.label: median(entry.micros) for entry in entries}
+    bases = [label for label in ("Selvedge", "floor") if label in cost]
+    clients = f"wrk, {load.CONNECTIONS} connections"
+    if workload.protocol == "h2":
+        clients = f"h2load, {load.H2_CONNECTIONS} connections of {load.H2_STREAMS} streams"
+    columns = ["Server", "CPU µs per request", *(f"× {base}" for base in bases), "Requests/s", "p99 ms"]
+    section = Section(workload.title, f"{workload.note} Load: {clients}, {seconds} s a round.", columns)
+    for entry in entries:
+        label = entry.contender.label
+        ratios = [f"{cost[label] / cost[base]:.2f}" for base in bases]
+        rate = median(done.requests / done.seconds for done in entry.loads)
+        p99 = median(done.p99_ms for done in entry.loads)
+        section.rows.append([label, spread(entry.micros, 1), *ratios, f"{rate:,.0f}", f"{p99:.1f}"])
+        section.bars[label] = entry.micros
+        if entry.contender.settings.stall_log:
+            share = rate / median(done.requests / done.seconds for done in entries[0].loads)
+            goal = "a stalled reader stalls no request: requests/s ≥ 0.5 × log off"
+            section.targets.append(Target(workload.title, goal, f"{share:.2f}", share >= 0.5))
+    for target in workload.targets:
+        if target.of in cost and target.to in cost:
+            ratio = cost[target.of] / cost[target.to]
+            goal = f"CPU: {target.of} {target.relation} {target.bound} × {target.to}"
+            section.targets.append(Target(workload.title, goal, f"{ratio:.2f}", target.holds(ratio)))
+    return section
