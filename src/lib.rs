@@ -30,6 +30,9 @@ mod clock;
 mod config;
 mod edge;
 mod flight;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod invalidate;
 mod observe;
 mod origin;

@@ -4,7 +4,7 @@ mod access;
 mod compat;
 mod error;
 mod purge;
-mod sitemap;
+pub mod sitemap;
 mod stats;
 mod visit;
 mod warm;
@@ -21,8 +21,9 @@ use axum::{Json, Router, middleware};
 use http::StatusCode;
 use serde_json::{Value, json};
 
+#[cfg(any(test, fuzzing))]
+pub use self::compat::pattern;
 use self::error::ApiError;
-pub use self::sitemap::lines as url_lines;
 pub use self::warm::PROGRESS_TYPE;
 use crate::cache::Cache;
 use crate::config::ConfigError;

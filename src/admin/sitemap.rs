@@ -19,7 +19,7 @@ const MAX_REDIRECTS: usize = 5;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Sitemap {
+pub struct Sitemap {
     url: Vec<Entry>,
     sitemap: Vec<Entry>,
 }
@@ -99,7 +99,7 @@ async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
     Err("it redirects too often".into())
 }
 
-fn parse(body: &[u8]) -> Result<Sitemap, String> {
+pub fn parse(body: &[u8]) -> Result<Sitemap, String> {
     let plain: Box<dyn Read> = if body.starts_with(&[0x1f, 0x8b]) {
         Box::new(flate2::read::MultiGzDecoder::new(body))
     } else {

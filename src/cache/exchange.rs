@@ -80,6 +80,12 @@ impl Exchange {
             _ if forwarding::has_looped(&self.visit.headers, &self.cache.name) => {
                 Answer::refusal(Reason::Loop)
             }
+            // Its own task, so that the store hears of the change even if the client leaves.
+            Some(reason) if !self.visit.method.is_safe() => {
+                let this = self.clone();
+                let sent = tokio::spawn(async move { this.bypass(upload, reason).await });
+                sent.await.unwrap_or_else(|_| Answer::refusal(Reason::OriginUnreachable))
+            }
             Some(reason) => Box::pin(self.bypass(upload, reason)).await,
             None => self.through_cache().await,
         };
@@ -242,6 +248,7 @@ impl Exchange {
         match *landing {
             Landing::Abandoned => {}
             Landing::Unshareable => search.alone = speaks_for_me,
+            Landing::Refused => search.alone = speaks_for_me && search.rounds > 0,
             Landing::Failed { reason: Reason::OriginError, .. } if !speaks_for_me => {}
             Landing::Failed { reason, origin_status } => {
                 return Some(self.fall_back(need, outcome(origin_status), reason).await);

@@ -40,6 +40,8 @@ pub struct Fetch {
     pub priority: Priority,
     /// Whether to keep it even if the store has not seen it asked for.
     pub wanted: bool,
+    /// Its URL's last answer could not be shared, so the client's method and conditions go with it.
+    pub expects_to_pass: bool,
 }
 
 /// What the leader gets.
@@ -72,14 +74,14 @@ impl Fetch {
         stale: Option<Arc<Object>>,
         priority: Priority,
     ) -> Self {
-        let headers = &exchange.visit.headers;
+        let Exchange { cache, visit, .. } = &*exchange;
+        let marked = !permit.manifest.open && cache.markers.is_set(visit, cache.clock.now());
         // A URL that is not being stored will not be compressed by us either.
-        let offered_gzip =
-            encoding::accepts_gzip(headers) && !(exchange.route().compress && permit.manifest.open);
-        let offered_gzip = offered_gzip && (exchange.route().coalesce || !exchange.route().compress);
+        let offered_gzip = encoding::accepts_gzip(&visit.headers) && (marked || !exchange.route().compress);
         let stale = stale.filter(|stale| stale.meta.check(&exchange.cache.ledger).is_ok());
         Self {
             lease: permit.lease,
+            expects_to_pass: marked && stale.is_none(),
             offered_gzip,
             wanted: stale.is_some() || exchange.priority == Priority::Background,
             exchange,
@@ -110,7 +112,7 @@ impl Fetch {
             match validating.take().filter(|_| is_update) {
                 Some(old) => {
                     if let Some(merged) = self.merge(&old, &response) {
-                        return self.keep_refreshed(&old, merged, response.map(drop), requested);
+                        return self.keep_refreshed(&old, merged, status, requested);
                     }
                     // The old lease may be older than the purge that killed the copy.
                     self.lease = cache.ledger.sequence();
@@ -130,27 +132,21 @@ impl Fetch {
     /// A HEAD is fetched as a GET, so that it fills the cache, unless it can refresh a copy as it is.
     fn method(&self, validating: Option<&Object>) -> Method {
         let as_head = match validating.map(|old| &old.meta) {
-            None => self.stale.is_none() && self.is_expected_to_pass(),
+            None => self.expects_to_pass,
             Some(old) if old.own_etag => !old.unconfirmed && old.standing.soft_purged().is_none(),
             Some(_) => true,
         };
         if as_head { self.exchange.visit.method.clone() } else { Method::GET }
     }
 
-    fn is_expected_to_pass(&self) -> bool {
-        !self.permit.manifest.open
-            && self.exchange.cache.markers.is_set(&self.exchange.visit, self.exchange.cache.clock.now())
-    }
-
     async fn send(&self, method: Method, validating: Option<&Object>) -> Result<Received, Reason> {
         let Exchange { cache, live, visit, .. } = &*self.exchange;
-        let keeps_conditions = visit.conditional && self.stale.is_none() && self.is_expected_to_pass();
         let headers = || {
             let mut headers =
                 forwarding::origin_headers(visit, self.exchange.route(), &live.config.server, &cache.name);
             forwarding::remove_method_overrides(&mut headers);
             fields::remove_where(&mut headers, |name| match *name {
-                header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !keeps_conditions,
+                header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !self.expects_to_pass,
                 header::RANGE | header::IF_RANGE => !(self.permit.manifest.partial && self.stale.is_none()),
                 header::CONTENT_LENGTH | header::EXPECT => true,
                 _ => false,
@@ -212,7 +208,7 @@ impl Fetch {
     pub async fn accept(self, (mut response, requested): Received) -> Fetched {
         let origin_status = response.status();
         if origin_status.is_informational()
-            || (origin_status == StatusCode::NOT_MODIFIED && !self.is_expected_to_pass())
+            || (origin_status == StatusCode::NOT_MODIFIED && !self.expects_to_pass)
         {
             return self.fail(Reason::OriginUnreachable, Some(origin_status));
         }
@@ -268,10 +264,12 @@ impl Fetch {
             self.fail(Reason::OriginError, Some(status));
             return passed;
         }
-        let about_request = matches!(status.as_u16(), 206 | 400 | 408 | 412..=417 | 429 | 431);
+        let about_request = matches!(status.as_u16(), 206 | 400 | 406 | 408 | 412..=417 | 429 | 431);
+        // A firewall gives these to one bot, and the page to everyone else.
+        let about_client = visit.audience == Audience::Anonymous && matches!(status.as_u16(), 401 | 403);
         if reason == Reason::Method {
             cache.markers.clear(visit);
-        } else if !about_request {
+        } else if !about_request && !about_client {
             cache.markers.set(visit, cache.clock.now());
         }
         // The page has become private, or is gone: its old copy must not live on in a stale window.
@@ -280,7 +278,8 @@ impl Fetch {
         {
             cache.store.remove(&stale.meta.site, visit.key, &|meta| meta.order == stale.meta.order);
         }
-        self.permit.land(Landing::Unshareable);
+        let refused = status.is_client_error() && (about_request || about_client);
+        self.permit.land(if refused { Landing::Refused } else { Landing::Unshareable });
         passed
     }
 

@@ -20,7 +20,7 @@ use crate::origin::{BoxError, OriginBody, Stalled};
 use crate::policy::storability::{self, Storable};
 use crate::policy::tags::{self, MAX_TAGS, Tags};
 use crate::policy::vary::Variant;
-use crate::policy::{encoding, fields};
+use crate::policy::{conditional, encoding, fields};
 use crate::purge::Standing;
 use crate::store::{Content, Head, Insertion, Meta, Object, SEGMENT};
 
@@ -51,7 +51,7 @@ impl Fetch {
         let pass = |this: Self, parts, first: Vec<u8>, body, reason| {
             this.pass(Response::from_parts(parts, Body::passing(first.into(), body)), reason)
         };
-        let sorted = match self.sort(&parts.headers, &storable, None) {
+        let sorted = match self.sort(&parts.headers, &storable, b"") {
             Ok(_) if length.is_some_and(|length| length > max_length) => Err(Reason::TooLarge),
             sorted => sorted,
         };
@@ -70,7 +70,9 @@ impl Fetch {
             (!storability::has_validator(&shown) && parts.status == StatusCode::OK).then(Sha256::new);
         let variant = Variant::of(&self.exchange.visit, &shown, self.offered_gzip);
         if whole {
-            shown.extend(digest.map(|digest| (header::ETAG, own_etag(digest.chain_update(&first)))));
+            shown.extend(digest.map(|digest| {
+                (header::ETAG, conditional::own_etag(&digest.chain_update(&first).finalize()))
+            }));
             let meta = self.describe(
                 parts.status,
                 &shown,
@@ -111,17 +113,15 @@ impl Fetch {
         Fetched::Shared { shared, reader: Some(reader), withheld, origin_status, revalidated: false, stored }
     }
 
-    /// Keeps the old body under the head that `update` has refreshed.
+    /// Keeps the old body under the head that the origin has refreshed.
     pub fn keep_refreshed(
         self,
         old: &Object,
         mut merged: HeaderMap,
-        update: Response<()>,
+        origin_status: StatusCode,
         requested: Time,
     ) -> Fetched {
-        let origin_status = update.status();
         let assessed = self.assess(old.meta.status, &merged, requested);
-        let old_tags = Tags::of(update.headers(), &[]).is_none().then(|| Tags(old.meta.head.tags().to_vec()));
         let unconfirmed = old.meta.own_etag && !merged.contains_key(header::ETAG);
         if unconfirmed {
             merged.extend(
@@ -131,20 +131,21 @@ impl Fetch {
                     .map(|etag| (header::ETAG, fields::text_value(etag.to_vec()))),
             );
         }
-        let (sorted, storable) =
-            match assessed.and_then(|storable| Ok((self.sort(&merged, &storable, old_tags)?, storable))) {
-                Ok(kept) => kept,
-                Err(reason) => {
-                    let mut response = Response::new(Body::stored(&old.content, 0..old.content.len()));
-                    (*response.status_mut(), *response.headers_mut()) = (old.meta.status, merged);
-                    return match self.pass(response, reason) {
-                        Fetched::Passed { response, reason, .. } => {
-                            Fetched::Passed { response, reason, origin_status, revalidated: true }
-                        }
-                        other => other,
-                    };
-                }
-            };
+        let (sorted, storable) = match assessed
+            .and_then(|storable| Ok((self.sort(&merged, &storable, old.meta.head.tags())?, storable)))
+        {
+            Ok(kept) => kept,
+            Err(reason) => {
+                let mut response = Response::new(Body::stored(&old.content, 0..old.content.len()));
+                (*response.status_mut(), *response.headers_mut()) = (old.meta.status, merged);
+                return match self.pass(response, reason) {
+                    Fetched::Passed { response, reason, .. } => {
+                        Fetched::Passed { response, reason, origin_status, revalidated: true }
+                    }
+                    other => other,
+                };
+            }
+        };
         let mut meta = self.describe(
             old.meta.status,
             &sorted.shown,
@@ -174,15 +175,8 @@ impl Fetch {
         }
     }
 
-    fn sort(
-        &self,
-        headers: &HeaderMap,
-        storable: &Storable,
-        old_tags: Option<Tags>,
-    ) -> Result<Sorted, Reason> {
-        let rule_tags = &self.exchange.route().tags;
-        let tags = old_tags.or_else(|| Tags::of(headers, rule_tags));
-        let tags = tags.unwrap_or_else(|| Tags::from_names(rule_tags.iter().map(String::as_bytes)));
+    fn sort(&self, headers: &HeaderMap, storable: &Storable, old_tags: &[u8]) -> Result<Sorted, Reason> {
+        let tags = Tags::of(headers, &self.exchange.route().tags, old_tags);
         let size: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         if size > MAX_STORED_HEAD || tags::each(&tags.0).count() > MAX_TAGS {
             return Err(Reason::HeadTooLarge);
@@ -275,6 +269,13 @@ impl Fetch {
                 Some(Ok(data)) => {
                     digest.iter_mut().for_each(|digest| digest.update(&data));
                     writer.push(data);
+                    if writer.kept().is_none() {
+                        // Its readers now move at the slowest one's pace, so later ones should fetch for themselves.
+                        self.exchange
+                            .cache
+                            .markers
+                            .set(&self.exchange.visit, self.exchange.cache.clock.now());
+                    }
                 }
                 Some(Err(error)) => {
                     tracing::warn!("an origin of {} broke off a body: {error}", meta.site);
@@ -285,15 +286,12 @@ impl Fetch {
         };
         let cache = &self.exchange.cache;
         cache.detached_fills.fetch_sub(detached.into(), SeqCst);
-        if writer.kept().is_none() {
-            cache.markers.set(&self.exchange.visit, cache.clock.now());
-        }
         if ended {
             let object = writer.seal().map(|content| {
                 let mut meta = Meta::clone(&meta);
                 if let Some(digest) = digest {
                     let mut shown = meta.head.to_map();
-                    shown.insert(header::ETAG, own_etag(digest));
+                    shown.insert(header::ETAG, conditional::own_etag(&digest.finalize()));
                     meta.head = Head::new(
                         meta.head.host(),
                         meta.head.target(),
@@ -340,10 +338,6 @@ async fn gather(body: &mut OriginBody) -> Result<(Vec<u8>, bool), BoxError> {
     };
     let whole = tokio::time::timeout(GATHER_PATIENCE, read).await.unwrap_or(Ok(false))?;
     Ok((gathered, whole))
-}
-
-fn own_etag(digest: Sha256) -> http::HeaderValue {
-    fields::text_value(format!("\"{}\"", hex::encode(&digest.finalize()[..16])))
 }
 
 fn reason_for(error: &BoxError) -> Reason {

@@ -12,7 +12,6 @@ use crate::observe::Outcome;
 use crate::policy::cache_control::SURROGATE_CONTROL;
 use crate::policy::conditional::{self, Validators};
 use crate::policy::encoding::{Coding, MIN_COMPRESSED_LENGTH};
-use crate::policy::freshness::Source;
 use crate::policy::range::{self, Selection};
 use crate::policy::{Visit, fields, location, tags};
 use crate::store::{Meta, Object};
@@ -56,7 +55,17 @@ impl<'a> Plan<'a> {
         let negotiable = route.compress
             && meta.compressible
             && length.is_none_or(|length| length >= MIN_COMPRESSED_LENGTH);
-        let shape = Shape::of(visit, meta.status, length, || meta.head.validators());
+        let mut shape = Shape::of(visit, meta.status, length, || meta.head.validators());
+        // A date does not say which coding the client has the start of.
+        let by_date =
+            || visit.headers.get(header::IF_RANGE).is_some_and(|value| !value.as_bytes().starts_with(b"\""));
+        if negotiable
+            && matches!(shape, Shape::Part(..))
+            && by_date()
+            && Coding::preferred(&visit.headers).is_some()
+        {
+            shape = Shape::Whole;
+        }
         Self { meta, route, body, shape, coding: None, negotiable }
     }
 
@@ -84,10 +93,16 @@ impl<'a> Plan<'a> {
         }
         let browser_ttl = self.route.lifetimes.browser.as_ref();
         if let Some(value) =
-            browser_ttl.filter(|_| !self.meta.is_error() && self.meta.terms.source != Source::NoCache)
+            browser_ttl.filter(|_| !self.meta.is_error() && !self.meta.terms.restricts_clients)
         {
+            // A later cache does not know of our extra key parts.
+            let keyed = self.meta.variant.as_ref().is_some_and(|variant| variant.partition.is_some());
+            let prefix: &[u8] = if keyed { b"private, " } else { b"" };
             let suffix: &[u8] = if self.meta.terms.no_transform { b", no-transform" } else { b"" };
-            headers.insert(header::CACHE_CONTROL, fields::text_value([value.as_bytes(), suffix].concat()));
+            headers.insert(
+                header::CACHE_CONTROL,
+                fields::text_value([prefix, value.as_bytes(), suffix].concat()),
+            );
             headers.remove(header::EXPIRES);
             // Browsers subtract the age that these two give, which would eat the lifetime just set.
             headers.insert(header::DATE, fields::date_value(now));
@@ -104,10 +119,7 @@ impl Shape {
         length: Option<u64>,
         validators: impl FnOnce() -> Validators<'v>,
     ) -> Self {
-        if !(visit.conditional || visit.ranged)
-            || !status.is_success()
-            || status == StatusCode::PARTIAL_CONTENT
-        {
+        if !(visit.conditional || visit.ranged) || !status.is_success() {
             return Self::Whole;
         }
         let validators = validators();
@@ -194,6 +206,6 @@ fn describe_coding(headers: &mut HeaderMap, coding: Coding) {
         *etag = fields::text_value([b"W/", etag.as_bytes()].concat());
     }
     fields::remove_where(headers, |name| {
-        matches!(name.as_str(), "content-md5" | "content-digest" | "repr-digest")
+        matches!(name.as_str(), "accept-ranges" | "content-md5" | "content-digest" | "repr-digest")
     });
 }

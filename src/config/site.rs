@@ -175,6 +175,15 @@ fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<Route> {
     route.read(&mut table)?;
     table.finish()?;
     route.paths = table.require("path", paths, r#""/api/*""#)?;
+    let ends_in_only_star =
+        |path: &values::Glob| path.to_string().find('*').is_some_and(|at| at + 1 == path.to_string().len());
+    if route.redirect.as_ref().is_some_and(|redirect| redirect.to.contains('*'))
+        && !route.paths.iter().all(ends_in_only_star)
+    {
+        return Err(
+            table.error("redirect", r#"its * needs a `path` whose only * is at the end, such as "/old/*""#)
+        );
+    }
     require_origin(&route, &table)?;
     Ok(route)
 }

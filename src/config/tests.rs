@@ -35,6 +35,7 @@ fn a_mistake_names_its_line_its_key_and_what_would_be_right() {
         ),
         ("[[site.rule]]\nttl = 5", 3, "`site.rule.path`: is missing"),
         ("[[site.rule]]\npath = 'api/*'", 4, "start it with / or *"),
+        ("[[site.rule]]\npath = '/*/a/*'\nredirect = '/b/*'", 5, "whose only * is at the end"),
         ("request_headers.set.Host = 'a'", 3, "Host is set with `origin_host`"),
         ("[cache]\nmemory = 256", 4, "`cache.memory`: \"256\" is 256 bytes; the least is 64.0 KiB"),
         ("[admin]\nlisten = ':8081'", 4, "would let anyone purge"),
@@ -108,4 +109,25 @@ fn keys_change_only_with_the_settings_that_shape_them() {
     ] {
         assert_ne!(fingerprint(different), fingerprint(""), "{different}");
     }
+}
+
+#[test]
+fn the_manual_names_every_key() {
+    let manual = [include_str!("../../docs/configuration.md"), include_str!("../../docs/limits.md")].concat();
+    // Tables are read even when they are absent, so only those in lists need to be here.
+    let text = format!(
+        "{SITE}[[site.rule]]\npath = '/'\nredirect.to = '/a'
+        [[webhook]]\nname = 'a'\nprovider = 'token'\nsecret = 'a'\n[[compat]]\ndialect = 'fastly'\nlisten = 1\ntoken = 'a'"
+    );
+    let source = Source::inline(text);
+    source.with_root(|root| Config::read(root, None, Overrides::default())).unwrap();
+    let keys = source.known_keys.take();
+    let is_named = |key: &&String| {
+        let last = key.rsplit('.').next().unwrap();
+        [format!("`{last}`"), format!("`{key}`"), format!("[{key}]"), format!("{last} = ")]
+            .iter()
+            .any(|form| manual.contains(form))
+    };
+    assert!(keys.len() > 100);
+    assert_eq!(keys.iter().filter(|key| !is_named(key)).collect::<Vec<_>>(), [""; 0]);
 }

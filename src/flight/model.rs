@@ -230,6 +230,7 @@ fn object(page: usize, version: u64, lease: u64) -> Arc<Object> {
             forbids_stale: false,
             immutable: false,
             no_transform: false,
+            restricts_clients: false,
         },
         variant: None,
         standing: Standing::new(lease),

@@ -58,6 +58,8 @@ pub enum Landing {
     },
     /// Each waiter needs an answer of its own.
     Unshareable,
+    /// The origin refused the leader's request, and may well serve the others'.
+    Refused,
     Failed {
         reason: Reason,
         origin_status: Option<StatusCode>,

@@ -98,3 +98,12 @@ reasons! {
     SlowBody "slow-body" "The request's body stalled for longer than `limits.body_timeout`." "";
     Loop "loop" "The request has already passed through this edge." "Point `origins` at the origin, not at the edge.";
 }
+
+#[test]
+fn the_manual_explains_every_detail() {
+    let tokens = Reason::ALL.iter().map(|reason| format!("`{}`", reason.token()));
+    assert_eq!(
+        tokens.filter(|token| !include_str!("../../docs/caching.md").contains(token)).collect::<Vec<_>>(),
+        [""; 0]
+    );
+}

@@ -74,16 +74,16 @@ async fn handshake(
     builder
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true);
-    let io = TokioIo::new(ShortReads(stream.take(0)));
+    let io = TokioIo::new(OriginStream(stream.take(0)));
     let (sender, connection) = builder.handshake(io).await.map_err(io::Error::other)?;
     // Its errors reach the request that they affect.
     tokio::spawn(async { connection.with_upgrades().await.ok() });
     Ok(sender)
 }
 
-struct ShortReads<S>(Take<S>);
+struct OriginStream<S>(Take<S>);
 
-impl<S: AsyncRead + Unpin> AsyncRead for ShortReads<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for OriginStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -94,13 +94,15 @@ impl<S: AsyncRead + Unpin> AsyncRead for ShortReads<S> {
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ShortReads<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for OriginStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(self.0.get_mut()).poll_write(context, data)
+        Pin::new(self.0.get_mut())
+            .poll_write(context, data)
+            .map(|written| unless_hung_up(written, data.len()))
     }
 
     fn poll_write_vectored(
@@ -108,7 +110,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ShortReads<S> {
         context: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(self.0.get_mut()).poll_write_vectored(context, data)
+        let written = Pin::new(self.0.get_mut()).poll_write_vectored(context, data);
+        written.map(|written| unless_hung_up(written, data.iter().map(|part| part.len()).sum()))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -116,10 +119,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ShortReads<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(self.0.get_mut()).poll_flush(context)
+        Pin::new(self.0.get_mut()).poll_flush(context).map(|flushed| unless_hung_up(flushed, ()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(self.0.get_mut()).poll_shutdown(context)
+    }
+}
+
+/// An origin may refuse an upload and close. The failed write is passed over so that its answer is
+/// read; if there is none, the read fails instead.
+fn unless_hung_up<T>(result: io::Result<T>, as_if_written: T) -> io::Result<T> {
+    match result {
+        Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {
+            Ok(as_if_written)
+        }
+        other => other,
     }
 }

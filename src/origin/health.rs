@@ -11,6 +11,7 @@ pub struct Health(Mutex<State>);
 #[derive(Default)]
 struct State {
     failures_in_a_row: usize,
+    successes: u64,
     open_until: Option<Time>,
     probing: bool,
     /// Its last failure was a refused connection, so trying again costs it nothing and us no time.
@@ -22,6 +23,7 @@ struct State {
 pub struct Attempt<'a> {
     health: &'a Health,
     is_probe: bool,
+    successes_before: u64,
 }
 
 impl Health {
@@ -38,7 +40,7 @@ impl Health {
             return None;
         }
         state.probing |= is_probe;
-        Some(Attempt { health: self, is_probe })
+        Some(Attempt { health: self, is_probe, successes_before: state.successes })
     }
 
     /// Records an active check; true if that changed `is_up`'s view of the checks.
@@ -67,12 +69,17 @@ impl Attempt<'_> {
     pub fn succeeded(self) -> bool {
         let mut state = self.health.0.lock();
         state.failures_in_a_row = 0;
+        state.successes += 1;
         state.open_until.take().is_some()
     }
 
     /// Returns how many have now failed in a row.
     pub fn failed(self, breaker: Breaker, refused: bool, now: Time) -> usize {
         let mut state = self.health.0.lock();
+        // It answered others meanwhile, so one URL is slow and the origin is not down.
+        if state.successes != self.successes_before && !refused {
+            return 0;
+        }
         state.failures_in_a_row += 1;
         state.refusing = refused;
         if state.failures_in_a_row >= breaker.failures {

@@ -35,6 +35,8 @@ pub struct Binding {
     /// Whether `CDN-Cache-Control` replaced `Cache-Control` and `Expires`.
     pub targeted: bool,
     pub surrogate_max_age: Option<u32>,
+    /// Whether `Cache-Control` itself limits what may be kept, whatever the other fields allow us.
+    pub restricts_clients: bool,
 }
 
 impl Directives {
@@ -151,8 +153,14 @@ impl Binding {
         let (general, targeted) = (Directives::of(headers), Directives::targeted(headers));
         // It addresses every intermediary, not caches, so the targeted field does not lift it.
         let no_transform = general.no_transform;
-        let mut binding =
-            Self { targeted: targeted.is_some(), directives: targeted.unwrap_or(general), ..Self::default() };
+        let restricts_clients =
+            general.private || general.no_store || general.no_cache || !general.withheld.is_empty();
+        let mut binding = Self {
+            restricts_clients,
+            targeted: targeted.is_some(),
+            directives: targeted.unwrap_or(general),
+            ..Self::default()
+        };
         let (directives, surrogate) = (&mut binding.directives, Directives::surrogate(headers));
         binding.surrogate_max_age = surrogate.s_maxage.or(surrogate.max_age);
         if binding.surrogate_max_age.is_some() {

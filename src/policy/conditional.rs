@@ -1,8 +1,10 @@
 //! A client's conditions, judged against the response that we hold (RFC 9110, 13; RFC 9111, 4.3.2).
 
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use super::fields;
+
+const OWN_ETAG_BYTES: usize = 18;
 
 /// The fields of a response that conditions refer to.
 #[derive(Clone, Copy, Default)]
@@ -57,15 +59,35 @@ impl<'a> Validators<'a> {
     }
 }
 
+/// An `ETag` from a body's digest, of a length that no common hash has, so that we can tell it later.
+pub fn own_etag(digest: &[u8]) -> HeaderValue {
+    fields::text_value(format!("\"{}\"", hex::encode(&digest[..OWN_ETAG_BYTES])))
+}
+
+/// Whether a condition names an `ETag` that we made, which the origin must not see.
+pub fn names_own_etag(request: &HeaderMap, condition: HeaderName) -> bool {
+    let is_ours = |tag: &[u8]| match tag.strip_prefix(b"W/").unwrap_or(tag) {
+        [b'"', digits @ .., b'"'] => {
+            digits.len() == OWN_ETAG_BYTES * 2 && digits.iter().all(u8::is_ascii_hexdigit)
+        }
+        _ => false,
+    };
+    fields::list(request, condition).any(is_ours)
+}
+
 pub fn weakly_equal(a: &[u8], b: &[u8]) -> bool {
     a.strip_prefix(b"W/").unwrap_or(a) == b.strip_prefix(b"W/").unwrap_or(b)
 }
 
 /// Removes the fields that describe a body, which a 304 does not have (RFC 9110, 15.4.5).
 pub fn trim_to_304(headers: &mut HeaderMap) {
-    for name in
-        [header::CONTENT_LENGTH, header::CONTENT_TYPE, header::CONTENT_ENCODING, header::CONTENT_LANGUAGE]
-    {
+    for name in [
+        header::CONTENT_LENGTH,
+        header::CONTENT_RANGE,
+        header::CONTENT_TYPE,
+        header::CONTENT_ENCODING,
+        header::CONTENT_LANGUAGE,
+    ] {
         headers.remove(name);
     }
 }

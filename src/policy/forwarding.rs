@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 
 use super::fields::{self, text_value};
-use super::{Arrival, Visit};
+use super::{Arrival, Visit, conditional};
 use crate::config::{Route, Server};
 use crate::observe::RequestId;
 
@@ -130,12 +130,15 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
         headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(header::UPGRADE, protocol.clone());
     }
-    for (name, value) in &route.request_headers.set {
-        headers.insert(name, value.clone());
+    if visit.conditional && conditional::names_own_etag(&headers, header::IF_NONE_MATCH) {
+        headers.remove(header::IF_NONE_MATCH);
+        headers.remove(header::IF_MODIFIED_SINCE);
     }
-    for name in &route.request_headers.remove {
-        headers.remove(name);
+    if visit.ranged && conditional::names_own_etag(&headers, header::IF_RANGE) {
+        headers.remove(header::IF_RANGE);
+        headers.remove(header::RANGE);
     }
+    route.request_headers.apply(&mut headers);
     headers
 }
 

@@ -28,6 +28,8 @@ pub struct Terms {
     pub forbids_stale: bool,
     pub immutable: bool,
     pub no_transform: bool,
+    /// Its `Cache-Control` limits what clients may keep, which `browser_ttl` must not lift.
+    pub restricts_clients: bool,
 }
 
 /// What gave a response its lifetime.

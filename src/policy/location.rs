@@ -48,8 +48,9 @@ pub fn rule_redirect(visit: &Visit, route: &Route) -> Option<(StatusCode, Header
         Some((before, after)) => format!("{before}{rest}{after}"),
         None => redirect.to.clone(),
     };
-    if let Some(query) = visit.target.query().filter(|_| !location.contains(['?', '#'])) {
-        location = format!("{location}?{query}");
+    if let Some(query) = visit.target.query() {
+        let (url, fragment) = location.split_at(location.find('#').unwrap_or(location.len()));
+        location = format!("{url}{}{query}{fragment}", if url.contains('?') { '&' } else { '?' });
     }
     Some((redirect.status, fields::text_value(location)))
 }

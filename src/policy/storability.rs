@@ -120,6 +120,7 @@ impl Candidate<'_> {
             forbids_stale,
             immutable: directives.immutable,
             no_transform: directives.no_transform,
+            restricts_clients: binding.restricts_clients,
         })
     }
 

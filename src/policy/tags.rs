@@ -10,7 +10,21 @@ pub const MAX_TAGS: usize = 20_000;
 static CACHE_GROUPS: HeaderName = HeaderName::from_static("cache-groups");
 static GROUP_INVALIDATION: HeaderName = HeaderName::from_static("cache-group-invalidation");
 
-/// Lower-case tags, each ended by a line break.
+/// The fields that clients are not shown. A field's position is stored with its tags.
+const FIELDS: [(&str, Separator); 7] = [
+    ("surrogate-key", Separator::Space),
+    ("purge-cache-tags", Separator::Space),
+    ("cache-tag", Separator::Comma),
+    ("x-magento-tags", Separator::Comma),
+    ("xkey", Separator::Either),
+    ("cache-tags", Separator::Either),
+    ("x-cache-tags", Separator::Either),
+];
+/// `Cache-Groups` comes after them.
+const GROUPS: usize = FIELDS.len();
+
+/// Lower-case tags, each ended by a line break. The rules' come first. Those of each field follow a
+/// line with one byte, its position plus one, which no header can hold.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tags(pub Vec<u8>);
 
@@ -22,43 +36,52 @@ enum Separator {
 }
 
 impl Tags {
-    /// `None` if the response has no tag field at all, which on a 304 leaves the old tags standing.
-    pub fn of(response: &HeaderMap, from_rules: &[String]) -> Option<Self> {
-        let mut found: Option<Vec<&[u8]>> = None;
+    /// A field that the response lacks keeps its tags from `earlier`, as a 304 requires (RFC 9111, 3.2).
+    pub fn of(response: &HeaderMap, from_rules: &[String], earlier: &[u8]) -> Self {
+        let mut by_field: [Option<Vec<&[u8]>>; GROUPS + 1] = Default::default();
         for (name, value) in response {
-            if let Some(separator) = separator(name) {
-                split(value.as_bytes(), separator, found.get_or_insert_default());
+            if let Some(field) = position(name) {
+                split(value.as_bytes(), FIELDS[field].1, by_field[field].get_or_insert_default());
             }
         }
         let groups = strings(response, &CACHE_GROUPS);
-        if groups.is_none() && found.is_none() {
-            return None;
+        by_field[GROUPS] = groups.as_ref().map(|groups| groups.iter().map(String::as_bytes).collect());
+        let mut tags = Self::default();
+        tags.append(None, from_rules.iter().map(String::as_bytes).collect());
+        for (marker, found) in (1..).zip(by_field) {
+            let kept = || {
+                lines(earlier)
+                    .skip_while(|line| *line != [marker])
+                    .skip(1)
+                    .take_while(|line| !is_marker(line))
+                    .collect()
+            };
+            tags.append(Some(marker), found.unwrap_or_else(kept));
         }
-        let named = groups.iter().flatten().chain(from_rules).map(String::as_bytes);
-        Some(Self::from_names(found.into_iter().flatten().chain(named)))
+        tags
     }
 
-    pub fn from_names<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        let mut names: Vec<_> =
-            names.into_iter().map(<[u8]>::trim_ascii).filter(|name| !name.is_empty()).collect();
+    fn append(&mut self, marker: Option<u8>, mut names: Vec<&[u8]>) {
+        names.retain_mut(|name| {
+            *name = name.trim_ascii();
+            !name.is_empty()
+        });
         names.sort_unstable();
         names.dedup();
-        Self(
-            names
-                .into_iter()
-                .flat_map(|name| name.iter().map(u8::to_ascii_lowercase).chain([b'\n']))
-                .collect(),
-        )
+        self.0.extend(marker.filter(|_| !names.is_empty()).into_iter().flat_map(|marker| [marker, b'\n']));
+        self.0.extend(
+            names.into_iter().flat_map(|name| name.iter().map(u8::to_ascii_lowercase).chain([b'\n'])),
+        );
     }
 }
 
 pub fn each(tags: &[u8]) -> impl Iterator<Item = &[u8]> {
-    tags.split(|&byte| byte == b'\n').filter(|tag| !tag.is_empty())
+    lines(tags).filter(|line| !is_marker(line))
 }
 
 /// Whether a field carries tags that clients are not shown.
 pub fn is_tag_field(name: &HeaderName) -> bool {
-    separator(name).is_some()
+    position(name).is_some()
 }
 
 /// The groups that a response to an unsafe request invalidates (RFC 9875, 3).
@@ -66,13 +89,16 @@ pub fn invalidated_groups(response: &HeaderMap) -> Vec<String> {
     strings(response, &GROUP_INVALIDATION).unwrap_or_default()
 }
 
-fn separator(name: &HeaderName) -> Option<Separator> {
-    match name.as_str() {
-        "cache-tag" | "x-magento-tags" => Some(Separator::Comma),
-        "surrogate-key" | "purge-cache-tags" => Some(Separator::Space),
-        "xkey" | "cache-tags" | "x-cache-tags" => Some(Separator::Either),
-        _ => None,
-    }
+fn position(name: &HeaderName) -> Option<usize> {
+    FIELDS.iter().position(|(field, _)| *field == name.as_str())
+}
+
+fn lines(tags: &[u8]) -> impl Iterator<Item = &[u8]> {
+    tags.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
+}
+
+fn is_marker(line: &[u8]) -> bool {
+    matches!(line, [1..=8])
 }
 
 /// Where senders disagree on the separator, both readings are kept: an extra tag purges too much,

@@ -107,7 +107,7 @@ proptest! {
         let map: HeaderMap = names.map(|name| (HeaderName::from_static(name), fields::text_value(noise.clone()))).into_iter().collect();
         prop_assert!(Binding::of(&map).directives.max_age.is_none_or(|seconds| seconds <= 1 << 31));
         prop_assert!(!encoding::accepts_gzip(&map) || noise.contains(['g', '*']));
-        prop_assert!(tags::each(&tags::Tags::of(&map, &[]).unwrap().0).all(|tag| tag == tag.trim_ascii()));
+        prop_assert!(tags::each(&tags::Tags::of(&map, &[], b"").0).all(|tag| tag == tag.trim_ascii()));
         prop_assert!(fields::date(noise.as_bytes()).is_none());
         if let Some(host) = Host::parse(&noise, false) {
             prop_assert!(!host.name().is_empty() && !host.as_str().contains(['/', ' ', '"']));

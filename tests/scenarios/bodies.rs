@@ -295,3 +295,36 @@ fn an_upload_streams_and_the_origin_decides_whether_it_continues() {
         assert_eq!(chunked.whole_reply().text(), "abc");
     });
 }
+
+#[test]
+fn an_origins_early_refusal_of_an_upload_reaches_the_client() {
+    let rig = Rig::answering(status(413).then_close());
+    let mut socket = std::net::TcpStream::connect(rig.address()).unwrap();
+    let (mut writer, request) =
+        (socket.try_clone().unwrap(), rig.request("POST /refuse").body(vec![0; 30 << 20]).bytes());
+    std::thread::spawn(move || std::io::Write::write_all(&mut writer, &request));
+    let mut start = [0; 12];
+    socket.read_exact(&mut start).unwrap();
+    assert_eq!(&start, b"HTTP/1.1 413");
+}
+
+#[test]
+fn a_cold_range_still_honours_if_none_match() {
+    let rig = Rig::new(|request| file(10 << 30, request));
+    let reply = rig.get_with("/", "range: bytes=5-9\nif-none-match: \"a\"");
+    assert_eq!((reply.status, reply.has("content-range")), (304, false));
+}
+
+#[test]
+fn a_compressed_download_is_never_resumed_with_plain_bytes() {
+    let modified = Rig::date(-100);
+    let headers = format!("content-type: text/plain\nlast-modified: {modified}\naccept-ranges: bytes");
+    let rig = Rig::with("compress = true", move |_| cached("word ".repeat(1000)).with(&headers));
+    rig.get("/");
+    let resumed =
+        rig.get_with("/", &format!("accept-encoding: gzip\nrange: bytes=10-\nif-range: {modified}"));
+    assert_eq!(
+        (resumed.status, resumed.header("content-encoding"), resumed.has("accept-ranges")),
+        (200, "gzip".into(), false)
+    );
+}

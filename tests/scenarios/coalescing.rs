@@ -270,3 +270,22 @@ fn a_body_that_is_not_kept_is_not_read_ahead() {
         assert_eq!(rig.stats()["objects"], 0);
     }
 }
+
+#[test]
+fn one_clients_refusal_does_not_send_the_others_to_the_origin() {
+    for code in [400, 403] {
+        let rig = Rig::answering(ok(""));
+        let (first, rest) =
+            two_rounds(&rig, move |number, _| if number == 0 { status(code) } else { cached("page") });
+        let bot = rig.request("/").spawn();
+        first.expect(1);
+        let visitors = many(&rig, 20);
+        rig.until_stat("/waiters", 20);
+        first.open();
+        rest.expect(1);
+        rig.until_stat("/waiters", 19);
+        rest.open();
+        assert!(bot.join().unwrap().status == code && visitors().iter().all(|reply| reply.text() == "page"));
+        assert_eq!(rig.origin.count(), 2);
+    }
+}

@@ -327,3 +327,16 @@ fn an_earlier_fetch_never_replaces_a_later_one() {
     assert_eq!(slow.join().unwrap().text(), "earlier");
     assert_eq!(rig.get("/").summary(), "HIT later");
 }
+
+#[test]
+fn a_post_invalidates_even_if_its_client_has_left() {
+    let (rig, gate) = (Rig::answering(cached("before")), Gate::new());
+    rig.get("/");
+    rig.origin.answer(cached("after").after(&gate));
+    let client = rig.request("POST /").start().unwrap();
+    gate.expect(1);
+    drop(client);
+    rig.stats();
+    gate.open();
+    until("the copy is gone", || rig.get("/").text() == "after");
+}

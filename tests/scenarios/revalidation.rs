@@ -166,7 +166,7 @@ fn a_response_without_a_validator_gets_an_etag_that_the_origin_never_sees() {
     let rig = Rig::answering(cached("abc"));
     rig.get("/");
     // The start of SHA-256("abc"), from FIPS 180-4.
-    let condition = "if-none-match: \"ba7816bf8f01cfea414140de5dae2223\"";
+    let condition = "if-none-match: \"ba7816bf8f01cfea414140de5dae2223b003\"";
     assert_eq!(rig.get_with("/", condition).status, 304);
     rig.advance(61);
     assert_eq!((rig.get_with("/", condition).status, rig.origin.count()), (304, 2));
@@ -203,4 +203,44 @@ fn cache_group_invalidation_counts_only_on_unsafe_requests() {
         rig.get(line);
         assert_eq!(rig.get("/page").cache(), expected);
     }
+}
+
+#[test]
+fn a_304_replaces_only_the_tag_fields_that_it_carries() {
+    let rig = Rig::answering(cached("v1").with("etag: \"a\"\nsurrogate-key: p1\ncache-groups: \"old\""));
+    rig.get("/");
+    rig.advance(61);
+    rig.origin.answer(status(304).with("cache-groups: \"new\""));
+    rig.get("/");
+    let matched =
+        |tag: &str| rig.purge(json!({ "tags": tag, "count": true, "soft": true }))["matched"].clone();
+    assert_eq!(["p1", "old", "new"].map(matched), [1, 0, 1]);
+}
+
+#[test]
+fn a_private_pages_304_is_passed_on_however_long_it_takes() {
+    let (rig, gate) = (Rig::answering(ok("mine").with("cache-control: private\netag: \"a\"")), Gate::new());
+    rig.get("/");
+    rig.origin.answer(status(304).after(&gate));
+    let conditional = rig.request("/").with("if-none-match: \"a\"").spawn();
+    gate.expect(1);
+    rig.advance(100);
+    gate.open();
+    assert_eq!(conditional.join().unwrap().status, 304);
+}
+
+#[test]
+fn our_own_etag_is_kept_from_the_origin_on_every_path() {
+    let rig = Rig::with("bypass_cookies = 'sid'", |_| cached("abcdef"));
+    rig.get("/");
+    let etag = rig.get("/").header("etag");
+    rig.purge(json!({ "all": true }));
+    assert_eq!(rig.get_with("/", &format!("range: bytes=3-\nif-range: {etag}")).status / 100, 2);
+    rig.get_with("/", &format!("if-none-match: W/{etag}\ncookie: sid=1"));
+    assert!(
+        rig.origin
+            .seen()
+            .iter()
+            .all(|seen| !["range", "if-range", "if-none-match"].iter().any(|name| seen.has(name)))
+    );
 }

@@ -121,12 +121,12 @@ fn a_rule_adds_tags_edits_headers_and_picks_another_origin() {
 
 #[test]
 fn a_rule_redirects_without_the_origin_and_never_to_a_host_that_the_visitor_chose() {
-    let rules = "[[site.rule]]\npath = '/old/*'\nredirect = '/*'
+    let rules = "[[site.rule]]\npath = '/old/*'\nredirect = '/*?from=old#top'
         [[site.rule]]\npath = '/away*'\nredirect = { to = 'https://new.test*', status = 307 }";
     let rig = Rig::with(rules, |_| ok(""));
     for (path, code, location) in [
-        ("/old/a/b?c=1", 301, "/a/b?c=1"),
-        ("/old//evil.test", 301, "/evil.test"),
+        ("/old/a/b?c=1", 301, "/a/b?from=old&c=1#top"),
+        ("/old//evil.test", 301, "/evil.test?from=old#top"),
         ("/away/x", 307, "https://new.test/x"),
         ("/away.evil.test", 307, "https://new.test/.evil.test"),
     ] {
@@ -152,4 +152,23 @@ fn an_extension_rule_cannot_be_used_to_store_an_account_page() {
         assert_eq!(rig.get_with(path, &format!("x-send: {sent}")).detail(), detail, "{path}");
         assert_eq!(rig.get(path).cache() == "HIT", detail.is_empty());
     }
+}
+
+#[test]
+fn browser_ttl_does_not_widen_who_may_keep_a_response() {
+    let rig = Rig::with("browser_ttl = 60\nkey_cookies = 'plan'", |request| {
+        cached("").with(&request.header("x-send").replace('|', "\n"))
+    });
+    let targeted = rig.get_with("/a", "x-send: cache-control: private|cdn-cache-control: max-age=60");
+    assert_eq!(targeted.header("cache-control"), "max-age=60, private");
+    assert_eq!(rig.get_with("/b", "cookie: plan=pro").header("cache-control"), "private, max-age=60");
+}
+
+#[test]
+fn a_rule_may_set_a_header_that_its_site_removes() {
+    let rig = Rig::with(
+        "request_headers.remove = 'x-key'\n[[site.rule]]\npath = '/api'\nrequest_headers.set.x-key = 'k'",
+        echo("x-key"),
+    );
+    assert_eq!(["/api", "/"].map(|path| rig.get_with(path, "x-key: mine").text()), ["k", ""]);
 }

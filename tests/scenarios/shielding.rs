@@ -299,3 +299,16 @@ fn a_crawler_reads_without_filling() {
     assert_eq!([crawl().detail(), crawl().detail()], ["read-only"; 2]);
     assert_eq!([rig.get("/").cache(), crawl().cache()], ["MISS", "HIT"]);
 }
+
+#[test]
+fn one_slow_url_does_not_open_the_breaker_of_an_origin_that_answers_others() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let origin =
+        move |request: &Message| if request.target() == "/poll" { ok("").after(&held) } else { ok("") };
+    let rig = Rig::with("breaker_failures = 1\norigin_timeout = '2s'", origin);
+    let poll = rig.request("/poll").spawn();
+    gate.expect(1);
+    assert_eq!([rig.get("/").status, poll.join().unwrap().status, rig.get("/").status], [200, 504, 200]);
+    gate.open();
+}

@@ -3,7 +3,7 @@
 
 mod cloudflare;
 mod fastly;
-mod pattern;
+pub mod pattern;
 mod varnish;
 
 use std::sync::Arc;

@@ -1,0 +1,131 @@
+//! What the fuzz targets run: the parsers that we wrote, on any bytes. `cargo test` runs the same
+//! on everything in `fuzz/seeds`, which is where a finding is kept.
+
+use std::net::Ipv4Addr;
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header};
+
+use crate::admin::{pattern, sitemap};
+use crate::clock::Time;
+use crate::config::{Config, OriginUrl, Template, values};
+use crate::policy::conditional::Validators;
+use crate::policy::range::{self, Selection};
+use crate::policy::storability::Candidate;
+use crate::policy::vary::Variant;
+use crate::policy::{Arrival, Visit, fields, forwarding, location, tags, update};
+use crate::purge::{Ledger, Purge};
+use crate::store::{Budget, Head};
+
+static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+    let text =
+        "server = { trusted_proxies = '127.0.0.1', trusted_headers = ['x-forwarded-for', 'forwarded'] }
+        [[site]]\norigins = 'origin.test'\nstrip_query = 'utm_*'\nsort_query = true\nstrip_cookies = 'a*'
+        key_cookies = 'keyed'\nbypass_cookies = 'sid'\nhonor_client_no_cache = true\nttl_jitter = 0.5
+        [[site.rule]]\npath = '/old/*'\nredirect = '/*'\n[[site.rule]]\npath = '*.css'\nttl = 5";
+    Config::from_toml(text).expect("a valid configuration")
+});
+
+/// A target on the first line, then header lines.
+pub fn request(input: &[u8]) {
+    let (target, headers) = split(input);
+    let Some(visit) = visit(target, headers) else { return };
+    let route = &CONFIG.sites.routes[visit.route];
+    let sent = forwarding::origin_headers(&visit, route, &CONFIG.server, &HeaderValue::from_static("edge"));
+    assert_eq!(sent[header::HOST], visit.host.as_str());
+    assert!(visit.target.as_str().starts_with('/'));
+    if let Some((_, location)) = location::rule_redirect(&visit, route) {
+        assert!(!location.as_bytes().starts_with(b"//"));
+    }
+    location::restore_query(&visit, route, &CONFIG.sites, &mut visit.headers.clone());
+    let validators = Validators::of(&visit.headers);
+    std::hint::black_box((validators.not_modified(&visit.headers), validators.range_applies(&visit.headers)));
+    if let Some(Selection::Part(part)) =
+        visit.headers.get(header::RANGE).map(|value| range::select(value.as_bytes(), 100))
+    {
+        assert!(part.start < part.end && part.end <= 100);
+    }
+}
+
+/// A target on the first line, then the response's header lines.
+pub fn response(input: &[u8]) {
+    let (target, headers) = split(input);
+    let Some(visit) =
+        visit(target, HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("site.test"))]))
+    else {
+        return;
+    };
+    let (route, now) = (&CONFIG.sites.routes[visit.route], Time(1_700_000_000_000));
+    let candidate = Candidate {
+        visit: &visit,
+        route,
+        status: StatusCode::OK,
+        headers: &headers,
+        requested: now,
+        received: now,
+        draw: 0.5,
+    };
+    if let Ok(storable) = candidate.assess() {
+        assert!(!headers.contains_key(header::SET_COOKIE) || storable.withheld.contains(&header::SET_COOKIE));
+        assert!(Variant::matches(Variant::of(&visit, &headers, false).as_deref(), &visit, route));
+        std::hint::black_box(storable.terms.freshness(visit.audience, None).ttl(now));
+    }
+    let tags = tags::Tags::of(&headers, &[], b"");
+    let head = Head::new("site.test", visit.target.as_str(), &tags.0, &headers, &Budget::new(0));
+    assert!(head.to_map() == headers && head.tags() == tags.0);
+    assert!(update::confirms(&headers, &headers));
+    std::hint::black_box(range::content_range(&headers));
+}
+
+/// What senders and operators write: purges, patterns, templates, sitemaps and single values.
+pub fn senders(input: &[u8]) {
+    std::hint::black_box(sitemap::parse(input).is_ok());
+    let Ok(text) = str::from_utf8(input) else { return };
+    if let Some((selection, _)) =
+        serde_json::from_str::<Purge>(text).ok().and_then(|purge| purge.resolve(&CONFIG.sites).ok())
+    {
+        assert_eq!(Ledger::new(1000).apply(&selection, Time(0)), 1);
+    }
+    assert!(pattern::literals(text).unwrap_or_default().iter().all(|literal| !literal.is_empty()));
+    std::hint::black_box((
+        pattern::place(text).is_ok(),
+        values::duration(text).is_ok(),
+        values::size(text).is_ok(),
+    ));
+    if let Ok(origin) = OriginUrl::parse(text) {
+        assert_eq!(OriginUrl::parse(&origin.to_string()), Ok(origin));
+    }
+    // The JSONPath crate takes exponential time over nested brackets, which only an operator can write.
+    if let Some(template) =
+        (text.matches(['[', '(']).count() < 6).then(|| Template::parse(text).ok()).flatten()
+    {
+        std::hint::black_box(
+            template.expand(&serde_json::json!({ "tags": ["a", 1], "b": { "a": "/c" } })).is_ok(),
+        );
+    }
+}
+
+fn split(input: &[u8]) -> (&[u8], HeaderMap) {
+    let mut lines = input.split(|&byte| byte == b'\n');
+    let target = lines.next().unwrap_or_default();
+    let field = |line| {
+        let (name, value) = fields::split_once(line, b':')?;
+        Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(value.trim_ascii()).ok()?))
+    };
+    (target, lines.filter_map(field).take(100).collect())
+}
+
+fn visit(target: &[u8], headers: HeaderMap) -> Option<Visit> {
+    let (mut parts, ()) = Request::get(target).body(()).ok()?.into_parts();
+    let arrival = Arrival::new(Ipv4Addr::LOCALHOST.into(), false, &headers, &CONFIG.server);
+    parts.headers = headers;
+    Visit::new(parts, false, arrival, &CONFIG).ok()
+}
+
+#[test]
+fn the_seeds_and_past_findings_pass() {
+    for (name, target) in [("request", request as fn(&[u8])), ("response", response), ("senders", senders)] {
+        let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
+    }
+}
