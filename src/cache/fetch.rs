@@ -144,12 +144,11 @@ impl Fetch {
         let headers = || {
             let mut headers =
                 forwarding::origin_headers(visit, self.exchange.route(), &live.config.server, &cache.name);
-            forwarding::remove_method_overrides(&mut headers);
             fields::remove_where(&mut headers, |name| match *name {
                 header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !self.expects_to_pass,
                 header::RANGE | header::IF_RANGE => !(self.permit.manifest.partial && self.stale.is_none()),
                 header::CONTENT_LENGTH | header::EXPECT => true,
-                _ => false,
+                _ => forwarding::is_method_override(name),
             });
             if self
                 .exchange

@@ -186,7 +186,7 @@ fn or_dash(value: &Option<HeaderValue>) -> &[u8] {
     value.as_ref().map_or(b"-", HeaderValue::as_bytes)
 }
 
-fn push_address(out: &mut BytesMut, address: IpAddr) {
+pub fn push_address(out: &mut BytesMut, address: IpAddr) {
     let IpAddr::V4(address) = address else {
         write!(out, "{address}").ok();
         return;

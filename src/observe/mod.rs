@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use self::access_log::AccessLog;
 pub use self::counters::{Count, Counters, FORWARDS, LATENCY_BOUNDS, Latency};
-pub use self::log_line::{LogLine, Logged, without_secrets};
+pub use self::log_line::{LogLine, Logged, push_address, without_secrets};
 pub use self::outcome::{Forward, Outcome, Verdict, X_CACHE};
 pub use self::reason::Reason;
 

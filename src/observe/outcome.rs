@@ -7,7 +7,6 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::Reason;
 
-static CACHE_STATUS: HeaderName = header::CACHE_STATUS;
 pub static X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,10 +96,10 @@ impl Outcome {
             (HeaderValue::from_maybe_shared(age), HeaderValue::from_maybe_shared(status))
         {
             headers.insert(header::AGE, age);
-            headers.append(&CACHE_STATUS, status);
+            headers.append(header::CACHE_STATUS, status);
         }
         headers.append(header::VIA, const { HeaderValue::from_static("1.1 selvedge") });
-        headers.insert(&X_CACHE, HeaderValue::from_static(self.verdict.token()));
+        headers.insert(&X_CACHE, self.verdict.header());
     }
 
     /// The parameters of `Cache-Status`, each after `; `.
@@ -134,6 +133,14 @@ impl Outcome {
 
 impl Verdict {
     pub const ALL: [Self; 5] = [Self::Hit, Self::Miss, Self::Stale, Self::Revalidated, Self::Bypass];
+
+    fn header(self) -> HeaderValue {
+        if self == Self::Hit {
+            const { HeaderValue::from_static("HIT") }
+        } else {
+            HeaderValue::from_static(self.token())
+        }
+    }
 
     pub fn token(self) -> &'static str {
         match self {

@@ -16,7 +16,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::net::TcpStream;
 
-use super::Upload;
+use super::{Socket, Upload};
 use crate::config::tls::crypto;
 
 const MAX_HEAD: usize = 4 << 20;
@@ -44,7 +44,7 @@ pub async fn open(
 ) -> io::Result<(SendRequest<Upload>, SocketAddr)> {
     let stream = first_to_accept(addresses).await?;
     stream.set_nodelay(true)?;
-    let address = stream.peer_addr()?;
+    let (address, stream) = (stream.peer_addr()?, Socket(stream));
     let Some((config, host)) = tls else { return Ok((handshake(stream).await?, address)) };
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
     Ok((handshake(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?).await?, address))

@@ -8,6 +8,7 @@ mod health;
 mod pool;
 mod resolver;
 mod shield;
+mod socket;
 mod upload;
 mod upstream;
 
@@ -17,6 +18,7 @@ pub use self::backend::Backend;
 pub use self::body::{BoxError, OriginBody, Stalled};
 pub use self::call::call;
 pub use self::shield::{Priority, Shield, Slot};
+pub use self::socket::Socket;
 pub use self::upload::Upload;
 pub use self::upstream::{OriginRequest, Received, Upstream};
 use crate::clock::{Clock, Time};

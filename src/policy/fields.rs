@@ -49,8 +49,12 @@ fn quoted_length(text: &[u8]) -> Option<usize> {
 
 /// Every line of a field as one value, for Structured Fields.
 pub fn joined(headers: &HeaderMap, name: impl AsHeaderName, separator: &[u8]) -> Option<Vec<u8>> {
-    let lines: Vec<_> = headers.get_all(name).into_iter().map(HeaderValue::as_bytes).collect();
-    (!lines.is_empty()).then(|| lines.join(separator))
+    let mut lines = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+    let first = lines.next()?.to_vec();
+    Some(lines.fold(first, |mut all, line| {
+        all.extend([separator, line].concat());
+        all
+    }))
 }
 
 pub fn split_once(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
@@ -152,9 +156,8 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    for name in headers.keys().filter(|name| unwanted(name)).cloned().collect::<smallvec::SmallVec<[_; 4]>>()
-    {
-        headers.remove(name);
+    if headers.keys().any(&unwanted) {
+        headers.retain(|name, _| !unwanted(name));
     }
 }
 

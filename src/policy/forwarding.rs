@@ -7,7 +7,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 use super::fields::{self, text_value};
 use super::{Arrival, Visit, conditional};
 use crate::config::{Route, Server};
-use crate::observe::RequestId;
+use crate::observe::{RequestId, push_address};
+use bytes::BytesMut;
 
 static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -92,7 +93,20 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
             headers.append(name, value.clone());
         }
     }
-    let client_text = text_value(client.to_string());
+    // One buffer holds all that is said of the visitor: `for=CLIENT;host="HOST";proto=SCHEME`, then the id.
+    let (open, close) = if client.is_ipv6() { ("\"[", "]\"") } else { ("", "") };
+    let mut text = BytesMut::with_capacity(96 + visit.host.header().len());
+    push_all(&mut text, &["for=", open]);
+    let client_start = text.len();
+    push_address(&mut text, client);
+    let client_part = client_start..text.len();
+    push_all(&mut text, &[close, ";host=\"", visit.host.as_str()]);
+    let port_part = visit.host.port().map(|port| text.len() - port.len()..text.len());
+    push_all(&mut text, &["\";proto=", visit.scheme()]);
+    let id_start = text.len();
+    text.extend_from_slice(&id.text());
+    let text = text.freeze();
+    let client_text = text_value(text.slice(client_part));
     match fields::joined(&headers, &FOR, b", ") {
         Some(chain) => {
             headers.insert(&FOR, text_value([&chain, &b", "[..], peer.to_string().as_bytes()].concat()))
@@ -101,21 +115,14 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
     };
     headers.insert(&PROTO, HeaderValue::from_static(visit.scheme()));
     headers.entry(&HOST).or_insert_with(|| visit.host.header().clone());
-    headers.entry(&PORT).or_insert_with(|| match visit.host.port() {
-        Some(port) => text_value(port.to_owned()),
-        None => HeaderValue::from_static(if https { "443" } else { "80" }),
-    });
-    headers.entry(header::FORWARDED).or_insert_with(|| {
-        let (open, close) = if client.is_ipv6() { ("\"[", "]\"") } else { ("", "") };
-        let client = client_text.to_str().unwrap_or_default();
-        text_value(
-            ["for=", open, client, close, ";host=\"", visit.host.as_str(), "\";proto=", visit.scheme()]
-                .concat(),
-        )
-    });
+    let default_port = || HeaderValue::from_static(if https { "443" } else { "80" });
+    headers
+        .entry(&PORT)
+        .or_insert_with(|| port_part.map_or_else(default_port, |part| text_value(text.slice(part))));
+    headers.entry(header::FORWARDED).or_insert_with(|| text_value(text.slice(..id_start)));
     headers.entry(&REAL_IP).or_insert(client_text);
     if !trusted(&REQUEST_ID) || !headers.contains_key(&REQUEST_ID) {
-        headers.insert(&REQUEST_ID, text_value(id.text().to_vec()));
+        headers.insert(&REQUEST_ID, text_value(text.slice(id_start..)));
     }
     let via = match visit.version {
         Version::HTTP_10 => "1.0 selvedge",
@@ -125,7 +132,7 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
     headers.append(header::VIA, HeaderValue::from_static(via));
     headers.append(&CDN_LOOP, edge.clone());
     // Replaced, or a visitor could have the origin send ESI markup that we would store as the page.
-    headers.insert(&CAPABILITY, HeaderValue::from_static("selvedge=\"Surrogate/1.0\""));
+    headers.insert(&CAPABILITY, const { HeaderValue::from_static("selvedge=\"Surrogate/1.0\"") });
     if let Some(protocol) = &visit.upgrade {
         headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(header::UPGRADE, protocol.clone());
@@ -142,13 +149,11 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
     headers
 }
 
-/// Removes what would make the origin answer a GET as if it were another method.
-pub fn remove_method_overrides(headers: &mut HeaderMap) {
-    fields::remove_where(headers, |name| {
-        ["x-http-method-override", "x-http-method", "x-method-override"]
-            .iter()
-            .any(|known| is_spelling_of(name, known))
-    });
+/// Whether a field would make the origin answer a GET as if it were another method.
+pub fn is_method_override(name: &HeaderName) -> bool {
+    ["x-http-method-override", "x-http-method", "x-method-override"]
+        .iter()
+        .any(|known| is_spelling_of(name, known))
 }
 
 /// Fields by which applications let a proxy say who is asking, or for what.
@@ -173,6 +178,10 @@ fn is_spelling_of(name: &HeaderName, known: &str) -> bool {
     let name = name.as_str();
     name.len() == known.len()
         && name.bytes().zip(known.bytes()).all(|(a, b)| a == b || (a, b) == (b'_', b'-'))
+}
+
+fn push_all(text: &mut BytesMut, parts: &[&str]) {
+    parts.iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
 }
 
 fn forwarded_parameters(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {

@@ -2,6 +2,10 @@
 
 use http::{HeaderValue, Uri};
 
+use super::fields::number;
+
+const MAX_NAME: usize = 253;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Host {
     /// Lower case, without a trailing dot or the scheme's default port.
@@ -23,7 +27,27 @@ impl Host {
     }
 
     fn from_header(value: &HeaderValue, https: bool) -> Option<Self> {
-        let text = value.to_str().ok()?;
+        Self::already_canonical(value, https).or_else(|| Self::respell(value.to_str().ok()?, https))
+    }
+
+    /// What nearly every request has, found in one pass and without a copy.
+    fn already_canonical(value: &HeaderValue, https: bool) -> Option<Self> {
+        let bytes = value.as_bytes();
+        let name_length =
+            bytes.iter().take_while(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')).count();
+        let plain_port = match &bytes[name_length..] {
+            [] => true,
+            [b':', b'0', ..] => false,
+            [b':', port @ ..] => {
+                number(port).is_some_and(|port| port <= 65_535 && port != default_port(https))
+            }
+            _ => false,
+        };
+        let plain = plain_port && (1..=MAX_NAME).contains(&name_length) && bytes[name_length - 1] != b'.';
+        plain.then(|| Self { authority: value.clone(), name_length })
+    }
+
+    fn respell(text: &str, https: bool) -> Option<Self> {
         let name_end =
             if text.starts_with('[') { text.find(']')? + 1 } else { text.find(':').unwrap_or(text.len()) };
         let (name, port_text) = text.split_at(name_end);
@@ -34,26 +58,15 @@ impl Host {
                 name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_'))
             }
         };
-        if !valid || name.is_empty() || name.len() > 253 {
+        if !valid || name.is_empty() || name.len() > MAX_NAME {
             return None;
         }
         let port = match port_text {
-            "" | ":" => None,
-            _ => Some(
-                super::fields::number(port_text.strip_prefix(':')?.as_bytes()).map(u16::try_from)?.ok()?,
-            ),
+            "" | ":" => default_port(https),
+            _ => number(port_text.strip_prefix(':')?.as_bytes()).filter(|port| *port <= 65_535)?,
         };
-        let port = port.filter(|port| *port != if https { 443 } else { 80 });
-        let already_canonical = name.len() == name_end
-            && (port.is_some() || port_text.is_empty())
-            && !port_text.starts_with(":0")
-            && !name.bytes().any(|byte| byte.is_ascii_uppercase());
-        let authority = if already_canonical {
-            value.clone()
-        } else {
-            let port = port.map(|port| format!(":{port}")).unwrap_or_default();
-            HeaderValue::try_from(name.to_ascii_lowercase() + &port).ok()?
-        };
+        let port = if port == default_port(https) { String::new() } else { format!(":{port}") };
+        let authority = HeaderValue::try_from(name.to_ascii_lowercase() + &port).ok()?;
         Some(Self { authority, name_length: name.len() })
     }
 
@@ -67,10 +80,14 @@ impl Host {
     }
 
     pub fn as_str(&self) -> &str {
-        self.authority.to_str().unwrap_or_default()
+        str::from_utf8(self.authority.as_bytes()).unwrap_or_default()
     }
 
     pub fn header(&self) -> &HeaderValue {
         &self.authority
     }
+}
+
+fn default_port(https: bool) -> u64 {
+    if https { 443 } else { 80 }
 }

@@ -20,6 +20,7 @@ use super::front::Client;
 use super::workers::Assignment;
 use super::{Front, Port};
 use crate::config::Config;
+use crate::origin::Socket;
 
 const MAX_STREAMS: u32 = 128;
 /// A timeout is noticed within this fraction of itself.
@@ -39,6 +40,7 @@ struct Watchdog {
 pub async fn serve(stream: TcpStream, peer: IpAddr, port: Port, front: Arc<Front>, _assignment: Assignment) {
     let client =
         Client { peer, tls: port.tls.is_some(), private: port.private, activity: Arc::default(), front };
+    let stream = Socket(stream);
     let Some(acceptor) = port.tls else { return Box::pin(speak_http(stream, client)).await };
     let patience = client.front.cache.live.load().config.limits.handshake_timeout;
     let handshake =

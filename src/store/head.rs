@@ -107,7 +107,7 @@ impl Head {
     fn append(&self, count: usize, headers: &mut HeaderMap) {
         for (name, value) in self.fields().take(count) {
             if let Ok(value) = HeaderValue::from_maybe_shared(self.bytes.slice_ref(value)) {
-                headers.append(name, value);
+                headers.append(name.clone(), value);
             }
         }
     }
