@@ -33,7 +33,9 @@ impl Clock {
 }
 
 /// Milliseconds since 1970. Arithmetic saturates, since origins choose many of the operands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) struct Time(pub u64);
 
 impl Time {

@@ -18,6 +18,7 @@ use crate::observe::{AccessLog, Counters};
 use crate::purge::{Purge, PurgeError};
 use crate::server::{self, Certificates, Front, Port, Worker, Workers};
 use crate::store::Store;
+use crate::store::disk::Keeper;
 use crate::store::sweeper::Sweeper;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -37,6 +38,7 @@ pub struct Edge {
     control: Workers,
     /// Closes when every thread has ended.
     threads_ended: mpsc::Receiver<()>,
+    keeper: Option<Keeper>,
     _sweeper: Sweeper,
 }
 
@@ -76,8 +78,15 @@ impl Edge {
         let counters = Arc::new(Counters::new(threads));
         let certificates = Arc::new(Certificates::default());
         certificates.set_files(&config.tls.certs);
-        let store = Arc::new(Store::new(&config, counters.clone()));
-        let invalidator = Invalidator::new(store.ledger.clone(), clock.clone(), counters.clone());
+        let (store, repeats) = Store::open(&config, counters.clone()).map_err(StartError)?;
+        let store = Arc::new(store);
+        let memory = store.clone();
+        let keeper = store
+            .disk
+            .clone()
+            .map(|disk| Keeper::start(disk, move |key| memory.is_in_memory(key)))
+            .transpose()?;
+        let invalidator = Invalidator::new(store.clone(), clock.clone(), counters.clone(), repeats);
         let cache = Cache::new(config, clock, counters.clone(), store.clone(), invalidator);
         let flights = cache.flights.clone();
         let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
@@ -121,6 +130,7 @@ impl Edge {
             workers,
             control,
             threads_ended,
+            keeper,
             _sweeper: sweeper,
         })
     }
@@ -156,16 +166,20 @@ impl Edge {
 
     /// Turns `/readyz` off, waits `server.shutdown_delay`, stops accepting, and gives requests
     /// `server.shutdown_timeout` to finish.
-    pub async fn shutdown(self) {
+    pub async fn shutdown(mut self) {
         self.admin.ready.store(false, SeqCst);
-        let front = self.front.clone();
+        let (front, keeper) = (self.front.clone(), self.keeper.take());
         self.run(async move {
             let settings = front.cache.live.load().config.server.clone();
             tokio::time::sleep(settings.shutdown_delay).await;
             if tokio::time::timeout(settings.shutdown_timeout, front.drain()).await.is_err() {
                 tracing::warn!("closing {} connections that did not finish in time", front.connections.len());
             }
-            tokio::task::spawn_blocking(move || front.access_log.flush()).await.ok();
+            let finish = move || {
+                front.access_log.flush();
+                keeper.map(Keeper::finish)
+            };
+            tokio::task::spawn_blocking(finish).await.ok();
         })
         .await;
         let Self { workers, control, mut threads_ended, .. } = self;

@@ -54,6 +54,7 @@ impl From<PurgeError> for ApiError {
     fn from(error: PurgeError) -> Self {
         match error {
             PurgeError::Invalid(message) => Self::bad_request(message),
+            PurgeError::Incomplete(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
         }
     }
 }

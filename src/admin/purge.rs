@@ -117,7 +117,9 @@ fn count(store: &Arc<Store>, selection: Selection) -> usize {
     let covers = matcher(selection);
     store
         .scan()
-        .filter(|(_, object)| covers(&object.meta) && object.meta.check(&store.ledger).is_ok())
+        .filter(|(_, object)| {
+            object.meta.status != 206 && covers(&object.meta) && object.meta.check(&store.ledger).is_ok()
+        })
         .count()
 }
 

@@ -24,7 +24,23 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
     let origins = origins.map(
         |backend| json!({ "site": &*backend.site, "url": backend.url.to_string(), "up": backend.is_up() }),
     );
+    let disk = cache.store.disk.as_ref().map(|disk| {
+        let (files, bytes, queued) = disk.size();
+        json!({
+            "files": files,
+            "bytes": bytes,
+            "limit": disk.capacity,
+            "queued": queued,
+            "reads": counters.count(Count::DiskReads),
+            "writes": counters.count(Count::DiskWrites),
+            "writes_skipped": counters.count(Count::DiskWritesSkipped),
+            "evictions": counters.count(Count::DiskEvictions),
+            "errors": counters.count(Count::DiskErrors),
+            "fault": disk.journal.fault(),
+        })
+    });
     Json(json!({
+        "disk": disk,
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": admin.started.elapsed().as_secs(),
         "requests": cacheable + bypassed,

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 
+use super::slices::Slices;
 use crate::flight::Reader;
 use crate::origin::{BoxError, OriginBody};
 use crate::store::Content;
@@ -16,6 +17,7 @@ pub enum Body {
     Bytes(Bytes),
     Stored(Content, Range<u64>),
     Filling(Reader),
+    Sliced(Box<Slices>),
     Passing(Box<Passing>),
     /// Made by the admin API.
     Other(axum::body::Body),
@@ -38,7 +40,7 @@ impl Body {
     pub fn stored(content: &Content, range: Range<u64>) -> Self {
         match content {
             Content::Whole(_) => Self::Bytes(content.chunk(&range)),
-            Content::Segments(_) => Self::Stored(content.clone(), range),
+            _ => Self::Stored(content.clone(), range),
         }
     }
 
@@ -52,6 +54,7 @@ impl Body {
             Self::Bytes(bytes) => *bytes = bytes.slice(part.start as usize..part.end as usize),
             Self::Stored(_, range) => *range = part,
             Self::Filling(reader) => reader.restrict(part),
+            Self::Sliced(slices) => slices.range = part,
             Self::Passing(passing) => passing.part = Some(part),
             Self::Other(_) => {}
         }
@@ -98,6 +101,7 @@ impl http_body::Body for Body {
                 Some(content.chunk(range)).inspect(|chunk| range.start += chunk.len() as u64)
             }
             Self::Filling(reader) => ready!(reader.poll_next(context)).transpose()?,
+            Self::Sliced(slices) => ready!(slices.poll_next(context)).map_err(|reason| reason.cause())?,
             Self::Passing(passing) => return passing.poll_frame(context),
             Self::Other(body) => return Pin::new(body).poll_frame(context).map_err(Into::into),
         };
@@ -113,6 +117,7 @@ impl http_body::Body for Body {
             Self::Bytes(bytes) => Some(bytes.len() as u64),
             Self::Stored(_, range) => Some(range.end - range.start),
             Self::Filling(reader) => reader.remaining(),
+            Self::Sliced(slices) => Some(slices.range.end - slices.range.start),
             Self::Passing(passing) => passing.remaining(),
             Self::Other(body) => body.size_hint().exact(),
         };

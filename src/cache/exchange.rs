@@ -51,6 +51,8 @@ struct Search {
     rounds: usize,
     group: Option<Key>,
     alone: bool,
+    /// What the disk had, once it has been asked.
+    recalled: Option<Option<Arc<Object>>>,
 }
 
 impl Exchange {
@@ -129,10 +131,18 @@ impl Exchange {
             rounds: 0,
             group: None,
             alone: !self.route().coalesce,
+            recalled: None,
         };
         loop {
-            let need = match self.look_up() {
+            let need = match self.look_up(&search) {
                 Lookup::Usable(usable) => return self.serve_usable(usable).await,
+                Lookup::Needed(Need { stale: None, .. })
+                    if search.recalled.is_none()
+                        && cache.store.disk.as_ref().is_some_and(|disk| disk.may_have(visit.key)) =>
+                {
+                    search.recalled = Some(Box::pin(self.recall()).await);
+                    continue;
+                }
                 Lookup::Needed(_) if visit.only_if_cached => {
                     return Answer::failure(Outcome::new(Verdict::Miss), Reason::OnlyIfCached);
                 }
@@ -152,7 +162,7 @@ impl Exchange {
             let group = search.group.or_else(|| known.map(|variant| variant.group_of(visit)));
             let manifest = self.manifest(open, group, need.stale.as_ref());
             match self.board(manifest, |flight| self.may_join(flight, group, &need, &search)) {
-                Boarding::Lead(permit) => return self.lead(permit).await,
+                Boarding::Lead(permit) => return self.lead(permit, &search).await,
                 Boarding::Wait(seat) => match Box::pin(self.wait(seat, &need, &mut search)).await {
                     Some(answer) => return answer,
                     None => search.rounds += 1,
@@ -161,8 +171,9 @@ impl Exchange {
         }
     }
 
-    fn look_up(&self) -> Lookup {
-        self.cache.look_up(&self.visit, self.route(), self.cache.clock.now(), false)
+    fn look_up(&self, search: &Search) -> Lookup {
+        let recalled = search.recalled.as_ref().and_then(Option::as_ref);
+        self.cache.look_up(&self.visit, self.route(), self.cache.clock.now(), false, recalled)
     }
 
     pub fn manifest(&self, open: bool, group: Option<Key>, stale: Option<&Arc<Object>>) -> Manifest {
@@ -178,7 +189,7 @@ impl Exchange {
     }
 
     pub fn board(&self, manifest: Manifest, suits: impl Fn(&Flight) -> bool) -> Boarding {
-        self.cache.flights.board(self.visit.key, manifest, self.cache.clock.now(), suits)
+        self.cache.flights.board(self.visit.key, manifest, suits)
     }
 
     fn may_join(&self, flight: &Flight, group: Option<Key>, need: &Need, search: &Search) -> bool {
@@ -285,10 +296,10 @@ impl Exchange {
         None
     }
 
-    async fn lead(self: &Arc<Self>, permit: Permit) -> Answer {
+    async fn lead(self: &Arc<Self>, permit: Permit, search: &Search) -> Answer {
         // Now that the lease is taken: another fetch may just have stored it, and a dead copy's
         // validators must not be sent.
-        let need = match self.look_up() {
+        let need = match self.look_up(search) {
             Lookup::Usable(usable) => {
                 drop(permit);
                 return self.serve_usable(usable).await;
@@ -388,7 +399,10 @@ impl Exchange {
         plan.render(HeaderMap::with_capacity(16), outcome, self.cache.clock.now())
     }
 
-    async fn serve_object(&self, object: &Arc<Object>, outcome: Outcome) -> Answer {
+    async fn serve_object(self: &Arc<Self>, object: &Arc<Object>, outcome: Outcome) -> Answer {
+        if let Some(slicing) = object.content.slicing() {
+            return self.clone().serve_sliced(object.clone(), slicing, outcome).await;
+        }
         loop {
             match Plan::for_object(object, &self.visit, self.route()) {
                 Ok(plan) => {

@@ -22,6 +22,7 @@ use crate::clock::Time;
 use crate::flight::{Landing, Permit, Reader, Shared};
 use crate::observe::Reason;
 use crate::origin::{OriginBody, OriginRequest, Priority, Received, Upload};
+use crate::policy::conditional::Validators;
 use crate::policy::storability::{self, Candidate, Storable};
 use crate::policy::{Audience, encoding, fields, forwarding, range, update};
 use crate::store::Object;
@@ -143,12 +144,11 @@ impl Fetch {
         let Exchange { cache, live, visit, .. } = &*self.exchange;
         let headers = || {
             let mut headers =
-                forwarding::origin_headers(visit, self.exchange.route(), &live.config.server, &cache.name);
+                forwarding::headers_for_cache(visit, self.exchange.route(), &live.config.server, &cache.name);
             fields::remove_where(&mut headers, |name| match *name {
                 header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !self.expects_to_pass,
                 header::RANGE | header::IF_RANGE => !(self.permit.manifest.partial && self.stale.is_none()),
-                header::CONTENT_LENGTH | header::EXPECT => true,
-                _ => forwarding::is_method_override(name),
+                _ => false,
             });
             if self
                 .exchange
@@ -196,11 +196,14 @@ impl Fetch {
                     && update::head_confirms(&headers, old.content.len(), response.headers())
             }
         };
-        confirmed.then(|| {
-            headers.insert(header::DATE, fields::date_value(cache.clock.now()));
-            update::merge(&mut headers, response.headers());
-            headers
-        })
+        headers.insert(header::DATE, fields::date_value(cache.clock.now()));
+        update::merge(&mut headers, response.headers());
+        // Slices cannot make up a response that is for one client only.
+        let usable = || {
+            old.content.slicing().is_none()
+                || self.assess(old.meta.status, &headers, cache.clock.now()).is_ok()
+        };
+        (confirmed && usable()).then_some(headers)
     }
 
     /// Takes a response with a body of its own.
@@ -219,7 +222,11 @@ impl Fetch {
         let is_whole = part.as_ref().is_none_or(|(part, length)| {
             *part == (0..*length) && response.body().size_hint().exact() == Some(*length)
         });
+        let sliced_length = self.sliced_length(&response, part.as_ref().map(|(_, length)| *length), is_whole);
         let reason = match assessed {
+            Ok(storable) if let Some(length) = sliced_length => {
+                return self.keep_sliced(response, length, &storable);
+            }
             Ok(storable) if is_whole => {
                 if part.is_some() {
                     *response.status_mut() = StatusCode::OK;
@@ -242,6 +249,26 @@ impl Fetch {
             return Fetched::Failed { reason, origin_status: Some(origin_status) };
         }
         self.pass(response.map(|body| Body::passing(Bytes::new(), body)), reason)
+    }
+
+    /// The file's length, if it is one to keep in slices. `whole_length` is what a 206 says of it.
+    fn sliced_length(
+        &self,
+        response: &Response<OriginBody>,
+        whole_length: Option<u64>,
+        is_whole: bool,
+    ) -> Option<u64> {
+        let (store, headers) = (&self.exchange.cache.store, response.headers());
+        store.disk.as_ref().filter(|disk| disk.is_in_use() && !self.expects_to_pass)?;
+        let offers_ranges = response.status() == StatusCode::OK
+            && headers.get(header::ACCEPT_RANGES).is_some_and(|unit| unit == "bytes");
+        let length = whole_length.or(response.body().size_hint().exact().filter(|_| offers_ranges))?;
+        let max_body = store.max_body(&self.exchange.route().site, StatusCode::OK);
+        let validators = Validators::of(headers);
+        let identified = validators.strong_etag().or_else(|| validators.strong_date()).is_some()
+            && !encoding::is_encoded(headers);
+        (identified && length > if is_whole { max_body } else { max_body.min(SMALL_OBJECT) })
+            .then_some(length)
     }
 
     pub fn assess(
@@ -275,7 +302,7 @@ impl Fetch {
         if let Some(stale) =
             self.stale.as_ref().filter(|_| !about_request && visit.audience == Audience::Anonymous)
         {
-            cache.store.remove(&stale.meta.site, visit.key, &|meta| meta.order == stale.meta.order);
+            cache.store.discard(visit.key, &stale.meta);
         }
         let refused = status.is_client_error() && (about_request || about_client);
         self.permit.land(if refused { Landing::Refused } else { Landing::Unshareable });

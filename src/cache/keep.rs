@@ -22,7 +22,7 @@ use crate::policy::tags::{self, MAX_TAGS, Tags};
 use crate::policy::vary::Variant;
 use crate::policy::{conditional, encoding, fields};
 use crate::purge::Standing;
-use crate::store::{Content, Head, Insertion, Meta, Object, SEGMENT};
+use crate::store::{Content, Head, Insertion, Meta, Object, SEGMENT, Slicing};
 
 const MAX_STORED_HEAD: usize = 512 << 10;
 /// How long the head waits for a small body to arrive whole, which lets even the first client have
@@ -113,6 +113,26 @@ impl Fetch {
         Fetched::Shared { shared, reader: Some(reader), withheld, origin_status, revalidated: false, stored }
     }
 
+    /// Keeps the head of a large file. Its body is left unread, to be fetched in slices.
+    pub fn keep_sliced(self, response: Response<OriginBody>, length: u64, storable: &Storable) -> Fetched {
+        let origin_status = response.status();
+        let Sorted { mut shown, withheld, tags } = match self.sort(response.headers(), storable, b"") {
+            Ok(sorted) => sorted,
+            Err(reason) => return self.pass(response.map(|body| Body::passing(Bytes::new(), body)), reason),
+        };
+        drop(response);
+        fields::remove_where(&mut shown, |name| {
+            matches!(name.as_str(), "content-range" | "content-md5" | "content-digest")
+        });
+        let variant = Variant::of(&self.exchange.visit, &shown, self.offered_gzip);
+        let meta = self.describe(StatusCode::OK, &shown, &tags, storable, variant, false);
+        let content = Content::Sliced(Slicing { length, id: fastrand::u64(..) });
+        let object = Arc::new(Object::new(Meta { compressible: false, ..meta }, content));
+        let (stored, shared) = (self.store(&object), Shared::Whole(object));
+        self.share(&shared, origin_status);
+        Fetched::Shared { shared, reader: None, withheld, origin_status, revalidated: false, stored }
+    }
+
     /// Keeps the old body under the head that the origin has refreshed.
     pub fn keep_refreshed(
         self,
@@ -155,6 +175,7 @@ impl Fetch {
             unconfirmed,
         );
         meta.unconfirmed = unconfirmed;
+        meta.compressible &= old.content.slicing().is_none();
         // A soft purge of the old tags since the lease still holds, even if the tags have changed.
         let since_lease = Standing::new(self.lease);
         self.exchange.cache.ledger.check(&since_lease, || old.meta.subject()).ok();
@@ -241,7 +262,13 @@ impl Fetch {
             max_variants: exchange.live.config.limits.variants,
             wanted: self.wanted || self.permit.waiters() > 0,
         };
-        exchange.cache.store.insert(visit.key, object, &insertion)
+        let stored = exchange.cache.store.insert(visit.key, object, &insertion);
+        // The copy that it refreshes may be on disk alone, under another `Vary`.
+        let replaced = self.stale.as_ref().filter(|old| {
+            stored && old.meta.variant != object.meta.variant && !object.meta.status.is_server_error()
+        });
+        replaced.inspect(|old| exchange.cache.store.discard(visit.key, &old.meta));
+        stored
     }
 
     async fn fill(

@@ -38,10 +38,17 @@ pub struct Need {
 
 impl Cache {
     /// `first_look` counts toward the URL's popularity, and may start an early refresh.
-    pub fn look_up(&self, visit: &Visit, route: &Route, now: Time, first_look: bool) -> Lookup {
+    pub fn look_up(
+        &self,
+        visit: &Visit,
+        route: &Route,
+        now: Time,
+        first_look: bool,
+        from_disk: Option<&Arc<Object>>,
+    ) -> Lookup {
         let mut need = Need { forward: Forward::UriMiss, stale: None, sibling: None };
         let variants = self.store.variants(&route.site, &visit.key, first_look);
-        for object in variants.iter().flat_map(|variants| variants.iter()) {
+        for object in variants.iter().flat_map(|variants| variants.iter()).chain(from_disk) {
             if !Variant::matches(object.meta.variant.as_deref(), visit, route) {
                 need.sibling =
                     need.sibling.or_else(|| object.meta.check(&self.ledger).is_ok().then(|| object.clone()));

@@ -10,7 +10,9 @@ mod keep;
 mod lookup;
 mod own;
 mod pass;
+mod recall;
 mod respond;
+mod slices;
 mod warm;
 
 use std::convert::Infallible;
@@ -109,7 +111,10 @@ impl Cache {
     /// The answer from memory, if it can be given without waiting.
     fn hit(self: &Arc<Self>, live: &Arc<Live>, visit: &mut Visit, now: Time) -> Option<Answer> {
         let route = live.route(visit);
-        let Lookup::Usable(usable) = self.look_up(visit, route, now, true) else { return None };
+        let Lookup::Usable(usable) = self.look_up(visit, route, now, true, None) else { return None };
+        if usable.object.content.slicing().is_some() {
+            return None;
+        }
         let plan = respond::Plan::for_object(&usable.object, visit, route).ok()?;
         if usable.refresh {
             Exchange::new(self.clone(), live.clone(), visit.for_whole_object())

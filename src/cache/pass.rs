@@ -118,7 +118,7 @@ impl Exchange {
                 let key = Key::of_url(route, https, visit.host.header().as_bytes(), &target);
                 // In this order, a fetch that stores before it is barred is removed.
                 cache.flights.bar(key);
-                cache.store.remove(&route.site, key, &|_| true);
+                cache.store.remove(&route.site, key, None);
             }
         }
         // These are the origin's own words, so they may be purges.

@@ -66,6 +66,14 @@ fn describe(stats: &Value) -> String {
         ),
         ("Purges", format!("{}: {}", number("purges"), listed(&["objects_freed"]))),
     ];
+    if let Some(disk) = stats["disk"].as_object() {
+        let [bytes, limit] = ["bytes", "limit"].map(|name| ByteSize(disk[name].as_u64().unwrap_or(0)));
+        let in_use = format!(
+            "{bytes} of {limit}: {} files, {} reads, {} errors",
+            disk["files"], disk["reads"], disk["errors"]
+        );
+        rows.push(("Disk", disk["fault"].as_str().map_or(in_use, |fault| format!("OUT OF USE: {fault}"))));
+    }
     for origin in stats["origins"].as_array().into_iter().flatten() {
         let [url, site] = ["url", "site"].map(|name| origin[name].as_str().unwrap_or_default());
         rows.push((

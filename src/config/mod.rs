@@ -19,7 +19,7 @@ use http::HeaderValue;
 
 pub(crate) use self::origin_url::OriginUrl;
 pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};
-pub(crate) use self::sections::{AccessFormat, Admin, Cache, Eviction, Limits, Server};
+pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
 pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};
 pub(crate) use self::site::{ShieldLimits, Site, Sites};
 use self::table::{Source, Table};
@@ -36,6 +36,7 @@ pub struct Config {
     pub(crate) admin: Admin,
     pub(crate) access_log: AccessFormat,
     pub(crate) cache: Cache,
+    pub(crate) disk: Option<Disk>,
     pub(crate) limits: Limits,
     pub(crate) sites: Sites,
     pub(crate) webhooks: Vec<Webhook>,
@@ -102,6 +103,7 @@ impl Config {
             keep("server.threads", &mut self.server.threads, &running.server.threads),
             keep("tls.listen", &mut self.tls.listen, &running.tls.listen),
             keep("admin.listen", &mut self.admin.listen, &running.admin.listen),
+            keep("disk", &mut self.disk, &running.disk),
             keep("cache.memory", &mut self.cache.memory, &running.cache.memory),
             keep("cache.eviction", &mut self.cache.eviction, &running.cache.eviction),
             keep("cache.max_object", &mut self.cache.max_object, &running.cache.max_object),
@@ -124,8 +126,8 @@ impl Config {
     }
 
     fn read(mut root: Table<'_>, file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
-        let [server, tls, admin, log, cache, limits] =
-            ["server", "tls", "admin", "log", "cache", "limits"].map(|name| root.table(name));
+        let [server, tls, admin, log, cache, disk, limits] =
+            ["server", "tls", "admin", "log", "cache", "disk", "limits"].map(|name| root.table(name));
         let [webhooks, compat] = ["webhook", "compat"].map(|name| root.tables(name));
         let sites = Sites::read(&mut root, &overrides)?;
         root.finish()?;
@@ -140,6 +142,7 @@ impl Config {
             admin: Admin::read(admin?, &overrides, &sites)?,
             access_log: AccessFormat::read(log?)?,
             cache: Cache::read(cache?, &overrides, &sites)?,
+            disk: Disk::read(disk?)?,
             limits: Limits::read(limits?)?,
             webhooks: Webhook::read_all(webhooks?, &sites)?,
             compat: compat?.into_iter().map(|table| Compat::read(table, &sites)).collect::<Result<_, _>>()?,

@@ -1,6 +1,7 @@
 //! The address of an origin: scheme, host and port, and never a path.
 
 use std::fmt;
+use std::net::Ipv6Addr;
 
 use http::Uri;
 
@@ -38,7 +39,9 @@ impl OriginUrl {
         let host = authority.host();
         let bad_port =
             authority.as_str().len() > host.len() && authority.port_u16().is_none_or(|port| port == 0);
-        if host.is_empty() || host.parse::<u16>().is_ok() || bad_port {
+        let bad_brackets =
+            host.contains(['[', ']']) && host.trim_matches(['[', ']']).parse::<Ipv6Addr>().is_err();
+        if host.is_empty() || host.parse::<u16>().is_ok() || bad_port || bad_brackets {
             return Err(mistake());
         }
         let https = match scheme.map(str::to_ascii_lowercase).as_deref() {

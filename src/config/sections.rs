@@ -1,4 +1,4 @@
-//! The small tables: `[server]`, `[admin]`, `[log]`, `[cache]` and `[limits]`.
+//! The small tables: `[server]`, `[admin]`, `[log]`, `[cache]`, `[disk]` and `[limits]`.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -49,6 +49,12 @@ pub struct Cache {
 pub enum Eviction {
     TinyLfu,
     Lru,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Disk {
+    pub path: std::path::PathBuf,
+    pub size: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -163,6 +169,21 @@ impl Cache {
             );
         }
         Ok(Self { memory, eviction, max_object })
+    }
+}
+
+impl Disk {
+    pub(super) fn read(mut table: Table<'_>) -> Result<Option<Self>> {
+        let path = table.get("path", table.path_parser())?;
+        let size = table.get("size", |text| values::size_from(text, 256 << 10))?;
+        table.finish()?;
+        let complete = || {
+            Ok(Self {
+                path: table.require("path", path, r#""/var/cache/selvedge""#)?,
+                size: table.require("size", size, r#""20GiB""#)?,
+            })
+        };
+        table.is_present().then(complete).transpose()
     }
 }
 

@@ -192,7 +192,7 @@ impl World {
             };
             let suits =
                 |flight: &super::Flight| flight.is_worth_waiting_for(reader.arrival, reader.rounds > 0);
-            match self.flights.board(Key([reader.page as u8; 16]), manifest, Time(0), suits) {
+            match self.flights.board(Key([reader.page as u8; 16]), manifest, suits) {
                 Boarding::Lead(permit) => {
                     self.fetches.push(Fetch { page: reader.page, permit, stage: Stage::Sent })
                 }
@@ -254,7 +254,7 @@ fn a_fetch_that_panics_releases_its_waiters_and_its_key() {
             refreshes: None,
             partial: false,
         };
-        flights.board(Key([0; 16]), manifest, Time(0), |_| true)
+        flights.board(Key([0; 16]), manifest, |_| true)
     };
     let (Boarding::Lead(permit), Boarding::Wait(seat)) = (board(), board()) else {
         panic!("expected a leader and a waiter")

@@ -11,7 +11,6 @@ use smallvec::SmallVec;
 use tokio::sync::SetOnce;
 
 use super::Fill;
-use crate::clock::Time;
 use crate::observe::Reason;
 use crate::policy::{Audience, Key};
 use crate::purge::Ledger;
@@ -96,11 +95,9 @@ pub struct Seat {
 
 impl Flights {
     pub fn new(ledger: Arc<Ledger>) -> Arc<Self> {
-        Arc::new(Self {
-            ledger,
-            shards: (0..SHARDS).map(|_| Shard::default()).collect(),
-            last_order: 0.into(),
-        })
+        // With a disk the sequence leaps at each start, so orders go on rising from run to run.
+        let last_order = (ledger.sequence() << 24).into();
+        Arc::new(Self { ledger, shards: (0..SHARDS).map(|_| Shard::default()).collect(), last_order })
     }
 
     /// Joins the newest open flight that `suits`, or starts one.
@@ -108,7 +105,6 @@ impl Flights {
         self: &Arc<Self>,
         key: Key,
         manifest: Manifest,
-        now: Time,
         suits: impl Fn(&Flight) -> bool,
     ) -> Boarding {
         let mut shard = self.shard(key).lock();
@@ -123,7 +119,7 @@ impl Flights {
         let flight = Arc::new(Flight {
             manifest,
             lease: self.ledger.sequence(),
-            order: self.next_order(now),
+            order: self.last_order.fetch_add(1, SeqCst) + 1,
             barred: false.into(),
             waiters: 0.into(),
             landing: SetOnce::new(),
@@ -148,12 +144,6 @@ impl Flights {
     pub fn size(&self) -> (usize, usize) {
         let add = |sum: (usize, usize), flight: &Arc<Flight>| (sum.0 + 1, sum.1 + flight.waiters());
         self.shards.iter().fold((0, 0), |sum, shard| shard.lock().values().flatten().fold(sum, add))
-    }
-
-    /// Rising, and tied to the clock so that it goes on rising after a restart.
-    fn next_order(&self, now: Time) -> u64 {
-        self.last_order.fetch_max(now.0.saturating_mul(1000), SeqCst);
-        self.last_order.fetch_add(1, SeqCst) + 1
     }
 
     fn shard(&self, key: Key) -> &Shard {

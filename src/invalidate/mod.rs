@@ -1,4 +1,5 @@
-//! The one way in for every purge. When `purge` returns, the purge is in force and on record.
+//! The one way in for every purge. When `purge` returns, the purge is in force, on record,
+//! and with a disk, durable.
 
 mod history;
 mod repeats;
@@ -8,22 +9,24 @@ use std::sync::Arc;
 use self::history::History;
 pub use self::history::{Handled, Record};
 use self::repeats::Repeats;
-use crate::clock::Clock;
+use crate::clock::{Clock, Time};
 use crate::config::Sites;
 use crate::observe::{Count, Counters};
-use crate::purge::{Ledger, Purge, PurgeError, Selection};
+use crate::purge::journal::{Change, Repeat};
+use crate::purge::{Purge, PurgeError, Selection};
+use crate::store::Store;
 use std::time::Duration;
 
 pub struct Invalidator {
-    ledger: Arc<Ledger>,
+    store: Arc<Store>,
     clock: Clock,
     counters: Arc<Counters>,
     history: History,
     repeats: Repeats,
 }
 
-/// A purge that has been understood, and not yet applied.
-#[derive(Clone)]
+/// A purge that has been understood, and not yet applied. The journal holds repeats in this form.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Order {
     /// Who sent it, for the record.
     pub source: String,
@@ -37,8 +40,14 @@ pub struct Receipt {
 }
 
 impl Invalidator {
-    pub fn new(ledger: Arc<Ledger>, clock: Clock, counters: Arc<Counters>) -> Arc<Self> {
-        Arc::new(Self { ledger, clock, counters, history: History::default(), repeats: Repeats::default() })
+    pub fn new(store: Arc<Store>, clock: Clock, counters: Arc<Counters>, waiting: Vec<Repeat>) -> Arc<Self> {
+        let repeats = Repeats::default();
+        for Repeat { id, due, order } in waiting {
+            // What waited for `notify` to answer will never hear from it now.
+            let due = if due == Time::NEVER { Time(0) } else { due };
+            serde_json::from_str(&order).map(|order| repeats.add(id, due, Arc::new(order))).ok();
+        }
+        Arc::new(Self { store, clock, counters, history: History::default(), repeats })
     }
 
     /// A purge that cannot be understood is refused on the record.
@@ -58,39 +67,81 @@ impl Invalidator {
     }
 
     pub async fn apply(self: &Arc<Self>, order: &Order) -> Result<Receipt, PurgeError> {
-        let time = self.clock.now();
-        let id = self.ledger.apply(&order.selection, time);
-        self.counters.add(Count::Purges, 1);
-        let (source, result) = (order.source.clone(), Handled::Purged(id, order.understood.clone()));
-        self.history.push(Record { time, source, result, omitted: 0, notes: order.notes.clone() });
-        Ok(Receipt { id })
+        self.carry_out(order, vec![], None).await
     }
 
-    /// Applies it now, and again after each of `delays`.
+    /// Applies it now, again after each of `delays`, and again when `repeat_held` is given the id `held`.
     pub async fn apply_and_repeat(
         self: &Arc<Self>,
         mut order: Order,
         delays: &[Duration],
+        held: Option<u64>,
     ) -> Result<Receipt, PurgeError> {
-        let (now, repeat) = (
-            self.clock.now(),
-            Arc::new(Order { notes: vec!["repeated by `repeat_after`".into()], ..order.clone() }),
-        );
-        if !delays.iter().all(|delay| self.repeats.add(now + *delay, repeat.clone())) {
+        let (now, repeat) =
+            (self.clock.now(), Arc::new(Order { notes: vec!["a repeat".into()], ..order.clone() }));
+        let mut repeats: Vec<_> = delays
+            .iter()
+            .map(|delay| (fastrand::u64(..), now + *delay))
+            .chain(held.map(|id| (id, Time::NEVER)))
+            .collect();
+        let wanted = repeats.len();
+        repeats.retain(|(id, due)| self.repeats.add(*id, *due, repeat.clone()));
+        if repeats.len() < wanted {
             tracing::warn!(
                 "too many repeats are waiting, so a purge for {} will not be repeated",
                 order.source
             );
             order.notes.push("not repeated, since too many repeats are waiting".into());
         }
-        self.apply(&order).await
+        let to_journal = |(id, due)| Repeat { id, due, order: serde_json::json!(*repeat).to_string() };
+        let repeats = self.store.disk.as_ref().map(|_| repeats.into_iter().map(to_journal).collect());
+        self.carry_out(&order, repeats.unwrap_or_default(), None).await
+    }
+
+    pub async fn repeat_held(self: &Arc<Self>, held: u64, note: String) {
+        for (id, order) in self.repeats.take(|id, _| id == held) {
+            self.carry_out(&Order { notes: vec![note.clone()], ..Order::clone(&order) }, vec![], Some(id))
+                .await
+                .ok();
+        }
     }
 
     /// Call it on a timer.
     pub async fn apply_due_repeats(self: &Arc<Self>) {
-        for order in self.repeats.take_due(self.clock.now()) {
-            self.apply(&order).await.ok();
+        let now = self.clock.now();
+        let due = self.repeats.take(|_, due| due <= now);
+        futures_util::future::join_all(
+            due.iter().map(|(id, order)| self.carry_out(order, vec![], Some(*id))),
+        )
+        .await;
+    }
+
+    async fn carry_out(
+        self: &Arc<Self>,
+        order: &Order,
+        repeats: Vec<Repeat>,
+        repeated: Option<u64>,
+    ) -> Result<Receipt, PurgeError> {
+        let time = self.clock.now();
+        let sequence = self.store.ledger.apply(&order.selection, time);
+        self.counters.add(Count::Purges, 1);
+        let (source, result) = (order.source.clone(), Handled::Purged(sequence, order.understood.clone()));
+        self.history.push(Record { time, source, result, omitted: 0, notes: order.notes.clone() });
+        if let Some(disk) = &self.store.disk {
+            let change = Change::Purge {
+                sequence,
+                time,
+                selection: serde_json::json!(order.selection).to_string(),
+                repeats,
+                repeated,
+            };
+            disk.journal
+                .commit(change)
+                .await
+                .map_err(PurgeError::Incomplete)
+                .inspect_err(|error| tracing::error!("{error}"))?;
         }
+        Ok(Receipt { id: sequence })
     }
 
     /// Most senders never retry, so a purge that did not happen must be easy to find.

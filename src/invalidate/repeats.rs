@@ -16,28 +16,32 @@ pub struct Repeats(Mutex<Pending>);
 
 #[derive(Default)]
 struct Pending {
-    orders: Vec<(Time, Arc<Order>)>,
+    /// Each with its id in the journal.
+    orders: Vec<(u64, Time, Arc<Order>)>,
     weight: usize,
 }
 
 impl Repeats {
     /// False if too many are waiting.
-    pub fn add(&self, due: Time, order: Arc<Order>) -> bool {
+    pub fn add(&self, id: u64, due: Time, order: Arc<Order>) -> bool {
         let mut pending = self.0.lock();
         let fits = pending.weight + weight(&order) <= MAX_WEIGHT;
         if fits {
             pending.weight += weight(&order);
-            pending.orders.push((due, order));
+            pending.orders.push((id, due, order));
         }
         fits
     }
 
-    pub fn take_due(&self, now: Time) -> Vec<Arc<Order>> {
+    pub fn take(&self, wanted: impl Fn(u64, Time) -> bool) -> Vec<(u64, Arc<Order>)> {
         let mut pending = self.0.lock();
-        let due: Vec<_> =
-            pending.orders.extract_if(.., |(due, _)| *due <= now).map(|(_, order)| order).collect();
-        pending.weight -= due.iter().map(|order| weight(order)).sum::<usize>();
-        due
+        let taken: Vec<_> = pending
+            .orders
+            .extract_if(.., |(id, due, _)| wanted(*id, *due))
+            .map(|(id, _, order)| (id, order))
+            .collect();
+        pending.weight -= taken.iter().map(|(_, order)| weight(order)).sum::<usize>();
+        taken
     }
 }
 

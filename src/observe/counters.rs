@@ -24,13 +24,25 @@ pub enum Count {
     Evictions,
     Purges,
     ObjectsFreed,
+    DiskReads,
+    DiskWrites,
+    DiskWritesSkipped,
+    DiskEvictions,
+    DiskErrors,
     ConnectionsRefused,
     LogLinesDropped,
 }
 
 const COUNTS: usize = Count::LogLinesDropped as usize + 1;
-pub const FORWARDS: [Forward; 6] =
-    [Forward::Bypass, Forward::Method, Forward::UriMiss, Forward::VaryMiss, Forward::Request, Forward::Stale];
+pub const FORWARDS: [Forward; 7] = [
+    Forward::Bypass,
+    Forward::Method,
+    Forward::UriMiss,
+    Forward::VaryMiss,
+    Forward::Request,
+    Forward::Stale,
+    Forward::Partial,
+];
 
 #[derive(Clone, Copy)]
 pub enum Latency {

@@ -42,6 +42,7 @@ pub enum Forward {
     VaryMiss,
     Request,
     Stale,
+    Partial,
 }
 
 impl Outcome {
@@ -162,6 +163,7 @@ impl Forward {
             Self::VaryMiss => "vary-miss",
             Self::Request => "request",
             Self::Stale => "stale",
+            Self::Partial => "partial",
         }
     }
 }

@@ -149,8 +149,17 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
     headers
 }
 
+/// As `origin_headers`, for a request without a body whose answer may be stored.
+pub fn headers_for_cache(visit: &Visit, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
+    let mut headers = origin_headers(visit, route, server, edge);
+    fields::remove_where(&mut headers, |name| {
+        matches!(*name, header::CONTENT_LENGTH | header::EXPECT) || is_method_override(name)
+    });
+    headers
+}
+
 /// Whether a field would make the origin answer a GET as if it were another method.
-pub fn is_method_override(name: &HeaderName) -> bool {
+fn is_method_override(name: &HeaderName) -> bool {
     ["x-http-method-override", "x-http-method", "x-method-override"]
         .iter()
         .any(|known| is_spelling_of(name, known))

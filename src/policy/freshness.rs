@@ -8,7 +8,8 @@ use super::{Audience, Visit};
 use crate::clock::Time;
 use crate::config::Lifetimes;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Part of the disk format, so a new field needs a default.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     /// When its age was zero.
     pub born: Time,

@@ -5,8 +5,8 @@ use sha2::{Digest, Sha256};
 use crate::config::Route;
 
 /// The first half of a SHA-256 digest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key(pub [u8; 16]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Key(#[serde(with = "hex")] pub [u8; 16]);
 
 #[derive(Clone, Default)]
 pub struct KeyBuilder(Sha256);

@@ -17,7 +17,7 @@ pub struct Variant {
     pub negotiated: Option<Negotiated>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Language {
     /// A digest of the request's `Accept-Language`.
     pub asked: Key,
@@ -26,7 +26,7 @@ pub struct Language {
 }
 
 /// How the origin responded to our offer of a coding.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Negotiated {
     pub offered_gzip: bool,
     pub encoded: bool,

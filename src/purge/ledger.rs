@@ -149,6 +149,12 @@ impl Ledger {
         sequence
     }
 
+    /// Moves the sequence forward, to where an earlier run left it.
+    pub fn skip_to(&self, sequence: u64) {
+        let _writing = self.writer.lock();
+        self.sequence.fetch_max(sequence, SeqCst);
+    }
+
     /// Drops the marks up to `sequence`. Copies not checked since then die with them.
     pub fn forget_through(&self, sequence: u64) {
         self.drop_marks(sequence.min(self.sequence()));

@@ -1,5 +1,6 @@
 //! What a purge selects, and the ledger by which it is final.
 
+pub(crate) mod journal;
 mod ledger;
 mod request;
 mod selector;

@@ -51,6 +51,9 @@ pub enum PurgeError {
     /// It selects nothing, or names a host or site that is not served. Nothing was purged.
     #[error("{0}")]
     Invalid(String),
+    /// It is in force here and now, but might not hold after a restart. It is safe to send again.
+    #[error("the purge is in force in memory, but {0}")]
+    Incomplete(String),
 }
 
 /// A URL or prefix, taken apart.

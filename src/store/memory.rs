@@ -1,5 +1,5 @@
-//! The memory store. Reads take no lock; changes to one key take turns. An earlier fetch never
-//! replaces a later one's object, and a server error never replaces anything.
+//! The store: memory, with any disk behind it. Reads take no lock; changes to one key take turns.
+//! An earlier fetch never replaces a later one's object, and a server error never replaces anything.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,12 +7,14 @@ use std::sync::Arc;
 use http::StatusCode;
 use parking_lot::Mutex;
 
+use super::disk::Disk;
 use super::pool::{Pool, Variants};
 use super::{Budget, Meta, Object};
 use crate::config::Config;
 use crate::observe::{Count, Counters};
 use crate::policy::Key;
 use crate::purge::Ledger;
+use crate::purge::journal::Repeat;
 
 const STRIPES: usize = 256;
 const MAX_TALLIES: usize = 1024;
@@ -20,6 +22,7 @@ const MAX_TALLIES: usize = 1024;
 pub struct Store {
     pub ledger: Arc<Ledger>,
     pub budget: Arc<Budget>,
+    pub disk: Option<Arc<Disk>>,
     shared: Pool,
     /// Sites with a share of their own.
     shares: Vec<(Arc<str>, Pool)>,
@@ -44,7 +47,8 @@ pub struct Insertion<'a> {
 }
 
 impl Store {
-    pub fn new(config: &Config, counters: Arc<Counters>) -> Self {
+    /// With a disk, this also returns the repeats that were waiting when the last run ended.
+    pub fn open(config: &Config, counters: Arc<Counters>) -> Result<(Self, Vec<Repeat>), String> {
         let cache = config.cache;
         let pool = |bytes: u64| Pool::new(bytes, cache.eviction, counters.clone());
         // The rest is room for fills, for evicted bodies that are still being read, and for purge marks.
@@ -54,9 +58,16 @@ impl Store {
         };
         let shares = || config.sites.all.iter().filter_map(|site| Some((site.name.clone(), site.memory?)));
         let max_marks = (cache.memory as usize / 16 / Ledger::BYTES_PER_MARK).max(1 << 17);
-        Self {
-            ledger: Arc::new(Ledger::new(max_marks)),
-            budget: Budget::new(cache.memory),
+        let (ledger, budget) = (Arc::new(Ledger::new(max_marks)), Budget::new(cache.memory));
+        let opened = config
+            .disk
+            .as_ref()
+            .map(|disk| Disk::open(disk, ledger.clone(), budget.clone(), counters.clone()));
+        let (disk, repeats) = opened.transpose()?.unzip();
+        let store = Self {
+            ledger,
+            budget,
+            disk,
             shared: pool(scaled(cache.memory - shares().map(|(_, share)| share).sum::<u64>())),
             shares: shares().map(|(site, share)| (site, pool(scaled(share)))).collect(),
             errors: pool(for_objects / 20),
@@ -64,7 +75,8 @@ impl Store {
             stripes: (0..STRIPES).map(|_| Mutex::new(())).collect(),
             freed: Mutex::default(),
             counters,
-        }
+        };
+        Ok((store, repeats.unwrap_or_default()))
     }
 
     /// A URL's variants, dead ones included. `first_look` counts as a request for it.
@@ -84,7 +96,40 @@ impl Store {
 
     /// False if it was purged, barred or outrun. Even when true, it may be evicted at once.
     pub fn insert(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> bool {
-        let (meta, _turn) = (&object.meta, self.stripe(key).lock());
+        let _turn = self.stripe(key).lock();
+        let inserted = self.put_in_memory(key, object, insertion);
+        if let Some(disk) = self.disk.as_ref().filter(|_| inserted && !object.meta.status.is_server_error()) {
+            disk.write(key, object);
+        }
+        inserted
+    }
+
+    /// Offers memory an object that was read from disk.
+    pub fn promote(&self, key: Key, object: &Arc<Object>, max_variants: usize, wanted: bool) {
+        let _turn = self.stripe(key).lock();
+        // Another read may have brought it in first, and replacing that would retire the file.
+        let present = self.pool(&object.meta.site).get_again(&key);
+        if present.is_none_or(|present| present.iter().all(|other| other.meta.order != object.meta.order)) {
+            let is_barred = || !self.disk.as_ref().is_some_and(|disk| disk.still_has(key, &object.meta));
+            self.put_in_memory(
+                key,
+                object,
+                &Insertion {
+                    replaces: &|meta| meta.variant == object.meta.variant,
+                    is_barred: &is_barred,
+                    max_variants,
+                    wanted,
+                },
+            );
+        }
+    }
+
+    pub fn is_in_memory(&self, key: Key) -> bool {
+        self.pools().any(|pool| pool.contains(&key))
+    }
+
+    fn put_in_memory(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> bool {
+        let meta = &object.meta;
         if (insertion.is_barred)() || meta.check(&self.ledger).is_err() {
             return false;
         }
@@ -103,7 +148,7 @@ impl Store {
         }
         let mut objects = vec![object.clone()];
         match present {
-            Some(present) => objects.extend(self.survivors(&present, insertion.replaces)),
+            Some(present) => objects.extend(self.survivors(key, &present, insertion.replaces)),
             None => pool.clear_the_way(key, insertion.wanted),
         }
         objects.truncate(insertion.max_variants);
@@ -114,12 +159,18 @@ impl Store {
         true
     }
 
-    /// Removes the variants that `unwanted` picks, and any dead ones.
-    pub fn remove(&self, site: &str, key: Key, unwanted: &dyn Fn(&Meta) -> bool) {
+    /// Removes one object.
+    pub fn discard(&self, key: Key, unwanted: &Meta) {
+        self.remove(&unwanted.site, key, Some(unwanted.order));
+    }
+
+    /// Removes a URL's variant of the given order, or all of them; and any dead ones with it.
+    pub fn remove(&self, site: &str, key: Key, order: Option<u64>) {
         let _turn = self.stripe(key).lock();
         for pool in [self.pool(site), &self.errors] {
-            self.rewrite(pool, key, unwanted);
+            self.rewrite(pool, key, &|meta| order.is_none_or(|order| order == meta.order));
         }
+        self.disk.iter().for_each(|disk| disk.retire(key, order));
     }
 
     /// Tells the store that one of a URL's objects has grown.
@@ -158,19 +209,19 @@ impl Store {
 
     fn rewrite(&self, pool: &Pool, key: Key, unwanted: &dyn Fn(&Meta) -> bool) {
         let Some(present) = pool.get_again(&key) else { return };
-        let survivors = self.survivors(&present, unwanted);
+        let survivors = self.survivors(key, &present, unwanted);
         if survivors.len() < present.len() {
             pool.put(key, survivors);
         }
     }
 
-    fn survivors(&self, variants: &Variants, unwanted: &dyn Fn(&Meta) -> bool) -> Vec<Arc<Object>> {
-        let survives = |object: &&Arc<Object>| match object.meta.check(&self.ledger) {
-            Ok(()) => !unwanted(&object.meta),
-            Err(dead) => {
-                self.tally(dead.by);
-                false
-            }
+    /// The others' files are retired.
+    fn survivors(&self, key: Key, variants: &Variants, unwanted: &dyn Fn(&Meta) -> bool) -> Vec<Arc<Object>> {
+        let survives = |object: &&Arc<Object>| {
+            let survives = object.meta.check(&self.ledger).map_err(|dead| self.tally(dead.by)).is_ok()
+                && !unwanted(&object.meta);
+            self.disk.iter().filter(|_| !survives).for_each(|disk| disk.retire(key, Some(object.meta.order)));
+            survives
         };
         variants.iter().filter(survives).cloned().collect()
     }

@@ -1,6 +1,7 @@
-//! Stored objects and the memory that holds them.
+//! Stored objects and the memory and disk that hold them.
 
 mod budget;
+pub mod disk;
 mod head;
 mod memory;
 mod object;
@@ -10,4 +11,4 @@ pub mod sweeper;
 pub use self::budget::{Budget, Charge};
 pub use self::head::Head;
 pub use self::memory::{Insertion, Store};
-pub use self::object::{Content, Meta, Object, SEGMENT};
+pub use self::object::{Content, Meta, Object, SEGMENT, Slicing};

@@ -53,6 +53,15 @@ pub enum Content {
     Whole(Bytes),
     /// Every piece but the last is `SEGMENT` long.
     Segments(Arc<[Bytes]>),
+    /// A large file, whose slices are objects of their own.
+    Sliced(Slicing),
+}
+
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct Slicing {
+    pub length: u64,
+    /// Random, and in each slice's key. A refresh keeps it, and a new fetch does not.
+    pub id: u64,
 }
 
 /// A body in each coding: `None` where it gains nothing.
@@ -71,7 +80,22 @@ impl Object {
         let encoded = self.encodings.get().into_iter().flat_map(|encodings| &encodings.bodies);
         let encoded: usize = encoded.filter_map(|body| Some(body.get()?.as_ref()?.len())).sum();
         let variant = self.meta.variant.as_ref().map_or(0, |v| size_of::<Variant>() + size_of_val(&*v.names));
-        self.meta.head.weight() + self.content.len() + (encoded + variant) as u64
+        self.stored_weight() + (encoded + variant) as u64
+    }
+
+    /// The part of its weight that never changes.
+    pub fn stored_weight(&self) -> u64 {
+        self.meta.head.weight() + self.content.bytes_held()
+    }
+
+    /// Errors are short-lived, and a copy that is revalidated on every use would be written on every use.
+    pub fn is_worth_writing(&self) -> bool {
+        let terms = &self.meta.terms;
+        let reusable = terms.expires > terms.received || terms.while_revalidating > 0;
+        !self.meta.is_error()
+            && (reusable
+                || self.meta.status == StatusCode::PARTIAL_CONTENT
+                || self.content.slicing().is_some())
     }
 
     pub fn record_failure(&self, reason: Reason, now: Time) {
@@ -128,17 +152,26 @@ impl Content {
         match self {
             Self::Whole(bytes) => std::slice::from_ref(bytes),
             Self::Segments(segments) => segments,
+            Self::Sliced(_) => &[],
         }
     }
 
+    pub fn slicing(&self) -> Option<Slicing> {
+        if let Self::Sliced(slicing) = self { Some(*slicing) } else { None }
+    }
+
     pub fn len(&self) -> u64 {
-        let pieces = self.pieces();
-        ((pieces.len() - 1) * SEGMENT + pieces[pieces.len() - 1].len()) as u64
+        self.slicing().map_or_else(|| self.bytes_held(), |slicing| slicing.length)
+    }
+
+    pub fn bytes_held(&self) -> u64 {
+        self.pieces().split_last().map_or(0, |(last, full)| full.len() * SEGMENT + last.len()) as u64
     }
 
     /// As much from the start of `range` as lies in one piece.
     pub fn chunk(&self, range: &Range<u64>) -> Bytes {
         let (piece, start) = match self {
+            Self::Sliced(_) => return Bytes::new(),
             Self::Whole(bytes) => (bytes, range.start as usize),
             Self::Segments(segments) => {
                 (&segments[range.start as usize / SEGMENT], range.start as usize % SEGMENT)

@@ -64,6 +64,10 @@ impl Pool {
         self.entries.contains_key(key).then(|| self.entries.get(key)).flatten()
     }
 
+    pub fn contains(&self, key: &Key) -> bool {
+        self.entries.contains_key(key)
+    }
+
     /// Sets a key's variants, dropping the oldest of them if they would take over the pool.
     pub fn put(&self, key: Key, mut objects: Vec<Arc<Object>>) {
         while objects.len() > 1 && weight(&objects) > (self.capacity / 2).min(u32::MAX.into()) {

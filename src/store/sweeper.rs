@@ -38,6 +38,7 @@ impl Sweeper {
                     (ended, took) = (Instant::now(), started.elapsed());
                 }
                 let spared = oldest_lease().filter(|_| !crowded).unwrap_or(swept).min(swept);
+                let spared = store.disk.iter().map(|disk| disk.floor()).fold(spared, u64::min);
                 if spared > store.ledger.floor() {
                     store.ledger.forget_through(spared);
                 }
@@ -52,7 +53,7 @@ pub fn sweep(store: &Store) -> u64 {
     let sequence = store.ledger.sequence();
     for (key, object) in store.scan() {
         if object.meta.check(&store.ledger).is_err() {
-            store.remove(&object.meta.site, key, &|_| false);
+            store.discard(key, &object.meta);
         }
     }
     sequence

@@ -17,7 +17,9 @@ pub fn start_time() -> SystemTime {
 pub struct Rig {
     pub edge: Edge,
     pub origin: Origin,
+    clock: Clock,
     advance: Box<dyn Fn(Duration) + Send + Sync>,
+    text: String,
 }
 
 /// What tests do to an edge, wherever it runs.
@@ -88,8 +90,18 @@ impl Rig {
         rlimit::increase_nofile_limit(u64::MAX).unwrap();
         let text = Self::toml(top, site).replace("ORIGIN", &origin.url());
         let (clock, advance) = Clock::manual(start_time());
-        let edge = block_on(Edge::start_with_clock(Config::from_toml(&text).unwrap(), clock)).unwrap();
-        Self { edge, origin, advance: Box::new(advance) }
+        Self { edge: start(&text, &clock), origin, clock, advance: Box::new(advance), text }
+    }
+
+    /// Shuts the edge down, lets `meanwhile` change its configuration or its files, and starts it again.
+    pub fn restart_after(mut self, meanwhile: impl FnOnce(&mut String)) -> Self {
+        block_on(self.edge.shutdown());
+        meanwhile(&mut self.text);
+        Self { edge: start(&self.text, &self.clock), ..self }
+    }
+
+    pub fn restart(self) -> Self {
+        self.restart_after(|_| {})
     }
 
     pub fn toml(top: &str, site: &str) -> String {
@@ -117,6 +129,10 @@ impl Rig {
         let shift = Duration::from_secs(offset.unsigned_abs());
         httpdate::fmt_http_date(if offset < 0 { start_time() - shift } else { start_time() + shift })
     }
+}
+
+fn start(text: &str, clock: &Clock) -> Edge {
+    block_on(Edge::start_with_clock(Config::from_toml(text).unwrap(), clock.clone())).unwrap()
 }
 
 impl EdgeApi for Rig {

@@ -17,6 +17,7 @@ use axum::Json;
 use axum::extract::{Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use http::StatusCode;
 use http::request::Parts;
 use serde_json::{Value, json};
@@ -110,15 +111,25 @@ async fn carry_out(
         let order = invalidator.understand(&purge, &admin.cache.live.load().config.sites, &source)?;
         Some(crate::invalidate::Order { notes: notes.clone(), ..order })
     };
-    let notified = hook
-        .notify
-        .clone()
-        .map(|target| tokio::spawn(notify::then_purge(target, delivery, invalidator.clone(), order.clone())));
+    let held = hook.notify.as_ref().map(|_| fastrand::u64(..));
     // Sending it again would select nothing again, so an empty delivery is acknowledged.
-    let mut reply = json!({ "status": "empty" });
-    if let Some(order) = order {
-        reply = json!(order.understood);
-        reply["id"] = invalidator.apply_and_repeat(order, &hook.repeat_after).await?.id.into();
+    let mut reply =
+        order.as_ref().map_or_else(|| json!({ "status": "empty" }), |order| json!(order.understood));
+    // A task of its own, so that a sender who hangs up cannot leave the repeat held for ever.
+    let (invalidator, delays, target) = (invalidator.clone(), hook.repeat_after.clone(), hook.notify.clone());
+    let started = tokio::spawn(async move {
+        let applied =
+            OptionFuture::from(order.map(|order| invalidator.apply_and_repeat(order, &delays, held))).await;
+        (
+            applied,
+            target
+                .zip(held)
+                .map(|(target, held)| tokio::spawn(notify::then_purge(target, delivery, invalidator, held))),
+        )
+    });
+    let (applied, notified) = started.await?;
+    if let Some(receipt) = applied.transpose()? {
+        reply["id"] = receipt.id.into();
         reply["status"] = "purged".into();
     }
     reply["skipped"] = notes.into();

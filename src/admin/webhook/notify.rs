@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::Delivery;
 use crate::config::Notify;
-use crate::invalidate::{Invalidator, Order};
+use crate::invalidate::Invalidator;
 use crate::origin;
 use crate::policy::fields;
 
@@ -20,12 +20,12 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 static WAITING: Semaphore = Semaphore::const_new(64 << 20);
 const LEAST_WEIGHT: usize = 64 << 10;
 
-/// Returns what became of it, in words.
+/// Releases the repeat `held` when it is done, and returns what became of it, in words.
 pub async fn then_purge(
     target: Notify,
     delivery: Delivery,
     invalidator: Arc<Invalidator>,
-    order: Option<Order>,
+    held: u64,
 ) -> String {
     let answered = tokio::time::timeout(TIMEOUT, pass_on(&target, delivery))
         .await
@@ -36,10 +36,9 @@ pub async fn then_purge(
     if !answered.is_ok_and(|status| status.is_success()) {
         tracing::warn!("notifying {} {outcome}", target.server);
     }
-    if let Some(order) = order {
-        let notes = vec![format!("repeated after notifying {}, which {outcome}", target.server)];
-        invalidator.apply(&Order { notes, ..order }).await.ok();
-    }
+    invalidator
+        .repeat_held(held, format!("repeated after notifying {}, which {outcome}", target.server))
+        .await;
     outcome
 }
 

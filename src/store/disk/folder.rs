@@ -1,0 +1,148 @@
+//! The cache's folder, and the names of its files. A name says all that the index needs, so loading
+//! the index opens no file; and a file with any other kind of name is not ours and is never touched.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::policy::Key;
+
+pub const SHARDS: usize = 256;
+const FORMAT: u32 = 1;
+const MARKER: &str = "selvedge-format";
+const SUFFIX: &str = ".selvedge";
+const DRAFT: &str = "selvedge-draft";
+
+pub struct Folder {
+    pub root: PathBuf,
+    /// Locked for as long as this process uses the folder.
+    marker: File,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id {
+    pub key: Key,
+    pub order: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Name {
+    pub id: Id,
+    /// Equal for objects that take each other's place.
+    pub variant: u32,
+    pub size: u32,
+}
+
+impl Folder {
+    pub fn open(root: &Path) -> Result<Self, String> {
+        let failed = |error: io::Error| format!("cannot use the cache folder {}: {error}", root.display());
+        fs::create_dir_all(root).map_err(failed)?;
+        let mut marker =
+            File::options().read(true).append(true).create(true).open(root.join(MARKER)).map_err(failed)?;
+        marker.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                format!("another selvedge is using {}; give each its own `disk.path`", root.display())
+            }
+            TryLockError::Error(error) => failed(error),
+        })?;
+        let mut stated = vec![];
+        io::Read::read_to_end(&mut marker, &mut stated).map_err(failed)?;
+        match String::from_utf8_lossy(&stated).trim().parse::<u32>() {
+            Ok(newer) if newer > FORMAT => {
+                let advice = "it is left untouched: run a newer selvedge, or change `disk.path`";
+                return Err(format!(
+                    "{} has disk format {newer}, and this version reads up to {FORMAT}; {advice}",
+                    root.display()
+                ));
+            }
+            Ok(_) => {}
+            // New or damaged. Each file states its own format too, so a full disk need not stop us here.
+            Err(_) => {
+                _ = marker
+                    .set_len(0)
+                    .and_then(|()| writeln!(marker, "{FORMAT}"))
+                    .and_then(|()| marker.sync_all())
+            }
+        }
+        Ok(Self { root: root.into(), marker })
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.root.join("selvedge-journal.redb")
+    }
+
+    pub fn path(&self, name: Name) -> PathBuf {
+        self.shard(name.id.shard()).join(name.text())
+    }
+
+    pub fn list(&self, shard: usize) -> io::Result<Vec<Name>> {
+        let entries = match fs::read_dir(self.shard(shard)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(vec![]),
+            entries => entries?,
+        };
+        let name = |entry: fs::DirEntry| {
+            Name::parse(entry.file_name().to_str()?).filter(|name| name.id.shard() == shard)
+        };
+        entries.filter_map(|entry| entry.map(name).transpose()).collect()
+    }
+
+    /// The file appears whole or not at all. It is not synced: its checksums show if a power cut tore it.
+    pub fn publish(&self, name: Name, parts: &[&[u8]]) -> io::Result<()> {
+        let draft = self.root.join(DRAFT);
+        let write = || {
+            let mut file = File::create(&draft)?;
+            parts.iter().try_for_each(|part| file.write_all(part))?;
+            fs::rename(&draft, self.path(name)).or_else(|_| {
+                fs::create_dir_all(self.shard(name.id.shard()))?;
+                fs::rename(&draft, self.path(name))
+            })
+        };
+        write().inspect_err(|_| self.discard_draft())
+    }
+
+    pub fn discard_draft(&self) {
+        fs::remove_file(self.root.join(DRAFT)).ok();
+    }
+
+    pub fn delete(&self, name: Name) -> io::Result<()> {
+        unless_gone(fs::remove_file(self.path(name)))
+    }
+
+    /// Makes the deletions in a shard durable.
+    pub fn sync(&self, shard: usize) -> io::Result<()> {
+        unless_gone(File::open(self.shard(shard)).and_then(|folder| folder.sync_all()))
+    }
+
+    pub fn unlock(&self) {
+        self.marker.unlock().ok();
+    }
+
+    fn shard(&self, shard: usize) -> PathBuf {
+        self.root.join(format!("objects/{shard:02x}"))
+    }
+}
+
+impl Id {
+    pub fn shard(self) -> usize {
+        self.key.0[0].into()
+    }
+}
+
+impl Name {
+    fn text(self) -> String {
+        format!("{}-{:x}-{:x}-{:x}{SUFFIX}", self.id.key, self.id.order, self.variant, self.size)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.strip_suffix(SUFFIX)?.split('-');
+        let mut key = Key([0; 16]);
+        hex::decode_to_slice(parts.next()?, &mut key.0).ok()?;
+        let mut number = || u64::from_str_radix(parts.next()?, 16).ok();
+        let (order, variant, size) = (number()?, number()?.try_into().ok()?, number()?.try_into().ok()?);
+        Some(Self { id: Id { key, order }, variant, size }).filter(|name| name.text() == text)
+    }
+}
+
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

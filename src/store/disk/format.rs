@@ -1,0 +1,264 @@
+//! Format 1 of an object's file, as `docs/disk.md` describes it. Every byte is under a checksum, and
+//! nothing is allocated on the word of a length that has not passed one.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::folder::Name;
+use crate::clock::Time;
+use crate::policy::Key;
+use crate::policy::freshness::Terms;
+use crate::policy::vary::{Language, Negotiated, Variant};
+use crate::purge::Standing;
+use crate::store::{Budget, Content, Head, Meta, Object, SEGMENT, Slicing};
+
+const MAGIC: &[u8; 12] = b"SELVEDGE\x01\0\0\0";
+const PREAMBLE: usize = 64;
+
+#[derive(Clone, Copy)]
+struct Preamble {
+    record_length: u32,
+    body_length: u32,
+    record_sum: u32,
+    body_sum: u32,
+    journal: u128,
+    checked: u64,
+    soft_purged: Time,
+}
+
+/// Bytes that need not be UTF-8 are written as the characters U+0000 to U+00FF.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    key: Key,
+    site: String,
+    host: String,
+    target: String,
+    tags: String,
+    status: u16,
+    fields: Vec<(String, String)>,
+    terms: Terms,
+    variant: Option<VariantRecord>,
+    lease: u64,
+    compressible: bool,
+    own_etag: bool,
+    unconfirmed: bool,
+    slicing: Option<Slicing>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct VariantRecord {
+    partition: Option<Key>,
+    names: Vec<String>,
+    values: Key,
+    language: Option<Language>,
+    negotiated: Option<Negotiated>,
+}
+
+/// A file whose head has been read.
+pub struct Opened {
+    pub meta: Meta,
+    file: File,
+    preamble: Preamble,
+    slicing: Option<Slicing>,
+}
+
+/// What goes before the body.
+pub fn encode(key: Key, object: &Object, journal: u128) -> io::Result<Vec<u8>> {
+    let meta = &object.meta;
+    let record = serde_json::to_vec(&Record {
+        key,
+        site: meta.site.to_string(),
+        host: meta.head.host().into(),
+        target: meta.head.target().into(),
+        tags: to_text(meta.head.tags()),
+        status: meta.status.as_u16(),
+        fields: meta.head.fields().map(|(name, value)| (name.to_string(), to_text(value))).collect(),
+        terms: meta.terms,
+        variant: meta.variant.as_deref().map(VariantRecord::from),
+        lease: meta.standing.lease,
+        compressible: meta.compressible,
+        own_etag: meta.own_etag,
+        unconfirmed: meta.unconfirmed,
+        slicing: object.content.slicing(),
+    })?;
+    let mut body_sum = crc32fast::Hasher::new();
+    object.content.pieces().iter().for_each(|piece| body_sum.update(piece));
+    let standing = meta.standing.clone();
+    let preamble = Preamble {
+        record_length: record.len() as u32,
+        body_length: object.content.bytes_held() as u32,
+        record_sum: crc32fast::hash(&record),
+        body_sum: body_sum.finalize(),
+        journal,
+        checked: standing.checked(),
+        soft_purged: standing.soft_purged().unwrap_or(Time::NEVER),
+    };
+    Ok([preamble.to_bytes(), record].concat())
+}
+
+/// A number that is equal for objects that take each other's place.
+pub fn variant_number(meta: &Meta) -> u32 {
+    meta.variant.as_deref().map_or(0, |variant| {
+        crc32fast::hash(&serde_json::to_vec(&VariantRecord::from(variant)).unwrap_or_default())
+    })
+}
+
+impl Opened {
+    /// `None` if it was written under another journal. `floor` is a sequence at which it is known to have been alive.
+    pub fn read(
+        mut file: File,
+        name: Name,
+        journal: u128,
+        floor: u64,
+        budget: &Arc<Budget>,
+    ) -> io::Result<Option<Self>> {
+        let mut bytes = [0; PREAMBLE];
+        file.read_exact(&mut bytes)?;
+        let fits = |p: &Preamble| {
+            PREAMBLE as u64 + u64::from(p.record_length) + u64::from(p.body_length) == u64::from(name.size)
+        };
+        let preamble = Preamble::from_bytes(&bytes).filter(fits).ok_or_else(damaged)?;
+        if preamble.journal != journal {
+            return Ok(None);
+        }
+        let mut record = vec![0; preamble.record_length as usize];
+        file.read_exact(&mut record)?;
+        let record = (crc32fast::hash(&record) == preamble.record_sum)
+            .then(|| serde_json::from_slice::<Record>(&record).ok());
+        let record = record.flatten().filter(|record| record.key == name.id.key).ok_or_else(damaged)?;
+        let soft_purged = Some(preamble.soft_purged).filter(|time| *time != Time::NEVER);
+        let (standing, slicing) =
+            (Standing::resume(record.lease, preamble.checked.max(floor), soft_purged), record.slicing);
+        Ok(Some(Self {
+            meta: record.into_meta(standing, name.id.order, budget).ok_or_else(damaged)?,
+            file,
+            preamble,
+            slicing,
+        }))
+    }
+
+    /// `None` if memory has no room for the body.
+    pub fn into_object(mut self, budget: &Arc<Budget>) -> io::Result<Option<Object>> {
+        let length = self.preamble.body_length as usize;
+        // A slice is what one reader needs to go on at all, so like a small body it is never refused.
+        let needed = length <= SEGMENT || self.meta.status == StatusCode::PARTIAL_CONTENT;
+        let Some(mut charge) =
+            (if needed { Some(budget.charge(length as u64)) } else { budget.reserve(length as u64) })
+        else {
+            return Ok(None);
+        };
+        let (mut segments, mut sum) = (vec![], crc32fast::Hasher::new());
+        for start in (0..length).step_by(SEGMENT) {
+            let mut segment = vec![0; SEGMENT.min(length - start)];
+            self.file.read_exact(&mut segment)?;
+            sum.update(&segment);
+            segments.push(charge.split(segment.len() as u64).attach(segment));
+        }
+        if sum.finalize() != self.preamble.body_sum {
+            return Err(damaged());
+        }
+        Ok(Some(Object::new(
+            self.meta,
+            self.slicing.map_or_else(|| Content::from_segments(segments), Content::Sliced),
+        )))
+    }
+
+    /// Writes a soft purge that a check has found into the file, durably.
+    pub fn record_soft_purge(&self) -> io::Result<()> {
+        match self.meta.standing.soft_purged().filter(|time| *time != self.preamble.soft_purged) {
+            Some(soft_purged) => self
+                .file
+                .write_all_at(&Preamble { soft_purged, ..self.preamble }.to_bytes(), 0)
+                .and_then(|()| self.file.sync_data()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Preamble {
+    fn to_bytes(self) -> Vec<u8> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.extend(
+            [self.record_length, self.body_length, self.record_sum, self.body_sum]
+                .map(u32::to_le_bytes)
+                .as_flattened(),
+        );
+        bytes.extend(self.journal.to_le_bytes());
+        bytes.extend([self.checked, self.soft_purged.0].map(u64::to_le_bytes).as_flattened());
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    fn from_bytes(bytes: &[u8; PREAMBLE]) -> Option<Self> {
+        let u32_at = |at: usize| bytes[at..].first_chunk().copied().map(u32::from_le_bytes);
+        let u64_at = |at: usize| bytes[at..].first_chunk().copied().map(u64::from_le_bytes);
+        (bytes.starts_with(MAGIC) && u32_at(60)? == crc32fast::hash(&bytes[..60])).then_some(())?;
+        Some(Self {
+            record_length: u32_at(12)?,
+            body_length: u32_at(16)?,
+            record_sum: u32_at(20)?,
+            body_sum: u32_at(24)?,
+            journal: u128::from_le_bytes(*bytes[28..].first_chunk()?),
+            checked: u64_at(44)?,
+            soft_purged: Time(u64_at(52)?),
+        })
+    }
+}
+
+impl Record {
+    fn into_meta(self, standing: Standing, order: u64, budget: &Arc<Budget>) -> Option<Meta> {
+        let field = |(name, value): &(String, String)| {
+            Some((name.parse::<HeaderName>().ok()?, HeaderValue::try_from(to_bytes(value)).ok()?))
+        };
+        let headers = self.fields.iter().map(field).collect::<Option<_>>()?;
+        let variant = match self.variant {
+            Some(VariantRecord { partition, names, values, language, negotiated }) => {
+                let names = names.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
+                Some(Box::new(Variant { partition, names, values, language, negotiated }))
+            }
+            None => None,
+        };
+        Some(Meta {
+            status: StatusCode::from_u16(self.status).ok()?,
+            head: Head::new(&self.host, &self.target, &to_bytes(&self.tags), &headers, budget),
+            site: self.site.into(),
+            terms: self.terms,
+            compressible: self.compressible,
+            own_etag: self.own_etag,
+            unconfirmed: self.unconfirmed,
+            variant,
+            standing,
+            order,
+        })
+    }
+}
+
+impl From<&Variant> for VariantRecord {
+    fn from(variant: &Variant) -> Self {
+        let Variant { partition, names, values, language, negotiated } = variant.clone();
+        Self {
+            partition,
+            names: names.iter().map(HeaderName::to_string).collect(),
+            values,
+            language,
+            negotiated,
+        }
+    }
+}
+
+fn to_text(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}
+
+fn to_bytes(text: &str) -> Vec<u8> {
+    text.chars().map(|character| character as u8).collect()
+}
+
+fn damaged() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the file is damaged")
+}

@@ -1,0 +1,151 @@
+//! The one thread that changes the folder. It deletes before it writes, so the size limit holds.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use super::folder::{Id, Name, SHARDS};
+use super::pass::Passes;
+use super::{Disk, format, index};
+use crate::observe::Count;
+use crate::policy::Key;
+use crate::purge::journal::Change;
+use crate::store::Object;
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// When it is dropped, its thread writes what is queued and lets go of the folder.
+pub struct Keeper {
+    disk: Arc<Disk>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// Deletions, and whether they can be relied on.
+#[derive(Default)]
+pub(super) struct Deletions {
+    unsynced_shards: BTreeSet<usize>,
+    /// Files that could not be deleted. While there are any, they may be dead, so the floor stays.
+    stuck: Vec<Name>,
+}
+
+impl Keeper {
+    pub fn start(disk: Arc<Disk>, in_memory: impl Fn(Key) -> bool + Send + 'static) -> io::Result<Self> {
+        let own = disk.clone();
+        let thread =
+            std::thread::Builder::new().name("selvedge-disk".into()).spawn(move || keep(&own, &in_memory))?;
+        Ok(Self { disk, thread: Some(thread) })
+    }
+
+    /// As dropping it, but blocks until that is done.
+    pub fn finish(mut self) {
+        let thread = self.thread.take();
+        drop(self);
+        thread.map(JoinHandle::join);
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.disk.state.lock().stopping = true;
+        self.disk.work.notify_one();
+    }
+}
+
+impl Deletions {
+    pub fn carry_out(&mut self, disk: &Disk) {
+        let doomed = std::mem::take(&mut disk.state.lock().index.doomed);
+        for name in doomed {
+            self.unsynced_shards.insert(name.id.shard());
+            if disk.report(disk.folder.delete(name)).is_none() {
+                self.stuck.push(name);
+            }
+        }
+    }
+
+    /// True if no retired file can come back, even after a power cut.
+    pub fn make_durable(&mut self, disk: &Disk) -> bool {
+        disk.state.lock().index.doomed.append(&mut self.stuck);
+        self.carry_out(disk);
+        self.unsynced_shards.retain(|shard| disk.report(disk.folder.sync(*shard)).is_none());
+        self.stuck.is_empty() && self.unsynced_shards.is_empty()
+    }
+
+    fn stuck_room(&self) -> u64 {
+        self.stuck.iter().map(|name| index::room(name.size)).sum()
+    }
+}
+
+fn keep(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
+    disk.folder.discard_draft();
+    let complete = (0..SHARDS).filter(|shard| disk.list(*shard)).count() == SHARDS;
+    // An earlier run may have deleted files without syncing.
+    let mut deletions = Deletions { unsynced_shards: (0..SHARDS).collect(), stuck: vec![] };
+    let mut passes = Passes::new(complete);
+    // The size may have been lowered since the last run.
+    disk.state.lock().index.make_room(0, disk.capacity, |_| false);
+    loop {
+        deletions.carry_out(disk);
+        let next = disk.state.lock().queue.front().cloned();
+        if let Some((id, object)) = &next {
+            let written = write(disk, *id, object, in_memory, &mut deletions);
+            let mut state = disk.state.lock();
+            match written {
+                Some(name) if state.index.contains(*id) => state.index.add(name),
+                Some(name) => state.index.doomed.push(name),
+                None => state.index.retire(*id),
+            }
+            state.queue.pop_front();
+            state.queued_bytes -= object.stored_weight();
+        }
+        drop(next);
+        let passing = disk.is_in_use() && passes.advance(disk, &mut deletions);
+        let mut state = disk.state.lock();
+        if state.queue.is_empty() && state.index.doomed.is_empty() {
+            if state.stopping {
+                break;
+            } else if !passing {
+                disk.work.wait_for(&mut state, TICK);
+            }
+        }
+    }
+    disk.journal.commit_blocking(Change::Close);
+    disk.folder.unlock();
+}
+
+fn write(
+    disk: &Disk,
+    id: Id,
+    object: &Object,
+    in_memory: &dyn Fn(Key) -> bool,
+    deletions: &mut Deletions,
+) -> Option<Name> {
+    // Checked on this thread, it has seen every purge that a pass now under way will vouch for.
+    (disk.state.lock().index.contains(id) && object.meta.check(&disk.ledger).is_ok()).then_some(())?;
+    let head = disk.report(format::encode(id.key, object, disk.journal.identity))?;
+    let size = u32::try_from(head.len() as u64 + object.content.bytes_held()).ok()?;
+    let capacity = disk.capacity.saturating_sub(deletions.stuck_room());
+    if index::room(size) > capacity / 2 {
+        disk.counters.add(Count::DiskWritesSkipped, 1);
+        return None;
+    }
+    let evicted = disk.state.lock().index.make_room(size, capacity, in_memory);
+    disk.counters.add(Count::DiskEvictions, evicted);
+    deletions.carry_out(disk);
+    let name = Name { id, variant: format::variant_number(&object.meta), size };
+    let parts: Vec<&[u8]> =
+        [&head[..]].into_iter().chain(object.content.pieces().iter().map(|piece| &piece[..])).collect();
+    let published = disk.folder.publish(name, &parts);
+    if published.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::StorageFull) {
+        // Something else has taken the room. Giving some back lets later objects, and the journal, be written.
+        let mut state = disk.state.lock();
+        let held = state.index.size().1;
+        state.index.make_room(size, held - held / 20, in_memory);
+    }
+    disk.report(published)?;
+    disk.failing.store(false, SeqCst);
+    disk.counters.add(Count::DiskWrites, 1);
+    Some(name)
+}

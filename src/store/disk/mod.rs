@@ -1,0 +1,236 @@
+//! The disk tier. Whatever goes wrong with a file, the answer is a miss; and nothing read from one
+//! is returned before it has been checked against the ledger.
+//!
+//! Requests' threads only touch the index and the queue. Reads run on blocking threads, and every
+//! change to the folder on the keeper's.
+
+mod folder;
+mod format;
+mod index;
+mod keeper;
+mod pass;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Semaphore;
+
+use self::folder::{Folder, Id, Name, SHARDS};
+use self::format::Opened;
+use self::index::Index;
+pub use self::keeper::Keeper;
+use super::{Budget, Meta, Object};
+use crate::config;
+use crate::observe::{Count, Counters};
+use crate::policy::Key;
+use crate::purge::Ledger;
+use crate::purge::journal::{Journal, Repeat};
+
+const MAX_READS_AT_ONCE: usize = 32;
+/// Bytes that may wait to be written. Past this an object stays in memory only.
+const MAX_QUEUED: u64 = 32 << 20;
+const MAX_UNLISTED_REMOVALS: usize = 100_000;
+
+pub struct Disk {
+    pub journal: Journal,
+    pub capacity: u64,
+    folder: Folder,
+    state: Mutex<State>,
+    work: Condvar,
+    /// For each shard, once it has been listed, whether that succeeded.
+    listed: Box<[OnceLock<bool>]>,
+    reads: Semaphore,
+    /// Whether the last operation failed, so that a run of failures is logged once.
+    failing: AtomicBool,
+    ledger: Arc<Ledger>,
+    budget: Arc<Budget>,
+    counters: Arc<Counters>,
+}
+
+#[derive(Default)]
+struct State {
+    index: Index,
+    queue: VecDeque<(Id, Arc<Object>)>,
+    queued_bytes: u64,
+    /// Keys that were invalidated before their shard was listed.
+    unlisted_removals: Vec<Key>,
+    stopping: bool,
+}
+
+impl Disk {
+    /// Puts the journal's purges back in force. The index is loaded later, as it is needed.
+    pub fn open(
+        settings: &config::Disk,
+        ledger: Arc<Ledger>,
+        budget: Arc<Budget>,
+        counters: Arc<Counters>,
+    ) -> Result<(Arc<Self>, Vec<Repeat>), String> {
+        let folder = Folder::open(&settings.path)?;
+        let (journal, repeats) = Journal::open(&folder.journal(), &ledger)?;
+        let (listed, reads) =
+            ((0..SHARDS).map(|_| OnceLock::new()).collect(), Semaphore::new(MAX_READS_AT_ONCE));
+        let (state, work, failing) = Default::default();
+        let disk = Self {
+            journal,
+            capacity: settings.size,
+            folder,
+            state,
+            work,
+            listed,
+            reads,
+            failing,
+            ledger,
+            budget,
+            counters,
+        };
+        Ok((Arc::new(disk), repeats))
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.journal.fault().is_none()
+    }
+
+    /// Marks above this are still needed for files.
+    pub fn floor(&self) -> u64 {
+        if self.is_in_use() { self.journal.floor() } else { u64::MAX }
+    }
+
+    /// How many files there are, the room that they take, and how many wait to be written.
+    pub fn size(&self) -> (usize, u64, usize) {
+        let state = self.state.lock();
+        let (files, bytes) = state.index.size();
+        (files, bytes, state.queue.len())
+    }
+
+    pub fn may_have(&self, key: Key) -> bool {
+        self.is_in_use()
+            && (!self.is_listed(key) || self.state.lock().index.of_key(key).any(|name| name.size > 0))
+    }
+
+    /// Whether an object that was read from here has not been retired since.
+    pub fn still_has(&self, key: Key, meta: &Meta) -> bool {
+        self.state.lock().index.contains(Id { key, order: meta.order })
+    }
+
+    /// The newest live object under `key` that `suits`.
+    pub async fn read(
+        self: &Arc<Self>,
+        key: Key,
+        suits: impl Fn(&Meta) -> bool + Send + 'static,
+    ) -> Option<Arc<Object>> {
+        let (_turn, disk) = (self.reads.acquire().await.ok()?, self.clone());
+        let object = tokio::task::spawn_blocking(move || disk.find(key, suits)).await.ok()??;
+        self.counters.add(Count::DiskReads, 1);
+        Some(Arc::new(object))
+    }
+
+    /// Queues an object to be written. The file that it replaces is retired even if it never is.
+    pub(super) fn write(&self, key: Key, object: &Arc<Object>) {
+        let (id, variant) = (Id { key, order: object.meta.order }, format::variant_number(&object.meta));
+        let mut state = self.state.lock();
+        let replaced: Vec<_> = state.index.of_key(key).filter(|name| name.variant == variant).collect();
+        replaced.into_iter().for_each(|name| state.index.retire(name.id));
+        if object.is_worth_writing() && self.is_in_use() {
+            if state.queued_bytes < MAX_QUEUED {
+                state.index.promise(id, variant);
+                state.queued_bytes += object.stored_weight();
+                state.queue.push_back((id, object.clone()));
+            } else {
+                self.counters.add(Count::DiskWritesSkipped, 1);
+            }
+        }
+        self.work.notify_one();
+    }
+
+    /// Retires one of a key's files, or with no `order` all of them.
+    pub(super) fn retire(&self, key: Key, order: Option<u64>) {
+        let mut state = self.state.lock();
+        let names: Vec<_> =
+            state.index.of_key(key).filter(|name| order.is_none_or(|order| order == name.id.order)).collect();
+        if !names.is_empty() {
+            self.work.notify_one();
+        }
+        names.into_iter().for_each(|name| state.index.retire(name.id));
+        if order.is_none() && !self.is_listed(key) && state.unlisted_removals.len() < MAX_UNLISTED_REMOVALS {
+            state.unlisted_removals.push(key);
+        }
+    }
+
+    fn is_listed(&self, key: Key) -> bool {
+        self.listed[Id { key, order: 0 }.shard()].get().is_some()
+    }
+
+    /// Loads a shard's part of the index, unless that has been done. False if it could not be.
+    fn list(&self, shard: usize) -> bool {
+        let listed = *self.listed[shard].get_or_init(|| {
+            let Some(mut names) = self.report(self.folder.list(shard)) else { return false };
+            names.sort_by_key(|name| name.id.order);
+            let mut state = self.state.lock();
+            for name in names {
+                if state.index.contains(name.id) {
+                    state.index.doomed.push(name)
+                } else {
+                    state.index.add(name)
+                }
+            }
+            true
+        });
+        let mut state = self.state.lock();
+        let removed: Vec<_> = state
+            .unlisted_removals
+            .extract_if(.., |key| Id { key: *key, order: 0 }.shard() == shard)
+            .collect();
+        let names: Vec<_> = removed.into_iter().flat_map(|key| state.index.of_key(key)).collect();
+        names.into_iter().for_each(|name| state.index.retire(name.id));
+        listed
+    }
+
+    fn find(&self, key: Key, suits: impl Fn(&Meta) -> bool) -> Option<Object> {
+        // Before the index is read: a file that a pass has condemned must not get the floor that the pass then raises.
+        let floor = self.journal.floor();
+        self.list(Id { key, order: 0 }.shard());
+        let names: Vec<_> = self.state.lock().index.of_key(key).filter(|name| name.size > 0).collect();
+        let (name, opened) = names.into_iter().find_map(|name| {
+            let opened = self.open_alive(name, File::open(self.folder.path(name)), floor)?;
+            suits(&opened.meta).then_some((name, opened))
+        })?;
+        let object = self.or_retire(name, opened.into_object(&self.budget))??;
+        self.state.lock().index.mark_read(name.id);
+        Some(object)
+    }
+
+    /// Reads a file's head, and retires the file if it is damaged or dead.
+    fn open_alive(&self, name: Name, file: io::Result<File>, floor: u64) -> Option<Opened> {
+        let opened =
+            file.and_then(|file| Opened::read(file, name, self.journal.identity, floor, &self.budget));
+        let alive = self.or_retire(name, opened)?.filter(|opened| opened.meta.check(&self.ledger).is_ok());
+        if alive.is_none() {
+            self.retire(name.id.key, Some(name.id.order));
+        }
+        alive
+    }
+
+    fn or_retire<T>(&self, name: Name, result: io::Result<T>) -> Option<T> {
+        // One that was evicted a moment ago is no fault.
+        if result.is_err() && !self.state.lock().index.contains(name.id) {
+            return None;
+        }
+        self.report(result.inspect_err(|_| self.retire(name.id.key, Some(name.id.order))))
+    }
+
+    fn report<T>(&self, result: io::Result<T>) -> Option<T> {
+        let error = match result {
+            Ok(value) => return Some(value),
+            Err(error) => error,
+        };
+        self.counters.add(Count::DiskErrors, 1);
+        if !self.failing.swap(true, SeqCst) {
+            tracing::warn!("a fault in {} is treated as a miss: {error}", self.folder.root.display());
+        }
+        None
+    }
+}
