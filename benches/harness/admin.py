@@ -5,10 +5,11 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from typing import Any
 
 from .process import Failure
 from .servers import Server
@@ -17,10 +18,25 @@ from .servers import Server
 PURGERS = 10
 
 
-def statistic(server: Server, name: str) -> int:
+def get(server: Server, path: str) -> Any:
     with closing(HTTPConnection("127.0.0.1", server.admin_port, timeout=30)) as connection:
-        connection.request("GET", "/stats")
-        return int(json.load(connection.getresponse())[name])
+        connection.request("GET", path)
+        response = connection.getresponse()
+        if response.status != 200:
+            raise Failure(f"GET {path} was answered with {response.status}")
+        return json.load(response)
+
+
+def statistic(server: Server, name: str) -> int:
+    return int(get(server, "/stats")[name])
+
+
+def await_answer(server: Server, path: str, holds: Callable[[Any], bool]) -> None:
+    deadline = time.monotonic() + 60
+    while not holds(answer := get(server, path)):
+        if time.monotonic() > deadline:
+            raise Failure(f"after 60 s, {path} still says {answer}")
+        time.sleep(0.01)
 
 
 class Purger:

@@ -17,7 +17,7 @@ from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 
-from . import chart, hit_ratio, memory, purge_time, report, soak, speed
+from . import chart, disk, fleet, hit_ratio, memory, purge_time, report, soak, speed
 from .process import PACKAGES, Failure, find
 from .rig import BENCHES, Rig, progress
 from .servers import NAMES, PROGRAMS
@@ -29,6 +29,9 @@ RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
     "object-memory": memory.per_object,
     "memory-limit": memory.limit,
     "hit-ratio": hit_ratio.run,
+    "disk-hits": disk.hits,
+    "disk-start": disk.start,
+    "fleet-purge": fleet.run,
     "soak": soak.run,
 }
 
@@ -46,6 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, metavar="PATH", help="selvedge, instead of a release build")
     add("--floor", type=Path, metavar="PATH", help="the floor, which --binary otherwise leaves out")
     add("--chart", type=Path, metavar="FILE.svg", help="draw CPU per request")
+    add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="for disk-* (default: %(default)s)")
     add("--scale", type=float, default=1, metavar="F", help="multiply object counts, for a quick trial")
     options = parser.parse_args()
 
@@ -71,6 +75,8 @@ def require_packages(workloads: list[str], servers: list[str]) -> None:
     programs = {"taskset", "openssl", *(PROGRAMS[kind] for kind in servers if kind in PROGRAMS)}
     programs |= {"nginx" for name in workloads if name != "soak"}
     programs |= {"h2load" if name == "h2" else "wrk" for name in workloads if name in WORKLOADS}
+    programs |= {"wrk" for name in workloads if name == "disk-hits"}
+    programs |= {"nats-server" for name in workloads if name == "fleet-purge"}
     missing = []
     for program in sorted(programs):
         try:
@@ -153,6 +159,7 @@ def main() -> int:
                 server_core=server_core,
                 load_core=load_core,
                 scratch=Path(scratch),
+                disk=options.disk.resolve(),
             )
             return 0 if run_all(rig, options.workloads, options.chart) else 1
     except (Failure, OSError, subprocess.CalledProcessError) as failure:

@@ -30,6 +30,8 @@ def body(target: str) -> bytes:
     kind = target.split("/")[1]
     if kind in FILES:
         return file(kind)
+    if kind == "long":
+        return (target + PADDING).encode() * 100
     return (target if kind == "tiny" else target + PADDING).encode()
 
 

@@ -42,6 +42,8 @@ def output(command: Sequence[str], timeout: float = 60) -> str:
 class Process:
     child: subprocess.Popen[bytes]
     errors: Path
+    started: float
+    """By `time.perf_counter`."""
 
     def tree(self) -> list[int]:
         """Everything in the child's process group, which it leads."""
@@ -78,7 +80,7 @@ class Process:
             self.require_alive()
             with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port), 5):
                 return
-            time.sleep(0.02)
+            time.sleep(0.001)
         raise Failure(f"{self.errors.parent.name} did not listen on port {port} within 30 s")
 
 
@@ -88,6 +90,7 @@ def spawn(
 ) -> Iterator[Process]:
     """Runs `command` with its output in `directory`, and removes the directory afterwards."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SELVEDGE_")}
+    started = time.perf_counter()
     with (
         open(directory / "stdout", "wb") as out,
         open(directory / "stderr", "wb") as errors,
@@ -101,7 +104,7 @@ def spawn(
         ) as child,
     ):
         try:
-            yield Process(child, directory / "stderr")
+            yield Process(child, directory / "stderr", started)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)

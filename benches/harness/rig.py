@@ -40,6 +40,8 @@ class Rig:
     server_core: int
     load_core: int
     scratch: Path
+    disk: Path
+    """A directory on a real file system, which `scratch` is not."""
     ports: Iterator[int] = field(default_factory=candidate_ports)
 
     def scaled(self, count: int) -> int:

@@ -5,6 +5,7 @@ import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import origin
 from .process import Process, find, spawn
@@ -18,6 +19,7 @@ NAMES = {
     "floor": "floor",
 }
 PROGRAMS = {"nginx": "nginx", "varnish": "varnishd", "haproxy": "haproxy"}
+DISK_MIB = 4096
 
 # Varnish has no access log to turn off, but writes these records to shared memory for every request.
 VARNISH_RECORDS = """
@@ -34,12 +36,16 @@ class Settings:
     """HAProxy gets larger buffers."""
     xkey: bool = False
     """Varnish indexes tags and accepts PURGE."""
+    disk: Path | None = None
+    """Where Selvedge or nginx keeps its files, which outlive it."""
     # The rest are Selvedge's.
     access: str = "off"
     stall_log: bool = False
     eviction: str = "tinylfu"
     threads: int = 1
     origin_timeout: str = "60s"
+    cluster: str = ""
+    """The whole section."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +68,18 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
 
     match kind:
         case "selvedge":
-            command = [str(rig.binary), "serve", "--config", configure("selvedge.toml")]
+            disk = f'[disk]\npath = "{settings.disk}"\nsize = "{DISK_MIB}MiB"\n' if settings.disk else ""
+            config = configure("selvedge.toml", sections=disk + settings.cluster)
+            command = [str(rig.binary), "serve", "--config", config]
         case "nginx":
             open_files = max(100, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1500, 200_000))
-            config = configure("nginx.conf", user=getpass.getuser(), open_files=open_files)
+            config = configure(
+                "nginx.conf",
+                user=getpass.getuser(),
+                open_files=open_files,
+                cache=settings.disk or directory / "cache",
+                cache_mib=DISK_MIB if settings.disk else settings.memory_mib,
+            )
             command = [find("nginx"), "-e", "stderr", "-c", config]
         case "haproxy":
             config = configure("haproxy.cfg", buffer_size=(256 if settings.large_bodies else 16) << 10)

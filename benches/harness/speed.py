@@ -83,7 +83,7 @@ class Entry:
         return load.wrk(self.rig, url, seconds, size, self.workload.headers, script)
 
 
-def run(workload: Workload, rig: Rig) -> Section:
+def run(workload: Workload, rig: Rig, entry_type: type[Entry] = Entry) -> Section:
     seconds, entries = rig.seconds or DEFAULT_SECONDS, []
     with origin.start_origin(rig) as source, ExitStack() as stack:
         try:
@@ -92,7 +92,7 @@ def run(workload: Workload, rig: Rig) -> Section:
                     server = stack.enter_context(
                         servers.start(rig, contender.server, source.port, contender.settings)
                     )
-                    entries.append(Entry(rig, workload, contender, source, server))
+                    entries.append(entry_type(rig, workload, contender, source, server))
                     entries[-1].warm()
             for number in range(rig.rounds):
                 progress(f"  round {number + 1} of {rig.rounds}")
