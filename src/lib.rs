@@ -27,6 +27,7 @@ mod admin;
 mod cache;
 mod cli;
 mod clock;
+mod cluster;
 mod config;
 mod edge;
 mod flight;

@@ -54,8 +54,14 @@ impl From<PurgeError> for ApiError {
     fn from(error: PurgeError) -> Self {
         match error {
             PurgeError::Invalid(message) => Self::bad_request(message),
-            PurgeError::Incomplete(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+            _ => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
         }
+    }
+}
+
+impl From<axum::extract::rejection::PathRejection> for ApiError {
+    fn from(rejection: axum::extract::rejection::PathRejection) -> Self {
+        Self::bad_request(rejection.body_text())
     }
 }
 
@@ -75,13 +81,7 @@ pub async fn wrong_method(method: Method, uri: Uri) -> ApiError {
 
 /// Reads a JSON object, whatever the request's content type says.
 pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    let text = str::from_utf8(body).map_err(|_| ApiError::bad_request("the body is not UTF-8 text"))?;
-    // serde would also read a list, as the fields in order.
-    let object = Some(text.trim_start_matches('\u{feff}')).filter(|text| text.trim_start().starts_with('{'));
-    let object =
-        object.ok_or_else(|| ApiError::bad_request("the body is not a JSON object, which starts with {"))?;
-    serde_json::from_str(object)
-        .map_err(|error| ApiError::bad_request(format!("cannot read the body: {error}")))
+    crate::purge::parse_json(body).map_err(ApiError::bad_request)
 }
 
 /// Reads a body of at most `limit` bytes.

@@ -1,8 +1,10 @@
 //! The admin API, and the little of it that the public ports expose.
 
 mod access;
+mod cluster;
 mod compat;
 mod error;
+pub mod peer;
 mod purge;
 pub mod sitemap;
 mod stats;
@@ -16,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use axum::extract::State;
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, delete, get, post};
 use axum::{Json, Router, middleware};
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -50,6 +52,8 @@ impl Admin {
         Router::new()
             .route("/purges", get(purge::recent))
             .route("/stats", get(stats::stats))
+            .route("/cluster", get(cluster::describe))
+            .route("/cluster/members/{node}", delete(cluster::remove))
             .route("/warm", post(warm::warm))
             .route("/reload", post(reload))
             .route_layer(middleware::from_fn_with_state(self.clone(), access::require_admin))

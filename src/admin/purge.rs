@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
-use http::header;
+use http::{StatusCode, header};
 use serde_json::json;
 
 use super::access::{self, Grant};
 use super::error::{self, parse_json, read_body};
 use super::{Admin, ApiError, Shared};
 use crate::config::values;
-use crate::invalidate::{Handled, Record};
+use crate::invalidate::{Handled, Receipt, Record};
 use crate::policy::Host;
 use crate::purge::{Ledger, Purge, Selection, Standing};
 use crate::store::Store;
@@ -102,8 +102,18 @@ async fn carry_out(
         let (store, selection) = (cache.store.clone(), order.selection.clone());
         reply["matched"] = tokio::task::spawn_blocking(move || count(&store, selection)).await?.into();
     }
-    reply["id"] = cache.invalidator.apply(&order).await?.id.into();
-    Ok(Json(reply).into_response())
+    let status = acknowledge(cache.invalidator.apply(&order).await?, &mut reply);
+    Ok((status, Json(reply)).into_response())
+}
+
+/// Adds a receipt to a reply, and returns the reply's status.
+pub fn acknowledge(receipt: Receipt, reply: &mut serde_json::Value) -> StatusCode {
+    reply["id"] = receipt.id.into();
+    if receipt.unconfirmed.is_empty() {
+        return StatusCode::OK;
+    }
+    reply["unconfirmed"] = receipt.unconfirmed.into();
+    StatusCode::ACCEPTED
 }
 
 /// Tells whether a selection covers an object, by the ledger's own rules.

@@ -19,9 +19,11 @@ use http::{HeaderMap, StatusCode};
 use tokio::sync::oneshot;
 
 use super::fetch::{Fetch, Fetched};
+use super::handoff::Want;
 use super::lookup::{self, Lookup, Need, Usable};
 use super::respond::Plan;
 use super::{Answer, Body, Cache, Live};
+use crate::clock::Time;
 use crate::config::Route;
 use crate::flight::{Boarding, Flight, Landing, Manifest, Permit, Reader, Seat, Shared};
 use crate::observe::{Count, Outcome, Reason, Verdict};
@@ -42,12 +44,22 @@ pub struct Exchange {
     pub live: Arc<Live>,
     pub visit: Visit,
     pub priority: Priority,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// This node took the request.
+    Front,
+    /// A peer did, and asks for this.
+    Owner(Want),
 }
 
 /// What a request has learned from the flights that it has waited for.
 struct Search {
     /// The ledger's sequence when it arrived.
     arrival: u64,
+    arrived: Time,
     rounds: usize,
     group: Option<Key>,
     alone: bool,
@@ -57,7 +69,13 @@ struct Search {
 
 impl Exchange {
     pub fn new(cache: Arc<Cache>, live: Arc<Live>, visit: Visit) -> Arc<Self> {
-        Arc::new(Self { cache, live, visit, priority: Priority::Visitor })
+        Arc::new(Self { cache, live, visit, priority: Priority::Visitor, role: Role::Front })
+    }
+
+    /// For fetching the whole of what this request asked about, in the background.
+    pub fn for_whole_object(&self) -> Arc<Self> {
+        let (cache, live, visit) = (self.cache.clone(), self.live.clone(), self.visit.for_whole_object());
+        Arc::new(Self { cache, live, visit, priority: Priority::Visitor, role: self.role })
     }
 
     pub fn route(&self) -> &Route {
@@ -70,7 +88,7 @@ impl Exchange {
 
     /// Counts a visitor's request to the origin against their rate.
     pub fn admit(&self) -> Result<(), Reason> {
-        if self.priority == Priority::Visitor {
+        if self.priority == Priority::Visitor && self.role == Role::Front {
             self.upstream().shield.admit(self.visit.arrival.client)
         } else {
             Ok(())
@@ -124,10 +142,11 @@ impl Exchange {
         tokio::spawn(async move { drop(Fetch::new(self, permit, stale, Priority::Background).run().await) });
     }
 
-    async fn through_cache(self: &Arc<Self>) -> Answer {
+    pub async fn through_cache(self: &Arc<Self>) -> Answer {
         let (cache, visit) = (&self.cache, &self.visit);
         let mut search = Search {
             arrival: cache.ledger.sequence(),
+            arrived: cache.clock.now(),
             rounds: 0,
             group: None,
             alone: !self.route().coalesce,
@@ -143,11 +162,17 @@ impl Exchange {
                     search.recalled = Some(Box::pin(self.recall()).await);
                     continue;
                 }
-                Lookup::Needed(_) if visit.only_if_cached => {
-                    return Answer::failure(Outcome::new(Verdict::Miss), Reason::OnlyIfCached);
-                }
                 Lookup::Needed(need) => need,
             };
+            if (visit.only_if_cached || visit.read_only.is_some())
+                && self.is_forwarded()
+                && let Some(answer) = Box::pin(self.peek_at_owner()).await
+            {
+                return answer;
+            }
+            if visit.only_if_cached {
+                return Answer::failure(Outcome::new(Verdict::Miss), Reason::OnlyIfCached);
+            }
             if let Some(reason) = visit.read_only {
                 return Box::pin(self.read_without_filling(need, reason)).await;
             }
@@ -185,6 +210,7 @@ impl Exchange {
             group,
             refreshes: stale.cloned(),
             partial: ranged && stale.is_none(),
+            forwarded: self.is_forwarded(),
         }
     }
 
@@ -195,8 +221,11 @@ impl Exchange {
     fn may_join(&self, flight: &Flight, group: Option<Key>, need: &Need, search: &Search) -> bool {
         let (manifest, visit) = (&flight.manifest, &self.visit);
         match flight.landing() {
+            None if manifest.forwarded && self.role != Role::Front => false,
             Some(Landing::Shared { shared: Shared::Filling(_, fill), .. }) if !fill.is_joinable() => false,
-            Some(Landing::Shared { shared, .. }) => self.could_take(shared, search.arrival).is_some(),
+            Some(Landing::Shared { shared, by_peer, .. }) => {
+                self.could_take(shared, *by_peer, search).is_some()
+            }
             Some(_) => false,
             None if manifest.partition != visit.partition || (manifest.partial && !visit.ranged) => false,
             None if !flight.is_worth_waiting_for(search.arrival, search.rounds > 0) => false,
@@ -228,16 +257,20 @@ impl Exchange {
     }
 
     /// The verdict with which this request may be given a flight's response.
-    fn could_take(&self, shared: &Shared, arrival: u64) -> Option<Verdict> {
-        let (meta, visit, route) = (shared.meta(), &self.visit, self.route());
-        if !lookup::is_for(meta, visit, route) || !shared.is_unpurged_for(arrival, &self.cache.ledger) {
+    fn could_take(&self, shared: &Shared, by_peer: Option<Outcome>, search: &Search) -> Option<Verdict> {
+        let (meta, visit, route, arrival) = (shared.meta(), &self.visit, self.route(), search.arrival);
+        if !lookup::is_for(meta, visit, route)
+            || !shared.is_unpurged_for(arrival, &self.cache.ledger)
+            || !self.cache.vouches_for(meta, search.arrived)
+        {
             return None;
         }
-        let soft_purged = meta.standing.soft_purged().filter(|_| !shared.began_after(arrival));
+        let came_stale = by_peer.is_some_and(|outcome| outcome.verdict == Verdict::Stale);
+        let soft_purged = meta.standing.soft_purged().filter(|_| came_stale || !shared.began_after(arrival));
         let freshness = meta.terms.freshness(visit.audience, soft_purged);
         // The time that the fetch took does not count against those who spent it waiting.
         let as_of = meta.terms.requested() + self.cache.clock.now().since(meta.terms.received);
-        if freshness.is_fresh(as_of) {
+        if freshness.is_fresh(as_of) && !came_stale {
             return Some(Verdict::Miss);
         }
         (freshness.use_for(visit, &route.lifetimes, self.cache.clock.now()) != Use::Revalidate)
@@ -247,13 +280,10 @@ impl Exchange {
     /// `None` sends the request round again.
     async fn wait(self: &Arc<Self>, seat: Seat, need: &Need, search: &mut Search) -> Option<Answer> {
         if seat.position >= self.live.config.limits.waiters {
-            return Some(
-                self.fall_back(need, Outcome::forwarded(need.forward), Reason::TooManyWaiters).await,
-            );
+            return Some(self.fall_back(need, need.outcome(), Reason::TooManyWaiters).await);
         }
         let landing = seat.landed().await;
-        let outcome =
-            |origin_status| Outcome { origin_status, collapsed: true, ..Outcome::forwarded(need.forward) };
+        let outcome = |origin_status| Outcome { origin_status, collapsed: true, ..need.outcome() };
         // What a logged-in visitor got, even an error, says nothing of what this one will.
         let speaks_for_me = seat.manifest.audience <= self.visit.audience;
         match *landing {
@@ -264,9 +294,9 @@ impl Exchange {
             Landing::Failed { reason, origin_status } => {
                 return Some(self.fall_back(need, outcome(origin_status), reason).await);
             }
-            Landing::Shared { ref shared, origin_status } => {
+            Landing::Shared { ref shared, origin_status, by_peer } => {
                 let (meta, mut outcome) = (shared.meta(), outcome(Some(origin_status)));
-                let verdict = self.could_take(shared, search.arrival);
+                let verdict = self.could_take(shared, by_peer, search);
                 if storability::is_server_failure(meta.status)
                     && (self.fallback(need, Reason::OriginError).is_some()
                         || verdict.is_none() && !meta.terms.admits(self.visit.audience))
@@ -288,6 +318,11 @@ impl Exchange {
                 };
                 let revalidated = verdict == Verdict::Miss && origin_status == StatusCode::NOT_MODIFIED;
                 outcome.verdict = if revalidated { Verdict::Revalidated } else { verdict };
+                if let Some(theirs) =
+                    by_peer.filter(|theirs| verdict == Verdict::Miss || theirs.verdict == verdict)
+                {
+                    outcome = Outcome { collapsed: theirs.forward.is_some(), stored: false, ..theirs };
+                }
                 let shared = shared.clone();
                 drop(seat);
                 return Some(self.serve(shared, reader, outcome).await);
@@ -306,24 +341,27 @@ impl Exchange {
             }
             Lookup::Needed(need) => need,
         };
-        let outcome = Outcome::forwarded(need.forward);
+        let outcome = need.outcome();
         if let Err(reason) = self.admit() {
             drop(permit);
             return self.fall_back(&need, outcome, reason).await;
         }
         let open = permit.manifest.open;
         let fetch = Fetch::new(self.clone(), permit, need.stale.clone(), self.priority);
-        let fetched = if open {
+        let (fetched, by_peer) = if open {
             // Others may be waiting, so it must not end if this client leaves.
             let (sender, receiver) = oneshot::channel();
             tokio::spawn(async move { sender.send(fetch.run().await).ok() });
             receiver
                 .await
-                .unwrap_or(Fetched::Failed { reason: Reason::OriginUnreachable, origin_status: None })
+                .unwrap_or((Fetched::Failed { reason: Reason::OriginUnreachable, origin_status: None }, None))
         } else {
             Box::pin(fetch.run()).await
         };
-        self.deliver(fetched, &need, outcome).await
+        let mut answer = self.deliver(fetched, &need, outcome).await;
+        answer.outcome =
+            by_peer.map_or(answer.outcome, |theirs| Outcome { age: answer.outcome.age, ..theirs });
+        answer
     }
 
     pub async fn deliver(self: &Arc<Self>, fetched: Fetched, need: &Need, outcome: Outcome) -> Answer {
@@ -336,11 +374,11 @@ impl Exchange {
             Fetched::Shared { shared, reader, withheld, origin_status, revalidated, stored } => {
                 let outcome = Outcome {
                     stored,
-                    reason: (!stored).then_some(Reason::Purged),
+                    reason: (!stored).then_some(Reason::Purged).or(outcome.reason),
                     ..with_status(origin_status, revalidated)
                 };
                 let mut answer = self.serve(shared, reader, outcome).await;
-                answer.response.headers_mut().extend(withheld);
+                answer.add_withheld(withheld);
                 answer
             }
             Fetched::Passed { response, reason, origin_status, revalidated } => Answer::passed_on(
@@ -378,9 +416,11 @@ impl Exchange {
     }
 
     async fn serve_usable(self: &Arc<Self>, usable: Usable) -> Answer {
+        if self.role == Role::Owner(Want::FreshCopy) && usable.outcome.verdict != Verdict::Hit {
+            return Answer::failure(Outcome::new(Verdict::Miss), Reason::OnlyIfCached);
+        }
         if usable.refresh {
-            Self::new(self.cache.clone(), self.live.clone(), self.visit.for_whole_object())
-                .refresh(usable.object.clone());
+            self.for_whole_object().refresh(usable.object.clone());
         }
         self.serve_object(&usable.object, usable.outcome).await
     }
@@ -390,7 +430,11 @@ impl Exchange {
             Shared::Whole(object) => return self.serve_object(object, outcome).await,
             Shared::Filling(meta, fill) => (meta, fill),
         };
-        let plan = Plan::new(meta, reader.map_or_else(Body::empty, Body::Filling), &self.visit, self.route());
+        let body = reader.map_or_else(Body::empty, Body::Filling);
+        if self.lends() {
+            return Answer::lent(meta, body, outcome);
+        }
+        let plan = Plan::new(meta, body, &self.visit, self.route());
         if (plan.wanted_coding(&self.visit).is_some() || (self.visit.ranged && fill.length.is_none()))
             && let Ok(Some(object)) = Box::pin(tokio::time::timeout(FILL_PATIENCE, fill.finished())).await
         {
@@ -402,6 +446,13 @@ impl Exchange {
     async fn serve_object(self: &Arc<Self>, object: &Arc<Object>, outcome: Outcome) -> Answer {
         if let Some(slicing) = object.content.slicing() {
             return self.clone().serve_sliced(object.clone(), slicing, outcome).await;
+        }
+        if self.lends() {
+            return Answer::lent(
+                &object.meta,
+                Body::stored(&object.content, 0..object.content.len()),
+                outcome,
+            );
         }
         loop {
             match Plan::for_object(object, &self.visit, self.route()) {

@@ -10,6 +10,7 @@
 //!                                     └──no──► pass to the leader alone
 //! ```
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -17,10 +18,11 @@ use http::{HeaderMap, Method, Response, StatusCode, header};
 use http_body::Body as _;
 
 use super::exchange::Exchange;
+use super::handoff::Loan;
 use super::{Body, lookup};
 use crate::clock::Time;
 use crate::flight::{Landing, Permit, Reader, Shared};
-use crate::observe::Reason;
+use crate::observe::{Outcome, Reason};
 use crate::origin::{OriginBody, OriginRequest, Priority, Received, Upload};
 use crate::policy::conditional::Validators;
 use crate::policy::storability::{self, Candidate, Storable};
@@ -43,6 +45,10 @@ pub struct Fetch {
     pub wanted: bool,
     /// Its URL's last answer could not be shared, so the client's method and conditions go with it.
     pub expects_to_pass: bool,
+    /// False for another node's object that is not hot here.
+    pub keeps: bool,
+    /// The outcome on the node that it came from, and what that node knows of it.
+    pub borrowed: Option<(Outcome, Box<Loan>)>,
 }
 
 /// What the leader gets.
@@ -68,6 +74,35 @@ pub enum Fetched {
     },
 }
 
+impl Exchange {
+    /// The headers of a fetch whose answer may be stored, with or without the client's conditions and range.
+    pub fn headers_for_fetch(&self, offer_gzip: bool, conditional: bool, ranged: bool) -> HeaderMap {
+        let route = self.route();
+        let mut headers =
+            forwarding::headers_for_cache(&self.visit, route, &self.live.config.server, &self.cache.name);
+        fields::remove_where(&mut headers, |name| match *name {
+            header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !conditional,
+            header::RANGE | header::IF_RANGE => !ranged,
+            _ => false,
+        });
+        if route.request_headers.set.iter().all(|(name, _)| name != header::ACCEPT_ENCODING) {
+            headers.insert(header::ACCEPT_ENCODING, encoding::offer(offer_gzip));
+        }
+        headers
+    }
+
+    /// Sends a request without a body to the origin.
+    pub async fn send(
+        &self,
+        method: Method,
+        headers: &(dyn Fn() -> HeaderMap + Sync),
+        priority: Priority,
+    ) -> Result<Received, Reason> {
+        let (target, upload) = (&self.visit.target, Upload::none());
+        self.upstream().send(OriginRequest { method, target, headers, upload, priority }).await
+    }
+}
+
 impl Fetch {
     pub fn new(
         exchange: Arc<Exchange>,
@@ -84,6 +119,8 @@ impl Fetch {
             lease: permit.lease,
             expects_to_pass: marked && stale.is_none(),
             offered_gzip,
+            keeps: true,
+            borrowed: None,
             wanted: stale.is_some() || exchange.priority == Priority::Background,
             exchange,
             permit,
@@ -92,7 +129,18 @@ impl Fetch {
         }
     }
 
-    pub async fn run(mut self) -> Fetched {
+    /// If another node answered, its outcome comes with it.
+    pub async fn run(mut self) -> (Fetched, Option<Outcome>) {
+        if self.exchange.cache.cluster.is_some() {
+            match Box::pin(self.try_peers()).await {
+                ControlFlow::Break(answered) => return answered,
+                ControlFlow::Continue(this) => self = this,
+            }
+        }
+        (self.ask_origin().await, None)
+    }
+
+    async fn ask_origin(mut self) -> Fetched {
         let mut validating = self.stale.clone();
         loop {
             let method = self.method(validating.as_deref());
@@ -141,25 +189,10 @@ impl Fetch {
     }
 
     async fn send(&self, method: Method, validating: Option<&Object>) -> Result<Received, Reason> {
-        let Exchange { cache, live, visit, .. } = &*self.exchange;
         let headers = || {
+            let ranged = self.permit.manifest.partial && self.stale.is_none();
             let mut headers =
-                forwarding::headers_for_cache(visit, self.exchange.route(), &live.config.server, &cache.name);
-            fields::remove_where(&mut headers, |name| match *name {
-                header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !self.expects_to_pass,
-                header::RANGE | header::IF_RANGE => !(self.permit.manifest.partial && self.stale.is_none()),
-                _ => false,
-            });
-            if self
-                .exchange
-                .route()
-                .request_headers
-                .set
-                .iter()
-                .all(|(name, _)| name != header::ACCEPT_ENCODING)
-            {
-                headers.insert(header::ACCEPT_ENCODING, encoding::offer(self.offered_gzip));
-            }
+                self.exchange.headers_for_fetch(self.offered_gzip, self.expects_to_pass, ranged);
             if let Some(old) = validating.filter(|old| !old.meta.own_etag) {
                 let validators = old.meta.head.validators();
                 for (name, value) in [
@@ -171,14 +204,7 @@ impl Fetch {
             }
             headers
         };
-        let request = OriginRequest {
-            method,
-            target: &visit.target,
-            headers: &headers,
-            upload: Upload::none(),
-            priority: self.priority,
-        };
-        self.exchange.upstream().send(request).await
+        self.exchange.send(method, &headers, self.priority).await
     }
 
     /// The old head as the origin has updated it, if the old body is alive and still the right one.
@@ -235,9 +261,9 @@ impl Fetch {
                 return self.keep(response, storable, origin_status).await;
             }
             Ok(_) => {
-                let Exchange { cache, live, visit, .. } = &*self.exchange;
-                if part.is_some_and(|(_, length)| length <= SMALL_OBJECT.min(live.config.cache.max_object)) {
-                    Exchange::new(cache.clone(), live.clone(), visit.for_whole_object()).prefetch();
+                let max_object = self.exchange.live.config.cache.max_object;
+                if part.is_some_and(|(_, length)| length <= SMALL_OBJECT.min(max_object)) {
+                    self.exchange.for_whole_object().prefetch();
                     self.permit.land(Landing::Abandoned);
                 }
                 Reason::Partial

@@ -226,17 +226,25 @@ impl Fetch {
         own_etag: bool,
     ) -> Meta {
         let (visit, budget) = (&self.exchange.visit, &self.exchange.cache.store.budget);
+        let loan = self.borrowed.as_ref().map(|(_, loan)| loan);
+        let lent_tags = loan.map(|loan| fields::from_text(&loan.tags));
         Meta {
             status,
-            head: Head::new(visit.host.name(), visit.target.as_str(), &tags.0, shown, budget),
+            head: Head::new(
+                visit.host.name(),
+                visit.target.as_str(),
+                lent_tags.as_ref().unwrap_or(&tags.0),
+                shown,
+                budget,
+            ),
             site: self.exchange.route().site.clone(),
             terms: storable.terms,
-            variant,
-            standing: Standing::new(self.lease),
+            variant: loan.map_or(variant, |loan| loan.variant.clone()),
+            standing: Standing::resume(self.lease, self.lease, loan.and_then(|loan| loan.soft_purged)),
             order: self.permit.order,
             compressible: !storable.terms.no_transform && encoding::is_compressible(shown),
-            own_etag,
-            unconfirmed: false,
+            own_etag: own_etag || loan.is_some_and(|loan| loan.own_etag),
+            unconfirmed: loan.is_some_and(|loan| loan.unconfirmed),
         }
     }
 
@@ -248,11 +256,15 @@ impl Fetch {
         } else {
             cache.markers.set(visit, terms.received);
         }
-        self.permit.land(Landing::Shared { shared: shared.clone(), origin_status });
+        let by_peer = self.borrowed.as_ref().map(|(outcome, _)| *outcome);
+        self.permit.land(Landing::Shared { shared: shared.clone(), origin_status, by_peer });
     }
 
     fn store(&self, object: &Arc<Object>) -> bool {
         let (exchange, visit) = (&self.exchange, &self.exchange.visit);
+        if !self.keeps {
+            return false;
+        }
         let insertion = Insertion {
             replaces: &|meta| {
                 meta.variant == object.meta.variant
@@ -337,7 +349,7 @@ impl Fetch {
 
     /// With no reader left, a fill goes on if it was started for the cache's sake or is nearly done.
     fn goes_on_unread(&self, writer: &FillWriter, detached: &mut bool) -> bool {
-        let Some(written) = writer.kept() else { return false };
+        let Some(written) = writer.kept().filter(|_| self.keeps) else { return false };
         let small = writer.fill().length.map_or(written, |length| length - written) <= SMALL_OBJECT;
         if !std::mem::replace(detached, true) {
             let already = self.exchange.cache.detached_fills.fetch_add(1, SeqCst);

@@ -34,9 +34,27 @@ pub struct Need {
     pub stale: Option<Arc<Object>>,
     /// Another variant, which shows how the URL varies.
     pub sibling: Option<Arc<Object>>,
+    /// Why a copy that is there may not be used at all.
+    pub reason: Option<Reason>,
+}
+
+impl Need {
+    pub fn new(forward: Forward) -> Self {
+        Self { forward, stale: None, sibling: None, reason: None }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        Outcome { reason: self.reason, ..Outcome::forwarded(self.forward) }
+    }
 }
 
 impl Cache {
+    /// Whether a copy is safe from the purges that this node may not have heard of.
+    #[inline]
+    pub fn vouches_for(&self, meta: &Meta, now: Time) -> bool {
+        self.cluster.as_ref().is_none_or(|cluster| cluster.vouches_for(meta.terms.requested(), now))
+    }
+
     /// `first_look` counts toward the URL's popularity, and may start an early refresh.
     pub fn look_up(
         &self,
@@ -46,7 +64,7 @@ impl Cache {
         first_look: bool,
         from_disk: Option<&Arc<Object>>,
     ) -> Lookup {
-        let mut need = Need { forward: Forward::UriMiss, stale: None, sibling: None };
+        let mut need = Need::new(Forward::UriMiss);
         let variants = self.store.variants(&route.site, &visit.key, first_look);
         for object in variants.iter().flat_map(|variants| variants.iter()).chain(from_disk) {
             if !Variant::matches(object.meta.variant.as_deref(), visit, route) {
@@ -55,6 +73,10 @@ impl Cache {
                 continue;
             }
             if object.meta.check(&self.ledger).is_err() {
+                continue;
+            }
+            if !self.vouches_for(&object.meta, now) {
+                need.reason = Some(Reason::Unconfirmed);
                 continue;
             }
             if !object.meta.terms.admits(visit.audience) {
@@ -116,6 +138,7 @@ impl Cache {
         let error = errors.iter().find(|error| {
             is_for(&error.meta, visit, route)
                 && error.meta.check(&self.ledger).is_ok()
+                && self.vouches_for(&error.meta, now)
                 && error.meta.freshness(visit.audience).use_for(visit, &route.lifetimes, now) == Use::Fresh
         })?;
         let (object, outcome) = match fallback(need.stale.as_ref(), visit, Reason::OriginError, self, now) {
@@ -143,6 +166,7 @@ pub fn fallback<'a>(
 ) -> Option<&'a Arc<Object>> {
     stale.filter(|stale| {
         stale.meta.check(&cache.ledger).is_ok()
+            && cache.vouches_for(&stale.meta, now)
             && stale.meta.freshness(visit.audience).survives(trouble(reason), now)
     })
 }

@@ -3,15 +3,19 @@
 //! A hit is answered here and now, with no task, lock or boxed future. All else becomes an `Exchange`.
 
 mod body;
+mod borrow;
 mod compress;
 mod exchange;
 mod fetch;
+mod handoff;
 mod keep;
+mod lend;
 mod lookup;
 mod own;
 mod pass;
 mod recall;
 mod respond;
+mod resume;
 mod slices;
 mod warm;
 
@@ -30,6 +34,7 @@ pub use self::body::Body;
 use self::exchange::Exchange;
 pub use self::lookup::Lookup;
 use crate::clock::{Clock, Time};
+use crate::cluster::Cluster;
 use crate::config::{Config, Route};
 use crate::flight::{Flights, Markers};
 use crate::invalidate::Invalidator;
@@ -47,8 +52,9 @@ pub struct Cache {
     pub store: Arc<Store>,
     pub flights: Arc<Flights>,
     pub invalidator: Arc<Invalidator>,
+    pub cluster: Option<Arc<Cluster>>,
     markers: Markers,
-    /// This process's name in `CDN-Loop`.
+    /// This process's or its cluster's name in `CDN-Loop`.
     name: HeaderValue,
     /// Fills that go on with nobody reading.
     detached_fills: AtomicUsize,
@@ -84,21 +90,25 @@ impl Cache {
         config: Config,
         clock: Clock,
         counters: Arc<Counters>,
-        store: Arc<Store>,
         invalidator: Arc<Invalidator>,
     ) -> Arc<Self> {
         let origins = Origins::new(&config, None, &clock, &counters);
+        let (store, cluster) = (invalidator.store.clone(), invalidator.cluster.clone());
+        let id = cluster
+            .as_ref()
+            .map_or_else(|| format!("{:016x}", fastrand::u64(..)), |cluster| cluster.loop_id());
         Arc::new(Self {
             compressors: tokio::sync::Semaphore::new(config.server.threads),
             live: ArcSwap::from_pointee(Live { config, origins }),
             ledger: store.ledger.clone(),
-            flights: Flights::new(store.ledger.clone()),
+            flights: invalidator.flights.clone(),
             markers: Markers::default(),
-            name: fields::text_value(format!("selvedge; id={:016x}", fastrand::u64(..))),
+            name: fields::text_value(format!("selvedge; id={id}")),
             detached_fills: 0.into(),
             clock,
             counters,
             store,
+            cluster,
             invalidator,
         })
     }

@@ -31,6 +31,7 @@ impl Answer {
     pub fn page(status: StatusCode, text: &str, outcome: Outcome) -> Self {
         let mut response = Response::new(Body::Bytes(format!("{status}\n{text}\n").into()));
         *response.status_mut() = status;
+        response.extensions_mut().insert(super::lend::Failure);
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

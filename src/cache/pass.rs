@@ -47,7 +47,7 @@ impl Exchange {
 
     /// A miss by a request that may not add to the store.
     pub async fn read_without_filling(self: &Arc<Self>, need: Need, reason: Reason) -> Answer {
-        let outcome = Outcome::forwarded(need.forward);
+        let outcome = need.outcome();
         let mut response = match self.forward(Upload::none()).await {
             Ok((response, _)) => response,
             Err(failure) => return self.fall_back(&need, outcome, failure).await,
@@ -103,24 +103,28 @@ impl Exchange {
         Ok(Answer { tunnel: Some(Box::new(tunnel)), ..answer })
     }
 
-    /// RFC 9111, 4.4. Any visitor can cause this, so it writes no mark in the ledger.
+    /// RFC 9111, 4.4.
     async fn invalidate(&self, response: &HeaderMap) {
         let Self { cache, live, visit, .. } = self;
         let sites = &live.config.sites;
         let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| response.get(name));
         let named =
             named.into_iter().filter_map(|reference| location::target_on_same_host(visit, reference?));
+        let mut keys = vec![];
         for target in named.chain([visit.target.to_string()]) {
             let route = sites
                 .route_for(&sites.all[self.route().site_id], target.split('?').next().unwrap_or_default());
             let target = query::rewrite(&target, &route.keying).map_or(target, |rewritten| rewritten.target);
-            for https in [false, true] {
-                let key = Key::of_url(route, https, visit.host.header().as_bytes(), &target);
-                // In this order, a fetch that stores before it is barred is removed.
-                cache.flights.bar(key);
-                cache.store.remove(&route.site, key, None);
-            }
+            keys.extend(
+                [false, true].map(|https| Key::of_url(route, https, visit.host.header().as_bytes(), &target)),
+            );
         }
+        let site = &self.route().site;
+        if let Some(cluster) = &cache.cluster {
+            // The owner goes first, or a request here could bring its copy back.
+            cluster.tell_changed(site, keys.clone()).await;
+        }
+        cache.invalidator.forget(site, &keys);
         // These are the origin's own words, so they may be purges.
         let mut purge = Purge {
             tags: tags::invalidated_groups(response),
@@ -168,6 +172,6 @@ impl Exchange {
         let fetched = Fetch { lease, ..Fetch::new(self.clone(), permit, None, Priority::Visitor) }
             .accept(received)
             .await;
-        self.deliver(fetched, &Need { forward: Forward::Method, stale: None, sibling: None }, outcome).await
+        self.deliver(fetched, &Need::new(Forward::Method), outcome).await
     }
 }

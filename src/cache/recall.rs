@@ -41,6 +41,7 @@ impl Exchange {
             permit.land(Landing::Shared {
                 shared: Shared::Whole(object.clone()),
                 origin_status: StatusCode::OK,
+                by_peer: None,
             })
         });
         Some(object)

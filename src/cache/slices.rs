@@ -17,9 +17,9 @@ use super::respond::Plan;
 use super::{Answer, Body};
 use crate::flight::{Boarding, Landing, Manifest, Permit, Shared};
 use crate::observe::{Forward, Outcome, Reason, Verdict};
-use crate::origin::{OriginBody, OriginRequest, Upload};
+use crate::origin::OriginBody;
 use crate::policy::conditional::Validators;
-use crate::policy::{Key, KeyBuilder, encoding, fields, forwarding, range, storability};
+use crate::policy::{Key, KeyBuilder, encoding, fields, range, storability};
 use crate::store::{Content, Head, Insertion, Meta, Object, SEGMENT, Slicing};
 
 const SLICE: u64 = 1 << 20;
@@ -69,11 +69,7 @@ impl Exchange {
                 Ok(true) => Answer { outcome: missed, ..answer },
                 Ok(false) => answer,
                 Err(Reason::Partial) => {
-                    self.read_without_filling(
-                        Need { forward: Forward::Partial, stale: None, sibling: None },
-                        Reason::Partial,
-                    )
-                    .await
+                    self.read_without_filling(Need::new(Forward::Partial), Reason::Partial).await
                 }
                 Err(reason) => Answer::failure(Outcome::forwarded(Forward::Partial), reason),
             }
@@ -158,7 +154,7 @@ impl Slice {
                     return tokio::spawn(self.lead(permit)).await.unwrap_or(Err(Reason::OriginUnreachable));
                 }
                 Boarding::Wait(seat) => match seat.landed().await {
-                    Landing::Shared { shared: Shared::Whole(slice), origin_status } => {
+                    Landing::Shared { shared: Shared::Whole(slice), origin_status, .. } => {
                         return Ok((slice.content.clone(), *origin_status == StatusCode::PARTIAL_CONTENT));
                     }
                     Landing::Failed { reason, .. } => return Err(*reason),
@@ -187,30 +183,20 @@ impl Slice {
                 (self.keep(content, permit.order), StatusCode::PARTIAL_CONTENT)
             }
         };
-        permit.land(Landing::Shared { shared: Shared::Whole(slice.clone()), origin_status });
+        permit.land(Landing::Shared { shared: Shared::Whole(slice.clone()), origin_status, by_peer: None });
         Ok((slice.content.clone(), origin_status == StatusCode::PARTIAL_CONTENT))
     }
 
     async fn fetch(&self) -> Result<Content, Reason> {
-        let Exchange { cache, live, visit, priority } = &*self.exchange;
+        let (exchange, cache) = (&self.exchange, &self.exchange.cache);
         let part = self.index * SLICE..((self.index + 1) * SLICE).min(self.slicing.length);
         let headers = || {
-            let mut headers =
-                forwarding::headers_for_cache(visit, self.exchange.route(), &live.config.server, &cache.name);
-            fields::remove_where(&mut headers, |name| name.as_str().starts_with("if-"));
-            headers.insert(header::ACCEPT_ENCODING, encoding::offer(false));
+            let mut headers = exchange.headers_for_fetch(false, false, false);
             headers
                 .insert(header::RANGE, fields::text_value(format!("bytes={}-{}", part.start, part.end - 1)));
             headers
         };
-        let request = OriginRequest {
-            method: Method::GET,
-            target: &visit.target,
-            headers: &headers,
-            upload: Upload::none(),
-            priority: *priority,
-        };
-        let (response, _) = self.exchange.upstream().send(request).await?;
+        let (response, _) = exchange.send(Method::GET, &headers, exchange.priority).await?;
         self.verify(&response, &part)?;
         let (mut body, mut segments, mut open) = (response.into_body(), vec![], Vec::new());
         let mut missing = (part.end - part.start) as usize;

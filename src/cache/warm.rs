@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::exchange::Exchange;
+use super::exchange::{Exchange, Role};
 use super::{Answer, Cache, Live};
 use crate::observe::Reason;
 use crate::origin::{Priority, Upload};
@@ -22,6 +22,7 @@ impl Cache {
             live: live.clone(),
             visit,
             priority: Priority::Background,
+            role: Role::Front,
         });
         loop {
             let answer = exchange.clone().answer(Upload::none()).await;

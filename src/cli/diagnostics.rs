@@ -4,6 +4,9 @@ use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
 const MAX_QUEUED: usize = 1024;
 
 /// Dropping it waits briefly for what is queued.
@@ -30,7 +33,12 @@ impl Diagnostics {
         let queue = sender.clone();
         let subscriber =
             tracing_subscriber::fmt().with_target(false).with_writer(move || Queue(queue.clone()));
-        subscriber.try_init().map_err(io::Error::other)?;
+        // Libraries say the same as we do, less clearly and more often.
+        subscriber
+            .finish()
+            .with(Targets::new().with_target("selvedge", tracing::Level::INFO))
+            .try_init()
+            .map_err(io::Error::other)?;
         Ok(Self(sender))
     }
 }

@@ -49,7 +49,11 @@ impl PurgeCommand {
             "tags": self.tag, "urls": self.url, "prefixes": self.prefix, "hosts": self.host,
             "all": self.all, "site": self.site, "soft": self.soft, "count": self.count,
         });
-        self.client.show("/purge", Some(body), describe).await.map(drop)
+        let answer = self.client.show("/purge", Some(body), describe).await?;
+        match serde_json::from_value(answer["unconfirmed"].clone()) {
+            Ok(nodes) => Err(Failure::Failed(crate::PurgeError::Unconfirmed(nodes).to_string())),
+            Err(_) => Ok(()),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! edge.toml, validated once into types that cannot be wrong.
 
+mod cluster;
 mod origin_url;
 mod route;
 mod sections;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 
 use http::HeaderValue;
 
+pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
 pub(crate) use self::origin_url::OriginUrl;
 pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};
 pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
@@ -37,6 +39,7 @@ pub struct Config {
     pub(crate) access_log: AccessFormat,
     pub(crate) cache: Cache,
     pub(crate) disk: Option<Disk>,
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) limits: Limits,
     pub(crate) sites: Sites,
     pub(crate) webhooks: Vec<Webhook>,
@@ -104,6 +107,7 @@ impl Config {
             keep("tls.listen", &mut self.tls.listen, &running.tls.listen),
             keep("admin.listen", &mut self.admin.listen, &running.admin.listen),
             keep("disk", &mut self.disk, &running.disk),
+            keep("cluster", &mut self.cluster, &running.cluster),
             keep("cache.memory", &mut self.cache.memory, &running.cache.memory),
             keep("cache.eviction", &mut self.cache.eviction, &running.cache.eviction),
             keep("cache.max_object", &mut self.cache.max_object, &running.cache.max_object),
@@ -126,8 +130,9 @@ impl Config {
     }
 
     fn read(mut root: Table<'_>, file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
-        let [server, tls, admin, log, cache, disk, limits] =
-            ["server", "tls", "admin", "log", "cache", "disk", "limits"].map(|name| root.table(name));
+        let [server, tls, admin, log, cache, disk, cluster, limits] =
+            ["server", "tls", "admin", "log", "cache", "disk", "cluster", "limits"]
+                .map(|name| root.table(name));
         let [webhooks, compat] = ["webhook", "compat"].map(|name| root.tables(name));
         let sites = Sites::read(&mut root, &overrides)?;
         root.finish()?;
@@ -143,6 +148,7 @@ impl Config {
             access_log: AccessFormat::read(log?)?,
             cache: Cache::read(cache?, &overrides, &sites)?,
             disk: Disk::read(disk?)?,
+            cluster: Cluster::read(cluster?)?,
             limits: Limits::read(limits?)?,
             webhooks: Webhook::read_all(webhooks?, &sites)?,
             compat: compat?.into_iter().map(|table| Compat::read(table, &sites)).collect::<Result<_, _>>()?,

@@ -83,6 +83,13 @@ impl CertificateFiles {
     }
 }
 
+/// The same files, whatever they hold now.
+impl PartialEq for CertificateFiles {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.cert, &self.key) == (&other.cert, &other.key)
+    }
+}
+
 impl Acme {
     /// The hosts that an HTTP challenge can prove, which leaves out wildcards and addresses.
     pub fn names(sites: &Sites) -> Vec<String> {

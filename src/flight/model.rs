@@ -128,6 +128,7 @@ impl World {
             Stage::Read(object) => {
                 self.seen.twice_purged_flights += usize::from(self.purged[page] >= object.meta.order + 2);
                 permit.land(Landing::Shared {
+                    by_peer: None,
                     shared: Shared::Whole(object.clone()),
                     origin_status: StatusCode::OK,
                 });
@@ -183,6 +184,7 @@ impl World {
         // A leader takes a seat on its own flight, by boarding again.
         while reader.seat.is_none() {
             let manifest = Manifest {
+                forwarded: false,
                 open: true,
                 audience: Audience::Anonymous,
                 partition: None,
@@ -247,6 +249,7 @@ fn a_fetch_that_panics_releases_its_waiters_and_its_key() {
     let flights = Flights::new(Arc::new(Ledger::new(1)));
     let board = || {
         let manifest = Manifest {
+            forwarded: false,
             open: true,
             audience: Audience::Anonymous,
             partition: None,

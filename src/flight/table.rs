@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use tokio::sync::SetOnce;
 
 use super::Fill;
-use crate::observe::Reason;
+use crate::observe::{Outcome, Reason};
 use crate::policy::{Audience, Key};
 use crate::purge::Ledger;
 use crate::store::{Meta, Object};
@@ -48,12 +48,16 @@ pub struct Manifest {
     pub refreshes: Option<Arc<Object>>,
     /// It asks for a range only.
     pub partial: bool,
+    /// It asks another node first. A peer's request never waits for it, or two nodes could wait for each other.
+    pub forwarded: bool,
 }
 
 pub enum Landing {
     Shared {
         shared: Shared,
         origin_status: StatusCode,
+        /// The outcome on the node that it came from.
+        by_peer: Option<Outcome>,
     },
     /// Each waiter needs an answer of its own.
     Unshareable,

@@ -40,12 +40,6 @@ pub struct History {
 
 impl History {
     pub fn push(&self, mut record: Record) {
-        if let Handled::Purged(_, purge) = &mut record.result {
-            for list in [&mut purge.tags, &mut purge.urls, &mut purge.prefixes, &mut purge.hosts] {
-                record.omitted += list.len().saturating_sub(MAX_LISTED);
-                *list = shortened(list);
-            }
-        }
         record.notes = shortened(&record.notes);
         let mut records = match record.result {
             Handled::Purged(..) => self.purges.lock(),
@@ -65,6 +59,14 @@ impl History {
         records.sort_by_key(|record| std::cmp::Reverse(record.time));
         records
     }
+}
+
+/// A purge cut to what a record holds, and how many selectors are left out.
+pub fn abridged(purge: &Purge) -> (Purge, usize) {
+    let lists = [&purge.tags, &purge.urls, &purge.prefixes, &purge.hosts];
+    let [tags, urls, prefixes, hosts] = lists.map(|list| shortened(list));
+    let omitted = lists.iter().map(|list| list.len().saturating_sub(MAX_LISTED)).sum();
+    (Purge { tags, urls, prefixes, hosts, site: purge.site.clone(), ..*purge }, omitted)
 }
 
 fn shortened(texts: &[String]) -> Vec<String> {

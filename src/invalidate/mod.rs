@@ -1,28 +1,43 @@
-//! The one way in for every purge. When `purge` returns, the purge is in force, on record,
-//! and with a disk, durable.
+//! The one way in for every purge. When `purge` returns, the purge is in force and on record; with a
+//! disk, durable; and in a cluster, in the log.
 
 mod history;
 mod repeats;
+mod replica;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use futures_util::future::join_all;
 
 use self::history::History;
 pub use self::history::{Handled, Record};
 use self::repeats::Repeats;
+pub use self::replica::LogReplica;
 use crate::clock::{Clock, Time};
+use crate::cluster::{Appended, Cluster};
 use crate::config::Sites;
+use crate::flight::Flights;
 use crate::observe::{Count, Counters};
+use crate::policy::Key;
 use crate::purge::journal::{Change, Repeat};
 use crate::purge::{Purge, PurgeError, Selection};
 use crate::store::Store;
-use std::time::Duration;
+
+/// The due time of a repeat that waits only for the cluster's log to be there.
+const WHEN_LINKED: Time = Time(0);
 
 pub struct Invalidator {
-    store: Arc<Store>,
+    pub store: Arc<Store>,
+    pub flights: Arc<Flights>,
+    pub cluster: Option<Arc<Cluster>>,
     clock: Clock,
     counters: Arc<Counters>,
     history: History,
     repeats: Repeats,
+    /// More purges missed the log than could be kept, so one of everything waits in their place.
+    owes_everything: AtomicBool,
 }
 
 /// A purge that has been understood, and not yet applied. The journal holds repeats in this form.
@@ -37,17 +52,27 @@ pub struct Order {
 
 pub struct Receipt {
     pub id: u64,
+    /// The members of the cluster that have not confirmed it.
+    pub unconfirmed: Vec<String>,
 }
 
 impl Invalidator {
-    pub fn new(store: Arc<Store>, clock: Clock, counters: Arc<Counters>, waiting: Vec<Repeat>) -> Arc<Self> {
-        let repeats = Repeats::default();
+    pub fn new(
+        store: Arc<Store>,
+        cluster: Option<Arc<Cluster>>,
+        clock: Clock,
+        counters: Arc<Counters>,
+        waiting: Vec<Repeat>,
+    ) -> Arc<Self> {
+        let (history, repeats, owes_everything) = Default::default();
+        let flights = Flights::new(store.ledger.clone());
+        let this = Self { store, flights, cluster, clock, counters, history, repeats, owes_everything };
         for Repeat { id, due, order } in waiting {
             // What waited for `notify` to answer will never hear from it now.
-            let due = if due == Time::NEVER { Time(0) } else { due };
-            serde_json::from_str(&order).map(|order| repeats.add(id, due, Arc::new(order))).ok();
+            let due = if due == Time::NEVER { WHEN_LINKED } else { due };
+            serde_json::from_str(&order).map(|order| this.wait(id, due, Arc::new(order))).ok();
         }
-        Arc::new(Self { store, clock, counters, history: History::default(), repeats })
+        Arc::new(this)
     }
 
     /// A purge that cannot be understood is refused on the record.
@@ -67,7 +92,7 @@ impl Invalidator {
     }
 
     pub async fn apply(self: &Arc<Self>, order: &Order) -> Result<Receipt, PurgeError> {
-        self.carry_out(order, vec![], None).await
+        self.carry_out(order.clone(), vec![]).await
     }
 
     /// Applies it now, again after each of `delays`, and again when `repeat_held` is given the id `held`.
@@ -79,69 +104,138 @@ impl Invalidator {
     ) -> Result<Receipt, PurgeError> {
         let (now, repeat) =
             (self.clock.now(), Arc::new(Order { notes: vec!["a repeat".into()], ..order.clone() }));
-        let mut repeats: Vec<_> = delays
+        let times = delays
             .iter()
             .map(|delay| (fastrand::u64(..), now + *delay))
-            .chain(held.map(|id| (id, Time::NEVER)))
-            .collect();
-        let wanted = repeats.len();
-        repeats.retain(|(id, due)| self.repeats.add(*id, *due, repeat.clone()));
-        if repeats.len() < wanted {
+            .chain(held.map(|id| (id, Time::NEVER)));
+        let repeats: Vec<_> = times.map(|(id, due)| self.wait(id, due, repeat.clone())).collect();
+        if repeats.iter().any(Option::is_none) {
             tracing::warn!(
                 "too many repeats are waiting, so a purge for {} will not be repeated",
                 order.source
             );
             order.notes.push("not repeated, since too many repeats are waiting".into());
         }
-        let to_journal = |(id, due)| Repeat { id, due, order: serde_json::json!(*repeat).to_string() };
-        let repeats = self.store.disk.as_ref().map(|_| repeats.into_iter().map(to_journal).collect());
-        self.carry_out(&order, repeats.unwrap_or_default(), None).await
+        self.carry_out(order, repeats.into_iter().flatten().collect()).await
     }
 
     pub async fn repeat_held(self: &Arc<Self>, held: u64, note: String) {
-        for (id, order) in self.repeats.take(|id, _| id == held) {
-            self.carry_out(&Order { notes: vec![note.clone()], ..Order::clone(&order) }, vec![], Some(id))
-                .await
-                .ok();
+        for (id, _, order) in self.repeats.take(|id, _| id == held) {
+            let order = Order { notes: vec![note.clone()], ..Order::clone(&order) };
+            self.carry_out(order, vec![Change::Repeated(id)]).await.ok();
         }
     }
 
     /// Call it on a timer.
-    pub async fn apply_due_repeats(self: &Arc<Self>) {
-        let now = self.clock.now();
-        let due = self.repeats.take(|_, due| due <= now);
-        futures_util::future::join_all(
-            due.iter().map(|(id, order)| self.carry_out(order, vec![], Some(*id))),
-        )
-        .await;
+    pub fn start_due_repeats(self: &Arc<Self>) {
+        let (now, linked) =
+            (self.clock.now(), self.cluster.as_ref().is_none_or(|cluster| cluster.is_linked()));
+        for (id, due, order) in self.repeats.take(|_, due| due <= now && (linked || due != WHEN_LINKED)) {
+            let this = self.clone();
+            tokio::spawn(async move {
+                this.owes_everything.fetch_and(due != WHEN_LINKED, SeqCst);
+                this.carry_out(Order::clone(&order), vec![Change::Repeated(id)]).await.ok();
+                if let Some(cluster) = this.cluster.as_ref().filter(|_| due == WHEN_LINKED) {
+                    cluster.unlogged.fetch_sub(1, SeqCst);
+                }
+            });
+        }
     }
 
-    async fn carry_out(
-        self: &Arc<Self>,
-        order: &Order,
-        repeats: Vec<Repeat>,
-        repeated: Option<u64>,
-    ) -> Result<Receipt, PurgeError> {
-        let time = self.clock.now();
-        let sequence = self.store.ledger.apply(&order.selection, time);
-        self.counters.add(Count::Purges, 1);
-        let (source, result) = (order.source.clone(), Handled::Purged(sequence, order.understood.clone()));
-        self.history.push(Record { time, source, result, omitted: 0, notes: order.notes.clone() });
-        if let Some(disk) = &self.store.disk {
-            let change = Change::Purge {
-                sequence,
-                time,
-                selection: serde_json::json!(order.selection).to_string(),
-                repeats,
-                repeated,
-            };
-            disk.journal
-                .commit(change)
-                .await
-                .map_err(PurgeError::Incomplete)
-                .inspect_err(|error| tracing::error!("{error}"))?;
+    /// Drops URLs that a visitor has changed. Anyone can cause this, so it writes no mark in the ledger.
+    pub fn forget(&self, site: &str, keys: &[Key]) {
+        for key in keys {
+            // In this order, a fetch that stores before it is barred is removed.
+            self.flights.bar(*key);
+            self.store.remove(site, *key, None);
         }
-        Ok(Receipt { id: sequence })
+    }
+
+    /// A task of its own, so that a sender who hangs up cannot leave it half done.
+    async fn carry_out(self: &Arc<Self>, order: Order, changes: Vec<Change>) -> Result<Receipt, PurgeError> {
+        let this = self.clone();
+        let task = tokio::spawn(async move { this.log_or_apply(order, changes).await });
+        task.await.unwrap_or_else(|_| Err(PurgeError::Incomplete("the edge is shutting down".into())))
+    }
+
+    async fn log_or_apply(&self, mut order: Order, mut changes: Vec<Change>) -> Result<Receipt, PurgeError> {
+        let appended = match &self.cluster {
+            Some(cluster) => Some(cluster.append(order.selection.clone(), order.about()).await),
+            None => None,
+        };
+        let (result, id) = match appended.transpose() {
+            Ok(Some(Appended { sequence, unconfirmed })) => {
+                order.notes.extend(unconfirmed.iter().map(|node| format!("not confirmed by {node}")));
+                (Ok(unconfirmed), sequence)
+            }
+            alone => {
+                let result = alone.map(|_| vec![]).map_err(|error| {
+                    changes.splice(..0, self.owe_to_log(&order));
+                    order.notes.push("applied on this node only, and kept for the others".into());
+                    format!("has not reached the others, and will when NATS is back ({error})")
+                });
+                let (sequence, change) = self.put_in_force(&order.selection, self.clock.now());
+                // Before the end of a repeat, so that a crash between the two loses nothing.
+                changes.splice(..0, change);
+                (result, sequence)
+            }
+        };
+        self.record(id, order.source, &order.understood, 0, order.notes);
+        let commits = self
+            .store
+            .disk
+            .iter()
+            .flat_map(|disk| changes.iter().map(|change| disk.journal.commit(change.clone())));
+        let saved = join_all(commits.collect::<Vec<_>>()).await.into_iter().collect::<Result<(), _>>();
+        let unconfirmed = saved.inspect_err(|error| tracing::error!("{error}")).and(result);
+        Ok(Receipt { id, unconfirmed: unconfirmed.map_err(PurgeError::Incomplete)? })
+    }
+
+    /// Most senders never retry, so a purge that missed the log waits for it as a repeat.
+    fn owe_to_log(&self, order: &Order) -> Option<Change> {
+        let notes = vec!["sent on to the other nodes".into()];
+        self.wait(fastrand::u64(..), WHEN_LINKED, Arc::new(Order { notes, ..order.clone() })).or_else(|| {
+            (!self.owes_everything.swap(true, SeqCst)).then_some(())?;
+            let (selection, understood) = (Selection::everything(), Purge { all: true, ..Purge::default() });
+            let notes = vec!["too many purges missed the cluster's log".into()];
+            self.wait(
+                fastrand::u64(..),
+                WHEN_LINKED,
+                Arc::new(Order { source: "cluster".into(), selection, understood, notes }),
+            )
+        })
+    }
+
+    /// Adds a repeat, unless too many are waiting, and returns what the journal needs of it.
+    fn wait(&self, id: u64, due: Time, order: Arc<Order>) -> Option<Change> {
+        let unlogged = self.cluster.as_ref().filter(|_| due == WHEN_LINKED).map(|cluster| &cluster.unlogged);
+        unlogged.inspect(|count| _ = count.fetch_add(1, SeqCst));
+        let beyond_limit = due == WHEN_LINKED && order.source == "cluster";
+        if !self.repeats.add(id, due, order.clone(), beyond_limit) {
+            unlogged.inspect(|count| _ = count.fetch_sub(1, SeqCst));
+            return None;
+        }
+        let text = || serde_json::json!(*order).to_string();
+        Some(Change::Repeat(Repeat {
+            id,
+            due,
+            order: self.store.disk.as_ref().map(|_| text()).unwrap_or_default(),
+        }))
+    }
+
+    /// Returns its sequence, and what the journal needs of it.
+    fn put_in_force(&self, selection: &Selection, time: Time) -> (u64, Option<Change>) {
+        let sequence = self.store.ledger.apply(selection, time);
+        let change =
+            |_| Change::Purge { sequence, time, selection: serde_json::json!(selection).to_string() };
+        (sequence, self.store.disk.as_ref().map(change))
+    }
+
+    fn record(&self, id: u64, source: String, understood: &Purge, omitted_before: usize, notes: Vec<String>) {
+        self.counters.add(Count::Purges, 1);
+        let (purge, omitted) = history::abridged(understood);
+        let (result, omitted) = (Handled::Purged(id, purge), omitted.saturating_add(omitted_before));
+        self.history.push(Record { time: self.clock.now(), source, result, omitted, notes });
     }
 
     /// Most senders never retry, so a purge that did not happen must be easy to find.

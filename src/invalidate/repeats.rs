@@ -23,9 +23,9 @@ struct Pending {
 
 impl Repeats {
     /// False if too many are waiting.
-    pub fn add(&self, id: u64, due: Time, order: Arc<Order>) -> bool {
+    pub fn add(&self, id: u64, due: Time, order: Arc<Order>, beyond_limit: bool) -> bool {
         let mut pending = self.0.lock();
-        let fits = pending.weight + weight(&order) <= MAX_WEIGHT;
+        let fits = beyond_limit || pending.weight + weight(&order) <= MAX_WEIGHT;
         if fits {
             pending.weight += weight(&order);
             pending.orders.push((id, due, order));
@@ -33,14 +33,10 @@ impl Repeats {
         fits
     }
 
-    pub fn take(&self, wanted: impl Fn(u64, Time) -> bool) -> Vec<(u64, Arc<Order>)> {
+    pub fn take(&self, wanted: impl Fn(u64, Time) -> bool) -> Vec<(u64, Time, Arc<Order>)> {
         let mut pending = self.0.lock();
-        let taken: Vec<_> = pending
-            .orders
-            .extract_if(.., |(id, due, _)| wanted(*id, *due))
-            .map(|(id, _, order)| (id, order))
-            .collect();
-        pending.weight -= taken.iter().map(|(_, order)| weight(order)).sum::<usize>();
+        let taken: Vec<_> = pending.orders.extract_if(.., |(id, due, _)| wanted(*id, *due)).collect();
+        pending.weight -= taken.iter().map(|(.., order)| weight(order)).sum::<usize>();
         taken
     }
 }

@@ -29,6 +29,9 @@ pub enum Count {
     DiskWritesSkipped,
     DiskEvictions,
     DiskErrors,
+    PeerRequests,
+    PeerErrors,
+    PeerRequestsServed,
     ConnectionsRefused,
     LogLinesDropped,
 }

@@ -15,7 +15,7 @@ pub use self::outcome::{Forward, Outcome, Verdict, X_CACHE};
 pub use self::reason::Reason;
 
 /// Ties a line of our access log to the origin's, which gets it as `X-Request-Id`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct RequestId(u64);
 
 impl RequestId {

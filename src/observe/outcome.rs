@@ -4,16 +4,18 @@ use std::cell::RefCell;
 
 use bytes::BytesMut;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use serde::{Deserialize, Serialize};
 
 use super::Reason;
 
 pub static X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub verdict: Verdict,
     /// Why the request went toward the origin, if it did.
     pub forward: Option<Forward>,
+    #[serde(with = "http_serde::option::status_code")]
     pub origin_status: Option<StatusCode>,
     /// Seconds since the origin made the response.
     pub age: u64,
@@ -24,7 +26,7 @@ pub struct Outcome {
     pub reason: Option<Reason>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {
     Hit,
     Miss,
@@ -34,7 +36,7 @@ pub enum Verdict {
 }
 
 /// The `fwd` values of RFC 9211, 2.2.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Forward {
     Bypass,
     Method,

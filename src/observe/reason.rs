@@ -2,8 +2,8 @@
 
 macro_rules! reasons {
     ($($name:ident $token:literal $cause:literal $remedy:literal;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum Reason { $($name),* }
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum Reason { $(#[serde(rename = $token)] $name),* }
 
         impl Reason {
             pub const ALL: &[Self] = &[$(Self::$name),*];
@@ -86,6 +86,11 @@ reasons! {
         "Raise `max_fetches`, `max_queue` or `max_streams`, or cache more.";
     TooManyWaiters "too-many-waiters" "Too many requests already wait for this response." "Raise `limits.waiters`.";
     RateLimited "rate-limited" "This client has sent too many requests to the origin." "";
+
+    // In a cluster.
+    Peer "peer" "Another node of the cluster answered." "";
+    Unconfirmed "unconfirmed" "This node is out of touch with its cluster, and its copy is too old to be sure of."
+        "Restore its connection to NATS; `GET /cluster` has the fault.";
 
     // The edge answered by itself.
     Redirect "redirect" "The edge redirects this URL itself." "";

@@ -7,8 +7,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::stream::{BoxStream, StreamExt};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep};
 
 use super::pool::Connection;
@@ -17,10 +19,16 @@ use super::{Backend, Slot};
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pub struct OriginBody {
-    inner: Incoming,
+    inner: Inner,
     connection: Option<(Connection, Arc<Backend>)>,
     slot: Option<Slot>,
     stall: Stall,
+}
+
+enum Inner {
+    Direct(Incoming),
+    /// By way of a peer, with how much is left. The lock is never taken; it only makes this `Sync`.
+    Relayed(Mutex<BoxStream<'static, Result<Bytes, BoxError>>>, Option<u64>),
 }
 
 /// Times how long a body has kept us waiting. One that never does costs no timer.
@@ -41,7 +49,22 @@ impl OriginBody {
         backend: Arc<Backend>,
         timeout: Duration,
     ) -> Self {
-        Self { inner, connection: Some((connection, backend)), slot: None, stall: Stall::new(timeout) }
+        Self {
+            inner: Inner::Direct(inner),
+            connection: Some((connection, backend)),
+            slot: None,
+            stall: Stall::new(timeout),
+        }
+    }
+
+    /// `chunks` has time limits of its own.
+    pub fn relayed(chunks: BoxStream<'static, Result<Bytes, BoxError>>, length: Option<u64>) -> Self {
+        Self {
+            inner: Inner::Relayed(chunks.into(), length),
+            connection: None,
+            slot: None,
+            stall: Stall::new(Duration::ZERO),
+        }
     }
 
     /// Holds `slot` in place of any that it had.
@@ -70,26 +93,39 @@ impl Body for OriginBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let polled = Pin::new(&mut self.inner).poll_frame(context);
+        let polled = match &mut self.inner {
+            Inner::Direct(body) => Pin::new(body).poll_frame(context),
+            Inner::Relayed(_, Some(0)) => return Poll::Ready(None),
+            Inner::Relayed(chunks, left) => {
+                let data = ready!(chunks.get_mut().poll_next_unpin(context)).transpose()?;
+                *left = data
+                    .as_ref()
+                    .map_or(Some(0), |data| left.map(|left| left.saturating_sub(data.len() as u64)));
+                return Poll::Ready(data.map(|data| Ok(Frame::data(data))));
+            }
+        };
         let frame = ready!(self.stall.watch(polled, context))?;
-        if frame.is_none() || self.inner.is_end_stream() {
+        if frame.is_none() || self.is_end_stream() {
             self.release();
         }
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.is_end_stream()
+        self.size_hint().exact() == Some(0)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.size_hint()
+        match &self.inner {
+            Inner::Direct(body) => body.size_hint(),
+            Inner::Relayed(_, left) => left.map(SizeHint::with_exact).unwrap_or_default(),
+        }
     }
 }
 
 impl Drop for OriginBody {
     fn drop(&mut self) {
-        if self.inner.is_end_stream() {
+        if self.is_end_stream() {
             self.release();
         }
     }

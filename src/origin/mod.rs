@@ -17,6 +17,7 @@ use std::sync::Arc;
 pub use self::backend::Backend;
 pub use self::body::{BoxError, OriginBody, Stalled};
 pub use self::call::call;
+pub use self::pool::{Connection, Pool};
 pub use self::shield::{Priority, Shield, Slot};
 pub use self::socket::Socket;
 pub use self::upload::Upload;

@@ -172,3 +172,21 @@ pub fn cookies(headers: &HeaderMap) -> impl Iterator<Item = (std::borrow::Cow<'_
         (String::from_utf8_lossy(name), pair)
     })
 }
+
+/// Bytes that need not be UTF-8, as the characters U+0000 to U+00FF, for JSON.
+pub fn to_text(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}
+
+pub fn from_text(text: &str) -> Vec<u8> {
+    text.chars().map(|character| character as u8).collect()
+}
+
+/// Fields whose values are in the form of `to_text`.
+pub fn from_texts(fields: &[(String, String)]) -> Option<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in fields {
+        headers.try_append(name.parse::<HeaderName>().ok()?, from_text(value).try_into().ok()?).ok()?;
+    }
+    Some(headers)
+}

@@ -7,10 +7,12 @@ use super::{Key, KeyBuilder, Visit, encoding, fields, forwarding};
 use crate::config::Route;
 
 /// What sets a response apart from others under its key. A response for everyone has none.
-#[derive(Clone, Debug, PartialEq)]
+/// Part of the disk format.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Variant {
     pub partition: Option<Key>,
     /// Sorted, and without the two fields below.
+    #[serde(serialize_with = "write_names", deserialize_with = "read_names")]
     pub names: Box<[HeaderName]>,
     pub values: Key,
     pub language: Option<Language>,
@@ -138,4 +140,13 @@ fn unordered(request: &HeaderMap, name: &HeaderName) -> Vec<Vec<u8>> {
     let mut members: Vec<_> = fields::list(request, name).map(plain).collect();
     members.sort();
     members
+}
+
+fn write_names<S: serde::Serializer>(names: &[HeaderName], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(names.iter().map(HeaderName::as_str))
+}
+
+fn read_names<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Box<[HeaderName]>, D::Error> {
+    let names: Vec<String> = serde::Deserialize::deserialize(input)?;
+    names.iter().map(|name| name.parse().map_err(serde::de::Error::custom)).collect()
 }

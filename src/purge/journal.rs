@@ -15,8 +15,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Ledger, Selection};
 use crate::clock::Time;
 
-/// `identity-high`, `identity-low`, `reserved` and `floor`.
+/// `identity-high`, `identity-low`, `reserved` and `floor`; and a bookmark, under `BOOKMARK`.
 const NUMBERS: TableDefinition<&str, u64> = TableDefinition::new("numbers");
+const BOOKMARK: [&str; 3] = ["log-stream", "log-position", "log-stamp"];
 /// By sequence: the time, and the selection as JSON.
 const PURGES: TableDefinition<u64, (u64, &str)> = TableDefinition::new("purges");
 /// By a random id: when it is due, and the order as JSON.
@@ -31,6 +32,8 @@ type Done = oneshot::Sender<Result<(), String>>;
 
 pub struct Journal {
     pub identity: u128,
+    /// As the last run left it.
+    pub bookmark: Bookmark,
     queue: mpsc::Sender<(Change, Done)>,
     state: Arc<State>,
 }
@@ -44,12 +47,27 @@ struct State {
     fault: Mutex<Option<String>>,
 }
 
+#[derive(Clone)]
 pub enum Change {
-    Purge { sequence: u64, time: Time, selection: String, repeats: Vec<Repeat>, repeated: Option<u64> },
+    Purge { sequence: u64, time: Time, selection: String },
+    Repeat(Repeat),
+    Repeated(u64),
+    Bookmark(Bookmark),
     Floor(u64),
     Close,
 }
 
+/// The last entry of a cluster's log that has been applied.
+#[derive(Clone, Copy, Default)]
+pub struct Bookmark {
+    /// Zero if none has.
+    pub stream: u64,
+    pub sequence: u64,
+    /// When the server stored the entry, in nanoseconds.
+    pub stamp: u64,
+}
+
+#[derive(Clone)]
 pub struct Repeat {
     pub id: u64,
     pub due: Time,
@@ -59,6 +77,7 @@ pub struct Repeat {
 struct Opened {
     database: Database,
     identity: u128,
+    bookmark: Bookmark,
     floor: u64,
     /// The first sequence of this run.
     start: u64,
@@ -84,9 +103,13 @@ impl Journal {
                 guarded(|| open(path))
             }
         };
-        let Opened { database, identity, floor, start, purges, repeats } = match opened {
+        let Opened { database, identity, bookmark, floor, start, purges, repeats } = match opened {
             Ok(opened) => opened,
-            Err(error) => return state.fail(&error).map(|()| (Self { identity: 0, queue, state }, vec![])),
+            Err(error) => {
+                return state
+                    .fail(&error)
+                    .map(|()| (Self { identity: 0, bookmark: Bookmark::default(), queue, state }, vec![]));
+            }
         };
         ledger.skip_to(floor);
         ledger.forget_through(floor);
@@ -99,7 +122,7 @@ impl Journal {
         let writer = state.clone();
         let thread = std::thread::Builder::new().name("selvedge-journal".into());
         thread.spawn(move || write_all(database, changes, &writer)).map_err(|error| error.to_string())?;
-        Ok((Self { identity, queue, state }, repeats))
+        Ok((Self { identity, bookmark, queue, state }, repeats))
     }
 
     /// Resolves once no restart can undo the change. Changes that arrive together share one sync.
@@ -182,6 +205,8 @@ fn open(path: &Path) -> Result<Opened, Error> {
     let identity =
         u128::from(number("identity-high", high)?) << 64 | u128::from(number("identity-low", low)?);
     let (floor, start) = (number("floor", 0)?, number("reserved", 0)?);
+    let [stream, sequence, stamp] = BOOKMARK.map(|name| number(name, 0));
+    let bookmark = Bookmark { stream: stream?, sequence: sequence?, stamp: stamp? };
     numbers.insert("reserved", start + BLOCK)?;
     drop(numbers);
     let (mut purges, mut repeats) = (vec![], vec![]);
@@ -194,7 +219,7 @@ fn open(path: &Path) -> Result<Opened, Error> {
         repeats.push(Repeat { id: id.value(), due: Time(repeat.value().0), order: repeat.value().1.into() });
     }
     transaction.commit()?;
-    Ok(Opened { database, identity, floor, start, purges, repeats })
+    Ok(Opened { database, identity, bookmark, floor, start, purges, repeats })
 }
 
 fn begin(database: &Database) -> Result<redb::WriteTransaction, Error> {
@@ -230,15 +255,19 @@ fn write<'a>(
     let (mut floor, mut newest) = (state.floor.load(SeqCst), state.newest.load(SeqCst));
     {
         let (mut purges, mut waiting) = (transaction.open_table(PURGES)?, transaction.open_table(REPEATS)?);
+        let mut numbers = transaction.open_table(NUMBERS)?;
         for change in changes {
             match change {
-                Change::Purge { sequence, time, selection, repeats, repeated } => {
+                Change::Purge { sequence, time, selection } => {
                     purges.insert(sequence, (time.0, &**selection))?;
                     newest = newest.max(*sequence);
-                    for repeat in repeats {
-                        waiting.insert(repeat.id, (repeat.due.0, &*repeat.order))?;
+                }
+                Change::Repeat(repeat) => drop(waiting.insert(repeat.id, (repeat.due.0, &*repeat.order))?),
+                Change::Repeated(id) => drop(waiting.remove(id)?),
+                Change::Bookmark(Bookmark { stream, sequence, stamp }) => {
+                    for (name, value) in BOOKMARK.into_iter().zip([stream, sequence, stamp]) {
+                        numbers.insert(name, value)?;
                     }
-                    repeated.map(|id| waiting.remove(id)).transpose()?;
                 }
                 Change::Floor(raised) => {
                     floor = floor.max(*raised);
@@ -247,7 +276,6 @@ fn write<'a>(
                 Change::Close => {}
             }
         }
-        let mut numbers = transaction.open_table(NUMBERS)?;
         let reserved = numbers.get("reserved")?.map_or(0, |reserved| reserved.value());
         numbers.insert("reserved", reserved.max(newest.max(floor) + BLOCK))?;
         numbers.insert("floor", floor)?;

@@ -8,5 +8,6 @@ mod selector;
 mod tests;
 
 pub use self::ledger::{Dead, Ledger, Standing, Subject};
+pub(crate) use self::request::parse_json;
 pub use self::request::{Purge, PurgeError};
 pub(crate) use self::selector::{Scope, Selection, Selector, What};

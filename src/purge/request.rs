@@ -51,9 +51,13 @@ pub enum PurgeError {
     /// It selects nothing, or names a host or site that is not served. Nothing was purged.
     #[error("{0}")]
     Invalid(String),
-    /// It is in force here and now, but might not hold after a restart. It is safe to send again.
-    #[error("the purge is in force in memory, but {0}")]
+    /// It is in force here and now, but might not hold after a restart, or has not reached the
+    /// cluster's log. It is safe to send again.
+    #[error("the purge is in force on this node, but {0}")]
     Incomplete(String),
+    /// It is in the cluster's log, but these nodes have not confirmed it.
+    #[error("the purge is in force, but not confirmed by {}", .0.join(", "))]
+    Unconfirmed(Vec<String>),
 }
 
 /// A URL or prefix, taken apart.
@@ -177,6 +181,15 @@ impl<'a> Place<'a> {
             .filter_map(|site| query::rewrite(&self.target, &sites.route_for(site, path).keying));
         keyed.map(|rewritten| rewritten.target).chain([self.target.clone()]).collect()
     }
+}
+
+/// Reads a JSON object as people send it.
+pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, String> {
+    let text = str::from_utf8(body).map_err(|_| "the body is not UTF-8 text")?;
+    // serde would also read a list, as the fields in order.
+    let object = Some(text.trim_start_matches('\u{feff}')).filter(|text| text.trim_start().starts_with('{'));
+    let object = object.ok_or("the body is not a JSON object, which starts with {")?;
+    serde_json::from_str(object).map_err(|error| format!("cannot read the body: {error}"))
 }
 
 fn filled(texts: &[String]) -> impl Iterator<Item = &str> {

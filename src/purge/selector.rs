@@ -39,6 +39,12 @@ pub enum What {
     Prefix(String),
 }
 
+impl Selection {
+    pub fn everything() -> Self {
+        Self { selectors: vec![Selector { scope: Scope::Everywhere, what: What::All }], soft: false }
+    }
+}
+
 impl Scope {
     pub const KINDS: usize = 3;
 

@@ -23,6 +23,8 @@ pub struct Port {
     pub tls: Option<TlsAcceptor>,
     /// What answers on a port that is not for visitors.
     pub private: Option<axum::Router>,
+    /// Whether its connections are counted together with visitors'.
+    pub beside_visitors: bool,
 }
 
 pub fn bind(address: SocketAddr, beside: &[SocketAddr]) -> io::Result<std::net::TcpListener> {
@@ -39,6 +41,14 @@ pub fn bind(address: SocketAddr, beside: &[SocketAddr]) -> io::Result<std::net::
 }
 
 impl Port {
+    pub fn public(tls: Option<TlsAcceptor>) -> Self {
+        Self { tls, private: None, beside_visitors: true }
+    }
+
+    pub fn private(router: axum::Router) -> Self {
+        Self { tls: None, private: Some(router), beside_visitors: false }
+    }
+
     pub fn open(
         self,
         listener: std::net::TcpListener,
@@ -72,7 +82,8 @@ impl Port {
             };
             failing = false;
             let public_limit = front.cache.live.load().config.limits.connections;
-            match assign(if self.private.is_some() { MAX_PRIVATE_CONNECTIONS } else { public_limit }) {
+            let limit = if self.beside_visitors { public_limit } else { 0 };
+            match assign(limit.saturating_add(self.private.as_ref().map_or(0, |_| MAX_PRIVATE_CONNECTIONS))) {
                 Some(assignment) => _ = self.hand_over(stream, peer, assignment, &front),
                 None => {
                     front.cache.counters.add(Count::ConnectionsRefused, 1);

@@ -32,6 +32,8 @@ pub struct Call<'a> {
     source: &'a str,
     request: Parts,
     body: Bytes,
+    /// The cluster's members that have not confirmed its purge.
+    unconfirmed: std::sync::OnceLock<Vec<String>>,
 }
 
 /// `index` is the entry's position among `[[compat]]`.
@@ -51,12 +53,27 @@ async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
     let answered = async {
         authorise(&request, settings)?;
         let body = read_body(body, MAX_BODY).await?;
-        let call = Call { admin, sites: &live.config.sites, site: &settings.site, source, request, body };
-        match settings.dialect {
+        let call = Call {
+            admin,
+            sites: &live.config.sites,
+            site: &settings.site,
+            source,
+            request,
+            body,
+            unconfirmed: Default::default(),
+        };
+        let mut response = match settings.dialect {
             Dialect::Varnish => varnish::answer(&call).await,
             Dialect::Fastly => fastly::answer(&call).await,
             Dialect::Cloudflare => cloudflare::answer(&call).await,
+        }?;
+        if let Some(nodes) = call.unconfirmed.get().filter(|nodes| !nodes.is_empty()) {
+            *response.status_mut() = StatusCode::ACCEPTED;
+            response
+                .headers_mut()
+                .insert("selvedge-unconfirmed", crate::policy::fields::text_value(nodes.join(", ")));
         }
+        Ok::<_, ApiError>(response)
     };
     answered
         .await
@@ -106,7 +123,9 @@ impl Call<'_> {
         let (selection, understood) = Purge { site: Some(self.site.into()), ..purge }.resolve(self.sites)?;
         let order =
             crate::invalidate::Order { source: self.source.into(), selection, understood, notes: vec![] };
-        Ok((self.admin.cache.invalidator.apply(&order).await?.id, order.understood))
+        let receipt = self.admin.cache.invalidator.apply(&order).await?;
+        self.unconfirmed.set(receipt.unconfirmed).ok();
+        Ok((receipt.id, order.understood))
     }
 
     /// Every line of a header, joined by `separator`.

@@ -59,9 +59,10 @@ enum Reading {
 
 pub async fn receive(
     State(admin): Shared,
-    Path(name): Path<String>,
+    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
     request: Request,
 ) -> Result<Response, ApiError> {
+    let Path(name) = name?;
     let live = admin.cache.live.load_full();
     let Some(hook) = live.config.webhooks.iter().find(|hook| hook.name == name) else {
         let error = ApiError::new(StatusCode::NOT_FOUND, format!("there is no webhook named {name:?}"));
@@ -87,9 +88,9 @@ pub async fn receive(
             Ok(Json(json!({ "status": "ignored", "event": event })).into_response())
         }
         (Reading::Purge { purge, event, notes }, delivery) => {
-            carry_out(&admin, hook, source, purge, notes, delivery).await.map(|mut reply| {
+            carry_out(&admin, hook, source, purge, notes, delivery).await.map(|(status, mut reply)| {
                 reply["event"] = event.into();
-                Json(reply).into_response()
+                (status, Json(reply)).into_response()
             })
         }
     }
@@ -102,7 +103,7 @@ async fn carry_out(
     purge: Purge,
     notes: Vec<String>,
     delivery: Delivery,
-) -> Result<Value, ApiError> {
+) -> Result<(StatusCode, Value), ApiError> {
     let invalidator = &admin.cache.invalidator;
     let order = if purge.is_empty() {
         invalidator.refuse(&source, format!("the delivery selects nothing; {}", notes.join("; ")));
@@ -128,16 +129,16 @@ async fn carry_out(
         )
     });
     let (applied, notified) = started.await?;
-    if let Some(receipt) = applied.transpose()? {
-        reply["id"] = receipt.id.into();
+    let status = applied.transpose()?.map_or(StatusCode::OK, |receipt| {
         reply["status"] = "purged".into();
-    }
+        super::purge::acknowledge(receipt, &mut reply)
+    });
     reply["skipped"] = notes.into();
     if let Some(notified) = notified {
         let answered = tokio::time::timeout(NOTIFY_PATIENCE, notified).await;
         reply["notify"] = answered.ok().and_then(Result::ok).unwrap_or_else(|| "no answer yet".into()).into();
     }
-    Ok(reply)
+    Ok((status, reply))
 }
 
 impl Delivery {

@@ -6,14 +6,15 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Name;
 use crate::clock::Time;
 use crate::policy::Key;
+use crate::policy::fields::{from_text, from_texts, to_text};
 use crate::policy::freshness::Terms;
-use crate::policy::vary::{Language, Negotiated, Variant};
+use crate::policy::vary::Variant;
 use crate::purge::Standing;
 use crate::store::{Budget, Content, Head, Meta, Object, SEGMENT, Slicing};
 
@@ -42,21 +43,12 @@ struct Record {
     status: u16,
     fields: Vec<(String, String)>,
     terms: Terms,
-    variant: Option<VariantRecord>,
+    variant: Option<Box<Variant>>,
     lease: u64,
     compressible: bool,
     own_etag: bool,
     unconfirmed: bool,
     slicing: Option<Slicing>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct VariantRecord {
-    partition: Option<Key>,
-    names: Vec<String>,
-    values: Key,
-    language: Option<Language>,
-    negotiated: Option<Negotiated>,
 }
 
 /// A file whose head has been read.
@@ -79,7 +71,7 @@ pub fn encode(key: Key, object: &Object, journal: u128) -> io::Result<Vec<u8>> {
         status: meta.status.as_u16(),
         fields: meta.head.fields().map(|(name, value)| (name.to_string(), to_text(value))).collect(),
         terms: meta.terms,
-        variant: meta.variant.as_deref().map(VariantRecord::from),
+        variant: meta.variant.clone(),
         lease: meta.standing.lease,
         compressible: meta.compressible,
         own_etag: meta.own_etag,
@@ -103,9 +95,9 @@ pub fn encode(key: Key, object: &Object, journal: u128) -> io::Result<Vec<u8>> {
 
 /// A number that is equal for objects that take each other's place.
 pub fn variant_number(meta: &Meta) -> u32 {
-    meta.variant.as_deref().map_or(0, |variant| {
-        crc32fast::hash(&serde_json::to_vec(&VariantRecord::from(variant)).unwrap_or_default())
-    })
+    meta.variant
+        .as_deref()
+        .map_or(0, |variant| crc32fast::hash(&serde_json::to_vec(variant).unwrap_or_default()))
 }
 
 impl Opened {
@@ -212,51 +204,20 @@ impl Preamble {
 
 impl Record {
     fn into_meta(self, standing: Standing, order: u64, budget: &Arc<Budget>) -> Option<Meta> {
-        let field = |(name, value): &(String, String)| {
-            Some((name.parse::<HeaderName>().ok()?, HeaderValue::try_from(to_bytes(value)).ok()?))
-        };
-        let headers = self.fields.iter().map(field).collect::<Option<_>>()?;
-        let variant = match self.variant {
-            Some(VariantRecord { partition, names, values, language, negotiated }) => {
-                let names = names.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
-                Some(Box::new(Variant { partition, names, values, language, negotiated }))
-            }
-            None => None,
-        };
+        let headers = from_texts(&self.fields)?;
         Some(Meta {
             status: StatusCode::from_u16(self.status).ok()?,
-            head: Head::new(&self.host, &self.target, &to_bytes(&self.tags), &headers, budget),
+            head: Head::new(&self.host, &self.target, &from_text(&self.tags), &headers, budget),
             site: self.site.into(),
             terms: self.terms,
             compressible: self.compressible,
             own_etag: self.own_etag,
             unconfirmed: self.unconfirmed,
-            variant,
+            variant: self.variant,
             standing,
             order,
         })
     }
-}
-
-impl From<&Variant> for VariantRecord {
-    fn from(variant: &Variant) -> Self {
-        let Variant { partition, names, values, language, negotiated } = variant.clone();
-        Self {
-            partition,
-            names: names.iter().map(HeaderName::to_string).collect(),
-            values,
-            language,
-            negotiated,
-        }
-    }
-}
-
-fn to_text(bytes: &[u8]) -> String {
-    bytes.iter().copied().map(char::from).collect()
-}
-
-fn to_bytes(text: &str) -> Vec<u8> {
-    text.chars().map(|character| character as u8).collect()
 }
 
 fn damaged() -> io::Error {

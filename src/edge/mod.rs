@@ -1,19 +1,24 @@
 //! Wires the parts into a running edge, and hands lower ones what they need of higher ones.
 
+mod membership;
+
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::admin::Admin;
+use self::membership::Membership;
+use crate::admin::{self, Admin};
 use crate::cache::Cache;
 use crate::clock::Clock;
+use crate::cluster::Cluster;
 use crate::config::{Config, ConfigError};
-use crate::invalidate::Invalidator;
+use crate::invalidate::{Invalidator, Receipt};
 use crate::observe::{AccessLog, Counters};
 use crate::purge::{Purge, PurgeError};
 use crate::server::{self, Certificates, Front, Port, Worker, Workers};
@@ -38,6 +43,7 @@ pub struct Edge {
     control: Workers,
     /// Closes when every thread has ended.
     threads_ended: mpsc::Receiver<()>,
+    membership: Option<Membership>,
     keeper: Option<Keeper>,
     _sweeper: Sweeper,
 }
@@ -69,11 +75,14 @@ impl Edge {
 
         let compat_addresses = local(&compat)?;
 
+        let for_peers =
+            config.cluster.as_ref().map(|cluster| bind("cluster.listen", cluster.listen, &[])).transpose()?;
+
         let threads = config.server.threads;
         let (running, threads_ended) = mpsc::channel(1);
         let workers = (0..threads).map(|index| Worker::start(format!("selvedge-{index}"), running.clone()));
         let workers = Workers::new(workers.collect::<io::Result<_>>()?);
-        let control = Workers::new(vec![Worker::start("selvedge-admin".into(), running)?]);
+        let control = Workers::new(vec![Worker::start("selvedge-admin".into(), running.clone())?]);
 
         let counters = Arc::new(Counters::new(threads));
         let certificates = Arc::new(Certificates::default());
@@ -86,8 +95,13 @@ impl Edge {
             .clone()
             .map(|disk| Keeper::start(disk, move |key| memory.is_in_memory(key)))
             .transpose()?;
-        let invalidator = Invalidator::new(store.clone(), clock.clone(), counters.clone(), repeats);
-        let cache = Cache::new(config, clock, counters.clone(), store.clone(), invalidator);
+        let cluster = config.cluster.clone().zip(for_peers.as_ref());
+        let cluster = cluster
+            .map(|(settings, port)| Cluster::new(settings, port.local_addr()?, threads, clock.clone()));
+        let invalidator =
+            Invalidator::new(store.clone(), cluster.transpose()?, clock.clone(), counters.clone(), repeats);
+        let cache = Cache::new(config, clock, counters.clone(), invalidator);
+        let peer_certificates = Arc::new(Certificates::default());
         let flights = cache.flights.clone();
         let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
         let admin = Arc::new(Admin {
@@ -95,7 +109,7 @@ impl Edge {
             ready: true.into(),
             started: Instant::now(),
             public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
-            reload: Box::new(reloader(cache.clone(), certificates.clone())),
+            reload: Box::new(reloader(cache.clone(), certificates.clone(), peer_certificates.clone())),
         });
         let front = Arc::new(Front {
             cache: cache.clone(),
@@ -108,15 +122,24 @@ impl Edge {
             is_draining: false.into(),
         });
 
+        let mut membership = None;
+        if let Some((cluster, listener)) = cache.cluster.clone().zip(for_peers) {
+            peer_certificates.set_files(&cluster.settings.peer_certificates());
+            let tls = cluster.settings.tls.as_ref().map(|_| peer_certificates.acceptor()).transpose()?;
+            let router = admin::peer::router(cache.clone(), cluster.clone());
+            Port { private: Some(router), ..Port::public(tls) }.open(listener, &workers, &front)?;
+            // Before any visitor is served, so that no purge can pass this node by.
+            membership = Some(Membership::join(cluster, &cache, running).await?);
+        }
         for listener in plain {
-            Port { tls: None, private: None }.open(listener, &workers, &front)?;
+            Port::public(None).open(listener, &workers, &front)?;
         }
         for listener in secure {
-            Port { tls: Some(certificates.acceptor()?), private: None }.open(listener, &workers, &front)?;
+            Port::public(Some(certificates.acceptor()?)).open(listener, &workers, &front)?;
         }
-        Port { tls: None, private: Some(admin.router()) }.open(admin_listener, &control, &front)?;
+        Port::private(admin.router()).open(admin_listener, &control, &front)?;
         for (index, listener) in compat.into_iter().enumerate() {
-            Port { tls: None, private: Some(admin.compat_router(index)) }.open(listener, &control, &front)?;
+            Port::private(admin.compat_router(index)).open(listener, &control, &front)?;
         }
         control.first().spawn(server::keep_certified(certificates, cache.clone()));
         control.first().spawn(tend(cache));
@@ -130,6 +153,7 @@ impl Edge {
             workers,
             control,
             threads_ended,
+            membership,
             keeper,
             _sweeper: sweeper,
         })
@@ -155,26 +179,31 @@ impl Edge {
         &self.compat_addresses
     }
 
-    /// Purges, and returns the purge's id once it is in force.
+    /// Purges, and returns the purge's id once it is in force on every node.
     pub async fn purge(&self, purge: &Purge) -> Result<u64, PurgeError> {
         let (cache, purge) = (self.admin.cache.clone(), purge.clone());
         let purging = async move {
             cache.invalidator.purge(&purge, &cache.live.load_full().config.sites, "library").await
         };
-        Ok(self.run(purging).await?.id)
+        let Receipt { id, unconfirmed } = self.run(purging).await?;
+        if unconfirmed.is_empty() { Ok(id) } else { Err(PurgeError::Unconfirmed(unconfirmed)) }
     }
 
     /// Turns `/readyz` off, waits `server.shutdown_delay`, stops accepting, and gives requests
     /// `server.shutdown_timeout` to finish.
     pub async fn shutdown(mut self) {
         self.admin.ready.store(false, SeqCst);
-        let (front, keeper) = (self.front.clone(), self.keeper.take());
+        let (front, keeper, membership) = (self.front.clone(), self.keeper.take(), self.membership.take());
         self.run(async move {
             let settings = front.cache.live.load().config.server.clone();
+            if let Some(cluster) = &front.cache.cluster {
+                cluster.begin_draining().await;
+            }
             tokio::time::sleep(settings.shutdown_delay).await;
             if tokio::time::timeout(settings.shutdown_timeout, front.drain()).await.is_err() {
                 tracing::warn!("closing {} connections that did not finish in time", front.connections.len());
             }
+            OptionFuture::from(membership.map(Membership::leave)).await;
             let finish = move || {
                 front.access_log.flush();
                 keeper.map(Keeper::finish)
@@ -232,6 +261,7 @@ fn bind(setting: &str, address: SocketAddr, beside: &[SocketAddr]) -> Result<Tcp
 fn reloader(
     cache: Arc<Cache>,
     certificates: Arc<Certificates>,
+    peer_certificates: Arc<Certificates>,
 ) -> impl Fn() -> Result<Vec<&'static str>, ConfigError> {
     let turn = Mutex::new(());
     move || {
@@ -239,6 +269,9 @@ fn reloader(
         let running = cache.live.load_full();
         let mut config =
             running.config.read_again().inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
+        if let Some(cluster) = config.cluster.as_ref().filter(|_| config.cluster == running.config.cluster) {
+            peer_certificates.set_files(&cluster.peer_certificates());
+        }
         let needs_restart = config.keep_fixed_settings(&running.config);
         certificates.set_files(&config.tls.certs);
         cache.reconfigure(config);
@@ -254,7 +287,7 @@ async fn tend(cache: Arc<Cache>) {
     loop {
         let live = cache.live.load_full();
         live.origins.tend(&live.config, cache.clock.now());
-        cache.invalidator.apply_due_repeats().await;
+        cache.invalidator.start_due_repeats();
         tokio::time::sleep(TICK).await;
     }
 }

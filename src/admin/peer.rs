@@ -1,0 +1,48 @@
+//! The peer port. Every request is signed with the cluster's secret.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use http::{StatusCode, header};
+
+use super::ApiError;
+use super::error::{no_route, parse_json, read_body};
+use crate::cache::Cache;
+use crate::cluster::messages::Changed;
+use crate::cluster::{Cluster, peer};
+
+pub fn router(cache: Arc<Cache>, cluster: Arc<Cluster>) -> Router {
+    Router::new().fallback(async move |request: Request| answer(&cache, &cluster, request).await)
+}
+
+async fn answer(cache: &Arc<Cache>, cluster: &Cluster, request: Request) -> Result<Response, ApiError> {
+    let (request, body) = request.into_parts();
+    let refusal = || {
+        ApiError::unauthorized("this port is for the cluster's nodes, and the signature is missing or wrong")
+    };
+    let signature = request
+        .headers
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.as_bytes().strip_prefix(b"Selvedge "));
+    let signature = signature.ok_or_else(refusal)?;
+    // A visitor's head grows when it is written as JSON.
+    let body = read_body(body, cache.live.load().config.limits.head_size as usize * 8).await?;
+    if !cluster.dialer.signer.verifies(&[request.uri.path().as_bytes(), &body], signature) {
+        return Err(refusal());
+    }
+    match request.uri.path() {
+        peer::FETCH => Ok(match cache.lend(&body).await {
+            Some(response) => response.map(axum::body::Body::new),
+            None => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        }),
+        peer::CHANGED => {
+            let changed: Changed = parse_json(&body)?;
+            cache.invalidator.forget(&changed.site, &changed.keys);
+            Ok(StatusCode::NO_CONTENT.into_response())
+        }
+        peer::PING => Ok(StatusCode::NO_CONTENT.into_response()),
+        _ => Err(no_route(request.uri).await),
+    }
+}

@@ -1,0 +1,142 @@
+//! Asking a key's owner before the origin. Its copy is taken under our own lease, with the age and
+//! staleness that it has. Whatever goes wrong with a peer, the next choice or the origin is asked.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Response;
+
+use super::exchange::{Exchange, Role};
+use super::fetch::{Fetch, Fetched};
+use super::handoff::{Ask, Note, Want};
+use super::{Answer, Body, lookup, resume};
+use crate::cluster::messages::encode;
+use crate::cluster::peer::{self, Peer};
+use crate::flight::Landing;
+use crate::observe::{Count, Outcome, Reason, Verdict};
+use crate::origin::{OriginBody, Priority};
+use crate::policy::storability::{self, Storable};
+
+impl Exchange {
+    /// Whether a fetch for this request would go to another node first.
+    pub fn is_forwarded(&self) -> bool {
+        let has_owner =
+            |cluster: &Arc<crate::cluster::Cluster>| !cluster.peers_for(self.visit.key).is_empty();
+        self.role == Role::Front
+            && self.route().coalesce
+            && self.cache.cluster.as_ref().is_some_and(has_owner)
+    }
+
+    /// The owner's stored copy, for a request that may cause no fetch that stores.
+    pub async fn peek_at_owner(self: &Arc<Self>) -> Option<Answer> {
+        let owner = self.cache.cluster.as_ref()?.peers_for(self.visit.key).into_iter().next()?;
+        let (Note::Answer(outcome), response) = self.ask(&owner, Want::StoredAnswer, self.priority).await?
+        else {
+            return None;
+        };
+        Some(Answer::passed_on(passing(response), by_peer(outcome), &self.visit))
+    }
+
+    async fn ask(
+        self: &Arc<Self>,
+        peer: &Arc<Peer>,
+        want: Want,
+        priority: Priority,
+    ) -> Option<(Note, Response<OriginBody>)> {
+        let (cache, sent) = (&self.cache, self.cache.clock.now());
+        let ask = Ask::new(
+            &self.visit,
+            cache.cluster.as_ref()?.requirement()?,
+            want,
+            priority == Priority::Background,
+        );
+        cache.counters.add(Count::PeerRequests, 1);
+        let response = peer.call(peer::FETCH, encode(&ask)).await;
+        let mut response = response.inspect_err(|_| cache.counters.add(Count::PeerErrors, 1)).ok()?;
+        let mut note = Note::take(response.headers_mut())?;
+        if let Note::Copy(_, loan) = &mut note {
+            loan.convert_times(sent);
+        }
+        Some((note, resume::if_broken(response, self.clone(), want)))
+    }
+}
+
+impl Fetch {
+    /// Ends with what the leader gets and the owner's outcome, or goes on to the origin.
+    pub async fn try_peers(self) -> ControlFlow<(Fetched, Option<Outcome>), Self> {
+        let (exchange, manifest) = (self.exchange.clone(), &self.permit.manifest);
+        let (Some(cluster), key) = (&exchange.cache.cluster, exchange.visit.key) else {
+            return ControlFlow::Continue(self);
+        };
+        // A URL that is not being shared gains nothing from a hop.
+        if exchange.cache.markers.is_set(&exchange.visit, exchange.cache.clock.now()) {
+            return ControlFlow::Continue(self);
+        }
+        let want = if manifest.partial { Want::Answer } else { Want::Copy };
+        for owner in manifest.forwarded.then(|| cluster.peers_for(key)).into_iter().flatten() {
+            if let Some((note, response)) = exchange.ask(&owner, want, self.priority).await {
+                let keeps = self.stale.is_some() || cluster.is_hot(key, 1 + self.permit.waiters());
+                return ControlFlow::Break(Fetch { keeps, ..self }.take(note, response).await);
+            }
+        }
+        if let Some(previous) =
+            cluster.previous_owner(key).filter(|_| self.stale.is_none() && !manifest.partial)
+            && let Some((note @ Note::Copy(..), response)) =
+                exchange.ask(&previous, Want::FreshCopy, self.priority).await
+        {
+            return ControlFlow::Break(self.take(note, response).await);
+        }
+        ControlFlow::Continue(self)
+    }
+
+    async fn take(self, note: Note, response: Response<OriginBody>) -> (Fetched, Option<Outcome>) {
+        let (Exchange { cache, visit, .. }, status) = (&*self.exchange, response.status());
+        let stale =
+            lookup::fallback(self.stale.as_ref(), visit, Reason::OriginError, cache, cache.clock.now());
+        match note {
+            Note::Failed(outcome) => {
+                (self.fail(outcome.reason.unwrap_or(Reason::OriginUnreachable), outcome.origin_status), None)
+            }
+            _ if storability::is_server_failure(status) && stale.is_some() => {
+                (self.fail(Reason::OriginError, Some(status)), None)
+            }
+            Note::Copy(outcome, loan) => {
+                let withheld = loan.withheld.iter().filter_map(|name| name.parse().ok()).collect();
+                let storable = Storable { terms: loan.terms, withheld };
+                let fetch = Fetch { borrowed: Some((by_peer(outcome), loan)), ..self };
+                let fetched = fetch.keep(response, storable, status).await;
+                let outcome = matches!(fetched, Fetched::Shared { .. }).then(|| by_peer(outcome));
+                (fetched, outcome)
+            }
+            Note::Answer(outcome) => {
+                let unstorable = |reason: &Reason| {
+                    outcome.verdict != Verdict::Stale
+                        && !matches!(reason, Reason::Partial | Reason::Purged | Reason::Peer)
+                };
+                let fetched = match outcome.reason.filter(unstorable) {
+                    Some(reason) => self.pass(passing(response), reason),
+                    // A range, or a file in slices, which stays with its owner. Each waiter asks for its own part.
+                    None => {
+                        self.permit.land(Landing::Unshareable);
+                        Fetched::Passed {
+                            response: passing(response),
+                            reason: Reason::Peer,
+                            origin_status: status,
+                            revalidated: false,
+                        }
+                    }
+                };
+                (fetched, Some(by_peer(outcome)))
+            }
+        }
+    }
+}
+
+fn by_peer(outcome: Outcome) -> Outcome {
+    Outcome { reason: outcome.reason.or(Some(Reason::Peer)), ..outcome }
+}
+
+fn passing(response: Response<OriginBody>) -> Response<Body> {
+    response.map(|body| Body::passing(Bytes::new(), body))
+}

@@ -1,0 +1,160 @@
+//! What two nodes say to each other about one request. Times are each node's own, and are converted
+//! so that a copy can only look older for having moved.
+
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Version, header};
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Time;
+use crate::cluster::messages::{Position, encode};
+use crate::config::Config;
+use crate::observe::{Outcome, RequestId};
+use crate::policy::freshness::Terms;
+use crate::policy::vary::Variant;
+use crate::policy::{Arrival, Key, Visit, fields};
+use crate::store::Meta;
+
+static NOTE: HeaderName = HeaderName::from_static("selvedge-note");
+
+/// A visitor's request, as the node that took it sees it.
+#[derive(Serialize, Deserialize)]
+pub struct Ask {
+    /// What the owner must have applied.
+    pub position: Position,
+    pub want: Want,
+    pub background: bool,
+    /// The owner declines unless its configuration gives the same two.
+    key: Key,
+    partition: Option<Key>,
+    id: RequestId,
+    peer: IpAddr,
+    client: IpAddr,
+    https: bool,
+    http2: bool,
+    host: String,
+    target: String,
+    fields: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Want {
+    /// The whole object, fetched if need be.
+    Copy,
+    /// The whole object, only if a fresh one is stored.
+    FreshCopy,
+    /// What the visitor is to be sent, fetched if need be.
+    Answer,
+    /// The same, only from the store.
+    StoredAnswer,
+}
+
+/// What the owner's response is. A response without one is a refusal.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Note {
+    Copy(Outcome, Box<Loan>),
+    /// For the one who asked, and nobody else.
+    Answer(Outcome),
+    /// There was nothing to serve; the outcome says why.
+    Failed(Outcome),
+}
+
+/// What it takes to store a response beyond its status, fields and body.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Loan {
+    /// When the owner got the request.
+    pub arrived: Time,
+    pub terms: Terms,
+    pub soft_purged: Option<Time>,
+    pub variant: Option<Box<Variant>>,
+    pub tags: String,
+    pub own_etag: bool,
+    pub unconfirmed: bool,
+    /// The fields that are for the one who asked alone.
+    pub withheld: Vec<String>,
+}
+
+impl Ask {
+    pub fn new(visit: &Visit, position: Position, want: Want, background: bool) -> Self {
+        let Arrival { id, peer, client, https } = visit.arrival;
+        let travels = |name: &HeaderName| match *name {
+            // The asker judges the visitor's conditions.
+            header::HOST | header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => false,
+            header::RANGE | header::IF_RANGE => {
+                visit.ranged && matches!(want, Want::Answer | Want::StoredAnswer)
+            }
+            _ => true,
+        };
+        let fields = visit.headers.iter().filter(|(name, _)| travels(name));
+        Self {
+            position,
+            want,
+            background,
+            key: visit.key,
+            partition: visit.partition,
+            id,
+            peer,
+            client,
+            https,
+            http2: visit.version == Version::HTTP_2,
+            host: visit.host.as_str().into(),
+            target: visit.target.to_string(),
+            fields: fields
+                .map(|(name, value)| (name.to_string(), fields::to_text(value.as_bytes())))
+                .collect(),
+        }
+    }
+
+    pub fn into_visit(self, config: &Config) -> Option<Visit> {
+        let version = if self.http2 { Version::HTTP_2 } else { Version::HTTP_11 };
+        let request = Request::get(self.target.parse::<http::uri::PathAndQuery>().ok()?).version(version);
+        let (mut parts, ()) = request.body(()).ok()?.into_parts();
+        parts.headers = fields::from_texts(&self.fields)?;
+        parts.headers.try_insert(header::HOST, self.host.parse().ok()?).ok()?;
+        let arrival = Arrival { id: self.id, peer: self.peer, client: self.client, https: self.https };
+        let mut visit = Visit::new(parts, false, arrival, config).ok()?;
+        visit.only_if_cached = matches!(self.want, Want::FreshCopy | Want::StoredAnswer);
+        Some(visit)
+            .filter(|visit| (visit.key, visit.partition, visit.bypass) == (self.key, self.partition, None))
+    }
+}
+
+impl Note {
+    pub fn attach(&self, headers: &mut HeaderMap) {
+        headers.insert(&NOTE, fields::text_value(STANDARD.encode(encode(self))));
+    }
+
+    pub fn take(headers: &mut HeaderMap) -> Option<Self> {
+        let note: HeaderValue = headers.remove(&NOTE)?;
+        serde_json::from_slice(&STANDARD.decode(note.as_bytes()).ok()?).ok()
+    }
+}
+
+impl Loan {
+    pub fn of(meta: &Meta) -> Self {
+        Self {
+            arrived: Time::default(),
+            terms: meta.terms,
+            soft_purged: meta.standing.soft_purged(),
+            variant: meta.variant.clone(),
+            tags: fields::to_text(meta.head.tags()),
+            own_etag: meta.own_etag,
+            unconfirmed: meta.unconfirmed,
+            withheld: vec![],
+        }
+    }
+
+    /// Puts its times on the clock by which it was asked for at `sent`. The request arrived after that,
+    /// so taking the two as one moment errs toward older.
+    pub fn convert_times(&mut self, sent: Time) {
+        let convert = |time: &mut Time| *time = sent + time.since(self.arrived) - self.arrived.since(*time);
+        let Terms { born, received, expires, expires_for_known, .. } = &mut self.terms;
+        // Zero means that nobody with cookies may have it.
+        let for_known = Some(expires_for_known).filter(|time| **time > Time(0));
+        [born, received, expires].into_iter().chain(for_known).chain(&mut self.soft_purged).for_each(convert);
+    }
+}

@@ -1,0 +1,112 @@
+//! A peer that dies in the middle of a body need not fail the request. The origin is asked for the same
+//! response, and its body takes over only if it starts with exactly the bytes that were passed on.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use sha2::{Digest, Sha256};
+
+use super::exchange::Exchange;
+use super::handoff::Want;
+use crate::cluster::peer::PeerBody;
+use crate::observe::Count;
+use crate::origin::{BoxError, OriginBody};
+use crate::policy::{conditional, encoding};
+
+/// The two responses must agree in these.
+const IDENTIFYING: [HeaderName; 3] = [header::CONTENT_ENCODING, header::CONTENT_RANGE, header::LAST_MODIFIED];
+const CHANGED: &str = "the peer broke off, and the origin now has another body";
+
+struct Relay {
+    exchange: Arc<Exchange>,
+    source: Source,
+    ranged: bool,
+    status: StatusCode,
+    headers: HeaderMap,
+    length: Option<u64>,
+    passed: u64,
+    digest: Sha256,
+    /// An `ETag` that the origin did not repeat, and that the whole body must therefore have as its digest.
+    unproven: Option<HeaderValue>,
+}
+
+enum Source {
+    Peer(PeerBody),
+    Origin(OriginBody),
+}
+
+pub fn if_broken(response: Response<PeerBody>, exchange: Arc<Exchange>, want: Want) -> Response<OriginBody> {
+    let (mut parts, body) = response.into_parts();
+    crate::policy::fields::remove_hop_by_hop(&mut parts.headers);
+    let length = body.remaining();
+    let relay = Relay {
+        exchange,
+        source: Source::Peer(body),
+        ranged: matches!(want, Want::Answer | Want::StoredAnswer),
+        status: parts.status,
+        headers: parts.headers.clone(),
+        length,
+        passed: 0,
+        digest: Sha256::new(),
+        unproven: None,
+    };
+    let chunks = futures_util::stream::try_unfold(relay, async |mut relay| {
+        Ok(relay.next().await?.map(|data| (data, relay)))
+    });
+    Response::from_parts(parts, OriginBody::relayed(Box::pin(chunks), length))
+}
+
+impl Relay {
+    async fn next(&mut self) -> Result<Option<Bytes>, BoxError> {
+        let data = match &mut self.source {
+            Source::Origin(body) => next_of(body).await?,
+            Source::Peer(body) => match body.next().await {
+                Ok(data) => data,
+                Err(_) => Some(Box::pin(self.take_over()).await?),
+            },
+        };
+        self.digest.update(data.as_deref().unwrap_or_default());
+        self.passed += data.as_ref().map_or(0, Bytes::len) as u64;
+        let ended = data.is_none() || Some(self.passed) == self.length;
+        let wrong_etag = |etag: &HeaderValue| *etag != conditional::own_etag(&self.digest.clone().finalize());
+        let wrong_length =
+            self.length.is_some_and(|length| self.passed > length || (ended && self.passed != length));
+        if wrong_length || (ended && self.unproven.as_ref().is_some_and(wrong_etag)) {
+            return Err(CHANGED.into());
+        }
+        Ok(data)
+    }
+
+    /// Returns what it read beyond the bytes that had been passed on.
+    async fn take_over(&mut self) -> Result<Bytes, BoxError> {
+        let exchange = &self.exchange;
+        exchange.cache.counters.add(Count::PeerErrors, 1);
+        let headers = || exchange.headers_for_fetch(encoding::is_encoded(&self.headers), false, self.ranged);
+        let sent = exchange.send(Method::GET, &headers, exchange.priority).await;
+        let (parts, mut body) = sent.map_err(|reason| reason.cause())?.0.into_parts();
+        let agrees = |name: &HeaderName| parts.headers.get(name) == self.headers.get(name);
+        let same_length =
+            body.size_hint().exact().zip(self.length).is_none_or(|(theirs, ours)| theirs == ours);
+        let same_etag = agrees(&header::ETAG) || !parts.headers.contains_key(header::ETAG);
+        if parts.status != self.status || !same_length || !same_etag || !IDENTIFYING.iter().all(agrees) {
+            return Err(CHANGED.into());
+        }
+        self.unproven = self.headers.get(header::ETAG).filter(|_| !agrees(&header::ETAG)).cloned();
+        let (mut digest, mut missing, mut rest) = (Sha256::new(), self.passed, Bytes::new());
+        while missing > 0 {
+            rest = next_of(&mut body).await?.ok_or(CHANGED)?;
+            let start = rest.split_to(missing.min(rest.len() as u64) as usize);
+            missing -= start.len() as u64;
+            digest.update(start);
+        }
+        self.source = Source::Origin(body);
+        if digest.finalize() == self.digest.clone().finalize() { Ok(rest) } else { Err(CHANGED.into()) }
+    }
+}
+
+async fn next_of(body: &mut OriginBody) -> Result<Option<Bytes>, BoxError> {
+    Ok(body.frame().await.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))
+}

@@ -1,0 +1,161 @@
+//! A node's life on NATS: join, follow the log, confirm that it is up to date, and on any fault start over.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use tokio::sync::oneshot;
+
+use super::follow::Follower;
+use super::link::{Link, PATIENCE, nanoseconds};
+use super::messages::{Changed, Position};
+use super::{Cluster, Replica};
+use crate::config::NatsServer;
+use crate::origin::BoxError;
+use crate::purge::journal::Bookmark;
+
+/// How long a confirmation lasts at most. Three are sought in that time.
+const LAPSE: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Debug, thiserror::Error)]
+#[error("a running node is already named {0:?}; give each its own `cluster.node`")]
+struct NameTaken(String);
+
+/// Told once how the first try went.
+type FirstTry = Option<oneshot::Sender<Result<(), String>>>;
+
+impl Cluster {
+    /// Runs until it is dropped. `first_try` hears when we have caught up or failed to, and fails if our name is taken.
+    pub async fn run(
+        self: Arc<Self>,
+        mut replica: impl Replica,
+        mut bookmark: Bookmark,
+        on_change: impl Fn(Changed),
+        mut first_try: FirstTry,
+    ) {
+        let (servers, mut logged) = (&self.settings.nats.servers, vec![]);
+        loop {
+            for server in servers {
+                let Err(error) =
+                    self.session(server, &mut replica, &mut bookmark, &on_change, &mut first_try).await;
+                if self.confirmed_until.swap(0, SeqCst) != 0 {
+                    logged.clear();
+                }
+                self.link.swap(None).inspect(|link| link.broken.cancel());
+                if let Some(first_try) = first_try.take_if(|_| error.is::<NameTaken>()) {
+                    first_try.send(Err(error.to_string())).ok();
+                    return;
+                }
+                let fault = format!("NATS at {}: {error}", server.address);
+                if !logged.contains(&fault) && logged.len() < 16 {
+                    let bound = humantime::format_duration(self.settings.unconfirmed_max_age);
+                    tracing::warn!(
+                        "out of touch with the cluster, so no copy older than {bound} is served; {fault}"
+                    );
+                    logged.push(fault.clone());
+                }
+                *self.fault.lock() = Some(fault);
+            }
+            first_try.take().map(|first_try| first_try.send(Ok(())));
+            tokio::time::sleep(RETRY_PAUSE.mul_f64(1.0 + fastrand::f64())).await;
+        }
+    }
+
+    async fn session(
+        &self,
+        server: &NatsServer,
+        replica: &mut impl Replica,
+        bookmark: &mut Bookmark,
+        on_change: &impl Fn(Changed),
+        first_try: &mut FirstTry,
+    ) -> Result<Infallible, BoxError> {
+        let (subjects, node) = (&self.subjects, &self.settings.node);
+        let link = Arc::new(Link::open(&self.settings.nats, server, subjects).await?);
+        let holder =
+            tokio::time::timeout(PATIENCE / 2, link.client.request(subjects.taken(node), Bytes::new())).await;
+        if let Ok(Ok(_)) = holder {
+            return Err(NameTaken(node.clone()).into());
+        }
+        let mut subscriptions = vec![];
+        for subject in
+            [subjects.status.clone(), subjects.confirm(node), subjects.taken(node), subjects.changed.clone()]
+        {
+            subscriptions.push(link.client.subscribe(subject).await?);
+        }
+        for member in &self.members.load().all {
+            // What we knew of their positions may be of another stream, and their silence may have been ours.
+            let mut report = member.report.lock();
+            (report.position, report.expires) =
+                (Position::default(), Instant::now() + self.settings.member_timeout);
+            report.heard = Instant::now();
+        }
+        self.applied.send_replace(Position::default());
+        let joined = self.announce(&link).await?;
+        self.newest.store(joined, SeqCst);
+        self.link.store(Some(link.clone()));
+        let listen = async {
+            let mut messages = futures_util::stream::select_all(subscriptions);
+            while let Some(message) = messages.next().await {
+                if let Some(asker) = message.reply {
+                    link.client.publish(asker, Bytes::new()).await?;
+                } else if *message.subject == *subjects.changed {
+                    let changed = serde_json::from_slice::<Changed>(&message.payload);
+                    changed.into_iter().filter(|changed| changed.node != *node).for_each(on_change);
+                } else if let Ok(status) = serde_json::from_slice(&message.payload) {
+                    self.hear(&status);
+                }
+            }
+            Err("the connection was lost".into())
+        };
+        tokio::select! {
+            biased;
+            () = link.broken.cancelled() => Err("the connection was lost".into()),
+            ended = Follower { cluster: self, link: &link, replica, bookmark, joined }.run() => ended,
+            // Statuses wait until we know whose they are.
+            ended = async { self.applied.subscribe().wait_for(|applied| applied.stream != 0).await.ok(); listen.await } => ended,
+            ended = self.keep_confirming(&link, first_try) => ended,
+        }
+    }
+
+    async fn keep_confirming(&self, link: &Link, first_try: &mut FirstTry) -> Result<Infallible, BoxError> {
+        let lapse = LAPSE.min(self.settings.unconfirmed_max_age);
+        let (mut announced, mut applied) = (Instant::now(), self.applied.subscribe());
+        loop {
+            let (asked, info) = (self.clock.now(), link.stream.get_info().await?);
+            if nanoseconds(info.created) != link.identity() {
+                return Err("the stream has been created anew".into());
+            }
+            let end = Position { stream: link.identity(), sequence: info.state.last_sequence };
+            self.newest.fetch_max(end.sequence, SeqCst);
+            while !applied.borrow_and_update().has_reached(end) {
+                let advanced = tokio::time::timeout(PATIENCE * 2, applied.changed()).await;
+                advanced.map_err(|_| "the log's entries have stopped arriving")??;
+            }
+            self.confirmed_until.store((asked + lapse).0.max(1), SeqCst);
+            // After a long catching up, the confirmation is already too old, and another is sought at once.
+            if !self.is_current() {
+                continue;
+            }
+            self.has_caught_up.store(true, SeqCst);
+            if self.fault.lock().take().is_some() {
+                tracing::info!(
+                    "up to date with the cluster {:?} as {:?}",
+                    self.settings.name,
+                    self.settings.node
+                );
+            }
+            self.report(link, self.subjects.status.clone()).await?;
+            first_try.take().map(|first_try| first_try.send(Ok(())));
+            self.expire_members();
+            if announced.elapsed() >= self.settings.member_timeout / 4 {
+                announced = Instant::now();
+                self.announce(link).await?;
+            }
+            tokio::time::sleep(lapse / 3).await;
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Runs a node's part in its cluster, on a thread of its own so that nothing delays a confirmation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::StartError;
+use crate::cache::Cache;
+use crate::cluster::Cluster;
+use crate::cluster::messages::Changed;
+use crate::invalidate::LogReplica;
+use crate::purge::Purge;
+use crate::server::Worker;
+
+/// How long a start waits for the log. After that the node serves as one that is out of touch.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Membership {
+    cluster: Arc<Cluster>,
+    following: JoinHandle<()>,
+    _thread: Worker,
+}
+
+impl Membership {
+    /// Fails only if a running node has this one's name.
+    pub async fn join(
+        cluster: Arc<Cluster>,
+        cache: &Arc<Cache>,
+        running: impl Send + 'static,
+    ) -> Result<Self, StartError> {
+        let (thread, (first_try, tried)) =
+            (Worker::start("selvedge-cluster".into(), running)?, oneshot::channel());
+        let bookmark = cache.store.disk.as_ref().map(|disk| disk.journal.bookmark).unwrap_or_default();
+        let (configured, invalidator) = (cache.clone(), cache.invalidator.clone());
+        let resolve = move |purge: &Purge| purge.resolve(&configured.live.load().config.sites);
+        let replica = LogReplica::new(invalidator.clone(), resolve);
+        let on_change = move |changed: Changed| invalidator.forget(&changed.site, &changed.keys);
+        let following =
+            thread.runtime.spawn(cluster.clone().run(replica, bookmark, on_change, Some(first_try)));
+        match thread.runtime.spawn(async { tokio::time::timeout(PATIENCE, tried).await }).await {
+            Ok(Ok(Ok(Err(name_taken)))) => Err(StartError(name_taken)),
+            _ => Ok(Self { cluster, following, _thread: thread }),
+        }
+    }
+
+    pub async fn leave(self) {
+        self.following.abort();
+        self.following.await.ok();
+        self.cluster.leave().await;
+    }
+}

@@ -1,0 +1,10 @@
+//! Real processes on a real nats-server, which must be on the path: `cargo test --test fleet`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod faults;
+mod fleet;
+mod membership;
+mod purging;
+mod sharing;

@@ -1,0 +1,129 @@
+//! Joining, leaving, spares, and who is let in.
+
+use serde_json::json;
+
+use crate::fleet::*;
+use crate::support::*;
+
+fn member_count(node: &Binary) -> usize {
+    members(&cluster(node)).len()
+}
+
+#[test]
+fn a_joining_node_fills_from_the_previous_owners_and_a_leaving_one_drains() {
+    let mut fleet = Fleet::new(2, PATIENT, |request| page(request.target()));
+    let visit =
+        |node: &Binary| (0..40).map(|index| node.get(&format!("/{index}")).cache()).collect::<Vec<_>>();
+    visit(&fleet.nodes[0]);
+    fleet.add("cluster.weight = 2");
+    assert_eq!((visit(&fleet.nodes[0]), fleet.origin.count()), (vec!["HIT".to_owned(); 40], 40));
+    let share = members(&cluster(&fleet.nodes[0]))[2]["share"].as_f64().unwrap();
+    assert!(
+        (0.47..0.53).contains(&share) && fleet.nodes[2].stats()["objects"].as_u64().unwrap() > 5,
+        "{share}"
+    );
+    let (path, gate) = (fleet.path_of(2, "/slow"), Gate::new());
+    try_purge(&fleet.nodes[0]);
+    fleet.origin.answer(page("slow").after(&gate));
+    let waiting = fleet.nodes[0].request(&path).spawn();
+    gate.expect(1);
+    fleet.nodes[2].process.signal("TERM");
+    until("it takes no more", || members(&cluster(&fleet.nodes[0]))[2]["state"] == "not-serving");
+    assert_eq!(try_purge(&fleet.nodes[0]).status, 200);
+    gate.open();
+    assert_eq!((waiting.join().unwrap().text(), fleet.fetches_of(&path)), ("slow".into(), 2));
+    assert_eq!(fleet.nodes[2].process.exit_code(), Some(0));
+    assert_eq!((try_purge(&fleet.nodes[0]).status, member_count(&fleet.nodes[0])), (200, 2));
+}
+
+#[test]
+fn a_silent_node_is_a_member_even_for_newcomers_until_it_is_removed() {
+    let mut fleet = Fleet::new(2, "", |_| page("v1"));
+    fleet.nodes[1].process.signal("STOP");
+    let newcomer = Binary::with_file(&fleet.file("edge-2", ""));
+    assert_eq!(try_purge(&newcomer).json()["unconfirmed"], json!(["edge-1"]));
+    assert_eq!(newcomer.admin("DELETE /cluster/members/edge-9").send().status, 404);
+    assert_eq!(newcomer.admin("DELETE /cluster/members/edge-1").send().status, 200);
+    assert_eq!([try_purge(&newcomer).status, try_purge(&fleet.nodes[0]).status], [200, 200]);
+    fleet.nodes[1].process.signal("CONT");
+    fleet.nodes.push(newcomer);
+    fleet.until_formed();
+}
+
+#[test]
+fn a_silent_node_stops_being_a_member_in_time() {
+    let mut fleet = Fleet::new(2, "cluster.member_timeout = '5s'", |_| page("v1"));
+    fleet.nodes[1].process.kill();
+    assert_eq!(try_purge(&fleet.nodes[0]).status, 202);
+    until("it has expired", || member_count(&fleet.nodes[0]) == 1);
+    assert_eq!(try_purge(&fleet.nodes[0]).status, 200);
+}
+
+#[test]
+fn a_spare_owns_nothing_until_an_owner_fails() {
+    let mut fleet = Fleet::new(2, PATIENT, |_| page("v1"));
+    fleet.add("cluster.spare = true");
+    let paths: Vec<_> = (0..5).map(|index| fleet.path_of(0, &format!("/{index}"))).collect();
+    assert_eq!(fleet.nodes[2].stats()["objects"], 0);
+    fleet.nodes[0].process.kill();
+    assert!(paths.iter().all(|path| fleet.nodes[1].get(path).detail() == "peer"));
+    assert_eq!(fleet.nodes[2].stats()["objects"], 5);
+}
+
+#[test]
+fn a_duplicate_name_is_refused_and_another_fleet_is_apart() {
+    let fleet = Fleet::new(1, PATIENT, |_| page("v1"));
+    let (code, said) = run(selvedge(&["serve"]).current_dir(fleet.nodes[0].folder.path()));
+    assert!(code == 1 && said.contains("a running node is already named \"edge-0\""), "{said}");
+    let stranger = Binary::with_file(&fleet.file("edge-0", "cluster.name = 'other'"));
+    stranger.get("/");
+    assert_eq!((try_purge(&fleet.nodes[0]).status, stranger.get("/").cache()), (200, "HIT".into()));
+}
+
+#[test]
+fn only_nodes_with_the_secret_share_copies() {
+    let mut fleet = Fleet::new(1, PATIENT, |_| page("v1"));
+    fleet.add("cluster.secret = 'another'");
+    assert!((0..20).all(|index| fleet.nodes[0].get(&format!("/{index}")).detail().is_empty()));
+    assert_eq!(try_purge(&fleet.nodes[0]).status, 200);
+    let address = members(&cluster(&fleet.nodes[0]))[0]["address"].as_str().unwrap().replace("http://", "");
+    for header in ["", "authorization: Selvedge 00", "authorization: Bearer shared"] {
+        assert_eq!(
+            Request::new(address.parse().unwrap(), "POST /v1/fetch").with(header).body("{}").send().status,
+            401
+        );
+    }
+}
+
+#[test]
+fn nats_and_peers_can_use_tls_and_passwords_which_are_never_logged() {
+    let authority = Authority::new();
+    authority.issue("nats", "127.0.0.1");
+    authority.issue("peer", "edge.internal");
+    let [ca, nats_cert, nats_key, cert, key] =
+        ["ca.pem", "nats.pem", "nats.key", "peer.pem", "peer.key"].map(|name| authority.path(name));
+    let nats = Nats::start(&format!(
+        "tls {{ cert_file: {nats_cert:?}, key_file: {nats_key:?}, ca_file: {ca:?}, verify: true }}
+        authorization {{ user: edge, password: \"hunter2\" }}"
+    ));
+    let settings = format!(
+        "{PATIENT}cluster.nats_ca = {ca:?}\ncluster.nats_cert = {{ cert = {cert:?}, key = {key:?} }}
+        cluster.nats_user = 'edge'\ncluster.nats_password = 'hunter2'
+        cluster.tls = {{ cert = {cert:?}, key = {key:?}, ca = {ca:?}, name = 'edge.internal' }}"
+    );
+    let fleet = Fleet::on(nats, 2, &settings, Origin::new(|_| page("v1")));
+    let reply = fleet.nodes[1].get(&fleet.path_of(0, "/page"));
+    assert_eq!((reply.summary(), reply.detail()), ("HIT v1".into(), "peer".into()));
+    assert!(members(&cluster(&fleet.nodes[0]))[1]["address"].as_str().unwrap().starts_with("https://"));
+    let wrong =
+        Binary::with_file(&fleet.file("edge-2", "").replace("nats = '", "nats = 'nats://edge:hunter3@"));
+    assert!(
+        wrong.process.after("out of touch").contains("authorization violation"),
+        "{}",
+        wrong.process.output()
+    );
+    assert!(
+        !(wrong.process.output() + &fleet.nodes[0].process.output() + &cluster(&wrong).to_string())
+            .contains("hunter")
+    );
+}

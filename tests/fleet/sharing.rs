@@ -1,0 +1,147 @@
+//! The fleet as one cache.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use serde_json::json;
+
+use crate::fleet::*;
+use crate::support::*;
+
+fn sum(fleet: &Fleet, figure: &str) -> u64 {
+    fleet.nodes.iter().map(|node| node.stats()[figure].as_u64().unwrap()).sum()
+}
+
+#[test]
+fn a_thousand_simultaneous_requests_over_three_nodes_make_one_fetch() {
+    let (fleet, gate) = (Fleet::new(3, PATIENT, |_| page("")), Gate::new());
+    fleet.origin.answer(page(pattern(5000)).after(&gate));
+    let replies = all_at_once((0..1000).map(|index| fleet.nodes[index % 3].request("/")));
+    until("all but the leader wait", || sum(&fleet, "waiters") == 999);
+    gate.open();
+    assert!(replies().iter().all(|reply| reply.status == 200 && reply.body == pattern(5000)));
+    assert_eq!(fleet.origin.count(), 1);
+}
+
+#[test]
+fn an_object_is_stored_once_until_it_is_hot() {
+    let fleet = Fleet::new(3, PATIENT, |_| page("v1").with("age: 100"));
+    let path = fleet.path_of(0, "/page");
+    let (other, objects) = (&fleet.nodes[1], sum(&fleet, "objects"));
+    let reply = other.get(&path);
+    assert_eq!((reply.summary(), reply.detail()), ("HIT v1".into(), "peer".into()));
+    assert!(
+        reply.header("age").parse::<u64>().unwrap() >= 100
+            && !reply.has("surrogate-key")
+            && !reply.has("selvedge-note")
+    );
+    assert_eq!(sum(&fleet, "objects"), objects);
+    assert_eq!(other.get_with(&path, &format!("if-none-match: {}", reply.header("etag"))).status, 304);
+    until("it has a copy of its own", || other.get(&path).detail().is_empty());
+    assert_eq!((sum(&fleet, "objects"), fleet.fetches_of(&path)), (objects + 1, 1));
+    fleet.origin.answer(page("v2"));
+    fleet.nodes[2].purge(json!({ "tags": "page" }));
+    assert_eq!(other.get(&path).text(), "v2");
+}
+
+#[test]
+fn a_stale_copy_does_not_become_fresh_by_moving() {
+    let lasting = |body| {
+        ok(body).with("cache-control: max-age=7200, stale-while-revalidate=86400\nsurrogate-key: page")
+    };
+    let (fleet, gate) =
+        (Fleet::new(2, &format!("{PATIENT}cluster.hot_after = 1"), move |_| lasting("old")), Gate::new());
+    let path = fleet.path_of(0, "/page");
+    fleet.origin.answer(lasting("new").after(&gate));
+    fleet.nodes[0].purge(json!({ "tags": "page", "soft": true }));
+    for _ in 0..3 {
+        assert_eq!(fleet.nodes[1].get(&path).summary(), "STALE old");
+    }
+    gate.open();
+    until("the refresh has reached the other node", || fleet.nodes[1].get(&path).summary() == "HIT new");
+    assert_eq!(fleet.fetches_of(&path), 2);
+}
+
+#[test]
+fn personal_answers_and_variants_stay_apart() {
+    let serial = AtomicUsize::new(0);
+    let fleet =
+        Fleet::new(3, &format!("{PATIENT}cluster.hot_after = 1"), move |request| match request.target() {
+            "/varied" => page(request.header("accept-language")).with("vary: accept-language"),
+            "/greeting" => ok("hello").with("cache-control: max-age=60, private=\"x-user\"\nx-user: first"),
+            _ => ok(serial.fetch_add(1, SeqCst).to_string()).with("cache-control: private"),
+        });
+    let replies = all_at_once((0..30).map(|index| fleet.nodes[index % 3].request("/private")))();
+    assert_eq!(
+        (replies.iter().map(|reply| reply.text()).collect::<HashSet<_>>().len(), fleet.origin.count()),
+        (30, 30)
+    );
+    assert!(replies.iter().all(|reply| reply.detail() == "private"));
+    for (node, language) in fleet.nodes.iter().cycle().zip(["fr", "de"].repeat(6)) {
+        assert_eq!(node.get_with("/varied", &format!("accept-language: {language}")).text(), language);
+    }
+    assert_eq!(fleet.fetches_of("/varied"), 2);
+    for first in &fleet.nodes {
+        first.purge(json!({ "all": true }));
+        assert_eq!(first.get("/greeting").header("x-user"), "first");
+        assert!(fleet.nodes.iter().all(|node| !node.get("/greeting").has("x-user")));
+    }
+}
+
+#[test]
+fn bypasses_go_straight_to_the_origin_and_a_post_reaches_every_copy() {
+    let fleet = Fleet::new(3, &format!("{PATIENT}cluster.hot_after = 1"), |_| page("v1"));
+    let path = fleet.path_of(0, "/page");
+    fleet.nodes.iter().for_each(|node| drop(node.get(&path)));
+    fleet.origin.answer(page("v2"));
+    let served = sum(&fleet, "peer_requests_served");
+    assert_eq!(fleet.nodes[1].get_with(&path, "if-match: *").summary(), "BYPASS v2");
+    assert_eq!(fleet.nodes[1].get(&format!("POST {path}")).cache(), "BYPASS");
+    assert_eq!(sum(&fleet, "peer_requests_served"), served);
+    assert_eq!(fleet.nodes[1].get(&path).text(), "v2");
+    until("the third node has dropped its copy", || fleet.nodes[2].get(&path).text() == "v2");
+}
+
+#[test]
+fn ranges_and_stored_only_requests_use_the_owners_copy() {
+    let fleet = Fleet::new(2, PATIENT, |_| page(pattern(600_000)));
+    let (path, other) = (fleet.path_of(0, "/file"), &fleet.nodes[1]);
+    let part = other.get_with(&path, "range: bytes=500000-500009");
+    assert_eq!(
+        (part.status, part.cache(), &part.body[..]),
+        (206, "HIT".into(), &pattern(600_000)[500_000..500_010])
+    );
+    assert_eq!(other.get_with(&path, "cache-control: only-if-cached").cache(), "HIT");
+    assert_eq!(other.get(&format!("HEAD {path}")).header("content-length"), "600000");
+    assert!(other.get(&path).body == pattern(600_000));
+    assert_eq!(fleet.fetches_of(&path), 1);
+}
+
+#[test]
+fn an_origins_failure_is_not_tried_again_by_the_node_that_asked() {
+    let fleet = Fleet::new(2, PATIENT, |_| page("v1"));
+    let path = fleet.path_of(0, "/page");
+    fleet.nodes[0].purge(json!({ "all": true }));
+    fleet.origin.answer(status(503).then("busy"));
+    assert_eq!((fleet.nodes[1].get(&path).summary(), fleet.fetches_of(&path)), ("MISS busy".into(), 2));
+    fleet.origin.stop();
+    let (fetches, reply) = (sum(&fleet, "origin_fetches"), fleet.nodes[1].get(&path));
+    assert_eq!(
+        (reply.status, reply.detail(), sum(&fleet, "origin_fetches")),
+        (502, "origin-unreachable".into(), fetches + 1)
+    );
+}
+
+#[test]
+fn an_overloaded_owners_keys_spill_to_the_next_choice() {
+    let (fleet, gate) =
+        (Fleet::new(3, &format!("{PATIENT}cluster.spill_above = 2"), |_| page("")), Gate::new());
+    let paths: Vec<_> = (0..8).map(|index| fleet.path_of(0, &format!("/{index}"))).collect();
+    fleet.nodes[0].purge(json!({ "all": true }));
+    fleet.origin.answer(page("slow").after(&gate));
+    let replies = all_at_once(paths.iter().map(|path| fleet.nodes[1].request(path)));
+    gate.expect(8);
+    assert!(fleet.nodes[0].stats()["flights"].as_u64().unwrap() < 8);
+    gate.open();
+    assert!(replies().iter().all(|reply| reply.text() == "slow"));
+}
