@@ -4,10 +4,14 @@ mod access;
 mod cluster;
 mod compat;
 mod error;
+mod explain;
+mod metrics;
+mod objects;
 pub mod peer;
 mod purge;
 pub mod sitemap;
 mod stats;
+mod status;
 mod visit;
 mod warm;
 mod webhook;
@@ -18,9 +22,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use axum::extract::State;
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, delete, get, post};
 use axum::{Json, Router, middleware};
-use http::StatusCode;
+use http::{StatusCode, header};
 use serde_json::{Value, json};
 
 #[cfg(any(test, fuzzing))]
@@ -52,13 +57,20 @@ impl Admin {
         Router::new()
             .route("/purges", get(purge::recent))
             .route("/stats", get(stats::stats))
+            .route("/top", get(stats::top))
+            .route("/metrics", get(metrics::metrics))
+            .route("/objects", get(objects::list))
+            .route("/explain", post(explain::explain))
+            .route("/openapi.json", get(openapi))
             .route("/cluster", get(cluster::describe))
             .route("/cluster/members/{node}", delete(cluster::remove))
             .route("/warm", post(warm::warm))
             .route("/reload", post(reload))
             .route_layer(middleware::from_fn_with_state(self.clone(), access::require_admin))
+            .route("/", get(status::page))
             .route("/purge", post(purge::purge))
             .route("/hooks/{name}", hook())
+            .route("/hooks/{name}/", hook())
             .route("/healthz", get(async || Json(json!({ "status": "ok" }))))
             .route("/readyz", get(readyz))
             .fallback(error::no_route)
@@ -74,6 +86,7 @@ impl Admin {
         Router::new()
             .route("/.selvedge/readyz", get(readyz))
             .route("/.selvedge/hooks/{name}", hook())
+            .route("/.selvedge/hooks/{name}/", hook())
             .fallback(purge::purge_method)
             .method_not_allowed_fallback(error::wrong_method)
             .with_state(self.clone())
@@ -82,7 +95,17 @@ impl Admin {
 
 /// Sanity lets people choose the method.
 fn hook() -> MethodRouter<Arc<Admin>> {
-    post(webhook::receive).put(webhook::receive).patch(webhook::receive).delete(webhook::receive)
+    post(webhook::receive).put(webhook::receive).patch(webhook::receive).delete(webhook::receive).fallback(
+        // A redirect in front of the edge turns a delivery into a GET.
+        async |State(admin): Shared, method, uri| {
+            admin.refused("webhook", error::wrong_method(method, uri).await)
+        },
+    )
+}
+
+async fn openapi() -> impl IntoResponse {
+    let text = include_str!("openapi.json").replace("VERSION", env!("CARGO_PKG_VERSION"));
+    ([(header::CONTENT_TYPE, "application/json")], text)
 }
 
 async fn readyz(State(admin): Shared) -> Reply {

@@ -1,7 +1,5 @@
 //! `POST /purge`, `PURGE` on the public ports, and `GET /purges`.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
@@ -14,20 +12,20 @@ use super::{Admin, ApiError, Shared};
 use crate::config::values;
 use crate::invalidate::{Handled, Receipt, Record};
 use crate::policy::Host;
-use crate::purge::{Ledger, Purge, Selection, Standing};
-use crate::store::Store;
+use crate::purge::Purge;
 
 pub const MAX_BODY: usize = 8 << 20;
 
 pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
-    let grant = access::on_admin_port(&parts, &admin.cache.live.load().config.admin)?;
+    let grant = access::on_admin_port(&parts, &admin.cache.live.load().config.admin)
+        .map_err(|error| admin.refused("api", error))?;
     let body = read_body(body, MAX_BODY).await?;
     let purge = if body.trim_ascii().is_empty() { Ok(Purge::default()) } else { parse_json(&body) };
     let purge = purge.and_then(|purge| {
         add_query(purge, parts.uri.query().unwrap_or_default()).map_err(ApiError::bad_request)
     });
-    let purge = purge.inspect_err(|error| admin.cache.invalidator.refuse("api", error.message.clone()))?;
+    let purge = purge.map_err(|error| admin.refused("api", error))?;
     carry_out(&admin, purge, grant, "api").await
 }
 
@@ -42,7 +40,8 @@ pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Resp
             "PURGE on a public port needs `admin.token` to be set, and sent as a bearer token",
         ));
     }
-    let grant = access::by_token(&parts.headers, &settings)?;
+    let grant =
+        access::by_token(&parts.headers, &settings).map_err(|error| admin.refused("purge-method", error))?;
     let host = Host::of_request(&parts.uri, parts.headers.get(header::HOST), false);
     let host = host.ok_or_else(|| ApiError::bad_request("the Host header is missing or malformed"))?;
     let url =
@@ -61,7 +60,7 @@ pub async fn recent(State(admin): Shared) -> Json<serde_json::Value> {
         let (status, id, selectors) = match result {
             Handled::Purged(id, purge) => ("purged", Some(id), Some(purge)),
             Handled::Ignored => ("ignored", None, None),
-            Handled::Refused => ("refused", None, None),
+            Handled::Refused | Handled::Unauthorised => ("refused", None, None),
         };
         json!({
             "id": id,
@@ -88,7 +87,10 @@ async fn carry_out(
     let is_valid_unconfined = confined && purge.resolve(sites).is_ok();
     if let Grant::Site(site) = grant {
         if purge.site.as_ref().is_some_and(|named| !named.trim().eq_ignore_ascii_case(&site)) {
-            return Err(ApiError::forbidden(format!("this token may only purge the site {site:?}")));
+            return Err(admin.refused(
+                source,
+                ApiError::forbidden(format!("this token may only purge the site {site:?}")),
+            ));
         }
         purge.site = Some(site.to_string());
     }
@@ -99,11 +101,20 @@ async fn carry_out(
         })?;
     let mut reply = json!(order.understood);
     if purge.count {
-        let (store, selection) = (cache.store.clone(), order.selection.clone());
-        reply["matched"] = tokio::task::spawn_blocking(move || count(&store, selection)).await?.into();
+        reply["matched"] = super::objects::count(&cache.store, order.selection.clone()).await?.into();
     }
     let status = acknowledge(cache.invalidator.apply(&order).await?, &mut reply);
     Ok((status, Json(reply)).into_response())
+}
+
+impl Admin {
+    /// Puts a refused purge on the record.
+    pub(super) fn refused(&self, source: &str, error: ApiError) -> ApiError {
+        let is_known = matches!(error.status.as_u16(), 400 | 503);
+        let result = if is_known { Handled::Refused } else { Handled::Unauthorised };
+        self.cache.invalidator.refuse_as(result, source, error.message.clone());
+        error
+    }
 }
 
 /// Adds a receipt to a reply, and returns the reply's status.
@@ -116,45 +127,32 @@ pub fn acknowledge(receipt: Receipt, reply: &mut serde_json::Value) -> StatusCod
     StatusCode::ACCEPTED
 }
 
-/// Tells whether a selection covers an object, by the ledger's own rules.
-pub fn matcher(selection: Selection) -> impl Fn(&crate::store::Meta) -> bool {
-    let trial = Ledger::new(usize::MAX);
-    trial.apply(&Selection { soft: false, ..selection }, Default::default());
-    move |meta| trial.check(&Standing::new(0), || meta.subject()).is_err()
+fn add_query(mut purge: Purge, query: &str) -> Result<Purge, String> {
+    form_urlencoded::parse(query.as_bytes())
+        .try_for_each(|(name, value)| set_field(&mut purge, &name, &value))?;
+    Ok(purge)
 }
 
-fn count(store: &Arc<Store>, selection: Selection) -> usize {
-    let covers = matcher(selection);
-    store
-        .scan()
-        .filter(|(_, object)| {
-            object.meta.status != 206 && covers(&object.meta) && object.meta.check(&store.ledger).is_ok()
-        })
-        .count()
-}
-
-pub fn add_query(mut purge: Purge, query: &str) -> Result<Purge, String> {
-    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-        let flag = || match &*value {
-            "" | "1" => Ok(true),
-            "0" => Ok(false),
-            word => values::flag(word).map_err(|error| format!("`{name}`: {error}")),
-        };
-        match &*name {
-            "tag" | "tags" => purge.tags.push(value.into_owned()),
-            "url" | "urls" => purge.urls.push(value.into_owned()),
-            "prefix" | "prefixes" => purge.prefixes.push(value.into_owned()),
-            "host" | "hosts" => purge.hosts.push(value.into_owned()),
-            "site" => purge.site = Some(value.into_owned()),
-            "all" => purge.all = flag()?,
-            "soft" => purge.soft = flag()?,
-            "count" => purge.count = flag()?,
-            _ => {
-                return Err(format!(
-                    "unknown parameter {name:?}; use tag, url, prefix, host, all, site, soft or count"
-                ));
-            }
+pub fn set_field(purge: &mut Purge, name: &str, value: &str) -> Result<(), String> {
+    let flag = || match value {
+        "" | "1" => Ok(true),
+        "0" => Ok(false),
+        word => values::flag(word).map_err(|error| format!("`{name}`: {error}")),
+    };
+    match name {
+        "tag" | "tags" => purge.tags.push(value.into()),
+        "url" | "urls" => purge.urls.push(value.into()),
+        "prefix" | "prefixes" => purge.prefixes.push(value.into()),
+        "host" | "hosts" => purge.hosts.push(value.into()),
+        "site" => purge.site = Some(value.into()),
+        "all" => purge.all = flag()?,
+        "soft" => purge.soft = flag()?,
+        "count" => purge.count = flag()?,
+        _ => {
+            return Err(format!(
+                "unknown parameter {name:?}; use tag, url, prefix, host, all, site, soft or count"
+            ));
         }
     }
-    Ok(purge)
+    Ok(())
 }

@@ -31,9 +31,9 @@ struct Entry {
 }
 
 /// The URLs of a list: one to a line, without blank lines and `#` comments.
-pub fn lines(list: &str) -> Vec<String> {
+pub fn lines(list: &str) -> impl Iterator<Item = String> {
     let lines = list.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from).collect()
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from)
 }
 
 /// The pages of a sitemap and of those that it lists, and what went wrong with any of the latter.
@@ -113,7 +113,7 @@ pub fn parse(body: &[u8]) -> Result<Sitemap, String> {
     let text = text.trim_start_matches('\u{feff}').trim_start();
     if !text.starts_with('<') {
         return Ok(Sitemap {
-            url: lines(text).into_iter().take(MAX_URLS + 1).map(|loc| Entry { loc }).collect(),
+            url: lines(text).take(MAX_URLS + 1).map(|loc| Entry { loc }).collect(),
             sitemap: vec![],
         });
     }

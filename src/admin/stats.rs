@@ -1,11 +1,11 @@
-//! `GET /stats`: the counters and gauges as JSON.
+//! `GET /stats` and `GET /top`: the counters, gauges and busiest URLs as JSON.
 
 use axum::Json;
 use axum::extract::State;
 use serde_json::{Map, Value, json};
 
 use super::Shared;
-use crate::observe::{Count, Reason, Verdict};
+use crate::observe::{Count, FORWARDS, Reason, Verdict};
 
 pub async fn stats(State(admin): Shared) -> Json<Value> {
     let (cache, live) = (&admin.cache, admin.cache.live.load());
@@ -41,6 +41,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
     });
     Json(json!({
         "disk": disk,
+        "cluster": cache.cluster.as_ref().map(|cluster| json!({ "members": cluster.members.load().all.len(), "fault": *cluster.fault.lock() })),
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": admin.started.elapsed().as_secs(),
         "requests": cacheable + bypassed,
@@ -73,5 +74,26 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "reasons": reasons,
         "sites": sites.collect::<Vec<_>>(),
         "origins": origins.collect::<Vec<_>>(),
+    }))
+}
+
+pub async fn top(State(admin): Shared) -> Json<Value> {
+    const SHOWN: usize = 25;
+    let (top, now) = (&admin.cache.counters.top, admin.cache.clock.now());
+    let hottest = top.requested.lock().heaviest(SHOWN, now).into_iter();
+    let hottest = hottest.map(|(url, tally)| json!({ "url": url, "requests": tally.requests }));
+    let costliest = top.fetched.lock().heaviest(SHOWN, now).into_iter().map(
+        |((url, reason), tally)| json!({ "url": url, "reason": reason, "requests": tally.requests, "origin_ms": tally.weight }),
+    );
+    let reasons = top.causes.lock().heaviest(SHOWN, now).into_iter().map(|(token, tally)| {
+        let forwards = FORWARDS.iter().map(|forward| (forward.token(), forward.cause()));
+        let mut causes = Reason::ALL.iter().map(|reason| (reason.token(), reason.cause())).chain(forwards);
+        let cause = causes.find(|(known, _)| *known == token).map(|(_, cause)| cause);
+        json!({ "reason": token, "cause": cause, "requests": tally.requests, "origin_ms": tally.weight })
+    });
+    Json(json!({
+        "hottest": hottest.collect::<Vec<_>>(),
+        "costliest": costliest.collect::<Vec<_>>(),
+        "reasons": reasons.collect::<Vec<_>>(),
     }))
 }

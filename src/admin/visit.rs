@@ -10,13 +10,14 @@ use crate::observe::{Reason, RequestId};
 use crate::policy::{Arrival, Visit};
 
 impl Admin {
-    /// A bare path is taken to be on the first site, and a URL without a scheme to be as most visitors' are.
+    /// A bare path is taken to be on the `Host` in `headers` or else the first site, and a URL without a scheme to be as most visitors' are.
     pub(super) fn visit(&self, url: &str, mut headers: HeaderMap, config: &Config) -> Result<Visit, String> {
         let url = values::as_browsers_send(url.trim().split('#').next().unwrap_or_default());
         let scheme =
             if config.tls.redirect_http || config.server.listen.is_empty() { "https" } else { "http" };
         let named = config.sites.all[0].hosts.iter().find(|host| !host.starts_with('*'));
-        let full = match (url.starts_with('/'), named) {
+        let given = headers.remove(header::HOST).and_then(|host| host.to_str().ok().map(str::to_owned));
+        let full = match (url.starts_with('/'), given.as_ref().or(named)) {
             (true, Some(host)) => format!("{scheme}://{host}{url}"),
             (true, None) => format!("{scheme}://{}{url}", self.public_address),
             (false, _) if url.split(['/', '?']).next().is_some_and(|start| start.ends_with(':')) => {

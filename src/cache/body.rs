@@ -1,21 +1,27 @@
 //! The body of an answer, from wherever it comes. Nothing here copies a stored byte or reads ahead.
 
+use std::io;
 use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body::{Body as _, Frame, SizeHint};
 
 use super::slices::Slices;
 use crate::flight::Reader;
 use crate::origin::{BoxError, OriginBody};
 use crate::store::Content;
+use crate::store::disk::Unread;
 
 pub enum Body {
     /// All at once, or nothing.
     Bytes(Bytes),
     Stored(Content, Range<u64>),
+    /// From a file, with any read that is under way.
+    Reading(Arc<Unread>, Range<u64>, Option<BoxFuture<'static, io::Result<Bytes>>>),
     Filling(Reader),
     Sliced(Box<Slices>),
     Passing(Box<Passing>),
@@ -40,6 +46,7 @@ impl Body {
     pub fn stored(content: &Content, range: Range<u64>) -> Self {
         match content {
             Content::Whole(_) => Self::Bytes(content.chunk(&range)),
+            Content::Unread(body) => Self::Reading(body.clone(), range, None),
             _ => Self::Stored(content.clone(), range),
         }
     }
@@ -52,7 +59,7 @@ impl Body {
     pub fn restrict(&mut self, part: Range<u64>) {
         match self {
             Self::Bytes(bytes) => *bytes = bytes.slice(part.start as usize..part.end as usize),
-            Self::Stored(_, range) => *range = part,
+            Self::Stored(_, range) | Self::Reading(_, range, _) => *range = part,
             Self::Filling(reader) => reader.restrict(part),
             Self::Sliced(slices) => slices.range = part,
             Self::Passing(passing) => passing.part = Some(part),
@@ -61,7 +68,7 @@ impl Body {
     }
 }
 
-type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+pub type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 impl Passing {
     fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
@@ -96,12 +103,18 @@ impl http_body::Body for Body {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         let data = match self.get_mut() {
             Self::Bytes(bytes) => Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty()),
-            Self::Stored(_, range) if range.is_empty() => None,
+            Self::Stored(_, range) | Self::Reading(_, range, _) if range.is_empty() => None,
+            Self::Reading(body, range, reading) => {
+                let read = reading.get_or_insert_with(|| Box::pin(body.clone().read(range.clone())));
+                let chunk = ready!(read.as_mut().poll(context));
+                *reading = None;
+                Some(chunk?).inspect(|chunk| range.start += chunk.len() as u64)
+            }
             Self::Stored(content, range) => {
                 Some(content.chunk(range)).inspect(|chunk| range.start += chunk.len() as u64)
             }
             Self::Filling(reader) => ready!(reader.poll_next(context)).transpose()?,
-            Self::Sliced(slices) => ready!(slices.poll_next(context)).map_err(|reason| reason.cause())?,
+            Self::Sliced(slices) => return slices.poll_frame(context),
             Self::Passing(passing) => return passing.poll_frame(context),
             Self::Other(body) => return Pin::new(body).poll_frame(context).map_err(Into::into),
         };
@@ -115,7 +128,7 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         let exact = match self {
             Self::Bytes(bytes) => Some(bytes.len() as u64),
-            Self::Stored(_, range) => Some(range.end - range.start),
+            Self::Stored(_, range) | Self::Reading(_, range, _) => Some(range.end - range.start),
             Self::Filling(reader) => reader.remaining(),
             Self::Sliced(slices) => Some(slices.range.end - slices.range.start),
             Self::Passing(passing) => passing.remaining(),

@@ -10,22 +10,27 @@ use http::Response;
 use super::exchange::{Exchange, Role};
 use super::fetch::{Fetch, Fetched};
 use super::handoff::{Ask, Note, Want};
-use super::{Answer, Body, lookup, resume};
+use super::{Answer, Body, Cache, lookup, resume};
 use crate::cluster::messages::encode;
 use crate::cluster::peer::{self, Peer};
+use crate::config::Route;
 use crate::flight::Landing;
 use crate::observe::{Count, Outcome, Reason, Verdict};
 use crate::origin::{OriginBody, Priority};
+use crate::policy::Visit;
 use crate::policy::storability::{self, Storable};
 
+impl Cache {
+    /// Whether a visitor's miss would go to another node first.
+    pub fn is_forwarded(&self, visit: &Visit, route: &Route) -> bool {
+        route.coalesce
+            && self.cluster.as_ref().is_some_and(|cluster| !cluster.peers_for(visit.key).is_empty())
+    }
+}
+
 impl Exchange {
-    /// Whether a fetch for this request would go to another node first.
     pub fn is_forwarded(&self) -> bool {
-        let has_owner =
-            |cluster: &Arc<crate::cluster::Cluster>| !cluster.peers_for(self.visit.key).is_empty();
-        self.role == Role::Front
-            && self.route().coalesce
-            && self.cache.cluster.as_ref().is_some_and(has_owner)
+        self.role == Role::Front && self.cache.is_forwarded(&self.visit, self.route())
     }
 
     /// The owner's stored copy, for a request that may cause no fetch that stores.

@@ -95,7 +95,7 @@ impl Exchange {
         }
     }
 
-    pub async fn answer(self: Arc<Self>, upload: Upload) -> Answer {
+    pub async fn answer(self: &Arc<Self>, upload: Upload) -> Answer {
         let answer = match self.visit.bypass {
             _ if forwarding::has_looped(&self.visit.headers, &self.cache.name) => {
                 Answer::refusal(Reason::Loop)

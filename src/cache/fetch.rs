@@ -20,13 +20,11 @@ use http_body::Body as _;
 use super::exchange::Exchange;
 use super::handoff::Loan;
 use super::{Body, lookup};
-use crate::clock::Time;
 use crate::flight::{Landing, Permit, Reader, Shared};
 use crate::observe::{Outcome, Reason};
-use crate::origin::{OriginBody, OriginRequest, Priority, Received, Upload};
-use crate::policy::conditional::Validators;
-use crate::policy::storability::{self, Candidate, Storable};
-use crate::policy::{Audience, encoding, fields, forwarding, range, update};
+use crate::origin::{OriginBody, Priority, Received};
+use crate::policy::storability;
+use crate::policy::{Audience, encoding, fields, range, update};
 use crate::store::Object;
 
 /// A range of a file up to this size has the whole file fetched behind it, and a fill with this
@@ -74,35 +72,6 @@ pub enum Fetched {
     },
 }
 
-impl Exchange {
-    /// The headers of a fetch whose answer may be stored, with or without the client's conditions and range.
-    pub fn headers_for_fetch(&self, offer_gzip: bool, conditional: bool, ranged: bool) -> HeaderMap {
-        let route = self.route();
-        let mut headers =
-            forwarding::headers_for_cache(&self.visit, route, &self.live.config.server, &self.cache.name);
-        fields::remove_where(&mut headers, |name| match *name {
-            header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !conditional,
-            header::RANGE | header::IF_RANGE => !ranged,
-            _ => false,
-        });
-        if route.request_headers.set.iter().all(|(name, _)| name != header::ACCEPT_ENCODING) {
-            headers.insert(header::ACCEPT_ENCODING, encoding::offer(offer_gzip));
-        }
-        headers
-    }
-
-    /// Sends a request without a body to the origin.
-    pub async fn send(
-        &self,
-        method: Method,
-        headers: &(dyn Fn() -> HeaderMap + Sync),
-        priority: Priority,
-    ) -> Result<Received, Reason> {
-        let (target, upload) = (&self.visit.target, Upload::none());
-        self.upstream().send(OriginRequest { method, target, headers, upload, priority }).await
-    }
-}
-
 impl Fetch {
     pub fn new(
         exchange: Arc<Exchange>,
@@ -141,7 +110,7 @@ impl Fetch {
     }
 
     async fn ask_origin(mut self) -> Fetched {
-        let mut validating = self.stale.clone();
+        let mut validating = self.stale.clone().filter(|stale| !stale.content.is_unread());
         loop {
             let method = self.method(validating.as_deref());
             let (response, requested) = match self.send(method.clone(), validating.as_deref()).await {
@@ -167,7 +136,7 @@ impl Fetch {
                     self.lease = cache.ledger.sequence();
                 }
                 None if method == Method::HEAD => {
-                    let refusal = self.assess(status, response.headers(), requested).err();
+                    let refusal = self.exchange.assess(status, response.headers(), requested).err();
                     return self.pass(
                         response.map(|body| Body::passing(Bytes::new(), body)),
                         refusal.unwrap_or(Reason::Method),
@@ -204,7 +173,7 @@ impl Fetch {
             }
             headers
         };
-        self.exchange.send(method, &headers, self.priority).await
+        self.exchange.send(method, &headers, self.priority, None).await
     }
 
     /// The old head as the origin has updated it, if the old body is alive and still the right one.
@@ -227,7 +196,7 @@ impl Fetch {
         // Slices cannot make up a response that is for one client only.
         let usable = || {
             old.content.slicing().is_none()
-                || self.assess(old.meta.status, &headers, cache.clock.now()).is_ok()
+                || self.exchange.assess(old.meta.status, &headers, cache.clock.now()).is_ok()
         };
         (confirmed && usable()).then_some(headers)
     }
@@ -244,13 +213,14 @@ impl Fetch {
             .then(|| range::content_range(response.headers()))
             .flatten();
         let as_whole = if part.is_some() { StatusCode::OK } else { origin_status };
-        let assessed = self.assess(as_whole, response.headers(), requested);
+        let assessed = self.exchange.assess(as_whole, response.headers(), requested);
         let is_whole = part.as_ref().is_none_or(|(part, length)| {
             *part == (0..*length) && response.body().size_hint().exact() == Some(*length)
         });
-        let sliced_length = self.sliced_length(&response, part.as_ref().map(|(_, length)| *length), is_whole);
+        let sliced_length =
+            self.exchange.sliced_length(&response, part.as_ref().map(|(_, length)| *length), is_whole);
         let reason = match assessed {
-            Ok(storable) if let Some(length) = sliced_length => {
+            Ok(storable) if let Some(length) = sliced_length.filter(|_| !self.expects_to_pass) => {
                 return self.keep_sliced(response, length, &storable);
             }
             Ok(storable) if is_whole => {
@@ -275,37 +245,6 @@ impl Fetch {
             return Fetched::Failed { reason, origin_status: Some(origin_status) };
         }
         self.pass(response.map(|body| Body::passing(Bytes::new(), body)), reason)
-    }
-
-    /// The file's length, if it is one to keep in slices. `whole_length` is what a 206 says of it.
-    fn sliced_length(
-        &self,
-        response: &Response<OriginBody>,
-        whole_length: Option<u64>,
-        is_whole: bool,
-    ) -> Option<u64> {
-        let (store, headers) = (&self.exchange.cache.store, response.headers());
-        store.disk.as_ref().filter(|disk| disk.is_in_use() && !self.expects_to_pass)?;
-        let offers_ranges = response.status() == StatusCode::OK
-            && headers.get(header::ACCEPT_RANGES).is_some_and(|unit| unit == "bytes");
-        let length = whole_length.or(response.body().size_hint().exact().filter(|_| offers_ranges))?;
-        let max_body = store.max_body(&self.exchange.route().site, StatusCode::OK);
-        let validators = Validators::of(headers);
-        let identified = validators.strong_etag().or_else(|| validators.strong_date()).is_some()
-            && !encoding::is_encoded(headers);
-        (identified && length > if is_whole { max_body } else { max_body.min(SMALL_OBJECT) })
-            .then_some(length)
-    }
-
-    pub fn assess(
-        &self,
-        status: StatusCode,
-        headers: &HeaderMap,
-        requested: Time,
-    ) -> Result<Storable, Reason> {
-        let (visit, route, received) =
-            (&self.exchange.visit, self.exchange.route(), self.exchange.cache.clock.now());
-        Candidate { visit, route, status, headers, requested, received, draw: fastrand::f64() }.assess()
     }
 
     /// Lands a response that only the leader may have.

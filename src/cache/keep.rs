@@ -12,31 +12,24 @@ use http_body_util::BodyExt;
 use sha2::{Digest, Sha256};
 
 use super::Body;
+use super::assess::Sorted;
 use super::fetch::{Fetch, Fetched, SMALL_OBJECT};
 use crate::clock::Time;
 use crate::flight::{Fill, FillWriter, Landing, Shared};
-use crate::observe::{Reason, X_CACHE};
+use crate::observe::Reason;
 use crate::origin::{BoxError, OriginBody, Stalled};
 use crate::policy::storability::{self, Storable};
-use crate::policy::tags::{self, MAX_TAGS, Tags};
+use crate::policy::tags::Tags;
 use crate::policy::vary::Variant;
 use crate::policy::{conditional, encoding, fields};
 use crate::purge::Standing;
 use crate::store::{Content, Head, Insertion, Meta, Object, SEGMENT, Slicing};
 
-const MAX_STORED_HEAD: usize = 512 << 10;
 /// How long the head waits for a small body to arrive whole, which lets even the first client have
 /// its length and our `ETag`.
 const GATHER_PATIENCE: Duration = Duration::from_millis(10);
 /// How often a fill looks for its readers when nothing else wakes it.
 const READER_CHECK: Duration = Duration::from_secs(1);
-
-/// A storable response's head, taken apart.
-struct Sorted {
-    shown: HeaderMap,
-    withheld: HeaderMap,
-    tags: Tags,
-}
 
 impl Fetch {
     pub async fn keep(
@@ -51,7 +44,7 @@ impl Fetch {
         let pass = |this: Self, parts, first: Vec<u8>, body, reason| {
             this.pass(Response::from_parts(parts, Body::passing(first.into(), body)), reason)
         };
-        let sorted = match self.sort(&parts.headers, &storable, b"") {
+        let sorted = match self.exchange.sort(&parts.headers, &storable, b"") {
             Ok(_) if length.is_some_and(|length| length > max_length) => Err(Reason::TooLarge),
             sorted => sorted,
         };
@@ -116,7 +109,8 @@ impl Fetch {
     /// Keeps the head of a large file. Its body is left unread, to be fetched in slices.
     pub fn keep_sliced(self, response: Response<OriginBody>, length: u64, storable: &Storable) -> Fetched {
         let origin_status = response.status();
-        let Sorted { mut shown, withheld, tags } = match self.sort(response.headers(), storable, b"") {
+        let Sorted { mut shown, withheld, tags } = match self.exchange.sort(response.headers(), storable, b"")
+        {
             Ok(sorted) => sorted,
             Err(reason) => return self.pass(response.map(|body| Body::passing(Bytes::new(), body)), reason),
         };
@@ -141,7 +135,7 @@ impl Fetch {
         origin_status: StatusCode,
         requested: Time,
     ) -> Fetched {
-        let assessed = self.assess(old.meta.status, &merged, requested);
+        let assessed = self.exchange.assess(old.meta.status, &merged, requested);
         let unconfirmed = old.meta.own_etag && !merged.contains_key(header::ETAG);
         if unconfirmed {
             merged.extend(
@@ -151,9 +145,9 @@ impl Fetch {
                     .map(|etag| (header::ETAG, fields::text_value(etag.to_vec()))),
             );
         }
-        let (sorted, storable) = match assessed
-            .and_then(|storable| Ok((self.sort(&merged, &storable, old.meta.head.tags())?, storable)))
-        {
+        let (sorted, storable) = match assessed.and_then(|storable| {
+            Ok((self.exchange.sort(&merged, &storable, old.meta.head.tags())?, storable))
+        }) {
             Ok(kept) => kept,
             Err(reason) => {
                 let mut response = Response::new(Body::stored(&old.content, 0..old.content.len()));
@@ -194,26 +188,6 @@ impl Fetch {
             revalidated: true,
             stored,
         }
-    }
-
-    fn sort(&self, headers: &HeaderMap, storable: &Storable, old_tags: &[u8]) -> Result<Sorted, Reason> {
-        let tags = Tags::of(headers, &self.exchange.route().tags, old_tags);
-        let size: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-        if size > MAX_STORED_HEAD || tags::each(&tags.0).count() > MAX_TAGS {
-            return Err(Reason::HeadTooLarge);
-        }
-        let (mut shown, mut withheld) = (HeaderMap::with_capacity(headers.len() + 2), HeaderMap::new());
-        for (name, value) in headers {
-            if !tags::is_tag_field(name)
-                && !matches!(*name, header::AGE | header::CONTENT_LENGTH)
-                && name != X_CACHE
-            {
-                if storable.withheld.contains(name) { &mut withheld } else { &mut shown }
-                    .append(name, value.clone());
-            }
-        }
-        shown.entry(header::DATE).or_insert_with(|| fields::date_value(storable.terms.received));
-        Ok(Sorted { shown, withheld, tags })
     }
 
     fn describe(

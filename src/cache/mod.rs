@@ -2,10 +2,12 @@
 //!
 //! A hit is answered here and now, with no task, lock or boxed future. All else becomes an `Exchange`.
 
+mod assess;
 mod body;
 mod borrow;
 mod compress;
 mod exchange;
+mod explain;
 mod fetch;
 mod handoff;
 mod keep;
@@ -24,6 +26,7 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, Either};
@@ -32,7 +35,8 @@ use hyper::upgrade::OnUpgrade;
 
 pub use self::body::Body;
 use self::exchange::Exchange;
-pub use self::lookup::Lookup;
+pub use self::explain::{Examined, Explanation};
+use self::lookup::Lookup;
 use crate::clock::{Clock, Time};
 use crate::cluster::Cluster;
 use crate::config::{Config, Route};
@@ -153,6 +157,7 @@ impl tower::Service<Call<'_>> for CacheService<'_> {
     }
 
     fn call(&mut self, Call { live, mut visit, upload, now }: Call<'_>) -> Self::Future {
+        self.0.counters.top.count(now, || visit.url());
         let at_once = match crate::policy::location::rule_redirect(&visit, live.route(&visit)) {
             Some((status, location)) => Some(Answer::redirect(status, location).finish(&visit, live)),
             None if visit.bypass.is_none() => self.0.hit(live, &mut visit, now),
@@ -162,7 +167,13 @@ impl tower::Service<Call<'_>> for CacheService<'_> {
             Some(answer) => Either::Left(ready(Ok(answer))),
             None => {
                 let exchange = Exchange::new(self.0.clone(), live.clone(), visit);
-                Either::Right(Box::pin(async { Ok(exchange.answer(upload).await) }))
+                Either::Right(Box::pin(async move {
+                    let started = Instant::now();
+                    let answer = exchange.answer(upload).await;
+                    let top = &exchange.cache.counters.top;
+                    top.count_cost(&answer.outcome, started.elapsed(), now, || exchange.visit.url());
+                    Ok(answer)
+                }))
             }
         }
     }

@@ -87,6 +87,7 @@ impl Exchange {
                 headers: &headers,
                 upload,
                 priority: self.priority,
+                first_origin: None,
             })
             .await
     }

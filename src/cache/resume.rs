@@ -85,7 +85,7 @@ impl Relay {
         let exchange = &self.exchange;
         exchange.cache.counters.add(Count::PeerErrors, 1);
         let headers = || exchange.headers_for_fetch(encoding::is_encoded(&self.headers), false, self.ranged);
-        let sent = exchange.send(Method::GET, &headers, exchange.priority).await;
+        let sent = exchange.send(Method::GET, &headers, exchange.priority, None).await;
         let (parts, mut body) = sent.map_err(|reason| reason.cause())?.0.into_parts();
         let agrees = |name: &HeaderName| parts.headers.get(name) == self.headers.get(name);
         let same_length =

@@ -3,14 +3,18 @@
 //! head's validator and length, so two versions of a file are never mixed.
 
 use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, Method, Response, StatusCode, header};
+use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 
+use super::body::Polled;
 use super::exchange::Exchange;
 use super::lookup::Need;
 use super::respond::Plan;
@@ -19,7 +23,9 @@ use crate::flight::{Boarding, Landing, Manifest, Permit, Shared};
 use crate::observe::{Forward, Outcome, Reason, Verdict};
 use crate::origin::OriginBody;
 use crate::policy::conditional::Validators;
-use crate::policy::{Key, KeyBuilder, encoding, fields, range, storability};
+use crate::policy::storability;
+use crate::policy::{Audience, Key, KeyBuilder, encoding, fields, range};
+use crate::store::disk::{CHUNK, Disk};
 use crate::store::{Content, Head, Insertion, Meta, Object, SEGMENT, Slicing};
 
 const SLICE: u64 = 1 << 20;
@@ -30,11 +36,14 @@ pub struct Slices {
     head: Arc<Object>,
     slicing: Slicing,
     pub range: Range<u64>,
-    current: Option<(u64, Content)>,
+    /// What is left to send of the slice in hand.
+    current: Body,
     loading: Option<BoxFuture<'static, Loaded>>,
+    /// Whether the next slice to be fetched is the request's first cost to the origin.
+    unpaid: bool,
 }
 
-/// A slice, and whether it came from the origin. `Reason::Partial` means that the file has changed.
+/// A slice, and whether it came from the origin. `Reason::Partial` means that the origin's answer is no slice of this file.
 type Loaded = Result<(Content, bool), Reason>;
 
 impl Exchange {
@@ -51,8 +60,10 @@ impl Exchange {
                 head: head.clone(),
                 slicing,
                 range: 0..slicing.length,
-                current: None,
+                current: Body::empty(),
                 loading: None,
+
+                unpaid: outcome.forward.is_none(),
             };
             let plan = Plan::new(&head.meta, Body::Sliced(Box::new(slices)), &self.visit, self.route());
             let mut answer = plan.render(HeaderMap::new(), outcome, self.cache.clock.now());
@@ -78,40 +89,46 @@ impl Exchange {
 }
 
 impl Slices {
-    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Reason>> {
+    pub fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
         if self.range.is_empty() {
-            return Poll::Ready(Ok(None));
+            return Poll::Ready(None);
         }
-        ready!(self.poll_slice(context))?;
-        let chunk = self.current.as_ref().map(|(index, content)| {
-            let start = index * SLICE;
-            content.chunk(&(self.range.start - start..(self.range.end - start).min(content.len())))
-        });
-        self.range.start += chunk.as_ref().map_or(0, Bytes::len) as u64;
-        Poll::Ready(Ok(chunk))
+        ready!(self.poll_slice(context)).map_err(|reason| reason.cause())?;
+        let frame = ready!(Pin::new(&mut self.current).poll_frame(context)).transpose()?;
+        let mut chunk = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+        // A slow reader must not pin a slice while memory is short, so it goes on from the file.
+        let (store, is_pinning) = (&self.exchange.cache.store, !matches!(self.current, Body::Reading(..)));
+        let is_on_disk = |disk: &Arc<Disk>| disk.may_have(self.slice(false).key());
+        if is_pinning && store.budget.is_exceeded() && store.disk.as_ref().is_some_and(is_on_disk) {
+            (chunk, self.current) =
+                (Bytes::copy_from_slice(&chunk[..chunk.len().min(CHUNK as usize)]), Body::empty());
+        }
+        self.range.start += chunk.len() as u64;
+        Poll::Ready(Some(Ok(Frame::data(chunk))))
+    }
+
+    /// The one at the start of the range.
+    fn slice(&self, unpaid: bool) -> Slice {
+        let (exchange, head) = (self.exchange.clone(), self.head.clone());
+        Slice { exchange, head, slicing: self.slicing, index: self.range.start / SLICE, unpaid }
     }
 
     /// Makes the slice at the start of the range the current one. True if that took a fetch.
     fn poll_slice(&mut self, context: &mut Context<'_>) -> Poll<Result<bool, Reason>> {
-        let index = self.range.start / SLICE;
-        if self.current.take_if(|(current, _)| *current != index).is_none() && self.current.is_some() {
+        if !self.current.is_end_stream() {
             return Poll::Ready(Ok(false));
         }
-        let loading = self.loading.get_or_insert_with(|| {
-            Box::pin(
-                Slice {
-                    exchange: self.exchange.clone(),
-                    head: self.head.clone(),
-                    slicing: self.slicing,
-                    index,
-                }
-                .load(),
-            )
-        });
-        let loaded = ready!(loading.as_mut().poll(context));
-        self.loading = None;
+        let unpaid = std::mem::take(&mut self.unpaid);
+        let mut loading = self.loading.take().unwrap_or_else(|| Box::pin(self.slice(unpaid).load()));
+        self.current = Body::empty();
+        let Poll::Ready(loaded) = loading.as_mut().poll(context) else {
+            self.loading = Some(loading);
+            return Poll::Pending;
+        };
         Poll::Ready(loaded.map(|(content, fetched)| {
-            self.current = Some((index, content));
+            let start = self.range.start / SLICE * SLICE;
+            self.current =
+                Body::stored(&content, self.range.start - start..(self.range.end - start).min(content.len()));
             fetched
         }))
     }
@@ -123,6 +140,7 @@ struct Slice {
     head: Arc<Object>,
     slicing: Slicing,
     index: u64,
+    unpaid: bool,
 }
 
 impl Slice {
@@ -176,10 +194,15 @@ impl Slice {
         let (slice, origin_status) = match from_disk {
             Some(slice) => (slice, StatusCode::OK),
             None => {
-                let content = self
-                    .fetch()
-                    .await
-                    .inspect_err(|&reason| permit.land(Landing::Failed { reason, origin_status: None }))?;
+                let content = self.fetch().await.inspect_err(|&reason| {
+                    // Any other failure may be this visitor's alone, so the others try for themselves.
+                    if matches!(
+                        reason,
+                        Reason::OriginUnreachable | Reason::OriginTimeout | Reason::OriginError
+                    ) {
+                        permit.land(Landing::Failed { reason, origin_status: None });
+                    }
+                })?;
                 (self.keep(content, permit.order), StatusCode::PARTIAL_CONTENT)
             }
         };
@@ -188,16 +211,8 @@ impl Slice {
     }
 
     async fn fetch(&self) -> Result<Content, Reason> {
-        let (exchange, cache) = (&self.exchange, &self.exchange.cache);
         let part = self.index * SLICE..((self.index + 1) * SLICE).min(self.slicing.length);
-        let headers = || {
-            let mut headers = exchange.headers_for_fetch(false, false, false);
-            headers
-                .insert(header::RANGE, fields::text_value(format!("bytes={}-{}", part.start, part.end - 1)));
-            headers
-        };
-        let (response, _) = exchange.send(Method::GET, &headers, exchange.priority).await?;
-        self.verify(&response, &part)?;
+        let (cache, response) = (&self.exchange.cache, self.request(&part).await?);
         let (mut body, mut segments, mut open) = (response.into_body(), vec![], Vec::new());
         let mut missing = (part.end - part.start) as usize;
         while let Some(frame) = body.frame().await {
@@ -214,30 +229,56 @@ impl Slice {
         if missing == 0 { Ok(Content::from_segments(segments)) } else { Err(Reason::OriginUnreachable) }
     }
 
-    /// Drops the head if the origin no longer has the file that it describes.
-    fn verify(&self, response: &Response<OriginBody>, part: &Range<u64>) -> Result<(), Reason> {
-        let (Exchange { cache, visit, .. }, meta, status) =
-            (&*self.exchange, &self.head.meta, response.status());
-        if storability::is_server_failure(status) || status == StatusCode::TOO_MANY_REQUESTS {
-            return Err(Reason::OriginError);
+    /// Drops the head if no origin has the file that it describes any more.
+    async fn request(&self, part: &Range<u64>) -> Result<Response<OriginBody>, Reason> {
+        let (exchange @ Exchange { cache, visit, .. }, route) = (&*self.exchange, self.exchange.route());
+        if self.unpaid {
+            if visit.only_if_cached { Err(Reason::OnlyIfCached) } else { exchange.admit() }?;
         }
-        let (ours, theirs) = (meta.head.validators(), Validators::of(response.headers()));
+        let headers = || {
+            let mut headers = exchange.headers_for_fetch(false, false, false);
+            headers
+                .insert(header::RANGE, fields::text_value(format!("bytes={}-{}", part.start, part.end - 1)));
+            headers
+        };
+        // Servers that hold the same file often give it different validators.
+        let (origins, last_good) =
+            (route.upstream.origins.len(), usize::from(self.head.origin.load(Relaxed)));
+        for origin in (0..origins).map(|step| (last_good + step) % origins) {
+            let (response, requested) =
+                exchange.send(Method::GET, &headers, exchange.priority, Some(origin)).await?;
+            let (status, headers) = (response.status(), response.headers());
+            if storability::is_server_failure(status) {
+                return Err(Reason::OriginError);
+            }
+            let is_storable = exchange.assess(StatusCode::OK, headers, requested).is_ok();
+            let is_personal = status.is_success() && visit.audience != Audience::Anonymous && !is_storable;
+            // These say something of the visitor, and nothing of the file.
+            if is_personal || (status.is_client_error() && !matches!(status.as_u16(), 404 | 410 | 416)) {
+                return Err(Reason::Partial);
+            }
+            if status.is_success() && self.is_same_file(headers) && is_storable {
+                if status == StatusCode::PARTIAL_CONTENT
+                    && range::content_range(headers) == Some((part.clone(), self.slicing.length))
+                {
+                    self.head.origin.store(origin as u8, Relaxed);
+                    return Ok(response);
+                }
+                // The origin does not serve such ranges after all, so the file is passed through for a while.
+                cache.markers.set(visit, cache.clock.now());
+            }
+        }
+        cache.store.discard(visit.key, &self.head.meta);
+        Err(Reason::Partial)
+    }
+
+    fn is_same_file(&self, headers: &HeaderMap) -> bool {
+        let (ours, theirs) = (self.head.meta.head.validators(), Validators::of(headers));
         let same_validator = match ours.strong_etag() {
             Some(etag) => theirs.etag == Some(etag),
             None => (theirs.etag, theirs.last_modified) == (ours.etag, ours.last_modified),
         };
-        let same_file = same_validator && !encoding::is_encoded(response.headers());
-        let is_the_part = status == StatusCode::PARTIAL_CONTENT
-            && range::content_range(response.headers()) == Some((part.clone(), self.slicing.length));
-        if same_file && is_the_part {
-            return Ok(());
-        }
-        if same_file && status.is_success() {
-            // The origin does not serve such ranges after all, so the file is passed through for a while.
-            cache.markers.set(visit, cache.clock.now());
-        }
-        cache.store.discard(visit.key, meta);
-        Err(Reason::Partial)
+        same_validator && !encoding::is_encoded(headers)
     }
 
     /// It has the head's URL, tags and lease, so whatever purges the head frees it too.

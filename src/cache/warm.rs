@@ -25,7 +25,7 @@ impl Cache {
             role: Role::Front,
         });
         loop {
-            let answer = exchange.clone().answer(Upload::none()).await;
+            let answer = exchange.answer(Upload::none()).await;
             if answer.outcome.reason != Some(Reason::OriginBusy) {
                 return answer;
             }

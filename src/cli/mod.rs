@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod diagnostics;
+mod explain;
 mod purge;
 mod serve;
 mod stats;
@@ -12,7 +13,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::ConfigError;
 
@@ -25,7 +26,8 @@ const DEFAULT_FILE: &str = "edge.toml";
     version,
     after_help = "Examples:
   selvedge serve --origin http://127.0.0.1:3000
-  selvedge purge --tag article-7"
+  selvedge purge --tag article-7
+  selvedge explain https://example.com/about"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -37,8 +39,16 @@ enum Command {
     Serve(serve::Serve),
     Check(check::Check),
     Purge(purge::PurgeCommand),
+    Explain(explain::Explain),
     Warm(warm::Warm),
     Stats(stats::Stats),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Examples:
+  selvedge completions bash > ~/.local/share/bash-completion/completions/selvedge
+  selvedge completions fish > ~/.config/fish/completions/selvedge.fish")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 enum Failure {
@@ -54,6 +64,13 @@ pub fn main() -> ExitCode {
             Command::Serve(serve) => serve.run().await,
             Command::Check(check) => check.run(),
             Command::Purge(purge) => purge.run().await,
+            Command::Explain(explain) => explain.run().await,
+            Command::Completions { shell } => {
+                let mut script = vec![];
+                clap_complete::generate(shell, &mut Cli::command(), "selvedge", &mut script);
+                say(String::from_utf8_lossy(&script));
+                Ok(())
+            }
             Command::Warm(warm) => warm.run().await,
             Command::Stats(stats) => stats.run().await,
         }
@@ -82,6 +99,12 @@ impl From<std::io::Error> for Failure {
 
 fn default_file() -> Option<PathBuf> {
     Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into())
+}
+
+/// Names and values in two columns. An origin's text cannot steer the terminal.
+fn rows(rows: Vec<(&str, String)>) -> String {
+    let row = |(name, value): (&str, String)| format!("{name:<10} {}", value.replace(char::is_control, "?"));
+    rows.into_iter().map(row).collect::<Vec<_>>().join("\n")
 }
 
 /// Unlike `println!`, this does not panic when the reader has gone, as after `| head`.

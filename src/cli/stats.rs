@@ -81,5 +81,12 @@ fn describe(stats: &Value) -> String {
             format!("{url} ({site}) is {}", if origin["up"] == true { "up" } else { "DOWN" }),
         ));
     }
-    rows.into_iter().map(|(name, value)| format!("{name:<10} {value}")).collect::<Vec<_>>().join("\n")
+    if let Some(cluster) = stats["cluster"].as_object() {
+        let well = format!("up to date, with {} members", cluster["members"]);
+        rows.push((
+            "Cluster",
+            cluster["fault"].as_str().map_or(well, |fault| format!("OUT OF TOUCH: {fault}")),
+        ));
+    }
+    super::rows(rows)
 }

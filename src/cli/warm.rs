@@ -41,7 +41,7 @@ impl Warm {
             .as_ref()
             .map(|file| std::fs::read_to_string(file).map_err(|error| unreadable(file, error)))
             .transpose()?;
-        let order = json!({ "sitemap": self.sitemap, "urls": sitemap::lines(&list.unwrap_or_default()), "rate": self.rate });
+        let order = json!({ "sitemap": self.sitemap, "urls": sitemap::lines(&list.unwrap_or_default()).collect::<Vec<_>>(), "rate": self.rate });
         let mut response = self.client.send("/warm", Some(order), PROGRESS_TYPE).await?;
         if response.headers().get(http::header::CONTENT_TYPE).is_none_or(|kind| kind != PROGRESS_TYPE) {
             return self

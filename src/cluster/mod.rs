@@ -144,7 +144,7 @@ impl Cluster {
     /// The nodes to try before the origin.
     pub fn peers_for(&self, key: Key) -> SmallVec<[Arc<Peer>; 2]> {
         let members = self.members.load();
-        let choices = members.choices(key, |member| self.is_self(member) || member.state() == "up");
+        let choices = members.choices(key, |member| self.can_ask(member));
         choices
             .into_iter()
             .take_while(|member| !self.is_self(member))
@@ -152,10 +152,18 @@ impl Cluster {
             .collect()
     }
 
+    pub fn owner_of(&self, key: Key) -> Option<String> {
+        self.members
+            .load()
+            .choices(key, |member| self.can_ask(member))
+            .first()
+            .map(|member| member.node.clone())
+    }
+
     /// The node that had the key before this one came, while that is recent.
     pub fn previous_owner(&self, key: Key) -> Option<Arc<Peer>> {
         let members = (self.started.1.elapsed() < self.settings.handover).then(|| self.members.load())?;
-        let choices = members.choices(key, |member| self.is_self(member) || member.state() == "up");
+        let choices = members.choices(key, |member| self.can_ask(member));
         let [first, second] = choices[..] else { return None };
         second.peer.clone().filter(|_| self.is_self(first))
     }
@@ -193,6 +201,10 @@ impl Cluster {
 
     pub fn is_self(&self, member: &Member) -> bool {
         member.card.instance == self.instance
+    }
+
+    fn can_ask(&self, member: &Member) -> bool {
+        self.is_self(member) || member.state() == "up"
     }
 
     fn is_serving(&self) -> bool {

@@ -117,13 +117,18 @@ impl Cluster {
             ended = Follower { cluster: self, link: &link, replica, bookmark, joined }.run() => ended,
             // Statuses wait until we know whose they are.
             ended = async { self.applied.subscribe().wait_for(|applied| applied.stream != 0).await.ok(); listen.await } => ended,
-            ended = self.keep_confirming(&link, first_try) => ended,
+            ended = self.keep_confirming(&link, joined, first_try) => ended,
         }
     }
 
-    async fn keep_confirming(&self, link: &Link, first_try: &mut FirstTry) -> Result<Infallible, BoxError> {
+    async fn keep_confirming(
+        &self,
+        link: &Link,
+        joined: u64,
+        first_try: &mut FirstTry,
+    ) -> Result<Infallible, BoxError> {
         let lapse = LAPSE.min(self.settings.unconfirmed_max_age);
-        let (mut announced, mut applied) = (Instant::now(), self.applied.subscribe());
+        let (mut announced, mut applied) = ((Instant::now(), joined), self.applied.subscribe());
         loop {
             let (asked, info) = (self.clock.now(), link.stream.get_info().await?);
             if nanoseconds(info.created) != link.identity() {
@@ -151,9 +156,11 @@ impl Cluster {
             self.report(link, self.subjects.status.clone()).await?;
             first_try.take().map(|first_try| first_try.send(Ok(())));
             self.expire_members();
-            if announced.elapsed() >= self.settings.member_timeout / 4 {
-                announced = Instant::now();
-                self.announce(link).await?;
+            // A newcomer knows of us only by an entry that is recent, and still in the stream.
+            if announced.0.elapsed() >= self.settings.member_timeout / 4
+                || announced.1 < info.state.first_sequence
+            {
+                announced = (Instant::now(), self.announce(link).await?);
             }
             tokio::time::sleep(lapse / 3).await;
         }

@@ -28,14 +28,17 @@ pub enum Handled {
     Purged(u64, Purge),
     Ignored,
     Refused,
+    /// Refused before its sender had shown who it is.
+    Unauthorised,
 }
 
-/// Refusals are kept apart, so that strangers cannot push real purges out of view.
+/// Each kind is kept apart, so that strangers cannot push real senders' records out of view.
 #[derive(Default)]
 pub struct History {
     purges: Mutex<VecDeque<Record>>,
     ignored: Mutex<VecDeque<Record>>,
     refusals: Mutex<VecDeque<Record>>,
+    unauthorised: Mutex<VecDeque<Record>>,
 }
 
 impl History {
@@ -45,6 +48,7 @@ impl History {
             Handled::Purged(..) => self.purges.lock(),
             Handled::Ignored => self.ignored.lock(),
             Handled::Refused => self.refusals.lock(),
+            Handled::Unauthorised => self.unauthorised.lock(),
         };
         records.push_front(record);
         records.truncate(MAX_RECORDS);
@@ -52,7 +56,7 @@ impl History {
 
     /// Newest first.
     pub fn recent(&self) -> Vec<Record> {
-        let mut records: Vec<_> = [&self.purges, &self.refusals, &self.ignored]
+        let mut records: Vec<_> = [&self.purges, &self.refusals, &self.unauthorised, &self.ignored]
             .into_iter()
             .flat_map(|kind| kind.lock().clone())
             .collect();

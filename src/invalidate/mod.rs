@@ -240,11 +240,15 @@ impl Invalidator {
 
     /// Most senders never retry, so a purge that did not happen must be easy to find.
     pub fn refuse(&self, source: &str, cause: String) {
+        self.refuse_as(Handled::Refused, source, cause);
+    }
+
+    pub fn refuse_as(&self, result: Handled, source: &str, cause: String) {
         tracing::warn!(
             "nothing purged for {source}: {}",
             cause[..cause.floor_char_boundary(500)].replace(char::is_control, "?")
         );
-        self.note(source, Handled::Refused, cause);
+        self.note(source, result, cause);
     }
 
     pub fn ignore(&self, source: &str, cause: String) {

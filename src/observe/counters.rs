@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use super::top::Top;
 use super::{Forward, Outcome, Reason, Verdict, thread_slot};
 
 /// Upper bounds of the latency histograms, in microseconds.
@@ -56,6 +57,7 @@ pub enum Latency {
 }
 
 pub struct Counters {
+    pub top: Top,
     shards: Box<[Shard]>,
 }
 
@@ -88,7 +90,7 @@ impl Counters {
             forwards: zeros(),
             reasons: zeros(),
         };
-        Self { shards: (0..(threads + 1).next_power_of_two()).map(shard).collect() }
+        Self { top: Top::default(), shards: (0..(threads + 1).next_power_of_two()).map(shard).collect() }
     }
 
     pub fn add(&self, count: Count, amount: u64) {

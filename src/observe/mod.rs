@@ -5,6 +5,7 @@ mod counters;
 mod log_line;
 mod outcome;
 mod reason;
+mod top;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -157,6 +157,17 @@ impl Verdict {
 }
 
 impl Forward {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Bypass | Self::Method => "The cache is not used for it.",
+            Self::UriMiss => "It was not stored: it is new, or was purged or evicted.",
+            Self::VaryMiss => "Only other variants of it were stored.",
+            Self::Request => "The stored copy may not be given to this request.",
+            Self::Stale => "The stored copy had expired.",
+            Self::Partial => "This part of the file was not stored.",
+        }
+    }
+
     pub fn token(self) -> &'static str {
         match self {
             Self::Bypass => "bypass",

@@ -37,6 +37,8 @@ pub struct OriginRequest<'a> {
     pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
     pub upload: Upload,
     pub priority: Priority,
+    /// Which to try first, in place of the one whose turn it is.
+    pub first_origin: Option<usize>,
 }
 
 /// A response whose hop-by-hop fields are gone, and when it was asked for.
@@ -89,7 +91,8 @@ impl Upstream {
         now: Time,
     ) -> Result<Response<OriginBody>, Reason> {
         let mut may_repeat = request.upload.is_end_stream() && request.method.is_idempotent();
-        let first = if self.backends.len() > 1 { self.next.fetch_add(1, Relaxed) } else { 0 };
+        let in_turn = || if self.backends.len() > 1 { self.next.fetch_add(1, Relaxed) } else { 0 };
+        let first = request.first_origin.unwrap_or_else(in_turn);
         let (mut ruled_out, mut failure, mut fresh) =
             (SmallVec::<[usize; 4]>::new(), Reason::OriginDown, false);
         while let Some((index, attempt)) = self.choose(first, &ruled_out, now) {

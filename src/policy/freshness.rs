@@ -162,6 +162,11 @@ impl Freshness<'_> {
 }
 
 impl Source {
+    /// Whether the lifetime counts from the response's birth, not from its receipt.
+    pub fn is_the_origins(self) -> bool {
+        !matches!(self, Self::Ttl | Self::DefaultTtl | Self::NegativeTtl | Self::MaxTtl | Self::ErrorCap)
+    }
+
     pub fn describe(self) -> &'static str {
         match self {
             Self::SurrogateControl => "the origin's Surrogate-Control",

@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use redb::{Database, ReadableTable, TableDefinition};
 use tokio::sync::{mpsc, oneshot};
 
+use super::witness::Witness;
 use super::{Ledger, Selection};
 use crate::clock::Time;
 
-/// `identity-high`, `identity-low`, `reserved` and `floor`; and a bookmark, under `BOOKMARK`.
+/// `identity-high`, `identity-low`, `reserved`, `floor` and `commits`; and a bookmark, under `BOOKMARK`.
 const NUMBERS: TableDefinition<&str, u64> = TableDefinition::new("numbers");
 const BOOKMARK: [&str; 3] = ["log-stream", "log-position", "log-stamp"];
 /// By sequence: the time, and the selection as JSON.
@@ -32,6 +33,8 @@ type Done = oneshot::Sender<Result<(), String>>;
 
 pub struct Journal {
     pub identity: u128,
+    /// No earlier run had it, so any files that there are have another identity.
+    pub is_new: bool,
     /// As the last run left it.
     pub bookmark: Bookmark,
     queue: mpsc::Sender<(Change, Done)>,
@@ -76,6 +79,7 @@ pub struct Repeat {
 
 struct Opened {
     database: Database,
+    witness: Witness,
     identity: u128,
     bookmark: Bookmark,
     floor: u64,
@@ -103,12 +107,12 @@ impl Journal {
                 guarded(|| open(path))
             }
         };
-        let Opened { database, identity, bookmark, floor, start, purges, repeats } = match opened {
+        let Opened { database, witness, identity, bookmark, floor, start, purges, repeats } = match opened {
             Ok(opened) => opened,
             Err(error) => {
-                return state
-                    .fail(&error)
-                    .map(|()| (Self { identity: 0, bookmark: Bookmark::default(), queue, state }, vec![]));
+                return state.fail(&error).map(|()| {
+                    (Self { identity: 0, is_new: true, bookmark: Bookmark::default(), queue, state }, vec![])
+                });
             }
         };
         ledger.skip_to(floor);
@@ -121,8 +125,10 @@ impl Journal {
         ledger.skip_to(start);
         let writer = state.clone();
         let thread = std::thread::Builder::new().name("selvedge-journal".into());
-        thread.spawn(move || write_all(database, changes, &writer)).map_err(|error| error.to_string())?;
-        Ok((Self { identity, bookmark, queue, state }, repeats))
+        thread
+            .spawn(move || write_all(database, witness, identity, changes, &writer))
+            .map_err(|error| error.to_string())?;
+        Ok((Self { identity, is_new: start == 0, bookmark, queue, state }, repeats))
     }
 
     /// Resolves once no restart can undo the change. Changes that arrive together share one sync.
@@ -204,6 +210,11 @@ fn open(path: &Path) -> Result<Opened, Error> {
     let [high, low] = random.map(u64::from_le_bytes);
     let identity =
         u128::from(number("identity-high", high)?) << 64 | u128::from(number("identity-low", low)?);
+    let commits = number("commits", 0)?;
+    let witness = Witness::beside(path)?;
+    if witness.has_seen_more_than(identity, commits) {
+        return Err("its newest entries are gone".into());
+    }
     let (floor, start) = (number("floor", 0)?, number("reserved", 0)?);
     let [stream, sequence, stamp] = BOOKMARK.map(|name| number(name, 0));
     let bookmark = Bookmark { stream: stream?, sequence: sequence?, stamp: stamp? };
@@ -219,7 +230,7 @@ fn open(path: &Path) -> Result<Opened, Error> {
         repeats.push(Repeat { id: id.value(), due: Time(repeat.value().0), order: repeat.value().1.into() });
     }
     transaction.commit()?;
-    Ok(Opened { database, identity, bookmark, floor, start, purges, repeats })
+    Ok(Opened { database, witness, identity, bookmark, floor, start, purges, repeats })
 }
 
 fn begin(database: &Database) -> Result<redb::WriteTransaction, Error> {
@@ -229,10 +240,17 @@ fn begin(database: &Database) -> Result<redb::WriteTransaction, Error> {
     Ok(transaction)
 }
 
-fn write_all(database: Database, mut changes: mpsc::Receiver<(Change, Done)>, state: &State) {
+fn write_all(
+    database: Database,
+    witness: Witness,
+    identity: u128,
+    mut changes: mpsc::Receiver<(Change, Done)>,
+    state: &State,
+) {
     let mut batch = vec![];
     while changes.blocking_recv_many(&mut batch, MAX_QUEUED) > 0 {
-        let written = guarded(|| write(&database, batch.iter().map(|(change, _)| change), state));
+        let written =
+            guarded(|| write((&database, &witness, identity), batch.iter().map(|(change, _)| change), state));
         let is_last = written.is_err() || batch.iter().any(|(change, _)| matches!(change, Change::Close));
         let result = written.or_else(|error| state.fail(&error));
         let answer = |batch: &mut Vec<(Change, Done)>| {
@@ -247,13 +265,13 @@ fn write_all(database: Database, mut changes: mpsc::Receiver<(Change, Done)>, st
 }
 
 fn write<'a>(
-    database: &Database,
+    (database, witness, identity): (&Database, &Witness, u128),
     changes: impl Iterator<Item = &'a Change>,
     state: &State,
 ) -> Result<(), Error> {
     let transaction = begin(database)?;
     let (mut floor, mut newest) = (state.floor.load(SeqCst), state.newest.load(SeqCst));
-    {
+    let commits = {
         let (mut purges, mut waiting) = (transaction.open_table(PURGES)?, transaction.open_table(REPEATS)?);
         let mut numbers = transaction.open_table(NUMBERS)?;
         for change in changes {
@@ -279,8 +297,12 @@ fn write<'a>(
         let reserved = numbers.get("reserved")?.map_or(0, |reserved| reserved.value());
         numbers.insert("reserved", reserved.max(newest.max(floor) + BLOCK))?;
         numbers.insert("floor", floor)?;
-    }
+        let commits = numbers.get("commits")?.map_or(0, |commits| commits.value()) + 1;
+        numbers.insert("commits", commits)?;
+        commits
+    };
     transaction.commit()?;
+    witness.note(identity, commits)?;
     state.floor.store(floor, SeqCst);
     state.newest.store(newest, SeqCst);
     Ok(())

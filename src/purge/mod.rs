@@ -6,6 +6,7 @@ mod request;
 mod selector;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 pub use self::ledger::{Dead, Ledger, Standing, Subject};
 pub(crate) use self::request::parse_json;

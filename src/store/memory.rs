@@ -97,9 +97,10 @@ impl Store {
     /// False if it was purged, barred or outrun. Even when true, it may be evicted at once.
     pub fn insert(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> bool {
         let _turn = self.stripe(key).lock();
-        let inserted = self.put_in_memory(key, object, insertion);
+        let outrun = self.disk.as_ref().is_some_and(|disk| disk.has_later(key, &object.meta));
+        let inserted = !outrun && self.put_in_memory(key, object, insertion);
         if let Some(disk) = self.disk.as_ref().filter(|_| inserted && !object.meta.status.is_server_error()) {
-            disk.write(key, object);
+            disk.write(key, object, insertion.max_variants);
         }
         inserted
     }
@@ -130,7 +131,7 @@ impl Store {
 
     fn put_in_memory(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> bool {
         let meta = &object.meta;
-        if (insertion.is_barred)() || meta.check(&self.ledger).is_err() {
+        if object.content.is_unread() || (insertion.is_barred)() || meta.check(&self.ledger).is_err() {
             return false;
         }
         let pool = self.pool_for(meta);
@@ -186,6 +187,24 @@ impl Store {
         let objects =
             |(key, variants): (Key, Variants)| (0..variants.len()).map(move |at| (key, variants[at].clone()));
         self.pools().flat_map(Pool::iter).flat_map(objects)
+    }
+
+    /// Every live object in memory or on disk, with its length. Slices are left out. It blocks.
+    pub fn each_alive(&self, mut visit: impl FnMut(Key, &Meta, u64)) {
+        let mut visit = |key, meta: &Meta, length| {
+            if meta.status != StatusCode::PARTIAL_CONTENT && meta.check(&self.ledger).is_ok() {
+                visit(key, meta, length);
+            }
+        };
+        // Kept only to tell which files are the same objects, and a small part of what those cost.
+        let mut seen = foldhash::HashSet::default();
+        for (key, object) in self.scan() {
+            seen.extend(self.disk.as_ref().map(|_| (key, object.meta.order)));
+            visit(key, &object.meta, object.content.len());
+        }
+        self.disk
+            .iter()
+            .for_each(|disk| disk.each_alive(|key, order| !seen.contains(&(key, order)), &mut visit));
     }
 
     pub fn settle(&self) {

@@ -9,6 +9,7 @@ use http::StatusCode;
 use tokio::sync::SetOnce;
 
 use super::Head;
+use super::disk::Unread;
 use crate::clock::Time;
 use crate::observe::Reason;
 use crate::policy::Audience;
@@ -28,6 +29,8 @@ pub struct Object {
     /// The time and cause of the last failed refresh, packed.
     failure: AtomicU64,
     hits_near_expiry: AtomicU8,
+    /// For a sliced file, the origin that last gave a slice of it.
+    pub origin: AtomicU8,
 }
 
 /// All that is known of a response once its head has arrived.
@@ -55,6 +58,8 @@ pub enum Content {
     Segments(Arc<[Bytes]>),
     /// A large file, whose slices are objects of their own.
     Sliced(Slicing),
+    /// Still in its file. It is served, and never stored or refreshed.
+    Unread(Arc<Unread>),
 }
 
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
@@ -73,7 +78,14 @@ pub struct Encodings {
 
 impl Object {
     pub fn new(meta: Meta, content: Content) -> Self {
-        Self { meta, content, encodings: OnceLock::new(), failure: 0.into(), hits_near_expiry: 0.into() }
+        Self {
+            meta,
+            content,
+            encodings: OnceLock::new(),
+            failure: 0.into(),
+            hits_near_expiry: 0.into(),
+            origin: 0.into(),
+        }
     }
 
     pub fn weight(&self) -> u64 {
@@ -152,7 +164,7 @@ impl Content {
         match self {
             Self::Whole(bytes) => std::slice::from_ref(bytes),
             Self::Segments(segments) => segments,
-            Self::Sliced(_) => &[],
+            Self::Sliced(_) | Self::Unread(_) => &[],
         }
     }
 
@@ -161,7 +173,15 @@ impl Content {
     }
 
     pub fn len(&self) -> u64 {
-        self.slicing().map_or_else(|| self.bytes_held(), |slicing| slicing.length)
+        match self {
+            Self::Sliced(slicing) => slicing.length,
+            Self::Unread(body) => body.length,
+            _ => self.bytes_held(),
+        }
+    }
+
+    pub fn is_unread(&self) -> bool {
+        matches!(self, Self::Unread(_))
     }
 
     pub fn bytes_held(&self) -> u64 {
@@ -171,7 +191,7 @@ impl Content {
     /// As much from the start of `range` as lies in one piece.
     pub fn chunk(&self, range: &Range<u64>) -> Bytes {
         let (piece, start) = match self {
-            Self::Sliced(_) => return Bytes::new(),
+            Self::Sliced(_) | Self::Unread(_) => return Bytes::new(),
             Self::Whole(bytes) => (bytes, range.start as usize),
             Self::Segments(segments) => {
                 (&segments[range.start as usize / SEGMENT], range.start as usize % SEGMENT)

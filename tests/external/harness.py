@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def binary(name: str) -> Path:
-    """The build of `selvedge` or `newsroom` that is under test."""
+    """The build of `selvedge`, or of an example, that is under test."""
     folder = os.environ.get("SELVEDGE_TEST_BIN_DIR")
     assert folder, "use tests/external/run, or set SELVEDGE_TEST_BIN_DIR"
     return Path(folder) / name

@@ -2,19 +2,17 @@
 
 import base64
 import hashlib
-import shutil
 import ssl
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import Browser, Page, Response, expect, sync_playwright
+from playwright.sync_api import Browser, Page, Response, expect
 
+from browser import chromium
 from harness import PATIENCE, Edge, run, until
 
 Visit = Callable[[str], tuple[Page, dict[str, Response]]]
-
-expect.set_options(timeout=PATIENCE * 1000)
 
 
 def key_pin(edge: Edge, folder: Path) -> str:
@@ -28,20 +26,8 @@ def key_pin(edge: Edge, folder: Path) -> str:
 
 @pytest.fixture
 def browser(newsroom: Edge, tmp_path: Path) -> Iterator[Browser]:
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on PATH"
-    flags = [
-        # The certificate is self-signed. Merely ignoring the error would turn the browser's cache off.
-        f"--ignore-certificate-errors-spki-list={key_pin(newsroom, tmp_path)}",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ]
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=flags) as launched,
-    ):
+    # The certificate is self-signed. Merely ignoring the error would turn the browser's cache off.
+    with chromium(f"--ignore-certificate-errors-spki-list={key_pin(newsroom, tmp_path)}") as launched:
         yield launched
 
 

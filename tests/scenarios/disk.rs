@@ -172,6 +172,13 @@ fn it_holds_more_than_memory_within_its_size_and_a_scan_evicts_nothing_in_use() 
     assert!(visit("used", 60).iter().filter(|cache| *cache == "HIT").count() >= 55);
 }
 
+#[test]
+fn the_limit_on_variants_holds_on_disk() {
+    let (rig, _folder) = with_disk("[limits]\nvariants = 3", |_| cached("a").with("vary: x-kind"));
+    (0..10).for_each(|kind| drop(rig.get_with("/", &format!("x-kind: {kind}"))));
+    assert_eq!(rig.stats()["disk"]["files"], 3);
+}
+
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/disk-1");
 /// The origin's URL is in the keys, and nothing listens on this port.
 const FIXTURE_SITE: &str = "origins = ['http://127.0.0.1:1']\nname = 'news'";

@@ -88,6 +88,23 @@ fn a_lost_or_damaged_journal_takes_every_copy_with_it() {
 }
 
 #[test]
+fn a_journal_that_has_lost_its_last_commit_is_not_believed() {
+    let origin = Origin::new(pages);
+    let mut edge = Binary::configured(&disk_settings("store".as_ref(), "64MiB"), "", &origin);
+    edge.get("/a");
+    edge.until_stat("/disk/writes", 1);
+    let (journal, object) =
+        (edge.path("store/selvedge-journal.redb"), files(&edge.path("store/objects")).remove(0));
+    let before = [&journal, &object].map(|file| (file, fs::read(file).unwrap()));
+    edge.purge(json!({ "tags": "a" }));
+    edge.process.kill();
+    before.into_iter().for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
+    let edge = Binary::in_folder(edge.folder.clone());
+    until("the dead file is deleted", || !object.exists());
+    assert_eq!(edge.get("/a").cache(), "MISS");
+}
+
+#[test]
 fn a_journal_that_cannot_be_written_is_reported_and_no_older_copy_comes_back() {
     let origin = Origin::new(pages);
     let mut first = Binary::configured(&disk_settings("store".as_ref(), "64MiB"), "", &origin);

@@ -85,3 +85,58 @@ fn revalidating_a_sliced_file_keeps_its_slices() {
         ("REVALIDATED".into(), &file_bytes(5..15), 3)
     );
 }
+
+#[test]
+fn what_one_visitor_gets_for_a_slice_is_not_stored_and_does_not_drop_the_file() {
+    let (rig, _folder) = with_disk("", |request| match request.header("cookie").as_str() {
+        "member=1" => file(100 * MIB, request).with("cache-control: private"),
+        "bot=1" => status(403),
+        _ => file(100 * MIB, request),
+    });
+    range(&rig, 0..10).send();
+    assert_eq!(range(&rig, MIB..MIB + 10).with("cookie: member=1").send().status, 206);
+    assert_eq!(range(&rig, MIB..MIB + 10).with("cookie: bot=1").send().status, 403);
+    assert_eq!(range(&rig, MIB..MIB + 10).with("cache-control: only-if-cached").send().status, 504);
+    assert_eq!(
+        [range(&rig, 0..10).send().cache(), range(&rig, MIB..MIB + 10).send().cache()],
+        ["HIT", "MISS"]
+    );
+}
+
+#[test]
+fn slices_come_from_the_origin_that_has_the_same_validator() {
+    let other = Origin::new(|_| status(206).with("etag: \"b\""));
+    let site = format!("origins = ['ORIGIN', '{}']", other.url());
+    let (rig, _folder) = with_disk(&site, |request| file(100 * MIB, request));
+    assert!(range(&rig, 0..3 * MIB).send().body == file_bytes(0..3 * MIB));
+}
+
+#[test]
+fn slices_count_against_the_rate_limit_and_a_huge_length_is_not_sliced() {
+    let (rig, _folder) = with_disk("rate_limit = 0.01\nrate_burst = 2", |request| file(100 * MIB, request));
+    assert_eq!(
+        [0, 1, 2, 0].map(|slice| range(&rig, slice * MIB..slice * MIB + 1).send().status),
+        [206, 206, 429, 206]
+    );
+    let (rig, _folder) = with_disk("", |request| file(usize::MAX - 1, request));
+    assert_eq!(range(&rig, usize::MAX - 3..usize::MAX - 1).send().detail(), "partial");
+}
+
+#[test]
+fn stalled_readers_neither_exceed_memory_nor_send_others_to_the_origin() {
+    let folder = tempfile::tempdir().unwrap();
+    let top = format!("cache.memory = '4MiB'\n{}", disk_settings(folder.path(), "256MiB"));
+    let rig = Rig::configured(&top, "", Origin::new(|request| file(40 * MIB, request)));
+    for slice in 0..40 {
+        range(&rig, slice * MIB..slice * MIB + 1).send();
+        rig.until_stat("/disk/queued", 0);
+    }
+    let (fetches, start) = (rig.origin.count(), |index: usize| index * MIB / 2 + 7);
+    let stalled: Vec<_> =
+        (0..24).map(|index| range(&rig, start(index)..start(index) + 12 * MIB).open()).collect();
+    assert!(rig.stats()["memory_bytes"].as_u64().unwrap() < 5 << 20);
+    for (index, reply) in stalled.into_iter().enumerate().step_by(8) {
+        assert!(reply.finish().unwrap().body == file_bytes(start(index)..start(index) + 12 * MIB));
+    }
+    assert_eq!(rig.origin.count(), fetches);
+}

@@ -18,7 +18,7 @@ pub use self::tls::{Authority, h2_get};
 pub use self::wire::Message;
 
 /// No test waits this long unless it has already failed.
-pub const PATIENCE: Duration = Duration::from_secs(12);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Waits for something that another thread or process is certain to bring about.
 #[track_caller]

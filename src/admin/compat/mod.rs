@@ -75,10 +75,7 @@ async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
         }
         Ok::<_, ApiError>(response)
     };
-    answered
-        .await
-        .inspect_err(|error| admin.cache.invalidator.refuse(source, error.message.clone()))
-        .unwrap_or_else(refusal)
+    answered.await.unwrap_or_else(|error| refusal(admin.refused(source, error)))
 }
 
 /// Where both `allow` and `token` are set, both must hold.

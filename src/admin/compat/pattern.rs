@@ -26,15 +26,24 @@ pub fn literals(pattern: &str) -> Result<Vec<String>, String> {
     let marked = BOUNDARIES.iter().fold(pattern.to_owned(), |text, boundary| text.replace(boundary, "\n"));
     let unwrapped = !marked.contains(['\n', '(']);
     let (mut found, mut current, mut closed, mut depth) = (vec![], String::new(), false, 0);
+    let (mut has_start, mut has_end) = (false, false);
     let mut characters = marked.chars().chain(['|']);
     while let Some(character) = characters.next() {
         match character {
+            '|' if depth == 0 && has_start && !has_end => return Err("it matches whatever starts so".into()),
             '|' => {
+                (has_start, has_end) = (has_start && depth > 0, false);
                 found.extend(if unwrapped { words(&current).collect() } else { vec![current.clone()] });
                 (current, closed) = (String::new(), false);
             }
-            '\n' | '^' | '(' if current.is_empty() => depth += i32::from(character == '('),
-            '\n' | '$' | ')' => (closed, depth) = (true, depth - i32::from(character == ')')),
+            '\n' | '^' | '(' if current.is_empty() => {
+                depth += i32::from(character == '(');
+                has_start |= character != '(';
+            }
+            '\n' | '$' | ')' => {
+                (closed, depth) = (true, depth - i32::from(character == ')'));
+                has_end |= character != ')';
+            }
             _ if closed => return Err("text follows the end of a group".into()),
             _ => current.push(literal(character, &mut characters)?),
         }

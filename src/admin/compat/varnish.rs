@@ -65,16 +65,20 @@ fn by_url(call: &Call<'_>, method: &str) -> Result<Purge, String> {
     {
         return Err(format!("{method} names no tags; send xkey-purge, xkey-softpurge or X-Cache-Tags"));
     }
-    if method == "BAN"
-        && ["x-url", "x-host", "x-content-type"].iter().any(|name| call.header(name, ",").is_some())
-    {
+    let has = |name| call.header(name, ",").is_some();
+    if has("x-url") || (method == "BAN" && (has("x-host") || has("x-content-type"))) {
         return by_conditions(call);
     }
     let path = call.request.uri.path();
     if method == "BAN" && matches!(call.target(), "/" | "/tags") {
         return Err("BAN names no tags; send them in Cache-Tags or X-Cache-Tags".into());
     }
-    let is_pattern = style == "regex" || path.ends_with(".*") || (method == "BAN" && path.contains('*'));
+    // Round brackets and a lone plus are left out, since real paths have them.
+    let has_operator = call.target().contains('*')
+        || path.contains(['[', '|', '^'])
+        || path.contains(".+")
+        || path.ends_with('$');
+    let is_pattern = style == "regex" || path.ends_with(".*") || (method == "BAN" && has_operator);
     if !is_pattern {
         return Ok(Purge { urls: vec![call.on_host(call.target())], ..Purge::default() });
     }

@@ -66,8 +66,7 @@ pub async fn receive(
     let live = admin.cache.live.load_full();
     let Some(hook) = live.config.webhooks.iter().find(|hook| hook.name == name) else {
         let error = ApiError::new(StatusCode::NOT_FOUND, format!("there is no webhook named {name:?}"));
-        admin.cache.invalidator.refuse("webhook", error.message.clone());
-        return Err(error);
+        return Err(admin.refused("webhook", error));
     };
     let source = format!("webhook {}", hook.name);
     let read = async {
@@ -81,8 +80,7 @@ pub async fn receive(
         tokio::task::spawn_blocking(move || Ok((delivery.read(&hook, &live.config.sites, now)?, delivery)))
             .await?
     };
-    let refuse = |error: &ApiError| admin.cache.invalidator.refuse(&source, error.message.clone());
-    match read.await.inspect_err(refuse)? {
+    match read.await.map_err(|error| admin.refused(&source, error))? {
         (Reading::Ignored { event }, _) => {
             admin.cache.invalidator.ignore(&source, format!("the event {event:?} is not one that purges"));
             Ok(Json(json!({ "status": "ignored", "event": event })).into_response())

@@ -3,6 +3,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::policy::Key;
@@ -90,7 +91,8 @@ impl Folder {
     pub fn publish(&self, name: Name, parts: &[&[u8]]) -> io::Result<()> {
         let draft = self.root.join(DRAFT);
         let write = || {
-            let mut file = File::create(&draft)?;
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
             parts.iter().try_for_each(|part| file.write_all(part))?;
             fs::rename(&draft, self.path(name)).or_else(|_| {
                 fs::create_dir_all(self.shard(name.id.shard()))?;

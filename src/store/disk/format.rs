@@ -10,6 +10,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Name;
+use super::{CHUNK, Unread};
 use crate::clock::Time;
 use crate::policy::Key;
 use crate::policy::fields::{from_text, from_texts, to_text};
@@ -134,15 +135,22 @@ impl Opened {
         }))
     }
 
-    /// `None` if memory has no room for the body.
-    pub fn into_object(mut self, budget: &Arc<Budget>) -> io::Result<Option<Object>> {
-        let length = self.preamble.body_length as usize;
-        // A slice is what one reader needs to go on at all, so like a small body it is never refused.
-        let needed = length <= SEGMENT || self.meta.status == StatusCode::PARTIAL_CONTENT;
-        let Some(mut charge) =
-            (if needed { Some(budget.charge(length as u64)) } else { budget.reserve(length as u64) })
-        else {
-            return Ok(None);
+    pub fn length(&self) -> u64 {
+        self.slicing.map_or(self.preamble.body_length.into(), |slicing| slicing.length)
+    }
+
+    /// If memory has no room for the body, it stays in the file.
+    pub fn into_object(mut self, budget: &Arc<Budget>) -> io::Result<Object> {
+        let Preamble { record_length, body_length, body_sum, .. } = self.preamble;
+        let length = body_length as usize;
+        let small = (u64::from(body_length) <= CHUNK).then(|| budget.charge(length as u64));
+        let Some(mut charge) = small.or_else(|| budget.reserve(length as u64)) else {
+            let start = PREAMBLE as u64 + u64::from(record_length);
+            let body = Unread::verified(self.file, start, length as u64, body_sum)?.ok_or_else(damaged)?;
+            return Ok(Object::new(
+                Meta { compressible: false, ..self.meta },
+                Content::Unread(Arc::new(body)),
+            ));
         };
         let (mut segments, mut sum) = (vec![], crc32fast::Hasher::new());
         for start in (0..length).step_by(SEGMENT) {
@@ -151,13 +159,13 @@ impl Opened {
             sum.update(&segment);
             segments.push(charge.split(segment.len() as u64).attach(segment));
         }
-        if sum.finalize() != self.preamble.body_sum {
+        if sum.finalize() != body_sum {
             return Err(damaged());
         }
-        Ok(Some(Object::new(
+        Ok(Object::new(
             self.meta,
             self.slicing.map_or_else(|| Content::from_segments(segments), Content::Sliced),
-        )))
+        ))
     }
 
     /// Writes a soft purge that a check has found into the file, durably.

@@ -80,10 +80,10 @@ impl Deletions {
 
 fn keep(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
     disk.folder.discard_draft();
-    let complete = (0..SHARDS).filter(|shard| disk.list(*shard)).count() == SHARDS;
+    disk.list_all();
     // An earlier run may have deleted files without syncing.
     let mut deletions = Deletions { unsynced_shards: (0..SHARDS).collect(), stuck: vec![] };
-    let mut passes = Passes::new(complete);
+    let mut passes = Passes::new(disk.journal.is_new);
     // The size may have been lowered since the last run.
     disk.state.lock().index.make_room(0, disk.capacity, |_| false);
     loop {

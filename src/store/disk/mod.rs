@@ -9,12 +9,13 @@ mod format;
 mod index;
 mod keeper;
 mod pass;
+mod unread;
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Semaphore;
@@ -23,6 +24,7 @@ use self::folder::{Folder, Id, Name, SHARDS};
 use self::format::Opened;
 use self::index::Index;
 pub use self::keeper::Keeper;
+pub use self::unread::{CHUNK, Unread};
 use super::{Budget, Meta, Object};
 use crate::config;
 use crate::observe::{Count, Counters};
@@ -35,14 +37,19 @@ const MAX_READS_AT_ONCE: usize = 32;
 const MAX_QUEUED: u64 = 32 << 20;
 const MAX_UNLISTED_REMOVALS: usize = 100_000;
 
+const ENFILE: i32 = 23;
+const EMFILE: i32 = 24;
+
+struct OutOfDescriptors;
+
 pub struct Disk {
     pub journal: Journal,
     pub capacity: u64,
     folder: Folder,
     state: Mutex<State>,
     work: Condvar,
-    /// For each shard, once it has been listed, whether that succeeded.
-    listed: Box<[OnceLock<bool>]>,
+    /// For each shard, whether it has been listed, and the turn to list it.
+    listed: Box<[(AtomicBool, Mutex<()>)]>,
     reads: Semaphore,
     /// Whether the last operation failed, so that a run of failures is logged once.
     failing: AtomicBool,
@@ -72,7 +79,7 @@ impl Disk {
         let folder = Folder::open(&settings.path)?;
         let (journal, repeats) = Journal::open(&folder.journal(), &ledger)?;
         let (listed, reads) =
-            ((0..SHARDS).map(|_| OnceLock::new()).collect(), Semaphore::new(MAX_READS_AT_ONCE));
+            ((0..SHARDS).map(|_| Default::default()).collect(), Semaphore::new(MAX_READS_AT_ONCE));
         let (state, work, failing) = Default::default();
         let disk = Self {
             journal,
@@ -107,8 +114,7 @@ impl Disk {
     }
 
     pub fn may_have(&self, key: Key) -> bool {
-        self.is_in_use()
-            && (!self.is_listed(key) || self.state.lock().index.of_key(key).any(|name| name.size > 0))
+        self.is_in_use() && (!self.is_listed(key) || self.state.lock().index.of_key(key).next().is_some())
     }
 
     /// Whether an object that was read from here has not been retired since.
@@ -122,17 +128,52 @@ impl Disk {
         key: Key,
         suits: impl Fn(&Meta) -> bool + Send + 'static,
     ) -> Option<Arc<Object>> {
+        if let Some(queued) = self.queued(key).into_iter().find(|object| suits(&object.meta)) {
+            return Some(queued);
+        }
         let (_turn, disk) = (self.reads.acquire().await.ok()?, self.clone());
         let object = tokio::task::spawn_blocking(move || disk.find(key, suits)).await.ok()??;
         self.counters.add(Count::DiskReads, 1);
         Some(Arc::new(object))
     }
 
+    /// Reads the head of every live file that is `wanted`, and gives it with its body's length. It blocks.
+    pub(super) fn each_alive(
+        &self,
+        wanted: impl Fn(Key, u64) -> bool,
+        mut visit: impl FnMut(Key, &Meta, u64),
+    ) {
+        let mut last = None;
+        self.list_all();
+        while self.is_in_use() {
+            let (floor, names) = (self.journal.floor(), self.state.lock().index.after(last, 256));
+            for name in names.iter().filter(|name| name.size > 0 && wanted(name.id.key, name.id.order)) {
+                let opened = self
+                    .open_file(*name, false)
+                    .ok()
+                    .flatten()
+                    .and_then(|file| self.open_alive(*name, file, floor));
+                opened.inspect(|opened| visit(name.id.key, &opened.meta, opened.length()));
+            }
+            let Some(name) = names.last() else { break };
+            last = Some(name.id);
+        }
+    }
+
+    /// Whether it has the same variant from a fetch that began later.
+    pub(super) fn has_later(&self, key: Key, meta: &Meta) -> bool {
+        let is_later =
+            |name: &Name| name.id.order > meta.order && name.variant == format::variant_number(meta);
+        self.state.lock().index.of_key(key).any(|name| is_later(&name))
+    }
+
     /// Queues an object to be written. The file that it replaces is retired even if it never is.
-    pub(super) fn write(&self, key: Key, object: &Arc<Object>) {
+    pub(super) fn write(&self, key: Key, object: &Arc<Object>, max_variants: usize) {
         let (id, variant) = (Id { key, order: object.meta.order }, format::variant_number(&object.meta));
         let mut state = self.state.lock();
-        let replaced: Vec<_> = state.index.of_key(key).filter(|name| name.variant == variant).collect();
+        let (mut replaced, others): (Vec<_>, Vec<_>) =
+            state.index.of_key(key).partition(|name| name.variant == variant);
+        replaced.extend(others.into_iter().skip(max_variants - 1));
         replaced.into_iter().for_each(|name| state.index.retire(name.id));
         if object.is_worth_writing() && self.is_in_use() {
             if state.queued_bytes < MAX_QUEUED {
@@ -160,33 +201,52 @@ impl Disk {
         }
     }
 
+    /// A key's live objects that are yet to be written, newest first.
+    fn queued(&self, key: Key) -> Vec<Arc<Object>> {
+        let state = self.state.lock();
+        let promised = state.index.of_key(key).filter(|name| name.size == 0);
+        let objects = promised.filter_map(|name| state.queue.iter().rfind(|(id, _)| *id == name.id));
+        objects
+            .map(|(_, object)| object.clone())
+            .filter(|object| object.meta.check(&self.ledger).is_ok())
+            .collect()
+    }
+
     fn is_listed(&self, key: Key) -> bool {
-        self.listed[Id { key, order: 0 }.shard()].get().is_some()
+        self.listed[Id { key, order: 0 }.shard()].0.load(SeqCst)
     }
 
     /// Loads a shard's part of the index, unless that has been done. False if it could not be.
     fn list(&self, shard: usize) -> bool {
-        let listed = *self.listed[shard].get_or_init(|| {
-            let Some(mut names) = self.report(self.folder.list(shard)) else { return false };
-            names.sort_by_key(|name| name.id.order);
-            let mut state = self.state.lock();
-            for name in names {
-                if state.index.contains(name.id) {
-                    state.index.doomed.push(name)
-                } else {
-                    state.index.add(name)
-                }
+        let (listed, turn) = &self.listed[shard];
+        let Some(_turn) = (!listed.load(SeqCst)).then(|| turn.lock()).filter(|_| !listed.load(SeqCst)) else {
+            return true;
+        };
+        let Some(mut names) = self.report(self.folder.list(shard)) else { return false };
+        names.sort_by_key(|name| name.id.order);
+        let state = &mut *self.state.lock();
+        for name in names {
+            let known = state.index.of_key(name.id.key).find(|known| known.id == name.id);
+            match known {
+                Some(known) if known == name => {}
+                Some(_) => state.index.doomed.push(name),
+                None => state.index.add(name),
             }
-            true
-        });
-        let mut state = self.state.lock();
-        let removed: Vec<_> = state
-            .unlisted_removals
-            .extract_if(.., |key| Id { key: *key, order: 0 }.shard() == shard)
-            .collect();
-        let names: Vec<_> = removed.into_iter().flat_map(|key| state.index.of_key(key)).collect();
-        names.into_iter().for_each(|name| state.index.retire(name.id));
-        listed
+        }
+        for key in state.unlisted_removals.extract_if(.., |key| Id { key: *key, order: 0 }.shard() == shard) {
+            state
+                .index
+                .of_key(key)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|name| state.index.retire(name.id));
+        }
+        listed.store(true, SeqCst);
+        true
+    }
+
+    fn list_all(&self) -> bool {
+        (0..SHARDS).filter(|shard| self.list(*shard)).count() == SHARDS
     }
 
     fn find(&self, key: Key, suits: impl Fn(&Meta) -> bool) -> Option<Object> {
@@ -195,18 +255,27 @@ impl Disk {
         self.list(Id { key, order: 0 }.shard());
         let names: Vec<_> = self.state.lock().index.of_key(key).filter(|name| name.size > 0).collect();
         let (name, opened) = names.into_iter().find_map(|name| {
-            let opened = self.open_alive(name, File::open(self.folder.path(name)), floor)?;
+            let opened = self.open_alive(name, self.open_file(name, false).ok()??, floor)?;
             suits(&opened.meta).then_some((name, opened))
         })?;
-        let object = self.or_retire(name, opened.into_object(&self.budget))??;
+        let object = self.or_retire(name, opened.into_object(&self.budget))?;
         self.state.lock().index.mark_read(name.id);
         Some(object)
     }
 
+    /// Retires a file that cannot be opened, unless the fault is that descriptors have run out.
+    fn open_file(&self, name: Name, to_write: bool) -> Result<Option<File>, OutOfDescriptors> {
+        match File::options().read(true).write(to_write).open(self.folder.path(name)) {
+            Err(error) if matches!(error.raw_os_error(), Some(ENFILE | EMFILE)) => {
+                self.report(Err(error)).ok_or(OutOfDescriptors)
+            }
+            opened => Ok(self.or_retire(name, opened)),
+        }
+    }
+
     /// Reads a file's head, and retires the file if it is damaged or dead.
-    fn open_alive(&self, name: Name, file: io::Result<File>, floor: u64) -> Option<Opened> {
-        let opened =
-            file.and_then(|file| Opened::read(file, name, self.journal.identity, floor, &self.budget));
+    fn open_alive(&self, name: Name, file: File, floor: u64) -> Option<Opened> {
+        let opened = Opened::read(file, name, self.journal.identity, floor, &self.budget);
         let alive = self.or_retire(name, opened)?.filter(|opened| opened.meta.check(&self.ledger).is_ok());
         if alive.is_none() {
             self.retire(name.id.key, Some(name.id.order));

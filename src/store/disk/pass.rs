@@ -1,7 +1,6 @@
 //! A pass checks every file against the ledger, deleting the dead and writing soft purges into the
 //! rest. Only after a whole one is the disk's floor raised, which lets marks and journal entries go.
 
-use std::fs::File;
 use std::time::{Duration, Instant};
 
 use super::Disk;
@@ -17,8 +16,8 @@ const CROWDED_REST_FACTOR: u32 = 2;
 const LEAST_REST: Duration = Duration::from_millis(500);
 
 pub struct Passes {
-    /// False if part of the folder could not be listed, so that no pass can be whole.
-    possible: bool,
+    /// Whether one is due even without a purge.
+    owed: bool,
     /// The sequence when the current one began, and the last file that it has checked.
     current: Option<(u64, Option<Id>)>,
     work: Duration,
@@ -26,25 +25,25 @@ pub struct Passes {
 }
 
 impl Passes {
-    pub fn new(possible: bool) -> Self {
-        Self { possible, current: None, work: Duration::ZERO, ended: Instant::now() }
+    pub fn new(owed: bool) -> Self {
+        Self { owed, current: None, work: Duration::ZERO, ended: Instant::now() }
     }
 
     /// Does a little, if a pass is under way or due. True if there is more to do.
     pub fn advance(&mut self, disk: &Disk, deletions: &mut Deletions) -> bool {
         let rest = self.work * if disk.ledger.is_crowded() { CROWDED_REST_FACTOR } else { REST_FACTOR };
-        if self.current.is_none()
-            && self.possible
-            && disk.journal.has_purges()
-            && self.ended.elapsed() >= rest.max(LEAST_REST)
-        {
-            (self.current, self.work) = (Some((disk.ledger.sequence(), None)), Duration::ZERO);
+        let due = (self.owed || disk.journal.has_purges()) && self.ended.elapsed() >= rest.max(LEAST_REST);
+        // While part of the folder cannot be listed, no pass can be whole.
+        if self.current.is_none() && due && disk.list_all() {
+            (self.current, self.work, self.owed) =
+                (Some((disk.ledger.sequence(), None)), Duration::ZERO, false);
         }
         let Some((began, last)) = self.current else { return false };
         let (started, names) = (Instant::now(), disk.state.lock().index.after(last, STEP));
         for name in names.iter().filter(|name| name.size > 0) {
-            let file = File::options().read(true).write(true).open(disk.folder.path(*name));
-            if let Some(opened) = disk.open_alive(*name, file, disk.journal.floor()) {
+            // The same step is tried again later.
+            let Ok(file) = disk.open_file(*name, true) else { return false };
+            if let Some(opened) = file.and_then(|file| disk.open_alive(*name, file, disk.journal.floor())) {
                 disk.or_retire(*name, opened.record_soft_purge());
             }
         }

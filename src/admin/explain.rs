@@ -1,0 +1,137 @@
+//! `POST /explain`: an explanation as JSON, with its conclusion in plain words.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use http::{HeaderMap, HeaderName};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::error::{parse_json, read_body};
+use super::{ApiError, Reply, Shared, objects};
+use crate::cache::{Examined, Explanation};
+use crate::config::values;
+use crate::observe::{Reason, Verdict};
+use crate::policy::{Visit, advice, tags, vary};
+
+const MAX_BODY: usize = 1 << 20;
+const MAX_HEADERS: usize = 100;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Question {
+    url: String,
+    headers: Option<Headers>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = r#"`headers` is an object such as {"Cookie": "a=1"}, or a list such as ["Cookie: a=1"]"#
+)]
+enum Headers {
+    Named(BTreeMap<String, String>),
+    Lines(Vec<String>),
+}
+
+pub async fn explain(State(admin): Shared, request: Request) -> Reply {
+    let Question { url, headers } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
+    let (cache, live) = (&admin.cache, admin.cache.live.load_full());
+    let headers = headers.map_or(Ok(HeaderMap::new()), Headers::into_map);
+    let visit = headers
+        .and_then(|headers| admin.visit(&url, headers, &live.config))
+        .map_err(ApiError::bad_request)?;
+    let (explanation, route, now) =
+        (cache.explain(&live, &visit).await, live.route(&visit), cache.clock.now());
+    let Explanation { verdict, reason, response, copies } = &explanation;
+    let kept = response.as_ref().and_then(|response| response.kept.as_ref());
+    let no_headers = HeaderMap::new();
+    let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
+    let owner = cache.cluster.as_ref().and_then(|cluster| cluster.owner_of(visit.key));
+    Ok(Json(json!({
+        "url": visit.url(),
+        "summary": summary(&explanation, owner.as_ref().filter(|_| cache.is_forwarded(&visit, route))),
+        "cache": verdict.token(),
+        "cacheable": kept.is_some(),
+        "reason": reason.map(Reason::token),
+        "cause": reason.map(Reason::cause),
+        "fix": reason.and_then(Reason::remedy),
+        "site": &*route.site,
+        "rule": (!route.paths.is_empty()).then(|| route.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
+        "key": visit.key,
+        "key_parts": key_parts(&visit, &route.keying, headers),
+        "owner": owner,
+        "status": response.as_ref().map(|response| response.status.as_u16()),
+        "lifetime": response.as_ref().and_then(lifetime),
+        "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags)),
+        "variants": copies.iter().map(|copy| objects::describe(visit.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
+        "warnings": advice::warnings(&visit, route, headers, kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()))),
+    })))
+}
+
+fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
+    let kept = explanation.response.as_ref().is_some_and(|response| response.kept.is_some());
+    let sentence = match (explanation.verdict, explanation.reason, other_owner) {
+        (Verdict::Hit, ..) => "Cached: a fresh copy answers this request.",
+        (Verdict::Stale, ..) => {
+            "Cached, but stale: the copy is served while the origin is asked for a new one."
+        }
+        (_, Some(_), _) if kept => {
+            "Not served from the cache for this request, though the response may be stored."
+        }
+        (_, Some(_), _) => "Not cached.",
+        (_, None, Some(owner)) => {
+            return format!("Cacheable. This node has no fresh copy, and would ask {owner}, which owns it.");
+        }
+        _ if explanation.copies.is_empty() => {
+            "Cacheable, but not stored now: the next request will store it."
+        }
+        _ => {
+            "Cacheable, but no stored copy is both fresh and for this request: the next one goes to the origin."
+        }
+    };
+    sentence.into()
+}
+
+fn key_parts(visit: &Visit, keying: &crate::config::Keying, response: &HeaderMap) -> Vec<String> {
+    let headers = keying.headers.iter().map(|name| format!("the header {name}"));
+    let cookies = keying.cookies.iter().map(|name| format!("the cookie {name}"));
+    let varied = vary::names(response).into_iter().flatten().map(|name| format!("{name} (by Vary)"));
+    [visit.url()].into_iter().chain(headers).chain(cookies).chain(varied).collect()
+}
+
+fn lifetime(response: &Examined) -> Option<Value> {
+    let (terms, _) = response.kept.as_ref()?;
+    let start = if terms.source.is_the_origins() { terms.born } else { terms.received };
+    Some(json!({
+        "seconds": terms.expires.since(start).as_secs(),
+        "remaining": response.ttl,
+        "source": terms.source,
+        "from": terms.source.describe(),
+        "stale_while_revalidate": terms.while_revalidating,
+        "stale_if_error": terms.on_error,
+    }))
+}
+
+impl Headers {
+    fn into_map(self) -> Result<HeaderMap, String> {
+        let pairs: Vec<_> = match self {
+            Self::Named(pairs) => pairs.into_iter().collect(),
+            Self::Lines(lines) => {
+                let pair = |line: &String| {
+                    line.split_once(':').map(|(name, value)| (name.to_owned(), value.to_owned()))
+                };
+                let pairs = lines.iter().filter(|line| !line.trim().is_empty()).map(pair);
+                pairs.collect::<Option<_>>().ok_or("a header is written `Name: value`")?
+            }
+        };
+        if pairs.len() > MAX_HEADERS {
+            return Err(format!("give at most {MAX_HEADERS} headers"));
+        }
+        let field = |(name, value): (String, String)| -> Result<(HeaderName, _), String> {
+            Ok((values::header_name(name.trim())?, values::header_value(value.trim())?))
+        };
+        pairs.into_iter().map(field).collect()
+    }
+}

@@ -1,0 +1,197 @@
+//! `GET /metrics`, for Prometheus. Label values come from fixed lists or the configuration, never from a visitor.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use axum::extract::State;
+use axum::response::IntoResponse;
+use http::{StatusCode, header};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use super::{Admin, ApiError, Shared};
+use crate::observe::{Count, FORWARDS, LATENCY_BOUNDS, Latency, Reason, Verdict};
+
+const COUNTS: [(Count, &str, &str); 20] = [
+    (Count::BytesSent, "sent_bytes", "Bytes of body sent to clients."),
+    (Count::Collapsed, "coalesced_requests", "Requests that shared another's fetch."),
+    (Count::Shed, "shed_requests", "Requests that the origin's queue had no room for."),
+    (Count::OriginFetches, "origin_requests", "Requests sent to origins."),
+    (Count::OriginErrors, "origin_errors", "Requests to origins that failed or got 500, 502, 503 or 504."),
+    (Count::OriginRetries, "origin_retries", "Requests sent again after a connection closed."),
+    (Count::BackgroundRefreshes, "background_fetches", "Fetches that no client waited for."),
+    (Count::Evictions, "evictions", "Objects evicted from memory."),
+    (Count::Purges, "purges", "Purges applied, from any source."),
+    (Count::ObjectsFreed, "purged_objects", "Purged objects freed from memory."),
+    (Count::DiskReads, "disk_reads", "Objects read from disk."),
+    (Count::DiskWrites, "disk_writes", "Objects written to disk."),
+    (Count::DiskWritesSkipped, "disk_skipped_writes", "Objects not written, for lack of time or room."),
+    (Count::DiskEvictions, "disk_evictions", "Files evicted from disk."),
+    (Count::DiskErrors, "disk_errors", "Damaged files, and failed reads and writes."),
+    (Count::PeerRequests, "peer_requests", "Requests sent to other nodes."),
+    (Count::PeerErrors, "peer_errors", "Requests to other nodes that failed."),
+    (Count::PeerRequestsServed, "peer_served_requests", "Requests answered for other nodes."),
+    (Count::ConnectionsRefused, "refused_connections", "Connections refused at the limit."),
+    (Count::LogLinesDropped, "dropped_log_lines", "Lines that the access log's reader was too slow for."),
+];
+
+/// Reads the edge's own counters when it is scraped, so that requests pay nothing more.
+struct Metrics(Arc<Admin>);
+
+type Labels = Vec<(&'static str, String)>;
+
+pub async fn metrics(State(admin): Shared) -> Result<impl IntoResponse, ApiError> {
+    let (mut registry, mut text) = (Registry::with_prefix("selvedge"), String::new());
+    registry.register_collector(Box::new(Metrics(admin)));
+    prometheus_text::encode(&mut text, &registry)
+        .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+impl Collector for Metrics {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        self.encode_counters(&mut out)?;
+        self.encode_gauges(&mut out)
+    }
+}
+
+impl Metrics {
+    fn encode_counters(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let counters = &self.0.cache.counters;
+        let mut counter = |name, help, values| family(out, MetricType::Counter, name, help, values);
+        let by = |label, value: &str, count| (vec![(label, value.to_ascii_lowercase())], count);
+        let verdicts = Verdict::ALL.map(|verdict| by("outcome", verdict.token(), counters.verdict(verdict)));
+        counter("requests", "Requests, by X-Cache.", verdicts.into())?;
+        let classes = (1..=5).map(|digit| by("class", &format!("{digit}xx"), counters.status_class(digit)));
+        counter("responses", "Responses, by the class of their status.", classes.collect())?;
+        let forwards = FORWARDS.map(|forward| by("fwd", forward.token(), counters.forward(forward)));
+        counter(
+            "forwarded_requests",
+            "Requests that the store did not answer, by fwd in Cache-Status.",
+            forwards.into(),
+        )?;
+        let reasons = Reason::ALL.iter().map(|reason| by("reason", reason.token(), counters.reason(*reason)));
+        counter("reasons", "Requests, by detail in Cache-Status.", reasons.collect())?;
+        for (count, name, help) in COUNTS {
+            counter(name, help, vec![(vec![], counters.count(count))])?;
+        }
+        for (latency, name, help) in [
+            (Latency::Response, "response_seconds", "Time from a request's head to its response's head."),
+            (Latency::Origin, "origin_response_seconds", "Time that origins take to send a head."),
+        ] {
+            let (sum, counts) = counters.histogram(latency);
+            let bounds = LATENCY_BOUNDS.iter().map(|micros| *micros as f64 / 1e6).chain([f64::INFINITY]);
+            let buckets: Vec<_> = bounds.zip(counts).collect();
+            let mut histogram = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
+            histogram.encode_histogram::<NoLabelSet>(
+                sum.as_secs_f64(),
+                counts.iter().sum(),
+                &buckets,
+                None,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn encode_gauges(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let (cache, live) = (&self.0.cache, self.0.cache.live.load());
+        let mut gauge = |name, help, values| family(out, MetricType::Gauge, name, help, values);
+        let (one, (flights, waiters)) = (|value: u64| vec![(vec![], value)], cache.flights.size());
+        gauge(
+            "build_info",
+            "The version that runs.",
+            vec![(vec![("version", env!("CARGO_PKG_VERSION").into())], 1)],
+        )?;
+        gauge("uptime_seconds", "Time since the edge started.", one(self.0.started.elapsed().as_secs()))?;
+        gauge("objects", "URLs in memory.", one(cache.store.size().0))?;
+        gauge("memory_bytes", "Memory that the cache holds.", one(cache.store.memory_used()))?;
+        gauge("memory_limit_bytes", "The setting cache.memory.", one(live.config.cache.memory))?;
+        gauge(
+            "purge_marks",
+            "Purged selectors that have yet to be swept.",
+            one(cache.ledger.marks() as u64),
+        )?;
+        gauge("flights", "Fetches and disk reads under way.", one(flights as u64))?;
+        gauge("waiters", "Requests that wait for one of them.", one(waiters as u64))?;
+        let by_site = |figure: fn(&crate::origin::Shield) -> usize| {
+            live.origins
+                .shields()
+                .iter()
+                .map(|(site, shield)| (vec![("site", site.to_string())], figure(shield) as u64))
+                .collect()
+        };
+        gauge("origin_active_requests", "Requests at a site's origins.", by_site(|shield| shield.load().0))?;
+        gauge(
+            "origin_max_requests",
+            "The setting max_fetches.",
+            by_site(|shield| shield.limits.max_fetches),
+        )?;
+        gauge("origin_queued_requests", "Requests that wait for a turn.", by_site(|shield| shield.load().1))?;
+        gauge("origin_streams", "Tunnels and event streams.", by_site(|shield| shield.load().2))?;
+        // Routes that trust different roots have a backend each, under the same labels.
+        let origins: std::collections::BTreeMap<_, _> = (live.origins.backends().iter())
+            .map(|backend| {
+                (
+                    vec![("site", backend.site.to_string()), ("origin", backend.url.to_string())],
+                    backend.is_up().into(),
+                )
+            })
+            .collect();
+        gauge("origin_up", "Whether an origin is in use.", origins.into_iter().collect())?;
+        if let Some(disk) = &cache.store.disk {
+            let (files, bytes, _) = disk.size();
+            gauge("disk_up", "Whether the disk and its journal are in use.", one(disk.is_in_use().into()))?;
+            gauge("disk_files", "Objects and slices on disk.", one(files as u64))?;
+            gauge("disk_bytes", "Room that they take.", one(bytes))?;
+            gauge("disk_limit_bytes", "The setting disk.size.", one(disk.capacity))?;
+        }
+        if let Some(cluster) = &cache.cluster {
+            let (members, position) = (cluster.members.load(), cluster.position().sequence);
+            gauge(
+                "cluster_current",
+                "Whether this node has confirmed that it is up to date.",
+                one(cluster.is_current().into()),
+            )?;
+            gauge(
+                "cluster_lag_entries",
+                "Entries of the log that it has yet to apply.",
+                one(cluster.newest.load(SeqCst).saturating_sub(position)),
+            )?;
+            gauge(
+                "cluster_unlogged_purges",
+                "Purges that have yet to reach the log.",
+                one(cluster.unlogged.load(SeqCst) as u64),
+            )?;
+            gauge("cluster_members", "Members of the cluster.", one(members.all.len() as u64))?;
+            let silent = members.all.iter().filter(|member| member.is_silent()).count();
+            gauge("cluster_silent_members", "Those that are not being heard from.", one(silent as u64))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Metrics")
+    }
+}
+
+fn family(
+    out: &mut DescriptorEncoder<'_>,
+    kind: MetricType,
+    name: &str,
+    help: &str,
+    values: Vec<(Labels, u64)>,
+) -> fmt::Result {
+    let mut family = out.encode_descriptor(name, help, None, kind)?;
+    values.iter().try_for_each(|(labels, value)| {
+        let write = |sample: &mut prometheus_client::encoding::MetricEncoder<'_>| match kind {
+            MetricType::Counter => sample.encode_counter::<NoLabelSet, _, u64>(value, None),
+            _ => sample.encode_gauge(value),
+        };
+        if labels.is_empty() { write(&mut family) } else { write(&mut family.encode_family(labels)?) }
+    })
+}

@@ -1,0 +1,110 @@
+//! `GET /objects`, and the count of what a purge covers. There is no index, so both are scans.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use http::Uri;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{ApiError, Reply, Shared};
+use crate::clock::Time;
+use crate::config::values;
+use crate::observe::without_secrets;
+use crate::policy::{Audience, Key, tags};
+use crate::purge::{Ledger, Purge, Selection, Standing};
+use crate::store::{Meta, Store};
+
+const MAX_PAGE: usize = 1000;
+const MAX_TAGS_SHOWN: usize = 200;
+
+pub async fn list(State(admin): Shared, uri: Uri) -> Reply {
+    let (mut purge, mut limit, mut after) = (Purge::default(), 100, String::new());
+    for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+        match &*name {
+            "limit" => {
+                limit = values::count_in(&value, 1, MAX_PAGE)
+                    .map_err(|error| ApiError::bad_request(format!("`limit`: {error}")))?
+            }
+            "after" => after = value.into_owned(),
+            "tag" | "url" | "prefix" | "host" | "site" if value.trim().is_empty() => {}
+            "tag" | "url" | "prefix" | "host" | "site" => {
+                super::purge::set_field(&mut purge, &name, &value).map_err(ApiError::bad_request)?
+            }
+            _ => {
+                return Err(ApiError::bad_request(format!(
+                    "unknown parameter {name:?}; use tag, url, prefix, host, site, limit or after"
+                )));
+            }
+        }
+    }
+    purge.all = purge.is_empty();
+    let (selection, now) = (purge.resolve(&admin.cache.live.load().config.sites)?.0, admin.cache.clock.now());
+    let add = move |(total, page): &mut (usize, BTreeMap<String, Value>), key, meta: &Meta, length| {
+        *total += 1;
+        let place = format!("{key}{:016x}", meta.order);
+        // One more than is shown, to know whether there is a next page.
+        if place > after
+            && (page.len() <= limit || page.last_key_value().is_some_and(|(last, _)| place < *last))
+        {
+            page.insert(place, describe(key, meta, length, now));
+            (page.len() > limit + 1).then(|| page.pop_last());
+        }
+    };
+    let (total, mut page) = fold(&admin.cache.store, selection, add).await?;
+    let next = (page.len() > limit).then(|| page.pop_last()).and_then(|_| page.keys().last().cloned());
+    Ok(Json(json!({ "total": total, "objects": page.into_values().collect::<Vec<_>>(), "next": next })))
+}
+
+pub async fn count(store: &Arc<Store>, selection: Selection) -> Result<usize, ApiError> {
+    fold(store, selection, |count, _, _, _| *count += 1).await
+}
+
+pub fn describe(key: Key, meta: &Meta, length: u64, now: Time) -> Value {
+    let variant = meta.variant.as_deref();
+    let varies_by = variant.into_iter().flat_map(|variant| {
+        let named = variant.names.iter().map(|name| name.as_str());
+        named
+            .chain(variant.language.as_ref().map(|_| "accept-language"))
+            .chain(variant.negotiated.map(|_| "accept-encoding"))
+    });
+    json!({
+        "key": key,
+        "site": &*meta.site,
+        "url": without_secrets(format!("{}{}", meta.head.host(), meta.head.target()).as_bytes()),
+        "status": meta.status.as_u16(),
+        "bytes": length,
+        "age": meta.terms.age(now),
+        "ttl": meta.freshness(Audience::Anonymous).ttl(now),
+        "vary": varies_by.collect::<Vec<_>>(),
+        "tags": tag_names(meta.head.tags()),
+    })
+}
+
+pub fn tag_names(found: &[u8]) -> Vec<String> {
+    let names: BTreeSet<_> = tags::each(found).collect();
+    names.into_iter().take(MAX_TAGS_SHOWN).map(|name| String::from_utf8_lossy(name).into_owned()).collect()
+}
+
+/// Goes through the live objects that a selection covers, by the ledger's own rules. Scans take turns.
+async fn fold<T: Default + Send + 'static>(
+    store: &Arc<Store>,
+    selection: Selection,
+    add: impl Fn(&mut T, Key, &Meta, u64) + Send + 'static,
+) -> Result<T, ApiError> {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let (store, turn) = (store.clone(), TURN.acquire().await);
+    let scan = move || {
+        let (trial, mut result, _turn) = (Ledger::new(usize::MAX), T::default(), turn);
+        trial.apply(&Selection { soft: false, ..selection }, Time::default());
+        store.each_alive(|key, meta, length| {
+            if trial.check(&Standing::new(0), || meta.subject()).is_err() {
+                add(&mut result, key, meta, length);
+            }
+        });
+        result
+    };
+    Ok(tokio::task::spawn_blocking(scan).await?)
+}

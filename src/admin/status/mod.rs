@@ -1,0 +1,45 @@
+//! The status page. It is one document with no data in it, and its policy lets it load nothing and run
+//! only its own script.
+
+use std::sync::LazyLock;
+
+use axum::extract::{Request, State};
+use axum::response::{Html, IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::{StatusCode, header};
+use sha2::{Digest, Sha256};
+
+use super::{Shared, access};
+use crate::policy::fields;
+
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("page.js");
+
+static PAGE: LazyLock<String> =
+    LazyLock::new(|| include_str!("page.html").replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", SCRIPT));
+static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let [style, script] = [STYLE, SCRIPT].map(|text| STANDARD.encode(Sha256::digest(text)));
+    format!(
+        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; \
+         img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    )
+});
+
+/// A browser cannot send a token with a link, so it gets the page as the body of the 401, and the page asks for one.
+pub async fn page(State(admin): Shared, request: Request) -> Response {
+    let (request, _) = request.into_parts();
+    let is_browser =
+        fields::list(&request.headers, header::ACCEPT).any(|kind| kind.starts_with(b"text/html"));
+    let page = (
+        [(header::CONTENT_SECURITY_POLICY, POLICY.as_str()), (header::CACHE_CONTROL, "no-store")],
+        Html(PAGE.as_str()),
+    );
+    match access::on_admin_port(&request, &admin.cache.live.load().config.admin) {
+        Ok(_) => page.into_response(),
+        Err(error) if error.status == StatusCode::UNAUTHORIZED && is_browser => {
+            (error.status, [(header::WWW_AUTHENTICATE, "Bearer")], page).into_response()
+        }
+        Err(error) => error.into_response(),
+    }
+}

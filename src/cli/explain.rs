@@ -1,0 +1,81 @@
+//! `selvedge explain`.
+
+use serde_json::{Value, json};
+
+use super::client::Client;
+use super::{Failure, rows};
+
+/// Say why a URL is cached or not, and what would change that
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  selvedge explain https://example.com/about
+  selvedge explain /cart -H 'Cookie: session=1'
+
+If no stored copy would answer, the edge asks the origin with a GET. Nothing is stored.")]
+pub struct Explain {
+    /// A full URL as visitors ask for it, or a path on the first site
+    url: String,
+    /// A header of the request; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    #[command(flatten)]
+    client: Client,
+}
+
+impl Explain {
+    pub(super) async fn run(self) -> Result<(), Failure> {
+        let question = json!({ "url": self.url, "headers": self.headers });
+        self.client.show("/explain", Some(question), describe).await.map(drop)
+    }
+}
+
+fn describe(answer: &Value) -> String {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let list = |value: &Value| value.as_array().into_iter().flatten().map(text).collect::<Vec<_>>();
+    let lifetime = Some(&answer["lifetime"]).filter(|lifetime| lifetime.is_object()).map(|lifetime| {
+        let part = |name, words| {
+            lifetime[name]
+                .as_i64()
+                .filter(|seconds| *seconds > 0)
+                .map(|seconds| format!("; {seconds} s {words}"))
+        };
+        let parts = [
+            ("remaining", "left"),
+            ("stale_while_revalidate", "stale while refreshing"),
+            ("stale_if_error", "stale on errors"),
+        ];
+        let rest: String = parts.into_iter().filter_map(|(name, words)| part(name, words)).collect();
+        format!("{} s, from {}{rest}", lifetime["seconds"], text(&lifetime["from"]))
+    });
+    let mut lines = vec![
+        (
+            "Cause",
+            answer["reason"]
+                .as_str()
+                .map(|token| format!("{} (detail={token})", text(&answer["cause"])))
+                .unwrap_or_default(),
+        ),
+        ("Fix", text(&answer["fix"])),
+        ("Site", text(&answer["site"])),
+        ("Rule", answer["rule"].as_str().unwrap_or("none, so the site's own settings apply").into()),
+        ("Key", list(&answer["key_parts"]).join(" + ")),
+        ("Owner", text(&answer["owner"])),
+        ("Status", answer["status"].as_u64().map(|status| status.to_string()).unwrap_or_default()),
+        ("Lifetime", lifetime.unwrap_or_default()),
+        ("Tags", list(&answer["tags"]).join(", ")),
+    ];
+    for copy in answer["variants"].as_array().into_iter().flatten() {
+        let varied = Some(list(&copy["vary"]).join(", ")).filter(|names| !names.is_empty());
+        let varied = varied.map(|names| format!(", for one value of {names}")).unwrap_or_default();
+        lines.push((
+            "Variant",
+            format!(
+                "{}, {} bytes, age {} s, ttl {} s{varied}",
+                copy["status"], copy["bytes"], copy["age"], copy["ttl"]
+            ),
+        ));
+    }
+    lines.extend(list(&answer["warnings"]).into_iter().map(|warning| ("Warning", warning)));
+    lines.retain(|(_, text)| !text.is_empty());
+    format!("{}\n\n{}", text(&answer["summary"]), rows(lines))
+}

@@ -1,0 +1,111 @@
+//! The real binary: reloading, logs and completions.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn twenty_reloads_keep_the_cache_a_websocket_a_download_and_health() {
+    let (gate, (_held, dead)) = (Gate::new(), reserve_port());
+    let held = gate.clone();
+    let origin = Origin::new(move |request| match request.target() {
+        "/live" => status(101).with("connection: upgrade\nupgrade: websocket").then_echo(),
+        "/download" => ok("start").pause(&held).then("end"),
+        _ => cached("page"),
+    });
+    let site = format!("origins = ['ORIGIN', '{dead}']\nbreaker_failures = 1\nbreaker_cooldown = '1h'");
+    let edge = Binary::configured("", &site, &origin);
+    let mut socket = edge
+        .request("/live")
+        .with("connection: upgrade")
+        .with("upgrade: websocket")
+        .open()
+        .connection
+        .take()
+        .unwrap();
+    let download = edge.request("/download").open();
+    edge.get("/");
+    let file = std::fs::read_to_string(edge.path("edge.toml")).unwrap();
+    for round in 0..20 {
+        let addition =
+            if round == 7 { "ttll = 5".into() } else { format!("response_headers.set.X-Round = '{round}'") };
+        std::fs::write(edge.path("edge.toml"), format!("{file}\n{addition}")).unwrap();
+        if round % 2 == 0 {
+            edge.process.signal("HUP");
+            until("it has reloaded", || edge.get("/").header("x-round") == round.to_string());
+        } else {
+            let reply = edge.admin("POST /reload").send();
+            assert_eq!(
+                reply.text().contains("nothing was changed: edge.toml:12: unknown key `site.ttll`"),
+                round == 7,
+                "{}",
+                reply.text()
+            );
+        }
+        let reply = edge.get("/");
+        assert_eq!(
+            (reply.cache(), reply.header("x-round")),
+            ("HIT".into(), if round == 7 { 6 } else { round }.to_string())
+        );
+        assert_eq!(edge.stats()["origins"][1]["up"], false);
+    }
+    gate.open();
+    assert_eq!(download.finish().unwrap().text(), "startend");
+    socket.write("ping");
+    let mut echo = [0; 4];
+    std::io::Read::read_exact(&mut socket.0, &mut echo).unwrap();
+    assert_eq!(&echo, b"ping");
+}
+
+#[test]
+fn a_reload_names_what_needs_a_restart_and_a_changed_key_empties_only_its_route() {
+    let origin = Origin::new(|_| cached("page"));
+    let edge = Binary::configured("", "[[site.rule]]\npath = '/api/*'", &origin);
+    _ = ["/", "/api/a"].map(|path| edge.get(path));
+    let file = std::fs::read_to_string(edge.path("edge.toml")).unwrap();
+    std::fs::write(
+        edge.path("edge.toml"),
+        format!("disk = {{ path = 'a', size = '1g' }}\n{file}\nkey_headers = 'x-plan'"),
+    )
+    .unwrap();
+    assert_eq!(edge.admin("POST /reload").send().json()["needs_restart"], json!(["disk"]));
+    assert_eq!(["/", "/api/a"].map(|path| edge.get(path).cache()), ["HIT", "MISS"]);
+}
+
+#[test]
+fn json_and_combined_logs_have_the_request_id_no_secrets_and_escaped_text() {
+    for format in ["json", "combined"] {
+        let origin = Origin::new(|_| cached("page"));
+        let edge = Binary::configured(&format!("log.access = '{format}'"), "", &origin);
+        edge.get_with("/a?api_key=hunter2&q=1", "user-agent: a\" 200\t\\\nreferer: http://b.test/?token=hunter2\nauthorization: Bearer hunter2\ncookie: a=hunter2");
+        let id = origin.last().header("x-request-id");
+        edge.process.after(&id);
+        let output = edge.process.output();
+        let line = output.lines().find(|line| line.contains(&id)).unwrap();
+        assert!(!output.contains("hunter2"), "{output}");
+        if format == "json" {
+            let entry: Value = serde_json::from_str(line).unwrap();
+            assert_eq!(
+                (&entry["target"], &entry["user_agent"], &entry["reason"]),
+                (&json!("/a?api_key=***&q=1"), &json!("a\" 200\t\\"), &json!("authorization"))
+            );
+        } else {
+            let expected = format!(
+                r#"] "GET /a?api_key=***&q=1 HTTP/1.1" 200 4 "http://b.test/?token=***" "a\x22 200\x09\x5C" MISS {id}"#
+            );
+            assert!(line.starts_with("127.0.0.1 - - [") && line.ends_with(&expected), "{line}");
+        }
+    }
+}
+
+#[test]
+fn every_command_has_examples_and_completions() {
+    let (_, script) = run(&mut selvedge(&["completions", "zsh"]));
+    for command in ["serve", "check", "purge", "explain", "warm", "stats", "completions"] {
+        assert!(
+            run(&mut selvedge(&[command, "--help"])).1.contains(&format!("  selvedge {command}")),
+            "{command}"
+        );
+        assert!(script.contains(&format!("({command})")), "{command}");
+    }
+}
