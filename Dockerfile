@@ -15,6 +15,7 @@ USER 65532:65532
 # The admin API stays on the container's loopback unless SELVEDGE_ADMIN and a token are set.
 ENV SELVEDGE_LISTEN=0.0.0.0:8080
 EXPOSE 8080
-HEALTHCHECK CMD ["selvedge", "stats"]
+# The public port answers this whatever the configuration, and bash spares the image a client.
+HEALTHCHECK CMD ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/${SELVEDGE_LISTEN##*:} && printf 'GET /.selvedge/readyz HTTP/1.0\\r\\n\\r\\n' >&3 && grep -q '^HTTP/1.. 200' <&3"]
 ENTRYPOINT ["selvedge"]
 CMD ["serve"]

@@ -49,6 +49,11 @@ pub async fn explain(State(admin): Shared, request: Request) -> Reply {
     let no_headers = HeaderMap::new();
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
     let owner = cache.cluster.as_ref().and_then(|cluster| cluster.owner_of(visit.key));
+    let sites = &live.config.sites;
+    // A bypass holds even if an earlier rule matches too.
+    let mut matching = sites.matching(&sites.all[route.site_id], visit.target.path());
+    let rule =
+        matching.find(|rule| rule.bypass.always && *reason == Some(Reason::BypassRule)).unwrap_or(route);
     Ok(Json(json!({
         "url": visit.url(),
         "summary": summary(&explanation, owner.as_ref().filter(|_| cache.is_forwarded(&visit, route))),
@@ -58,7 +63,7 @@ pub async fn explain(State(admin): Shared, request: Request) -> Reply {
         "cause": reason.map(Reason::cause),
         "fix": reason.and_then(Reason::remedy),
         "site": &*route.site,
-        "rule": (!route.paths.is_empty()).then(|| route.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
+        "rule": (!rule.paths.is_empty()).then(|| rule.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         "key": visit.key,
         "key_parts": key_parts(&visit, &route.keying, headers),
         "owner": owner,
@@ -74,6 +79,10 @@ fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
     let kept = explanation.response.as_ref().is_some_and(|response| response.kept.is_some());
     let sentence = match (explanation.verdict, explanation.reason, other_owner) {
         (Verdict::Hit, ..) => "Cached: a fresh copy answers this request.",
+        (Verdict::Stale, Some(_), _) => "Cached, but stale: the copy is served because the origin fails.",
+        (Verdict::Revalidated, ..) => {
+            "Cached, but the origin is asked first, and its validator shows no change."
+        }
         (Verdict::Stale, ..) => {
             "Cached, but stale: the copy is served while the origin is asked for a new one."
         }

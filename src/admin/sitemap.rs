@@ -69,6 +69,9 @@ pub async fn pages(admin: &Admin, first: &str) -> Result<(Vec<String>, Vec<(Stri
             ));
         }
     }
+    if pages.is_empty() && problems.is_empty() {
+        return Err(format!("the sitemap {first} lists no page; each is written <url><loc>URL</loc></url>"));
+    }
     Ok((pages, problems))
 }
 
@@ -120,5 +123,6 @@ pub fn parse(body: &[u8]) -> Result<Sitemap, String> {
     if !text.contains("urlset") && !text.contains("sitemapindex") {
         return Err("it has no <urlset> or <sitemapindex>".into());
     }
-    quick_xml::de::from_str(text).map_err(|error| format!("it is not valid XML: {error}"))
+    quick_xml::de::from_str(text)
+        .map_err(|error| format!("it is not valid XML, in which & is written &amp;: {error}"))
 }

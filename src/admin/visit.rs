@@ -6,32 +6,25 @@ use http::{HeaderMap, HeaderValue, Request, header};
 
 use super::Admin;
 use crate::config::{Config, values};
-use crate::observe::{Reason, RequestId};
-use crate::policy::{Arrival, Visit};
+use crate::observe::Reason;
+use crate::policy::{Arrival, Host, Visit};
 
 impl Admin {
-    /// A bare path is taken to be on the `Host` in `headers` or else the first site, and a URL without a scheme to be as most visitors' are.
+    /// A bare path is taken to be on the `Host` in `headers` or else the first site, and a URL without a
+    /// scheme to be as most visitors' are.
     pub(super) fn visit(&self, url: &str, mut headers: HeaderMap, config: &Config) -> Result<Visit, String> {
         let url = values::as_browsers_send(url.trim().split('#').next().unwrap_or_default());
-        let scheme =
-            if config.tls.redirect_http || config.server.listen.is_empty() { "https" } else { "http" };
-        let named = config.sites.all[0].hosts.iter().find(|host| !host.starts_with('*'));
         let given = headers.remove(header::HOST).and_then(|host| host.to_str().ok().map(str::to_owned));
-        let full = match (url.starts_with('/'), given.as_ref().or(named)) {
-            (true, Some(host)) => format!("{scheme}://{host}{url}"),
-            (true, None) => format!("{scheme}://{}{url}", self.public_address),
-            (false, _) if url.split(['/', '?']).next().is_some_and(|start| start.ends_with(':')) => {
-                url.to_string()
-            }
-            (false, _)
-                if url
-                    .split(['/', '?'])
-                    .next()
-                    .is_some_and(|host| host.contains(['.', ':']) || host == "localhost") =>
-            {
-                format!("{scheme}://{url}")
-            }
-            (false, _) => String::new(),
+        let start = url.split(['/', '?']).next().unwrap_or_default();
+        let full = if start.ends_with(':') {
+            url.to_string()
+        } else if url.starts_with('/') {
+            let (scheme, host) = self.usual_place(config);
+            format!("{scheme}://{}{url}", given.unwrap_or(host))
+        } else if start.contains(['.', ':']) || start == "localhost" {
+            format!("{}://{url}", self.usual_place(config).0)
+        } else {
+            String::new()
         };
         let mistake =
             || format!(r#"{url:?} is not a URL or a path; write "https://example.com/page" or "/page""#);
@@ -41,9 +34,14 @@ impl Admin {
             .scheme_str()
             .filter(|scheme| matches!(*scheme, "http" | "https"))
             .ok_or_else(mistake)?;
-        let local = Ipv4Addr::LOCALHOST.into();
-        let arrival =
-            Arrival { id: RequestId::random(), peer: local, client: local, https: scheme == "https" };
+        // Forwarding headers are read as if a trusted proxy had sent them.
+        let proxy = config.server.trusted_proxies.first().map(|network| network.addr());
+        let arrival = Arrival::new(
+            proxy.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+            scheme == "https",
+            &headers,
+            &config.server,
+        );
         headers
             .entry(header::USER_AGENT)
             .or_insert(HeaderValue::from_static(concat!("selvedge/", env!("CARGO_PKG_VERSION"))));
@@ -52,6 +50,30 @@ impl Admin {
         Visit::new(parts, false, arrival, config).map_err(|reason| match reason {
             Reason::UnknownHost => format!("no site serves the host {host}"),
             reason => reason.cause().into(),
+        })
+    }
+
+    /// The first site's scheme and host. Where the configuration cannot tell, recent requests do.
+    fn usual_place(&self, config: &Config) -> (String, String) {
+        let named = config.sites.all[0].hosts.iter().find(|host| !host.starts_with('*'));
+        let is_unknown = !config.server.trusted_proxies.is_empty()
+            || (named.is_none() && self.public_address.ip().is_unspecified());
+        let hottest =
+            is_unknown.then(|| self.cache.counters.top.requested.lock().heaviest(25, self.cache.clock.now()));
+        let seen = hottest.into_iter().flatten().find_map(|(url, _)| {
+            let (scheme, rest) = url.split_once("://")?;
+            let host = Host::parse(rest.split('/').next()?, scheme == "https")?;
+            let is_first_site =
+                config.sites.for_host(host.name())?.id == 0 && named.is_none_or(|named| named == host.name());
+            is_first_site.then(|| (scheme.to_owned(), host.as_str().to_owned()))
+        });
+        seen.unwrap_or_else(|| {
+            let own = match self.public_address {
+                everywhere if everywhere.ip().is_unspecified() => format!("localhost:{}", everywhere.port()),
+                address => address.to_string(),
+            };
+            let https = config.tls.redirect_http || config.server.listen.is_empty();
+            ((if https { "https" } else { "http" }).into(), named.cloned().unwrap_or(own))
         })
     }
 }

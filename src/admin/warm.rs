@@ -17,7 +17,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::error::{parse_json, read_body};
 use super::{Admin, ApiError, Shared, sitemap};
-use crate::observe::Verdict;
+use crate::observe::{Reason, Verdict};
 
 pub const PROGRESS_TYPE: &str = "application/x-ndjson";
 const MAX_BODY: usize = 64 << 20;
@@ -120,19 +120,23 @@ async fn warm_one(admin: &Admin, url: &str) -> Warmed {
     if let Some(reason) = visit.bypass {
         return Warmed::NotStored(reason.cause().into());
     }
-    let mut answer = admin.cache.request_for_itself(&live, visit).await;
+    let mut answer = admin.cache.request_for_itself(&live, visit.clone()).await;
     let (status, outcome) = (answer.response.status(), answer.outcome);
-    match outcome.reason {
+    match outcome.reason.filter(|reason| !matches!(reason, Reason::Peer | Reason::Unconfirmed)) {
         Some(reason) if outcome.origin_status.is_none() && status.as_u16() >= 400 => {
             Warmed::Failed(reason.cause().into())
         }
         _ if status.as_u16() >= 400 => Warmed::Failed(format!("it answered {status}")),
         Some(reason) => Warmed::NotStored(reason.cause().into()),
-        None if outcome.verdict == Verdict::Hit => Warmed::AlreadyStored,
+        // Read even on a hit, since a large file may lack some of its slices.
         None => loop {
             match answer.response.frame().await {
                 Some(Ok(_)) => {}
                 Some(Err(error)) => break Warmed::Failed(error.to_string()),
+                None if outcome.verdict == Verdict::Hit => break Warmed::AlreadyStored,
+                None if admin.cache.has_outgrown(&visit) => {
+                    break Warmed::NotStored(Reason::TooLarge.cause().into());
+                }
                 None => break Warmed::Stored,
             }
         },

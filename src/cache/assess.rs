@@ -1,5 +1,5 @@
 //! What to ask the origin for a request, and whether and how its answer may be kept. Fetching and
-//! `explain` both use these, so they cannot disagree.
+//! `explain` share these.
 
 use http::{HeaderMap, Method, Response, StatusCode, header};
 use http_body::Body as _;

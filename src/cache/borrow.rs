@@ -63,7 +63,8 @@ impl Exchange {
         if let Note::Copy(_, loan) = &mut note {
             loan.convert_times(sent);
         }
-        Some((note, resume::if_broken(response, self.clone(), want)))
+        let response = resume::if_broken(response, self.clone(), want, &note);
+        Some((note, response))
     }
 }
 
@@ -79,8 +80,17 @@ impl Fetch {
             return ControlFlow::Continue(self);
         }
         let want = if manifest.partial { Want::Answer } else { Want::Copy };
-        for owner in manifest.forwarded.then(|| cluster.peers_for(key)).into_iter().flatten() {
+        for (choice, owner) in
+            manifest.forwarded.then(|| cluster.peers_for(key)).into_iter().flatten().enumerate()
+        {
             if let Some((note, response)) = exchange.ask(&owner, want, self.priority).await {
+                // The fault may lie in the owner's own way to the origin, so one more node tries.
+                let is_cut_off = |outcome: &Outcome| {
+                    matches!(outcome.reason, Some(Reason::OriginUnreachable | Reason::OriginDown))
+                };
+                if choice == 0 && matches!(&note, Note::Failed(outcome) if is_cut_off(outcome)) {
+                    continue;
+                }
                 let keeps = self.stale.is_some() || cluster.is_hot(key, 1 + self.permit.waiters());
                 return ControlFlow::Break(Fetch { keeps, ..self }.take(note, response).await);
             }

@@ -88,7 +88,7 @@ impl Exchange {
 
     /// Counts a visitor's request to the origin against their rate.
     pub fn admit(&self) -> Result<(), Reason> {
-        if self.priority == Priority::Visitor && self.role == Role::Front {
+        if self.priority == Priority::Visitor {
             self.upstream().shield.admit(self.visit.arrival.client)
         } else {
             Ok(())
@@ -342,7 +342,10 @@ impl Exchange {
             Lookup::Needed(need) => need,
         };
         let outcome = need.outcome();
-        if let Err(reason) = self.admit() {
+        // A peer may have it, so what is forwarded is counted only where it goes to the origin.
+        if !permit.manifest.forwarded
+            && let Err(reason) = self.admit()
+        {
             drop(permit);
             return self.fall_back(&need, outcome, reason).await;
         }

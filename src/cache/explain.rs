@@ -1,18 +1,21 @@
 //! What would become of a request, by the serving path's own rules. If no stored copy would answer it, the
-//! origin is asked for the head. Nothing is stored, and nothing counts as a request.
+//! origin is asked. Nothing is stored, and nothing counts as a request.
 
 use std::sync::Arc;
 
+use http::response::Parts;
 use http::{HeaderMap, Method, StatusCode, header};
 use http_body::Body as _;
+use http_body_util::BodyExt;
 
 use super::exchange::Exchange;
-use super::lookup::{self, Lookup};
+use super::lookup::{self, Lookup, Need};
 use super::{Cache, Live};
 use crate::observe::{Reason, Verdict};
 use crate::origin::Priority;
+use crate::policy::conditional::Validators;
 use crate::policy::freshness::Terms;
-use crate::policy::{Visit, encoding, forwarding, location};
+use crate::policy::{Visit, encoding, forwarding, location, storability};
 use crate::store::{Meta, Object};
 
 pub struct Explanation {
@@ -47,7 +50,8 @@ impl Cache {
         let copies = in_memory.iter().flatten().flat_map(|variants| variants.iter());
         let mut copies: Vec<_> =
             copies.filter(|copy| copy.meta.check(&self.ledger).is_ok()).cloned().collect();
-        if let Some(reason) = redirected.or(looped).or(visit.bypass) {
+        let ours = visit.target.path().starts_with(location::OWN_PATHS).then_some(Reason::Edge);
+        if let Some(reason) = ours.or(redirected).or(looped).or(visit.bypass) {
             return Explanation { verdict: Verdict::Bypass, reason: Some(reason), response: None, copies };
         }
         let exchange = Exchange::new(self.clone(), live.clone(), visit.clone());
@@ -74,43 +78,66 @@ impl Cache {
                     copies,
                 }
             }
-            Lookup::Needed(need) => {
-                let (response, reason) = exchange.examine_origin().await;
-                Explanation {
-                    verdict: Verdict::Miss,
-                    reason: reason.or(visit.read_only).or(need.reason),
-                    response,
-                    copies,
-                }
-            }
+            Lookup::Needed(_) if visit.only_if_cached => Explanation {
+                verdict: Verdict::Miss,
+                reason: Some(Reason::OnlyIfCached),
+                response: None,
+                copies,
+            },
+            Lookup::Needed(need) => Explanation { copies, ..exchange.try_origin(&need).await },
         }
     }
 }
 
 impl Exchange {
-    async fn examine_origin(&self) -> (Option<Examined>, Option<Reason>) {
+    async fn try_origin(&self, need: &Need) -> Explanation {
+        let found = |verdict, reason, response| Explanation { verdict, reason, response, copies: vec![] };
+        let examined = self.examine_origin().await;
+        let failure = match &examined {
+            Ok((response, _)) => {
+                storability::is_server_failure(response.status).then_some(Reason::OriginError)
+            }
+            Err(reason) => Some(*reason),
+        };
+        if let Some(stale) = failure.and_then(|reason| self.fallback(need, reason)) {
+            return found(Verdict::Stale, failure, Some(Examined::stored(&stale.meta)));
+        }
+        let Ok((response, refusal)) = examined else { return found(Verdict::Miss, failure, None) };
+        let reason = self.visit.read_only.or(refusal).or(need.reason);
+        let is_unchanged = |stale: &Arc<Object>| {
+            let (ours, theirs) = (stale.meta.head.validators(), Validators::of(&response.headers));
+            !stale.meta.own_etag
+                && ours
+                    .etag
+                    .or(ours.last_modified)
+                    .is_some_and(|same| theirs.etag.or(theirs.last_modified) == Some(same))
+        };
+        let revalidates = reason.is_none() && need.stale.as_ref().is_some_and(is_unchanged);
+        found(if revalidates { Verdict::Revalidated } else { Verdict::Miss }, reason, Some(response))
+    }
+
+    /// The origin's response, and why it may not be stored.
+    async fn examine_origin(&self) -> Result<(Examined, Option<Reason>), Reason> {
         let offer_gzip = encoding::wants_gzip_from_origin(&self.visit.headers, self.route());
         let headers = || self.headers_for_fetch(offer_gzip, false, false);
-        let (response, requested) = match self.send(Method::GET, &headers, Priority::Visitor, None).await {
-            Ok(received) => received,
-            Err(reason) => return (None, Some(reason)),
-        };
-        let (status, max_body) =
-            (response.status(), self.cache.store.max_body(&self.route().site, response.status()));
-        let kept = self.assess(status, response.headers(), requested).and_then(|storable| {
-            let tags = self.sort(response.headers(), &storable, b"")?.tags;
-            let fits = response.body().size_hint().lower() <= max_body
-                || self.sliced_length(&response, None, true).is_some();
-            fits.then_some((storable.terms, tags.0)).ok_or(Reason::TooLarge)
-        });
-        let reason = kept
-            .as_ref()
-            .err()
-            .map(|reason| if status.is_server_error() { Reason::OriginError } else { *reason });
-        (
-            Some(Examined { status, headers: response.into_parts().0.headers, kept: kept.ok(), ttl: None }),
-            reason,
-        )
+        let (response, requested) = self.send(Method::GET, &headers, Priority::Visitor, None).await?;
+        let (status, is_sliced) = (response.status(), self.sliced_length(&response, None, true).is_some());
+        let (Parts { headers, .. }, mut body) = response.into_parts();
+        let mut kept = self
+            .assess(status, &headers, requested)
+            .and_then(|storable| Ok((storable.terms, self.sort(&headers, &storable, b"")?.tags.0)));
+        let (max_body, stated) =
+            (self.cache.store.max_body(&self.route().site, status), body.size_hint().exact());
+        let mut length = stated.unwrap_or(0);
+        while kept.is_ok() && stated.is_none() && length <= max_body {
+            let Some(frame) = body.frame().await else { break };
+            length +=
+                frame.map_err(|_| Reason::OriginUnreachable)?.data_ref().map_or(0, |data| data.len() as u64);
+        }
+        kept =
+            kept.and_then(|kept| (length <= max_body || is_sliced).then_some(kept).ok_or(Reason::TooLarge));
+        let refusal = kept.as_ref().err().copied();
+        Ok((Examined { status, headers, kept: kept.ok(), ttl: None }, refusal))
     }
 }
 

@@ -106,11 +106,19 @@ impl Fetch {
                 ControlFlow::Continue(this) => self = this,
             }
         }
+        if self.permit.manifest.forwarded
+            && self.priority == Priority::Visitor
+            && let Err(reason) = self.exchange.admit()
+        {
+            return (self.fail(reason, None), None);
+        }
         (self.ask_origin().await, None)
     }
 
     async fn ask_origin(mut self) -> Fetched {
-        let mut validating = self.stale.clone().filter(|stale| !stale.content.is_unread());
+        // On a node that is cut off, the copy may have been purged, and a 304 would renew it for ever.
+        let is_current = self.exchange.cache.cluster.as_ref().is_none_or(|cluster| cluster.is_current());
+        let mut validating = self.stale.clone().filter(|stale| is_current && !stale.content.is_unread());
         loop {
             let method = self.method(validating.as_deref());
             let (response, requested) = match self.send(method.clone(), validating.as_deref()).await {
@@ -276,7 +284,10 @@ impl Fetch {
 
     pub fn fail(self, reason: Reason, origin_status: Option<StatusCode>) -> Fetched {
         // A background fetch that found no free slot has yielded, and those behind it may queue.
-        if self.priority == Priority::Visitor || reason != Reason::OriginBusy {
+        // One client's rate says nothing of theirs either.
+        if (self.priority == Priority::Visitor || reason != Reason::OriginBusy)
+            && reason != Reason::RateLimited
+        {
             let speaks_for_all =
                 reason != Reason::OriginError || self.exchange.visit.audience == Audience::Anonymous;
             if let Some(stale) = self.stale.as_ref().filter(|_| speaks_for_all) {

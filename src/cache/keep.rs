@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::Body;
 use super::assess::Sorted;
+use super::exchange::Exchange;
 use super::fetch::{Fetch, Fetched, SMALL_OBJECT};
 use crate::clock::Time;
 use crate::flight::{Fill, FillWriter, Landing, Shared};
@@ -54,6 +55,11 @@ impl Fetch {
         };
         let (first, whole) = match gather(&mut body).await {
             Ok((first, _)) if first.len() as u64 > max_length => {
+                return pass(self, parts, first, body, Reason::TooLarge);
+            }
+            Ok((first, false))
+                if length.is_none() && self.exchange.cache.has_outgrown(&self.exchange.visit) =>
+            {
                 return pass(self, parts, first, body, Reason::TooLarge);
             }
             Ok(gathered) => gathered,
@@ -282,12 +288,13 @@ impl Fetch {
                 Some(Ok(data)) => {
                     digest.iter_mut().for_each(|digest| digest.update(&data));
                     writer.push(data);
+                    let Exchange { cache, visit, .. } = &*self.exchange;
                     if writer.kept().is_none() {
                         // Its readers now move at the slowest one's pace, so later ones should fetch for themselves.
-                        self.exchange
-                            .cache
-                            .markers
-                            .set(&self.exchange.visit, self.exchange.cache.clock.now());
+                        cache.markers.set(visit, cache.clock.now());
+                    }
+                    if writer.is_too_large() {
+                        cache.outgrown.set(visit, cache.clock.now());
                     }
                 }
                 Some(Err(error)) => {

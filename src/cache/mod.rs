@@ -58,6 +58,8 @@ pub struct Cache {
     pub invalidator: Arc<Invalidator>,
     pub cluster: Option<Arc<Cluster>>,
     markers: Markers,
+    /// URLs whose last body, of unknown length, turned out too large.
+    outgrown: Markers,
     /// This process's or its cluster's name in `CDN-Loop`.
     name: HeaderValue,
     /// Fills that go on with nobody reading.
@@ -107,6 +109,7 @@ impl Cache {
             ledger: store.ledger.clone(),
             flights: invalidator.flights.clone(),
             markers: Markers::default(),
+            outgrown: Markers::default(),
             name: fields::text_value(format!("selvedge; id={id}")),
             detached_fills: 0.into(),
             clock,
@@ -120,6 +123,10 @@ impl Cache {
     pub fn reconfigure(&self, config: Config) {
         let origins = Origins::new(&config, Some(&self.live.load().origins), &self.clock, &self.counters);
         self.live.store(Arc::new(Live { config, origins }));
+    }
+
+    pub fn has_outgrown(&self, visit: &Visit) -> bool {
+        self.outgrown.is_set(visit, self.clock.now())
     }
 
     /// The answer from memory, if it can be given without waiting.

@@ -10,11 +10,13 @@ use http_body_util::BodyExt;
 use sha2::{Digest, Sha256};
 
 use super::exchange::Exchange;
-use super::handoff::Want;
+use super::handoff::{Loan, Note, Want};
+use crate::clock::Time;
 use crate::cluster::peer::PeerBody;
 use crate::observe::Count;
 use crate::origin::{BoxError, OriginBody};
-use crate::policy::{conditional, encoding};
+use crate::policy::cache_control::Directives;
+use crate::policy::{Audience, conditional, encoding, fields, vary};
 
 /// The two responses must agree in these.
 const IDENTIFYING: [HeaderName; 3] = [header::CONTENT_ENCODING, header::CONTENT_RANGE, header::LAST_MODIFIED];
@@ -24,6 +26,8 @@ struct Relay {
     exchange: Arc<Exchange>,
     source: Source,
     ranged: bool,
+    /// The terms on which the body is being shared, if it is.
+    loan: Option<Box<Loan>>,
     status: StatusCode,
     headers: HeaderMap,
     length: Option<u64>,
@@ -38,14 +42,20 @@ enum Source {
     Origin(OriginBody),
 }
 
-pub fn if_broken(response: Response<PeerBody>, exchange: Arc<Exchange>, want: Want) -> Response<OriginBody> {
+pub fn if_broken(
+    response: Response<PeerBody>,
+    exchange: Arc<Exchange>,
+    want: Want,
+    note: &Note,
+) -> Response<OriginBody> {
     let (mut parts, body) = response.into_parts();
-    crate::policy::fields::remove_hop_by_hop(&mut parts.headers);
+    fields::remove_hop_by_hop(&mut parts.headers);
     let length = body.remaining();
     let relay = Relay {
         exchange,
         source: Source::Peer(body),
         ranged: matches!(want, Want::Answer | Want::StoredAnswer),
+        loan: if let Note::Copy(_, loan) = note { Some(loan.clone()) } else { None },
         status: parts.status,
         headers: parts.headers.clone(),
         length,
@@ -80,18 +90,41 @@ impl Relay {
         Ok(data)
     }
 
+    /// It was fetched with this visitor's cookies, and goes on under the first head. So it must be fit for
+    /// everyone whom that one is, and be purged with it.
+    fn is_as_shareable(&self, headers: &HeaderMap, requested: Time) -> bool {
+        let Some(loan) = &self.loan else {
+            let [first, second] = [&self.headers, headers].map(Directives::of);
+            return second.private <= first.private && second.no_store <= first.no_store;
+        };
+        self.exchange.assess(self.status, headers, requested).is_ok_and(|storable| {
+            let admits = |audience| storable.terms.admits(audience) >= loan.terms.admits(audience);
+            let tags =
+                self.exchange.sort(headers, &storable, b"").map(|sorted| fields::to_text(&sorted.tags.0));
+            [Audience::Cookie, Audience::Credentials].into_iter().all(admits)
+                && vary::names(headers) == vary::names(&self.headers)
+                && tags.is_ok_and(|tags| tags == loan.tags)
+        })
+    }
+
     /// Returns what it read beyond the bytes that had been passed on.
     async fn take_over(&mut self) -> Result<Bytes, BoxError> {
         let exchange = &self.exchange;
         exchange.cache.counters.add(Count::PeerErrors, 1);
         let headers = || exchange.headers_for_fetch(encoding::is_encoded(&self.headers), false, self.ranged);
         let sent = exchange.send(Method::GET, &headers, exchange.priority, None).await;
-        let (parts, mut body) = sent.map_err(|reason| reason.cause())?.0.into_parts();
+        let (response, requested) = sent.map_err(|reason| reason.cause())?;
+        let (parts, mut body) = response.into_parts();
         let agrees = |name: &HeaderName| parts.headers.get(name) == self.headers.get(name);
         let same_length =
             body.size_hint().exact().zip(self.length).is_none_or(|(theirs, ours)| theirs == ours);
         let same_etag = agrees(&header::ETAG) || !parts.headers.contains_key(header::ETAG);
-        if parts.status != self.status || !same_length || !same_etag || !IDENTIFYING.iter().all(agrees) {
+        if parts.status != self.status
+            || !same_length
+            || !same_etag
+            || !IDENTIFYING.iter().all(agrees)
+            || !self.is_as_shareable(&parts.headers, requested)
+        {
             return Err(CHANGED.into());
         }
         self.unproven = self.headers.get(header::ETAG).filter(|_| !agrees(&header::ETAG)).cloned();

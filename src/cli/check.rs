@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{DEFAULT_FILE, Failure, say, serve};
+use super::{DEFAULT_FILE, Failure, admin_token, say};
 use crate::config::{Config, Overrides};
 
 /// Check a configuration, with its certificates and secrets, without starting
@@ -22,10 +22,8 @@ pub struct Check {
 impl Check {
     pub(super) fn run(self) -> Result<(), Failure> {
         let file = self.file.or(self.config).unwrap_or_else(|| DEFAULT_FILE.into());
-        let checked = Config::assemble(
-            Some(&file),
-            Overrides { admin_token: serve::admin_token(), ..Overrides::default() },
-        );
+        let checked =
+            Config::assemble(Some(&file), Overrides { admin_token: admin_token(), ..Overrides::default() });
         match (&checked, self.json) {
             (Ok(config), true) => say(serde_json::json!({ "valid": true, "sites": describe_sites(config) })),
             (Err(error), true) => say(serde_json::json!({ "valid": false, "error": error.to_string() })),

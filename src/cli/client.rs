@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::Value;
 
-use super::{Failure, default_file, say, serve};
+use super::{Failure, admin_token, default_file, say};
 use crate::config::{Config, OriginUrl, Overrides, Secret, values};
 use crate::origin;
 
@@ -96,7 +96,7 @@ impl Client {
         let file = self.config.clone().or_else(|| self.admin.is_none().then(default_file)?);
         let settings = Config::admin_endpoint(
             file.as_deref(),
-            &Overrides { admin_token: serve::admin_token(), ..Overrides::default() },
+            &Overrides { admin_token: admin_token(), ..Overrides::default() },
         )?;
         let server = match &self.admin {
             Some(url) if url.contains("://") || url.starts_with(char::is_alphabetic) => OriginUrl::parse(url),

@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Secret, values};
 
 const DEFAULT_FILE: &str = "edge.toml";
 
@@ -95,6 +95,11 @@ impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         Self::Failed(error.to_string())
     }
+}
+
+/// Not a flag, since other users can read a command line. An empty variable counts as unset.
+fn admin_token() -> Option<Secret> {
+    values::secret(&std::env::var("SELVEDGE_ADMIN_TOKEN").ok()?).ok()
 }
 
 fn default_file() -> Option<PathBuf> {

@@ -7,9 +7,9 @@ use http::HeaderValue;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::diagnostics::Diagnostics;
-use super::{Failure, default_file};
+use super::{Failure, admin_token, default_file};
 use crate::Edge;
-use crate::config::{self, Config, OriginUrl, Overrides, Secret, values};
+use crate::config::{self, Config, OriginUrl, Overrides, values};
 
 /// Run the edge
 #[derive(clap::Args)]
@@ -85,9 +85,4 @@ impl Serve {
         let overrides = Overrides { origin, origin_host, listen, admin, memory, admin_token: admin_token() };
         Ok(Config::assemble(file.as_deref(), overrides)?)
     }
-}
-
-/// Not a flag, since other users can read a command line. An empty variable counts as unset.
-pub fn admin_token() -> Option<Secret> {
-    values::secret(&std::env::var("SELVEDGE_ADMIN_TOKEN").ok()?).ok()
 }

@@ -1,6 +1,7 @@
 //! Wires the parts into a running edge, and hands lower ones what they need of higher ones.
 
 mod membership;
+mod reload;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -9,10 +10,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use self::membership::Membership;
+use self::reload::reloader;
 use crate::admin::{self, Admin};
 use crate::cache::Cache;
 use crate::clock::Clock;
@@ -256,31 +257,6 @@ fn bind(setting: &str, address: SocketAddr, beside: &[SocketAddr]) -> Result<Tcp
         };
         StartError(format!("cannot listen on {address}: {error}; {advice} {setting}"))
     })
-}
-
-fn reloader(
-    cache: Arc<Cache>,
-    certificates: Arc<Certificates>,
-    peer_certificates: Arc<Certificates>,
-) -> impl Fn() -> Result<Vec<&'static str>, ConfigError> {
-    let turn = Mutex::new(());
-    move || {
-        let _turn = turn.lock();
-        let running = cache.live.load_full();
-        let mut config =
-            running.config.read_again().inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
-        if let Some(cluster) = config.cluster.as_ref().filter(|_| config.cluster == running.config.cluster) {
-            peer_certificates.set_files(&cluster.peer_certificates());
-        }
-        let needs_restart = config.keep_fixed_settings(&running.config);
-        certificates.set_files(&config.tls.certs);
-        cache.reconfigure(config);
-        match needs_restart.join(", ") {
-            none if none.is_empty() => tracing::info!("reloaded"),
-            names => tracing::warn!("reloaded, but these need a restart to change: {names}"),
-        }
-        Ok(needs_restart)
-    }
 }
 
 async fn tend(cache: Arc<Cache>) {

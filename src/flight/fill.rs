@@ -188,6 +188,10 @@ impl FillWriter {
         !self.fill.state.lock().readers.is_empty()
     }
 
+    pub fn is_too_large(&self) -> bool {
+        self.fill.state.lock().written > self.max_length
+    }
+
     /// How much has been written, if it is being kept.
     pub fn kept(&self) -> Option<u64> {
         let state = self.fill.state.lock();

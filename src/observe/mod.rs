@@ -5,15 +5,17 @@ mod counters;
 mod log_line;
 mod outcome;
 mod reason;
+mod secrets;
 mod top;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use self::access_log::AccessLog;
 pub use self::counters::{Count, Counters, FORWARDS, LATENCY_BOUNDS, Latency};
-pub use self::log_line::{LogLine, Logged, push_address, without_secrets};
+pub use self::log_line::{LogLine, Logged, push_address};
 pub use self::outcome::{Forward, Outcome, Verdict, X_CACHE};
 pub use self::reason::Reason;
+pub use self::secrets::without_secrets;
 
 /// Ties a line of our access log to the origin's, which gets it as `X-Request-Id`.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]

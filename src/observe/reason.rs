@@ -64,7 +64,7 @@ reasons! {
     Expired "expired" "The response is already stale on arrival, and has no validator to check it by."
         "Have the origin send a longer lifetime, or set `ttl` for the path.";
     Status "status" "Responses with this status are not stored unless the origin gives them a lifetime."
-        "Have the origin send one; for 404 and 410, set `negative_ttl`.";
+        "Have the origin send `Cache-Control: s-maxage=60` with it. For 404 and 410, `negative_ttl` also works.";
     ContentType "content-type"
         "A rule for this file extension gives the lifetime, but the response is another type of content."
         "Have the origin send the matching `Content-Type`, or a lifetime of its own.";

@@ -14,9 +14,9 @@ use crate::clock::Time;
 const CAPACITY: usize = 200;
 const MAX_URL: usize = 300;
 const HALF_LIFE: Duration = Duration::from_secs(300);
-/// Each thread counts this many requests a second, and after that one in `ONE_IN`.
+/// Each thread counts this many requests a second, and then ever fewer, down to one in `MOST_SKIPPED`.
 const UNSAMPLED: u32 = 16;
-const ONE_IN: u8 = 255;
+const MOST_SKIPPED: u32 = 512;
 
 #[derive(Default)]
 pub struct Top {
@@ -107,7 +107,8 @@ fn sample(seen: &Cell<(Time, u32)>, now: Time) -> Option<u64> {
         .filter(|(second, _)| *second == now.whole_seconds())
         .unwrap_or((now.whole_seconds(), 0));
     seen.set((second, count.saturating_add(1)));
-    if count < UNSAMPLED { Some(1) } else { (fastrand::u8(..ONE_IN) == 0).then_some(ONE_IN.into()) }
+    let one_in = (count / UNSAMPLED + 1).min(MOST_SKIPPED).next_power_of_two();
+    (fastrand::u32(..) & (one_in - 1) == 0).then_some(one_in.into())
 }
 
 fn shown(url: String) -> String {

@@ -23,21 +23,23 @@ pub fn warnings(
     let is_asset = ["image/", "font/", "video/", "audio/", "css", "javascript"]
         .iter()
         .any(|kind| media_type.contains(kind));
+    let keeps_cookies = !route.keying.strip_cookies.iter().any(|pattern| *pattern == "*");
+    let sets_cookie = response.contains_key(header::SET_COOKIE) && !route.strip_set_cookie;
     let parameters = || visit.target.query().unwrap_or_default().split('&');
     warn(
         varies(header::USER_AGENT),
         "`Vary: User-Agent` stores a copy for every browser version, so most visitors miss. Have the origin drop it.",
     );
     warn(
-        varies(header::COOKIE) && route.keying.strip_cookies.is_empty(),
-        "`Vary: Cookie` stores a copy for every visitor who has any cookie. Set `strip_cookies`.",
+        varies(header::COOKIE) && keeps_cookies,
+        "`Vary: Cookie` stores a copy for every visitor who has a cookie. Set `strip_cookies = [\"*\"]`.",
     );
     warn(
         varies(header::REFERER),
         "`Vary: Referer` stores a copy for every page that links here. Have the origin drop it.",
     );
     warn(
-        is_asset && response.contains_key(header::SET_COOKIE),
+        is_asset && sets_cookie,
         "The origin sets a cookie on an asset, which rarely needs one. Stop that, or set `strip_set_cookie = true` for the path.",
     );
     warn(
@@ -48,14 +50,19 @@ pub fn warnings(
         parameters().any(|parameter| TRACKING.iter().any(|name| parameter.starts_with(name))),
         "A tracking parameter is in the key, so each campaign link misses. Set `strip_query`.",
     );
+    let directives = Directives::of(response);
+    warn(
+        !is_asset && sets_cookie && (directives.private || directives.no_store),
+        "The response also sets a cookie, which by itself would keep it from being stored.",
+    );
     let Some((terms, has_tags)) = kept else { return found };
     warn(
         !storability::has_validator(response),
         "The origin sends no validator (`ETag` or `Last-Modified`), so each refresh fetches the whole body.",
     );
     warn(
-        !terms.admits(Audience::Cookie) && route.keying.strip_cookies.is_empty(),
-        "Visitors with any cookie, even for analytics, do not get this copy, since the origin gives it no lifetime. Set `strip_cookies`.",
+        !terms.admits(Audience::Cookie) && keeps_cookies,
+        "Visitors with a cookie that is not stripped do not get this copy, since the origin gives it no lifetime. Set `strip_cookies = [\"*\"]`.",
     );
     warn(
         terms.source == Source::LastModified,
@@ -67,9 +74,7 @@ pub fn warnings(
     );
     warn(!has_tags && !is_asset, "It has no tags, so only a purge by URL, prefix or host reaches it.");
     warn(
-        media_type.contains("html")
-            && route.lifetimes.browser.is_none()
-            && Directives::of(response).max_age > Some(3600),
+        media_type.contains("html") && route.lifetimes.browser.is_none() && directives.max_age > Some(3600),
         "Browsers may keep this page for over an hour, and no purge reaches them. Use `s-maxage`, or set `browser_ttl`.",
     );
     warn(

@@ -5,6 +5,9 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use super::{Host, Visit, fields, query};
 use crate::config::{Route, Sites};
 
+/// The edge answers these itself, on every site.
+pub const OWN_PATHS: &str = "/.selvedge/";
+
 /// The target that a reference names, if it is on the request's own host (RFC 9111, 4.4).
 pub fn target_on_same_host(visit: &Visit, reference: &HeaderValue) -> Option<String> {
     let (host, target) = resolve(visit, reference)?;

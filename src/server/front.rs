@@ -116,7 +116,7 @@ impl Client {
             return Either::Left(Answer::refusal(reason));
         }
         let path = request.uri().path();
-        if path.starts_with("/.selvedge/") || request.method().as_str() == "PURGE" {
+        if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
             let routed = route(&front.own_routes, request, pending.arrival.client);
             return Either::Right(Box::pin(async {
                 Ok(Answer::new(routed.await, Outcome::local(Reason::Edge)))

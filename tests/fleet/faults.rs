@@ -32,17 +32,31 @@ fn killing_or_freezing_a_node_fails_no_request_on_the_others() {
 }
 
 #[test]
-fn a_body_that_has_changed_is_never_joined_to_a_dead_peers_part() {
-    let (mut fleet, gate) = (Fleet::new(2, PATIENT, |_| page("")), Gate::new());
-    let path = fleet.path_of(0, "/file");
-    try_purge(&fleet.nodes[0]);
-    fleet.origin.answer(page(vec![1; 400_000]).pause(&gate).then(vec![1; 400_000]));
-    let mut reading = fleet.nodes[1].request(&path).open();
-    reading.read_at_least(100_000);
-    fleet.origin.answer(page(vec![2; 800_000]));
-    fleet.nodes[0].process.kill();
-    assert!(reading.finish().is_err());
-    gate.open();
+fn a_body_that_has_changed_or_is_personal_is_never_joined_to_a_dead_peers_part() {
+    let same_start = || page(vec![1; 400_000]).then(vec![2; 400_000]);
+    let others = ["cache-control: private", "vary: cookie", "set-cookie: a=1", "surrogate-key: more"];
+    for other in others.map(|header| same_start().with(header)).into_iter().chain([page(vec![2; 800_000])]) {
+        let (mut fleet, gate) = (Fleet::new(2, PATIENT, |_| page("")), Gate::new());
+        let path = fleet.path_of(0, "/file");
+        try_purge(&fleet.nodes[0]);
+        fleet.origin.answer(page(vec![1; 400_000]).pause(&gate).then(vec![1; 400_000]));
+        let mut reading = fleet.nodes[1].request(&path).with("cookie: user=1").open();
+        reading.read_at_least(100_000);
+        fleet.origin.answer(other);
+        fleet.nodes[0].process.kill();
+        assert!(reading.finish().is_err());
+        gate.open();
+    }
+}
+
+#[test]
+fn a_node_that_is_cut_off_does_not_renew_a_copy_by_its_validator() {
+    let mut fleet = Fleet::new(1, "", |_| ok("old").with("cache-control: no-cache\netag: \"same\""));
+    fleet.nodes[0].get("/");
+    fleet.nats.process.kill();
+    until("it knows", || cluster(&fleet.nodes[0])["current"] == false);
+    fleet.origin.set(|request| if request.has("if-none-match") { status(304) } else { ok("new") });
+    assert_eq!(fleet.nodes[0].get("/").text(), "new");
 }
 
 #[test]

@@ -118,18 +118,51 @@ fn ranges_and_stored_only_requests_use_the_owners_copy() {
 }
 
 #[test]
-fn an_origins_failure_is_not_tried_again_by_the_node_that_asked() {
+fn warming_one_node_warms_the_owners() {
+    let fleet = Fleet::new(2, PATIENT, |_| page("v1"));
+    let urls: Vec<_> = (0..20).map(|index| format!("site.test/{index}")).collect();
+    let order = json!({ "urls": urls, "rate": 1000 }).to_string();
+    assert_eq!(fleet.nodes[0].admin("POST /warm").body(order).send().json()["stored"], 20);
+    assert!((0..20).all(|index| fleet.nodes[1].get(&format!("/{index}")).cache() == "HIT"));
+}
+
+#[test]
+fn an_origins_error_is_passed_on_and_an_owner_that_cannot_reach_it_is_passed_over() {
     let fleet = Fleet::new(2, PATIENT, |_| page("v1"));
     let path = fleet.path_of(0, "/page");
     fleet.nodes[0].purge(json!({ "all": true }));
     fleet.origin.answer(status(503).then("busy"));
     assert_eq!((fleet.nodes[1].get(&path).summary(), fleet.fetches_of(&path)), ("MISS busy".into(), 2));
+    fleet.origin.answer(page("v1"));
+    let path = fleet.path_of(0, "/other");
+    fleet.nodes[0].purge(json!({ "all": true }));
+    let file = std::fs::read_to_string(fleet.nodes[0].path("edge.toml")).unwrap();
+    std::fs::write(
+        fleet.nodes[0].path("edge.toml"),
+        file + "origin_idle_timeout = 0\nbreaker_failures = 1\nbreaker_cooldown = '1h'",
+    )
+    .unwrap();
+    assert_eq!(fleet.nodes[0].admin("POST /reload").send().status, 200);
     fleet.origin.stop();
-    let (fetches, reply) = (sum(&fleet, "origin_fetches"), fleet.nodes[1].get(&path));
-    assert_eq!(
-        (reply.status, reply.detail(), sum(&fleet, "origin_fetches")),
-        (502, "origin-unreachable".into(), fetches + 1)
-    );
+    assert!(fleet.nodes[0].get(&path).status >= 502);
+    fleet.origin.resume();
+    fleet.origin.answer(page("v2"));
+    assert_eq!(fleet.nodes[1].get(&path).text(), "v2");
+}
+
+#[test]
+fn the_rate_limit_counts_only_what_reaches_the_origin() {
+    let mut fleet = Fleet::new(0, PATIENT, |_| page("v1"));
+    for node in ["edge-0", "edge-1"] {
+        fleet.nodes.push(Binary::with_file(&(fleet.file(node, "") + "rate_limit = 0.001\nrate_burst = 1")));
+    }
+    fleet.until_formed();
+    let urls: Vec<_> = (0..20).map(|index| format!("site.test/{index}")).collect();
+    fleet.nodes[0].admin("POST /warm").body(json!({ "urls": urls, "rate": 1000 }).to_string()).send();
+    let served = |prefix| {
+        (0..20).filter(|index| fleet.nodes[1].get(&format!("/{prefix}{index}")).status == 200).count()
+    };
+    assert_eq!([served(""), served("new-")], [20, 2]);
 }
 
 #[test]

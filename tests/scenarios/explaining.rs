@@ -74,6 +74,50 @@ fn explain_describes_a_stored_page_without_asking_the_origin() {
 }
 
 #[test]
+fn explain_agrees_with_serving_once_a_copy_has_expired() {
+    let page = || ok("a").with("cache-control: max-age=1, stale-if-error=600\netag: \"a\"");
+    for (origin, request, expected) in [
+        ("same", "", "REVALIDATED"),
+        ("failing", "", "STALE"),
+        ("gone", "", "STALE"),
+        ("same", "cache-control: only-if-cached", "MISS"),
+    ] {
+        let rig = Rig::answering(page());
+        rig.get("/");
+        rig.advance(2);
+        rig.origin.set(move |request| match origin {
+            "failing" => status(503),
+            "gone" => Script::hang_up(),
+            _ if request.has("if-none-match") => status(304),
+            _ => page(),
+        });
+        let (answer, served) = (explain(&rig, "/", request), rig.get_with("/", request));
+        assert_eq!((&answer["cache"], served.cache()), (&json!(expected), expected.into()));
+        assert_eq!(answer["reason"].as_str().unwrap_or_default(), served.detail());
+    }
+}
+
+#[test]
+fn a_body_of_unknown_length_that_is_too_large_is_named_as_such() {
+    let origin = Origin::new(|_| cached(pattern(900_000)).chunked());
+    let rig = Rig::configured("cache.max_object = 600000", "", origin);
+    assert_eq!(explain(&rig, "/", "")["reason"], "too-large");
+    assert_eq!(rig.admin("POST /warm").body(r#"{"urls": ["site.test/"]}"#).send().json()["not_stored"], 1);
+    assert_eq!(rig.get("/").detail(), "too-large");
+}
+
+#[test]
+fn a_bare_path_is_as_visitors_ask_for_it_through_a_trusted_proxy() {
+    let rules = "[[site.rule]]\npath = '/*'\n[[site.rule]]\npath = '/cart'\nbypass = true";
+    let rig = Rig::configured("server.trusted_proxies = '127.0.0.1'", rules, Origin::new(pages));
+    rig.get_with("/a", "x-forwarded-proto: https");
+    let answer = rig.admin("POST /explain").body(r#"{"url": "/a"}"#).send().json();
+    assert_eq!((&answer["url"], &answer["cache"]), (&json!("https://site.test/a"), &json!("HIT")));
+    assert_eq!(explain(&rig, "/a", "x-forwarded-proto: https")["cache"], "HIT");
+    assert_eq!(explain(&rig, "/cart", "")["rule"], "/cart");
+}
+
+#[test]
 fn explain_warns_of_what_costs_hits() {
     let clean = "cache-control: s-maxage=60\netag: \"a\"\nsurrogate-key: a";
     for (path, request, response, warning) in [
