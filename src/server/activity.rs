@@ -77,6 +77,10 @@ impl Activity {
         }
     }
 
+    pub fn is_multiplexed(&self) -> bool {
+        self.multiplexed.load(Relaxed)
+    }
+
     /// Changes whenever bytes move either way.
     pub fn transfers(&self) -> u32 {
         self.transfers.get()

@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
 use super::activity::{Activity, Phase, Watched};
+use super::batched::Batched;
 use super::front::Client;
 use super::workers::Assignment;
 use super::{Front, Port};
@@ -56,7 +57,8 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static
         let config = &front.cache.live.load().config;
         (builder(config), Watchdog::new(config))
     };
-    let io = TokioIo::new(Watched { stream, activity: activity.clone() });
+    let io =
+        TokioIo::new(Watched { stream: Batched::new(stream, activity.clone()), activity: activity.clone() });
     let mut connection =
         pin!(builder.serve_connection_with_upgrades(io, service_fn(move |request| client.handle(request))));
     // Polled once, to be woken by it; after that a flag is cheaper than the token's lock.

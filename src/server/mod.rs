@@ -2,6 +2,7 @@
 
 mod acme;
 mod activity;
+mod batched;
 mod certificates;
 mod connection;
 mod front;

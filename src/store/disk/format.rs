@@ -1,7 +1,6 @@
 //! Format 1 of an object's file, as `docs/disk.md` describes it. Every byte is under a checksum, and
 //! nothing is allocated on the word of a length that has not passed one.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -10,6 +9,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Name;
+use super::reader::Reader;
 use super::{CHUNK, Unread};
 use crate::clock::Time;
 use crate::policy::Key;
@@ -55,7 +55,7 @@ struct Record {
 /// A file whose head has been read.
 pub struct Opened {
     pub meta: Meta,
-    file: File,
+    reader: Reader,
     preamble: Preamble,
     slicing: Option<Slicing>,
 }
@@ -104,14 +104,14 @@ pub fn variant_number(meta: &Meta) -> u32 {
 impl Opened {
     /// `None` if it was written under another journal. `floor` is a sequence at which it is known to have been alive.
     pub fn read(
-        mut file: File,
+        mut reader: Reader,
         name: Name,
         journal: u128,
         floor: u64,
         budget: &Arc<Budget>,
     ) -> io::Result<Option<Self>> {
         let mut bytes = [0; PREAMBLE];
-        file.read_exact(&mut bytes)?;
+        reader.read_exact(&mut bytes)?;
         let fits = |p: &Preamble| {
             PREAMBLE as u64 + u64::from(p.record_length) + u64::from(p.body_length) == u64::from(name.size)
         };
@@ -120,7 +120,7 @@ impl Opened {
             return Ok(None);
         }
         let mut record = vec![0; preamble.record_length as usize];
-        file.read_exact(&mut record)?;
+        reader.read_exact(&mut record)?;
         let record = (crc32fast::hash(&record) == preamble.record_sum)
             .then(|| serde_json::from_slice::<Record>(&record).ok());
         let record = record.flatten().filter(|record| record.key == name.id.key).ok_or_else(damaged)?;
@@ -129,7 +129,7 @@ impl Opened {
             (Standing::resume(record.lease, preamble.checked.max(floor), soft_purged), record.slicing);
         Ok(Some(Self {
             meta: record.into_meta(standing, name.id.order, budget).ok_or_else(damaged)?,
-            file,
+            reader,
             preamble,
             slicing,
         }))
@@ -145,8 +145,10 @@ impl Opened {
         let length = body_length as usize;
         let small = (u64::from(body_length) <= CHUNK).then(|| budget.charge(length as u64));
         let Some(mut charge) = small.or_else(|| budget.reserve(length as u64)) else {
+            self.reader.may_block.then_some(()).ok_or(io::ErrorKind::WouldBlock)?;
             let start = PREAMBLE as u64 + u64::from(record_length);
-            let body = Unread::verified(self.file, start, length as u64, body_sum)?.ok_or_else(damaged)?;
+            let body =
+                Unread::verified(self.reader.file, start, length as u64, body_sum)?.ok_or_else(damaged)?;
             return Ok(Object::new(
                 Meta { compressible: false, ..self.meta },
                 Content::Unread(Arc::new(body)),
@@ -155,7 +157,7 @@ impl Opened {
         let (mut segments, mut sum) = (vec![], crc32fast::Hasher::new());
         for start in (0..length).step_by(SEGMENT) {
             let mut segment = vec![0; SEGMENT.min(length - start)];
-            self.file.read_exact(&mut segment)?;
+            self.reader.read_exact(&mut segment)?;
             sum.update(&segment);
             segments.push(charge.split(segment.len() as u64).attach(segment));
         }
@@ -172,9 +174,10 @@ impl Opened {
     pub fn record_soft_purge(&self) -> io::Result<()> {
         match self.meta.standing.soft_purged().filter(|time| *time != self.preamble.soft_purged) {
             Some(soft_purged) => self
+                .reader
                 .file
                 .write_all_at(&Preamble { soft_purged, ..self.preamble }.to_bytes(), 0)
-                .and_then(|()| self.file.sync_data()),
+                .and_then(|()| self.reader.file.sync_data()),
             None => Ok(()),
         }
     }

@@ -1,14 +1,15 @@
 //! The disk tier. Whatever goes wrong with a file, the answer is a miss; and nothing read from one
 //! is returned before it has been checked against the ledger.
 //!
-//! Requests' threads only touch the index and the queue. Reads run on blocking threads, and every
-//! change to the folder on the keeper's.
+//! Requests' threads only touch the index, the queue, and small files that the kernel has in memory.
+//! Other reads run on blocking threads, and every change to the folder on the keeper's.
 
 mod folder;
 mod format;
 mod index;
 mod keeper;
 mod pass;
+mod reader;
 mod unread;
 
 use std::collections::VecDeque;
@@ -18,12 +19,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::{Condvar, Mutex};
+use smallvec::SmallVec;
 use tokio::sync::Semaphore;
 
 use self::folder::{Folder, Id, Name, SHARDS};
 use self::format::Opened;
 use self::index::Index;
 pub use self::keeper::Keeper;
+use self::reader::Reader;
 pub use self::unread::{CHUNK, Unread};
 use super::{Budget, Meta, Object};
 use crate::config;
@@ -32,7 +35,10 @@ use crate::policy::Key;
 use crate::purge::Ledger;
 use crate::purge::journal::{Journal, Repeat};
 
-const MAX_READS_AT_ONCE: usize = 32;
+const MAX_BLOCKING_READS: usize = 32;
+/// How much a request's thread reads by itself.
+const MAX_FILES_AT_ONCE: usize = 4;
+const MAX_SIZE_AT_ONCE: u32 = 256 << 10;
 /// Bytes that may wait to be written. Past this an object stays in memory only.
 const MAX_QUEUED: u64 = 32 << 20;
 const MAX_UNLISTED_REMOVALS: usize = 100_000;
@@ -79,7 +85,7 @@ impl Disk {
         let folder = Folder::open(&settings.path)?;
         let (journal, repeats) = Journal::open(&folder.journal(), &ledger)?;
         let (listed, reads) =
-            ((0..SHARDS).map(|_| Default::default()).collect(), Semaphore::new(MAX_READS_AT_ONCE));
+            ((0..SHARDS).map(|_| Default::default()).collect(), Semaphore::new(MAX_BLOCKING_READS));
         let (state, work, failing) = Default::default();
         let disk = Self {
             journal,
@@ -130,6 +136,10 @@ impl Disk {
     ) -> Option<Arc<Object>> {
         if let Some(queued) = self.queued(key).into_iter().find(|object| suits(&object.meta)) {
             return Some(queued);
+        }
+        if let Some(object) = self.find_without_waiting(key, &suits) {
+            self.counters.add(Count::DiskReads, 1);
+            return Some(Arc::new(object));
         }
         let (_turn, disk) = (self.reads.acquire().await.ok()?, self.clone());
         let object = tokio::task::spawn_blocking(move || disk.find(key, suits)).await.ok()??;
@@ -249,6 +259,25 @@ impl Disk {
         (0..SHARDS).filter(|shard| self.list(*shard)).count() == SHARDS
     }
 
+    /// Anything out of the ordinary is left for `find` to deal with.
+    fn find_without_waiting(&self, key: Key, suits: impl Fn(&Meta) -> bool) -> Option<Object> {
+        let floor = self.is_listed(key).then(|| self.journal.floor())?;
+        let names: SmallVec<[_; 2]> = self.state.lock().index.of_key(key).take(MAX_FILES_AT_ONCE).collect();
+        for name in names {
+            (1..=MAX_SIZE_AT_ONCE).contains(&name.size).then_some(())?;
+            let reader = Reader::if_cached(&self.folder.path(name))?;
+            let opened = Opened::read(reader, name, self.journal.identity, floor, &self.budget).ok()??;
+            opened.meta.check(&self.ledger).ok()?;
+            if suits(&opened.meta) {
+                return opened
+                    .into_object(&self.budget)
+                    .ok()
+                    .inspect(|_| self.state.lock().index.mark_read(name.id));
+            }
+        }
+        None
+    }
+
     fn find(&self, key: Key, suits: impl Fn(&Meta) -> bool) -> Option<Object> {
         // Before the index is read: a file that a pass has condemned must not get the floor that the pass then raises.
         let floor = self.journal.floor();
@@ -275,7 +304,7 @@ impl Disk {
 
     /// Reads a file's head, and retires the file if it is damaged or dead.
     fn open_alive(&self, name: Name, file: File, floor: u64) -> Option<Opened> {
-        let opened = Opened::read(file, name, self.journal.identity, floor, &self.budget);
+        let opened = Opened::read(Reader::blocking(file), name, self.journal.identity, floor, &self.budget);
         let alive = self.or_retire(name, opened)?.filter(|opened| opened.meta.check(&self.ledger).is_ok());
         if alive.is_none() {
             self.retire(name.id.key, Some(name.id.order));
