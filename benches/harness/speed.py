@@ -59,7 +59,8 @@ class Entry:
         if not (fetches <= allowed if hits else done.requests <= fetches <= done.requests + 2 * load.CONNECTIONS):
             raise Failure(f"{done.requests} requests made {fetches} origin fetches")
         self._check_bodies()
-        if self.workload.answers == "miss":
+        # A connection that a peer is slow to serve leaves a gap in the numbers that it has stored.
+        if self.workload.answers == "miss" and self.server.kind == "selvedge":
             stored = client.sample("page", done.requests // 2, self.turns * NUMBERS_PER_TURN + 2)
             client.require_fetches(self.rig, self.source, self.server, stored, 0)
 

@@ -13,7 +13,7 @@ use crate::store::{Content, Object};
 impl Cache {
     /// Resolves once `object` has its body in `coding`, or is known to gain nothing by it.
     pub(super) async fn compress(self: &Arc<Self>, key: Key, object: &Arc<Object>, coding: Coding) {
-        let encodings = object.encodings.get_or_init(Arc::default);
+        let encodings = object.encodings.get_or_init(Box::default);
         let bit = 1 << coding as u8;
         if encodings.started.fetch_or(bit, SeqCst) & bit == 0 {
             let (cache, object, encodings) = (self.clone(), object.clone(), encodings.clone());

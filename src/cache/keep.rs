@@ -182,7 +182,7 @@ impl Fetch {
         meta.standing = Standing::resume(self.lease, self.lease, since_lease.soft_purged());
         let object = Arc::new(Object::new(meta, old.content.clone()));
         if let Some(encodings) = old.encodings.get() {
-            object.encodings.get_or_init(|| encodings.clone());
+            object.encodings.get_or_init(|| Box::new(encodings.clone()));
         }
         let (stored, shared) = (self.store(&object), Shared::Whole(object));
         self.share(&shared, StatusCode::NOT_MODIFIED);

@@ -13,20 +13,23 @@ use crate::policy::cache_control::SURROGATE_CONTROL;
 use crate::policy::conditional::Validators;
 
 /// What the allocator, the object and its place in the store cost beyond the head's and body's bytes.
-const OBJECT_OVERHEAD: usize = 640;
+const OBJECT_OVERHEAD: usize = 576;
 const MAX_SHARED_SHAPES: usize = 1024;
 const MAX_SHARED_SHAPE_BYTES: usize = 4096;
+
+/// A thin pointer, which keeps every object eight bytes smaller.
+type Names = Arc<Vec<HeaderName>>;
 
 #[derive(Clone)]
 pub struct Head {
     /// Host, target and tags, then each value behind its length.
     bytes: Bytes,
-    names: Arc<[HeaderName]>,
-    target_start: u32,
+    names: Names,
+    target_start: u16,
     tags_start: u32,
     values_start: u32,
     /// How many of the fields clients see; `Surrogate-Control` comes after them.
-    shown: u32,
+    shown: u16,
     weight: u32,
 }
 
@@ -51,10 +54,10 @@ impl Head {
         Self {
             bytes: budget.charge(weight as u64).attach(bytes),
             names,
-            target_start: host.len() as u32,
+            target_start: host.len() as u16,
             tags_start: (host.len() + target.len()) as u32,
             values_start: values_start as u32,
-            shown: shown as u32,
+            shown: shown.try_into().unwrap_or(u16::MAX),
             weight: weight as u32,
         }
     }
@@ -114,14 +117,14 @@ impl Head {
 }
 
 /// The list in shared form, and what it costs if it could not be shared.
-fn share(names: Vec<HeaderName>) -> (Arc<[HeaderName]>, usize) {
-    static SHAPES: LazyLock<Mutex<HashSet<Arc<[HeaderName]>>>> = LazyLock::new(Mutex::default);
+fn share(names: Vec<HeaderName>) -> (Names, usize) {
+    static SHAPES: LazyLock<Mutex<HashSet<Names>>> = LazyLock::new(Mutex::default);
     let mut shapes = SHAPES.lock();
-    if let Some(shape) = shapes.get(&names[..]) {
+    if let Some(shape) = shapes.get(&names) {
         return (shape.clone(), 0);
     }
     let weight = names.iter().map(|name| size_of::<HeaderName>() + name.as_str().len()).sum();
-    let shape: Arc<[HeaderName]> = names.into();
+    let shape: Names = names.into();
     if shapes.len() == MAX_SHARED_SHAPES && fastrand::u8(..) == 0 {
         shapes.retain(|shape| Arc::strong_count(shape) > 1);
     }

@@ -1,11 +1,12 @@
 //! The stored object. What it says never changes; a refresh makes a new one around the same body.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http::StatusCode;
+use once_cell::race::OnceBox;
 use tokio::sync::SetOnce;
 
 use super::Head;
@@ -25,13 +26,16 @@ pub struct Object {
     pub meta: Meta,
     pub content: Content,
     /// Made on first use, and handed on by a refresh.
-    pub encodings: OnceLock<Arc<Encodings>>,
+    pub encodings: OnceBox<Arc<Encodings>>,
     /// The time and cause of the last failed refresh, packed.
     failure: AtomicU64,
     hits_near_expiry: AtomicU8,
     /// For a sliced file, the origin that last gave a slice of it.
     pub origin: AtomicU8,
 }
+
+// With its `Arc`'s counts, one byte more would take the allocator's next size, which is 64 larger.
+const _: () = assert!(size_of::<Object>() <= 240);
 
 /// All that is known of a response once its head has arrived.
 #[derive(Clone)]
@@ -81,7 +85,7 @@ impl Object {
         Self {
             meta,
             content,
-            encodings: OnceLock::new(),
+            encodings: OnceBox::new(),
             failure: 0.into(),
             hits_near_expiry: 0.into(),
             origin: 0.into(),
