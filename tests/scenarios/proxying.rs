@@ -171,3 +171,12 @@ fn shutdown_turns_unready_then_finishes_what_is_in_flight() {
     assert_eq!(reading.finish().unwrap().text(), "slow page");
     stopping.join().unwrap();
 }
+
+#[test]
+fn http2_bodies_around_the_size_of_a_batch_arrive_whole() {
+    let rig = Rig::new(|request| cached(pattern(request.target()[1..].parse().unwrap())));
+    for length in [0, 1, 16_000, 16_384, 16_385, 3_000_000].repeat(2) {
+        let request = http::Request::get(format!("http://site.test/{length}")).body("").unwrap();
+        assert!(*h2_get(rig.address(), None, request).body() == pattern(length), "{length}");
+    }
+}
