@@ -56,7 +56,8 @@ class Entry:
         hits = self.workload.answers == "hit"
         # HAProxy drops a few of many objects, too few to show in its time.
         allowed = done.requests // 10_000 if self.server.kind == "haproxy" else 0
-        if not (fetches <= allowed if hits else done.requests <= fetches <= done.requests + 2 * load.CONNECTIONS):
+        least, most = (0, allowed) if hits else (done.requests, done.requests + 2 * load.CONNECTIONS)
+        if not least <= fetches <= most:
             raise Failure(f"{done.requests} requests made {fetches} origin fetches")
         self._check_bodies()
         # A connection that a peer is slow to serve leaves a gap in the numbers that it has stored.
