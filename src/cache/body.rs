@@ -55,6 +55,15 @@ impl Body {
         Self::Passing(Box::new(Passing { first, rest, part: None }))
     }
 
+    /// The pieces that it is sent from, if they are all in memory.
+    pub fn pieces(&self) -> &[Bytes] {
+        match self {
+            Self::Bytes(bytes) => std::slice::from_ref(bytes),
+            Self::Stored(content, _) => content.pieces(),
+            _ => &[],
+        }
+    }
+
     /// Narrows a body of known length that has not been read yet.
     pub fn restrict(&mut self, part: Range<u64>) {
         match self {

@@ -44,7 +44,7 @@ pub async fn open(
 ) -> io::Result<(SendRequest<Upload>, SocketAddr)> {
     let stream = first_to_accept(addresses).await?;
     stream.set_nodelay(true)?;
-    let (address, stream) = (stream.peer_addr()?, Socket(stream));
+    let (address, stream) = (stream.peer_addr()?, Socket::new(stream, None));
     let Some((config, host)) = tls else { return Ok((handshake(stream).await?, address)) };
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
     Ok((handshake(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?).await?, address))

@@ -1,17 +1,52 @@
-//! A TCP stream that sends a small head and body with `send`. `writev` goes through the kernel's
-//! file layer first, which costs more than copying a few kilobytes together.
+//! A TCP stream that picks the cheapest system call for each write.
+//!
+//! A small head and body go in one `send`: `writev` goes through the kernel's file layer first, which
+//! costs more than copying a few kilobytes together. A body that has a mirror goes by `sendfile`.
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use crate::store::Mirrors;
+
 const MAX_JOINED: usize = 8 << 10;
 
-pub struct Socket(pub TcpStream);
+pub struct Socket {
+    stream: TcpStream,
+    mirrors: Option<Arc<Mirrors>>,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream, mirrors: Option<Arc<Mirrors>>) -> Self {
+        Self { stream, mirrors }
+    }
+
+    /// Sends from a mirror, or sends the head that comes before one. `None` leaves it to an ordinary
+    /// write, which waits for room and reports errors.
+    #[cfg(target_os = "linux")]
+    fn try_mirror(&self, parts: &[IoSlice<'_>]) -> Option<usize> {
+        use rustix::net::SendFlags;
+        let (mirrors, stream) = (self.mirrors.as_ref()?, &self.stream);
+        let (index, place) =
+            parts.iter().take(2).enumerate().find_map(|(index, part)| Some((index, mirrors.find(part)?)))?;
+        let mut offset = place.offset;
+        let mut send = || match index {
+            0 => rustix::fs::sendfile(stream, place.file(), Some(&mut offset), parts[0].len()),
+            _ => rustix::net::send(stream, &parts[0], SendFlags::MORE | SendFlags::NOSIGNAL),
+        };
+        stream.try_io(tokio::io::Interest::WRITABLE, || Ok(send()?)).ok().filter(|sent| *sent > 0)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn try_mirror(&self, _: &[IoSlice<'_>]) -> Option<usize> {
+        self.mirrors.as_ref().and(None)
+    }
+}
 
 impl AsyncRead for Socket {
     fn poll_read(
@@ -19,7 +54,7 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
+        Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
@@ -29,7 +64,7 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, data)
+        Pin::new(&mut self.stream).poll_write(context, data)
     }
 
     fn poll_write_vectored(
@@ -40,6 +75,9 @@ impl AsyncWrite for Socket {
         thread_local! {
             static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
+        if let Some(sent) = self.try_mirror(parts) {
+            return Poll::Ready(Ok(sent));
+        }
         match parts {
             [only] => self.poll_write(context, only),
             _ if parts.iter().map(|part| part.len()).sum::<usize>() <= MAX_JOINED => {
@@ -49,7 +87,7 @@ impl AsyncWrite for Socket {
                     self.poll_write(context, joined)
                 })
             }
-            _ => Pin::new(&mut self.0).poll_write_vectored(context, parts),
+            _ => Pin::new(&mut self.stream).poll_write_vectored(context, parts),
         }
     }
 
@@ -62,6 +100,6 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

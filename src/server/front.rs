@@ -54,6 +54,8 @@ pub struct Client {
 struct Pending {
     open: Open,
     method: Method,
+    /// Whether its body will reach the socket as it is, without encryption or frames.
+    verbatim: bool,
     arrival: Arrival,
     arrived: Time,
     started: Instant,
@@ -76,7 +78,8 @@ impl Front {
 
 impl Client {
     pub fn handle(&self, mut request: Request<Incoming>) -> Either<Ready<Reply>, BoxFuture<'static, Reply>> {
-        let open = self.activity.open(request.version() == Version::HTTP_2);
+        let multiplexed = request.version() == Version::HTTP_2;
+        let open = self.activity.open(multiplexed);
         let had_length = self.activity.take_head_had_length();
         if let Some(router) = &self.private {
             let routed = route(router, request, self.peer);
@@ -88,6 +91,7 @@ impl Client {
         let pending = Pending {
             open,
             method: request.method().clone(),
+            verbatim: !self.tls && !multiplexed,
             arrival: Arrival::new(self.peer, self.tls, request.headers(), &live.config.server),
             arrived: self.front.cache.clock.now(),
             started: Instant::now(),
@@ -163,6 +167,9 @@ impl Pending {
         outcome.stamp(response.headers_mut());
         let (status, took) = (response.status(), self.started.elapsed());
         front.cache.counters.answered(&outcome, status, took);
+        if self.verbatim && status == StatusCode::OK {
+            front.cache.store.mirrors.notice(response.body().pieces());
+        }
         if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
             let idle_timeout = front.cache.live.load().config.server.idle_timeout;
             tokio::spawn(tunnel::run(client, *origin, self.open.activity().clone(), idle_timeout));

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::disk::Disk;
 use super::pool::{Pool, Variants};
-use super::{Budget, Meta, Object};
+use super::{Budget, Meta, Mirrors, Object};
 use crate::config::Config;
 use crate::observe::{Count, Counters};
 use crate::policy::Key;
@@ -23,6 +23,7 @@ pub struct Store {
     pub ledger: Arc<Ledger>,
     pub budget: Arc<Budget>,
     pub disk: Option<Arc<Disk>>,
+    pub mirrors: Arc<Mirrors>,
     shared: Pool,
     /// Sites with a share of their own.
     shares: Vec<(Arc<str>, Pool)>,
@@ -68,6 +69,7 @@ impl Store {
             ledger,
             budget,
             disk,
+            mirrors: Arc::new(Mirrors::new(cache.memory / 32)),
             shared: pool(scaled(cache.memory - shares().map(|(_, share)| share).sum::<u64>())),
             shares: shares().map(|(site, share)| (site, pool(scaled(share)))).collect(),
             errors: pool(for_objects / 20),

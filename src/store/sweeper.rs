@@ -29,6 +29,7 @@ impl Sweeper {
             let (mut swept, mut ended, mut took) = (0, Instant::now(), Duration::ZERO);
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 store.settle();
+                store.mirrors.tend();
                 let crowded = store.ledger.is_crowded();
                 let rested =
                     ended.elapsed() >= took * if crowded { CROWDED_REST_FACTOR } else { REST_FACTOR };

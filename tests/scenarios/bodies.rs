@@ -328,3 +328,52 @@ fn a_compressed_download_is_never_resumed_with_plain_bytes() {
         (200, "gzip".into(), false)
     );
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_hot_large_body_is_sent_from_its_mirror_whole_in_ranges_and_never_after_a_purge() {
+    use std::os::unix::fs::FileExt;
+
+    // Four pieces, and one that is too short to mirror.
+    let body = pattern((1 << 20) + 1000);
+    let origin = Origin::new({
+        let script = cached(&body);
+        move |_| script.clone()
+    });
+    let edge = Binary::configured("", "", &origin);
+    let mirrors = || {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", edge.process.child.id())).unwrap();
+        let is_mirror = |path: &std::path::PathBuf| {
+            path.read_link().is_ok_and(|target| target.to_string_lossy().contains("selvedge-mirror"))
+                && path.metadata().is_ok_and(|file| file.len() == 256 << 10)
+        };
+        Vec::from_iter(files.map(|file| file.unwrap().path()).filter(is_mirror))
+    };
+    until("its pieces are mirrored", || {
+        (0..8).for_each(|_| assert!(edge.get("/").body == body));
+        mirrors().len() == 4
+    });
+
+    // Answers that pile up unread are sent in parts.
+    let mut connection = Connection::raw(edge.address(), edge.request("/").bytes().repeat(20));
+    for _ in 0..20 {
+        let mut reply = connection.whole_reply();
+        assert!(reply.body == body);
+        connection = reply.connection.take().unwrap();
+    }
+    for part in [1..40_000, 100_001..700_000, 1_000_000..body.len()] {
+        let range = format!("range: bytes={}-{}", part.start, part.end - 1);
+        assert!(edge.get_with("/", &range).body == body[part], "{range}");
+    }
+
+    // Marking the files shows that they are what is sent.
+    for path in mirrors() {
+        std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"mirrored", 0).unwrap();
+    }
+    until("a mirror is sent", || edge.get("/").body.starts_with(b"mirrored"));
+    edge.purge(json!({"all": true}));
+    for verdict in ["MISS", "HIT"] {
+        let reply = edge.get("/");
+        assert!(reply.cache() == verdict && reply.body == body, "{verdict}");
+    }
+}
