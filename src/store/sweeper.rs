@@ -1,5 +1,6 @@
 //! Frees dead objects, and then drops the marks that every survivor has seen. It only reclaims:
-//! no purge waits for it, and nothing that it misses can come back to life.
+//! no purge waits for it, and nothing that it misses can come back to life. Its thread also gives
+//! moka and the mirrors their turns.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
