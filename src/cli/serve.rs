@@ -46,6 +46,8 @@ impl Serve {
         let _diagnostics = Diagnostics::install()?;
         // Many systems start programs with room for only 1,024 sockets.
         rlimit::increase_nofile_limit(u64::MAX).ok();
+        // Handled, a write past `ulimit -f` fails as on a full disk instead of ending the process.
+        let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let [mut terminate, mut interrupt, mut hang_up] = [
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,

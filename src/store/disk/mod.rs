@@ -43,9 +43,6 @@ const MAX_SIZE_AT_ONCE: u32 = 256 << 10;
 const MAX_QUEUED: u64 = 32 << 20;
 const MAX_UNLISTED_REMOVALS: usize = 100_000;
 
-const ENFILE: i32 = 23;
-const EMFILE: i32 = 24;
-
 struct OutOfDescriptors;
 
 pub struct Disk {
@@ -295,7 +292,7 @@ impl Disk {
     /// Retires a file that cannot be opened, unless the fault is that descriptors have run out.
     fn open_file(&self, name: Name, to_write: bool) -> Result<Option<File>, OutOfDescriptors> {
         match File::options().read(true).write(to_write).open(self.folder.path(name)) {
-            Err(error) if matches!(error.raw_os_error(), Some(ENFILE | EMFILE)) => {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENFILE | libc::EMFILE)) => {
                 self.report(Err(error)).ok_or(OutOfDescriptors)
             }
             opened => Ok(self.or_retire(name, opened)),
