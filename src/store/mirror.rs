@@ -1,4 +1,4 @@
-//! Copies of the hottest large bodies in memory files, which Linux sends without copying them again.
+//! Copies of hot large bodies in memory files, which Linux sends without copying them again.
 //!
 //! A mirror is found by the address of the bytes that are being written. It keeps those bytes alive, so
 //! the address can mean nothing else, and its file never changes. What is sent is decided elsewhere: a
@@ -20,6 +20,8 @@ const MIN_LENGTH: usize = 32 << 10;
 const MAX_FILES: usize = 256;
 const RESPONSES_PER_SAMPLE: u8 = 8;
 const MAX_IDLE_TURNS: u32 = 100;
+/// The same, while other pieces are waiting for room.
+const MAX_IDLE_TURNS_IF_CROWDED: u32 = 5;
 
 pub struct Mirrors {
     /// The most bytes in files, and the most in samples.
@@ -83,13 +85,17 @@ impl Mirrors {
 
     /// One turn: mirrors what was sampled twice since the last, and drops what has gone unused. It blocks.
     pub fn tend(&self) {
-        let samples = std::mem::take(&mut *self.samples.lock());
+        let mut hot = std::mem::take(&mut *self.samples.lock());
+        hot.retain(|_, (_, again)| *again);
         let mut mirrors = BTreeMap::clone(&self.by_address.load());
-        mirrors.retain(|_, mirror| mirror.idle_turns.fetch_add(1, Relaxed) < MAX_IDLE_TURNS);
+        let pieces = mirrors.values().map(|mirror| &mirror.piece).chain(hot.values().map(|(piece, _)| piece));
+        let crowded =
+            mirrors.len() + hot.len() > MAX_FILES || pieces.map(Bytes::len).sum::<usize>() > self.room;
+        let max_idle = if crowded { MAX_IDLE_TURNS_IF_CROWDED } else { MAX_IDLE_TURNS };
+        mirrors.retain(|_, mirror| mirror.idle_turns.fetch_add(1, Relaxed) < max_idle);
         let mut free = self.room - mirrors.values().map(|mirror| mirror.piece.len()).sum::<usize>();
-        for (address, (piece, again)) in samples {
-            if again
-                && piece.len() <= free
+        for (address, (piece, _)) in hot {
+            if piece.len() <= free
                 && mirrors.len() < MAX_FILES
                 && let Ok(file) = memory_file().and_then(|mut file| file.write_all(&piece).map(|()| file))
             {
@@ -140,6 +146,16 @@ mod tests {
         assert!(mirrors.find(&pieces[0]).is_some());
         (0..MAX_IDLE_TURNS).for_each(|_| mirrors.tend());
         assert!(pieces[0].is_unique());
+    }
+
+    #[test]
+    fn a_mirror_that_is_seldom_used_gives_way_to_a_hot_piece() {
+        let (mirrors, old, new) = (Mirrors::new(2 * MIN_LENGTH as u64), [piece()], [piece()]);
+        turn(&mirrors, &old, 2);
+        (0..MAX_IDLE_TURNS_IF_CROWDED).for_each(|_| turn(&mirrors, &new, 2));
+        assert!(mirrors.find(&old[0]).is_some());
+        turn(&mirrors, &new, 2);
+        assert!(mirrors.find(&old[0]).is_none() && mirrors.find(&new[0]).is_some());
     }
 
     #[test]
