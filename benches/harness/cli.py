@@ -42,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     names = f"{', '.join(RUNNERS)}; `speed` is hit-1k to log (default: all but soak)"
     add("workloads", nargs="*", metavar="WORKLOAD", help=names)
     add("--rounds", type=int, default=3, metavar="N", help="interleaved rounds (default: 3)")
-    add("--seconds", type=int, metavar="S", help="length of a round (default: 2) and of the soak (600)")
+    add("--seconds", type=int, metavar="S", help="length of a round (default: 2; tls 10, soak 600)")
     add(
         "--servers", default=",".join(NAMES), metavar="A,B", help="default: %(default)s; selvedge always runs"
     )

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from http.client import HTTPConnection, HTTPSConnection
 
 from . import origin
-from .process import Failure
+from .process import Failure, find, output
 from .rig import TLS_CIPHER, Rig
 from .servers import Server
 
@@ -36,6 +36,12 @@ def check_bodies(
             response = connection.getresponse()
             if response.status != 200 or response.read() != origin.body(path):
                 raise Failure(f"{server.kind} gave a wrong answer (status {response.status}) for {path}")
+
+
+def check_h2_body(server: Server, path: str) -> None:
+    command = [find("nghttp"), "--no-verify-peer", f"https://127.0.0.1:{server.tls_port}{path}"]
+    if output(command).encode() != origin.body(path):
+        raise Failure(f"{server.kind} gave a wrong answer over HTTP/2 for {path}")
 
 
 def request_all(server: Server, paths: Iterable[str]) -> None:

@@ -10,7 +10,6 @@ from .report import Section, Target, spread
 from .rig import Rig, progress
 from .workloads import Contender, Workload
 
-DEFAULT_SECONDS = 2
 NUMBERS_PER_TURN = 10_000_000
 
 
@@ -31,7 +30,11 @@ class Entry:
 
     def warm(self) -> None:
         if self.objects > 1:
-            client.fill(self.server, self.contender.kind, self.objects)
+            if self.contender.kind in origin.FILES:
+                every = (origin.path(self.contender.kind, number) for number in range(self.objects))
+                client.check_bodies(self.rig, self.server, every)
+            else:
+                client.fill(self.server, self.contender.kind, self.objects)
             numbers = (
                 origin.zipf(self.objects, 5 * self.objects) if self.workload.zipf else range(self.objects)
             )
@@ -60,6 +63,8 @@ class Entry:
         if not least <= fetches <= most:
             raise Failure(f"{done.requests} requests made {fetches} origin fetches")
         self._check_bodies()
+        if self.contender.settings.access != "off" and not self.contender.settings.stall_log:
+            self._check_log()
         # A connection that a peer is slow to serve leaves a gap in the numbers that it has stored.
         if self.workload.answers == "miss" and self.server.kind == "selvedge":
             stored = client.sample("page", done.requests // 2, self.turns * NUMBERS_PER_TURN + 2)
@@ -70,6 +75,15 @@ class Entry:
         client.check_bodies(
             self.rig, self.server, paths, self.workload.headers, self.workload.protocol != "http"
         )
+        if self.workload.protocol == "h2":
+            client.check_h2_body(self.server, origin.path(self.contender.kind, 0))
+
+    def _check_log(self) -> None:
+        with (self.server.process.errors.parent / "stdout").open("rb") as log:
+            lines = sum(1 for _ in log)
+        # The warm-up's lines make up for those that are still on their way.
+        if lines < (requests := sum(done.requests for done in self.loads)):
+            raise Failure(f"{requests} requests left {lines} lines in the log")
 
     def _generate(self, seconds: int) -> load.Load:
         self.turns += 1
@@ -83,12 +97,14 @@ class Entry:
         if self.workload.answers == "miss":
             script = ["unique.lua", str(self.turns * NUMBERS_PER_TURN)]
         elif self.objects > 1:
-            script = ["replay.lua", str(self.rig.scratch / f"paths-{self.server.port}")]
+            # Each turn goes on from the last, or all would ask for the same few of a large set.
+            sent = sum(done.requests for done in self.loads)
+            script = ["replay.lua", str(self.rig.scratch / f"paths-{self.server.port}"), str(sent)]
         return load.wrk(self.rig, url, seconds, size, self.workload.headers, script)
 
 
 def run(workload: Workload, rig: Rig, entry_type: type[Entry] = Entry) -> Section:
-    seconds, entries = rig.seconds or DEFAULT_SECONDS, []
+    seconds, entries = rig.seconds or workload.seconds, []
     with origin.start_origin(rig) as source, ExitStack() as stack:
         try:
             for contender in workload.contenders:

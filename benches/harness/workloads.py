@@ -55,6 +55,7 @@ class Workload:
     targets: list[Ratio]
     answers: Literal["hit", "pass", "miss"] = "hit"
     protocol: Literal["http", "tls", "h2"] = "http"
+    seconds: int = 2
     objects: int = 1
     zipf: bool = False
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -87,8 +88,17 @@ WORKLOADS = {
     ),
     "hit-100k": Workload("100 KiB hit", "One object.", field_of(*PEERS, kind="100k"), LEVEL),
     "hit-1m": Workload("1 MiB hit", "One object.", field_of(*PEERS, kind="001m"), LEVEL),
+    "hit-1m-many": Workload(
+        "1 MiB hit, 200 objects", "Asked for in turn.", field_of(*PEERS, kind="001m"), LEVEL, objects=200
+    ),
     "tls": Workload(
-        "1 KiB hit over TLS", TLS, field_of("nginx", "haproxy"), [ahead("nginx", 1.2)], protocol="tls"
+        "1 KiB hit over TLS",
+        TLS,
+        field_of("nginx", "haproxy"),
+        [ahead("nginx", 1.2)],
+        protocol="tls",
+        # wrk is slow to make its handshakes, which would be most of a short round's p99.
+        seconds=10,
     ),
     "h2": Workload(
         "1 KiB hit over HTTP/2", TLS, field_of("nginx", "haproxy"), [ahead("nginx", 1.2)], protocol="h2"
