@@ -13,6 +13,7 @@ from pathlib import Path
 
 PACKAGES = {
     "h2load": "nghttp2-client",
+    "nghttp": "nghttp2-client",
     "taskset": "util-linux",
     "varnishd": "varnish",
 }

@@ -28,6 +28,10 @@ class Entry:
     def objects(self) -> int:
         return self.rig.scaled(self.workload.objects)
 
+    @property
+    def measured_requests(self) -> int:
+        return sum(done.requests for done in self.loads)
+
     def warm(self) -> None:
         if self.objects > 1:
             if self.contender.kind in origin.FILES:
@@ -82,8 +86,8 @@ class Entry:
         with (self.server.process.errors.parent / "stdout").open("rb") as log:
             lines = sum(1 for _ in log)
         # The warm-up's lines make up for those that are still on their way.
-        if lines < (requests := sum(done.requests for done in self.loads)):
-            raise Failure(f"{requests} requests left {lines} lines in the log")
+        if lines < self.measured_requests:
+            raise Failure(f"{self.measured_requests} requests left {lines} lines in the log")
 
     def _generate(self, seconds: int) -> load.Load:
         self.turns += 1
@@ -98,8 +102,8 @@ class Entry:
             script = ["unique.lua", str(self.turns * NUMBERS_PER_TURN)]
         elif self.objects > 1:
             # Each turn goes on from the last, or all would ask for the same few of a large set.
-            sent = sum(done.requests for done in self.loads)
-            script = ["replay.lua", str(self.rig.scratch / f"paths-{self.server.port}"), str(sent)]
+            paths = self.rig.scratch / f"paths-{self.server.port}"
+            script = ["replay.lua", str(paths), str(self.measured_requests)]
         return load.wrk(self.rig, url, seconds, size, self.workload.headers, script)
 
 
