@@ -2,7 +2,7 @@
 //!
 //! A mirror is found by the address of the bytes that are being written. It keeps those bytes alive, so
 //! the address can mean nothing else, and its file never changes. What is sent is decided elsewhere: a
-//! mirror cannot outlive a purge any more than a socket's buffer can.
+//! purged body's mirror stays until it is idle, but no later request is given the bytes that lead to it.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,7 +14,7 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-/// For less, the second system call costs more than the copy.
+/// A mirror takes a second system call, which a short copy would not repay. The figure is an estimate.
 const MIN_LENGTH: usize = 32 << 10;
 /// Each takes a descriptor.
 const MAX_FILES: usize = 256;
