@@ -17,7 +17,7 @@ from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 
-from . import chart, disk, fleet, hit_ratio, memory, purge_time, report, soak, speed
+from . import chart, disk, fleet, hit_ratio, instructions, memory, purge_time, report, soak, speed
 from .process import PACKAGES, Failure, find
 from .rig import BENCHES, Rig, progress
 from .servers import NAMES, PROGRAMS
@@ -25,6 +25,7 @@ from .workloads import WORKLOADS
 
 RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
     **{name: partial(speed.run, workload) for name, workload in WORKLOADS.items()},
+    "instructions": instructions.run,
     "purge-time": purge_time.run,
     "object-memory": memory.per_object,
     "memory-limit": memory.limit,
@@ -48,6 +49,8 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--binary", type=Path, metavar="PATH", help="selvedge, instead of a release build")
     add("--floor", type=Path, metavar="PATH", help="the floor, which --binary otherwise leaves out")
+    add("--baseline", type=Path, metavar="PATH", help="another selvedge, to compare `instructions` with")
+    add("--profiles", type=Path, metavar="DIR", help="keep callgrind's profiles of `instructions`")
     add("--chart", type=Path, metavar="FILE.svg", help="draw CPU per request")
     add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="for disk-* (default: %(default)s)")
     add("--scale", type=float, default=1, metavar="F", help="multiply object counts, for a quick trial")
@@ -61,13 +64,19 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"no {what} is named {unknown[0]!r}; choose from {', '.join(known)}")
     if any(value is not None and value <= 0 for value in (options.rounds, options.seconds, options.scale)):
         parser.error("--rounds, --seconds and --scale must be positive")
-    for program in (options.binary, options.floor):
+    for program in (options.binary, options.floor, options.baseline):
         if program and not (program.is_file() and os.access(program, os.X_OK)):
             parser.error(f"{program} is not a program")
     if options.chart and not (options.chart.parent.is_dir() and WORKLOADS.keys() & options.workloads):
         parser.error("--chart needs a speed workload, and a path in a directory that exists")
     if options.workloads == ["soak"]:
         options.servers = ["selvedge"]
+    if options.workloads == ["instructions"]:
+        options.servers = [kind for kind in options.servers if kind in instructions.SERVERS]
+    if (options.baseline or options.profiles) and "instructions" not in options.workloads:
+        parser.error("--baseline and --profiles need the workload `instructions`")
+    if options.profiles and not options.profiles.is_dir():
+        parser.error(f"{options.profiles} is not a directory")
     return options
 
 
@@ -77,6 +86,7 @@ def require_packages(workloads: list[str], servers: list[str]) -> None:
     programs |= {"h2load" if name == "h2" else "wrk" for name in workloads if name in WORKLOADS}
     programs |= {"wrk" for name in workloads if name == "disk-hits"}
     programs |= {"nats-server" for name in workloads if name == "fleet-purge"}
+    programs |= {"valgrind" for name in workloads if name == "instructions"}
     missing = []
     for program in sorted(programs):
         try:
@@ -91,8 +101,9 @@ def require_packages(workloads: list[str], servers: list[str]) -> None:
         raise Failure(f"some programs are missing: apt-get install {' '.join(missing)}")
 
 
-def build() -> dict[str, Path]:
-    command = "cargo build --release --bin selvedge --example floor --message-format json-render-diagnostics"
+def build(with_floor: bool) -> dict[str, Path]:
+    command = "cargo build --release --bin selvedge --message-format json-render-diagnostics"
+    command += " --example floor" if with_floor else ""
     built = subprocess.run(command.split(), cwd=BENCHES.parent, stdout=subprocess.PIPE, check=True)
     messages = map(json.loads, built.stdout.splitlines())
     return {m["target"]["name"]: Path(m["executable"]) for m in messages if m.get("executable")}
@@ -111,7 +122,7 @@ def scratch_parent() -> str | None:
 def run_all(rig: Rig, workloads: list[str], chart_file: Path | None) -> bool:
     """One workload's failure does not cost the others' results."""
     print(report.setting(rig), flush=True)
-    if workloads != ["soak"]:
+    if workloads not in (["soak"], ["instructions"]):
         print(report.method(rig), flush=True)
     sections, sound = [], True
     for name in workloads:
@@ -141,7 +152,7 @@ def main() -> int:
         cores = sorted(os.sched_getaffinity(0))
         if len(cores) < 2 and options.workloads != ["soak"]:
             raise Failure("two cores are needed: one for the server and one for the load")
-        built = {} if options.binary else build()
+        built = {} if options.binary else build("floor" in options.servers)
         floor = options.floor or built.get("floor")
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -160,6 +171,8 @@ def main() -> int:
                 load_core=load_core,
                 scratch=Path(scratch),
                 disk=options.disk.resolve(),
+                baseline=options.baseline.resolve() if options.baseline else None,
+                profiles=options.profiles,
             )
             return 0 if run_all(rig, options.workloads, options.chart) else 1
     except (Failure, OSError, subprocess.CalledProcessError) as failure:

@@ -42,6 +42,8 @@ class Rig:
     scratch: Path
     disk: Path
     """A directory on a real file system, which `scratch` is not."""
+    baseline: Path | None
+    profiles: Path | None
     ports: Iterator[int] = field(default_factory=candidate_ports)
 
     def scaled(self, count: int) -> int:

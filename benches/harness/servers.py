@@ -38,6 +38,8 @@ class Settings:
     """Varnish indexes tags and accepts PURGE."""
     disk: Path | None = None
     """Where Selvedge or nginx keeps its files, which outlive it."""
+    wrapper: tuple[str, ...] = ()
+    """A command that runs the server, such as valgrind."""
     # The rest are Selvedge's.
     access: str = "off"
     stall_log: bool = False
@@ -99,7 +101,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
         case _:
             (directory / "body").write_bytes(origin.body(origin.path("page", 0)))
             command = [str(rig.floor), f"127.0.0.1:{port}", str(directory / "body")]
-    with spawn(command, rig.server_core, directory, settings.stall_log) as process:
+    with spawn([*settings.wrapper, *command], rig.server_core, directory, settings.stall_log) as process:
         process.await_port(port)
         if kind == "selvedge":
             process.await_port(admin_port)
