@@ -1,9 +1,9 @@
 //! `selvedge warm`.
 
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use http_body_util::BodyExt;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::client::Client;
@@ -50,18 +50,15 @@ impl Warm {
                 .await
                 .and(Err(Failure::Failed("that is not the admin API; check --admin".into())));
         }
-        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")
-            .unwrap_or_else(|_| ProgressStyle::default_bar());
-        let (bar, mut pending, mut last) = (ProgressBar::no_length().with_style(style), vec![], Value::Null);
+        let (mut pending, mut last) = (vec![], Value::Null);
         while let Some(Ok(frame)) = response.frame().await {
             pending.extend_from_slice(&frame.into_data().unwrap_or_default());
             while let Some(end) = memchr::memchr(b'\n', &pending) {
                 last = serde_json::from_slice(pending.drain(..=end).as_slice()).unwrap_or_default();
-                bar.set_length(last["total"].as_u64().unwrap_or(0));
-                bar.set_position(last["done"].as_u64().unwrap_or(0));
+                show_progress(&format!("{} of {} URLs", last["done"], last["total"]));
             }
         }
-        bar.finish_and_clear();
+        show_progress("");
         if last.is_null() || last["done"] != last["total"] {
             return Err(Failure::Failed("the edge hung up before it had finished".into()));
         }
@@ -71,6 +68,14 @@ impl Warm {
         } else {
             Err(Failure::Failed(format!("{} of {} failed", last["failed"], last["total"])))
         }
+    }
+}
+
+/// Replaces the line of progress, if a person is watching.
+fn show_progress(text: &str) {
+    let mut terminal = std::io::stderr();
+    if terminal.is_terminal() {
+        write!(terminal, "\r\x1b[K{text}").ok();
     }
 }
 
