@@ -35,6 +35,7 @@ mod flight;
 #[doc(hidden)]
 pub mod fuzzing;
 mod invalidate;
+mod net;
 mod observe;
 mod origin;
 mod policy;

@@ -99,7 +99,7 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
         let (mut body, mut bytes, mut drawn) =
             (Limited::new(body, limit), vec![], POOL.try_acquire_many(0).ok());
         while let Some(frame) = body.frame().await {
-            let unreadable = |error: crate::origin::BoxError| match error.is::<LengthLimitError>() {
+            let unreadable = |error: crate::net::BoxError| match error.is::<LengthLimitError>() {
                 true => too_large(),
                 false => ApiError::bad_request(format!("the body could not be read: {error}")),
             };

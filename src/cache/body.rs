@@ -12,7 +12,8 @@ use http_body::{Body as _, Frame, SizeHint};
 
 use super::slices::Slices;
 use crate::flight::Reader;
-use crate::origin::{BoxError, OriginBody};
+use crate::net::BoxError;
+use crate::origin::OriginBody;
 use crate::store::Content;
 use crate::store::disk::Unread;
 

@@ -13,8 +13,9 @@ use super::exchange::Exchange;
 use super::handoff::{Loan, Note, Want};
 use crate::clock::Time;
 use crate::cluster::peer::PeerBody;
+use crate::net::BoxError;
 use crate::observe::Count;
-use crate::origin::{BoxError, OriginBody};
+use crate::origin::OriginBody;
 use crate::policy::cache_control::Directives;
 use crate::policy::{Audience, conditional, encoding, fields, vary};
 

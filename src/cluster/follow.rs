@@ -12,7 +12,7 @@ use super::append::Applied;
 use super::link::{Link, PATIENCE, nanoseconds};
 use super::messages::{MemberEntry, Position, PurgeEntry};
 use crate::config;
-use crate::origin::BoxError;
+use crate::net::BoxError;
 use crate::purge::Selection;
 use crate::purge::journal::Bookmark;
 

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::messages::Subjects;
 use crate::config::{Nats, NatsServer};
-use crate::origin::{BoxError, connect};
+use crate::net::{BoxError, client_tls};
 
 pub const PATIENCE: Duration = Duration::from_secs(2);
 const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -96,7 +96,7 @@ pub fn nanoseconds(time: impl Into<std::time::SystemTime>) -> u64 {
 }
 
 fn options(nats: &Nats, server: &NatsServer) -> Result<ConnectOptions, BoxError> {
-    let mut tls = connect::client_tls(&nats.ca)?;
+    let mut tls = client_tls(&nats.ca)?;
     if let Some(files) = &nats.client_cert {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(files.loaded.clone()));
     }

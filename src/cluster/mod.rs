@@ -88,7 +88,7 @@ impl Cluster {
         let tls = settings.tls.as_ref();
         let dialer = Dialer {
             signer: Signer::new(&settings),
-            tls: Arc::new(crate::origin::connect::client_tls(tls.map_or(&[], |tls| &tls.ca))?),
+            tls: Arc::new(crate::net::client_tls(tls.map_or(&[], |tls| &tls.ca))?),
             tls_name: tls.and_then(|tls| tls.name.clone()),
             timeout: settings.peer_timeout,
             threads,

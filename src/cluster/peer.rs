@@ -15,7 +15,7 @@ use rustls::ClientConfig;
 
 use super::Signer;
 use crate::config::OriginUrl;
-use crate::origin::{Connection, Pool, Upload, connect};
+use crate::origin::transport::{Connection, Pool, Upload, connect};
 
 pub const FETCH: &str = "/v1/fetch";
 pub const CHANGED: &str = "/v1/changed";

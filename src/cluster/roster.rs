@@ -11,7 +11,7 @@ use super::messages::{Card, MemberEntry, Status, encode};
 use super::peer::Peer;
 use super::{Cluster, Member, Members};
 use crate::config::OriginUrl;
-use crate::origin::BoxError;
+use crate::net::BoxError;
 
 /// Far above any real fleet; it bounds what a writer to the stream can make us hold.
 const MAX_MEMBERS: usize = 1024;

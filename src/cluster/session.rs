@@ -14,7 +14,7 @@ use super::link::{Link, PATIENCE, nanoseconds};
 use super::messages::{Changed, Position};
 use super::{Cluster, Replica};
 use crate::config::NatsServer;
-use crate::origin::BoxError;
+use crate::net::BoxError;
 use crate::purge::journal::Bookmark;
 
 /// How long a confirmation lasts at most. Three are sought in that time.

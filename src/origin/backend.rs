@@ -10,11 +10,10 @@ use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 
 use super::health::Health;
-use super::pool::{Connection, Pool};
-use super::resolver::Resolver;
-use super::{Upload, connect};
+use super::transport::{Connection, Pool, Resolver, Upload, connect};
 use crate::clock::Time;
 use crate::config::{self, OriginUrl, Route, Site};
+use crate::net::client_tls;
 use crate::policy::fields::text_value;
 
 pub struct Backend {
@@ -37,7 +36,7 @@ impl Backend {
             url: url.clone(),
             health: Health::default(),
             pool: Pool::new(threads),
-            tls: url.https.then(|| connect::client_tls(&ca).map(Arc::new).map_err(|error| error.to_string())),
+            tls: url.https.then(|| client_tls(&ca).map(Arc::new).map_err(|error| error.to_string())),
             ca,
             resolver: Resolver::new(&url.host, url.port),
             next_check: Mutex::new(Some(Instant::now())),

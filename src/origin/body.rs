@@ -11,12 +11,10 @@ use futures_util::stream::{BoxStream, StreamExt};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tokio::time::{Instant, Sleep};
 
-use super::pool::Connection;
+use super::transport::Connection;
 use super::{Backend, Slot};
-
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::net::{BoxError, Stall};
 
 pub struct OriginBody {
     inner: Inner,
@@ -30,17 +28,6 @@ enum Inner {
     /// By way of a peer, with how much is left. The lock is never taken; it only makes this `Sync`.
     Relayed(Mutex<BoxStream<'static, Result<Bytes, BoxError>>>, Option<u64>),
 }
-
-/// Times how long a body has kept us waiting. One that never does costs no timer.
-pub struct Stall {
-    limit: Duration,
-    timer: Option<Pin<Box<Sleep>>>,
-    waiting: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the body stalled")]
-pub struct Stalled;
 
 impl OriginBody {
     pub(super) fn new(
@@ -74,7 +61,7 @@ impl OriginBody {
 
     /// For streams, which may rightly be silent for longer than a page.
     pub fn allow_silence(&mut self, limit: Duration) {
-        self.stall.limit = limit;
+        self.stall.set_limit(limit);
     }
 
     fn release(&mut self) {
@@ -128,24 +115,5 @@ impl Drop for OriginBody {
         if self.is_end_stream() {
             self.release();
         }
-    }
-}
-
-impl Stall {
-    pub fn new(limit: Duration) -> Self {
-        Self { limit, timer: None, waiting: false }
-    }
-
-    /// Passes a poll's result on, unless it has been pending for too long.
-    pub fn watch<T>(&mut self, polled: Poll<T>, context: &mut Context<'_>) -> Poll<Result<T, Stalled>> {
-        if let Poll::Ready(value) = polled {
-            self.waiting = false;
-            return Poll::Ready(Ok(value));
-        }
-        let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.limit)));
-        if !std::mem::replace(&mut self.waiting, true) {
-            timer.as_mut().reset(Instant::now() + self.limit);
-        }
-        timer.as_mut().poll(context).map(|()| Err(Stalled))
     }
 }

@@ -2,25 +2,17 @@
 
 mod backend;
 mod body;
-mod call;
-pub mod connect;
 mod health;
-mod pool;
-mod resolver;
 mod shield;
-mod socket;
-mod upload;
+pub mod transport;
 mod upstream;
 
 use std::sync::Arc;
 
 pub use self::backend::Backend;
-pub use self::body::{BoxError, OriginBody, Stalled};
-pub use self::call::call;
-pub use self::pool::{Connection, Pool};
+pub use self::body::OriginBody;
 pub use self::shield::{Priority, Shield, Slot};
-pub use self::socket::Socket;
-pub use self::upload::Upload;
+pub use self::transport::{Upload, call};
 pub use self::upstream::{OriginRequest, Received, Upstream};
 use crate::clock::{Clock, Time};
 use crate::config::Config;

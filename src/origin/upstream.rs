@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 use smallvec::SmallVec;
 
 use super::health::Attempt;
-use super::pool::Connection;
+use super::transport::Connection;
 use super::{Backend, OriginBody, Priority, Shield, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;

@@ -22,7 +22,7 @@ use super::certificates::Certificate;
 use crate::cache::Cache;
 use crate::clock::Time;
 use crate::config::tls::{self, Acme};
-use crate::origin::{BoxError, connect};
+use crate::net::{BoxError, client_tls};
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(6 * 3600);
@@ -138,8 +138,7 @@ async fn order(name: &str, acme: &Acme, certificates: &Certificates) -> Result<C
 }
 
 async fn account(acme: &Acme) -> Result<Account, BoxError> {
-    let connector =
-        hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(connect::client_tls(&acme.ca)?);
+    let connector = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(client_tls(&acme.ca)?);
     let client = Client::builder(TokioExecutor::new()).build(connector.https_only().enable_http1().build());
     let builder = Account::builder_with_http(Box::new(client));
     let path = folder(acme).join("account.json");

@@ -21,7 +21,7 @@ use super::front::Client;
 use super::workers::Assignment;
 use super::{Front, Port};
 use crate::config::Config;
-use crate::origin::Socket;
+use crate::net::Socket;
 
 const MAX_STREAMS: u32 = 128;
 /// A timeout is noticed within this fraction of itself.

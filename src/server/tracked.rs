@@ -14,8 +14,8 @@ use super::Front;
 use super::activity::Open;
 use crate::cache::Body;
 use crate::clock::Time;
+use crate::net::BoxError;
 use crate::observe::{Count, LogLine, Logged, Outcome};
-use crate::origin::BoxError;
 use crate::policy::Arrival;
 
 pub struct Tracked {

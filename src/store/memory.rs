@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 
 use super::disk::Disk;
 use super::pool::{Pool, Variants};
-use super::{Budget, Meta, Mirrors, Object};
+use super::{Budget, Meta, Object};
 use crate::config::Config;
+use crate::net::Mirrors;
 use crate::observe::{Count, Counters};
 use crate::policy::Key;
 use crate::purge::Ledger;

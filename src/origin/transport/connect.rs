@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,13 +11,13 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::net::TcpStream;
 
-use super::{Socket, Upload};
-use crate::config::tls::crypto;
+use super::Upload;
+use crate::net::Socket;
 
 const MAX_HEAD: usize = 4 << 20;
 const MAX_HEADER_LINES: usize = 12_000;
@@ -26,16 +26,6 @@ const MAX_HEADER_LINES: usize = 12_000;
 const MAX_READ: u64 = (64 << 10) - 1;
 /// How long one address has before the next is tried beside it (RFC 8305, 5).
 const HEAD_START: Duration = Duration::from_millis(250);
-
-/// Trusts `roots`, or the system's if there are none.
-pub fn client_tls(roots: &[CertificateDer<'static>]) -> io::Result<ClientConfig> {
-    static SYSTEM: LazyLock<Vec<CertificateDer<'static>>> =
-        LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(if roots.is_empty() { &SYSTEM } else { roots }.iter().cloned());
-    let builder = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
-    Ok(builder.map_err(io::Error::other)?.with_root_certificates(store).with_no_client_auth())
-}
 
 /// Connects to the first of `addresses` that accepts.
 pub async fn open(

@@ -11,9 +11,8 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
-use super::BoxError;
-use super::body::Stall;
 use crate::config::Limits;
+use crate::net::{BoxError, Stall};
 use crate::observe::Reason;
 
 /// How long an origin has to answer `Expect: 100-continue` before we send anyway (RFC 9110, 10.1.1).
@@ -73,7 +72,7 @@ impl Upload {
         })))
     }
 
-    pub(super) fn progress(&self) -> Option<Arc<Progress>> {
+    pub fn progress(&self) -> Option<Arc<Progress>> {
         match &self.0 {
             Source::Client(client) => Some(client.progress.clone()),
             _ => None,

@@ -14,7 +14,7 @@ use crate::policy::fields::text_value;
 /// The caller sets the time limit.
 pub async fn call(server: &OriginUrl, mut request: Request<Bytes>) -> io::Result<Response<Incoming>> {
     let addresses: Vec<_> = tokio::net::lookup_host((&*server.host, server.port)).await?.collect();
-    let tls = server.https.then(|| connect::client_tls(&[])).transpose()?;
+    let tls = server.https.then(|| crate::net::client_tls(&[])).transpose()?;
     let (mut sender, _) =
         connect::open(&addresses, tls.map(|config| (Arc::new(config), &*server.host))).await?;
     request.headers_mut().insert(header::HOST, text_value(server.authority()));

@@ -12,7 +12,7 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::store::Mirrors;
+use super::Mirrors;
 
 const MAX_JOINED: usize = 8 << 10;
 

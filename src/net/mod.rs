@@ -1,0 +1,13 @@
+//! Sockets and their timeouts, for visitors and origins alike.
+
+mod mirror;
+mod socket;
+mod stall;
+mod tls;
+
+pub use self::mirror::Mirrors;
+pub use self::socket::Socket;
+pub use self::stall::{Stall, Stalled};
+pub use self::tls::client_tls;
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
