@@ -9,7 +9,8 @@ use axum::response::Response;
 use http::request::Parts;
 use http::{HeaderMap, header};
 
-use super::{ApiError, Shared};
+use super::error::ApiError;
+use super::state::Shared;
 use crate::config;
 use crate::policy::{Host, fields};
 

@@ -7,7 +7,8 @@ use axum::extract::{Path, State};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{ApiError, Reply, Shared};
+use super::error::ApiError;
+use super::state::{Reply, Shared};
 
 pub async fn describe(State(admin): Shared) -> Json<Value> {
     let Some(cluster) = &admin.cache.cluster else { return Json(json!({ "name": null, "members": [] })) };

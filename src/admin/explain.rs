@@ -8,8 +8,9 @@ use http::{HeaderMap, HeaderName};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::{parse_json, read_body};
-use super::{ApiError, Reply, Shared, objects};
+use super::error::{ApiError, parse_json, read_body};
+use super::objects;
+use super::state::{Reply, Shared};
 use crate::cache::{Examined, Explanation};
 use crate::config::values;
 use crate::observe::{Reason, Verdict};

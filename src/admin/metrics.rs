@@ -12,7 +12,8 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::{Admin, ApiError, Shared};
+use super::error::ApiError;
+use super::state::{Admin, Shared};
 use crate::observe::{Count, FORWARDS, LATENCY_BOUNDS, Latency, Reason, Verdict};
 
 const COUNTS: [(Count, &str, &str); 20] = [

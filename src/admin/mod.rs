@@ -7,50 +7,33 @@ mod error;
 mod explain;
 mod metrics;
 mod objects;
+mod parameters;
 pub mod peer;
 mod purge;
 pub mod sitemap;
+mod state;
 mod stats;
 mod status;
 mod visit;
 mod warm;
 mod webhook;
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Instant;
+use std::sync::atomic::Ordering::SeqCst;
 
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, delete, get, post};
 use axum::{Json, Router, middleware};
 use http::{StatusCode, header};
-use serde_json::{Value, json};
+use serde_json::json;
 
 #[cfg(any(test, fuzzing))]
 pub use self::compat::pattern;
 use self::error::ApiError;
+pub use self::state::{Admin, Peer};
+use self::state::{Reply, Shared};
 pub use self::warm::PROGRESS_TYPE;
-use crate::cache::Cache;
-use crate::config::ConfigError;
-
-pub struct Admin {
-    pub cache: Arc<Cache>,
-    pub ready: AtomicBool,
-    pub started: Instant,
-    /// Stands in for a host when a site has none.
-    pub public_address: std::net::SocketAddr,
-    /// Reads the file again, and names the changed settings that need a restart. It blocks.
-    pub reload: Box<dyn Fn() -> Result<Vec<&'static str>, ConfigError> + Send + Sync>,
-}
-
-/// Who sent a request; the server puts it in the request's extensions.
-#[derive(Clone, Copy)]
-pub struct Peer(pub IpAddr);
-
-type Shared = State<Arc<Admin>>;
-type Reply = Result<Json<Value>, ApiError>;
 
 impl Admin {
     pub fn router(self: &Arc<Self>) -> Router {

@@ -9,7 +9,8 @@ use http::Uri;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::{ApiError, Reply, Shared};
+use super::error::ApiError;
+use super::state::{Reply, Shared};
 use crate::clock::Time;
 use crate::config::values;
 use crate::observe::without_secrets;
@@ -31,7 +32,7 @@ pub async fn list(State(admin): Shared, uri: Uri) -> Reply {
             "after" => after = value.into_owned(),
             "tag" | "url" | "prefix" | "host" | "site" if value.trim().is_empty() => {}
             "tag" | "url" | "prefix" | "host" | "site" => {
-                super::purge::set_field(&mut purge, &name, &value).map_err(ApiError::bad_request)?
+                super::parameters::set_field(&mut purge, &name, &value).map_err(ApiError::bad_request)?
             }
             _ => {
                 return Err(ApiError::bad_request(format!(

@@ -7,7 +7,7 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
 
-use super::ApiError;
+use super::error::ApiError;
 use super::error::{no_route, parse_json, read_body};
 use crate::cache::Cache;
 use crate::cluster::messages::Changed;

@@ -7,9 +7,9 @@ use http::{StatusCode, header};
 use serde_json::json;
 
 use super::access::{self, Grant};
-use super::error::{self, parse_json, read_body};
-use super::{Admin, ApiError, Shared};
-use crate::config::values;
+use super::error::{self, ApiError, parse_json, read_body};
+use super::parameters::add_query;
+use super::state::{Admin, Shared};
 use crate::invalidate::{Handled, Receipt, Record};
 use crate::policy::Host;
 use crate::purge::Purge;
@@ -107,16 +107,6 @@ async fn carry_out(
     Ok((status, Json(reply)).into_response())
 }
 
-impl Admin {
-    /// Puts a refused purge on the record.
-    pub(super) fn refused(&self, source: &str, error: ApiError) -> ApiError {
-        let is_known = matches!(error.status.as_u16(), 400 | 503);
-        let result = if is_known { Handled::Refused } else { Handled::Unauthorised };
-        self.cache.invalidator.refuse_as(result, source, error.message.clone());
-        error
-    }
-}
-
 /// Adds a receipt to a reply, and returns the reply's status.
 pub fn acknowledge(receipt: Receipt, reply: &mut serde_json::Value) -> StatusCode {
     reply["id"] = receipt.id.into();
@@ -125,34 +115,4 @@ pub fn acknowledge(receipt: Receipt, reply: &mut serde_json::Value) -> StatusCod
     }
     reply["unconfirmed"] = receipt.unconfirmed.into();
     StatusCode::ACCEPTED
-}
-
-fn add_query(mut purge: Purge, query: &str) -> Result<Purge, String> {
-    form_urlencoded::parse(query.as_bytes())
-        .try_for_each(|(name, value)| set_field(&mut purge, &name, &value))?;
-    Ok(purge)
-}
-
-pub fn set_field(purge: &mut Purge, name: &str, value: &str) -> Result<(), String> {
-    let flag = || match value {
-        "" | "1" => Ok(true),
-        "0" => Ok(false),
-        word => values::flag(word).map_err(|error| format!("`{name}`: {error}")),
-    };
-    match name {
-        "tag" | "tags" => purge.tags.push(value.into()),
-        "url" | "urls" => purge.urls.push(value.into()),
-        "prefix" | "prefixes" => purge.prefixes.push(value.into()),
-        "host" | "hosts" => purge.hosts.push(value.into()),
-        "site" => purge.site = Some(value.into()),
-        "all" => purge.all = flag()?,
-        "soft" => purge.soft = flag()?,
-        "count" => purge.count = flag()?,
-        _ => {
-            return Err(format!(
-                "unknown parameter {name:?}; use tag, url, prefix, host, all, site, soft or count"
-            ));
-        }
-    }
-    Ok(())
 }

@@ -7,7 +7,7 @@ use http::{HeaderMap, header};
 use http_body_util::{BodyExt, Limited};
 use serde::Deserialize;
 
-use super::Admin;
+use super::state::Admin;
 use crate::observe::Reason;
 use crate::policy::Visit;
 

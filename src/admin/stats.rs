@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use serde_json::{Map, Value, json};
 
-use super::Shared;
+use super::state::Shared;
 use crate::observe::{Count, FORWARDS, Reason, Verdict};
 
 pub async fn stats(State(admin): Shared) -> Json<Value> {

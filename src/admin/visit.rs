@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use http::{HeaderMap, HeaderValue, Request, header};
 
-use super::Admin;
+use super::state::Admin;
 use crate::config::{Config, values};
 use crate::observe::Reason;
 use crate::policy::{Arrival, Host, Visit};

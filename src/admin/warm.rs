@@ -15,8 +15,9 @@ use http_body_util::BodyExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::MissedTickBehavior;
 
-use super::error::{parse_json, read_body};
-use super::{Admin, ApiError, Shared, sitemap};
+use super::error::{ApiError, parse_json, read_body};
+use super::sitemap;
+use super::state::{Admin, Shared};
 use crate::observe::{Reason, Verdict};
 
 pub const PROGRESS_TYPE: &str = "application/x-ndjson";

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{DEFAULT_FILE, Failure, admin_token, say};
+use super::environment::{DEFAULT_FILE, admin_token};
+use super::output::{Failure, say};
 use crate::config::{Config, Overrides};
 
 /// Check a configuration, with its certificates and secrets, without starting

@@ -10,7 +10,8 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::Value;
 
-use super::{Failure, admin_token, default_file, say};
+use super::environment::{admin_token, default_file};
+use super::output::{Failure, say};
 use crate::config::{Config, OriginUrl, Overrides, Secret, values};
 use crate::origin;
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::client::Client;
-use super::{Failure, rows};
+use super::output::{Failure, rows};
 
 /// Say why a URL is cached or not, and what would change that
 #[derive(clap::Args)]

@@ -3,21 +3,20 @@
 mod check;
 mod client;
 mod diagnostics;
+mod environment;
 mod explain;
+mod output;
 mod purge;
 mod serve;
 mod stats;
 mod warm;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{ConfigError, Secret, values};
-
-const DEFAULT_FILE: &str = "edge.toml";
+use self::output::{Failure, say};
 
 /// An HTTP caching reverse proxy whose purges are final
 #[derive(Parser)]
@@ -51,11 +50,6 @@ enum Command {
     },
 }
 
-enum Failure {
-    Failed(String),
-    Usage(String),
-}
-
 /// Runs the `selvedge` command. Not part of the library's interface.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
@@ -83,36 +77,4 @@ pub fn main() -> ExitCode {
     };
     writeln!(std::io::stderr(), "selvedge: {message}").ok();
     ExitCode::from(code)
-}
-
-impl From<ConfigError> for Failure {
-    fn from(error: ConfigError) -> Self {
-        Self::Usage(error.to_string())
-    }
-}
-
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-/// Not a flag, since other users can read a command line. An empty variable counts as unset.
-fn admin_token() -> Option<Secret> {
-    values::secret(&std::env::var("SELVEDGE_ADMIN_TOKEN").ok()?).ok()
-}
-
-fn default_file() -> Option<PathBuf> {
-    Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into())
-}
-
-/// Names and values in two columns. An origin's text cannot steer the terminal.
-fn rows(rows: Vec<(&str, String)>) -> String {
-    let row = |(name, value): (&str, String)| format!("{name:<10} {}", value.replace(char::is_control, "?"));
-    rows.into_iter().map(row).collect::<Vec<_>>().join("\n")
-}
-
-/// Unlike `println!`, this does not panic when the reader has gone, as after `| head`.
-fn say(text: impl std::fmt::Display) {
-    writeln!(std::io::stdout(), "{text}").ok();
 }

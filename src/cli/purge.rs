@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Failure;
 use super::client::Client;
+use super::output::Failure;
 
 /// Purge by tag, URL, prefix or host, or everything
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ impl PurgeCommand {
         });
         let answer = self.client.show("/purge", Some(body), describe).await?;
         match serde_json::from_value(answer["unconfirmed"].clone()) {
-            Ok(nodes) => Err(Failure::Failed(crate::PurgeError::Unconfirmed(nodes).to_string())),
+            Ok(nodes) => Err(Failure::Failed(crate::purge::PurgeError::Unconfirmed(nodes).to_string())),
             Err(_) => Ok(()),
         }
     }

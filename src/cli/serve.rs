@@ -7,7 +7,8 @@ use http::HeaderValue;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::diagnostics::Diagnostics;
-use super::{Failure, admin_token, default_file};
+use super::environment::{admin_token, default_file};
+use super::output::Failure;
 use crate::Edge;
 use crate::config::{self, Config, OriginUrl, Overrides, values};
 

@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 use serde_json::Value;
 
-use super::Failure;
 use super::client::Client;
+use super::output::Failure;
 
 /// Show traffic, memory and origins since the edge started
 #[derive(clap::Args)]
@@ -88,5 +88,5 @@ fn describe(stats: &Value) -> String {
             cluster["fault"].as_str().map_or(well, |fault| format!("OUT OF TOUCH: {fault}")),
         ));
     }
-    super::rows(rows)
+    super::output::rows(rows)
 }

@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use super::client::Client;
-use super::{Failure, say};
+use super::output::{Failure, say};
 use crate::admin::{PROGRESS_TYPE, sitemap};
 
 /// Fill the cache from a sitemap or a list of URLs

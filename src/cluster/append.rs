@@ -7,22 +7,13 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::messages::{Changed, Position, PurgeEntry, encode};
-use super::{Cluster, Member, Members, peer};
+use super::messages::{Changed, PurgeEntry, encode};
+use super::{Cluster, Member, peer};
 use crate::policy::Key;
 use crate::purge::Selection;
 
 /// What the server's own framing may take of a message.
 const MARGIN: usize = 512;
-
-/// One of our own entries, back from the log.
-pub struct Applied {
-    /// In our ledger.
-    pub sequence: u64,
-    pub position: Position,
-    /// Whoever joins later starts after it.
-    pub members: Arc<Members>,
-}
 
 pub struct Appended {
     /// In our ledger.

@@ -7,10 +7,9 @@ use async_nats::jetstream::{self, consumer::DeliverPolicy};
 use bytes::Bytes;
 use futures_util::StreamExt;
 
-use super::Cluster;
-use super::append::Applied;
 use super::link::{Link, PATIENCE, nanoseconds};
 use super::messages::{MemberEntry, Position, PurgeEntry};
+use super::{Applied, Cluster};
 use crate::config;
 use crate::net::BoxError;
 use crate::purge::Selection;

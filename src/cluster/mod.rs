@@ -68,11 +68,20 @@ pub struct Cluster {
     has_caught_up: AtomicBool,
     draining: AtomicBool,
     /// Our own entries on their way through the log.
-    awaited: Mutex<HashMap<u64, oneshot::Sender<append::Applied>>>,
+    awaited: Mutex<HashMap<u64, oneshot::Sender<Applied>>>,
     /// Woken by every status and every change of members.
     news: Notify,
     load: AtomicUsize,
     heat: Heat,
+}
+
+/// One of our own entries, back from the log.
+struct Applied {
+    /// In our ledger.
+    sequence: u64,
+    position: Position,
+    /// Whoever joins later starts after it.
+    members: Arc<Members>,
 }
 
 /// A peer's request in hand.

@@ -7,8 +7,9 @@ use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, ServerName};
 
 use super::OriginUrl;
+use super::pem::read_certificates;
 use super::table::{Parsed, Result, Table};
-use super::tls::{CertificateFiles, read_certificates};
+use super::tls::CertificateFiles;
 use super::values::{self, Secret};
 
 #[derive(Clone, PartialEq)]

@@ -1,7 +1,10 @@
 //! edge.toml, validated once into types that cannot be wrong.
 
 mod cluster;
+mod error;
 mod origin_url;
+mod overrides;
+pub(crate) mod pem;
 mod route;
 mod sections;
 mod senders;
@@ -13,13 +16,12 @@ mod tests;
 pub(crate) mod tls;
 pub(crate) mod values;
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use http::HeaderValue;
-
 pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
+pub use self::error::ConfigError;
 pub(crate) use self::origin_url::OriginUrl;
+pub(crate) use self::overrides::Overrides;
 pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};
 pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
 pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};
@@ -47,23 +49,6 @@ pub struct Config {
     /// What a reload reads again.
     file: Option<PathBuf>,
     overrides: Overrides,
-}
-
-/// A mistake in a configuration. Its message names the file, line and key, and what would be right.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-#[non_exhaustive]
-pub struct ConfigError(pub(crate) String);
-
-/// Flags and variables, which beat the file.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Overrides {
-    pub origin: Option<OriginUrl>,
-    pub origin_host: Option<HeaderValue>,
-    pub listen: Vec<SocketAddr>,
-    pub admin: Option<SocketAddr>,
-    pub admin_token: Option<Secret>,
-    pub memory: Option<u64>,
 }
 
 impl Config {

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::table::{Parsed, Result, Table};
 use super::values::{self, Glob};
-use super::{OriginUrl, tls};
+use super::{OriginUrl, pem};
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -217,7 +217,7 @@ impl Upstream {
         }
         let path = table.path_parser();
         table.set("origin_host", &mut self.host, origin_host)?;
-        table.set("origin_ca", &mut self.ca, |text| tls::read_certificates(&path(text)?))?;
+        table.set("origin_ca", &mut self.ca, |text| pem::read_certificates(&path(text)?))?;
         table.set("origin_timeout", &mut self.timeout, values::timeout)?;
         table.set("origin_connect_timeout", &mut self.connect_timeout, values::timeout)?;
         table.set("origin_idle_timeout", &mut self.idle_timeout, values::duration)?;

@@ -1,16 +1,15 @@
 //! `[tls]`: certificates are read with the file, so that `check` finds a bad one.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
-use super::table::{Parsed, Result, Table};
+use super::pem::{read_certificates, read_certified_key};
+use super::table::{Result, Table};
 use super::{OriginUrl, Sites, values};
 
 #[derive(Clone, Debug, Default)]
@@ -118,29 +117,4 @@ impl Acme {
         table.finish()?;
         Ok(table.is_present().then_some(acme))
     }
-}
-
-/// The one provider. It is passed to every builder, so a program that embeds us may install another.
-pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
-}
-
-pub fn read_certificates(path: &Path) -> Parsed<Vec<CertificateDer<'static>>> {
-    let read =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
-    match read {
-        Ok(chain) if chain.is_empty() => Err(format!("{} holds no PEM certificate", path.display())),
-        Ok(chain) => Ok(chain),
-        Err(error) => Err(format!("cannot read the certificate {}: {error}", path.display())),
-    }
-}
-
-pub fn read_certified_key(cert: &Path, key: &Path) -> Parsed<Arc<CertifiedKey>> {
-    let chain = read_certificates(cert)?;
-    let private = PrivateKeyDer::from_pem_file(key).map_err(|error| {
-        format!("cannot read an unencrypted PEM private key from {}: {error}", key.display())
-    })?;
-    CertifiedKey::from_der(chain, private, &crypto()).map(Arc::new).map_err(|error| {
-        format!("the key {} does not fit the certificate {}: {error}", key.display(), cert.display())
-    })
 }

@@ -1,5 +1,6 @@
 //! Wires the parts into a running edge, and hands lower ones what they need of higher ones.
 
+mod error;
 mod membership;
 mod reload;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 
+pub use self::error::StartError;
 use self::membership::Membership;
 use self::reload::reloader;
 use crate::admin::{self, Admin};
@@ -48,12 +50,6 @@ pub struct Edge {
     keeper: Option<Keeper>,
     _sweeper: Sweeper,
 }
-
-/// Why an edge could not start.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-#[non_exhaustive]
-pub struct StartError(String);
 
 impl Edge {
     /// Starts serving. When this returns, every port accepts connections.
@@ -235,12 +231,6 @@ impl Edge {
 impl std::fmt::Debug for Edge {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.debug_struct("Edge").field("addresses", &self.addresses).finish_non_exhaustive()
-    }
-}
-
-impl From<io::Error> for StartError {
-    fn from(error: io::Error) -> Self {
-        Self(format!("cannot start: {error}"))
     }
 }
 

@@ -2,6 +2,7 @@
 //! disk, durable; and in a cluster, in the log.
 
 mod history;
+mod order;
 mod repeats;
 mod replica;
 
@@ -13,6 +14,7 @@ use futures_util::future::join_all;
 
 use self::history::History;
 pub use self::history::{Handled, Record};
+pub use self::order::Order;
 use self::repeats::Repeats;
 pub use self::replica::LogReplica;
 use crate::clock::{Clock, Time};
@@ -38,16 +40,6 @@ pub struct Invalidator {
     repeats: Repeats,
     /// More purges missed the log than could be kept, so one of everything waits in their place.
     owes_everything: AtomicBool,
-}
-
-/// A purge that has been understood, and not yet applied. The journal holds repeats in this form.
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Order {
-    /// Who sent it, for the record.
-    pub source: String,
-    pub selection: Selection,
-    pub understood: Purge,
-    pub notes: Vec<String>,
 }
 
 pub struct Receipt {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::config::tls::crypto;
+use crate::config::pem::crypto;
 
 /// Trusts `roots`, or the system's if there are none.
 pub fn client_tls(roots: &[CertificateDer<'static>]) -> io::Result<ClientConfig> {

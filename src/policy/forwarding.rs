@@ -1,81 +1,19 @@
-//! Who is asking, and what the origin is told of it. A visitor's own claims are never passed on.
+//! What the origin is told of a request. A visitor's own claims are never passed on.
 
-use std::net::{IpAddr, SocketAddr};
-
+use bytes::BytesMut;
 use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 
+use super::arrival::{FOR, PROTO, REAL_IP, is_claim, is_spelling_of};
 use super::fields::{self, text_value};
 use super::{Arrival, Visit, conditional};
 use crate::config::{Route, Server};
-use crate::observe::{RequestId, push_address};
-use bytes::BytesMut;
+use crate::observe::push_address;
 
-static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
-static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 static CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
 static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 static CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
-
-impl Arrival {
-    pub fn new(peer: IpAddr, tls: bool, headers: &HeaderMap, server: &Server) -> Self {
-        let mut arrival = Self { id: RequestId::random(), peer, client: peer, https: tls };
-        if !server.trusts(peer) {
-            return arrival;
-        }
-        let claims = |name: &HeaderName, parameter: &[u8]| -> Vec<&[u8]> {
-            if server.trusted_headers.contains(name) && headers.contains_key(name) {
-                fields::list(headers, name).collect()
-            } else if server.trusted_headers.contains(&header::FORWARDED) {
-                forwarded_parameters(headers)
-                    .filter(|(key, _)| key.eq_ignore_ascii_case(parameter))
-                    .map(|p| p.1)
-                    .collect()
-            } else {
-                vec![]
-            }
-        };
-        // Each proxy appends whom it saw, so only what is right of the first stranger can be believed.
-        for claimed in claims(&FOR, b"for").into_iter().rev().map_while(address) {
-            arrival.client = claimed;
-            if !server.trusts(claimed) {
-                break;
-            }
-        }
-        if let Some(proto) = claims(&PROTO, b"proto").last() {
-            arrival.https = proto.eq_ignore_ascii_case(b"https") || proto.eq_ignore_ascii_case(b"wss");
-        }
-        arrival
-    }
-}
-
-/// A trusted proxy's claims about the URL. They reach the origin, so they belong in the key.
-pub fn keyed_claims<'a>(
-    headers: &'a HeaderMap,
-    peer: IpAddr,
-    server: &'a Server,
-) -> Vec<(&'a [u8], &'a [u8])> {
-    let mut claims = vec![];
-    for name in server.trusted_headers.iter().filter(|_| server.trusts(peer)) {
-        if name == header::FORWARDED {
-            let about_url =
-                |key: &[u8]| !key.eq_ignore_ascii_case(b"for") && !key.eq_ignore_ascii_case(b"by");
-            claims.extend(forwarded_parameters(headers).filter(|(key, _)| about_url(key)));
-        } else if is_claim(name) && !names_client(name) && name != PROTO {
-            claims.extend(
-                headers.get_all(name).iter().map(|value| (name.as_str().as_bytes(), value.as_bytes())),
-            );
-        }
-    }
-    claims
-}
-
-/// Whether we fill this field with the visitor's address.
-pub fn names_client(name: &HeaderName) -> bool {
-    name == FOR || name == REAL_IP || name == header::FORWARDED
-}
 
 /// Whether a request has been through the edge called `edge` before (RFC 8586).
 pub fn has_looped(headers: &HeaderMap, edge: &HeaderValue) -> bool {
@@ -165,43 +103,6 @@ fn is_method_override(name: &HeaderName) -> bool {
         .any(|known| is_spelling_of(name, known))
 }
 
-/// Fields by which applications let a proxy say who is asking, or for what.
-fn is_claim(name: &HeaderName) -> bool {
-    const CLAIMS: [&str; 8] = [
-        "forwarded",
-        "proxy",
-        "x-real-ip",
-        "x-original-url",
-        "x-rewrite-url",
-        "x-host",
-        "x-original-host",
-        "x-url-scheme",
-    ];
-    let text = name.as_str();
-    let forwarded = (text.starts_with("x-") || text.starts_with("x_")) && text[2..].starts_with("forwarded");
-    forwarded || CLAIMS.iter().any(|claim| is_spelling_of(name, claim))
-}
-
-/// CGI and WSGI give `x_real_ip` and `x-real-ip` the same variable.
-fn is_spelling_of(name: &HeaderName, known: &str) -> bool {
-    let name = name.as_str();
-    name.len() == known.len()
-        && name.bytes().zip(known.bytes()).all(|(a, b)| a == b || (a, b) == (b'_', b'-'))
-}
-
 fn push_all(text: &mut BytesMut, parts: &[&str]) {
     parts.iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
-}
-
-fn forwarded_parameters(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let pairs = fields::list(headers, header::FORWARDED).flat_map(|hop| hop.split(|&byte| byte == b';'));
-    pairs.filter_map(|pair| fields::split_once(pair.trim_ascii(), b'=')).map(|(key, value)| {
-        (key, value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value))
-    })
-}
-
-fn address(text: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(text).ok()?;
-    let bare = text.trim_matches(['[', ']']).parse::<IpAddr>().ok();
-    bare.or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip())).map(|address| address.to_canonical())
 }

@@ -1,6 +1,7 @@
 //! The rules of HTTP caching as pure functions: no I/O, no clock, no shared state.
 
 pub mod advice;
+mod arrival;
 pub mod cache_control;
 pub mod conditional;
 pub mod encoding;
@@ -20,6 +21,7 @@ mod tests;
 pub mod update;
 pub mod vary;
 
+pub use self::arrival::Arrival;
 pub use self::host::Host;
 pub use self::key::{Key, KeyBuilder};
-pub use self::request::{Arrival, Audience, Visit};
+pub use self::request::{Audience, Visit};

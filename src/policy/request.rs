@@ -9,20 +9,9 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
 use super::cache_control::Directives;
-use super::{Host, Key, KeyBuilder, fields, forwarding, query};
+use super::{Arrival, Host, Key, KeyBuilder, arrival, fields, query};
 use crate::config::{Bypass, Config, Glob, Route};
-use crate::observe::{Reason, RequestId};
-
-/// What the server knows of a request beyond its head.
-#[derive(Clone, Copy, Debug)]
-pub struct Arrival {
-    pub id: RequestId,
-    pub peer: IpAddr,
-    /// The visitor: the peer, or whom a trusted proxy speaks for.
-    pub client: IpAddr,
-    /// Whether the visitor used TLS, to us or to a trusted proxy.
-    pub https: bool,
-}
+use crate::observe::Reason;
 
 #[derive(Clone, Debug)]
 pub struct Visit {
@@ -269,7 +258,7 @@ fn partition(headers: &HeaderMap, route: &Route, peer: IpAddr, config: &Config) 
             key.get_or_insert_default().part("cookie").part(pair);
         }
     }
-    for (name, value) in forwarding::keyed_claims(headers, peer, &config.server) {
+    for (name, value) in arrival::keyed_claims(headers, peer, &config.server) {
         key.get_or_insert_default().part("forwarded").part(name).part(value);
     }
     key.map(|mut key| key.finish())

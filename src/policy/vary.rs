@@ -3,7 +3,7 @@
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::{Key, KeyBuilder, Visit, encoding, fields, forwarding};
+use super::{Key, KeyBuilder, Visit, arrival, encoding, fields};
 use crate::config::Route;
 
 /// What sets a response apart from others under its key. A response for everyone has none.
@@ -121,7 +121,7 @@ fn digest(names: &[HeaderName], visit: &Visit) -> Key {
             header::ACCEPT | header::ACCEPT_CHARSET => key.parts(unordered(&visit.headers, name)),
             _ => key.parts(fields::list(&visit.headers, name)),
         };
-        if forwarding::names_client(name) {
+        if arrival::names_client(name) {
             key.part(visit.arrival.client.to_string());
         }
     }

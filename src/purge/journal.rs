@@ -203,7 +203,7 @@ fn open(path: &Path) -> Result<Opened, Error> {
         Ok(value)
     };
     let mut random = [[0; 8]; 2];
-    crate::config::tls::crypto()
+    crate::config::pem::crypto()
         .secure_random
         .fill(random.as_flattened_mut())
         .map_err(|_| "there is no source of randomness")?;

@@ -21,7 +21,8 @@ use super::Certificates;
 use super::certificates::Certificate;
 use crate::cache::Cache;
 use crate::clock::Time;
-use crate::config::tls::{self, Acme};
+use crate::config::pem;
+use crate::config::tls::Acme;
 use crate::net::{BoxError, client_tls};
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -60,7 +61,7 @@ async fn renew_due(
     names.retain(|name| !certificates.file_covers(name));
     for name in names.iter().filter(|name| certificates.issued(name).is_none()) {
         let path = certificate_path(acme, name);
-        if let Ok(key) = tls::read_certified_key(&path, &path) {
+        if let Ok(key) = pem::read_certified_key(&path, &path) {
             certificates.set_issued(name, Certificate::new(key));
         }
     }
@@ -134,7 +135,7 @@ async fn order(name: &str, acme: &Acme, certificates: &Certificates) -> Result<C
     let chain = order.poll_certificate(&patience).await?;
     let path = certificate_path(acme, name);
     save(&path, format!("{key}\n{chain}").as_bytes())?;
-    Ok(Certificate::new(tls::read_certified_key(&path, &path)?))
+    Ok(Certificate::new(pem::read_certified_key(&path, &path)?))
 }
 
 async fn account(acme: &Acme) -> Result<Account, BoxError> {

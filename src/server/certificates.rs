@@ -12,7 +12,8 @@ use tokio_rustls::TlsAcceptor;
 use x509_parser::extensions::GeneralName;
 
 use crate::clock::Time;
-use crate::config::tls::{self, CertificateFiles};
+use crate::config::pem;
+use crate::config::tls::CertificateFiles;
 
 #[derive(Debug, Default)]
 pub struct Certificates {
@@ -75,7 +76,7 @@ impl Certificates {
     pub fn refresh_files(&self) {
         let (known, mut complaints) = (self.from_files.read().clone(), vec![]);
         for (files, current) in known {
-            match tls::read_certified_key(&files.cert, &files.key) {
+            match pem::read_certified_key(&files.cert, &files.key) {
                 Ok(key) if key.cert != current.key.cert => {
                     tracing::info!("the certificate {} has changed and is now in use", files.cert.display());
                     let mut all = self.from_files.write();
@@ -122,7 +123,7 @@ impl Certificates {
 
     pub fn acceptor(self: &Arc<Self>) -> io::Result<TlsAcceptor> {
         let builder =
-            ServerConfig::builder_with_provider(tls::crypto()).with_safe_default_protocol_versions();
+            ServerConfig::builder_with_provider(pem::crypto()).with_safe_default_protocol_versions();
         let mut config =
             builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(self.clone());
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];

@@ -17,7 +17,7 @@ use tokio::time::{Instant, Sleep};
 
 use super::activity::{Activity, Phase, Watched};
 use super::batched::Batched;
-use super::front::Client;
+use super::client::Client;
 use super::workers::Assignment;
 use super::{Front, Port};
 use crate::config::Config;

@@ -7,25 +7,15 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
 
 use super::workers::Assignment;
-use super::{Front, Workers, connection};
+use super::{Front, Port, Workers, connection};
 use crate::observe::Count;
 
 /// Private ports have a limit of their own, so that a flood of visitors cannot lock operators out.
 const MAX_PRIVATE_CONNECTIONS: usize = 2048;
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 2\r\ncontent-length: 0\r\n\r\n";
-
-#[derive(Clone)]
-pub struct Port {
-    pub tls: Option<TlsAcceptor>,
-    /// What answers on a port that is not for visitors.
-    pub private: Option<axum::Router>,
-    /// Whether its connections are counted together with visitors'.
-    pub beside_visitors: bool,
-}
 
 pub fn bind(address: SocketAddr, beside: &[SocketAddr]) -> io::Result<std::net::TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -41,14 +31,6 @@ pub fn bind(address: SocketAddr, beside: &[SocketAddr]) -> io::Result<std::net::
 }
 
 impl Port {
-    pub fn public(tls: Option<TlsAcceptor>) -> Self {
-        Self { tls, private: None, beside_visitors: true }
-    }
-
-    pub fn private(router: axum::Router) -> Self {
-        Self { tls: None, private: Some(router), beside_visitors: false }
-    }
-
     pub fn open(
         self,
         listener: std::net::TcpListener,

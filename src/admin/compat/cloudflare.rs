@@ -5,8 +5,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ApiError, Call};
-use crate::admin::error::parse_json;
+use super::call::Call;
+use crate::admin::error::{ApiError, parse_json};
 use crate::purge::Purge;
 
 #[derive(Default, Deserialize)]

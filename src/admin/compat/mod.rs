@@ -1,6 +1,7 @@
 //! Other caches' purge protocols, each on a port of its own and tied to one site. Several of their
 //! clients never read the answer, so whatever is refused is also logged and shown in `GET /purges`.
 
+mod call;
 mod cloudflare;
 mod fastly;
 pub mod pattern;
@@ -13,28 +14,15 @@ use axum::extract::Request;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 
-use super::error::read_body;
+use self::call::Call;
+use super::access;
+use super::error::{ApiError, read_body};
 use super::purge::MAX_BODY;
-use super::{Admin, ApiError, Peer, access};
-use crate::config::{Compat, Dialect, Secret, Sites};
-use crate::policy::Host;
-use crate::purge::Purge;
-
-/// An authorised request, and what a dialect needs to answer it.
-pub struct Call<'a> {
-    admin: &'a Admin,
-    sites: &'a Sites,
-    site: &'a str,
-    source: &'a str,
-    request: Parts,
-    body: Bytes,
-    /// The cluster's members that have not confirmed its purge.
-    unconfirmed: std::sync::OnceLock<Vec<String>>,
-}
+use super::state::{Admin, Peer};
+use crate::config::{Compat, Dialect, Secret};
 
 /// `index` is the entry's position among `[[compat]]`.
 pub fn router(admin: &Arc<Admin>, index: usize) -> Router {
@@ -112,42 +100,4 @@ fn carries(headers: &HeaderMap, token: &Secret) -> bool {
         .chain(access::bearer(headers))
         .chain(password)
         .any(|offered| token.matches(offered))
-}
-
-impl Call<'_> {
-    /// Applies a purge within the site, and returns its id and how it was understood.
-    async fn purge(&self, purge: Purge) -> Result<(u64, Purge), ApiError> {
-        let (selection, understood) = Purge { site: Some(self.site.into()), ..purge }.resolve(self.sites)?;
-        let order =
-            crate::invalidate::Order { source: self.source.into(), selection, understood, notes: vec![] };
-        let receipt = self.admin.cache.invalidator.apply(&order).await?;
-        self.unconfirmed.set(receipt.unconfirmed).ok();
-        Ok((receipt.id, order.understood))
-    }
-
-    /// Every line of a header, joined by `separator`.
-    fn header(&self, name: &str, separator: &str) -> Option<String> {
-        let joined = crate::policy::fields::joined(&self.request.headers, name, separator.as_bytes())?;
-        Some(String::from_utf8_lossy(&joined).trim().to_owned())
-    }
-
-    /// `target` on the request's `Host`; or on every host of the site, if `Host` is the proxy's own address.
-    fn on_host(&self, target: &str) -> String {
-        let host = Host::of_request(&self.request.uri, self.request.headers.get(header::HOST), false);
-        let served =
-            host.filter(|host| self.sites.for_host(host.name()).is_some_and(|site| *site.name == *self.site));
-        served.map_or_else(|| target.to_owned(), |host| format!("http://{}{target}", host.name()))
-    }
-
-    fn target(&self) -> &str {
-        self.request.uri.path_and_query().map_or("/", |target| target.as_str())
-    }
-
-    fn no_route(&self) -> ApiError {
-        let (method, path) = (&self.request.method, self.request.uri.path());
-        ApiError::new(
-            StatusCode::NOT_FOUND,
-            format!("{method} {path} is not a purge request of this dialect"),
-        )
-    }
 }

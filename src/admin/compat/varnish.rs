@@ -6,8 +6,9 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use serde_json::json;
 
+use super::call::Call;
 use super::pattern::{self, Place};
-use super::{ApiError, Call};
+use crate::admin::error::ApiError;
 use crate::purge::Purge;
 
 const LISTS: [&str; 4] = ["xkey", "xkey-purge", "surrogate-key", "x-hashtwo"];

@@ -10,7 +10,8 @@ use base64::engine::general_purpose::STANDARD;
 use http::{StatusCode, header};
 use sha2::{Digest, Sha256};
 
-use super::{Shared, access};
+use super::access;
+use super::state::Shared;
 use crate::policy::fields;
 
 const STYLE: &str = include_str!("page.css");

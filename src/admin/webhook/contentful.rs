@@ -3,7 +3,8 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::Sha256;
 
-use super::{Delivery, Sender, signature};
+use super::delivery::{Delivery, Sender};
+use super::signature;
 use crate::clock::Time;
 use crate::config::Webhook;
 

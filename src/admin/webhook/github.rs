@@ -2,7 +2,8 @@
 
 use sha2::Sha256;
 
-use super::{Delivery, Sender, signature};
+use super::delivery::{Delivery, Sender};
+use super::signature;
 use crate::clock::Time;
 use crate::config::Webhook;
 

@@ -2,6 +2,7 @@
 //! it says can only become a tag or URL of its hook's site.
 
 mod contentful;
+mod delivery;
 mod ghost;
 mod github;
 mod notify;
@@ -16,14 +17,13 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Request, State};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use http::StatusCode;
-use http::request::Parts;
 use serde_json::{Value, json};
 
-use super::error::read_body;
-use super::{Admin, ApiError, Shared};
+use self::delivery::{Delivery, Sender};
+use super::error::{ApiError, read_body};
+use super::state::{Admin, Shared};
 use crate::clock::Time;
 use crate::config::{Provider, Sites, Webhook};
 use crate::purge::Purge;
@@ -34,23 +34,6 @@ const MAX_GITHUB_BODY: usize = 26 << 20;
 const MAX_NOTES: usize = 20;
 /// How long the answer waits for `notify`. Ghost gives up after 2 s.
 const NOTIFY_PATIENCE: Duration = Duration::from_millis(750);
-
-#[derive(Clone)]
-pub struct Delivery {
-    request: Parts,
-    body: Bytes,
-}
-
-/// What differs between providers.
-struct Sender {
-    /// The time of signing, if the scheme has one; or why the delivery is not authentic.
-    verify: fn(&Delivery, &Webhook) -> Result<Option<Time>, String>,
-    event_header: Option<&'static str>,
-    /// Where the payload names the event otherwise.
-    event_fields: &'static [&'static str],
-    /// Events that change nothing that is published.
-    idle_events: &'static [&'static str],
-}
 
 enum Reading {
     Ignored { event: String },
@@ -140,13 +123,6 @@ async fn carry_out(
 }
 
 impl Delivery {
-    fn header(&self, name: &str) -> Result<&str, String> {
-        let value = self.request.headers.get(name).and_then(|value| value.to_str().ok());
-        value
-            .map(str::trim)
-            .ok_or_else(|| format!("the delivery has no {name} header; is the secret set in the sender?"))
-    }
-
     fn read(&self, hook: &Webhook, sites: &Sites, now: Time) -> Result<Reading, ApiError> {
         let sender = match hook.provider {
             Provider::Contentful => contentful::SENDER,

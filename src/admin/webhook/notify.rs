@@ -9,7 +9,7 @@ use http::{Request, StatusCode, header};
 use http_body_util::BodyExt;
 use tokio::sync::Semaphore;
 
-use super::Delivery;
+use super::delivery::Delivery;
 use crate::config::Notify;
 use crate::invalidate::Invalidator;
 use crate::origin;

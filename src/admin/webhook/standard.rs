@@ -4,7 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha2::Sha256;
 
-use super::{Delivery, Sender, signature};
+use super::delivery::{Delivery, Sender};
+use super::signature;
 use crate::clock::Time;
 use crate::config::{Webhook, standard_key};
 

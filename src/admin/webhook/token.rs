@@ -2,7 +2,7 @@
 
 use http::header;
 
-use super::{Delivery, Sender};
+use super::delivery::{Delivery, Sender};
 use crate::admin::access;
 use crate::clock::Time;
 use crate::config::Webhook;

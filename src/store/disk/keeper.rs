@@ -1,13 +1,13 @@
 //! The one thread that changes the folder. It deletes before it writes, so the size limit holds.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::folder::{Id, Name, SHARDS};
+use super::deletions::Deletions;
+use super::folder::{Id, Name};
 use super::pass::Passes;
 use super::{Disk, format, index};
 use crate::observe::Count;
@@ -21,14 +21,6 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Keeper {
     disk: Arc<Disk>,
     thread: Option<JoinHandle<()>>,
-}
-
-/// Deletions, and whether they can be relied on.
-#[derive(Default)]
-pub(super) struct Deletions {
-    unsynced_shards: BTreeSet<usize>,
-    /// Files that could not be deleted. While there are any, they may be dead, so the floor stays.
-    stuck: Vec<Name>,
 }
 
 impl Keeper {
@@ -54,35 +46,10 @@ impl Drop for Keeper {
     }
 }
 
-impl Deletions {
-    pub fn carry_out(&mut self, disk: &Disk) {
-        let doomed = std::mem::take(&mut disk.state.lock().index.doomed);
-        for name in doomed {
-            self.unsynced_shards.insert(name.id.shard());
-            if disk.report(disk.folder.delete(name)).is_none() {
-                self.stuck.push(name);
-            }
-        }
-    }
-
-    /// True if no retired file can come back, even after a power cut.
-    pub fn make_durable(&mut self, disk: &Disk) -> bool {
-        disk.state.lock().index.doomed.append(&mut self.stuck);
-        self.carry_out(disk);
-        self.unsynced_shards.retain(|shard| disk.report(disk.folder.sync(*shard)).is_none());
-        self.stuck.is_empty() && self.unsynced_shards.is_empty()
-    }
-
-    fn stuck_room(&self) -> u64 {
-        self.stuck.iter().map(|name| index::room(name.size)).sum()
-    }
-}
-
 fn keep(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
     disk.folder.discard_draft();
     disk.list_all();
-    // An earlier run may have deleted files without syncing.
-    let mut deletions = Deletions { unsynced_shards: (0..SHARDS).collect(), stuck: vec![] };
+    let mut deletions = Deletions::new();
     let mut passes = Passes::new(disk.journal.is_new);
     // The size may have been lowered since the last run.
     disk.state.lock().index.make_room(0, disk.capacity, |_| false);

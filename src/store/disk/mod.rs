@@ -4,6 +4,7 @@
 //! Requests' threads only touch the index, the queue, and small files that the kernel has in memory.
 //! Other reads run on blocking threads, and every change to the folder on the keeper's.
 
+mod deletions;
 mod folder;
 mod format;
 mod index;

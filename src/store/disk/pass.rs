@@ -4,8 +4,8 @@
 use std::time::{Duration, Instant};
 
 use super::Disk;
+use super::deletions::Deletions;
 use super::folder::Id;
-use super::keeper::Deletions;
 use crate::purge::journal::Change;
 
 /// Files checked between two writes.

@@ -1,0 +1,34 @@
+//! A purge written as the parameters of a URL.
+
+use crate::config::values;
+use crate::purge::Purge;
+
+pub fn add_query(mut purge: Purge, query: &str) -> Result<Purge, String> {
+    form_urlencoded::parse(query.as_bytes())
+        .try_for_each(|(name, value)| set_field(&mut purge, &name, &value))?;
+    Ok(purge)
+}
+
+pub fn set_field(purge: &mut Purge, name: &str, value: &str) -> Result<(), String> {
+    let flag = || match value {
+        "" | "1" => Ok(true),
+        "0" => Ok(false),
+        word => values::flag(word).map_err(|error| format!("`{name}`: {error}")),
+    };
+    match name {
+        "tag" | "tags" => purge.tags.push(value.into()),
+        "url" | "urls" => purge.urls.push(value.into()),
+        "prefix" | "prefixes" => purge.prefixes.push(value.into()),
+        "host" | "hosts" => purge.hosts.push(value.into()),
+        "site" => purge.site = Some(value.into()),
+        "all" => purge.all = flag()?,
+        "soft" => purge.soft = flag()?,
+        "count" => purge.count = flag()?,
+        _ => {
+            return Err(format!(
+                "unknown parameter {name:?}; use tag, url, prefix, host, all, site, soft or count"
+            ));
+        }
+    }
+    Ok(())
+}

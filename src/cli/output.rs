@@ -1,0 +1,33 @@
+//! What the commands print, and how they fail.
+
+use std::io::Write;
+
+use crate::config::ConfigError;
+
+pub enum Failure {
+    Failed(String),
+    Usage(String),
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// Names and values in two columns. An origin's text cannot steer the terminal.
+pub fn rows(rows: Vec<(&str, String)>) -> String {
+    let row = |(name, value): (&str, String)| format!("{name:<10} {}", value.replace(char::is_control, "?"));
+    rows.into_iter().map(row).collect::<Vec<_>>().join("\n")
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone, as after `| head`.
+pub fn say(text: impl std::fmt::Display) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}

@@ -1,0 +1,17 @@
+//! Flags and variables, which beat the file.
+
+use std::net::SocketAddr;
+
+use http::HeaderValue;
+
+use super::{OriginUrl, Secret};
+
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub origin: Option<OriginUrl>,
+    pub origin_host: Option<HeaderValue>,
+    pub listen: Vec<SocketAddr>,
+    pub admin: Option<SocketAddr>,
+    pub admin_token: Option<Secret>,
+    pub memory: Option<u64>,
+}

@@ -1,0 +1,196 @@
+//! Every request's way in and out: refused, answered by the edge, or handed to the cache; and then
+//! stamped, counted and logged from its one outcome.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
+use http::{Method, Request, Response, StatusCode, Version, header};
+use http_body::Body as _;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use tower::{Service, ServiceExt};
+
+use super::activity::{Activity, Open};
+use super::tracked::{Entry, Tracked};
+use super::{Front, tunnel};
+use crate::admin::Peer;
+use crate::cache::{Answer, Body, CacheService, Call, Live};
+use crate::clock::Time;
+use crate::observe::{Count, Logged, Outcome, Reason};
+use crate::origin::Upload;
+use crate::policy::{Arrival, Visit, location};
+
+/// One connection's view of the edge.
+pub struct Client {
+    pub front: Arc<Front>,
+    pub peer: IpAddr,
+    pub tls: bool,
+    pub private: Option<axum::Router>,
+    pub activity: Arc<Activity>,
+}
+
+/// What is kept of a request until it is answered.
+struct Pending {
+    open: Open,
+    method: Method,
+    /// Whether its body will reach the socket as it is, without encryption or frames.
+    verbatim: bool,
+    arrival: Arrival,
+    arrived: Time,
+    started: Instant,
+    logged: Option<Logged>,
+    upgrade: Option<OnUpgrade>,
+}
+
+type Reply = Result<Response<Tracked>, Infallible>;
+type Answering = Either<Answer, BoxFuture<'static, Result<Answer, Infallible>>>;
+
+impl Client {
+    pub fn handle(&self, mut request: Request<Incoming>) -> Either<Ready<Reply>, BoxFuture<'static, Reply>> {
+        let multiplexed = request.version() == Version::HTTP_2;
+        let open = self.activity.open(multiplexed);
+        let had_length = self.activity.take_head_had_length();
+        if let Some(router) = &self.private {
+            let routed = route(router, request, self.peer);
+            return Either::Right(Box::pin(async {
+                Ok(routed.await.map(|body| Tracked::new(body, open, None)))
+            }));
+        }
+        let live = self.front.cache.live.load();
+        let pending = Pending {
+            open,
+            method: request.method().clone(),
+            verbatim: !self.tls && !multiplexed,
+            arrival: Arrival::new(self.peer, self.tls, request.headers(), &live.config.server),
+            arrived: self.front.cache.clock.now(),
+            started: Instant::now(),
+            logged: Logged::of(&request, live.config.access_log),
+            upgrade: request.extensions_mut().remove(),
+        };
+        match self.answer(request, had_length, &pending, &live) {
+            Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front)))),
+            Either::Right(answering) => {
+                let front = self.front.clone();
+                Either::Right(Box::pin(async move { Ok(pending.finish(answering.await?, &front)) }))
+            }
+        }
+    }
+
+    fn answer(
+        &self,
+        request: Request<Incoming>,
+        had_length: Option<bool>,
+        pending: &Pending,
+        live: &Arc<Live>,
+    ) -> Answering {
+        let (front, config) = (&self.front, &live.config);
+        let has_body = !request.body().is_end_stream();
+        if has_body && let Err(reason) = check_body(&request, had_length, config.limits.request_body) {
+            return Either::Left(Answer::refusal(reason));
+        }
+        let path = request.uri().path();
+        if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
+            let routed = route(&front.own_routes, request, pending.arrival.client);
+            return Either::Right(Box::pin(async {
+                Ok(Answer::new(routed.await, Outcome::local(Reason::Edge)))
+            }));
+        }
+        if let Some(proof) = path
+            .strip_prefix("/.well-known/acme-challenge/")
+            .and_then(|token| front.certificates.proof(token))
+        {
+            return Either::Left(Answer::new(
+                Response::new(Body::Bytes(proof.into())),
+                Outcome::local(Reason::Edge),
+            ));
+        }
+        let (parts, body) = request.into_parts();
+        let visit = match Visit::new(parts, has_body, pending.arrival, config) {
+            Ok(visit) => visit,
+            Err(reason) => return Either::Left(Answer::refusal(reason)),
+        };
+        // The origin may be answering ACME challenges of its own, which must stay on port 80.
+        if config.tls.redirect_http
+            && !visit.arrival.https
+            && !visit.target.path().starts_with("/.well-known/acme-challenge/")
+        {
+            let (status, location) = location::https_redirect(&visit, front.https_port);
+            return Either::Left(Answer::redirect(status, location));
+        }
+        let upload =
+            Upload::from_client(body, has_body && visit.headers.contains_key(header::EXPECT), &config.limits);
+        match CacheService(&front.cache).call(Call { live, visit, upload, now: pending.arrived }) {
+            Either::Left(ready) => {
+                let Ok(answer) = ready.into_inner();
+                Either::Left(answer)
+            }
+            Either::Right(answering) => Either::Right(answering),
+        }
+    }
+}
+
+impl Pending {
+    fn finish(self, mut answer: Answer, front: &Arc<Front>) -> Response<Tracked> {
+        answer.fit_to(&self.method);
+        let Answer { mut response, outcome, tunnel } = answer;
+        outcome.stamp(response.headers_mut());
+        let (status, took) = (response.status(), self.started.elapsed());
+        front.cache.counters.answered(&outcome, status, took);
+        if self.verbatim && status == StatusCode::OK {
+            front.cache.store.mirrors.notice(response.body().pieces());
+        }
+        if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
+            let idle_timeout = front.cache.live.load().config.server.idle_timeout;
+            tokio::spawn(tunnel::run(client, *origin, self.open.activity().clone(), idle_timeout));
+        }
+        if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
+            || outcome.reason == Some(Reason::BadRequest)
+        {
+            response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
+        }
+        let entry = Entry {
+            logged: self.logged,
+            arrival: self.arrival,
+            arrived: self.arrived,
+            started: self.started,
+            status,
+            outcome,
+        };
+        // A body that is all in hand is as good as sent, and needs nothing kept for later.
+        let deferred = match response.body() {
+            Body::Bytes(bytes) => {
+                front.cache.counters.add(Count::BytesSent, bytes.len() as u64);
+                entry.record(front, bytes.len() as u64, took);
+                None
+            }
+            _ => Some(Box::new((entry, front.clone()))),
+        };
+        response.map(|body| Tracked::new(body, self.open, deferred))
+    }
+}
+
+fn route(
+    router: &axum::Router,
+    mut request: Request<Incoming>,
+    peer: IpAddr,
+) -> impl Future<Output = Response<Body>> + use<> {
+    request.extensions_mut().insert(Peer(peer));
+    router.clone().oneshot(request).map(|Ok(response)| response.map(Body::Other))
+}
+
+/// RFC 9112, 6.1 and 6.3: framing that two servers could read differently is refused.
+fn check_body(request: &Request<Incoming>, had_length: Option<bool>, limit: u64) -> Result<(), Reason> {
+    let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
+    if let Some(coding) = codings.next() {
+        let plain = coding.as_bytes().eq_ignore_ascii_case(b"chunked") && codings.next().is_none();
+        if !plain || had_length.unwrap_or(request.method() == Method::GET) {
+            return Err(Reason::BadRequest);
+        }
+    }
+    if request.body().size_hint().lower() > limit { Err(Reason::BodyTooLarge) } else { Ok(()) }
+}
