@@ -38,19 +38,19 @@ enum Headers {
 
 pub async fn explain(State(admin): Shared, request: Request) -> Reply {
     let Question { url, headers } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
-    let (cache, live) = (&admin.cache, admin.cache.live.load_full());
+    let (cache, snapshot) = (&admin.cache, admin.cache.snapshot.load_full());
     let headers = headers.map_or(Ok(HeaderMap::new()), Headers::into_map);
     let visit = headers
-        .and_then(|headers| admin.visit(&url, headers, &live.config))
+        .and_then(|headers| admin.request_for(&url, headers, &snapshot.config))
         .map_err(ApiError::bad_request)?;
     let (explanation, route, now) =
-        (cache.explain(&live, &visit).await, live.route(&visit), cache.clock.now());
+        (cache.explain(&snapshot, &visit).await, snapshot.route(&visit), cache.clock.now());
     let Explanation { verdict, reason, response, copies } = &explanation;
     let kept = response.as_ref().and_then(|response| response.kept.as_ref());
     let no_headers = HeaderMap::new();
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
     let owner = cache.cluster.as_ref().and_then(|cluster| cluster.owner_of(visit.key));
-    let sites = &live.config.sites;
+    let sites = &snapshot.config.sites;
     // A bypass holds even if an earlier rule matches too.
     let mut matching = sites.matching(&sites.all[route.site_id], visit.target.path());
     let rule =

@@ -98,7 +98,7 @@ impl Metrics {
     }
 
     fn encode_gauges(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let (cache, live) = (&self.0.cache, self.0.cache.live.load());
+        let (cache, snapshot) = (&self.0.cache, self.0.cache.snapshot.load());
         let mut gauge = |name, help, values| family(out, MetricType::Gauge, name, help, values);
         let (one, (flights, waiters)) = (|value: u64| vec![(vec![], value)], cache.flights.size());
         gauge(
@@ -109,7 +109,7 @@ impl Metrics {
         gauge("uptime_seconds", "Time since the edge started.", one(self.0.started.elapsed().as_secs()))?;
         gauge("objects", "URLs in memory.", one(cache.store.size().0))?;
         gauge("memory_bytes", "Memory that the cache holds.", one(cache.store.memory_used()))?;
-        gauge("memory_limit_bytes", "The setting cache.memory.", one(live.config.cache.memory))?;
+        gauge("memory_limit_bytes", "The setting cache.memory.", one(snapshot.config.cache.memory))?;
         gauge(
             "purge_marks",
             "Purged selectors that have yet to be swept.",
@@ -117,23 +117,24 @@ impl Metrics {
         )?;
         gauge("flights", "Fetches and disk reads under way.", one(flights as u64))?;
         gauge("waiters", "Requests that wait for one of them.", one(waiters as u64))?;
-        let by_site = |figure: fn(&crate::origin::Shield) -> usize| {
-            live.origins
-                .shields()
+        let by_site = |figure: fn(&crate::origin::OriginLimits) -> usize| {
+            snapshot
+                .origins
+                .limits_by_site()
                 .iter()
-                .map(|(site, shield)| (vec![("site", site.to_string())], figure(shield) as u64))
+                .map(|(site, limits)| (vec![("site", site.to_string())], figure(limits) as u64))
                 .collect()
         };
-        gauge("origin_active_requests", "Requests at a site's origins.", by_site(|shield| shield.load().0))?;
+        gauge("origin_active_requests", "Requests at a site's origins.", by_site(|limits| limits.load().0))?;
         gauge(
             "origin_max_requests",
             "The setting max_fetches.",
-            by_site(|shield| shield.limits.max_fetches),
+            by_site(|limits| limits.settings.max_fetches),
         )?;
-        gauge("origin_queued_requests", "Requests that wait for a turn.", by_site(|shield| shield.load().1))?;
-        gauge("origin_streams", "Tunnels and event streams.", by_site(|shield| shield.load().2))?;
+        gauge("origin_queued_requests", "Requests that wait for a turn.", by_site(|limits| limits.load().1))?;
+        gauge("origin_streams", "Tunnels and event streams.", by_site(|limits| limits.load().2))?;
         // Routes that trust different roots have a backend each, under the same labels.
-        let origins: std::collections::BTreeMap<_, _> = (live.origins.backends().iter())
+        let origins: std::collections::BTreeMap<_, _> = (snapshot.origins.backends().iter())
             .map(|backend| {
                 (
                     vec![("site", backend.site.to_string()), ("origin", backend.url.to_string())],

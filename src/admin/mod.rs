@@ -14,7 +14,7 @@ pub mod sitemap;
 mod state;
 mod stats;
 mod status;
-mod visit;
+mod typed_url;
 mod warm;
 mod webhook;
 

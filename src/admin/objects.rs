@@ -15,7 +15,7 @@ use crate::clock::Time;
 use crate::config::values;
 use crate::observe::without_secrets;
 use crate::policy::{Audience, Key, tags};
-use crate::purge::{Ledger, Purge, Selection, Standing};
+use crate::purge::{Ledger, Purge, PurgeState, Selection};
 use crate::store::{Meta, Store};
 
 const MAX_PAGE: usize = 1000;
@@ -42,7 +42,8 @@ pub async fn list(State(admin): Shared, uri: Uri) -> Reply {
         }
     }
     purge.all = purge.is_empty();
-    let (selection, now) = (purge.resolve(&admin.cache.live.load().config.sites)?.0, admin.cache.clock.now());
+    let (selection, now) =
+        (purge.resolve(&admin.cache.snapshot.load().config.sites)?.0, admin.cache.clock.now());
     let add = move |(total, page): &mut (usize, BTreeMap<String, Value>), key, meta: &Meta, length| {
         *total += 1;
         let place = format!("{key}{:016x}", meta.order);
@@ -101,7 +102,7 @@ async fn fold<T: Default + Send + 'static>(
         let (trial, mut result, _turn) = (Ledger::new(usize::MAX), T::default(), turn);
         trial.apply(&Selection { soft: false, ..selection }, Time::default());
         store.each_alive(|key, meta, length| {
-            if trial.check(&Standing::new(0), || meta.subject()).is_err() {
+            if trial.check(&PurgeState::new(0), || meta.subject()).is_err() {
                 add(&mut result, key, meta, length);
             }
         });

@@ -28,7 +28,7 @@ async fn answer(cache: &Arc<Cache>, cluster: &Cluster, request: Request) -> Resu
         .and_then(|value| value.as_bytes().strip_prefix(b"Selvedge "));
     let signature = signature.ok_or_else(refusal)?;
     // A visitor's head grows when it is written as JSON.
-    let body = read_body(body, cache.live.load().config.limits.head_size as usize * 8).await?;
+    let body = read_body(body, cache.snapshot.load().config.limits.head_size as usize * 8).await?;
     if !cluster.dialer.signer.verifies(&[request.uri.path().as_bytes(), &body], signature) {
         return Err(refusal());
     }

@@ -18,7 +18,7 @@ pub const MAX_BODY: usize = 8 << 20;
 
 pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
-    let grant = access::on_admin_port(&parts, &admin.cache.live.load().config.admin)
+    let grant = access::on_admin_port(&parts, &admin.cache.snapshot.load().config.admin)
         .map_err(|error| admin.refused("api", error))?;
     let body = read_body(body, MAX_BODY).await?;
     let purge = if body.trim_ascii().is_empty() { Ok(Purge::default()) } else { parse_json(&body) };
@@ -34,7 +34,7 @@ pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Resp
     if parts.method.as_str() != "PURGE" {
         return Err(error::no_route(parts.uri).await);
     }
-    let settings = admin.cache.live.load().config.admin.clone();
+    let settings = admin.cache.snapshot.load().config.admin.clone();
     if settings.token.is_none() {
         return Err(ApiError::forbidden(
             "PURGE on a public port needs `admin.token` to be set, and sent as a bearer token",
@@ -82,8 +82,8 @@ async fn carry_out(
     grant: Grant,
     source: &str,
 ) -> Result<Response, ApiError> {
-    let (cache, live) = (&admin.cache, admin.cache.live.load_full());
-    let (sites, confined) = (&live.config.sites, grant != Grant::Everything);
+    let (cache, snapshot) = (&admin.cache, admin.cache.snapshot.load_full());
+    let (sites, confined) = (&snapshot.config.sites, grant != Grant::Everything);
     let is_valid_unconfined = confined && purge.resolve(sites).is_ok();
     if let Grant::Site(site) = grant {
         if purge.site.as_ref().is_some_and(|named| !named.trim().eq_ignore_ascii_case(&site)) {

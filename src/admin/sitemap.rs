@@ -76,13 +76,15 @@ pub async fn pages(admin: &Admin, first: &str) -> Result<(Vec<String>, Vec<(Stri
 }
 
 async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
-    let (live, mut url) = (admin.cache.live.load_full(), url.to_owned());
+    let (snapshot, mut url) = (admin.cache.snapshot.load_full(), url.to_owned());
     for _ in 0..=MAX_REDIRECTS {
         // Past the cache, since a stored sitemap may be missing the newest pages.
-        let visit =
-            Visit { bypass: Some(Reason::Edge), ..admin.visit(&url, HeaderMap::new(), &live.config)? };
+        let visit = Visit {
+            bypass: Some(Reason::Edge),
+            ..admin.request_for(&url, HeaderMap::new(), &snapshot.config)?
+        };
         let base = visit.url();
-        let (head, body) = admin.cache.request_for_itself(&live, visit).await.response.into_parts();
+        let (head, body) = admin.cache.request_for_itself(&snapshot, visit).await.response.into_parts();
         match head.headers.get(header::LOCATION).filter(|_| head.status.is_redirection()) {
             Some(location) => {
                 let joined = url::Url::parse(&base)

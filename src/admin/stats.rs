@@ -8,7 +8,7 @@ use super::state::Shared;
 use crate::observe::{Count, FORWARDS, Reason, Verdict};
 
 pub async fn stats(State(admin): Shared) -> Json<Value> {
-    let (cache, live) = (&admin.cache, admin.cache.live.load());
+    let (cache, snapshot) = (&admin.cache, admin.cache.snapshot.load());
     let counters = &cache.counters;
     let [hits, misses, stale, revalidated, bypassed] = Verdict::ALL.map(|verdict| counters.verdict(verdict));
     let cacheable = hits + misses + stale + revalidated;
@@ -16,11 +16,11 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
     let reasons: Map<_, _> =
         reasons.filter(|(_, count)| *count > 0).map(|(token, count)| (token, count.into())).collect();
     let ((objects, stored_bytes), (flights, waiters)) = (cache.store.size(), cache.flights.size());
-    let sites = live.origins.shields().iter().map(|(name, shield)| {
-        let (fetches, queued, streams) = shield.load();
-        json!({ "name": &**name, "fetches": fetches, "max_fetches": shield.limits.max_fetches, "queued": queued, "streams": streams })
+    let sites = snapshot.origins.limits_by_site().iter().map(|(name, limits)| {
+        let (fetches, queued, streams) = limits.load();
+        json!({ "name": &**name, "fetches": fetches, "max_fetches": limits.settings.max_fetches, "queued": queued, "streams": streams })
     });
-    let origins = live.origins.backends().iter();
+    let origins = snapshot.origins.backends().iter();
     let origins = origins.map(
         |backend| json!({ "site": &*backend.site, "url": backend.url.to_string(), "up": backend.is_up() }),
     );
@@ -64,7 +64,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "objects": objects,
         "stored_bytes": stored_bytes,
         "memory_bytes": cache.store.memory_used(),
-        "memory_limit": live.config.cache.memory,
+        "memory_limit": snapshot.config.cache.memory,
         "evictions": counters.count(Count::Evictions),
         "purges": counters.count(Count::Purges),
         "purge_marks": cache.ledger.marks(),

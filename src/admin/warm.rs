@@ -111,17 +111,17 @@ fn paced(admin: Arc<Admin>, urls: Vec<String>, rate: f64) -> impl Stream<Item = 
 }
 
 async fn warm_one(admin: &Admin, url: &str) -> Warmed {
-    let live = admin.cache.live.load_full();
+    let snapshot = admin.cache.snapshot.load_full();
     // As a browser would ask, so that the variant stored is the one that browsers get.
     let headers = HeaderMap::from_iter([(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, br"))]);
-    let visit = match admin.visit(url, headers, &live.config) {
+    let visit = match admin.request_for(url, headers, &snapshot.config) {
         Ok(visit) => visit,
         Err(cause) => return Warmed::Failed(cause),
     };
     if let Some(reason) = visit.bypass {
         return Warmed::NotStored(reason.cause().into());
     }
-    let mut answer = admin.cache.request_for_itself(&live, visit.clone()).await;
+    let mut answer = admin.cache.request_for_itself(&snapshot, visit.clone()).await;
     let (status, outcome) = (answer.response.status(), answer.outcome);
     match outcome.reason.filter(|reason| !matches!(reason, Reason::Peer | Reason::Unconfirmed)) {
         Some(reason) if outcome.origin_status.is_none() && status.as_u16() >= 400 => {

@@ -28,7 +28,7 @@ impl Exchange {
     pub fn headers_for_fetch(&self, offer_gzip: bool, conditional: bool, ranged: bool) -> HeaderMap {
         let route = self.route();
         let mut headers =
-            forwarding::headers_for_cache(&self.visit, route, &self.live.config.server, &self.cache.name);
+            forwarding::headers_for_cache(&self.visit, route, &self.snapshot.config.server, &self.cache.name);
         fields::remove_where(&mut headers, |name| match *name {
             header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !conditional,
             header::RANGE | header::IF_RANGE => !ranged,

@@ -15,14 +15,14 @@ use crate::flight::Reader;
 use crate::net::BoxError;
 use crate::origin::OriginBody;
 use crate::store::Content;
-use crate::store::disk::Unread;
+use crate::store::FileBody;
 
 pub enum Body {
     /// All at once, or nothing.
     Bytes(Bytes),
     Stored(Content, Range<u64>),
     /// From a file, with any read that is under way.
-    Reading(Arc<Unread>, Range<u64>, Option<BoxFuture<'static, io::Result<Bytes>>>),
+    Reading(Arc<FileBody>, Range<u64>, Option<BoxFuture<'static, io::Result<Bytes>>>),
     Filling(Reader),
     Sliced(Box<Slices>),
     Passing(Box<Passing>),
@@ -47,7 +47,7 @@ impl Body {
     pub fn stored(content: &Content, range: Range<u64>) -> Self {
         match content {
             Content::Whole(_) => Self::Bytes(content.chunk(&range)),
-            Content::Unread(body) => Self::Reading(body.clone(), range, None),
+            Content::File(body) => Self::Reading(body.clone(), range, None),
             _ => Self::Stored(content.clone(), range),
         }
     }

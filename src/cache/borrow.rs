@@ -71,17 +71,17 @@ impl Exchange {
 impl Fetch {
     /// Ends with what the leader gets and the owner's outcome, or goes on to the origin.
     pub async fn try_peers(self) -> ControlFlow<(Fetched, Option<Outcome>), Self> {
-        let (exchange, manifest) = (self.exchange.clone(), &self.permit.manifest);
+        let (exchange, scope) = (self.exchange.clone(), &self.permit.scope);
         let (Some(cluster), key) = (&exchange.cache.cluster, exchange.visit.key) else {
             return ControlFlow::Continue(self);
         };
         // A URL that is not being shared gains nothing from a hop.
-        if exchange.cache.markers.is_set(&exchange.visit, exchange.cache.clock.now()) {
+        if exchange.cache.hit_for_miss.is_set(&exchange.visit, exchange.cache.clock.now()) {
             return ControlFlow::Continue(self);
         }
-        let want = if manifest.partial { Want::Answer } else { Want::Copy };
+        let want = if scope.partial { Want::Answer } else { Want::Copy };
         for (choice, owner) in
-            manifest.forwarded.then(|| cluster.peers_for(key)).into_iter().flatten().enumerate()
+            scope.forwarded.then(|| cluster.peers_for(key)).into_iter().flatten().enumerate()
         {
             if let Some((note, response)) = exchange.ask(&owner, want, self.priority).await {
                 // The fault may lie in the owner's own way to the origin, so one more node tries.
@@ -95,8 +95,7 @@ impl Fetch {
                 return ControlFlow::Break(Fetch { keeps, ..self }.take(note, response).await);
             }
         }
-        if let Some(previous) =
-            cluster.previous_owner(key).filter(|_| self.stale.is_none() && !manifest.partial)
+        if let Some(previous) = cluster.previous_owner(key).filter(|_| self.stale.is_none() && !scope.partial)
             && let Some((note @ Note::Copy(..), response)) =
                 exchange.ask(&previous, Want::FreshCopy, self.priority).await
         {

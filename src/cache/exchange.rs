@@ -4,7 +4,7 @@
 //!   look up ──usable──────────────────────────────► serve
 //!      │ ▲
 //!      ▼ └── not for me, purged, or abandoned ──┐
-//!    board ──a flight suits──► wait for its head ┴─► take it, or fall back on its failure
+//!    join_or_lead ──a flight suits──► wait for its head ┴─► take it, or fall back on its failure
 //!      │
 //!      └──none does──► lead a fetch ───────────────► take it, or fall back on its failure
 //! ```
@@ -22,16 +22,16 @@ use super::fetch::{Fetch, Fetched};
 use super::handoff::Want;
 use super::lookup::{self, Lookup, Need, Usable};
 use super::respond::Plan;
-use super::{Answer, Body, Cache, Live};
+use super::{Answer, Body, Cache, ConfigSnapshot};
 use crate::clock::Time;
 use crate::config::Route;
-use crate::flight::{Boarding, Flight, Landing, Manifest, Permit, Reader, Seat, Shared};
+use crate::flight::{FetchScope, Flight, Joined, Landing, Permit, Reader, Shared, Waiter};
 use crate::observe::{Count, Outcome, Reason, Verdict};
 use crate::origin::{Priority, Upload, Upstream};
 use crate::policy::freshness::Use;
 use crate::policy::vary::Variant;
 use crate::policy::{Key, Visit, forwarding, storability};
-use crate::purge::{Standing, Subject};
+use crate::purge::{PurgeState, Subject};
 use crate::store::Object;
 
 /// After this many flights that were not for it, a request fetches for itself.
@@ -41,7 +41,7 @@ const FILL_PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct Exchange {
     pub cache: Arc<Cache>,
-    pub live: Arc<Live>,
+    pub snapshot: Arc<ConfigSnapshot>,
     pub visit: Visit,
     pub priority: Priority,
     pub role: Role,
@@ -68,28 +68,29 @@ struct Search {
 }
 
 impl Exchange {
-    pub fn new(cache: Arc<Cache>, live: Arc<Live>, visit: Visit) -> Arc<Self> {
-        Arc::new(Self { cache, live, visit, priority: Priority::Visitor, role: Role::Front })
+    pub fn new(cache: Arc<Cache>, snapshot: Arc<ConfigSnapshot>, visit: Visit) -> Arc<Self> {
+        Arc::new(Self { cache, snapshot, visit, priority: Priority::Visitor, role: Role::Front })
     }
 
     /// For fetching the whole of what this request asked about, in the background.
     pub fn for_whole_object(&self) -> Arc<Self> {
-        let (cache, live, visit) = (self.cache.clone(), self.live.clone(), self.visit.for_whole_object());
-        Arc::new(Self { cache, live, visit, priority: Priority::Visitor, role: self.role })
+        let (cache, snapshot, visit) =
+            (self.cache.clone(), self.snapshot.clone(), self.visit.for_whole_object());
+        Arc::new(Self { cache, snapshot, visit, priority: Priority::Visitor, role: self.role })
     }
 
     pub fn route(&self) -> &Route {
-        self.live.route(&self.visit)
+        self.snapshot.route(&self.visit)
     }
 
     pub fn upstream(&self) -> &Upstream {
-        self.live.origins.for_route(self.visit.route)
+        self.snapshot.origins.for_route(self.visit.route)
     }
 
     /// Counts a visitor's request to the origin against their rate.
     pub fn admit(&self) -> Result<(), Reason> {
         if self.priority == Priority::Visitor {
-            self.upstream().shield.admit(self.visit.arrival.client)
+            self.upstream().limits.admit(self.visit.arrival.client)
         } else {
             Ok(())
         }
@@ -111,15 +112,14 @@ impl Exchange {
         };
         let shed = matches!(answer.outcome.reason, Some(Reason::OriginBusy | Reason::TooManyWaiters));
         self.cache.counters.add(Count::Shed, (shed && self.priority == Priority::Visitor).into());
-        answer.finish(&self.visit, &self.live)
+        answer.finish(&self.visit, &self.snapshot)
     }
 
     /// Refreshes `stale` in the background, unless that is already under way.
     pub fn refresh(self: Arc<Self>, stale: Arc<Object>) {
-        let is_same = |flight: &Flight| {
-            flight.manifest.refreshes.as_ref().is_some_and(|other| Arc::ptr_eq(other, &stale))
-        };
-        if let Boarding::Lead(permit) = self.board(self.manifest(true, None, Some(&stale)), is_same) {
+        let is_same =
+            |flight: &Flight| flight.scope.refreshes.as_ref().is_some_and(|other| Arc::ptr_eq(other, &stale));
+        if let Joined::Leader(permit) = self.join_or_lead(self.scope(true, None, Some(&stale)), is_same) {
             // A refresh that ended since the lookup has already replaced it.
             let variants = self.cache.store.variants(&self.route().site, &self.visit.key, false);
             if variants.is_some_and(|variants| variants.iter().any(|object| Arc::ptr_eq(object, &stale))) {
@@ -131,8 +131,8 @@ impl Exchange {
     /// Fetches the whole object in the background, unless that is already under way.
     pub fn prefetch(self: Arc<Self>) {
         let is_whole =
-            |flight: &Flight| !flight.manifest.partial && flight.manifest.partition == self.visit.partition;
-        if let Boarding::Lead(permit) = self.board(self.manifest(true, None, None), is_whole) {
+            |flight: &Flight| !flight.scope.partial && flight.scope.partition == self.visit.partition;
+        if let Joined::Leader(permit) = self.join_or_lead(self.scope(true, None, None), is_whole) {
             self.fetch_in_background(permit, None);
         }
     }
@@ -178,17 +178,17 @@ impl Exchange {
             }
             let open = !search.alone
                 && search.rounds < MAX_ROUNDS
-                && !cache.markers.is_set(visit, cache.clock.now());
+                && !cache.hit_for_miss.is_set(visit, cache.clock.now());
             let known = need
                 .stale
                 .as_ref()
                 .or(need.sibling.as_ref())
                 .and_then(|object| object.meta.variant.as_deref());
             let group = search.group.or_else(|| known.map(|variant| variant.group_of(visit)));
-            let manifest = self.manifest(open, group, need.stale.as_ref());
-            match self.board(manifest, |flight| self.may_join(flight, group, &need, &search)) {
-                Boarding::Lead(permit) => return self.lead(permit, &search).await,
-                Boarding::Wait(seat) => match Box::pin(self.wait(seat, &need, &mut search)).await {
+            let scope = self.scope(open, group, need.stale.as_ref());
+            match self.join_or_lead(scope, |flight| self.may_join(flight, group, &need, &search)) {
+                Joined::Leader(permit) => return self.lead(permit, &search).await,
+                Joined::Waiter(waiter) => match Box::pin(self.wait(waiter, &need, &mut search)).await {
                     Some(answer) => return answer,
                     None => search.rounds += 1,
                 },
@@ -201,9 +201,9 @@ impl Exchange {
         self.cache.look_up(&self.visit, self.route(), self.cache.clock.now(), false, recalled)
     }
 
-    pub fn manifest(&self, open: bool, group: Option<Key>, stale: Option<&Arc<Object>>) -> Manifest {
+    pub fn scope(&self, open: bool, group: Option<Key>, stale: Option<&Arc<Object>>) -> FetchScope {
         let Visit { audience, partition, ranged, .. } = self.visit;
-        Manifest {
+        FetchScope {
             open,
             audience,
             partition,
@@ -214,32 +214,29 @@ impl Exchange {
         }
     }
 
-    pub fn board(&self, manifest: Manifest, suits: impl Fn(&Flight) -> bool) -> Boarding {
-        self.cache.flights.board(self.visit.key, manifest, suits)
+    pub fn join_or_lead(&self, scope: FetchScope, suits: impl Fn(&Flight) -> bool) -> Joined {
+        self.cache.flights.join_or_lead(self.visit.key, scope, suits)
     }
 
     fn may_join(&self, flight: &Flight, group: Option<Key>, need: &Need, search: &Search) -> bool {
-        let (manifest, visit) = (&flight.manifest, &self.visit);
+        let (scope, visit) = (&flight.scope, &self.visit);
         match flight.landing() {
-            None if manifest.forwarded && self.role != Role::Front => false,
+            None if scope.forwarded && self.role != Role::Front => false,
             Some(Landing::Shared { shared: Shared::Filling(_, fill), .. }) if !fill.is_joinable() => false,
             Some(Landing::Shared { shared, by_peer, .. }) => {
                 self.could_take(shared, *by_peer, search).is_some()
             }
             Some(_) => false,
-            None if manifest.partition != visit.partition || (manifest.partial && !visit.ranged) => false,
+            None if scope.partition != visit.partition || (scope.partial && !visit.ranged) => false,
             None if !flight.is_worth_waiting_for(search.arrival, search.rounds > 0) => false,
             None => {
-                let same_copy = manifest
-                    .refreshes
-                    .as_ref()
-                    .zip(need.stale.as_ref())
-                    .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
-                let same_variant = same_copy || manifest.group == group;
+                let same_copy =
+                    scope.refreshes.as_ref().zip(need.stale.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+                let same_variant = same_copy || scope.group == group;
                 if search.rounds > 0 {
-                    same_variant && manifest.audience <= visit.audience
+                    same_variant && scope.audience <= visit.audience
                 } else {
-                    (same_variant || manifest.group.is_none() || group.is_none()) && !self.is_doomed(flight)
+                    (same_variant || scope.group.is_none() || group.is_none()) && !self.is_doomed(flight)
                 }
             }
         }
@@ -251,9 +248,9 @@ impl Exchange {
             site: &self.route().site,
             host: self.visit.host.name(),
             target: self.visit.target.as_str(),
-            tags: flight.manifest.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tags()),
+            tags: flight.scope.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tags()),
         };
-        self.cache.ledger.check(&Standing::new(flight.lease), subject).is_err()
+        self.cache.ledger.check(&PurgeState::new(flight.lease), subject).is_err()
     }
 
     /// The verdict with which this request may be given a flight's response.
@@ -266,7 +263,8 @@ impl Exchange {
             return None;
         }
         let came_stale = by_peer.is_some_and(|outcome| outcome.verdict == Verdict::Stale);
-        let soft_purged = meta.standing.soft_purged().filter(|_| came_stale || !shared.began_after(arrival));
+        let soft_purged =
+            meta.purge_state.soft_purged().filter(|_| came_stale || !shared.began_after(arrival));
         let freshness = meta.terms.freshness(visit.audience, soft_purged);
         // The time that the fetch took does not count against those who spent it waiting.
         let as_of = meta.terms.requested() + self.cache.clock.now().since(meta.terms.received);
@@ -278,14 +276,14 @@ impl Exchange {
     }
 
     /// `None` sends the request round again.
-    async fn wait(self: &Arc<Self>, seat: Seat, need: &Need, search: &mut Search) -> Option<Answer> {
-        if seat.position >= self.live.config.limits.waiters {
+    async fn wait(self: &Arc<Self>, waiter: Waiter, need: &Need, search: &mut Search) -> Option<Answer> {
+        if waiter.position >= self.snapshot.config.limits.waiters {
             return Some(self.fall_back(need, need.outcome(), Reason::TooManyWaiters).await);
         }
-        let landing = seat.landed().await;
+        let landing = waiter.landed().await;
         let outcome = |origin_status| Outcome { origin_status, collapsed: true, ..need.outcome() };
         // What a logged-in visitor got, even an error, says nothing of what this one will.
-        let speaks_for_me = seat.manifest.audience <= self.visit.audience;
+        let speaks_for_me = waiter.scope.audience <= self.visit.audience;
         match *landing {
             Landing::Abandoned => {}
             Landing::Unshareable => search.alone = speaks_for_me,
@@ -308,7 +306,8 @@ impl Exchange {
                     search.group = meta.variant.as_ref().map(|variant| variant.group_of(&self.visit));
                     // Purged, another fetch will serve all who waited; otherwise it would be no more use than this.
                     let purged = !shared.began_after(search.arrival)
-                        && (meta.check(&self.cache.ledger).is_err() || meta.standing.soft_purged().is_some());
+                        && (meta.check(&self.cache.ledger).is_err()
+                            || meta.purge_state.soft_purged().is_some());
                     search.alone = mine && !purged && speaks_for_me;
                     return None;
                 };
@@ -324,7 +323,7 @@ impl Exchange {
                     outcome = Outcome { collapsed: theirs.forward.is_some(), stored: false, ..theirs };
                 }
                 let shared = shared.clone();
-                drop(seat);
+                drop(waiter);
                 return Some(self.serve(shared, reader, outcome).await);
             }
         }
@@ -343,13 +342,13 @@ impl Exchange {
         };
         let outcome = need.outcome();
         // A peer may have it, so what is forwarded is counted only where it goes to the origin.
-        if !permit.manifest.forwarded
+        if !permit.scope.forwarded
             && let Err(reason) = self.admit()
         {
             drop(permit);
             return self.fall_back(&need, outcome, reason).await;
         }
-        let open = permit.manifest.open;
+        let open = permit.scope.open;
         let fetch = Fetch::new(self.clone(), permit, need.stale.clone(), self.priority);
         let (fetched, by_peer) = if open {
             // Others may be waiting, so it must not end if this client leaves.

@@ -10,11 +10,11 @@ use http_body_util::BodyExt;
 
 use super::exchange::Exchange;
 use super::lookup::{self, Lookup, Need};
-use super::{Cache, Live};
+use super::{Cache, ConfigSnapshot};
 use crate::observe::{Reason, Verdict};
 use crate::origin::Priority;
 use crate::policy::conditional::Validators;
-use crate::policy::freshness::Terms;
+use crate::policy::freshness::FreshnessInfo;
 use crate::policy::{Visit, encoding, forwarding, location, storability};
 use crate::store::{Meta, Object};
 
@@ -33,15 +33,15 @@ pub struct Examined {
     /// As the origin sent them.
     pub headers: HeaderMap,
     /// Its terms and tags, if it may be stored.
-    pub kept: Option<(Terms, Vec<u8>)>,
+    pub kept: Option<(FreshnessInfo, Vec<u8>)>,
     /// Seconds of freshness left, if it is the stored one.
     pub ttl: Option<i64>,
 }
 
 impl Cache {
-    pub async fn explain(self: &Arc<Self>, live: &Arc<Live>, visit: &Visit) -> Explanation {
-        let (route, now) = (live.route(visit), self.clock.now());
-        let to_https = live.config.tls.redirect_http && !visit.arrival.https;
+    pub async fn explain(self: &Arc<Self>, snapshot: &Arc<ConfigSnapshot>, visit: &Visit) -> Explanation {
+        let (route, now) = (snapshot.route(visit), self.clock.now());
+        let to_https = snapshot.config.tls.redirect_http && !visit.arrival.https;
         let redirected =
             (to_https || location::rule_redirect(visit, route).is_some()).then_some(Reason::Redirect);
         let looped = forwarding::has_looped(&visit.headers, &self.name).then_some(Reason::Loop);
@@ -54,7 +54,7 @@ impl Cache {
         if let Some(reason) = ours.or(redirected).or(looped).or(visit.bypass) {
             return Explanation { verdict: Verdict::Bypass, reason: Some(reason), response: None, copies };
         }
-        let exchange = Exchange::new(self.clone(), live.clone(), visit.clone());
+        let exchange = Exchange::new(self.clone(), snapshot.clone(), visit.clone());
         let mut from_disk = None;
         if let Some(disk) = self
             .store

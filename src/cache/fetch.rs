@@ -80,7 +80,7 @@ impl Fetch {
         priority: Priority,
     ) -> Self {
         let Exchange { cache, visit, .. } = &*exchange;
-        let marked = !permit.manifest.open && cache.markers.is_set(visit, cache.clock.now());
+        let marked = !permit.scope.open && cache.hit_for_miss.is_set(visit, cache.clock.now());
         // A URL that is not being stored will not be compressed by us either.
         let offered_gzip = encoding::accepts_gzip(&visit.headers) && (marked || !exchange.route().compress);
         let stale = stale.filter(|stale| stale.meta.check(&exchange.cache.ledger).is_ok());
@@ -106,7 +106,7 @@ impl Fetch {
                 ControlFlow::Continue(this) => self = this,
             }
         }
-        if self.permit.manifest.forwarded
+        if self.permit.scope.forwarded
             && self.priority == Priority::Visitor
             && let Err(reason) = self.exchange.admit()
         {
@@ -118,7 +118,7 @@ impl Fetch {
     async fn ask_origin(mut self) -> Fetched {
         // On a node that is cut off, the copy may have been purged, and a 304 would renew it for ever.
         let is_current = self.exchange.cache.cluster.as_ref().is_none_or(|cluster| cluster.is_current());
-        let mut validating = self.stale.clone().filter(|stale| is_current && !stale.content.is_unread());
+        let mut validating = self.stale.clone().filter(|stale| is_current && !stale.content.is_file());
         loop {
             let method = self.method(validating.as_deref());
             let (response, requested) = match self.send(method.clone(), validating.as_deref()).await {
@@ -159,7 +159,7 @@ impl Fetch {
     fn method(&self, validating: Option<&Object>) -> Method {
         let as_head = match validating.map(|old| &old.meta) {
             None => self.expects_to_pass,
-            Some(old) if old.own_etag => !old.unconfirmed && old.standing.soft_purged().is_none(),
+            Some(old) if old.own_etag => !old.unconfirmed && old.purge_state.soft_purged().is_none(),
             Some(_) => true,
         };
         if as_head { self.exchange.visit.method.clone() } else { Method::GET }
@@ -167,7 +167,7 @@ impl Fetch {
 
     async fn send(&self, method: Method, validating: Option<&Object>) -> Result<Received, Reason> {
         let headers = || {
-            let ranged = self.permit.manifest.partial && self.stale.is_none();
+            let ranged = self.permit.scope.partial && self.stale.is_none();
             let mut headers =
                 self.exchange.headers_for_fetch(self.offered_gzip, self.expects_to_pass, ranged);
             if let Some(old) = validating.filter(|old| !old.meta.own_etag) {
@@ -239,7 +239,7 @@ impl Fetch {
                 return self.keep(response, storable, origin_status).await;
             }
             Ok(_) => {
-                let max_object = self.exchange.live.config.cache.max_object;
+                let max_object = self.exchange.snapshot.config.cache.max_object;
                 if part.is_some_and(|(_, length)| length <= SMALL_OBJECT.min(max_object)) {
                     self.exchange.for_whole_object().prefetch();
                     self.permit.land(Landing::Abandoned);
@@ -267,9 +267,9 @@ impl Fetch {
         // A firewall gives these to one bot, and the page to everyone else.
         let about_client = visit.audience == Audience::Anonymous && matches!(status.as_u16(), 401 | 403);
         if reason == Reason::Method {
-            cache.markers.clear(visit);
+            cache.hit_for_miss.clear(visit);
         } else if !about_request && !about_client {
-            cache.markers.set(visit, cache.clock.now());
+            cache.hit_for_miss.set(visit, cache.clock.now());
         }
         // The page has become private, or is gone: its old copy must not live on in a stale window.
         if let Some(stale) =

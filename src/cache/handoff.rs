@@ -12,7 +12,7 @@ use crate::clock::Time;
 use crate::cluster::messages::{Position, encode};
 use crate::config::Config;
 use crate::observe::{Outcome, RequestId};
-use crate::policy::freshness::Terms;
+use crate::policy::freshness::FreshnessInfo;
 use crate::policy::vary::Variant;
 use crate::policy::{Arrival, Key, Visit, fields};
 use crate::store::Meta;
@@ -68,7 +68,7 @@ pub enum Note {
 pub struct Loan {
     /// When the owner got the request.
     pub arrived: Time,
-    pub terms: Terms,
+    pub terms: FreshnessInfo,
     pub soft_purged: Option<Time>,
     pub variant: Option<Box<Variant>>,
     pub tags: String,
@@ -139,7 +139,7 @@ impl Loan {
         Self {
             arrived: Time::default(),
             terms: meta.terms,
-            soft_purged: meta.standing.soft_purged(),
+            soft_purged: meta.purge_state.soft_purged(),
             variant: meta.variant.clone(),
             tags: fields::to_text(meta.head.tags()),
             own_etag: meta.own_etag,
@@ -152,7 +152,7 @@ impl Loan {
     /// so taking the two as one moment errs toward older.
     pub fn convert_times(&mut self, sent: Time) {
         let convert = |time: &mut Time| *time = sent + time.since(self.arrived) - self.arrived.since(*time);
-        let Terms { born, received, expires, expires_for_known, .. } = &mut self.terms;
+        let FreshnessInfo { born, received, expires, expires_for_known, .. } = &mut self.terms;
         // Zero means that nobody with cookies may have it.
         let for_known = Some(expires_for_known).filter(|time| **time > Time(0));
         [born, received, expires].into_iter().chain(for_known).chain(&mut self.soft_purged).for_each(convert);

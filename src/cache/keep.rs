@@ -24,7 +24,7 @@ use crate::policy::storability::{self, Storable};
 use crate::policy::tags::Tags;
 use crate::policy::vary::Variant;
 use crate::policy::{conditional, encoding, fields};
-use crate::purge::Standing;
+use crate::purge::PurgeState;
 use crate::store::{Content, Head, Insertion, Meta, Object, SEGMENT, Slicing};
 
 /// How long the head waits for a small body to arrive whole, which lets even the first client have
@@ -178,9 +178,9 @@ impl Fetch {
         meta.unconfirmed = unconfirmed;
         meta.compressible &= old.content.slicing().is_none();
         // A soft purge of the old tags since the lease still holds, even if the tags have changed.
-        let since_lease = Standing::new(self.lease);
+        let since_lease = PurgeState::new(self.lease);
         self.exchange.cache.ledger.check(&since_lease, || old.meta.subject()).ok();
-        meta.standing = Standing::resume(self.lease, self.lease, since_lease.soft_purged());
+        meta.purge_state = PurgeState::resume(self.lease, self.lease, since_lease.soft_purged());
         let object = Arc::new(Object::new(meta, old.content.clone()));
         if let Some(encodings) = old.encodings.get() {
             object.encodings.get_or_init(|| Box::new(encodings.clone()));
@@ -221,7 +221,7 @@ impl Fetch {
             site: self.exchange.route().site.clone(),
             terms: storable.terms,
             variant: loan.map_or(variant, |loan| loan.variant.clone()),
-            standing: Standing::resume(self.lease, self.lease, loan.and_then(|loan| loan.soft_purged)),
+            purge_state: PurgeState::resume(self.lease, self.lease, loan.and_then(|loan| loan.soft_purged)),
             order: self.permit.order,
             compressible: !storable.terms.no_transform && encoding::is_compressible(shown),
             own_etag: own_etag || loan.is_some_and(|loan| loan.own_etag),
@@ -233,9 +233,9 @@ impl Fetch {
         let (cache, visit, terms) = (&self.exchange.cache, &self.exchange.visit, &shared.meta().terms);
         // A copy that must be revalidated for each client is no reason for them to wait on each other.
         if terms.freshness(visit.audience, None).is_fresh(terms.requested()) || terms.while_revalidating > 0 {
-            cache.markers.clear(visit);
+            cache.hit_for_miss.clear(visit);
         } else {
-            cache.markers.set(visit, terms.received);
+            cache.hit_for_miss.set(visit, terms.received);
         }
         let by_peer = self.borrowed.as_ref().map(|(outcome, _)| *outcome);
         self.permit.land(Landing::Shared { shared: shared.clone(), origin_status, by_peer });
@@ -252,7 +252,7 @@ impl Fetch {
                     || Variant::matches(meta.variant.as_deref(), visit, exchange.route())
             },
             is_barred: &|| self.permit.is_barred(),
-            max_variants: exchange.live.config.limits.variants,
+            max_variants: exchange.snapshot.config.limits.variants,
             wanted: self.wanted || self.permit.waiters() > 0,
         };
         let stored = exchange.cache.store.insert(visit.key, object, &insertion);
@@ -292,7 +292,7 @@ impl Fetch {
                     let Exchange { cache, visit, .. } = &*self.exchange;
                     if writer.kept().is_none() {
                         // Its readers now move at the slowest one's pace, so later ones should fetch for themselves.
-                        cache.markers.set(visit, cache.clock.now());
+                        cache.hit_for_miss.set(visit, cache.clock.now());
                     }
                     if writer.is_too_large() {
                         cache.outgrown.set(visit, cache.clock.now());
@@ -335,7 +335,7 @@ impl Fetch {
         let small = writer.fill().length.map_or(written, |length| length - written) <= SMALL_OBJECT;
         if !std::mem::replace(detached, true) {
             let already = self.exchange.cache.detached_fills.fetch_add(1, SeqCst);
-            if already >= self.exchange.live.config.limits.detached_fills {
+            if already >= self.exchange.snapshot.config.limits.detached_fills {
                 return false;
             }
         }

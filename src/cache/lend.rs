@@ -19,12 +19,12 @@ pub struct Failure;
 impl Cache {
     /// `None` declines.
     pub async fn lend(self: &Arc<Self>, ask: &[u8]) -> Option<Response<Body>> {
-        let (arrived, live) = (self.clock.now(), self.live.load_full());
+        let (arrived, snapshot) = (self.clock.now(), self.snapshot.load_full());
         let ask: Ask = serde_json::from_slice(ask).ok()?;
         let _turn = self.cluster.as_ref()?.admit(ask.position).await?;
         let priority = if ask.background { Priority::Background } else { Priority::Visitor };
-        let (role, visit) = (Role::Owner(ask.want), ask.into_visit(&live.config)?);
-        let exchange = Arc::new(Exchange { cache: self.clone(), live, visit, priority, role });
+        let (role, visit) = (Role::Owner(ask.want), ask.into_visit(&snapshot.config)?);
+        let exchange = Arc::new(Exchange { cache: self.clone(), snapshot, visit, priority, role });
         let Answer { mut response, outcome, .. } = exchange.through_cache().await;
         let note = match response.extensions_mut().remove::<Loan>() {
             Some(loan) => Note::Copy(outcome, Box::new(Loan { arrived, ..loan })),

@@ -116,11 +116,14 @@ impl Cache {
                     && freshness.nears_expiry(beta, now)
                     && object.is_hot_near_expiry()
                     && freshness.refreshes_early(beta, 1.0 - fastrand::f64(), now);
-                usable(outcome(Verdict::Hit), early && !backing_off() && !self.markers.is_set(visit, now))
+                usable(
+                    outcome(Verdict::Hit),
+                    early && !backing_off() && !self.hit_for_miss.is_set(visit, now),
+                )
             }
             Use::Held => usable(outcome(Verdict::Stale), false),
             // Under a marker, a refresh on this visitor's behalf would never replace it.
-            Use::WhileRevalidating if !self.markers.is_set(visit, now) => {
+            Use::WhileRevalidating if !self.hit_for_miss.is_set(visit, now) => {
                 usable(outcome(Verdict::Stale), !backing_off())
             }
             Use::WhileRevalidating | Use::Revalidate => {

@@ -40,7 +40,7 @@ use self::lookup::Lookup;
 use crate::clock::{Clock, Time};
 use crate::cluster::Cluster;
 use crate::config::{Config, Route};
-use crate::flight::{Flights, Markers};
+use crate::flight::{Flights, HitForMiss};
 use crate::invalidate::Invalidator;
 use crate::observe::{Counters, Outcome};
 use crate::origin::{Origins, Slot, Upload};
@@ -49,7 +49,7 @@ use crate::purge::Ledger;
 use crate::store::Store;
 
 pub struct Cache {
-    pub live: ArcSwap<Live>,
+    pub snapshot: ArcSwap<ConfigSnapshot>,
     pub clock: Clock,
     pub counters: Arc<Counters>,
     pub ledger: Arc<Ledger>,
@@ -57,9 +57,9 @@ pub struct Cache {
     pub flights: Arc<Flights>,
     pub invalidator: Arc<Invalidator>,
     pub cluster: Option<Arc<Cluster>>,
-    markers: Markers,
+    hit_for_miss: HitForMiss,
     /// URLs whose last body, of unknown length, turned out too large.
-    outgrown: Markers,
+    outgrown: HitForMiss,
     /// This process's or its cluster's name in `CDN-Loop`.
     name: HeaderValue,
     /// Fills that go on with nobody reading.
@@ -68,14 +68,14 @@ pub struct Cache {
 }
 
 /// What a reload replaces. A request keeps the one that it started with.
-pub struct Live {
+pub struct ConfigSnapshot {
     pub config: Config,
     pub origins: Origins,
 }
 
 /// One request to the cache.
 pub struct Call<'a> {
-    pub live: &'a Arc<Live>,
+    pub snapshot: &'a Arc<ConfigSnapshot>,
     pub visit: Visit,
     pub upload: Upload,
     pub now: Time,
@@ -105,11 +105,11 @@ impl Cache {
             .map_or_else(|| format!("{:016x}", fastrand::u64(..)), |cluster| cluster.loop_id());
         Arc::new(Self {
             compressors: tokio::sync::Semaphore::new(config.server.threads),
-            live: ArcSwap::from_pointee(Live { config, origins }),
+            snapshot: ArcSwap::from_pointee(ConfigSnapshot { config, origins }),
             ledger: store.ledger.clone(),
             flights: invalidator.flights.clone(),
-            markers: Markers::default(),
-            outgrown: Markers::default(),
+            hit_for_miss: HitForMiss::default(),
+            outgrown: HitForMiss::default(),
             name: fields::text_value(format!("selvedge; id={id}")),
             detached_fills: 0.into(),
             clock,
@@ -121,8 +121,8 @@ impl Cache {
     }
 
     pub fn reconfigure(&self, config: Config) {
-        let origins = Origins::new(&config, Some(&self.live.load().origins), &self.clock, &self.counters);
-        self.live.store(Arc::new(Live { config, origins }));
+        let origins = Origins::new(&config, Some(&self.snapshot.load().origins), &self.clock, &self.counters);
+        self.snapshot.store(Arc::new(ConfigSnapshot { config, origins }));
     }
 
     pub fn has_outgrown(&self, visit: &Visit) -> bool {
@@ -130,25 +130,25 @@ impl Cache {
     }
 
     /// The answer from memory, if it can be given without waiting.
-    fn hit(self: &Arc<Self>, live: &Arc<Live>, visit: &mut Visit, now: Time) -> Option<Answer> {
-        let route = live.route(visit);
+    fn hit(self: &Arc<Self>, snapshot: &Arc<ConfigSnapshot>, visit: &mut Visit, now: Time) -> Option<Answer> {
+        let route = snapshot.route(visit);
         let Lookup::Usable(usable) = self.look_up(visit, route, now, true, None) else { return None };
         if usable.object.content.slicing().is_some() {
             return None;
         }
         let plan = respond::Plan::for_object(&usable.object, visit, route).ok()?;
         if usable.refresh {
-            Exchange::new(self.clone(), live.clone(), visit.for_whole_object())
+            Exchange::new(self.clone(), snapshot.clone(), visit.for_whole_object())
                 .refresh(usable.object.clone());
         }
         // hyper parses the next request into the map that it sends, so reusing it spares both an allocation.
         let mut headers = std::mem::take(&mut visit.headers);
         headers.clear();
-        Some(plan.render(headers, usable.outcome, now).finish(visit, live))
+        Some(plan.render(headers, usable.outcome, now).finish(visit, snapshot))
     }
 }
 
-impl Live {
+impl ConfigSnapshot {
     pub fn route(&self, visit: &Visit) -> &Route {
         &self.config.sites.routes[visit.route]
     }
@@ -163,17 +163,17 @@ impl tower::Service<Call<'_>> for CacheService<'_> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, Call { live, mut visit, upload, now }: Call<'_>) -> Self::Future {
+    fn call(&mut self, Call { snapshot, mut visit, upload, now }: Call<'_>) -> Self::Future {
         self.0.counters.top.count(now, || visit.url());
-        let at_once = match crate::policy::location::rule_redirect(&visit, live.route(&visit)) {
-            Some((status, location)) => Some(Answer::redirect(status, location).finish(&visit, live)),
-            None if visit.bypass.is_none() => self.0.hit(live, &mut visit, now),
+        let at_once = match crate::policy::location::rule_redirect(&visit, snapshot.route(&visit)) {
+            Some((status, location)) => Some(Answer::redirect(status, location).finish(&visit, snapshot)),
+            None if visit.bypass.is_none() => self.0.hit(snapshot, &mut visit, now),
             None => None,
         };
         match at_once {
             Some(answer) => Either::Left(ready(Ok(answer))),
             None => {
-                let exchange = Exchange::new(self.0.clone(), live.clone(), visit);
+                let exchange = Exchange::new(self.0.clone(), snapshot.clone(), visit);
                 Either::Right(Box::pin(async move {
                     let started = Instant::now();
                     let answer = exchange.answer(upload).await;

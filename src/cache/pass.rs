@@ -9,7 +9,7 @@ use super::exchange::Exchange;
 use super::fetch::Fetch;
 use super::lookup::Need;
 use super::{Answer, Body};
-use crate::flight::Boarding;
+use crate::flight::Joined;
 use crate::observe::{Forward, Outcome, Reason};
 use crate::origin::{OriginBody, OriginRequest, Priority, Received, Upload};
 use crate::policy::storability::{self, Candidate};
@@ -34,7 +34,7 @@ impl Exchange {
         if !self.visit.method.is_safe() && response.status().as_u16() < 400 {
             self.invalidate(response.headers()).await;
             if let Some(as_get) = self.as_representation(&response, requested) {
-                return Self::new(self.cache.clone(), self.live.clone(), as_get)
+                return Self::new(self.cache.clone(), self.snapshot.clone(), as_get)
                     .keep_posted((response, requested), lease, outcome)
                     .await;
             }
@@ -69,16 +69,17 @@ impl Exchange {
     /// Moves an event stream from the site's fetches to its streams, so that it cannot starve pages.
     pub fn allow_stream(&self, response: &mut Response<OriginBody>) -> Result<(), Reason> {
         if fields::is_event_stream(response.headers()) {
-            response.body_mut().hold(self.upstream().shield.enter_stream()?);
-            response.body_mut().allow_silence(self.live.config.server.idle_timeout);
+            response.body_mut().hold(self.upstream().limits.enter_stream()?);
+            response.body_mut().allow_silence(self.snapshot.config.server.idle_timeout);
         }
         Ok(())
     }
 
     async fn forward(&self, upload: Upload) -> Result<Received, Reason> {
-        let Self { cache, live, visit, .. } = self;
+        let Self { cache, snapshot, visit, .. } = self;
         self.admit()?;
-        let headers = || forwarding::origin_headers(visit, self.route(), &live.config.server, &cache.name);
+        let headers =
+            || forwarding::origin_headers(visit, self.route(), &snapshot.config.server, &cache.name);
         let method = visit.method.clone();
         self.upstream()
             .send(OriginRequest {
@@ -98,7 +99,7 @@ impl Exchange {
 
     fn tunnel(&self, mut response: Response<OriginBody>, outcome: Outcome) -> Result<Answer, Reason> {
         self.visit.upgrade.as_ref().ok_or(Reason::OriginUnreachable)?;
-        let tunnel = (hyper::upgrade::on(&mut response), self.upstream().shield.enter_stream()?);
+        let tunnel = (hyper::upgrade::on(&mut response), self.upstream().limits.enter_stream()?);
         let answer =
             Answer::passed_on(response.map(|_| Body::empty()), outcome.because(Reason::Upgrade), &self.visit);
         Ok(Answer { tunnel: Some(Box::new(tunnel)), ..answer })
@@ -106,8 +107,8 @@ impl Exchange {
 
     /// RFC 9111, 4.4.
     async fn invalidate(&self, response: &HeaderMap) {
-        let Self { cache, live, visit, .. } = self;
-        let sites = &live.config.sites;
+        let Self { cache, snapshot, visit, .. } = self;
+        let sites = &snapshot.config.sites;
         let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| response.get(name));
         let named =
             named.into_iter().filter_map(|reference| location::target_on_same_host(visit, reference?));
@@ -167,7 +168,7 @@ impl Exchange {
     }
 
     async fn keep_posted(self: Arc<Self>, received: Received, lease: u64, outcome: Outcome) -> Answer {
-        let Boarding::Lead(permit) = self.board(self.manifest(false, None, None), |_| false) else {
+        let Joined::Leader(permit) = self.join_or_lead(self.scope(false, None, None), |_| false) else {
             return self.pass_on(received.0, outcome);
         };
         let fetched = Fetch { lease, ..Fetch::new(self.clone(), permit, None, Priority::Visitor) }

@@ -7,7 +7,7 @@ use http::StatusCode;
 
 use super::exchange::Exchange;
 use super::lookup;
-use crate::flight::{Boarding, Landing, Shared};
+use crate::flight::{Joined, Landing, Shared};
 use crate::policy::KeyBuilder;
 use crate::store::{Meta, Object};
 
@@ -19,9 +19,9 @@ impl Exchange {
         let this = self.clone();
         let suits = move |meta: &Meta| lookup::is_for(meta, &this.visit, this.route());
         let reading = KeyBuilder::default().part("disk").part(key.0).finish();
-        let permit = match self.cache.flights.board(reading, self.manifest(true, None, None), |_| true) {
-            Boarding::Lead(permit) => Some(permit),
-            Boarding::Wait(seat) => match seat.landed().await {
+        let permit = match self.cache.flights.join_or_lead(reading, self.scope(true, None, None), |_| true) {
+            Joined::Leader(permit) => Some(permit),
+            Joined::Waiter(waiter) => match waiter.landed().await {
                 Landing::Shared { shared: Shared::Whole(object), .. }
                     if suits(&object.meta) && disk.still_has(key, &object.meta) =>
                 {
@@ -35,7 +35,7 @@ impl Exchange {
             // A stale one must be in memory for its refresh to find it.
             let stale = !object.meta.freshness(self.visit.audience).is_fresh(self.cache.clock.now());
             let wanted = stale || permit.as_ref().is_some_and(|permit| permit.waiters() > 0);
-            store.promote(key, &object, self.live.config.limits.variants, wanted);
+            store.promote(key, &object, self.snapshot.config.limits.variants, wanted);
         }
         permit.inspect(|permit| {
             permit.land(Landing::Shared {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
 use http_body::Body as _;
 
-use super::{Answer, Body, Live};
+use super::{Answer, Body, ConfigSnapshot};
 use crate::clock::Time;
 use crate::config::Route;
 use crate::observe::Outcome;
@@ -179,10 +179,10 @@ impl Answer {
     }
 
     /// What the route adds to every answer, whatever its source.
-    pub(super) fn finish(mut self, visit: &Visit, live: &Live) -> Self {
-        let route = live.route(visit);
+    pub(super) fn finish(mut self, visit: &Visit, snapshot: &ConfigSnapshot) -> Self {
+        let route = snapshot.route(visit);
         if !visit.stripped_query.is_empty() && self.response.status().is_redirection() {
-            location::restore_query(visit, route, &live.config.sites, self.response.headers_mut());
+            location::restore_query(visit, route, &snapshot.config.sites, self.response.headers_mut());
         }
         route.response_headers.apply(self.response.headers_mut());
         self

@@ -19,14 +19,14 @@ use super::exchange::Exchange;
 use super::lookup::Need;
 use super::respond::Plan;
 use super::{Answer, Body};
-use crate::flight::{Boarding, Landing, Manifest, Permit, Shared};
+use crate::flight::{FetchScope, Joined, Landing, Permit, Shared};
 use crate::observe::{Forward, Outcome, Reason, Verdict};
 use crate::origin::OriginBody;
 use crate::policy::conditional::Validators;
 use crate::policy::storability;
 use crate::policy::{Audience, Key, KeyBuilder, encoding, fields, range};
-use crate::store::disk::{CHUNK, Disk};
-use crate::store::{Content, Head, Insertion, Meta, Object, SEGMENT, Slicing};
+use crate::store::disk::Disk;
+use crate::store::{CHUNK, Content, Head, Insertion, Meta, Object, SEGMENT, Slicing};
 
 const SLICE: u64 = 1 << 20;
 
@@ -166,12 +166,12 @@ impl Slice {
             if let Some(content) = self.in_memory(true) {
                 return Ok((content, false));
             }
-            let manifest = Manifest { partial: true, ..self.exchange.manifest(true, None, None) };
-            match self.exchange.cache.flights.board(self.key(), manifest, |_| true) {
-                Boarding::Lead(permit) => {
+            let scope = FetchScope { partial: true, ..self.exchange.scope(true, None, None) };
+            match self.exchange.cache.flights.join_or_lead(self.key(), scope, |_| true) {
+                Joined::Leader(permit) => {
                     return tokio::spawn(self.lead(permit)).await.unwrap_or(Err(Reason::OriginUnreachable));
                 }
-                Boarding::Wait(seat) => match seat.landed().await {
+                Joined::Waiter(waiter) => match waiter.landed().await {
                     Landing::Shared { shared: Shared::Whole(slice), origin_status, .. } => {
                         return Ok((slice.content.clone(), *origin_status == StatusCode::PARTIAL_CONTENT));
                     }
@@ -265,7 +265,7 @@ impl Slice {
                     return Ok(response);
                 }
                 // The origin does not serve such ranges after all, so the file is passed through for a while.
-                cache.markers.set(visit, cache.clock.now());
+                cache.hit_for_miss.set(visit, cache.clock.now());
             }
         }
         cache.store.discard(visit.key, &self.head.meta);

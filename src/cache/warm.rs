@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::exchange::{Exchange, Role};
-use super::{Answer, Cache, Live};
+use super::{Answer, Cache, ConfigSnapshot};
 use crate::observe::Reason;
 use crate::origin::{Priority, Upload};
 use crate::policy::{Visit, location};
@@ -13,13 +13,17 @@ const BUSY_PAUSE: Duration = Duration::from_millis(100);
 
 impl Cache {
     /// Answers `visit` as a visitor's request would be, waiting for a moment when the origin has room.
-    pub async fn request_for_itself(self: &Arc<Self>, live: &Arc<Live>, visit: Visit) -> Answer {
-        if let Some((status, location)) = location::rule_redirect(&visit, live.route(&visit)) {
+    pub async fn request_for_itself(
+        self: &Arc<Self>,
+        snapshot: &Arc<ConfigSnapshot>,
+        visit: Visit,
+    ) -> Answer {
+        if let Some((status, location)) = location::rule_redirect(&visit, snapshot.route(&visit)) {
             return Answer::redirect(status, location);
         }
         let exchange = Arc::new(Exchange {
             cache: self.clone(),
-            live: live.clone(),
+            snapshot: snapshot.clone(),
             visit,
             priority: Priority::Background,
             role: Role::Front,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::messages::{Card, Position, Status};
 use super::peer::Peer;
-use super::ring::Ring;
+use super::placement::Ring;
 use crate::config;
 use crate::policy::Key;
 

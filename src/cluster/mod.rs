@@ -6,12 +6,12 @@
 
 mod append;
 mod follow;
-mod heat;
+mod hot_keys;
 mod link;
 mod members;
 pub mod messages;
 pub mod peer;
-mod ring;
+mod placement;
 mod roster;
 mod session;
 mod signer;
@@ -29,7 +29,7 @@ use tokio::sync::{Notify, oneshot, watch};
 
 pub use self::append::Appended;
 pub use self::follow::{Logged, Replica};
-use self::heat::Heat;
+use self::hot_keys::HotKeys;
 use self::link::Link;
 pub use self::members::{Member, Members};
 use self::messages::{Position, Subjects};
@@ -72,7 +72,7 @@ pub struct Cluster {
     /// Woken by every status and every change of members.
     news: Notify,
     load: AtomicUsize,
-    heat: Heat,
+    hot_keys: HotKeys,
 }
 
 /// One of our own entries, back from the log.
@@ -123,7 +123,7 @@ impl Cluster {
             awaited: Default::default(),
             news: Notify::new(),
             load: 0.into(),
-            heat: Heat::new(),
+            hot_keys: HotKeys::new(),
         }))
     }
 
@@ -179,7 +179,7 @@ impl Cluster {
 
     /// Counts requests for another node's key, and says whether it deserves a copy here.
     pub fn is_hot(&self, key: Key, requests: usize) -> bool {
-        self.heat.add(key, requests, self.clock.now()) >= self.settings.hot_after
+        self.hot_keys.add(key, requests, self.clock.now()) >= self.settings.hot_after
     }
 
     /// Takes a peer's request once `required` has been applied, unless we are behind, leaving or overloaded.

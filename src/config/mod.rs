@@ -25,7 +25,7 @@ pub(crate) use self::overrides::Overrides;
 pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};
 pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
 pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};
-pub(crate) use self::site::{ShieldLimits, Site, Sites};
+pub(crate) use self::site::{Site, SiteLimits, Sites};
 use self::table::{Source, Table};
 pub(crate) use self::template::Template;
 use self::tls::Tls;

@@ -19,13 +19,13 @@ pub struct Site {
     /// Positions in `Sites::routes`: the rules in order, then the fallback.
     routes: Range<usize>,
     pub has_bypass: bool,
-    pub shield: ShieldLimits,
+    pub limits: SiteLimits,
     /// Memory set aside for this site alone.
     pub memory: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ShieldLimits {
+pub struct SiteLimits {
     pub max_fetches: usize,
     pub max_queue: usize,
     pub queue_timeout: Duration,
@@ -98,7 +98,7 @@ impl Sites {
         let name: Arc<str> = table.get("name", values::name)?.unwrap_or_else(unnamed).into();
         let mut fallback = Route::with_defaults(id, name.clone());
         fallback.read(&mut table)?;
-        let shield = ShieldLimits::read(&mut table)?;
+        let limits = SiteLimits::read(&mut table)?;
         let memory = table.get("memory", values::memory)?;
         let rules = table.tables("rule")?;
         table.finish()?;
@@ -121,7 +121,7 @@ impl Sites {
         }
         self.push_route(fallback);
         let has_bypass = self.routes[first..].iter().any(|route| route.bypass.is_set());
-        self.all.push(Site { id, name, hosts, routes: first..self.routes.len(), has_bypass, shield, memory });
+        self.all.push(Site { id, name, hosts, routes: first..self.routes.len(), has_bypass, limits, memory });
         Ok(())
     }
 
@@ -152,7 +152,7 @@ impl Sites {
     }
 }
 
-impl ShieldLimits {
+impl SiteLimits {
     fn read(table: &mut Table<'_>) -> Result<Self> {
         let rate = table.get("rate_limit", |text| values::number_in(text, 0.001, 1e6))?;
         let burst = table.get("rate_burst", values::positive_count)?;

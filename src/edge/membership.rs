@@ -34,7 +34,7 @@ impl Membership {
             (Worker::start("selvedge-cluster".into(), running)?, oneshot::channel());
         let bookmark = cache.store.disk.as_ref().map(|disk| disk.journal.bookmark).unwrap_or_default();
         let (configured, invalidator) = (cache.clone(), cache.invalidator.clone());
-        let resolve = move |purge: &Purge| purge.resolve(&configured.live.load().config.sites);
+        let resolve = move |purge: &Purge| purge.resolve(&configured.snapshot.load().config.sites);
         let replica = LogReplica::new(invalidator.clone(), resolve);
         let on_change = move |changed: Changed| invalidator.forget(&changed.site, &changed.keys);
         let following =

@@ -26,7 +26,7 @@ use crate::observe::{AccessLog, Counters};
 use crate::purge::{Purge, PurgeError};
 use crate::server::{self, Certificates, Front, Port, Worker, Workers};
 use crate::store::Store;
-use crate::store::disk::Keeper;
+use crate::store::disk::Writer;
 use crate::store::sweeper::Sweeper;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -47,7 +47,7 @@ pub struct Edge {
     /// Closes when every thread has ended.
     threads_ended: mpsc::Receiver<()>,
     membership: Option<Membership>,
-    keeper: Option<Keeper>,
+    disk_writer: Option<Writer>,
     _sweeper: Sweeper,
 }
 
@@ -87,10 +87,10 @@ impl Edge {
         let (store, repeats) = Store::open(&config, counters.clone()).map_err(StartError)?;
         let store = Arc::new(store);
         let memory = store.clone();
-        let keeper = store
+        let disk_writer = store
             .disk
             .clone()
-            .map(|disk| Keeper::start(disk, move |key| memory.is_in_memory(key)))
+            .map(|disk| Writer::start(disk, move |key| memory.is_in_memory(key)))
             .transpose()?;
         let cluster = config.cluster.clone().zip(for_peers.as_ref());
         let cluster = cluster
@@ -151,7 +151,7 @@ impl Edge {
             control,
             threads_ended,
             membership,
-            keeper,
+            disk_writer,
             _sweeper: sweeper,
         })
     }
@@ -180,7 +180,7 @@ impl Edge {
     pub async fn purge(&self, purge: &Purge) -> Result<u64, PurgeError> {
         let (cache, purge) = (self.admin.cache.clone(), purge.clone());
         let purging = async move {
-            cache.invalidator.purge(&purge, &cache.live.load_full().config.sites, "library").await
+            cache.invalidator.purge(&purge, &cache.snapshot.load_full().config.sites, "library").await
         };
         let Receipt { id, unconfirmed } = self.run(purging).await?;
         if unconfirmed.is_empty() { Ok(id) } else { Err(PurgeError::Unconfirmed(unconfirmed)) }
@@ -190,9 +190,10 @@ impl Edge {
     /// `server.shutdown_timeout` to finish.
     pub async fn shutdown(mut self) {
         self.admin.ready.store(false, SeqCst);
-        let (front, keeper, membership) = (self.front.clone(), self.keeper.take(), self.membership.take());
+        let (front, disk_writer, membership) =
+            (self.front.clone(), self.disk_writer.take(), self.membership.take());
         self.run(async move {
-            let settings = front.cache.live.load().config.server.clone();
+            let settings = front.cache.snapshot.load().config.server.clone();
             if let Some(cluster) = &front.cache.cluster {
                 cluster.begin_draining().await;
             }
@@ -203,7 +204,7 @@ impl Edge {
             OptionFuture::from(membership.map(Membership::leave)).await;
             let finish = move || {
                 front.access_log.flush();
-                keeper.map(Keeper::finish)
+                disk_writer.map(Writer::finish)
             };
             tokio::task::spawn_blocking(finish).await.ok();
         })
@@ -251,8 +252,8 @@ fn bind(setting: &str, address: SocketAddr, beside: &[SocketAddr]) -> Result<Tcp
 
 async fn tend(cache: Arc<Cache>) {
     loop {
-        let live = cache.live.load_full();
-        live.origins.tend(&live.config, cache.clock.now());
+        let snapshot = cache.snapshot.load_full();
+        snapshot.origins.tend(&snapshot.config, cache.clock.now());
         cache.invalidator.start_due_repeats();
         tokio::time::sleep(TICK).await;
     }

@@ -17,7 +17,7 @@ pub fn reloader(
     let turn = Mutex::new(());
     move || {
         let _turn = turn.lock();
-        let running = cache.live.load_full();
+        let running = cache.snapshot.load_full();
         let mut config =
             running.config.read_again().inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
         if let Some(cluster) = config.cluster.as_ref().filter(|_| config.cluster == running.config.cluster) {

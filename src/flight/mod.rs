@@ -1,11 +1,11 @@
 //! Who is fetching what, and the body that many read while it is written.
 
 mod fill;
-mod markers;
+mod hit_for_miss;
 #[cfg(test)]
 mod model;
 mod table;
 
 pub use self::fill::{Fill, FillWriter, Reader};
-pub use self::markers::Markers;
-pub use self::table::{Boarding, Flight, Flights, Landing, Manifest, Permit, Seat, Shared};
+pub use self::hit_for_miss::HitForMiss;
+pub use self::table::{FetchScope, Flight, Flights, Joined, Landing, Permit, Shared, Waiter};

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 
-use super::{Boarding, Flights, Landing, Manifest, Permit, Seat, Shared};
+use super::{FetchScope, Flights, Joined, Landing, Permit, Shared, Waiter};
 use crate::clock::Time;
-use crate::policy::freshness::{Source, Terms};
+use crate::policy::freshness::{FreshnessInfo, Source};
 use crate::policy::{Audience, Key};
-use crate::purge::{Ledger, Scope, Selection, Selector, Standing, What};
+use crate::purge::{Ledger, PurgeState, Scope, Selection, Selector, What};
 use crate::store::{Budget, Content, Head, Meta, Object};
 
 const PAGES: usize = 3;
@@ -20,7 +20,7 @@ struct Reader {
     /// The version whose purge had answered when it arrived.
     at_least: u64,
     rounds: usize,
-    seat: Option<Seat>,
+    waiter: Option<Waiter>,
 }
 
 struct Fetch {
@@ -88,7 +88,7 @@ impl World {
         match self.random.u8(..12) {
             0 | 1 if arrivals => {
                 let (arrival, at_least) = (self.ledger.sequence(), self.purged[page]);
-                self.readers.push(Reader { page, arrival, at_least, rounds: 0, seat: None });
+                self.readers.push(Reader { page, arrival, at_least, rounds: 0, waiter: None });
             }
             2 => self.edit(page),
             3 | 4 => self.sweep(),
@@ -139,7 +139,7 @@ impl World {
             }
             Stage::Inserting(object) => {
                 self.seen.inserts_below_the_floor +=
-                    usize::from(object.meta.standing.checked() < self.ledger.floor());
+                    usize::from(object.meta.purge_state.checked() < self.ledger.floor());
                 self.stored[page] = Some(object);
                 return;
             }
@@ -149,7 +149,7 @@ impl World {
 
     fn read(&mut self) {
         let mut reader = self.readers.swap_remove(self.random.usize(..self.readers.len()));
-        let answer = match reader.seat.as_ref().map(|seat| seat.landing()) {
+        let answer = match reader.waiter.as_ref().map(|waiter| waiter.landing()) {
             Some(None) => None,
             Some(Some(Landing::Shared { shared, .. }))
                 if shared.is_unpurged_for(reader.arrival, &self.ledger) =>
@@ -157,7 +157,7 @@ impl World {
                 Some(shared.meta().order)
             }
             Some(Some(_)) => {
-                (reader.seat, reader.rounds) = (None, reader.rounds + 1);
+                (reader.waiter, reader.rounds) = (None, reader.rounds + 1);
                 assert_eq!(reader.rounds, 1, "a reader waited in vain twice");
                 self.seen.regrouped += 1;
                 None
@@ -181,9 +181,9 @@ impl World {
             self.seen.hits += 1;
             return Some(object.meta.order);
         }
-        // A leader takes a seat on its own flight, by boarding again.
-        while reader.seat.is_none() {
-            let manifest = Manifest {
+        // A leader takes a waiter on its own flight, by boarding again.
+        while reader.waiter.is_none() {
+            let scope = FetchScope {
                 forwarded: false,
                 open: true,
                 audience: Audience::Anonymous,
@@ -194,11 +194,11 @@ impl World {
             };
             let suits =
                 |flight: &super::Flight| flight.is_worth_waiting_for(reader.arrival, reader.rounds > 0);
-            match self.flights.board(Key([reader.page as u8; 16]), manifest, suits) {
-                Boarding::Lead(permit) => {
+            match self.flights.join_or_lead(Key([reader.page as u8; 16]), scope, suits) {
+                Joined::Leader(permit) => {
                     self.fetches.push(Fetch { page: reader.page, permit, stage: Stage::Sent })
                 }
-                Boarding::Wait(seat) => reader.seat = Some(seat),
+                Joined::Waiter(waiter) => reader.waiter = Some(waiter),
             }
         }
         None
@@ -218,7 +218,7 @@ fn object(page: usize, version: u64, lease: u64) -> Arc<Object> {
             &Budget::new(0),
         ),
         site: "site".into(),
-        terms: Terms {
+        terms: FreshnessInfo {
             born: Time(0),
             received: Time(0),
             expires: never,
@@ -235,7 +235,7 @@ fn object(page: usize, version: u64, lease: u64) -> Arc<Object> {
             restricts_clients: false,
         },
         variant: None,
-        standing: Standing::new(lease),
+        purge_state: PurgeState::new(lease),
         order: version,
         compressible: false,
         own_etag: false,
@@ -247,8 +247,8 @@ fn object(page: usize, version: u64, lease: u64) -> Arc<Object> {
 #[test]
 fn a_fetch_that_panics_releases_its_waiters_and_its_key() {
     let flights = Flights::new(Arc::new(Ledger::new(1)));
-    let board = || {
-        let manifest = Manifest {
+    let join_or_lead = || {
+        let scope = FetchScope {
             forwarded: false,
             open: true,
             audience: Audience::Anonymous,
@@ -257,9 +257,9 @@ fn a_fetch_that_panics_releases_its_waiters_and_its_key() {
             refreshes: None,
             partial: false,
         };
-        flights.board(Key([0; 16]), manifest, |_| true)
+        flights.join_or_lead(Key([0; 16]), scope, |_| true)
     };
-    let (Boarding::Lead(permit), Boarding::Wait(seat)) = (board(), board()) else {
+    let (Joined::Leader(permit), Joined::Waiter(waiter)) = (join_or_lead(), join_or_lead()) else {
         panic!("expected a leader and a waiter")
     };
     let fetch = std::thread::spawn(move || {
@@ -267,6 +267,6 @@ fn a_fetch_that_panics_releases_its_waiters_and_its_key() {
         std::panic::resume_unwind(Box::new(()))
     });
     assert!(fetch.join().is_err());
-    assert!(matches!(seat.landing(), Some(Landing::Abandoned)));
-    assert!(matches!(board(), Boarding::Lead(_)));
+    assert!(matches!(waiter.landing(), Some(Landing::Abandoned)));
+    assert!(matches!(join_or_lead(), Joined::Leader(_)));
 }

@@ -27,7 +27,7 @@ pub struct Flights {
 }
 
 pub struct Flight {
-    pub manifest: Manifest,
+    pub scope: FetchScope,
     /// The ledger's sequence before anything was sent.
     pub lease: u64,
     pub order: u64,
@@ -37,7 +37,7 @@ pub struct Flight {
 }
 
 /// What a flight is fetching, as far as can be known before its head arrives.
-pub struct Manifest {
+pub struct FetchScope {
     /// Whether others may wait for it.
     pub open: bool,
     pub audience: Audience,
@@ -78,9 +78,9 @@ pub enum Shared {
     Filling(Arc<Meta>, Arc<Fill>),
 }
 
-pub enum Boarding {
-    Lead(Permit),
-    Wait(Seat),
+pub enum Joined {
+    Leader(Permit),
+    Waiter(Waiter),
 }
 
 /// The right and duty to fetch.
@@ -91,7 +91,7 @@ pub struct Permit {
 }
 
 /// A waiter's place; dropping it leaves.
-pub struct Seat {
+pub struct Waiter {
     flight: Arc<Flight>,
     /// How many were waiting before.
     pub position: usize,
@@ -105,23 +105,23 @@ impl Flights {
     }
 
     /// Joins the newest open flight that `suits`, or starts one.
-    pub fn board(
+    pub fn join_or_lead(
         self: &Arc<Self>,
         key: Key,
-        manifest: Manifest,
+        scope: FetchScope,
         suits: impl Fn(&Flight) -> bool,
-    ) -> Boarding {
+    ) -> Joined {
         let mut shard = self.shard(key).lock();
         let flights = shard.entry(key).or_default();
-        let joinable = |flight: &&Arc<Flight>| flight.manifest.open && !flight.is_barred() && suits(flight);
-        if let Some(flight) = flights.iter().rev().take_while(|_| manifest.open).find(joinable) {
-            return Boarding::Wait(Seat {
+        let joinable = |flight: &&Arc<Flight>| flight.scope.open && !flight.is_barred() && suits(flight);
+        if let Some(flight) = flights.iter().rev().take_while(|_| scope.open).find(joinable) {
+            return Joined::Waiter(Waiter {
                 position: flight.waiters.fetch_add(1, SeqCst),
                 flight: flight.clone(),
             });
         }
         let flight = Arc::new(Flight {
-            manifest,
+            scope,
             lease: self.ledger.sequence(),
             order: self.last_order.fetch_add(1, SeqCst) + 1,
             barred: false.into(),
@@ -129,7 +129,7 @@ impl Flights {
             landing: SetOnce::new(),
         });
         flights.push(flight.clone());
-        Boarding::Lead(Permit { flights: self.clone(), key, flight })
+        Joined::Leader(Permit { flights: self.clone(), key, flight })
     }
 
     /// Stops a URL's flights from storing or gaining waiters.
@@ -186,7 +186,7 @@ impl Shared {
     /// Whether its fetch began after every purge that a request must see which arrived at sequence
     /// `arrival`. A flight started after the request always has, so nobody starves.
     pub fn began_after(&self, arrival: u64) -> bool {
-        self.meta().standing.lease >= arrival
+        self.meta().purge_state.lease >= arrival
     }
 
     /// Whether no purge keeps it from such a request. A soft one leaves it stale instead.
@@ -224,13 +224,13 @@ impl Drop for Permit {
     }
 }
 
-impl Seat {
+impl Waiter {
     pub async fn landed(&self) -> &Landing {
         self.flight.landing.wait().await
     }
 }
 
-impl std::ops::Deref for Seat {
+impl std::ops::Deref for Waiter {
     type Target = Flight;
 
     fn deref(&self) -> &Flight {
@@ -238,7 +238,7 @@ impl std::ops::Deref for Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Waiter {
     fn drop(&mut self) {
         self.flight.waiters.fetch_sub(1, SeqCst);
     }

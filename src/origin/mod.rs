@@ -1,9 +1,9 @@
-//! Talking to origins. A site never has more requests at its origins than its shield allows.
+//! Talking to origins. A site never has more requests at its origins than its limits allow.
 
 mod backend;
 mod body;
 mod health;
-mod shield;
+mod limits;
 pub mod transport;
 mod upstream;
 
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use self::backend::Backend;
 pub use self::body::OriginBody;
-pub use self::shield::{Priority, Shield, Slot};
+pub use self::limits::{OriginLimits, Priority, Slot};
 pub use self::transport::{Upload, call};
 pub use self::upstream::{OriginRequest, Received, Upstream};
 use crate::clock::{Clock, Time};
@@ -23,21 +23,21 @@ pub struct Origins {
     /// By route.
     upstreams: Vec<Upstream>,
     /// By site.
-    shields: Vec<(Arc<str>, Arc<Shield>)>,
+    limits_by_site: Vec<(Arc<str>, Arc<OriginLimits>)>,
     backends: Vec<Arc<Backend>>,
 }
 
 impl Origins {
     /// Connections, health and queues carry over from `previous` wherever the settings allow.
     pub fn new(config: &Config, previous: Option<&Self>, clock: &Clock, counters: &Arc<Counters>) -> Self {
-        let shield_for = |site: &crate::config::Site| {
-            let mut earlier = previous.iter().flat_map(|previous| &previous.shields);
-            let kept = earlier.find(|(name, shield)| *name == site.name && shield.limits == site.shield);
-            kept.cloned().unwrap_or_else(|| (site.name.clone(), Arc::new(Shield::new(site.shield))))
+        let limits_for = |site: &crate::config::Site| {
+            let mut earlier = previous.iter().flat_map(|previous| &previous.limits_by_site);
+            let kept = earlier.find(|(name, limits)| *name == site.name && limits.settings == site.limits);
+            kept.cloned().unwrap_or_else(|| (site.name.clone(), Arc::new(OriginLimits::new(site.limits))))
         };
         let mut origins = Self {
             upstreams: vec![],
-            shields: config.sites.all.iter().map(shield_for).collect(),
+            limits_by_site: config.sites.all.iter().map(limits_for).collect(),
             backends: vec![],
         };
         for route in &config.sites.routes {
@@ -52,11 +52,11 @@ impl Origins {
                 }
                 backends.extend(origins.backends.iter().find(is_same).cloned());
             }
-            let shield = origins.shields[route.site_id].1.clone();
+            let limits = origins.limits_by_site[route.site_id].1.clone();
             origins.upstreams.push(Upstream::new(
                 route.upstream.clone(),
                 backends,
-                shield,
+                limits,
                 clock.clone(),
                 counters.clone(),
             ));
@@ -68,8 +68,8 @@ impl Origins {
         &self.upstreams[route]
     }
 
-    pub fn shields(&self) -> &[(Arc<str>, Arc<Shield>)] {
-        &self.shields
+    pub fn limits_by_site(&self) -> &[(Arc<str>, Arc<OriginLimits>)] {
+        &self.limits_by_site
     }
 
     pub fn backends(&self) -> &[Arc<Backend>] {

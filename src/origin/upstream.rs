@@ -15,14 +15,14 @@ use smallvec::SmallVec;
 
 use super::health::Attempt;
 use super::transport::Connection;
-use super::{Backend, OriginBody, Priority, Shield, Upload};
+use super::{Backend, OriginBody, OriginLimits, Priority, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;
 use crate::observe::{Count, Counters, Latency, Reason};
 use crate::policy::{fields, storability};
 
 pub struct Upstream {
-    pub shield: Arc<Shield>,
+    pub limits: Arc<OriginLimits>,
     settings: config::Upstream,
     backends: Vec<Arc<Backend>>,
     next: AtomicUsize,
@@ -58,11 +58,11 @@ impl Upstream {
     pub(super) fn new(
         settings: config::Upstream,
         backends: Vec<Arc<Backend>>,
-        shield: Arc<Shield>,
+        limits: Arc<OriginLimits>,
         clock: Clock,
         counters: Arc<Counters>,
     ) -> Self {
-        Self { shield, settings, backends, next: 0.into(), clock, counters }
+        Self { limits, settings, backends, next: 0.into(), clock, counters }
     }
 
     pub(super) fn uses(&self, backend: &Arc<Backend>) -> bool {
@@ -70,7 +70,7 @@ impl Upstream {
     }
 
     pub async fn send(&self, request: OriginRequest<'_>) -> Result<Received, Reason> {
-        let slot = self.shield.enter(request.priority).await?;
+        let slot = self.limits.enter(request.priority).await?;
         let requested = self.clock.now();
         self.counters.add(Count::OriginFetches, 1);
         let mut response = self.try_origins(request, requested).await.inspect_err(|reason| {

@@ -3,7 +3,7 @@
 use http::{HeaderMap, header};
 
 use super::cache_control::Directives;
-use super::freshness::{Source, Terms};
+use super::freshness::{FreshnessInfo, Source};
 use super::{Audience, Visit, encoding, fields, storability, vary};
 use crate::config::Route;
 
@@ -14,7 +14,7 @@ pub fn warnings(
     visit: &Visit,
     route: &Route,
     response: &HeaderMap,
-    kept: Option<(&Terms, bool)>,
+    kept: Option<(&FreshnessInfo, bool)>,
 ) -> Vec<String> {
     let mut found = vec![];
     let mut warn = |applies: bool, text: &str| found.extend(applies.then(|| text.to_owned()));

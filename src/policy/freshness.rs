@@ -10,7 +10,7 @@ use crate::config::Lifetimes;
 
 /// Part of the disk format, so a new field needs a default.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct FreshnessInfo {
     /// When its age was zero.
     pub born: Time,
     pub received: Time,
@@ -72,12 +72,12 @@ pub enum Trouble {
 /// A response's terms as they stand for one audience, given any soft purge.
 #[derive(Clone, Copy)]
 pub struct Freshness<'a> {
-    terms: &'a Terms,
+    terms: &'a FreshnessInfo,
     expires: Time,
     soft_purged: Option<Time>,
 }
 
-impl Terms {
+impl FreshnessInfo {
     pub fn admits(&self, audience: Audience) -> bool {
         match audience {
             Audience::Anonymous => true,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, StatusCode, header};
 
 use super::cache_control::Binding;
-use super::freshness::{Source, Terms};
+use super::freshness::{FreshnessInfo, Source};
 use super::{Audience, Visit, fields, vary};
 use crate::clock::Time;
 use crate::config::Route;
@@ -29,7 +29,7 @@ pub struct Candidate<'a> {
 }
 
 pub struct Storable {
-    pub terms: Terms,
+    pub terms: FreshnessInfo,
     /// Fields that only the client who caused the fetch may see.
     pub withheld: Vec<HeaderName>,
 }
@@ -75,7 +75,7 @@ impl Candidate<'_> {
         refusals.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, reason)| Err(reason))
     }
 
-    fn terms(&self, binding: &Binding) -> Result<Terms, Reason> {
+    fn terms(&self, binding: &Binding) -> Result<FreshnessInfo, Reason> {
         let (directives, lifetimes) = (&binding.directives, &self.route.lifetimes);
         let date = fields::date_of(self.headers, header::DATE).unwrap_or(self.received.whole_seconds());
         let born = self.received - self.initial_age(date);
@@ -104,7 +104,7 @@ impl Candidate<'_> {
         let on_error = window(directives.stale_if_error, lifetimes.stale_if_error);
         // RFC 9111, 5.2.2.10: s-maxage rules out staleness that nobody asked for.
         let by_default = directives.s_maxage.is_none().then_some(lifetimes.stale_if_unreachable);
-        Ok(Terms {
+        Ok(FreshnessInfo {
             born,
             received: self.received,
             expires,
@@ -230,7 +230,7 @@ impl Candidate<'_> {
             || (expected.is_empty() && !matches!(family(&actual).as_str(), "html" | "json"))
     }
 
-    fn keeps_for_errors(&self, terms: &Terms) -> bool {
+    fn keeps_for_errors(&self, terms: &FreshnessInfo) -> bool {
         terms.expires + Duration::from_secs(terms.on_error.into()) > self.received && terms.on_error > 0
     }
 

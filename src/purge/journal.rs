@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use redb::{Database, ReadableTable, TableDefinition};
 use tokio::sync::{mpsc, oneshot};
 
-use super::witness::Witness;
+use super::commit_counter::CommitCounter;
 use super::{Ledger, Selection};
 use crate::clock::Time;
 
@@ -79,7 +79,7 @@ pub struct Repeat {
 
 struct Opened {
     database: Database,
-    witness: Witness,
+    commit_counter: CommitCounter,
     identity: u128,
     bookmark: Bookmark,
     floor: u64,
@@ -107,14 +107,18 @@ impl Journal {
                 guarded(|| open(path))
             }
         };
-        let Opened { database, witness, identity, bookmark, floor, start, purges, repeats } = match opened {
-            Ok(opened) => opened,
-            Err(error) => {
-                return state.fail(&error).map(|()| {
-                    (Self { identity: 0, is_new: true, bookmark: Bookmark::default(), queue, state }, vec![])
-                });
-            }
-        };
+        let Opened { database, commit_counter, identity, bookmark, floor, start, purges, repeats } =
+            match opened {
+                Ok(opened) => opened,
+                Err(error) => {
+                    return state.fail(&error).map(|()| {
+                        (
+                            Self { identity: 0, is_new: true, bookmark: Bookmark::default(), queue, state },
+                            vec![],
+                        )
+                    });
+                }
+            };
         ledger.skip_to(floor);
         ledger.forget_through(floor);
         state.floor.store(floor, SeqCst);
@@ -126,7 +130,7 @@ impl Journal {
         let writer = state.clone();
         let thread = std::thread::Builder::new().name("selvedge-journal".into());
         thread
-            .spawn(move || write_all(database, witness, identity, changes, &writer))
+            .spawn(move || write_all(database, commit_counter, identity, changes, &writer))
             .map_err(|error| error.to_string())?;
         Ok((Self { identity, is_new: start == 0, bookmark, queue, state }, repeats))
     }
@@ -211,8 +215,8 @@ fn open(path: &Path) -> Result<Opened, Error> {
     let identity =
         u128::from(number("identity-high", high)?) << 64 | u128::from(number("identity-low", low)?);
     let commits = number("commits", 0)?;
-    let witness = Witness::beside(path)?;
-    if witness.has_seen_more_than(identity, commits) {
+    let commit_counter = CommitCounter::beside(path)?;
+    if commit_counter.has_seen_more_than(identity, commits) {
         return Err("its newest entries are gone".into());
     }
     let (floor, start) = (number("floor", 0)?, number("reserved", 0)?);
@@ -230,7 +234,7 @@ fn open(path: &Path) -> Result<Opened, Error> {
         repeats.push(Repeat { id: id.value(), due: Time(repeat.value().0), order: repeat.value().1.into() });
     }
     transaction.commit()?;
-    Ok(Opened { database, witness, identity, bookmark, floor, start, purges, repeats })
+    Ok(Opened { database, commit_counter, identity, bookmark, floor, start, purges, repeats })
 }
 
 fn begin(database: &Database) -> Result<redb::WriteTransaction, Error> {
@@ -242,15 +246,16 @@ fn begin(database: &Database) -> Result<redb::WriteTransaction, Error> {
 
 fn write_all(
     database: Database,
-    witness: Witness,
+    commit_counter: CommitCounter,
     identity: u128,
     mut changes: mpsc::Receiver<(Change, Done)>,
     state: &State,
 ) {
     let mut batch = vec![];
     while changes.blocking_recv_many(&mut batch, MAX_QUEUED) > 0 {
-        let written =
-            guarded(|| write((&database, &witness, identity), batch.iter().map(|(change, _)| change), state));
+        let written = guarded(|| {
+            write((&database, &commit_counter, identity), batch.iter().map(|(change, _)| change), state)
+        });
         let is_last = written.is_err() || batch.iter().any(|(change, _)| matches!(change, Change::Close));
         let result = written.or_else(|error| state.fail(&error));
         let answer = |batch: &mut Vec<(Change, Done)>| {
@@ -265,7 +270,7 @@ fn write_all(
 }
 
 fn write<'a>(
-    (database, witness, identity): (&Database, &Witness, u128),
+    (database, commit_counter, identity): (&Database, &CommitCounter, u128),
     changes: impl Iterator<Item = &'a Change>,
     state: &State,
 ) -> Result<(), Error> {
@@ -302,7 +307,7 @@ fn write<'a>(
         commits
     };
     transaction.commit()?;
-    witness.note(identity, commits)?;
+    commit_counter.note(identity, commits)?;
     state.floor.store(floor, SeqCst);
     state.newest.store(newest, SeqCst);
     Ok(())

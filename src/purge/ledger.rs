@@ -50,7 +50,7 @@ pub struct Subject<'a> {
 
 /// Where one copy stands with the ledger.
 #[derive(Debug)]
-pub struct Standing {
+pub struct PurgeState {
     /// The sequence just before its fetch was sent.
     pub lease: u64,
     /// The sequence at which it was last found alive.
@@ -72,12 +72,12 @@ struct Mark {
     last_soft: (u64, Time),
 }
 
-impl Standing {
+impl PurgeState {
     pub fn new(lease: u64) -> Self {
         Self::resume(lease, lease, None)
     }
 
-    /// The standing of a copy known to have been alive at `checked`.
+    /// The state of a copy known to have been alive at `checked`.
     pub fn resume(lease: u64, checked: u64, soft_purged: Option<Time>) -> Self {
         Self { lease, checked: checked.into(), soft_purged: soft_purged.unwrap_or(Time::NEVER).0.into() }
     }
@@ -92,7 +92,7 @@ impl Standing {
     }
 }
 
-impl Clone for Standing {
+impl Clone for PurgeState {
     fn clone(&self) -> Self {
         // Read in this order, a soft purge is never lost behind a newer `checked`.
         Self::resume(self.lease, self.checked(), self.soft_purged())
@@ -162,10 +162,10 @@ impl Ledger {
 
     /// Whether a copy is still alive. Between purges this is one comparison.
     #[inline]
-    pub fn check<'a>(&self, standing: &Standing, subject: impl Fn() -> Subject<'a>) -> Result<(), Dead> {
+    pub fn check<'a>(&self, purge_state: &PurgeState, subject: impl Fn() -> Subject<'a>) -> Result<(), Dead> {
         let sequence = self.sequence();
         loop {
-            let checked = standing.checked();
+            let checked = purge_state.checked();
             if checked >= sequence {
                 return Ok(());
             }
@@ -174,12 +174,12 @@ impl Ledger {
                 return Err(Dead { by: hard });
             }
             if checked >= self.floor() {
-                standing.soft_purged.fetch_min(soft_purged.0, SeqCst);
-                standing.checked.fetch_max(sequence, SeqCst);
+                purge_state.soft_purged.fetch_min(soft_purged.0, SeqCst);
+                purge_state.checked.fetch_max(sequence, SeqCst);
                 return Ok(());
             }
             // Unless the sweeper has just carried it over the floor, a mark for it may be gone.
-            if standing.checked() == checked {
+            if purge_state.checked() == checked {
                 return Err(Dead { by: None });
             }
         }

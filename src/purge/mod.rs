@@ -1,14 +1,14 @@
 //! What a purge selects, and the ledger by which it is final.
 
+mod commit_counter;
 pub(crate) mod journal;
 mod ledger;
 mod request;
 mod selector;
 #[cfg(test)]
 mod tests;
-mod witness;
 
-pub use self::ledger::{Dead, Ledger, Standing, Subject};
+pub use self::ledger::{Dead, Ledger, PurgeState, Subject};
 pub(crate) use self::request::parse_json;
 pub use self::request::{Purge, PurgeError};
 pub(crate) use self::selector::{Scope, Selection, Selector, What};

@@ -14,43 +14,43 @@ fn tags(names: &[&str], soft: bool) -> Selection {
 #[test]
 fn only_marks_newer_than_the_lease_count() {
     let ledger = Ledger::new(10);
-    let before = Standing::new(ledger.sequence());
+    let before = PurgeState::new(ledger.sequence());
     let id = ledger.apply(&tags(&["two"], false), Time(0));
-    let after = Standing::new(ledger.sequence());
+    let after = PurgeState::new(ledger.sequence());
     ledger.apply(&tags(&["three"], false), Time(0));
     assert_eq!(
-        [before, after].map(|standing| ledger.check(&standing, || PAGE)),
+        [before, after].map(|purge_state| ledger.check(&purge_state, || PAGE)),
         [Err(Dead { by: Some(id) }), Ok(())]
     );
 }
 
 #[test]
 fn between_purges_a_check_reads_no_tags() {
-    let (ledger, standing) = (Ledger::new(10), Standing::new(0));
+    let (ledger, purge_state) = (Ledger::new(10), PurgeState::new(0));
     ledger.apply(&tags(&["other"], false), Time(0));
-    ledger.check(&standing, || PAGE).unwrap();
-    ledger.check(&standing, || unreachable!("the subject was read again")).unwrap();
+    ledger.check(&purge_state, || PAGE).unwrap();
+    ledger.check(&purge_state, || unreachable!("the subject was read again")).unwrap();
 }
 
 #[test]
 fn a_copy_is_stale_from_the_first_soft_purge_even_after_marks_are_dropped() {
-    let (ledger, standing) = (Ledger::new(10), Standing::new(0));
+    let (ledger, purge_state) = (Ledger::new(10), PurgeState::new(0));
     for (tag, time) in [("one", 10), ("one", 20), ("two", 30)] {
         ledger.apply(&tags(&[tag], true), Time(time));
     }
-    ledger.check(&standing, || PAGE).unwrap();
+    ledger.check(&purge_state, || PAGE).unwrap();
     ledger.forget_through(3);
     ledger.apply(&tags(&["one"], true), Time(40));
-    ledger.check(&standing, || PAGE).unwrap();
-    assert_eq!((standing.soft_purged(), ledger.marks()), (Some(Time(10)), 1));
+    ledger.check(&purge_state, || PAGE).unwrap();
+    assert_eq!((purge_state.soft_purged(), ledger.marks()), (Some(Time(10)), 1));
 }
 
 #[test]
 fn past_its_bound_the_ledger_purges_everything_rather_than_forget() {
-    let (ledger, standing) = (Ledger::new(2), Standing::new(0));
+    let (ledger, purge_state) = (Ledger::new(2), PurgeState::new(0));
     ledger.apply(&tags(&["a", "b", "c"], true), Time(0));
-    assert_eq!((ledger.check(&standing, || PAGE), ledger.marks()), (Err(Dead { by: None }), 0));
-    assert_eq!(ledger.check(&Standing::new(ledger.sequence()), || PAGE), Ok(()));
+    assert_eq!((ledger.check(&purge_state, || PAGE), ledger.marks()), (Err(Dead { by: None }), 0));
+    assert_eq!(ledger.check(&PurgeState::new(ledger.sequence()), || PAGE), Ok(()));
 }
 
 #[test]
@@ -58,8 +58,8 @@ fn a_very_long_prefix_still_covers_its_urls() {
     let (ledger, target) = (Ledger::new(2), "/x".repeat(2000));
     let selector = Selector { scope: Scope::Everywhere, what: What::Prefix(target[..3000].into()) };
     ledger.apply(&Selection { selectors: vec![selector], soft: false }, Time(0));
-    assert!(ledger.check(&Standing::new(0), || Subject { target: &target, ..PAGE }).is_err());
-    assert!(ledger.check(&Standing::new(0), || PAGE).is_ok());
+    assert!(ledger.check(&PurgeState::new(0), || Subject { target: &target, ..PAGE }).is_err());
+    assert!(ledger.check(&PurgeState::new(0), || PAGE).is_ok());
 }
 
 #[test]
@@ -73,12 +73,12 @@ fn a_check_racing_the_writer_and_the_sweeper_never_misses_a_purge() {
                 ledger.forget_through(sequence);
             }
         });
-        let mut standing = Standing::new(0);
+        let mut purge_state = PurgeState::new(0);
         while !writer.is_finished() {
             let must_see = answered.load(SeqCst);
-            match ledger.check(&standing, || PAGE) {
-                Ok(()) => assert!(standing.lease >= must_see),
-                Err(_) => standing = Standing::new(ledger.sequence()),
+            match ledger.check(&purge_state, || PAGE) {
+                Ok(()) => assert!(purge_state.lease >= must_see),
+                Err(_) => purge_state = PurgeState::new(ledger.sequence()),
             }
         }
     });

@@ -31,7 +31,7 @@ const ORDER_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Keeps every certificate current, from files and by ACME, for as long as it runs.
 pub async fn keep_certified(certificates: Arc<Certificates>, cache: Arc<Cache>) {
-    let interval = || cache.live.load().config.tls.refresh_interval;
+    let interval = || cache.snapshot.load().config.tls.refresh_interval;
     let files = async {
         loop {
             tokio::time::sleep(interval()).await;
@@ -55,9 +55,9 @@ async fn renew_due(
     cache: &Cache,
     retries: &mut HashMap<String, (Time, Duration)>,
 ) {
-    let live = cache.live.load_full();
-    let Some(acme) = &live.config.tls.acme else { return };
-    let mut names = Acme::names(&live.config.sites);
+    let snapshot = cache.snapshot.load_full();
+    let Some(acme) = &snapshot.config.tls.acme else { return };
+    let mut names = Acme::names(&snapshot.config.sites);
     names.retain(|name| !certificates.file_covers(name));
     for name in names.iter().filter(|name| certificates.issued(name).is_none()) {
         let path = certificate_path(acme, name);

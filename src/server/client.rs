@@ -19,7 +19,7 @@ use super::activity::{Activity, Open};
 use super::tracked::{Entry, Tracked};
 use super::{Front, tunnel};
 use crate::admin::Peer;
-use crate::cache::{Answer, Body, CacheService, Call, Live};
+use crate::cache::{Answer, Body, CacheService, Call, ConfigSnapshot};
 use crate::clock::Time;
 use crate::observe::{Count, Logged, Outcome, Reason};
 use crate::origin::Upload;
@@ -61,18 +61,18 @@ impl Client {
                 Ok(routed.await.map(|body| Tracked::new(body, open, None)))
             }));
         }
-        let live = self.front.cache.live.load();
+        let snapshot = self.front.cache.snapshot.load();
         let pending = Pending {
             open,
             method: request.method().clone(),
             verbatim: !self.tls && !multiplexed,
-            arrival: Arrival::new(self.peer, self.tls, request.headers(), &live.config.server),
+            arrival: Arrival::new(self.peer, self.tls, request.headers(), &snapshot.config.server),
             arrived: self.front.cache.clock.now(),
             started: Instant::now(),
-            logged: Logged::of(&request, live.config.access_log),
+            logged: Logged::of(&request, snapshot.config.access_log),
             upgrade: request.extensions_mut().remove(),
         };
-        match self.answer(request, had_length, &pending, &live) {
+        match self.answer(request, had_length, &pending, &snapshot) {
             Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front)))),
             Either::Right(answering) => {
                 let front = self.front.clone();
@@ -86,9 +86,9 @@ impl Client {
         request: Request<Incoming>,
         had_length: Option<bool>,
         pending: &Pending,
-        live: &Arc<Live>,
+        snapshot: &Arc<ConfigSnapshot>,
     ) -> Answering {
-        let (front, config) = (&self.front, &live.config);
+        let (front, config) = (&self.front, &snapshot.config);
         let has_body = !request.body().is_end_stream();
         if has_body && let Err(reason) = check_body(&request, had_length, config.limits.request_body) {
             return Either::Left(Answer::refusal(reason));
@@ -124,7 +124,7 @@ impl Client {
         }
         let upload =
             Upload::from_client(body, has_body && visit.headers.contains_key(header::EXPECT), &config.limits);
-        match CacheService(&front.cache).call(Call { live, visit, upload, now: pending.arrived }) {
+        match CacheService(&front.cache).call(Call { snapshot, visit, upload, now: pending.arrived }) {
             Either::Left(ready) => {
                 let Ok(answer) = ready.into_inner();
                 Either::Left(answer)
@@ -145,7 +145,7 @@ impl Pending {
             front.cache.store.mirrors.notice(response.body().pieces());
         }
         if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
-            let idle_timeout = front.cache.live.load().config.server.idle_timeout;
+            let idle_timeout = front.cache.snapshot.load().config.server.idle_timeout;
             tokio::spawn(tunnel::run(client, *origin, self.open.activity().clone(), idle_timeout));
         }
         if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)

@@ -63,7 +63,7 @@ impl Port {
                 }
             };
             failing = false;
-            let public_limit = front.cache.live.load().config.limits.connections;
+            let public_limit = front.cache.snapshot.load().config.limits.connections;
             let limit = if self.beside_visitors { public_limit } else { 0 };
             match assign(limit.saturating_add(self.private.as_ref().map_or(0, |_| MAX_PRIVATE_CONNECTIONS))) {
                 Some(assignment) => _ = self.hand_over(stream, peer, assignment, &front),

@@ -134,7 +134,7 @@ impl Store {
 
     fn put_in_memory(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> bool {
         let meta = &object.meta;
-        if object.content.is_unread() || (insertion.is_barred)() || meta.check(&self.ledger).is_err() {
+        if object.content.is_file() || (insertion.is_barred)() || meta.check(&self.ledger).is_err() {
             return false;
         }
         let pool = self.pool_for(meta);

@@ -2,6 +2,7 @@
 
 mod budget;
 pub mod disk;
+mod file_body;
 mod head;
 mod memory;
 mod object;
@@ -9,6 +10,7 @@ mod pool;
 pub mod sweeper;
 
 pub use self::budget::{Budget, Charge};
+pub use self::file_body::{CHUNK, FileBody};
 pub use self::head::Head;
 pub use self::memory::{Insertion, Store};
 pub use self::object::{Content, Meta, Object, SEGMENT, Slicing};

@@ -9,15 +9,14 @@ use http::StatusCode;
 use once_cell::race::OnceBox;
 use tokio::sync::SetOnce;
 
-use super::Head;
-use super::disk::Unread;
+use super::{FileBody, Head};
 use crate::clock::Time;
 use crate::observe::Reason;
 use crate::policy::Audience;
 use crate::policy::encoding::Coding;
-use crate::policy::freshness::{Freshness, Terms};
+use crate::policy::freshness::{Freshness, FreshnessInfo};
 use crate::policy::vary::Variant;
-use crate::purge::{Dead, Ledger, Standing, Subject};
+use crate::purge::{Dead, Ledger, PurgeState, Subject};
 
 /// Bodies are kept in pieces of this size, so that filling one never copies what it already has.
 pub const SEGMENT: usize = 256 << 10;
@@ -43,9 +42,9 @@ pub struct Meta {
     pub status: StatusCode,
     pub head: Head,
     pub site: Arc<str>,
-    pub terms: Terms,
+    pub terms: FreshnessInfo,
     pub variant: Option<Box<Variant>>,
-    pub standing: Standing,
+    pub purge_state: PurgeState,
     /// Larger for a fetch that began later.
     pub order: u64,
     pub compressible: bool,
@@ -63,7 +62,7 @@ pub enum Content {
     /// A large file, whose slices are objects of their own.
     Sliced(Slicing),
     /// Still in its file. It is served, and never stored or refreshed.
-    Unread(Arc<Unread>),
+    File(Arc<FileBody>),
 }
 
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
@@ -142,12 +141,12 @@ impl Meta {
     /// Every read goes through here.
     #[inline]
     pub fn check(&self, ledger: &Ledger) -> Result<(), Dead> {
-        ledger.check(&self.standing, || self.subject())
+        ledger.check(&self.purge_state, || self.subject())
     }
 
     /// As of the last `check`.
     pub fn freshness(&self, audience: Audience) -> Freshness<'_> {
-        self.terms.freshness(audience, self.standing.soft_purged())
+        self.terms.freshness(audience, self.purge_state.soft_purged())
     }
 
     pub fn is_error(&self) -> bool {
@@ -168,7 +167,7 @@ impl Content {
         match self {
             Self::Whole(bytes) => std::slice::from_ref(bytes),
             Self::Segments(segments) => segments,
-            Self::Sliced(_) | Self::Unread(_) => &[],
+            Self::Sliced(_) | Self::File(_) => &[],
         }
     }
 
@@ -179,13 +178,13 @@ impl Content {
     pub fn len(&self) -> u64 {
         match self {
             Self::Sliced(slicing) => slicing.length,
-            Self::Unread(body) => body.length,
+            Self::File(body) => body.length,
             _ => self.bytes_held(),
         }
     }
 
-    pub fn is_unread(&self) -> bool {
-        matches!(self, Self::Unread(_))
+    pub fn is_file(&self) -> bool {
+        matches!(self, Self::File(_))
     }
 
     pub fn bytes_held(&self) -> u64 {
@@ -195,7 +194,7 @@ impl Content {
     /// As much from the start of `range` as lies in one piece.
     pub fn chunk(&self, range: &Range<u64>) -> Bytes {
         let (piece, start) = match self {
-            Self::Sliced(_) | Self::Unread(_) => return Bytes::new(),
+            Self::Sliced(_) | Self::File(_) => return Bytes::new(),
             Self::Whole(bytes) => (bytes, range.start as usize),
             Self::Segments(segments) => {
                 (&segments[range.start as usize / SEGMENT], range.start as usize % SEGMENT)

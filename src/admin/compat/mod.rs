@@ -31,8 +31,8 @@ pub fn router(admin: &Arc<Admin>, index: usize) -> Router {
 }
 
 async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
-    let live = admin.cache.live.load_full();
-    let (settings, (request, body)) = (&live.config.compat[index], request.into_parts());
+    let snapshot = admin.cache.snapshot.load_full();
+    let (settings, (request, body)) = (&snapshot.config.compat[index], request.into_parts());
     let (source, refusal): (_, fn(ApiError) -> Response) = match settings.dialect {
         Dialect::Varnish => ("varnish", axum::response::IntoResponse::into_response),
         Dialect::Fastly => ("fastly", fastly::refusal),
@@ -43,7 +43,7 @@ async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
         let body = read_body(body, MAX_BODY).await?;
         let call = Call {
             admin,
-            sites: &live.config.sites,
+            sites: &snapshot.config.sites,
             site: &settings.site,
             source,
             request,

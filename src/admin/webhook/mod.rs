@@ -46,8 +46,8 @@ pub async fn receive(
     request: Request,
 ) -> Result<Response, ApiError> {
     let Path(name) = name?;
-    let live = admin.cache.live.load_full();
-    let Some(hook) = live.config.webhooks.iter().find(|hook| hook.name == name) else {
+    let snapshot = admin.cache.snapshot.load_full();
+    let Some(hook) = snapshot.config.webhooks.iter().find(|hook| hook.name == name) else {
         let error = ApiError::new(StatusCode::NOT_FOUND, format!("there is no webhook named {name:?}"));
         return Err(admin.refused("webhook", error));
     };
@@ -58,10 +58,12 @@ pub async fn receive(
             read_body(body, if hook.provider == Provider::GitHub { MAX_GITHUB_BODY } else { MAX_BODY })
                 .await?;
         let delivery = Delivery { request, body };
-        let (hook, live, now) = (hook.clone(), live.clone(), admin.cache.clock.now());
+        let (hook, snapshot, now) = (hook.clone(), snapshot.clone(), admin.cache.clock.now());
         // A large body takes too long to digest and parse for a thread that serves visitors.
-        tokio::task::spawn_blocking(move || Ok((delivery.read(&hook, &live.config.sites, now)?, delivery)))
-            .await?
+        tokio::task::spawn_blocking(move || {
+            Ok((delivery.read(&hook, &snapshot.config.sites, now)?, delivery))
+        })
+        .await?
     };
     match read.await.map_err(|error| admin.refused(&source, error))? {
         (Reading::Ignored { event }, _) => {
@@ -90,7 +92,7 @@ async fn carry_out(
         invalidator.refuse(&source, format!("the delivery selects nothing; {}", notes.join("; ")));
         None
     } else {
-        let order = invalidator.understand(&purge, &admin.cache.live.load().config.sites, &source)?;
+        let order = invalidator.understand(&purge, &admin.cache.snapshot.load().config.sites, &source)?;
         Some(crate::invalidate::Order { notes: notes.clone(), ..order })
     };
     let held = hook.notify.as_ref().map(|_| fastrand::u64(..));

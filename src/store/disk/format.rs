@@ -10,14 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::Name;
 use super::reader::Reader;
-use super::{CHUNK, Unread};
 use crate::clock::Time;
 use crate::policy::Key;
 use crate::policy::fields::{from_text, from_texts, to_text};
-use crate::policy::freshness::Terms;
+use crate::policy::freshness::FreshnessInfo;
 use crate::policy::vary::Variant;
-use crate::purge::Standing;
-use crate::store::{Budget, Content, Head, Meta, Object, SEGMENT, Slicing};
+use crate::purge::PurgeState;
+use crate::store::{Budget, CHUNK, Content, FileBody, Head, Meta, Object, SEGMENT, Slicing};
 
 const MAGIC: &[u8; 12] = b"SELVEDGE\x01\0\0\0";
 const PREAMBLE: usize = 64;
@@ -43,7 +42,7 @@ struct Record {
     tags: String,
     status: u16,
     fields: Vec<(String, String)>,
-    terms: Terms,
+    terms: FreshnessInfo,
     variant: Option<Box<Variant>>,
     lease: u64,
     compressible: bool,
@@ -73,7 +72,7 @@ pub fn encode(key: Key, object: &Object, journal: u128) -> io::Result<Vec<u8>> {
         fields: meta.head.fields().map(|(name, value)| (name.to_string(), to_text(value))).collect(),
         terms: meta.terms,
         variant: meta.variant.clone(),
-        lease: meta.standing.lease,
+        lease: meta.purge_state.lease,
         compressible: meta.compressible,
         own_etag: meta.own_etag,
         unconfirmed: meta.unconfirmed,
@@ -81,15 +80,15 @@ pub fn encode(key: Key, object: &Object, journal: u128) -> io::Result<Vec<u8>> {
     })?;
     let mut body_sum = crc32fast::Hasher::new();
     object.content.pieces().iter().for_each(|piece| body_sum.update(piece));
-    let standing = meta.standing.clone();
+    let purge_state = meta.purge_state.clone();
     let preamble = Preamble {
         record_length: record.len() as u32,
         body_length: object.content.bytes_held() as u32,
         record_sum: crc32fast::hash(&record),
         body_sum: body_sum.finalize(),
         journal,
-        checked: standing.checked(),
-        soft_purged: standing.soft_purged().unwrap_or(Time::NEVER),
+        checked: purge_state.checked(),
+        soft_purged: purge_state.soft_purged().unwrap_or(Time::NEVER),
     };
     Ok([preamble.to_bytes(), record].concat())
 }
@@ -125,10 +124,10 @@ impl Opened {
             .then(|| serde_json::from_slice::<Record>(&record).ok());
         let record = record.flatten().filter(|record| record.key == name.id.key).ok_or_else(damaged)?;
         let soft_purged = Some(preamble.soft_purged).filter(|time| *time != Time::NEVER);
-        let (standing, slicing) =
-            (Standing::resume(record.lease, preamble.checked.max(floor), soft_purged), record.slicing);
+        let (purge_state, slicing) =
+            (PurgeState::resume(record.lease, preamble.checked.max(floor), soft_purged), record.slicing);
         Ok(Some(Self {
-            meta: record.into_meta(standing, name.id.order, budget).ok_or_else(damaged)?,
+            meta: record.into_meta(purge_state, name.id.order, budget).ok_or_else(damaged)?,
             reader,
             preamble,
             slicing,
@@ -148,11 +147,8 @@ impl Opened {
             self.reader.may_block.then_some(()).ok_or(io::ErrorKind::WouldBlock)?;
             let start = PREAMBLE as u64 + u64::from(record_length);
             let body =
-                Unread::verified(self.reader.file, start, length as u64, body_sum)?.ok_or_else(damaged)?;
-            return Ok(Object::new(
-                Meta { compressible: false, ..self.meta },
-                Content::Unread(Arc::new(body)),
-            ));
+                FileBody::verified(self.reader.file, start, length as u64, body_sum)?.ok_or_else(damaged)?;
+            return Ok(Object::new(Meta { compressible: false, ..self.meta }, Content::File(Arc::new(body))));
         };
         let (mut segments, mut sum) = (vec![], crc32fast::Hasher::new());
         for start in (0..length).step_by(SEGMENT) {
@@ -172,7 +168,7 @@ impl Opened {
 
     /// Writes a soft purge that a check has found into the file, durably.
     pub fn record_soft_purge(&self) -> io::Result<()> {
-        match self.meta.standing.soft_purged().filter(|time| *time != self.preamble.soft_purged) {
+        match self.meta.purge_state.soft_purged().filter(|time| *time != self.preamble.soft_purged) {
             Some(soft_purged) => self
                 .reader
                 .file
@@ -214,7 +210,7 @@ impl Preamble {
 }
 
 impl Record {
-    fn into_meta(self, standing: Standing, order: u64, budget: &Arc<Budget>) -> Option<Meta> {
+    fn into_meta(self, purge_state: PurgeState, order: u64, budget: &Arc<Budget>) -> Option<Meta> {
         let headers = from_texts(&self.fields)?;
         Some(Meta {
             status: StatusCode::from_u16(self.status).ok()?,
@@ -225,7 +221,7 @@ impl Record {
             own_etag: self.own_etag,
             unconfirmed: self.unconfirmed,
             variant: self.variant,
-            standing,
+            purge_state,
             order,
         })
     }

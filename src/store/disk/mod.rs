@@ -2,16 +2,15 @@
 //! is returned before it has been checked against the ledger.
 //!
 //! Requests' threads only touch the index, the queue, and small files that the kernel has in memory.
-//! Other reads run on blocking threads, and every change to the folder on the keeper's.
+//! Other reads run on blocking threads, and every change to the folder on the writer's.
 
 mod deletions;
 mod folder;
 mod format;
 mod index;
-mod keeper;
 mod pass;
 mod reader;
-mod unread;
+mod writer;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -26,9 +25,8 @@ use tokio::sync::Semaphore;
 use self::folder::{Folder, Id, Name, SHARDS};
 use self::format::Opened;
 use self::index::Index;
-pub use self::keeper::Keeper;
 use self::reader::Reader;
-pub use self::unread::{CHUNK, Unread};
+pub use self::writer::Writer;
 use super::{Budget, Meta, Object};
 use crate::config;
 use crate::observe::{Count, Counters};

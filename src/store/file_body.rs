@@ -11,13 +11,13 @@ use bytes::Bytes;
 
 pub const CHUNK: u64 = 32 << 10;
 
-pub struct Unread {
+pub struct FileBody {
     pub length: u64,
     file: File,
     start: u64,
 }
 
-impl Unread {
+impl FileBody {
     /// The body at `start`, if it has the checksum `sum`. It blocks.
     pub fn verified(file: File, start: u64, length: u64, sum: u32) -> io::Result<Option<Self>> {
         let (this, mut hasher) = (Self { length, file, start }, crc32fast::Hasher::new());

@@ -12,7 +12,12 @@ use crate::policy::{Arrival, Host, Visit};
 impl Admin {
     /// A bare path is taken to be on the `Host` in `headers` or else the first site, and a URL without a
     /// scheme to be as most visitors' are.
-    pub(super) fn visit(&self, url: &str, mut headers: HeaderMap, config: &Config) -> Result<Visit, String> {
+    pub(super) fn request_for(
+        &self,
+        url: &str,
+        mut headers: HeaderMap,
+        config: &Config,
+    ) -> Result<Visit, String> {
         let url = values::as_browsers_send(url.trim().split('#').next().unwrap_or_default());
         let given = headers.remove(header::HOST).and_then(|host| host.to_str().ok().map(str::to_owned));
         let start = url.split(['/', '?']).next().unwrap_or_default();

@@ -18,16 +18,16 @@ use crate::store::Object;
 const TICK: Duration = Duration::from_millis(100);
 
 /// When it is dropped, its thread writes what is queued and lets go of the folder.
-pub struct Keeper {
+pub struct Writer {
     disk: Arc<Disk>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Keeper {
+impl Writer {
     pub fn start(disk: Arc<Disk>, in_memory: impl Fn(Key) -> bool + Send + 'static) -> io::Result<Self> {
         let own = disk.clone();
         let thread =
-            std::thread::Builder::new().name("selvedge-disk".into()).spawn(move || keep(&own, &in_memory))?;
+            std::thread::Builder::new().name("selvedge-disk".into()).spawn(move || run(&own, &in_memory))?;
         Ok(Self { disk, thread: Some(thread) })
     }
 
@@ -39,14 +39,14 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Writer {
     fn drop(&mut self) {
         self.disk.state.lock().stopping = true;
         self.disk.work.notify_one();
     }
 }
 
-fn keep(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
+fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
     disk.folder.discard_draft();
     disk.list_all();
     let mut deletions = Deletions::new();

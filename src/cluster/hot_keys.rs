@@ -10,9 +10,9 @@ const SLOTS: usize = 1 << 16;
 const WINDOW_SECONDS: u32 = 10;
 
 /// In each slot: 24 bits of the key, the second at which counting began, and the count.
-pub struct Heat(Box<[AtomicU64]>);
+pub struct HotKeys(Box<[AtomicU64]>);
 
-impl Heat {
+impl HotKeys {
     pub fn new() -> Self {
         Self((0..SLOTS).map(|_| 0.into()).collect())
     }

@@ -9,13 +9,13 @@ use std::time::Duration;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::config::ShieldLimits;
+use crate::config::SiteLimits;
 use crate::observe::Reason;
 
 const MAX_RATED_CLIENTS: u64 = 50_000;
 
-pub struct Shield {
-    pub limits: ShieldLimits,
+pub struct OriginLimits {
+    pub settings: SiteLimits,
     fetches: Arc<Semaphore>,
     queue: Semaphore,
     streams: Arc<Semaphore>,
@@ -33,19 +33,19 @@ pub enum Priority {
 /// One request's place at the origin.
 pub type Slot = OwnedSemaphorePermit;
 
-impl Shield {
-    pub fn new(limits: ShieldLimits) -> Self {
-        let rates = limits.client_rate.and_then(|(rate, burst)| {
+impl OriginLimits {
+    pub fn new(settings: SiteLimits) -> Self {
+        let rates = settings.client_rate.and_then(|(rate, burst)| {
             let quota = Quota::with_period(Duration::from_secs_f64(1.0 / rate))?
                 .allow_burst(NonZeroU32::new(burst as u32)?);
             let clients = moka::sync::Cache::builder().max_capacity(MAX_RATED_CLIENTS);
             Some((quota, clients.eviction_policy(moka::policy::EvictionPolicy::lru()).build()))
         });
         Self {
-            limits,
-            fetches: Arc::new(Semaphore::new(limits.max_fetches)),
-            queue: Semaphore::new(limits.max_queue),
-            streams: Arc::new(Semaphore::new(limits.max_streams)),
+            settings,
+            fetches: Arc::new(Semaphore::new(settings.max_fetches)),
+            queue: Semaphore::new(settings.max_queue),
+            streams: Arc::new(Semaphore::new(settings.max_streams)),
             rates,
         }
     }
@@ -76,7 +76,7 @@ impl Shield {
             .filter(|_| priority == Priority::Visitor)
             .ok_or(Reason::OriginBusy)?;
         let turn =
-            Box::pin(tokio::time::timeout(self.limits.queue_timeout, self.fetches.clone().acquire_owned()));
+            Box::pin(tokio::time::timeout(self.settings.queue_timeout, self.fetches.clone().acquire_owned()));
         turn.await.ok().and_then(Result::ok).ok_or(Reason::OriginBusy)
     }
 
@@ -88,9 +88,9 @@ impl Shield {
     /// Fetches at the origin, requests queued, and streams open.
     pub fn load(&self) -> (usize, usize, usize) {
         (
-            self.limits.max_fetches - self.fetches.available_permits(),
-            self.limits.max_queue - self.queue.available_permits(),
-            self.limits.max_streams - self.streams.available_permits(),
+            self.settings.max_fetches - self.fetches.available_permits(),
+            self.settings.max_queue - self.queue.available_permits(),
+            self.settings.max_streams - self.streams.available_permits(),
         )
     }
 }

@@ -7,9 +7,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-pub struct Witness(File);
+pub struct CommitCounter(File);
 
-impl Witness {
+impl CommitCounter {
     pub fn beside(journal: &Path) -> io::Result<Self> {
         let path = journal.with_extension("commits");
         File::options().read(true).write(true).create(true).truncate(false).open(path).map(Self)

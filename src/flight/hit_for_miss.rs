@@ -10,15 +10,15 @@ const SLOTS: usize = 1 << 15;
 const LIFETIME_SECONDS: u32 = 30;
 
 /// Each slot holds a fingerprint and the second at which it was set.
-pub struct Markers(Box<[AtomicU64]>);
+pub struct HitForMiss(Box<[AtomicU64]>);
 
-impl Default for Markers {
+impl Default for HitForMiss {
     fn default() -> Self {
         Self((0..SLOTS).map(|_| 0.into()).collect())
     }
 }
 
-impl Markers {
+impl HitForMiss {
     /// Marks it for the visit's own audience: a logged-in visitor's page says nothing of the public one.
     pub fn set(&self, visit: &Visit, now: Time) {
         let (slot, fingerprint) = self.locate(visit, visit.audience);
