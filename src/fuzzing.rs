@@ -4,7 +4,7 @@
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use crate::admin::{pattern, sitemap};
 use crate::clock::Time;
@@ -13,7 +13,7 @@ use crate::policy::conditional::Validators;
 use crate::policy::range::{self, Selection};
 use crate::policy::storability::Candidate;
 use crate::policy::vary::Variant;
-use crate::policy::{Arrival, Visit, fields, forwarding, location, tags, update};
+use crate::policy::{Arrival, Request, fields, forwarding, location, tags, update};
 use crate::purge::{Ledger, Purge};
 use crate::store::{Budget, Head};
 
@@ -29,19 +29,22 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
 /// A target on the first line, then header lines.
 pub fn request(input: &[u8]) {
     let (target, headers) = split(input);
-    let Some(visit) = visit(target, headers) else { return };
-    let route = &CONFIG.sites.routes[visit.route];
-    let sent = forwarding::origin_headers(&visit, route, &CONFIG.server, &HeaderValue::from_static("edge"));
-    assert_eq!(sent[header::HOST], visit.host.as_str());
-    assert!(visit.target.as_str().starts_with('/'));
-    if let Some((_, location)) = location::rule_redirect(&visit, route) {
+    let Some(request) = canonical(target, headers) else { return };
+    let route = &CONFIG.sites.routes[request.route];
+    let sent = forwarding::origin_headers(&request, route, &CONFIG.server, &HeaderValue::from_static("edge"));
+    assert_eq!(sent[header::HOST], request.host.as_str());
+    assert!(request.target.as_str().starts_with('/'));
+    if let Some((_, location)) = location::rule_redirect(&request, route) {
         assert!(!location.as_bytes().starts_with(b"//"));
     }
-    location::restore_query(&visit, route, &CONFIG.sites, &mut visit.headers.clone());
-    let validators = Validators::of(&visit.headers);
-    std::hint::black_box((validators.not_modified(&visit.headers), validators.range_applies(&visit.headers)));
+    location::restore_query(&request, route, &CONFIG.sites, &mut request.headers.clone());
+    let validators = Validators::of(&request.headers);
+    std::hint::black_box((
+        validators.not_modified(&request.headers),
+        validators.range_applies(&request.headers),
+    ));
     if let Some(Selection::Part(part)) =
-        visit.headers.get(header::RANGE).map(|value| range::select(value.as_bytes(), 100))
+        request.headers.get(header::RANGE).map(|value| range::select(value.as_bytes(), 100))
     {
         assert!(part.start < part.end && part.end <= 100);
     }
@@ -50,14 +53,14 @@ pub fn request(input: &[u8]) {
 /// A target on the first line, then the response's header lines.
 pub fn response(input: &[u8]) {
     let (target, headers) = split(input);
-    let Some(visit) =
-        visit(target, HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("site.test"))]))
+    let Some(request) =
+        canonical(target, HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("site.test"))]))
     else {
         return;
     };
-    let (route, now) = (&CONFIG.sites.routes[visit.route], Time(1_700_000_000_000));
+    let (route, now) = (&CONFIG.sites.routes[request.route], Time(1_700_000_000_000));
     let candidate = Candidate {
-        visit: &visit,
+        request: &request,
         route,
         status: StatusCode::OK,
         headers: &headers,
@@ -67,11 +70,11 @@ pub fn response(input: &[u8]) {
     };
     if let Ok(storable) = candidate.assess() {
         assert!(!headers.contains_key(header::SET_COOKIE) || storable.withheld.contains(&header::SET_COOKIE));
-        assert!(Variant::matches(Variant::of(&visit, &headers, false).as_deref(), &visit, route));
-        std::hint::black_box(storable.terms.freshness(visit.audience, None).ttl(now));
+        assert!(Variant::matches(Variant::of(&request, &headers, false).as_deref(), &request, route));
+        std::hint::black_box(storable.terms.freshness(request.audience, None).ttl(now));
     }
     let tags = tags::Tags::of(&headers, &[], b"");
-    let head = Head::new("site.test", visit.target.as_str(), &tags.0, &headers, &Budget::new(0));
+    let head = Head::new("site.test", request.target.as_str(), &tags.0, &headers, &Budget::new(0));
     assert!(head.to_map() == headers && head.tags() == tags.0);
     assert!(update::confirms(&headers, &headers));
     std::hint::black_box(range::content_range(&headers));
@@ -115,11 +118,11 @@ fn split(input: &[u8]) -> (&[u8], HeaderMap) {
     (target, lines.filter_map(field).take(100).collect())
 }
 
-fn visit(target: &[u8], headers: HeaderMap) -> Option<Visit> {
-    let (mut parts, ()) = Request::get(target).body(()).ok()?.into_parts();
+fn canonical(target: &[u8], headers: HeaderMap) -> Option<Request> {
+    let (mut parts, ()) = http::Request::get(target).body(()).ok()?.into_parts();
     let arrival = Arrival::new(Ipv4Addr::LOCALHOST.into(), false, &headers, &CONFIG.server);
     parts.headers = headers;
-    Visit::new(parts, false, arrival, &CONFIG).ok()
+    Request::new(parts, false, arrival, &CONFIG).ok()
 }
 
 #[test]

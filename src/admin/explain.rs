@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::State;
 use http::{HeaderMap, HeaderName};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ use super::state::{Reply, Shared};
 use crate::cache::{Examined, Explanation};
 use crate::config::values;
 use crate::observe::{Reason, Verdict};
-use crate::policy::{Visit, advice, tags, vary};
+use crate::policy::{Request, advice, tags, vary};
 
 const MAX_BODY: usize = 1 << 20;
 const MAX_HEADERS: usize = 100;
@@ -36,28 +36,28 @@ enum Headers {
     Lines(Vec<String>),
 }
 
-pub async fn explain(State(admin): Shared, request: Request) -> Reply {
+pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
     let Question { url, headers } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
     let (cache, snapshot) = (&admin.cache, admin.cache.snapshot.load_full());
     let headers = headers.map_or(Ok(HeaderMap::new()), Headers::into_map);
-    let visit = headers
+    let request = headers
         .and_then(|headers| admin.request_for(&url, headers, &snapshot.config))
         .map_err(ApiError::bad_request)?;
     let (explanation, route, now) =
-        (cache.explain(&snapshot, &visit).await, snapshot.route(&visit), cache.clock.now());
+        (cache.explain(&snapshot, &request).await, snapshot.route(&request), cache.clock.now());
     let Explanation { verdict, reason, response, copies } = &explanation;
     let kept = response.as_ref().and_then(|response| response.kept.as_ref());
     let no_headers = HeaderMap::new();
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
-    let owner = cache.cluster.as_ref().and_then(|cluster| cluster.owner_of(visit.key));
+    let owner = cache.cluster.as_ref().and_then(|cluster| cluster.owner_of(request.key));
     let sites = &snapshot.config.sites;
     // A bypass holds even if an earlier rule matches too.
-    let mut matching = sites.matching(&sites.all[route.site_id], visit.target.path());
+    let mut matching = sites.matching(&sites.all[route.site_id], request.target.path());
     let rule =
         matching.find(|rule| rule.bypass.always && *reason == Some(Reason::BypassRule)).unwrap_or(route);
     Ok(Json(json!({
-        "url": visit.url(),
-        "summary": summary(&explanation, owner.as_ref().filter(|_| cache.is_forwarded(&visit, route))),
+        "url": request.url(),
+        "summary": summary(&explanation, owner.as_ref().filter(|_| cache.is_forwarded(&request, route))),
         "cache": verdict.token(),
         "cacheable": kept.is_some(),
         "reason": reason.map(Reason::token),
@@ -65,14 +65,14 @@ pub async fn explain(State(admin): Shared, request: Request) -> Reply {
         "fix": reason.and_then(Reason::remedy),
         "site": &*route.site,
         "rule": (!rule.paths.is_empty()).then(|| rule.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
-        "key": visit.key,
-        "key_parts": key_parts(&visit, &route.keying, headers),
+        "key": request.key,
+        "key_parts": key_parts(&request, &route.keying, headers),
         "owner": owner,
         "status": response.as_ref().map(|response| response.status.as_u16()),
         "lifetime": response.as_ref().and_then(lifetime),
         "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags)),
-        "variants": copies.iter().map(|copy| objects::describe(visit.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
-        "warnings": advice::warnings(&visit, route, headers, kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()))),
+        "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
+        "warnings": advice::warnings(&request, route, headers, kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()))),
     })))
 }
 
@@ -104,11 +104,11 @@ fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
     sentence.into()
 }
 
-fn key_parts(visit: &Visit, keying: &crate::config::Keying, response: &HeaderMap) -> Vec<String> {
+fn key_parts(request: &Request, keying: &crate::config::Keying, response: &HeaderMap) -> Vec<String> {
     let headers = keying.headers.iter().map(|name| format!("the header {name}"));
     let cookies = keying.cookies.iter().map(|name| format!("the cookie {name}"));
     let varied = vary::names(response).into_iter().flatten().map(|name| format!("{name} (by Vary)"));
-    [visit.url()].into_iter().chain(headers).chain(cookies).chain(varied).collect()
+    [request.url()].into_iter().chain(headers).chain(cookies).chain(varied).collect()
 }
 
 fn lifetime(response: &Examined) -> Option<Value> {

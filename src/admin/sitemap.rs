@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::state::Admin;
 use crate::observe::Reason;
-use crate::policy::Visit;
+use crate::policy::Request;
 
 /// The sitemap protocol's own limit, after decompression.
 const MAX_BYTES: usize = 50 << 20;
@@ -79,12 +79,12 @@ async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
     let (snapshot, mut url) = (admin.cache.snapshot.load_full(), url.to_owned());
     for _ in 0..=MAX_REDIRECTS {
         // Past the cache, since a stored sitemap may be missing the newest pages.
-        let visit = Visit {
+        let request = Request {
             bypass: Some(Reason::Edge),
             ..admin.request_for(&url, HeaderMap::new(), &snapshot.config)?
         };
-        let base = visit.url();
-        let (head, body) = admin.cache.request_for_itself(&snapshot, visit).await.response.into_parts();
+        let base = request.url();
+        let (head, body) = admin.cache.request_for_itself(&snapshot, request).await.response.into_parts();
         match head.headers.get(header::LOCATION).filter(|_| head.status.is_redirection()) {
             Some(location) => {
                 let joined = url::Url::parse(&base)

@@ -2,12 +2,12 @@
 
 use std::net::Ipv4Addr;
 
-use http::{HeaderMap, HeaderValue, Request, header};
+use http::{HeaderMap, HeaderValue, header};
 
 use super::state::Admin;
 use crate::config::{Config, values};
 use crate::observe::Reason;
-use crate::policy::{Arrival, Host, Visit};
+use crate::policy::{Arrival, Host, Request};
 
 impl Admin {
     /// A bare path is taken to be on the `Host` in `headers` or else the first site, and a URL without a
@@ -17,7 +17,7 @@ impl Admin {
         url: &str,
         mut headers: HeaderMap,
         config: &Config,
-    ) -> Result<Visit, String> {
+    ) -> Result<Request, String> {
         let url = values::as_browsers_send(url.trim().split('#').next().unwrap_or_default());
         let given = headers.remove(header::HOST).and_then(|host| host.to_str().ok().map(str::to_owned));
         let start = url.split(['/', '?']).next().unwrap_or_default();
@@ -33,7 +33,7 @@ impl Admin {
         };
         let mistake =
             || format!(r#"{url:?} is not a URL or a path; write "https://example.com/page" or "/page""#);
-        let (mut parts, ()) = Request::get(full).body(()).map_err(|_| mistake())?.into_parts();
+        let (mut parts, ()) = http::Request::get(full).body(()).map_err(|_| mistake())?.into_parts();
         let scheme = parts
             .uri
             .scheme_str()
@@ -52,7 +52,7 @@ impl Admin {
             .or_insert(HeaderValue::from_static(concat!("selvedge/", env!("CARGO_PKG_VERSION"))));
         let host = parts.uri.host().unwrap_or_default().to_owned();
         parts.headers = headers;
-        Visit::new(parts, false, arrival, config).map_err(|reason| match reason {
+        Request::new(parts, false, arrival, config).map_err(|reason| match reason {
             Reason::UnknownHost => format!("no site serves the host {host}"),
             reason => reason.cause().into(),
         })

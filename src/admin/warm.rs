@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderValue, header};
@@ -60,7 +60,7 @@ enum Warmed {
     Failed(String),
 }
 
-pub async fn warm(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
+pub async fn warm(State(admin): Shared, request: axum::extract::Request) -> Result<Response, ApiError> {
     let streamed = request.headers().get(header::ACCEPT).is_some_and(|accept| accept == PROGRESS_TYPE);
     let Order { sitemap, mut urls, rate } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
     let rate = Some(rate.unwrap_or(10.0)).filter(|rate| (0.001..=1e6).contains(rate));
@@ -114,14 +114,14 @@ async fn warm_one(admin: &Admin, url: &str) -> Warmed {
     let snapshot = admin.cache.snapshot.load_full();
     // As a browser would ask, so that the variant stored is the one that browsers get.
     let headers = HeaderMap::from_iter([(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, br"))]);
-    let visit = match admin.request_for(url, headers, &snapshot.config) {
-        Ok(visit) => visit,
+    let request = match admin.request_for(url, headers, &snapshot.config) {
+        Ok(request) => request,
         Err(cause) => return Warmed::Failed(cause),
     };
-    if let Some(reason) = visit.bypass {
+    if let Some(reason) = request.bypass {
         return Warmed::NotStored(reason.cause().into());
     }
-    let mut answer = admin.cache.request_for_itself(&snapshot, visit.clone()).await;
+    let mut answer = admin.cache.request_for_itself(&snapshot, request.clone()).await;
     let (status, outcome) = (answer.response.status(), answer.outcome);
     match outcome.reason.filter(|reason| !matches!(reason, Reason::Peer | Reason::Unconfirmed)) {
         Some(reason) if outcome.origin_status.is_none() && status.as_u16() >= 400 => {
@@ -135,7 +135,7 @@ async fn warm_one(admin: &Admin, url: &str) -> Warmed {
                 Some(Ok(_)) => {}
                 Some(Err(error)) => break Warmed::Failed(error.to_string()),
                 None if outcome.verdict == Verdict::Hit => break Warmed::AlreadyStored,
-                None if admin.cache.has_outgrown(&visit) => {
+                None if admin.cache.has_outgrown(&request) => {
                     break Warmed::NotStored(Reason::TooLarge.cause().into());
                 }
                 None => break Warmed::Stored,

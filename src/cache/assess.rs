@@ -27,8 +27,12 @@ impl Exchange {
     /// The headers of a fetch whose answer may be stored, with or without the client's conditions and range.
     pub fn headers_for_fetch(&self, offer_gzip: bool, conditional: bool, ranged: bool) -> HeaderMap {
         let route = self.route();
-        let mut headers =
-            forwarding::headers_for_cache(&self.visit, route, &self.snapshot.config.server, &self.cache.name);
+        let mut headers = forwarding::headers_for_cache(
+            &self.request,
+            route,
+            &self.snapshot.config.server,
+            &self.cache.name,
+        );
         fields::remove_where(&mut headers, |name| match *name {
             header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !conditional,
             header::RANGE | header::IF_RANGE => !ranged,
@@ -48,7 +52,7 @@ impl Exchange {
         priority: Priority,
         first_origin: Option<usize>,
     ) -> Result<Received, Reason> {
-        let (target, upload) = (&self.visit.target, Upload::none());
+        let (target, upload) = (&self.request.target, Upload::none());
         self.upstream().send(OriginRequest { method, target, headers, upload, priority, first_origin }).await
     }
 
@@ -80,8 +84,8 @@ impl Exchange {
         headers: &HeaderMap,
         requested: Time,
     ) -> Result<Storable, Reason> {
-        let (visit, route, received) = (&self.visit, self.route(), self.cache.clock.now());
-        Candidate { visit, route, status, headers, requested, received, draw: fastrand::f64() }.assess()
+        let (request, route, received) = (&self.request, self.route(), self.cache.clock.now());
+        Candidate { request, route, status, headers, requested, received, draw: fastrand::f64() }.assess()
     }
 
     pub fn sort(&self, headers: &HeaderMap, storable: &Storable, old_tags: &[u8]) -> Result<Sorted, Reason> {

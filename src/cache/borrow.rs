@@ -17,30 +17,30 @@ use crate::config::Route;
 use crate::flight::Landing;
 use crate::observe::{Count, Outcome, Reason, Verdict};
 use crate::origin::{OriginBody, Priority};
-use crate::policy::Visit;
+use crate::policy::Request;
 use crate::policy::storability::{self, Storable};
 
 impl Cache {
     /// Whether a visitor's miss would go to another node first.
-    pub fn is_forwarded(&self, visit: &Visit, route: &Route) -> bool {
+    pub fn is_forwarded(&self, request: &Request, route: &Route) -> bool {
         route.coalesce
-            && self.cluster.as_ref().is_some_and(|cluster| !cluster.peers_for(visit.key).is_empty())
+            && self.cluster.as_ref().is_some_and(|cluster| !cluster.peers_for(request.key).is_empty())
     }
 }
 
 impl Exchange {
     pub fn is_forwarded(&self) -> bool {
-        self.role == Role::Front && self.cache.is_forwarded(&self.visit, self.route())
+        self.role == Role::Front && self.cache.is_forwarded(&self.request, self.route())
     }
 
     /// The owner's stored copy, for a request that may cause no fetch that stores.
     pub async fn peek_at_owner(self: &Arc<Self>) -> Option<Answer> {
-        let owner = self.cache.cluster.as_ref()?.peers_for(self.visit.key).into_iter().next()?;
+        let owner = self.cache.cluster.as_ref()?.peers_for(self.request.key).into_iter().next()?;
         let (Note::Answer(outcome), response) = self.ask(&owner, Want::StoredAnswer, self.priority).await?
         else {
             return None;
         };
-        Some(Answer::passed_on(passing(response), by_peer(outcome), &self.visit))
+        Some(Answer::passed_on(passing(response), by_peer(outcome), &self.request))
     }
 
     async fn ask(
@@ -51,7 +51,7 @@ impl Exchange {
     ) -> Option<(Note, Response<OriginBody>)> {
         let (cache, sent) = (&self.cache, self.cache.clock.now());
         let ask = Ask::new(
-            &self.visit,
+            &self.request,
             cache.cluster.as_ref()?.requirement()?,
             want,
             priority == Priority::Background,
@@ -72,11 +72,11 @@ impl Fetch {
     /// Ends with what the leader gets and the owner's outcome, or goes on to the origin.
     pub async fn try_peers(self) -> ControlFlow<(Fetched, Option<Outcome>), Self> {
         let (exchange, scope) = (self.exchange.clone(), &self.permit.scope);
-        let (Some(cluster), key) = (&exchange.cache.cluster, exchange.visit.key) else {
+        let (Some(cluster), key) = (&exchange.cache.cluster, exchange.request.key) else {
             return ControlFlow::Continue(self);
         };
         // A URL that is not being shared gains nothing from a hop.
-        if exchange.cache.hit_for_miss.is_set(&exchange.visit, exchange.cache.clock.now()) {
+        if exchange.cache.hit_for_miss.is_set(&exchange.request, exchange.cache.clock.now()) {
             return ControlFlow::Continue(self);
         }
         let want = if scope.partial { Want::Answer } else { Want::Copy };
@@ -105,9 +105,9 @@ impl Fetch {
     }
 
     async fn take(self, note: Note, response: Response<OriginBody>) -> (Fetched, Option<Outcome>) {
-        let (Exchange { cache, visit, .. }, status) = (&*self.exchange, response.status());
+        let (Exchange { cache, request, .. }, status) = (&*self.exchange, response.status());
         let stale =
-            lookup::fallback(self.stale.as_ref(), visit, Reason::OriginError, cache, cache.clock.now());
+            lookup::fallback(self.stale.as_ref(), request, Reason::OriginError, cache, cache.clock.now());
         match note {
             Note::Failed(outcome) => {
                 (self.fail(outcome.reason.unwrap_or(Reason::OriginUnreachable), outcome.origin_status), None)

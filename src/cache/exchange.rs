@@ -30,7 +30,7 @@ use crate::observe::{Count, Outcome, Reason, Verdict};
 use crate::origin::{Priority, Upload, Upstream};
 use crate::policy::freshness::Use;
 use crate::policy::vary::Variant;
-use crate::policy::{Key, Visit, forwarding, storability};
+use crate::policy::{Key, Request, forwarding, storability};
 use crate::purge::{PurgeState, Subject};
 use crate::store::Object;
 
@@ -42,7 +42,7 @@ const FILL_PATIENCE: Duration = Duration::from_millis(250);
 pub struct Exchange {
     pub cache: Arc<Cache>,
     pub snapshot: Arc<ConfigSnapshot>,
-    pub visit: Visit,
+    pub request: Request,
     pub priority: Priority,
     pub role: Role,
 }
@@ -68,41 +68,41 @@ struct Search {
 }
 
 impl Exchange {
-    pub fn new(cache: Arc<Cache>, snapshot: Arc<ConfigSnapshot>, visit: Visit) -> Arc<Self> {
-        Arc::new(Self { cache, snapshot, visit, priority: Priority::Visitor, role: Role::Front })
+    pub fn new(cache: Arc<Cache>, snapshot: Arc<ConfigSnapshot>, request: Request) -> Arc<Self> {
+        Arc::new(Self { cache, snapshot, request, priority: Priority::Visitor, role: Role::Front })
     }
 
     /// For fetching the whole of what this request asked about, in the background.
     pub fn for_whole_object(&self) -> Arc<Self> {
-        let (cache, snapshot, visit) =
-            (self.cache.clone(), self.snapshot.clone(), self.visit.for_whole_object());
-        Arc::new(Self { cache, snapshot, visit, priority: Priority::Visitor, role: self.role })
+        let (cache, snapshot, request) =
+            (self.cache.clone(), self.snapshot.clone(), self.request.for_whole_object());
+        Arc::new(Self { cache, snapshot, request, priority: Priority::Visitor, role: self.role })
     }
 
     pub fn route(&self) -> &Route {
-        self.snapshot.route(&self.visit)
+        self.snapshot.route(&self.request)
     }
 
     pub fn upstream(&self) -> &Upstream {
-        self.snapshot.origins.for_route(self.visit.route)
+        self.snapshot.origins.for_route(self.request.route)
     }
 
     /// Counts a visitor's request to the origin against their rate.
     pub fn admit(&self) -> Result<(), Reason> {
         if self.priority == Priority::Visitor {
-            self.upstream().limits.admit(self.visit.arrival.client)
+            self.upstream().limits.admit(self.request.arrival.client)
         } else {
             Ok(())
         }
     }
 
     pub async fn answer(self: &Arc<Self>, upload: Upload) -> Answer {
-        let answer = match self.visit.bypass {
-            _ if forwarding::has_looped(&self.visit.headers, &self.cache.name) => {
+        let answer = match self.request.bypass {
+            _ if forwarding::has_looped(&self.request.headers, &self.cache.name) => {
                 Answer::refusal(Reason::Loop)
             }
             // Its own task, so that the store hears of the change even if the client leaves.
-            Some(reason) if !self.visit.method.is_safe() => {
+            Some(reason) if !self.request.method.is_safe() => {
                 let this = self.clone();
                 let sent = tokio::spawn(async move { this.bypass(upload, reason).await });
                 sent.await.unwrap_or_else(|_| Answer::refusal(Reason::OriginUnreachable))
@@ -112,7 +112,7 @@ impl Exchange {
         };
         let shed = matches!(answer.outcome.reason, Some(Reason::OriginBusy | Reason::TooManyWaiters));
         self.cache.counters.add(Count::Shed, (shed && self.priority == Priority::Visitor).into());
-        answer.finish(&self.visit, &self.snapshot)
+        answer.finish(&self.request, &self.snapshot)
     }
 
     /// Refreshes `stale` in the background, unless that is already under way.
@@ -121,7 +121,7 @@ impl Exchange {
             |flight: &Flight| flight.scope.refreshes.as_ref().is_some_and(|other| Arc::ptr_eq(other, &stale));
         if let Joined::Leader(permit) = self.join_or_lead(self.scope(true, None, Some(&stale)), is_same) {
             // A refresh that ended since the lookup has already replaced it.
-            let variants = self.cache.store.variants(&self.route().site, &self.visit.key, false);
+            let variants = self.cache.store.variants(&self.route().site, &self.request.key, false);
             if variants.is_some_and(|variants| variants.iter().any(|object| Arc::ptr_eq(object, &stale))) {
                 self.fetch_in_background(permit, Some(stale));
             }
@@ -131,7 +131,7 @@ impl Exchange {
     /// Fetches the whole object in the background, unless that is already under way.
     pub fn prefetch(self: Arc<Self>) {
         let is_whole =
-            |flight: &Flight| !flight.scope.partial && flight.scope.partition == self.visit.partition;
+            |flight: &Flight| !flight.scope.partial && flight.scope.partition == self.request.partition;
         if let Joined::Leader(permit) = self.join_or_lead(self.scope(true, None, None), is_whole) {
             self.fetch_in_background(permit, None);
         }
@@ -143,7 +143,7 @@ impl Exchange {
     }
 
     pub async fn through_cache(self: &Arc<Self>) -> Answer {
-        let (cache, visit) = (&self.cache, &self.visit);
+        let (cache, request) = (&self.cache, &self.request);
         let mut search = Search {
             arrival: cache.ledger.sequence(),
             arrived: cache.clock.now(),
@@ -157,34 +157,34 @@ impl Exchange {
                 Lookup::Usable(usable) => return self.serve_usable(usable).await,
                 Lookup::Needed(Need { stale: None, .. })
                     if search.recalled.is_none()
-                        && cache.store.disk.as_ref().is_some_and(|disk| disk.may_have(visit.key)) =>
+                        && cache.store.disk.as_ref().is_some_and(|disk| disk.may_have(request.key)) =>
                 {
                     search.recalled = Some(Box::pin(self.recall()).await);
                     continue;
                 }
                 Lookup::Needed(need) => need,
             };
-            if (visit.only_if_cached || visit.read_only.is_some())
+            if (request.only_if_cached || request.read_only.is_some())
                 && self.is_forwarded()
                 && let Some(answer) = Box::pin(self.peek_at_owner()).await
             {
                 return answer;
             }
-            if visit.only_if_cached {
+            if request.only_if_cached {
                 return Answer::failure(Outcome::new(Verdict::Miss), Reason::OnlyIfCached);
             }
-            if let Some(reason) = visit.read_only {
+            if let Some(reason) = request.read_only {
                 return Box::pin(self.read_without_filling(need, reason)).await;
             }
             let open = !search.alone
                 && search.rounds < MAX_ROUNDS
-                && !cache.hit_for_miss.is_set(visit, cache.clock.now());
+                && !cache.hit_for_miss.is_set(request, cache.clock.now());
             let known = need
                 .stale
                 .as_ref()
                 .or(need.sibling.as_ref())
                 .and_then(|object| object.meta.variant.as_deref());
-            let group = search.group.or_else(|| known.map(|variant| variant.group_of(visit)));
+            let group = search.group.or_else(|| known.map(|variant| variant.group_of(request)));
             let scope = self.scope(open, group, need.stale.as_ref());
             match self.join_or_lead(scope, |flight| self.may_join(flight, group, &need, &search)) {
                 Joined::Leader(permit) => return self.lead(permit, &search).await,
@@ -198,11 +198,11 @@ impl Exchange {
 
     fn look_up(&self, search: &Search) -> Lookup {
         let recalled = search.recalled.as_ref().and_then(Option::as_ref);
-        self.cache.look_up(&self.visit, self.route(), self.cache.clock.now(), false, recalled)
+        self.cache.look_up(&self.request, self.route(), self.cache.clock.now(), false, recalled)
     }
 
     pub fn scope(&self, open: bool, group: Option<Key>, stale: Option<&Arc<Object>>) -> FetchScope {
-        let Visit { audience, partition, ranged, .. } = self.visit;
+        let Request { audience, partition, ranged, .. } = self.request;
         FetchScope {
             open,
             audience,
@@ -215,11 +215,11 @@ impl Exchange {
     }
 
     pub fn join_or_lead(&self, scope: FetchScope, suits: impl Fn(&Flight) -> bool) -> Joined {
-        self.cache.flights.join_or_lead(self.visit.key, scope, suits)
+        self.cache.flights.join_or_lead(self.request.key, scope, suits)
     }
 
     fn may_join(&self, flight: &Flight, group: Option<Key>, need: &Need, search: &Search) -> bool {
-        let (scope, visit) = (&flight.scope, &self.visit);
+        let (scope, request) = (&flight.scope, &self.request);
         match flight.landing() {
             None if scope.forwarded && self.role != Role::Front => false,
             Some(Landing::Shared { shared: Shared::Filling(_, fill), .. }) if !fill.is_joinable() => false,
@@ -227,14 +227,14 @@ impl Exchange {
                 self.could_take(shared, *by_peer, search).is_some()
             }
             Some(_) => false,
-            None if scope.partition != visit.partition || (scope.partial && !visit.ranged) => false,
+            None if scope.partition != request.partition || (scope.partial && !request.ranged) => false,
             None if !flight.is_worth_waiting_for(search.arrival, search.rounds > 0) => false,
             None => {
                 let same_copy =
                     scope.refreshes.as_ref().zip(need.stale.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
                 let same_variant = same_copy || scope.group == group;
                 if search.rounds > 0 {
-                    same_variant && scope.audience <= visit.audience
+                    same_variant && scope.audience <= request.audience
                 } else {
                     (same_variant || scope.group.is_none() || group.is_none()) && !self.is_doomed(flight)
                 }
@@ -246,8 +246,8 @@ impl Exchange {
     fn is_doomed(&self, flight: &Flight) -> bool {
         let subject = || Subject {
             site: &self.route().site,
-            host: self.visit.host.name(),
-            target: self.visit.target.as_str(),
+            host: self.request.host.name(),
+            target: self.request.target.as_str(),
             tags: flight.scope.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tags()),
         };
         self.cache.ledger.check(&PurgeState::new(flight.lease), subject).is_err()
@@ -255,8 +255,8 @@ impl Exchange {
 
     /// The verdict with which this request may be given a flight's response.
     fn could_take(&self, shared: &Shared, by_peer: Option<Outcome>, search: &Search) -> Option<Verdict> {
-        let (meta, visit, route, arrival) = (shared.meta(), &self.visit, self.route(), search.arrival);
-        if !lookup::is_for(meta, visit, route)
+        let (meta, request, route, arrival) = (shared.meta(), &self.request, self.route(), search.arrival);
+        if !lookup::is_for(meta, request, route)
             || !shared.is_unpurged_for(arrival, &self.cache.ledger)
             || !self.cache.vouches_for(meta, search.arrived)
         {
@@ -265,13 +265,13 @@ impl Exchange {
         let came_stale = by_peer.is_some_and(|outcome| outcome.verdict == Verdict::Stale);
         let soft_purged =
             meta.purge_state.soft_purged().filter(|_| came_stale || !shared.began_after(arrival));
-        let freshness = meta.terms.freshness(visit.audience, soft_purged);
+        let freshness = meta.terms.freshness(request.audience, soft_purged);
         // The time that the fetch took does not count against those who spent it waiting.
         let as_of = meta.terms.requested() + self.cache.clock.now().since(meta.terms.received);
         if freshness.is_fresh(as_of) && !came_stale {
             return Some(Verdict::Miss);
         }
-        (freshness.use_for(visit, &route.lifetimes, self.cache.clock.now()) != Use::Revalidate)
+        (freshness.use_for(request, &route.lifetimes, self.cache.clock.now()) != Use::Revalidate)
             .then_some(Verdict::Stale)
     }
 
@@ -283,7 +283,7 @@ impl Exchange {
         let landing = waiter.landed().await;
         let outcome = |origin_status| Outcome { origin_status, collapsed: true, ..need.outcome() };
         // What a logged-in visitor got, even an error, says nothing of what this one will.
-        let speaks_for_me = waiter.scope.audience <= self.visit.audience;
+        let speaks_for_me = waiter.scope.audience <= self.request.audience;
         match *landing {
             Landing::Abandoned => {}
             Landing::Unshareable => search.alone = speaks_for_me,
@@ -297,13 +297,13 @@ impl Exchange {
                 let verdict = self.could_take(shared, by_peer, search);
                 if storability::is_server_failure(meta.status)
                     && (self.fallback(need, Reason::OriginError).is_some()
-                        || verdict.is_none() && !meta.terms.admits(self.visit.audience))
+                        || verdict.is_none() && !meta.terms.admits(self.request.audience))
                 {
                     return Some(self.fall_back(need, outcome, Reason::OriginError).await);
                 }
                 let Some(verdict) = verdict else {
-                    let mine = Variant::matches(meta.variant.as_deref(), &self.visit, self.route());
-                    search.group = meta.variant.as_ref().map(|variant| variant.group_of(&self.visit));
+                    let mine = Variant::matches(meta.variant.as_deref(), &self.request, self.route());
+                    search.group = meta.variant.as_ref().map(|variant| variant.group_of(&self.request));
                     // Purged, another fetch will serve all who waited; otherwise it would be no more use than this.
                     let purged = !shared.began_after(search.arrival)
                         && (meta.check(&self.cache.ledger).is_err()
@@ -386,7 +386,7 @@ impl Exchange {
             Fetched::Passed { response, reason, origin_status, revalidated } => Answer::passed_on(
                 response,
                 with_status(origin_status, revalidated).because(reason),
-                &self.visit,
+                &self.request,
             ),
             Fetched::Failed { reason, origin_status } => {
                 self.fall_back(need, Outcome { origin_status, ..outcome }, reason).await
@@ -395,14 +395,14 @@ impl Exchange {
     }
 
     pub fn fallback<'a>(&self, need: &'a Need, reason: Reason) -> Option<&'a Arc<Object>> {
-        lookup::fallback(need.stale.as_ref(), &self.visit, reason, &self.cache, self.cache.clock.now())
+        lookup::fallback(need.stale.as_ref(), &self.request, reason, &self.cache, self.cache.clock.now())
     }
 
     /// A stale copy where that is allowed, or else our own error page.
     pub async fn fall_back(self: &Arc<Self>, need: &Need, outcome: Outcome, reason: Reason) -> Answer {
         if let Some(stale) = self.fallback(need, reason) {
             let ttl =
-                lookup::from_store(&stale.meta, &self.visit, Verdict::Stale, self.cache.clock.now()).ttl;
+                lookup::from_store(&stale.meta, &self.request, Verdict::Stale, self.cache.clock.now()).ttl;
             return self
                 .serve_object(stale, Outcome { verdict: Verdict::Stale, ttl, ..outcome.because(reason) })
                 .await;
@@ -436,8 +436,8 @@ impl Exchange {
         if self.lends() {
             return Answer::lent(meta, body, outcome);
         }
-        let plan = Plan::new(meta, body, &self.visit, self.route());
-        if (plan.wanted_coding(&self.visit).is_some() || (self.visit.ranged && fill.length.is_none()))
+        let plan = Plan::new(meta, body, &self.request, self.route());
+        if (plan.wanted_coding(&self.request).is_some() || (self.request.ranged && fill.length.is_none()))
             && let Ok(Some(object)) = Box::pin(tokio::time::timeout(FILL_PATIENCE, fill.finished())).await
         {
             return self.serve_object(&object, outcome).await;
@@ -457,11 +457,11 @@ impl Exchange {
             );
         }
         loop {
-            match Plan::for_object(object, &self.visit, self.route()) {
+            match Plan::for_object(object, &self.request, self.route()) {
                 Ok(plan) => {
                     return plan.render(HeaderMap::with_capacity(16), outcome, self.cache.clock.now());
                 }
-                Err(coding) => Box::pin(self.cache.compress(self.visit.key, object, coding)).await,
+                Err(coding) => Box::pin(self.cache.compress(self.request.key, object, coding)).await,
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::observe::{Reason, Verdict};
 use crate::origin::Priority;
 use crate::policy::conditional::Validators;
 use crate::policy::freshness::FreshnessInfo;
-use crate::policy::{Visit, encoding, forwarding, location, storability};
+use crate::policy::{Request, encoding, forwarding, location, storability};
 use crate::store::{Meta, Object};
 
 pub struct Explanation {
@@ -39,35 +39,35 @@ pub struct Examined {
 }
 
 impl Cache {
-    pub async fn explain(self: &Arc<Self>, snapshot: &Arc<ConfigSnapshot>, visit: &Visit) -> Explanation {
-        let (route, now) = (snapshot.route(visit), self.clock.now());
-        let to_https = snapshot.config.tls.redirect_http && !visit.arrival.https;
+    pub async fn explain(self: &Arc<Self>, snapshot: &Arc<ConfigSnapshot>, request: &Request) -> Explanation {
+        let (route, now) = (snapshot.route(request), self.clock.now());
+        let to_https = snapshot.config.tls.redirect_http && !request.arrival.https;
         let redirected =
-            (to_https || location::rule_redirect(visit, route).is_some()).then_some(Reason::Redirect);
-        let looped = forwarding::has_looped(&visit.headers, &self.name).then_some(Reason::Loop);
+            (to_https || location::rule_redirect(request, route).is_some()).then_some(Reason::Redirect);
+        let looped = forwarding::has_looped(&request.headers, &self.name).then_some(Reason::Loop);
         let in_memory =
-            [self.store.variants(&route.site, &visit.key, false), self.store.error_variants(&visit.key)];
+            [self.store.variants(&route.site, &request.key, false), self.store.error_variants(&request.key)];
         let copies = in_memory.iter().flatten().flat_map(|variants| variants.iter());
         let mut copies: Vec<_> =
             copies.filter(|copy| copy.meta.check(&self.ledger).is_ok()).cloned().collect();
-        let ours = visit.target.path().starts_with(location::OWN_PATHS).then_some(Reason::Edge);
-        if let Some(reason) = ours.or(redirected).or(looped).or(visit.bypass) {
+        let ours = request.target.path().starts_with(location::OWN_PATHS).then_some(Reason::Edge);
+        if let Some(reason) = ours.or(redirected).or(looped).or(request.bypass) {
             return Explanation { verdict: Verdict::Bypass, reason: Some(reason), response: None, copies };
         }
-        let exchange = Exchange::new(self.clone(), snapshot.clone(), visit.clone());
+        let exchange = Exchange::new(self.clone(), snapshot.clone(), request.clone());
         let mut from_disk = None;
         if let Some(disk) = self
             .store
             .disk
             .as_ref()
-            .filter(|_| !copies.iter().any(|copy| lookup::is_for(&copy.meta, visit, route)))
+            .filter(|_| !copies.iter().any(|copy| lookup::is_for(&copy.meta, request, route)))
         {
             let this = exchange.clone();
             from_disk =
-                disk.read(visit.key, move |meta| lookup::is_for(meta, &this.visit, this.route())).await;
+                disk.read(request.key, move |meta| lookup::is_for(meta, &this.request, this.route())).await;
             copies.extend(from_disk.clone());
         }
-        match self.look_up(visit, route, now, false, from_disk.as_ref()) {
+        match self.look_up(request, route, now, false, from_disk.as_ref()) {
             Lookup::Usable(usable) => {
                 let response =
                     Some(Examined { ttl: usable.outcome.ttl, ..Examined::stored(&usable.object.meta) });
@@ -78,7 +78,7 @@ impl Cache {
                     copies,
                 }
             }
-            Lookup::Needed(_) if visit.only_if_cached => Explanation {
+            Lookup::Needed(_) if request.only_if_cached => Explanation {
                 verdict: Verdict::Miss,
                 reason: Some(Reason::OnlyIfCached),
                 response: None,
@@ -103,7 +103,7 @@ impl Exchange {
             return found(Verdict::Stale, failure, Some(Examined::stored(&stale.meta)));
         }
         let Ok((response, refusal)) = examined else { return found(Verdict::Miss, failure, None) };
-        let reason = self.visit.read_only.or(refusal).or(need.reason);
+        let reason = self.request.read_only.or(refusal).or(need.reason);
         let is_unchanged = |stale: &Arc<Object>| {
             let (ours, theirs) = (stale.meta.head.validators(), Validators::of(&response.headers));
             !stale.meta.own_etag
@@ -118,7 +118,7 @@ impl Exchange {
 
     /// The origin's response, and why it may not be stored.
     async fn examine_origin(&self) -> Result<(Examined, Option<Reason>), Reason> {
-        let offer_gzip = encoding::wants_gzip_from_origin(&self.visit.headers, self.route());
+        let offer_gzip = encoding::wants_gzip_from_origin(&self.request.headers, self.route());
         let headers = || self.headers_for_fetch(offer_gzip, false, false);
         let (response, requested) = self.send(Method::GET, &headers, Priority::Visitor, None).await?;
         let (status, is_sliced) = (response.status(), self.sliced_length(&response, None, true).is_some());

@@ -79,10 +79,10 @@ impl Fetch {
         stale: Option<Arc<Object>>,
         priority: Priority,
     ) -> Self {
-        let Exchange { cache, visit, .. } = &*exchange;
-        let marked = !permit.scope.open && cache.hit_for_miss.is_set(visit, cache.clock.now());
+        let Exchange { cache, request, .. } = &*exchange;
+        let marked = !permit.scope.open && cache.hit_for_miss.is_set(request, cache.clock.now());
         // A URL that is not being stored will not be compressed by us either.
-        let offered_gzip = encoding::accepts_gzip(&visit.headers) && (marked || !exchange.route().compress);
+        let offered_gzip = encoding::accepts_gzip(&request.headers) && (marked || !exchange.route().compress);
         let stale = stale.filter(|stale| stale.meta.check(&exchange.cache.ledger).is_ok());
         Self {
             lease: permit.lease,
@@ -126,10 +126,16 @@ impl Fetch {
                 Err(reason) => return self.fail(reason, None),
             };
             let status = response.status();
-            let (cache, visit) = (&self.exchange.cache, &self.exchange.visit);
+            let (cache, request) = (&self.exchange.cache, &self.exchange.request);
             if storability::is_server_failure(status)
-                && lookup::fallback(self.stale.as_ref(), visit, Reason::OriginError, cache, cache.clock.now())
-                    .is_some()
+                && lookup::fallback(
+                    self.stale.as_ref(),
+                    request,
+                    Reason::OriginError,
+                    cache,
+                    cache.clock.now(),
+                )
+                .is_some()
             {
                 return self.fail(Reason::OriginError, Some(status));
             }
@@ -162,7 +168,7 @@ impl Fetch {
             Some(old) if old.own_etag => !old.unconfirmed && old.purge_state.soft_purged().is_none(),
             Some(_) => true,
         };
-        if as_head { self.exchange.visit.method.clone() } else { Method::GET }
+        if as_head { self.exchange.request.method.clone() } else { Method::GET }
     }
 
     async fn send(&self, method: Method, validating: Option<&Object>) -> Result<Received, Reason> {
@@ -257,7 +263,7 @@ impl Fetch {
 
     /// Lands a response that only the leader may have.
     pub fn pass(self, response: Response<Body>, reason: Reason) -> Fetched {
-        let (Exchange { cache, visit, .. }, status) = (&*self.exchange, response.status());
+        let (Exchange { cache, request, .. }, status) = (&*self.exchange, response.status());
         let passed = Fetched::Passed { response, reason, origin_status: status, revalidated: false };
         if storability::is_server_failure(status) {
             self.fail(Reason::OriginError, Some(status));
@@ -265,17 +271,17 @@ impl Fetch {
         }
         let about_request = matches!(status.as_u16(), 206 | 400 | 406 | 408 | 412..=417 | 429 | 431);
         // A firewall gives these to one bot, and the page to everyone else.
-        let about_client = visit.audience == Audience::Anonymous && matches!(status.as_u16(), 401 | 403);
+        let about_client = request.audience == Audience::Anonymous && matches!(status.as_u16(), 401 | 403);
         if reason == Reason::Method {
-            cache.hit_for_miss.clear(visit);
+            cache.hit_for_miss.clear(request);
         } else if !about_request && !about_client {
-            cache.hit_for_miss.set(visit, cache.clock.now());
+            cache.hit_for_miss.set(request, cache.clock.now());
         }
         // The page has become private, or is gone: its old copy must not live on in a stale window.
         if let Some(stale) =
-            self.stale.as_ref().filter(|_| !about_request && visit.audience == Audience::Anonymous)
+            self.stale.as_ref().filter(|_| !about_request && request.audience == Audience::Anonymous)
         {
-            cache.store.discard(visit.key, &stale.meta);
+            cache.store.discard(request.key, &stale.meta);
         }
         let refused = status.is_client_error() && (about_request || about_client);
         self.permit.land(if refused { Landing::Refused } else { Landing::Unshareable });
@@ -289,7 +295,7 @@ impl Fetch {
             && reason != Reason::RateLimited
         {
             let speaks_for_all =
-                reason != Reason::OriginError || self.exchange.visit.audience == Audience::Anonymous;
+                reason != Reason::OriginError || self.exchange.request.audience == Audience::Anonymous;
             if let Some(stale) = self.stale.as_ref().filter(|_| speaks_for_all) {
                 stale.record_failure(reason, self.exchange.cache.clock.now());
             }

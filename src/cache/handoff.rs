@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Version, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::observe::{Outcome, RequestId};
 use crate::policy::freshness::FreshnessInfo;
 use crate::policy::vary::Variant;
-use crate::policy::{Arrival, Key, Visit, fields};
+use crate::policy::{Arrival, Key, Request, fields};
 use crate::store::Meta;
 
 static NOTE: HeaderName = HeaderName::from_static("selvedge-note");
@@ -79,47 +79,49 @@ pub struct Loan {
 }
 
 impl Ask {
-    pub fn new(visit: &Visit, position: Position, want: Want, background: bool) -> Self {
-        let Arrival { id, peer, client, https } = visit.arrival;
+    pub fn new(request: &Request, position: Position, want: Want, background: bool) -> Self {
+        let Arrival { id, peer, client, https } = request.arrival;
         let travels = |name: &HeaderName| match *name {
             // The asker judges the visitor's conditions.
             header::HOST | header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => false,
             header::RANGE | header::IF_RANGE => {
-                visit.ranged && matches!(want, Want::Answer | Want::StoredAnswer)
+                request.ranged && matches!(want, Want::Answer | Want::StoredAnswer)
             }
             _ => true,
         };
-        let fields = visit.headers.iter().filter(|(name, _)| travels(name));
+        let fields = request.headers.iter().filter(|(name, _)| travels(name));
         Self {
             position,
             want,
             background,
-            key: visit.key,
-            partition: visit.partition,
+            key: request.key,
+            partition: request.partition,
             id,
             peer,
             client,
             https,
-            http2: visit.version == Version::HTTP_2,
-            host: visit.host.as_str().into(),
-            target: visit.target.to_string(),
+            http2: request.version == Version::HTTP_2,
+            host: request.host.as_str().into(),
+            target: request.target.to_string(),
             fields: fields
                 .map(|(name, value)| (name.to_string(), fields::to_text(value.as_bytes())))
                 .collect(),
         }
     }
 
-    pub fn into_visit(self, config: &Config) -> Option<Visit> {
+    pub fn into_visit(self, config: &Config) -> Option<Request> {
         let version = if self.http2 { Version::HTTP_2 } else { Version::HTTP_11 };
-        let request = Request::get(self.target.parse::<http::uri::PathAndQuery>().ok()?).version(version);
+        let request =
+            http::Request::get(self.target.parse::<http::uri::PathAndQuery>().ok()?).version(version);
         let (mut parts, ()) = request.body(()).ok()?.into_parts();
         parts.headers = fields::from_texts(&self.fields)?;
         parts.headers.try_insert(header::HOST, self.host.parse().ok()?).ok()?;
         let arrival = Arrival { id: self.id, peer: self.peer, client: self.client, https: self.https };
-        let mut visit = Visit::new(parts, false, arrival, config).ok()?;
-        visit.only_if_cached = matches!(self.want, Want::FreshCopy | Want::StoredAnswer);
-        Some(visit)
-            .filter(|visit| (visit.key, visit.partition, visit.bypass) == (self.key, self.partition, None))
+        let mut request = Request::new(parts, false, arrival, config).ok()?;
+        request.only_if_cached = matches!(self.want, Want::FreshCopy | Want::StoredAnswer);
+        Some(request).filter(|request| {
+            (request.key, request.partition, request.bypass) == (self.key, self.partition, None)
+        })
     }
 }
 

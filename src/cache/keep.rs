@@ -59,7 +59,7 @@ impl Fetch {
                 return pass(self, parts, first, body, Reason::TooLarge);
             }
             Ok((first, false))
-                if length.is_none() && self.exchange.cache.has_outgrown(&self.exchange.visit) =>
+                if length.is_none() && self.exchange.cache.has_outgrown(&self.exchange.request) =>
             {
                 return pass(self, parts, first, body, Reason::TooLarge);
             }
@@ -68,7 +68,7 @@ impl Fetch {
         };
         let mut digest =
             (!storability::has_validator(&shown) && parts.status == StatusCode::OK).then(Sha256::new);
-        let variant = Variant::of(&self.exchange.visit, &shown, self.offered_gzip);
+        let variant = Variant::of(&self.exchange.request, &shown, self.offered_gzip);
         if whole {
             shown.extend(digest.map(|digest| {
                 (header::ETAG, conditional::own_etag(&digest.chain_update(&first).finalize()))
@@ -125,7 +125,7 @@ impl Fetch {
         fields::remove_where(&mut shown, |name| {
             matches!(name.as_str(), "content-range" | "content-md5" | "content-digest")
         });
-        let variant = Variant::of(&self.exchange.visit, &shown, self.offered_gzip);
+        let variant = Variant::of(&self.exchange.request, &shown, self.offered_gzip);
         let meta = self.describe(StatusCode::OK, &shown, &tags, storable, variant, false);
         let content = Content::Sliced(Slicing { length, id: fastrand::u64(..) });
         let object = Arc::new(Object::new(Meta { compressible: false, ..meta }, content));
@@ -206,14 +206,14 @@ impl Fetch {
         variant: Option<Box<Variant>>,
         own_etag: bool,
     ) -> Meta {
-        let (visit, budget) = (&self.exchange.visit, &self.exchange.cache.store.budget);
+        let (request, budget) = (&self.exchange.request, &self.exchange.cache.store.budget);
         let loan = self.borrowed.as_ref().map(|(_, loan)| loan);
         let lent_tags = loan.map(|loan| fields::from_text(&loan.tags));
         Meta {
             status,
             head: Head::new(
-                visit.host.name(),
-                visit.target.as_str(),
+                request.host.name(),
+                request.target.as_str(),
                 lent_tags.as_ref().unwrap_or(&tags.0),
                 shown,
                 budget,
@@ -230,37 +230,38 @@ impl Fetch {
     }
 
     fn share(&self, shared: &Shared, origin_status: StatusCode) {
-        let (cache, visit, terms) = (&self.exchange.cache, &self.exchange.visit, &shared.meta().terms);
+        let (cache, request, terms) = (&self.exchange.cache, &self.exchange.request, &shared.meta().terms);
         // A copy that must be revalidated for each client is no reason for them to wait on each other.
-        if terms.freshness(visit.audience, None).is_fresh(terms.requested()) || terms.while_revalidating > 0 {
-            cache.hit_for_miss.clear(visit);
+        if terms.freshness(request.audience, None).is_fresh(terms.requested()) || terms.while_revalidating > 0
+        {
+            cache.hit_for_miss.clear(request);
         } else {
-            cache.hit_for_miss.set(visit, terms.received);
+            cache.hit_for_miss.set(request, terms.received);
         }
         let by_peer = self.borrowed.as_ref().map(|(outcome, _)| *outcome);
         self.permit.land(Landing::Shared { shared: shared.clone(), origin_status, by_peer });
     }
 
     fn store(&self, object: &Arc<Object>) -> bool {
-        let (exchange, visit) = (&self.exchange, &self.exchange.visit);
+        let (exchange, request) = (&self.exchange, &self.exchange.request);
         if !self.keeps {
             return false;
         }
         let insertion = Insertion {
             replaces: &|meta| {
                 meta.variant == object.meta.variant
-                    || Variant::matches(meta.variant.as_deref(), visit, exchange.route())
+                    || Variant::matches(meta.variant.as_deref(), request, exchange.route())
             },
             is_barred: &|| self.permit.is_barred(),
             max_variants: exchange.snapshot.config.limits.variants,
             wanted: self.wanted || self.permit.waiters() > 0,
         };
-        let stored = exchange.cache.store.insert(visit.key, object, &insertion);
+        let stored = exchange.cache.store.insert(request.key, object, &insertion);
         // The copy that it refreshes may be on disk alone, under another `Vary`.
         let replaced = self.stale.as_ref().filter(|old| {
             stored && old.meta.variant != object.meta.variant && !object.meta.status.is_server_error()
         });
-        replaced.inspect(|old| exchange.cache.store.discard(visit.key, &old.meta));
+        replaced.inspect(|old| exchange.cache.store.discard(request.key, &old.meta));
         stored
     }
 
@@ -289,13 +290,13 @@ impl Fetch {
                 Some(Ok(data)) => {
                     digest.iter_mut().for_each(|digest| digest.update(&data));
                     writer.push(data);
-                    let Exchange { cache, visit, .. } = &*self.exchange;
+                    let Exchange { cache, request, .. } = &*self.exchange;
                     if writer.kept().is_none() {
                         // Its readers now move at the slowest one's pace, so later ones should fetch for themselves.
-                        cache.hit_for_miss.set(visit, cache.clock.now());
+                        cache.hit_for_miss.set(request, cache.clock.now());
                     }
                     if writer.is_too_large() {
-                        cache.outgrown.set(visit, cache.clock.now());
+                        cache.outgrown.set(request, cache.clock.now());
                     }
                 }
                 Some(Err(error)) => {

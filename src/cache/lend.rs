@@ -23,8 +23,8 @@ impl Cache {
         let ask: Ask = serde_json::from_slice(ask).ok()?;
         let _turn = self.cluster.as_ref()?.admit(ask.position).await?;
         let priority = if ask.background { Priority::Background } else { Priority::Visitor };
-        let (role, visit) = (Role::Owner(ask.want), ask.into_visit(&snapshot.config)?);
-        let exchange = Arc::new(Exchange { cache: self.clone(), snapshot, visit, priority, role });
+        let (role, request) = (Role::Owner(ask.want), ask.into_visit(&snapshot.config)?);
+        let exchange = Arc::new(Exchange { cache: self.clone(), snapshot, request, priority, role });
         let Answer { mut response, outcome, .. } = exchange.through_cache().await;
         let note = match response.extensions_mut().remove::<Loan>() {
             Some(loan) => Note::Copy(outcome, Box::new(Loan { arrived, ..loan })),

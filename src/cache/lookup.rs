@@ -8,7 +8,7 @@ use super::Cache;
 use crate::clock::Time;
 use crate::config::Route;
 use crate::observe::{Forward, Outcome, Reason, Verdict};
-use crate::policy::Visit;
+use crate::policy::Request;
 use crate::policy::freshness::{Trouble, Use};
 use crate::policy::vary::Variant;
 use crate::store::{Meta, Object};
@@ -58,16 +58,16 @@ impl Cache {
     /// `first_look` counts toward the URL's popularity, and may start an early refresh.
     pub fn look_up(
         &self,
-        visit: &Visit,
+        request: &Request,
         route: &Route,
         now: Time,
         first_look: bool,
         from_disk: Option<&Arc<Object>>,
     ) -> Lookup {
         let mut need = Need::new(Forward::UriMiss);
-        let variants = self.store.variants(&route.site, &visit.key, first_look);
+        let variants = self.store.variants(&route.site, &request.key, first_look);
         for object in variants.iter().flat_map(|variants| variants.iter()).chain(from_disk) {
-            if !Variant::matches(object.meta.variant.as_deref(), visit, route) {
+            if !Variant::matches(object.meta.variant.as_deref(), request, route) {
                 need.sibling =
                     need.sibling.or_else(|| object.meta.check(&self.ledger).is_ok().then(|| object.clone()));
                 continue;
@@ -79,14 +79,14 @@ impl Cache {
                 need.reason = Some(Reason::Unconfirmed);
                 continue;
             }
-            if !object.meta.terms.admits(visit.audience) {
+            if !object.meta.terms.admits(request.audience) {
                 need.forward = Forward::Request;
                 continue;
             }
-            if let Some(usable) = self.as_it_is(object, visit, route, now, first_look) {
+            if let Some(usable) = self.as_it_is(object, request, route, now, first_look) {
                 return Lookup::Usable(usable);
             }
-            let fresh = object.meta.freshness(visit.audience).is_fresh(now);
+            let fresh = object.meta.freshness(request.audience).is_fresh(now);
             (need.forward, need.stale) =
                 (if fresh { Forward::Request } else { Forward::Stale }, Some(object.clone()));
             break;
@@ -94,22 +94,22 @@ impl Cache {
         if need.forward == Forward::UriMiss && need.sibling.is_some() {
             need.forward = Forward::VaryMiss;
         }
-        self.stored_error(&need, visit, route, now).map_or(Lookup::Needed(need), Lookup::Usable)
+        self.stored_error(&need, request, route, now).map_or(Lookup::Needed(need), Lookup::Usable)
     }
 
     fn as_it_is(
         &self,
         object: &Arc<Object>,
-        visit: &Visit,
+        request: &Request,
         route: &Route,
         now: Time,
         may_refresh: bool,
     ) -> Option<Usable> {
-        let freshness = object.meta.freshness(visit.audience);
+        let freshness = object.meta.freshness(request.audience);
         let usable = |outcome, refresh| Some(Usable { object: object.clone(), outcome, refresh });
-        let outcome = |verdict| from_store(&object.meta, visit, verdict, now);
+        let outcome = |verdict| from_store(&object.meta, request, verdict, now);
         let backing_off = || object.last_failure().is_some_and(|(_, time)| now.since(time) < BACKOFF);
-        match freshness.use_for(visit, &route.lifetimes, now) {
+        match freshness.use_for(request, &route.lifetimes, now) {
             Use::Fresh => {
                 let beta = route.lifetimes.early_refresh;
                 let early = may_refresh
@@ -118,12 +118,12 @@ impl Cache {
                     && freshness.refreshes_early(beta, 1.0 - fastrand::f64(), now);
                 usable(
                     outcome(Verdict::Hit),
-                    early && !backing_off() && !self.hit_for_miss.is_set(visit, now),
+                    early && !backing_off() && !self.hit_for_miss.is_set(request, now),
                 )
             }
             Use::Held => usable(outcome(Verdict::Stale), false),
             // Under a marker, a refresh on this visitor's behalf would never replace it.
-            Use::WhileRevalidating if !self.hit_for_miss.is_set(visit, now) => {
+            Use::WhileRevalidating if !self.hit_for_miss.is_set(request, now) => {
                 usable(outcome(Verdict::Stale), !backing_off())
             }
             Use::WhileRevalidating | Use::Revalidate => {
@@ -136,33 +136,34 @@ impl Cache {
         }
     }
 
-    fn stored_error(&self, need: &Need, visit: &Visit, route: &Route, now: Time) -> Option<Usable> {
-        let errors = self.store.error_variants(&visit.key)?;
+    fn stored_error(&self, need: &Need, request: &Request, route: &Route, now: Time) -> Option<Usable> {
+        let errors = self.store.error_variants(&request.key)?;
         let error = errors.iter().find(|error| {
-            is_for(&error.meta, visit, route)
+            is_for(&error.meta, request, route)
                 && error.meta.check(&self.ledger).is_ok()
                 && self.vouches_for(&error.meta, now)
-                && error.meta.freshness(visit.audience).use_for(visit, &route.lifetimes, now) == Use::Fresh
+                && error.meta.freshness(request.audience).use_for(request, &route.lifetimes, now)
+                    == Use::Fresh
         })?;
-        let (object, outcome) = match fallback(need.stale.as_ref(), visit, Reason::OriginError, self, now) {
+        let (object, outcome) = match fallback(need.stale.as_ref(), request, Reason::OriginError, self, now) {
             Some(stale) if error.meta.status.is_server_error() => {
-                (stale, from_store(&stale.meta, visit, Verdict::Stale, now).because(Reason::OriginError))
+                (stale, from_store(&stale.meta, request, Verdict::Stale, now).because(Reason::OriginError))
             }
-            _ => (error, from_store(&error.meta, visit, Verdict::Hit, now)),
+            _ => (error, from_store(&error.meta, request, Verdict::Hit, now)),
         };
         Some(Usable { object: object.clone(), outcome, refresh: false })
     }
 }
 
 /// Whether a response is one that this request may be given, purges and age aside.
-pub fn is_for(meta: &Meta, visit: &Visit, route: &Route) -> bool {
-    meta.terms.admits(visit.audience) && Variant::matches(meta.variant.as_deref(), visit, route)
+pub fn is_for(meta: &Meta, request: &Request, route: &Route) -> bool {
+    meta.terms.admits(request.audience) && Variant::matches(meta.variant.as_deref(), request, route)
 }
 
 /// The stale copy, if it is still alive and may stand in for an origin that failed for `reason`.
 pub fn fallback<'a>(
     stale: Option<&'a Arc<Object>>,
-    visit: &Visit,
+    request: &Request,
     reason: Reason,
     cache: &Cache,
     now: Time,
@@ -170,12 +171,12 @@ pub fn fallback<'a>(
     stale.filter(|stale| {
         stale.meta.check(&cache.ledger).is_ok()
             && cache.vouches_for(&stale.meta, now)
-            && stale.meta.freshness(visit.audience).survives(trouble(reason), now)
+            && stale.meta.freshness(request.audience).survives(trouble(reason), now)
     })
 }
 
-pub fn from_store(meta: &Meta, visit: &Visit, verdict: Verdict, now: Time) -> Outcome {
-    Outcome { ttl: Some(meta.freshness(visit.audience).ttl(now)), ..Outcome::new(verdict) }
+pub fn from_store(meta: &Meta, request: &Request, verdict: Verdict, now: Time) -> Outcome {
+    Outcome { ttl: Some(meta.freshness(request.audience).ttl(now)), ..Outcome::new(verdict) }
 }
 
 fn trouble(reason: Reason) -> Trouble {

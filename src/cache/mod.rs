@@ -44,7 +44,7 @@ use crate::flight::{Flights, HitForMiss};
 use crate::invalidate::Invalidator;
 use crate::observe::{Counters, Outcome};
 use crate::origin::{Origins, Slot, Upload};
-use crate::policy::{Visit, fields};
+use crate::policy::{Request, fields};
 use crate::purge::Ledger;
 use crate::store::Store;
 
@@ -76,7 +76,7 @@ pub struct ConfigSnapshot {
 /// One request to the cache.
 pub struct Call<'a> {
     pub snapshot: &'a Arc<ConfigSnapshot>,
-    pub visit: Visit,
+    pub request: Request,
     pub upload: Upload,
     pub now: Time,
 }
@@ -125,32 +125,37 @@ impl Cache {
         self.snapshot.store(Arc::new(ConfigSnapshot { config, origins }));
     }
 
-    pub fn has_outgrown(&self, visit: &Visit) -> bool {
-        self.outgrown.is_set(visit, self.clock.now())
+    pub fn has_outgrown(&self, request: &Request) -> bool {
+        self.outgrown.is_set(request, self.clock.now())
     }
 
     /// The answer from memory, if it can be given without waiting.
-    fn hit(self: &Arc<Self>, snapshot: &Arc<ConfigSnapshot>, visit: &mut Visit, now: Time) -> Option<Answer> {
-        let route = snapshot.route(visit);
-        let Lookup::Usable(usable) = self.look_up(visit, route, now, true, None) else { return None };
+    fn hit(
+        self: &Arc<Self>,
+        snapshot: &Arc<ConfigSnapshot>,
+        request: &mut Request,
+        now: Time,
+    ) -> Option<Answer> {
+        let route = snapshot.route(request);
+        let Lookup::Usable(usable) = self.look_up(request, route, now, true, None) else { return None };
         if usable.object.content.slicing().is_some() {
             return None;
         }
-        let plan = respond::Plan::for_object(&usable.object, visit, route).ok()?;
+        let plan = respond::Plan::for_object(&usable.object, request, route).ok()?;
         if usable.refresh {
-            Exchange::new(self.clone(), snapshot.clone(), visit.for_whole_object())
+            Exchange::new(self.clone(), snapshot.clone(), request.for_whole_object())
                 .refresh(usable.object.clone());
         }
         // hyper parses the next request into the map that it sends, so reusing it spares both an allocation.
-        let mut headers = std::mem::take(&mut visit.headers);
+        let mut headers = std::mem::take(&mut request.headers);
         headers.clear();
-        Some(plan.render(headers, usable.outcome, now).finish(visit, snapshot))
+        Some(plan.render(headers, usable.outcome, now).finish(request, snapshot))
     }
 }
 
 impl ConfigSnapshot {
-    pub fn route(&self, visit: &Visit) -> &Route {
-        &self.config.sites.routes[visit.route]
+    pub fn route(&self, request: &Request) -> &Route {
+        &self.config.sites.routes[request.route]
     }
 }
 
@@ -163,22 +168,22 @@ impl tower::Service<Call<'_>> for CacheService<'_> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, Call { snapshot, mut visit, upload, now }: Call<'_>) -> Self::Future {
-        self.0.counters.top.count(now, || visit.url());
-        let at_once = match crate::policy::location::rule_redirect(&visit, snapshot.route(&visit)) {
-            Some((status, location)) => Some(Answer::redirect(status, location).finish(&visit, snapshot)),
-            None if visit.bypass.is_none() => self.0.hit(snapshot, &mut visit, now),
+    fn call(&mut self, Call { snapshot, mut request, upload, now }: Call<'_>) -> Self::Future {
+        self.0.counters.top.count(now, || request.url());
+        let at_once = match crate::policy::location::rule_redirect(&request, snapshot.route(&request)) {
+            Some((status, location)) => Some(Answer::redirect(status, location).finish(&request, snapshot)),
+            None if request.bypass.is_none() => self.0.hit(snapshot, &mut request, now),
             None => None,
         };
         match at_once {
             Some(answer) => Either::Left(ready(Ok(answer))),
             None => {
-                let exchange = Exchange::new(self.0.clone(), snapshot.clone(), visit);
+                let exchange = Exchange::new(self.0.clone(), snapshot.clone(), request);
                 Either::Right(Box::pin(async move {
                     let started = Instant::now();
                     let answer = exchange.answer(upload).await;
                     let top = &exchange.cache.counters.top;
-                    top.count_cost(&answer.outcome, started.elapsed(), now, || exchange.visit.url());
+                    top.count_cost(&answer.outcome, started.elapsed(), now, || exchange.request.url());
                     Ok(answer)
                 }))
             }

@@ -13,7 +13,7 @@ use crate::flight::Joined;
 use crate::observe::{Forward, Outcome, Reason};
 use crate::origin::{OriginBody, OriginRequest, Priority, Received, Upload};
 use crate::policy::storability::{self, Candidate};
-use crate::policy::{Audience, Key, Visit, encoding, fields, forwarding, location, query, tags};
+use crate::policy::{Audience, Key, Request, encoding, fields, forwarding, location, query, tags};
 use crate::purge::Purge;
 
 impl Exchange {
@@ -31,7 +31,7 @@ impl Exchange {
                 .tunnel(response, outcome)
                 .unwrap_or_else(|failure| Answer::failure(outcome, failure));
         }
-        if !self.visit.method.is_safe() && response.status().as_u16() < 400 {
+        if !self.request.method.is_safe() && response.status().as_u16() < 400 {
             self.invalidate(response.headers()).await;
             if let Some(as_get) = self.as_representation(&response, requested) {
                 return Self::new(self.cache.clone(), self.snapshot.clone(), as_get)
@@ -76,15 +76,15 @@ impl Exchange {
     }
 
     async fn forward(&self, upload: Upload) -> Result<Received, Reason> {
-        let Self { cache, snapshot, visit, .. } = self;
+        let Self { cache, snapshot, request, .. } = self;
         self.admit()?;
         let headers =
-            || forwarding::origin_headers(visit, self.route(), &snapshot.config.server, &cache.name);
-        let method = visit.method.clone();
+            || forwarding::origin_headers(request, self.route(), &snapshot.config.server, &cache.name);
+        let method = request.method.clone();
         self.upstream()
             .send(OriginRequest {
                 method,
-                target: &visit.target,
+                target: &request.target,
                 headers: &headers,
                 upload,
                 priority: self.priority,
@@ -94,31 +94,35 @@ impl Exchange {
     }
 
     fn pass_on(&self, response: Response<OriginBody>, outcome: Outcome) -> Answer {
-        Answer::passed_on(response.map(|body| Body::passing(Bytes::new(), body)), outcome, &self.visit)
+        Answer::passed_on(response.map(|body| Body::passing(Bytes::new(), body)), outcome, &self.request)
     }
 
     fn tunnel(&self, mut response: Response<OriginBody>, outcome: Outcome) -> Result<Answer, Reason> {
-        self.visit.upgrade.as_ref().ok_or(Reason::OriginUnreachable)?;
+        self.request.upgrade.as_ref().ok_or(Reason::OriginUnreachable)?;
         let tunnel = (hyper::upgrade::on(&mut response), self.upstream().limits.enter_stream()?);
-        let answer =
-            Answer::passed_on(response.map(|_| Body::empty()), outcome.because(Reason::Upgrade), &self.visit);
+        let answer = Answer::passed_on(
+            response.map(|_| Body::empty()),
+            outcome.because(Reason::Upgrade),
+            &self.request,
+        );
         Ok(Answer { tunnel: Some(Box::new(tunnel)), ..answer })
     }
 
     /// RFC 9111, 4.4.
     async fn invalidate(&self, response: &HeaderMap) {
-        let Self { cache, snapshot, visit, .. } = self;
+        let Self { cache, snapshot, request, .. } = self;
         let sites = &snapshot.config.sites;
         let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| response.get(name));
         let named =
-            named.into_iter().filter_map(|reference| location::target_on_same_host(visit, reference?));
+            named.into_iter().filter_map(|reference| location::target_on_same_host(request, reference?));
         let mut keys = vec![];
-        for target in named.chain([visit.target.to_string()]) {
+        for target in named.chain([request.target.to_string()]) {
             let route = sites
                 .route_for(&sites.all[self.route().site_id], target.split('?').next().unwrap_or_default());
             let target = query::rewrite(&target, &route.keying).map_or(target, |rewritten| rewritten.target);
             keys.extend(
-                [false, true].map(|https| Key::of_url(route, https, visit.host.header().as_bytes(), &target)),
+                [false, true]
+                    .map(|https| Key::of_url(route, https, request.host.header().as_bytes(), &target)),
             );
         }
         let site = &self.route().site;
@@ -148,15 +152,17 @@ impl Exchange {
         &self,
         response: &Response<OriginBody>,
         requested: crate::clock::Time,
-    ) -> Option<Visit> {
-        let (visit, headers, status) = (&self.visit, response.headers(), response.status());
-        let named = location::target_on_same_host(visit, headers.get(header::CONTENT_LOCATION)?)?;
-        let eligible = visit.method == Method::POST && status == StatusCode::OK && visit.read_only.is_none();
-        (eligible && named == visit.target.as_str() && !encoding::is_encoded(headers)).then_some(())?;
+    ) -> Option<Request> {
+        let (request, headers, status) = (&self.request, response.headers(), response.status());
+        let named = location::target_on_same_host(request, headers.get(header::CONTENT_LOCATION)?)?;
+        let eligible =
+            request.method == Method::POST && status == StatusCode::OK && request.read_only.is_none();
+        (eligible && named == request.target.as_str() && !encoding::is_encoded(headers)).then_some(())?;
         // As for a request with cookies, only the origin's own lifetime will do.
-        let visit = Visit { audience: visit.audience.max(Audience::Cookie), ..visit.for_whole_object() };
+        let request =
+            Request { audience: request.audience.max(Audience::Cookie), ..request.for_whole_object() };
         let candidate = Candidate {
-            visit: &visit,
+            request: &request,
             route: self.route(),
             status,
             headers,
@@ -164,7 +170,7 @@ impl Exchange {
             received: requested,
             draw: 0.0,
         };
-        candidate.assess().is_ok().then_some(visit)
+        candidate.assess().is_ok().then_some(request)
     }
 
     async fn keep_posted(self: Arc<Self>, received: Received, lease: u64, outcome: Outcome) -> Answer {

@@ -14,10 +14,10 @@ use crate::store::{Meta, Object};
 impl Exchange {
     /// The object on disk for this request, fresh or not. It is offered to memory too.
     pub async fn recall(self: &Arc<Self>) -> Option<Arc<Object>> {
-        let (store, key) = (&self.cache.store, self.visit.key);
+        let (store, key) = (&self.cache.store, self.request.key);
         let disk = store.disk.as_ref()?;
         let this = self.clone();
-        let suits = move |meta: &Meta| lookup::is_for(meta, &this.visit, this.route());
+        let suits = move |meta: &Meta| lookup::is_for(meta, &this.request, this.route());
         let reading = KeyBuilder::default().part("disk").part(key.0).finish();
         let permit = match self.cache.flights.join_or_lead(reading, self.scope(true, None, None), |_| true) {
             Joined::Leader(permit) => Some(permit),
@@ -31,9 +31,9 @@ impl Exchange {
             },
         };
         let object = disk.read(key, suits).await?;
-        if self.visit.read_only.is_none() {
+        if self.request.read_only.is_none() {
             // A stale one must be in memory for its refresh to find it.
-            let stale = !object.meta.freshness(self.visit.audience).is_fresh(self.cache.clock.now());
+            let stale = !object.meta.freshness(self.request.audience).is_fresh(self.cache.clock.now());
             let wanted = stale || permit.as_ref().is_some_and(|permit| permit.waiters() > 0);
             store.promote(key, &object, self.snapshot.config.limits.variants, wanted);
         }

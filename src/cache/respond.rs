@@ -13,7 +13,7 @@ use crate::policy::cache_control::SURROGATE_CONTROL;
 use crate::policy::conditional::{self, Validators};
 use crate::policy::encoding::{Coding, MIN_COMPRESSED_LENGTH};
 use crate::policy::range::{self, Selection};
-use crate::policy::{Visit, fields, location, tags};
+use crate::policy::{Request, fields, location, tags};
 use crate::store::{Meta, Object};
 
 /// Everything that the request's headers decide, so that they are free to be reused.
@@ -36,10 +36,10 @@ enum Shape {
 
 impl<'a> Plan<'a> {
     /// Fails with the coding that the client should get, if that has yet to be made.
-    pub fn for_object(object: &'a Object, visit: &Visit, route: &'a Route) -> Result<Self, Coding> {
+    pub fn for_object(object: &'a Object, request: &Request, route: &'a Route) -> Result<Self, Coding> {
         let mut plan =
-            Self::new(&object.meta, Body::stored(&object.content, 0..object.content.len()), visit, route);
-        if let Some(coding) = plan.wanted_coding(visit) {
+            Self::new(&object.meta, Body::stored(&object.content, 0..object.content.len()), request, route);
+        if let Some(coding) = plan.wanted_coding(request) {
             let encoded =
                 object.encodings.get().and_then(|all| all.bodies[coding as usize].get()).ok_or(coding)?;
             if let Some(encoded) = encoded {
@@ -50,29 +50,30 @@ impl<'a> Plan<'a> {
     }
 
     /// Sends `body` in the coding that it has.
-    pub fn new(meta: &'a Meta, body: Body, visit: &Visit, route: &'a Route) -> Self {
+    pub fn new(meta: &'a Meta, body: Body, request: &Request, route: &'a Route) -> Self {
         let length = body.size_hint().exact();
         let negotiable = route.compress
             && meta.compressible
             && length.is_none_or(|length| length >= MIN_COMPRESSED_LENGTH);
-        let mut shape = Shape::of(visit, meta.status, length, || meta.head.validators());
+        let mut shape = Shape::of(request, meta.status, length, || meta.head.validators());
         // A date does not say which coding the client has the start of.
-        let by_date =
-            || visit.headers.get(header::IF_RANGE).is_some_and(|value| !value.as_bytes().starts_with(b"\""));
+        let by_date = || {
+            request.headers.get(header::IF_RANGE).is_some_and(|value| !value.as_bytes().starts_with(b"\""))
+        };
         if negotiable
             && matches!(shape, Shape::Part(..))
             && by_date()
-            && Coding::preferred(&visit.headers).is_some()
+            && Coding::preferred(&request.headers).is_some()
         {
             shape = Shape::Whole;
         }
         Self { meta, route, body, shape, coding: None, negotiable }
     }
 
-    pub fn wanted_coding(&self, visit: &Visit) -> Option<Coding> {
+    pub fn wanted_coding(&self, request: &Request) -> Option<Coding> {
         // Ranges are of the plain bytes, which are the only ones with a strong validator.
         let whole = matches!(self.shape, Shape::Whole | Shape::NotModified);
-        (self.negotiable && whole).then(|| Coding::preferred(&visit.headers))?
+        (self.negotiable && whole).then(|| Coding::preferred(&request.headers))?
     }
 
     pub fn render(self, mut headers: HeaderMap, mut outcome: Outcome, now: Time) -> Answer {
@@ -114,20 +115,21 @@ impl<'a> Plan<'a> {
 
 impl Shape {
     fn of<'v>(
-        visit: &Visit,
+        request: &Request,
         status: StatusCode,
         length: Option<u64>,
         validators: impl FnOnce() -> Validators<'v>,
     ) -> Self {
-        if !(visit.conditional || visit.ranged) || !status.is_success() {
+        if !(request.conditional || request.ranged) || !status.is_success() {
             return Self::Whole;
         }
         let validators = validators();
-        if visit.conditional && validators.not_modified(&visit.headers) {
+        if request.conditional && validators.not_modified(&request.headers) {
             return Self::NotModified;
         }
-        let applies = visit.ranged && status == StatusCode::OK && validators.range_applies(&visit.headers);
-        let Some((value, length)) = visit.headers.get(header::RANGE).filter(|_| applies).zip(length) else {
+        let applies =
+            request.ranged && status == StatusCode::OK && validators.range_applies(&request.headers);
+        let Some((value, length)) = request.headers.get(header::RANGE).filter(|_| applies).zip(length) else {
             return Self::Whole;
         };
         match range::select(value.as_bytes(), length) {
@@ -165,7 +167,7 @@ impl Shape {
 
 impl Answer {
     /// A response that is not stored. If the cache asked for it, the client's conditions are judged here.
-    pub(super) fn passed_on(response: Response<Body>, mut outcome: Outcome, visit: &Visit) -> Self {
+    pub(super) fn passed_on(response: Response<Body>, mut outcome: Outcome, request: &Request) -> Self {
         let (http::response::Parts { status, mut headers, .. }, body) = response.into_parts();
         fields::remove_where(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
         outcome.age =
@@ -173,16 +175,19 @@ impl Answer {
         // `Date` stands in for `Last-Modified` only in a stored response.
         let validators = || Validators { date: None, ..Validators::of(&headers) };
         let length = body.size_hint().exact();
-        let shape =
-            if visit.bypass.is_none() { Shape::of(visit, status, length, validators) } else { Shape::Whole };
+        let shape = if request.bypass.is_none() {
+            Shape::of(request, status, length, validators)
+        } else {
+            Shape::Whole
+        };
         Self::new(shape.apply(status, headers, body), outcome)
     }
 
     /// What the route adds to every answer, whatever its source.
-    pub(super) fn finish(mut self, visit: &Visit, snapshot: &ConfigSnapshot) -> Self {
-        let route = snapshot.route(visit);
-        if !visit.stripped_query.is_empty() && self.response.status().is_redirection() {
-            location::restore_query(visit, route, &snapshot.config.sites, self.response.headers_mut());
+    pub(super) fn finish(mut self, request: &Request, snapshot: &ConfigSnapshot) -> Self {
+        let route = snapshot.route(request);
+        if !request.stripped_query.is_empty() && self.response.status().is_redirection() {
+            location::restore_query(request, route, &snapshot.config.sites, self.response.headers_mut());
         }
         route.response_headers.apply(self.response.headers_mut());
         self

@@ -65,10 +65,10 @@ impl Exchange {
 
                 unpaid: outcome.forward.is_none(),
             };
-            let plan = Plan::new(&head.meta, Body::Sliced(Box::new(slices)), &self.visit, self.route());
+            let plan = Plan::new(&head.meta, Body::Sliced(Box::new(slices)), &self.request, self.route());
             let mut answer = plan.render(HeaderMap::new(), outcome, self.cache.clock.now());
             let Body::Sliced(slices) = answer.response.body_mut() else { return answer };
-            if self.visit.method == Method::HEAD {
+            if self.request.method == Method::HEAD {
                 return answer;
             }
             let missed = Outcome {
@@ -146,7 +146,7 @@ struct Slice {
 impl Slice {
     fn key(&self) -> Key {
         KeyBuilder::default()
-            .part(self.exchange.visit.key.0)
+            .part(self.exchange.request.key.0)
             .part(self.slicing.id.to_le_bytes())
             .part(self.index.to_le_bytes())
             .finish()
@@ -231,9 +231,9 @@ impl Slice {
 
     /// Drops the head if no origin has the file that it describes any more.
     async fn request(&self, part: &Range<u64>) -> Result<Response<OriginBody>, Reason> {
-        let (exchange @ Exchange { cache, visit, .. }, route) = (&*self.exchange, self.exchange.route());
+        let (exchange @ Exchange { cache, request, .. }, route) = (&*self.exchange, self.exchange.route());
         if self.unpaid {
-            if visit.only_if_cached { Err(Reason::OnlyIfCached) } else { exchange.admit() }?;
+            if request.only_if_cached { Err(Reason::OnlyIfCached) } else { exchange.admit() }?;
         }
         let headers = || {
             let mut headers = exchange.headers_for_fetch(false, false, false);
@@ -252,7 +252,7 @@ impl Slice {
                 return Err(Reason::OriginError);
             }
             let is_storable = exchange.assess(StatusCode::OK, headers, requested).is_ok();
-            let is_personal = status.is_success() && visit.audience != Audience::Anonymous && !is_storable;
+            let is_personal = status.is_success() && request.audience != Audience::Anonymous && !is_storable;
             // These say something of the visitor, and nothing of the file.
             if is_personal || (status.is_client_error() && !matches!(status.as_u16(), 404 | 410 | 416)) {
                 return Err(Reason::Partial);
@@ -265,10 +265,10 @@ impl Slice {
                     return Ok(response);
                 }
                 // The origin does not serve such ranges after all, so the file is passed through for a while.
-                cache.hit_for_miss.set(visit, cache.clock.now());
+                cache.hit_for_miss.set(request, cache.clock.now());
             }
         }
-        cache.store.discard(visit.key, &self.head.meta);
+        cache.store.discard(request.key, &self.head.meta);
         Err(Reason::Partial)
     }
 
@@ -295,7 +295,7 @@ impl Slice {
             Meta { status: StatusCode::PARTIAL_CONTENT, head, variant: None, order, ..whole.clone() },
             content,
         ));
-        if self.exchange.visit.read_only.is_none() {
+        if self.exchange.request.read_only.is_none() {
             store.insert(
                 self.key(),
                 &slice,

@@ -7,24 +7,24 @@ use super::exchange::{Exchange, Role};
 use super::{Answer, Cache, ConfigSnapshot};
 use crate::observe::Reason;
 use crate::origin::{Priority, Upload};
-use crate::policy::{Visit, location};
+use crate::policy::{Request, location};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 
 impl Cache {
-    /// Answers `visit` as a visitor's request would be, waiting for a moment when the origin has room.
+    /// Answers `request` as a visitor's request would be, waiting for a moment when the origin has room.
     pub async fn request_for_itself(
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
-        visit: Visit,
+        request: Request,
     ) -> Answer {
-        if let Some((status, location)) = location::rule_redirect(&visit, snapshot.route(&visit)) {
+        if let Some((status, location)) = location::rule_redirect(&request, snapshot.route(&request)) {
             return Answer::redirect(status, location);
         }
         let exchange = Arc::new(Exchange {
             cache: self.clone(),
             snapshot: snapshot.clone(),
-            visit,
+            request,
             priority: Priority::Background,
             role: Role::Front,
         });

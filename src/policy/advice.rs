@@ -4,14 +4,14 @@ use http::{HeaderMap, header};
 
 use super::cache_control::Directives;
 use super::freshness::{FreshnessInfo, Source};
-use super::{Audience, Visit, encoding, fields, storability, vary};
+use super::{Audience, Request, encoding, fields, storability, vary};
 use crate::config::Route;
 
 const TRACKING: [&str; 5] = ["utm_", "fbclid", "gclid", "msclkid", "mc_eid"];
 
 /// `kept` is the response's terms and whether it has tags, if it may be stored.
 pub fn warnings(
-    visit: &Visit,
+    request: &Request,
     route: &Route,
     response: &HeaderMap,
     kept: Option<(&FreshnessInfo, bool)>,
@@ -25,7 +25,7 @@ pub fn warnings(
         .any(|kind| media_type.contains(kind));
     let keeps_cookies = !route.keying.strip_cookies.iter().any(|pattern| *pattern == "*");
     let sets_cookie = response.contains_key(header::SET_COOKIE) && !route.strip_set_cookie;
-    let parameters = || visit.target.query().unwrap_or_default().split('&');
+    let parameters = || request.target.query().unwrap_or_default().split('&');
     warn(
         varies(header::USER_AGENT),
         "`Vary: User-Agent` stores a copy for every browser version, so most visitors miss. Have the origin drop it.",
@@ -43,7 +43,7 @@ pub fn warnings(
         "The origin sets a cookie on an asset, which rarely needs one. Stop that, or set `strip_set_cookie = true` for the path.",
     );
     warn(
-        is_asset && visit.audience == Audience::Cookie,
+        is_asset && request.audience == Audience::Cookie,
         "The request sends cookies for an asset, which rarely needs them. Set `strip_cookies = [\"*\"]` for the path.",
     );
     warn(
@@ -78,7 +78,7 @@ pub fn warnings(
         "Browsers may keep this page for over an hour, and no purge reaches them. Use `s-maxage`, or set `browser_ttl`.",
     );
     warn(
-        !route.compress && encoding::accepts_gzip(&visit.headers) && encoding::is_compressible(response),
+        !route.compress && encoding::accepts_gzip(&request.headers) && encoding::is_compressible(response),
         "This text is sent uncompressed. Set `compress = true`.",
     );
     found

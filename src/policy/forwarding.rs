@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 
 use super::arrival::{FOR, PROTO, REAL_IP, is_claim, is_spelling_of};
 use super::fields::{self, text_value};
-use super::{Arrival, Visit, conditional};
+use super::{Arrival, Request, conditional};
 use crate::config::{Route, Server};
 use crate::observe::push_address;
 
@@ -21,26 +21,26 @@ pub fn has_looped(headers: &HeaderMap, edge: &HeaderValue) -> bool {
 }
 
 /// The headers to send to the origin.
-pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
-    let Arrival { id, peer, client, https } = visit.arrival;
+pub fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
+    let Arrival { id, peer, client, https } = request.arrival;
     let trusted = |name: &HeaderName| server.trusted_headers.contains(name) && server.trusts(peer);
-    let mut headers = HeaderMap::with_capacity(visit.headers.len() + 14);
-    headers.insert(header::HOST, route.upstream.host.as_ref().unwrap_or(visit.host.header()).clone());
-    for (name, value) in &visit.headers {
+    let mut headers = HeaderMap::with_capacity(request.headers.len() + 14);
+    headers.insert(header::HOST, route.upstream.host.as_ref().unwrap_or(request.host.header()).clone());
+    for (name, value) in &request.headers {
         if name != header::HOST && !fields::is_hop_by_hop(name) && (!is_claim(name) || trusted(name)) {
             headers.append(name, value.clone());
         }
     }
     // One buffer holds all that is said of the visitor: `for=CLIENT;host="HOST";proto=SCHEME`, then the id.
     let (open, close) = if client.is_ipv6() { ("\"[", "]\"") } else { ("", "") };
-    let mut text = BytesMut::with_capacity(96 + visit.host.header().len());
+    let mut text = BytesMut::with_capacity(96 + request.host.header().len());
     push_all(&mut text, &["for=", open]);
     let client_start = text.len();
     push_address(&mut text, client);
     let client_part = client_start..text.len();
-    push_all(&mut text, &[close, ";host=\"", visit.host.as_str()]);
-    let port_part = visit.host.port().map(|port| text.len() - port.len()..text.len());
-    push_all(&mut text, &["\";proto=", visit.scheme()]);
+    push_all(&mut text, &[close, ";host=\"", request.host.as_str()]);
+    let port_part = request.host.port().map(|port| text.len() - port.len()..text.len());
+    push_all(&mut text, &["\";proto=", request.scheme()]);
     let id_start = text.len();
     text.extend_from_slice(&id.text());
     let text = text.freeze();
@@ -51,8 +51,8 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
         }
         None => headers.insert(&FOR, client_text.clone()),
     };
-    headers.insert(&PROTO, HeaderValue::from_static(visit.scheme()));
-    headers.entry(&HOST).or_insert_with(|| visit.host.header().clone());
+    headers.insert(&PROTO, HeaderValue::from_static(request.scheme()));
+    headers.entry(&HOST).or_insert_with(|| request.host.header().clone());
     let default_port = || HeaderValue::from_static(if https { "443" } else { "80" });
     headers
         .entry(&PORT)
@@ -62,7 +62,7 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
     if !trusted(&REQUEST_ID) || !headers.contains_key(&REQUEST_ID) {
         headers.insert(&REQUEST_ID, text_value(text.slice(id_start..)));
     }
-    let via = match visit.version {
+    let via = match request.version {
         Version::HTTP_10 => "1.0 selvedge",
         Version::HTTP_2 => "2 selvedge",
         _ => "1.1 selvedge",
@@ -71,15 +71,15 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
     headers.append(&CDN_LOOP, edge.clone());
     // Replaced, or a visitor could have the origin send ESI markup that we would store as the page.
     headers.insert(&CAPABILITY, const { HeaderValue::from_static("selvedge=\"Surrogate/1.0\"") });
-    if let Some(protocol) = &visit.upgrade {
+    if let Some(protocol) = &request.upgrade {
         headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(header::UPGRADE, protocol.clone());
     }
-    if visit.conditional && conditional::names_own_etag(&headers, header::IF_NONE_MATCH) {
+    if request.conditional && conditional::names_own_etag(&headers, header::IF_NONE_MATCH) {
         headers.remove(header::IF_NONE_MATCH);
         headers.remove(header::IF_MODIFIED_SINCE);
     }
-    if visit.ranged && conditional::names_own_etag(&headers, header::IF_RANGE) {
+    if request.ranged && conditional::names_own_etag(&headers, header::IF_RANGE) {
         headers.remove(header::IF_RANGE);
         headers.remove(header::RANGE);
     }
@@ -88,8 +88,8 @@ pub fn origin_headers(visit: &Visit, route: &Route, server: &Server, edge: &Head
 }
 
 /// As `origin_headers`, for a request without a body whose answer may be stored.
-pub fn headers_for_cache(visit: &Visit, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
-    let mut headers = origin_headers(visit, route, server, edge);
+pub fn headers_for_cache(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
+    let mut headers = origin_headers(request, route, server, edge);
     fields::remove_where(&mut headers, |name| {
         matches!(*name, header::CONTENT_LENGTH | header::EXPECT) || is_method_override(name)
     });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Audience, Visit};
+use super::{Audience, Request};
 use crate::clock::Time;
 use crate::config::Lifetimes;
 
@@ -102,9 +102,9 @@ impl FreshnessInfo {
 }
 
 impl Freshness<'_> {
-    pub fn use_for(&self, visit: &Visit, lifetimes: &Lifetimes, now: Time) -> Use {
+    pub fn use_for(&self, request: &Request, lifetimes: &Lifetimes, now: Time) -> Use {
         let fresh = self.is_fresh(now);
-        if visit
+        if request
             .max_age
             .is_some_and(|limit| !fresh || (now.since(self.terms.born) >= limit && !self.terms.immutable))
         {

@@ -2,32 +2,37 @@
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
-use super::{Host, Visit, fields, query};
+use super::{Host, Request, fields, query};
 use crate::config::{Route, Sites};
 
 /// The edge answers these itself, on every site.
 pub const OWN_PATHS: &str = "/.selvedge/";
 
 /// The target that a reference names, if it is on the request's own host (RFC 9111, 4.4).
-pub fn target_on_same_host(visit: &Visit, reference: &HeaderValue) -> Option<String> {
-    let (host, target) = resolve(visit, reference)?;
-    (host == visit.host).then_some(target)
+pub fn target_on_same_host(request: &Request, reference: &HeaderValue) -> Option<String> {
+    let (host, target) = resolve(request, reference)?;
+    (host == request.host).then_some(target)
 }
 
 /// Puts the parameters that `strip_query` took back on a redirect within the site.
-pub fn restore_query(visit: &Visit, route: &Route, sites: &Sites, response: &mut HeaderMap) -> Option<()> {
+pub fn restore_query(
+    request: &Request,
+    route: &Route,
+    sites: &Sites,
+    response: &mut HeaderMap,
+) -> Option<()> {
     let location = response.get(header::LOCATION)?;
-    let (host, _) = resolve(visit, location)?;
+    let (host, _) = resolve(request, location)?;
     let same_site =
         sites.for_host(host.name()).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty());
-    (same_site || host.name() == visit.host.name()).then_some(())?;
+    (same_site || host.name() == request.host.name()).then_some(())?;
     let text = str::from_utf8(location.as_bytes()).ok()?;
     let (url, fragment) = text.split_at(text.find('#').unwrap_or(text.len()));
     let present: Vec<_> =
         url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&')).map(query::name).collect();
     let mut url = url.to_owned();
     for parameter in
-        visit.stripped_query.split('&').filter(|parameter| !present.contains(&query::name(parameter)))
+        request.stripped_query.split('&').filter(|parameter| !present.contains(&query::name(parameter)))
     {
         url.push(if url.contains('?') { '&' } else { '?' });
         url.push_str(parameter);
@@ -37,8 +42,8 @@ pub fn restore_query(visit: &Visit, route: &Route, sites: &Sites, response: &mut
 }
 
 /// A rule's redirect. A `*` in it takes what the path's final `*` matched; the query is kept.
-pub fn rule_redirect(visit: &Visit, route: &Route) -> Option<(StatusCode, HeaderValue)> {
-    let (redirect, path) = (route.redirect.as_ref()?, visit.target.path());
+pub fn rule_redirect(request: &Request, route: &Route) -> Option<(StatusCode, HeaderValue)> {
+    let (redirect, path) = (route.redirect.as_ref()?, request.target.path());
     let pattern = route.paths.iter().find(|glob| glob.matches(path)).map_or("/*".into(), ToString::to_string);
     let rest = pattern.strip_suffix('*').and_then(|prefix| path.strip_prefix(prefix)).unwrap_or_default();
     let mut location = match redirect.to.split_once('*') {
@@ -51,7 +56,7 @@ pub fn rule_redirect(visit: &Visit, route: &Route) -> Option<(StatusCode, Header
         Some((before, after)) => format!("{before}{rest}{after}"),
         None => redirect.to.clone(),
     };
-    if let Some(query) = visit.target.query() {
+    if let Some(query) = request.target.query() {
         let (url, fragment) = location.split_at(location.find('#').unwrap_or(location.len()));
         location = format!("{url}{}{query}{fragment}", if url.contains('?') { '&' } else { '?' });
     }
@@ -59,18 +64,18 @@ pub fn rule_redirect(visit: &Visit, route: &Route) -> Option<(StatusCode, Header
 }
 
 /// The same URL over TLS on `port`.
-pub fn https_redirect(visit: &Visit, port: u16) -> (StatusCode, HeaderValue) {
+pub fn https_redirect(request: &Request, port: u16) -> (StatusCode, HeaderValue) {
     // A request that names no port came to port 80, perhaps mapped; 443 is then mapped likewise.
-    let port = if port == 443 || visit.host.port().is_none() { String::new() } else { format!(":{port}") };
+    let port = if port == 443 || request.host.port().is_none() { String::new() } else { format!(":{port}") };
     (
         StatusCode::PERMANENT_REDIRECT,
-        fields::text_value(format!("https://{}{port}{}", visit.host.name(), visit.target)),
+        fields::text_value(format!("https://{}{port}{}", request.host.name(), request.target)),
     )
 }
 
-fn resolve(visit: &Visit, reference: &HeaderValue) -> Option<(Host, String)> {
+fn resolve(request: &Request, reference: &HeaderValue) -> Option<(Host, String)> {
     let reference = str::from_utf8(reference.as_bytes()).ok()?;
-    let url = url::Url::parse(&visit.url()).ok()?.join(reference).ok()?;
+    let url = url::Url::parse(&request.url()).ok()?.join(reference).ok()?;
     let authority = &url[url::Position::BeforeHost..url::Position::AfterPort];
     // Resolving re-encodes some characters, and keys are made from targets as they were sent.
     let as_sent =

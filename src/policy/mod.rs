@@ -24,4 +24,4 @@ pub mod vary;
 pub use self::arrival::Arrival;
 pub use self::host::Host;
 pub use self::key::{Key, KeyBuilder};
-pub use self::request::{Audience, Visit};
+pub use self::request::{Audience, Request};

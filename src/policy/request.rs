@@ -14,7 +14,7 @@ use crate::config::{Bypass, Config, Glob, Route};
 use crate::observe::Reason;
 
 #[derive(Clone, Debug)]
-pub struct Visit {
+pub struct Request {
     pub arrival: Arrival,
     pub method: Method,
     pub version: Version,
@@ -63,7 +63,7 @@ struct Seen<'a> {
     directives: bool,
 }
 
-impl Visit {
+impl Request {
     pub fn new(parts: Parts, has_body: bool, arrival: Arrival, config: &Config) -> Result<Self, Reason> {
         let Parts { method, uri, version, mut headers, .. } = parts;
         let seen = Seen::of(&headers);

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, StatusCode, header};
 
 use super::cache_control::Binding;
 use super::freshness::{FreshnessInfo, Source};
-use super::{Audience, Visit, fields, vary};
+use super::{Audience, Request, fields, vary};
 use crate::clock::Time;
 use crate::config::Route;
 use crate::observe::Reason;
@@ -18,7 +18,7 @@ const FAILURE_TTL: Duration = Duration::from_secs(3);
 
 /// One response from the origin, with what led to it.
 pub struct Candidate<'a> {
-    pub visit: &'a Visit,
+    pub request: &'a Request,
     pub route: &'a Route,
     pub status: StatusCode,
     pub headers: &'a HeaderMap,
@@ -83,7 +83,7 @@ impl Candidate<'_> {
         let shared_with_credentials =
             directives.public || directives.s_maxage.is_some() || directives.must_revalidate;
         let positive = given.filter(|(lifetime, _)| !lifetime.is_zero());
-        let (expires, source) = match self.visit.audience {
+        let (expires, source) = match self.request.audience {
             Audience::Anonymous => self.expiry_for_anonymous(given, binding, born, date)?,
             Audience::Credentials if !shared_with_credentials || positive.is_none() => {
                 return Err(Reason::Authorization);
@@ -202,7 +202,7 @@ impl Candidate<'_> {
 
     /// A rule for `*.css` must not lend its lifetime to an account page at `/account/x.css`.
     fn type_fits_extension(&self) -> bool {
-        let path = self.visit.target.path();
+        let path = self.request.target.path();
         let Some((_, extension)) = path.rsplit_once('.').filter(|(_, extension)| !extension.contains('/'))
         else {
             return true;

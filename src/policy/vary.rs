@@ -3,7 +3,7 @@
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::{Key, KeyBuilder, Visit, arrival, encoding, fields};
+use super::{Key, KeyBuilder, Request, arrival, encoding, fields};
 use crate::config::Route;
 
 /// What sets a response apart from others under its key. A response for everyone has none.
@@ -46,7 +46,7 @@ pub fn names(response: &HeaderMap) -> Option<Vec<HeaderName>> {
 }
 
 impl Variant {
-    pub fn of(visit: &Visit, response: &HeaderMap, offered_gzip: bool) -> Option<Box<Self>> {
+    pub fn of(request: &Request, response: &HeaderMap, offered_gzip: bool) -> Option<Box<Self>> {
         let mut names = names(response).unwrap_or_default();
         let mut take =
             |name: HeaderName| names.iter().position(|n| *n == name).map(|at| names.remove(at)).is_some();
@@ -58,32 +58,32 @@ impl Variant {
             let mut given = fields::list(response, header::CONTENT_LANGUAGE);
             let given = given.next().filter(|_| given.next().is_none());
             Language {
-                asked: languages(&visit.headers),
+                asked: languages(&request.headers),
                 given: given.map(|tag| String::from_utf8_lossy(tag).into()),
             }
         });
         let differs =
-            visit.partition.is_some() || !names.is_empty() || language.is_some() || negotiated.is_some();
+            request.partition.is_some() || !names.is_empty() || language.is_some() || negotiated.is_some();
         differs.then(|| {
-            let values = digest(&names, visit);
-            Box::new(Self { partition: visit.partition, names: names.into(), values, language, negotiated })
+            let values = digest(&names, request);
+            Box::new(Self { partition: request.partition, names: names.into(), values, language, negotiated })
         })
     }
 
-    pub fn matches(this: Option<&Self>, visit: &Visit, route: &Route) -> bool {
-        let Some(this) = this else { return visit.partition.is_none() };
-        this.partition == visit.partition
-            && this.negotiated.is_none_or(|negotiated| negotiated.suits(&visit.headers, route))
-            && (this.names.is_empty() || this.values == digest(&this.names, visit))
-            && this.language.as_ref().is_none_or(|language| language.suits(&visit.headers))
+    pub fn matches(this: Option<&Self>, request: &Request, route: &Route) -> bool {
+        let Some(this) = this else { return request.partition.is_none() };
+        this.partition == request.partition
+            && this.negotiated.is_none_or(|negotiated| negotiated.suits(&request.headers, route))
+            && (this.names.is_empty() || this.values == digest(&this.names, request))
+            && this.language.as_ref().is_none_or(|language| language.suits(&request.headers))
     }
 
     /// Equal for requests that one response would answer, if it varied as this one does.
-    pub fn group_of(&self, visit: &Visit) -> Key {
+    pub fn group_of(&self, request: &Request) -> Key {
         let mut key = KeyBuilder::default();
-        key.part(digest(&self.names, visit).0)
-            .parts(self.language.as_ref().map(|_| languages(&visit.headers).0))
-            .parts(self.negotiated.map(|_| [u8::from(encoding::accepts_gzip(&visit.headers))]))
+        key.part(digest(&self.names, request).0)
+            .parts(self.language.as_ref().map(|_| languages(&request.headers).0))
+            .parts(self.negotiated.map(|_| [u8::from(encoding::accepts_gzip(&request.headers))]))
             .finish()
     }
 }
@@ -110,19 +110,19 @@ impl Language {
     }
 }
 
-fn digest(names: &[HeaderName], visit: &Visit) -> Key {
+fn digest(names: &[HeaderName], request: &Request) -> Key {
     let mut key = KeyBuilder::default();
     for name in names {
-        let lines = visit.headers.get_all(name);
+        let lines = request.headers.get_all(name);
         key.part([u8::from(lines.iter().next().is_some())]);
         match *name {
             // These are not lists: their commas and spaces are part of a value.
             header::COOKIE | header::AUTHORIZATION | header::USER_AGENT | header::REFERER => key.parts(lines),
-            header::ACCEPT | header::ACCEPT_CHARSET => key.parts(unordered(&visit.headers, name)),
-            _ => key.parts(fields::list(&visit.headers, name)),
+            header::ACCEPT | header::ACCEPT_CHARSET => key.parts(unordered(&request.headers, name)),
+            _ => key.parts(fields::list(&request.headers, name)),
         };
         if arrival::names_client(name) {
-            key.part(visit.arrival.client.to_string());
+            key.part(request.arrival.client.to_string());
         }
     }
     key.finish()

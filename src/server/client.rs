@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
-use http::{Method, Request, Response, StatusCode, Version, header};
+use http::{Method, Response, StatusCode, Version, header};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -23,7 +23,7 @@ use crate::cache::{Answer, Body, CacheService, Call, ConfigSnapshot};
 use crate::clock::Time;
 use crate::observe::{Count, Logged, Outcome, Reason};
 use crate::origin::Upload;
-use crate::policy::{Arrival, Visit, location};
+use crate::policy::{Arrival, Request, location};
 
 /// One connection's view of the edge.
 pub struct Client {
@@ -51,7 +51,10 @@ type Reply = Result<Response<Tracked>, Infallible>;
 type Answering = Either<Answer, BoxFuture<'static, Result<Answer, Infallible>>>;
 
 impl Client {
-    pub fn handle(&self, mut request: Request<Incoming>) -> Either<Ready<Reply>, BoxFuture<'static, Reply>> {
+    pub fn handle(
+        &self,
+        mut request: http::Request<Incoming>,
+    ) -> Either<Ready<Reply>, BoxFuture<'static, Reply>> {
         let multiplexed = request.version() == Version::HTTP_2;
         let open = self.activity.open(multiplexed);
         let had_length = self.activity.take_head_had_length();
@@ -83,7 +86,7 @@ impl Client {
 
     fn answer(
         &self,
-        request: Request<Incoming>,
+        request: http::Request<Incoming>,
         had_length: Option<bool>,
         pending: &Pending,
         snapshot: &Arc<ConfigSnapshot>,
@@ -110,21 +113,24 @@ impl Client {
             ));
         }
         let (parts, body) = request.into_parts();
-        let visit = match Visit::new(parts, has_body, pending.arrival, config) {
-            Ok(visit) => visit,
+        let request = match Request::new(parts, has_body, pending.arrival, config) {
+            Ok(request) => request,
             Err(reason) => return Either::Left(Answer::refusal(reason)),
         };
         // The origin may be answering ACME challenges of its own, which must stay on port 80.
         if config.tls.redirect_http
-            && !visit.arrival.https
-            && !visit.target.path().starts_with("/.well-known/acme-challenge/")
+            && !request.arrival.https
+            && !request.target.path().starts_with("/.well-known/acme-challenge/")
         {
-            let (status, location) = location::https_redirect(&visit, front.https_port);
+            let (status, location) = location::https_redirect(&request, front.https_port);
             return Either::Left(Answer::redirect(status, location));
         }
-        let upload =
-            Upload::from_client(body, has_body && visit.headers.contains_key(header::EXPECT), &config.limits);
-        match CacheService(&front.cache).call(Call { snapshot, visit, upload, now: pending.arrived }) {
+        let upload = Upload::from_client(
+            body,
+            has_body && request.headers.contains_key(header::EXPECT),
+            &config.limits,
+        );
+        match CacheService(&front.cache).call(Call { snapshot, request, upload, now: pending.arrived }) {
             Either::Left(ready) => {
                 let Ok(answer) = ready.into_inner();
                 Either::Left(answer)
@@ -176,7 +182,7 @@ impl Pending {
 
 fn route(
     router: &axum::Router,
-    mut request: Request<Incoming>,
+    mut request: http::Request<Incoming>,
     peer: IpAddr,
 ) -> impl Future<Output = Response<Body>> + use<> {
     request.extensions_mut().insert(Peer(peer));
@@ -184,7 +190,7 @@ fn route(
 }
 
 /// RFC 9112, 6.1 and 6.3: framing that two servers could read differently is refused.
-fn check_body(request: &Request<Incoming>, had_length: Option<bool>, limit: u64) -> Result<(), Reason> {
+fn check_body(request: &http::Request<Incoming>, had_length: Option<bool>, limit: u64) -> Result<(), Reason> {
     let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
     if let Some(coding) = codings.next() {
         let plain = coding.as_bytes().eq_ignore_ascii_case(b"chunked") && codings.next().is_none();
