@@ -104,7 +104,9 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
                 false => ApiError::bad_request(format!("the body could not be read: {error}")),
             };
             let data = frame.map_err(unreadable)?.into_data().unwrap_or_default();
-            if let Some(drawn) = drawn.as_mut().filter(|_| bytes.len() > FREE) {
+            if bytes.len() > FREE
+                && let Some(drawn) = &mut drawn
+            {
                 let busy = |_| {
                     ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are being read")
                 };

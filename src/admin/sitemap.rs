@@ -85,20 +85,20 @@ async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
         };
         let base = request.url();
         let (head, body) = admin.cache.request_for_itself(&snapshot, request).await.response.into_parts();
-        match head.headers.get(header::LOCATION).filter(|_| head.status.is_redirection()) {
-            Some(location) => {
+        match head.headers.get(header::LOCATION) {
+            Some(location) if head.status.is_redirection() => {
                 let joined = url::Url::parse(&base)
                     .and_then(|base| base.join(&String::from_utf8_lossy(location.as_bytes())));
                 url = joined.map_err(|error| format!("it redirects to a bad URL: {error}"))?.into();
             }
-            None if head.status.is_success() => {
+            _ if head.status.is_success() => {
                 return Limited::new(body, MAX_BYTES)
                     .collect()
                     .await
                     .map(|body| body.to_bytes())
                     .map_err(|error| error.to_string());
             }
-            None => return Err(format!("it answered {}", head.status)),
+            _ => return Err(format!("it answered {}", head.status)),
         }
     }
     Err("it redirects too often".into())

@@ -73,7 +73,8 @@ impl Client {
             .collect()
             .await
             .map_err(|error| Failure::Failed(format!("the answer broke off: {error}")))?;
-        let answer = serde_json::from_slice::<Value>(&body.to_bytes()).ok().filter(|_| !is_proxy_port);
+        let answer =
+            if is_proxy_port { None } else { serde_json::from_slice::<Value>(&body.to_bytes()).ok() };
         let answer = answer.ok_or_else(|| {
             Failure::Failed(format!("that is not the admin API (it answered {status}); check --admin"))
         })?;

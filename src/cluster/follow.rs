@@ -124,7 +124,9 @@ impl<R: Replica> Follower<'_, R> {
                     _ = self.replica.apply(Logged::Malformed(format!("entry {sequence}: {error}")), age)
                 }
             }
-        } else if let Some((node, entry)) = self.member_entry(message).filter(|_| sequence > self.joined) {
+        } else if sequence > self.joined
+            && let Some((node, entry)) = self.member_entry(message)
+        {
             match entry {
                 MemberEntry::Join(card)
                     if node == cluster.settings.node && card.instance != cluster.instance =>

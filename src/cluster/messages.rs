@@ -102,7 +102,9 @@ impl PurgeEntry {
             return self.split(limit);
         }
         // A selector that no message can hold is widened, never lost.
-        selectors.iter_mut().filter(|_| encoded.len() > limit).for_each(|selector| selector.what = What::All);
+        if encoded.len() > limit {
+            selectors.iter_mut().for_each(|selector| selector.what = What::All);
+        }
         vec![(self.id, encode(&self))]
     }
 }

@@ -174,7 +174,7 @@ impl Cluster {
         let members = (self.started.1.elapsed() < self.settings.handover).then(|| self.members.load())?;
         let choices = members.choices(key, |member| self.can_ask(member));
         let [first, second] = choices[..] else { return None };
-        second.peer.clone().filter(|_| self.is_self(first))
+        if self.is_self(first) { second.peer.clone() } else { None }
     }
 
     /// Counts requests for another node's key, and says whether it deserves a copy here.

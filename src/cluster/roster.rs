@@ -118,7 +118,7 @@ impl Cluster {
             .dialer
             .signer
             .verifies(&[node.as_bytes(), card.address.as_bytes()], card.signature.as_bytes());
-        let url = OriginUrl::parse(&card.address).ok().filter(|_| signed);
+        let url = if signed { OriginUrl::parse(&card.address).ok() } else { None };
         if url.is_none() {
             tracing::warn!(
                 "the node {node} has another `cluster.secret`, so we share purges with it but no copies"

@@ -231,6 +231,6 @@ pub fn standard_key(secret: &Secret) -> Option<Vec<u8>> {
 }
 
 fn only_site(named: Option<Arc<str>>, sites: &Sites, table: &Table<'_>) -> Result<Arc<str>> {
-    let only = sites.all.first().filter(|_| sites.all.len() == 1).map(|site| site.name.clone());
+    let only = if let [site] = &sites.all[..] { Some(site.name.clone()) } else { None };
     table.require("site", named.or(only), &format!("one of {}", sites.names()))
 }

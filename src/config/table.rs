@@ -254,7 +254,10 @@ fn items<'a>(value: &'a Value<'a>) -> &'a [Value<'a>] {
 
 /// The two parts of `{ env = "NAME" }` or `{ file = "path" }`.
 fn reference<'t>(table: &'t DeTable<'_>) -> Option<(&'t str, &'t str)> {
-    let (kind, name) = table.iter().next().filter(|_| table.len() == 1)?;
+    if table.len() != 1 {
+        return None;
+    }
+    let (kind, name) = table.iter().next()?;
     let kind: &str = kind.get_ref();
     matches!(kind, "env" | "file").then_some((kind, name.get_ref().as_str()?))
 }

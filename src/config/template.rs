@@ -69,7 +69,8 @@ impl Template {
             }
             let joined = |start: &String, value: &String| {
                 // Some systems store a slug with its leading slash.
-                let value = value.strip_prefix('/').filter(|_| before.ends_with('/')).unwrap_or(value);
+                let value =
+                    if before.ends_with('/') { value.strip_prefix('/').unwrap_or(value) } else { value };
                 format!("{start}{before}{value}")
             };
             results =

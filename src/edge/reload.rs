@@ -20,7 +20,9 @@ pub fn reloader(
         let running = cache.snapshot.load_full();
         let mut config =
             running.config.read_again().inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
-        if let Some(cluster) = config.cluster.as_ref().filter(|_| config.cluster == running.config.cluster) {
+        if let Some(cluster) = &config.cluster
+            && config.cluster == running.config.cluster
+        {
             peer_certificates.set_files(&cluster.peer_certificates());
         }
         let needs_restart = config.keep_fixed_settings(&running.config);

@@ -127,7 +127,9 @@ impl Invalidator {
             tokio::spawn(async move {
                 this.owes_everything.fetch_and(due != WHEN_LINKED, SeqCst);
                 this.carry_out(Order::clone(&order), vec![Change::Repeated(id)]).await.ok();
-                if let Some(cluster) = this.cluster.as_ref().filter(|_| due == WHEN_LINKED) {
+                if let Some(cluster) = &this.cluster
+                    && due == WHEN_LINKED
+                {
                     cluster.unlogged.fetch_sub(1, SeqCst);
                 }
             });
@@ -200,7 +202,10 @@ impl Invalidator {
 
     /// Adds a repeat, unless too many are waiting, and returns what the journal needs of it.
     fn wait(&self, id: u64, due: Time, order: Arc<Order>) -> Option<Change> {
-        let unlogged = self.cluster.as_ref().filter(|_| due == WHEN_LINKED).map(|cluster| &cluster.unlogged);
+        let unlogged = match &self.cluster {
+            Some(cluster) if due == WHEN_LINKED => Some(&cluster.unlogged),
+            _ => None,
+        };
         unlogged.inspect(|count| _ = count.fetch_add(1, SeqCst));
         let beyond_limit = due == WHEN_LINKED && order.source == "cluster";
         if !self.repeats.add(id, due, order.clone(), beyond_limit) {

@@ -54,7 +54,10 @@ impl Top {
     pub fn count_cost(&self, outcome: &Outcome, took: Duration, now: Time, url: impl FnOnce() -> String) {
         thread_local!(static SEEN: Cell<(Time, u32)> = const { Cell::new((Time(0), 0)) });
         let reached_origin = outcome.origin_status.is_some() || outcome.reason == Some(Reason::OriginTimeout);
-        let Some(forward) = outcome.forward.filter(|_| reached_origin && !outcome.collapsed) else { return };
+        if !reached_origin || outcome.collapsed {
+            return;
+        }
+        let Some(forward) = outcome.forward else { return };
         let Some(requests) = SEEN.with(|seen| sample(seen, now)) else { return };
         let cause =
             outcome.reason.filter(|reason| *reason != Reason::Peer).map_or(forward.token(), Reason::token);

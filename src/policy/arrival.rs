@@ -62,7 +62,10 @@ pub fn keyed_claims<'a>(
     server: &'a Server,
 ) -> Vec<(&'a [u8], &'a [u8])> {
     let mut claims = vec![];
-    for name in server.trusted_headers.iter().filter(|_| server.trusts(peer)) {
+    if !server.trusts(peer) {
+        return claims;
+    }
+    for name in &server.trusted_headers {
         if name == header::FORWARDED {
             let about_url =
                 |key: &[u8]| !key.eq_ignore_ascii_case(b"for") && !key.eq_ignore_ascii_case(b"by");

@@ -67,9 +67,10 @@ impl Request {
     pub fn new(parts: Parts, has_body: bool, arrival: Arrival, config: &Config) -> Result<Self, Reason> {
         let Parts { method, uri, version, mut headers, .. } = parts;
         let seen = Seen::of(&headers);
-        let host = Host::of_request(&uri, seen.host, arrival.https)
-            .filter(|_| seen.hosts < 2)
-            .ok_or(Reason::BadHost)?;
+        if seen.hosts > 1 {
+            return Err(Reason::BadHost);
+        }
+        let host = Host::of_request(&uri, seen.host, arrival.https).ok_or(Reason::BadHost)?;
         let seen = Seen { host: None, ..seen };
         let mut target = target_of(uri, &method).ok_or(Reason::BadRequest)?;
         if target.as_str().len() as u64 > config.limits.url_length {
@@ -176,7 +177,10 @@ impl<'a> Seen<'a> {
 }
 
 fn target_of(uri: http::Uri, method: &Method) -> Option<PathAndQuery> {
-    let target = uri.into_parts().path_and_query.filter(|_| method != Method::CONNECT)?;
+    if method == Method::CONNECT {
+        return None;
+    }
+    let target = uri.into_parts().path_and_query?;
     match target.as_str().as_bytes() {
         [b'/', ..] => Some(target),
         b"*" => (method == Method::OPTIONS).then_some(target),
@@ -195,7 +199,7 @@ fn requested_upgrade(headers: &HeaderMap, version: Version) -> Option<HeaderValu
     };
     let allowed =
         nominated && version == Version::HTTP_11 && !fields::list(headers, header::UPGRADE).any(is_http);
-    headers.get(header::UPGRADE).filter(|_| allowed).cloned()
+    if allowed { headers.get(header::UPGRADE).cloned() } else { None }
 }
 
 fn is_any(patterns: &[Glob], text: &str) -> bool {

@@ -137,10 +137,13 @@ impl Candidate<'_> {
         let seconds = |seconds: Option<u32>, source| Some((Duration::from_secs(seconds?.into()), source));
         let from_cache_control = |source| if binding.targeted { Source::CdnCacheControl } else { source };
         let expires = || {
+            if binding.targeted {
+                return None;
+            }
             let mut lines = self.headers.get_all(header::EXPIRES).iter();
-            let first = lines.next().filter(|_| !binding.targeted)?;
+            let first = lines.next()?;
             // RFC 9111, 5.3: an invalid date is in the past.
-            let at = fields::date(first.as_bytes()).filter(|_| lines.all(|line| line == first));
+            let at = if lines.all(|line| line == first) { fields::date(first.as_bytes()) } else { None };
             Some((at.unwrap_or_default().since(date), Source::Expires))
         };
         seconds(directives.no_cache.then_some(0), Source::NoCache)
@@ -178,9 +181,11 @@ impl Candidate<'_> {
             (by_status || binding.directives.public).then_some((born + lifetime, Source::LastModified))
         };
         let has_rule = lifetimes.ttl.or(lifetimes.default_ttl).is_some();
-        from_rule(lifetimes.ttl.filter(|_| rule_applies), Source::Ttl)
+        let (ttl, default_ttl) =
+            if rule_applies { (lifetimes.ttl, lifetimes.default_ttl) } else { (None, None) };
+        from_rule(ttl, Source::Ttl)
             .or(given.map(|(lifetime, source)| (born + lifetime, source)))
-            .or(from_rule(lifetimes.default_ttl.filter(|_| rule_applies), Source::DefaultTtl))
+            .or(from_rule(default_ttl, Source::DefaultTtl))
             .or(from_rule(negative, Source::NegativeTtl))
             .or_else(guess)
             .ok_or(match (success, has_rule) {

@@ -68,7 +68,11 @@ impl Tags {
         });
         names.sort_unstable();
         names.dedup();
-        self.0.extend(marker.filter(|_| !names.is_empty()).into_iter().flat_map(|marker| [marker, b'\n']));
+        if let Some(marker) = marker
+            && !names.is_empty()
+        {
+            self.0.extend([marker, b'\n']);
+        }
         self.0.extend(
             names.into_iter().flat_map(|name| name.iter().map(u8::to_ascii_lowercase).chain([b'\n'])),
         );
@@ -108,7 +112,10 @@ fn split<'a>(value: &'a [u8], separator: Separator, tags: &mut Vec<&'a [u8]>) {
     if separator == Separator::Comma || (separator == Separator::Either && value.contains(&b',')) {
         tags.extend(by_comma(value));
     }
-    for word in value.split(u8::is_ascii_whitespace).filter(|_| separator != Separator::Comma) {
+    if separator == Separator::Comma {
+        return;
+    }
+    for word in value.split(u8::is_ascii_whitespace) {
         if separator == Separator::Space {
             tags.push(word.strip_suffix(b",").unwrap_or(word));
         }

@@ -38,7 +38,7 @@ pub struct Negotiated {
 pub fn names(response: &HeaderMap) -> Option<Vec<HeaderName>> {
     // `Vary: Cookie Accept` is a slip, but what was meant is plain.
     let words = fields::list(response, header::VARY).flat_map(|member| member.split(u8::is_ascii_whitespace));
-    let name = |word: &[u8]| HeaderName::from_bytes(word).ok().filter(|_| word != b"*");
+    let name = |word: &[u8]| if word == b"*" { None } else { HeaderName::from_bytes(word).ok() };
     let mut names = words.filter(|word| !word.is_empty()).map(name).collect::<Option<Vec<_>>>()?;
     names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
     names.dedup();
@@ -56,7 +56,7 @@ impl Variant {
             (take(header::ACCEPT_ENCODING) || encoded).then_some(Negotiated { offered_gzip, encoded });
         let language = take(header::ACCEPT_LANGUAGE).then(|| {
             let mut given = fields::list(response, header::CONTENT_LANGUAGE);
-            let given = given.next().filter(|_| given.next().is_none());
+            let given = if let (only, None) = (given.next(), given.next()) { only } else { None };
             Language {
                 asked: languages(&request.headers),
                 given: given.map(|tag| String::from_utf8_lossy(tag).into()),

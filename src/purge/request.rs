@@ -104,9 +104,10 @@ impl Purge {
             understood.tags.push(tag);
         }
         for text in filled(&self.hosts) {
-            let (host, target) = split_url(text)?;
-            let host =
-                host.filter(|_| target == "/").ok_or_else(|| format!("{text:?} is not a host name"))?;
+            let host = match split_url(text)? {
+                (Some(host), target) if target == "/" => host,
+                _ => return Err(format!("{text:?} is not a host name")),
+            };
             site_serving(&host, site, sites)?;
             select(Scope::Host(host.clone()), What::All);
             understood.hosts.push(host);
@@ -163,7 +164,7 @@ impl<'a> Place<'a> {
             None => site,
         };
         // A site without `hosts` is reached by any name, and the sender may know it by another.
-        let host = host.filter(|_| site.is_some_and(|site| !site.hosts.is_empty()));
+        let host = if site.is_some_and(|site| !site.hosts.is_empty()) { host } else { None };
         Ok(Self {
             scope: host.clone().map_or_else(|| scope_of(site), Scope::Host),
             sites: site.map_or(&sites.all, std::slice::from_ref),
@@ -222,7 +223,8 @@ fn split_url(text: &str) -> Result<(Option<String>, String), String> {
     // `blog/post` is a path that lost its slash; read as a host, it would purge the wrong page.
     let plausible =
         scheme.is_some() || target.is_empty() || authority.contains(['.', ':']) || authority == "localhost";
-    let host = Host::parse(authority, false).filter(|_| plausible).ok_or_else(|| {
+    let host = if plausible { Host::parse(authority, false) } else { None };
+    let host = host.ok_or_else(|| {
         format!(r#"{text:?} is not a URL or a path; write "https://example.com/page" or "/page""#)
     })?;
     let slash = if target.starts_with('/') { "" } else { "/" };

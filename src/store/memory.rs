@@ -102,7 +102,10 @@ impl Store {
         let _turn = self.stripe(key).lock();
         let outrun = self.disk.as_ref().is_some_and(|disk| disk.has_later(key, &object.meta));
         let inserted = !outrun && self.put_in_memory(key, object, insertion);
-        if let Some(disk) = self.disk.as_ref().filter(|_| inserted && !object.meta.status.is_server_error()) {
+        if let Some(disk) = &self.disk
+            && inserted
+            && !object.meta.status.is_server_error()
+        {
             disk.write(key, object, insertion.max_variants);
         }
         inserted
@@ -242,7 +245,9 @@ impl Store {
         let survives = |object: &&Arc<Object>| {
             let survives = object.meta.check(&self.ledger).map_err(|dead| self.tally(dead.by)).is_ok()
                 && !unwanted(&object.meta);
-            self.disk.iter().filter(|_| !survives).for_each(|disk| disk.retire(key, Some(object.meta.order)));
+            if !survives && let Some(disk) = &self.disk {
+                disk.retire(key, Some(object.meta.order));
+            }
             survives
         };
         variants.iter().filter(survives).cloned().collect()

@@ -39,7 +39,7 @@ impl Sweeper {
                     swept = sweep(&store);
                     (ended, took) = (Instant::now(), started.elapsed());
                 }
-                let spared = oldest_lease().filter(|_| !crowded).unwrap_or(swept).min(swept);
+                let spared = if crowded { swept } else { oldest_lease().unwrap_or(swept).min(swept) };
                 let spared = store.disk.iter().map(|disk| disk.floor()).fold(spared, u64::min);
                 if spared > store.ledger.floor() {
                     store.ledger.forget_through(spared);

@@ -60,7 +60,7 @@ pub fn literals(pattern: &str) -> Result<Vec<String>, String> {
 pub fn place(pattern: &str) -> Result<Place, String> {
     let rest = pattern.strip_prefix('^').ok_or("it could match anywhere in a URL; start it with ^")?;
     let below = [".*$", "(.*)$", ".*", "(.*)"].iter().find_map(|ending| rest.strip_suffix(ending));
-    let exact = rest.strip_suffix('$').filter(|_| below.is_none());
+    let exact = if below.is_none() { rest.strip_suffix('$') } else { None };
     let (mut characters, mut text) = (below.or(exact).unwrap_or(rest).chars(), String::new());
     while let Some(character) = characters.next() {
         text.push(literal(character, &mut characters)?);

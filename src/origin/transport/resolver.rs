@@ -58,7 +58,10 @@ impl Resolver {
 
     /// Looks the name up if that is due. It fails only if there has never been an answer.
     pub async fn refresh(&self, now: Time, patience: Duration) -> io::Result<()> {
-        let Some(lookup) = self.lookup.as_ref().filter(|_| self.is_due(now)) else { return Ok(()) };
+        let lookup = match &self.lookup {
+            Some(lookup) if self.is_due(now) => lookup,
+            _ => return Ok(()),
+        };
         let ask = async {
             let _turn = self.turn.lock().await;
             if !self.is_due(now) {

@@ -225,9 +225,14 @@ impl Disk {
     /// Loads a shard's part of the index, unless that has been done. False if it could not be.
     fn list(&self, shard: usize) -> bool {
         let (listed, turn) = &self.listed[shard];
-        let Some(_turn) = (!listed.load(SeqCst)).then(|| turn.lock()).filter(|_| !listed.load(SeqCst)) else {
+        if listed.load(SeqCst) {
             return true;
-        };
+        }
+        let _turn = turn.lock();
+        // Another thread may have listed it while this one waited for its turn.
+        if listed.load(SeqCst) {
+            return true;
+        }
         let Some(mut names) = self.report(self.folder.list(shard)) else { return false };
         names.sort_by_key(|name| name.id.order);
         let state = &mut *self.state.lock();
