@@ -1,4 +1,4 @@
-//! What keeps an origin standing: a cap on requests at once, a bounded queue served in order, a
+//! The limits that protect a site's origins: a cap on requests at once, a bounded queue served in order, a
 //! separate cap on streams, and a rate for each client.
 
 use std::net::{IpAddr, Ipv6Addr};
@@ -7,18 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::cap::{Cap, Slot};
 use crate::config::SiteLimits;
 use crate::observe::Reason;
 
 const MAX_RATED_CLIENTS: u64 = 50_000;
 
+#[derive(Clone)]
 pub struct OriginLimits {
     pub settings: SiteLimits,
-    fetches: Arc<Semaphore>,
-    queue: Semaphore,
-    streams: Arc<Semaphore>,
+    fetches: Arc<Cap>,
+    queue: Arc<Cap>,
+    streams: Arc<Cap>,
     rates: Option<(Quota, moka::sync::Cache<IpAddr, Arc<DefaultDirectRateLimiter>>)>,
 }
 
@@ -30,9 +31,6 @@ pub enum Priority {
     Background,
 }
 
-/// One request's place at the origin.
-pub type Slot = OwnedSemaphorePermit;
-
 impl OriginLimits {
     pub fn new(settings: SiteLimits) -> Self {
         let rates = settings.client_rate.and_then(|(rate, burst)| {
@@ -43,11 +41,21 @@ impl OriginLimits {
         });
         Self {
             settings,
-            fetches: Arc::new(Semaphore::new(settings.max_fetches)),
-            queue: Semaphore::new(settings.max_queue),
-            streams: Arc::new(Semaphore::new(settings.max_streams)),
+            fetches: Cap::new(settings.max_fetches),
+            queue: Cap::new(settings.max_queue),
+            streams: Cap::new(settings.max_streams),
             rates,
         }
+    }
+
+    /// The same caps at their new sizes, so that requests already at the origin go on counting.
+    pub fn reconfigured(&self, settings: SiteLimits) -> Self {
+        self.fetches.resize(settings.max_fetches);
+        self.queue.resize(settings.max_queue);
+        self.streams.resize(settings.max_streams);
+        let same_rate = settings.client_rate == self.settings.client_rate;
+        let rates = if same_rate { self.rates.clone() } else { Self::new(settings).rates };
+        Self { settings, rates, ..self.clone() }
     }
 
     /// Counts a request against its client's rate.
@@ -65,32 +73,24 @@ impl OriginLimits {
     }
 
     pub async fn enter(&self, priority: Priority) -> Result<Slot, Reason> {
-        // The semaphore hands freed slots to its queue first, so this never jumps it.
-        if let Ok(slot) = self.fetches.clone().try_acquire_owned() {
+        if let Some(slot) = self.fetches.try_take() {
             return Ok(slot);
         }
-        let _queued = self
-            .queue
-            .try_acquire()
-            .ok()
-            .filter(|_| priority == Priority::Visitor)
-            .ok_or(Reason::OriginBusy)?;
-        let turn =
-            Box::pin(tokio::time::timeout(self.settings.queue_timeout, self.fetches.clone().acquire_owned()));
-        turn.await.ok().and_then(Result::ok).ok_or(Reason::OriginBusy)
+        if priority == Priority::Background {
+            return Err(Reason::OriginBusy);
+        }
+        let _queued = self.queue.try_take().ok_or(Reason::OriginBusy)?;
+        let turn = Box::pin(tokio::time::timeout(self.settings.queue_timeout, self.fetches.take()));
+        turn.await.ok().flatten().ok_or(Reason::OriginBusy)
     }
 
     /// A place for a tunnel or an event stream, to hold instead of a fetch's.
     pub fn enter_stream(&self) -> Result<Slot, Reason> {
-        self.streams.clone().try_acquire_owned().map_err(|_| Reason::OriginBusy)
+        self.streams.try_take().ok_or(Reason::OriginBusy)
     }
 
     /// Fetches at the origin, requests queued, and streams open.
     pub fn load(&self) -> (usize, usize, usize) {
-        (
-            self.settings.max_fetches - self.fetches.available_permits(),
-            self.settings.max_queue - self.queue.available_permits(),
-            self.settings.max_streams - self.streams.available_permits(),
-        )
+        (self.fetches.held(), self.queue.held(), self.streams.held())
     }
 }

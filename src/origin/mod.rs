@@ -2,6 +2,7 @@
 
 mod backend;
 mod body;
+mod cap;
 mod health;
 mod limits;
 pub mod transport;
@@ -11,11 +12,12 @@ use std::sync::Arc;
 
 pub use self::backend::Backend;
 pub use self::body::OriginBody;
-pub use self::limits::{OriginLimits, Priority, Slot};
+pub use self::cap::Slot;
+pub use self::limits::{OriginLimits, Priority};
 pub use self::transport::{Upload, call};
 pub use self::upstream::{OriginRequest, Received, Upstream};
 use crate::clock::{Clock, Time};
-use crate::config::Config;
+use crate::config::{Config, OriginUrl, Route, Site};
 use crate::observe::Counters;
 
 /// The running state behind every route of one configuration.
@@ -30,10 +32,18 @@ pub struct Origins {
 impl Origins {
     /// Connections, health and queues carry over from `previous` wherever the settings allow.
     pub fn new(config: &Config, previous: Option<&Self>, clock: &Clock, counters: &Arc<Counters>) -> Self {
-        let limits_for = |site: &crate::config::Site| {
-            let mut earlier = previous.iter().flat_map(|previous| &previous.limits_by_site);
-            let kept = earlier.find(|(name, limits)| *name == site.name && limits.settings == site.limits);
-            kept.cloned().unwrap_or_else(|| (site.name.clone(), Arc::new(OriginLimits::new(site.limits))))
+        let mut earlier = previous.map_or(vec![], |previous| previous.limits_by_site.clone());
+        let limits_for = |site: &Site| {
+            let kept = earlier.iter().position(|(name, _)| *name == site.name).or_else(|| {
+                earlier
+                    .iter()
+                    .position(|(name, _)| previous.is_some_and(|old| old.is_renamed(name, site, config)))
+            });
+            let limits = match kept {
+                Some(index) => earlier.swap_remove(index).1.reconfigured(site.limits),
+                None => OriginLimits::new(site.limits),
+            };
+            (site.name.clone(), Arc::new(limits))
         };
         let mut origins = Self {
             upstreams: vec![],
@@ -64,6 +74,15 @@ impl Origins {
         origins
     }
 
+    /// Whether the site called `name` is gone from `config`, and `site` has one of its origins.
+    fn is_renamed(&self, name: &str, site: &Site, config: &Config) -> bool {
+        let routes = config.sites.routes.iter().filter(|route| route.site_id == site.id);
+        let had = |url: &OriginUrl| {
+            self.backends.iter().any(|backend| *backend.site == *name && backend.url == *url)
+        };
+        config.sites.named(name).is_none() && routes.flat_map(|route| &route.upstream.origins).any(had)
+    }
+
     pub fn for_route(&self, route: usize) -> &Upstream {
         &self.upstreams[route]
     }
@@ -80,7 +99,7 @@ impl Origins {
     pub fn tend(&self, config: &Config, now: Time) {
         for backend in &self.backends {
             backend.close_idle();
-            let uses_it = |route: &&crate::config::Route| self.upstreams[route.id].uses(backend);
+            let uses_it = |route: &&Route| self.upstreams[route.id].uses(backend);
             // Last is the site's own, which is the one that people expect to count.
             let checked = config
                 .sites

@@ -109,3 +109,23 @@ fn every_command_has_examples_and_completions() {
         assert!(script.contains(&format!("({command})")), "{command}");
     }
 }
+
+#[test]
+fn a_reload_keeps_counting_the_fetches_in_flight() {
+    for change in ["max_queue = 9", "name = 'renamed'"] {
+        let gate = Gate::new();
+        let held = gate.clone();
+        let origin = Origin::new(move |_| cached("page").after(&held));
+        let edge = Binary::configured("", "max_fetches = 2", &origin);
+        let before = all_at_once(["/1", "/2"].map(|path| edge.request(path)));
+        gate.expect(2);
+        let file = std::fs::read_to_string(edge.path("edge.toml")).unwrap();
+        std::fs::write(edge.path("edge.toml"), format!("{file}\n{change}")).unwrap();
+        assert_eq!(edge.admin("POST /reload").send().status, 200);
+        let after = all_at_once(["/3", "/4"].map(|path| edge.request(path)));
+        edge.until_stat("/sites/0/queued", 2);
+        gate.open();
+        assert!(before().iter().chain(&after()).all(|reply| reply.status == 200));
+        assert_eq!((origin.busiest(), origin.count()), (2, 4), "{change}");
+    }
+}
