@@ -6,7 +6,6 @@
 
 mod append;
 mod follow;
-mod hot_keys;
 mod link;
 mod members;
 pub mod messages;
@@ -29,7 +28,6 @@ use tokio::sync::{Notify, oneshot, watch};
 
 pub use self::append::Appended;
 pub use self::follow::{Logged, Replica};
-use self::hot_keys::HotKeys;
 use self::link::Link;
 pub use self::members::{Member, Members};
 use self::messages::{Position, Subjects};
@@ -38,9 +36,12 @@ pub use self::signer::Signer;
 use crate::clock::{Clock, Time};
 use crate::config;
 use crate::policy::{Key, KeyBuilder};
+use crate::store::RecentKeys;
 
 /// An owner turns requests away only when it has this many times the fleet's mean load.
 const LOAD_FACTOR: f64 = 1.25;
+/// `hot_after` counts the requests within this time.
+const HOT_WINDOW_SECONDS: u64 = 10;
 
 pub struct Cluster {
     pub settings: config::Cluster,
@@ -72,7 +73,8 @@ pub struct Cluster {
     /// Woken by every status and every change of members.
     news: Notify,
     load: AtomicUsize,
-    hot_keys: HotKeys,
+    /// Recent requests for other nodes' keys.
+    hot_keys: RecentKeys,
 }
 
 /// One of our own entries, back from the log.
@@ -123,7 +125,7 @@ impl Cluster {
             awaited: Default::default(),
             news: Notify::new(),
             load: 0.into(),
-            hot_keys: HotKeys::new(),
+            hot_keys: RecentKeys::new(1 << 16, HOT_WINDOW_SECONDS),
         }))
     }
 
@@ -179,7 +181,8 @@ impl Cluster {
 
     /// Counts requests for another node's key, and says whether it deserves a copy here.
     pub fn is_hot(&self, key: Key, requests: usize) -> bool {
-        self.hot_keys.add(key, requests, self.clock.now()) >= self.settings.hot_after
+        self.hot_keys.add(key.bits(), requests.try_into().unwrap_or(u8::MAX), self.clock.now())
+            >= self.settings.hot_after
     }
 
     /// Takes a peer's request once `required` has been applied, unless we are behind, leaving or overloaded.

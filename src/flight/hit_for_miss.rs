@@ -1,51 +1,42 @@
-//! Short-lived notes that a URL's last answer could not be shared, so that later requests need
-//! not wait for each other. The table is fixed in size; losing a note only costs one wait.
-
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+//! Hit-for-miss: a short-lived note that a URL's last response could not be shared. While it is set,
+//! requests for the URL do not wait for each other. Losing a note only costs one wait.
 
 use crate::clock::Time;
 use crate::policy::{Audience, Request};
+use crate::store::RecentKeys;
 
 const SLOTS: usize = 1 << 15;
-const LIFETIME_SECONDS: u32 = 30;
+const LIFETIME_SECONDS: u64 = 30;
 
-/// Each slot holds a fingerprint and the second at which it was set.
-pub struct HitForMiss(Box<[AtomicU64]>);
+pub struct HitForMiss(RecentKeys);
 
 impl Default for HitForMiss {
     fn default() -> Self {
-        Self((0..SLOTS).map(|_| 0.into()).collect())
+        Self(RecentKeys::new(SLOTS, LIFETIME_SECONDS))
     }
 }
 
 impl HitForMiss {
-    /// Marks it for the request's own audience: a logged-in visitor's page says nothing of the public one.
+    /// Sets it for the request's own audience, since a logged-in visitor's page says nothing of the public one.
     pub fn set(&self, request: &Request, now: Time) {
-        let (slot, fingerprint) = self.locate(request, request.audience);
-        slot.store(fingerprint << 32 | u64::from(second(now)), Relaxed);
+        self.0.renew(key(request, request.audience), now);
     }
 
     pub fn is_set(&self, request: &Request, now: Time) -> bool {
-        let (slot, fingerprint) = self.locate(request, request.audience);
-        let held = slot.load(Relaxed);
-        held >> 32 == fingerprint && second(now).wrapping_sub(held as u32) < LIFETIME_SECONDS
+        self.0.contains(key(request, request.audience), now)
     }
 
     /// Clears it for the request's audience and those less personal.
     pub fn clear(&self, request: &Request) {
-        let audiences = [Audience::Anonymous, Audience::Cookie, Audience::Credentials];
-        for audience in audiences.into_iter().filter(|audience| *audience <= request.audience) {
-            let (slot, fingerprint) = self.locate(request, audience);
-            slot.fetch_update(Relaxed, Relaxed, |held| (held >> 32 == fingerprint).then_some(0)).ok();
+        for audience in [Audience::Anonymous, Audience::Cookie, Audience::Credentials] {
+            if audience <= request.audience {
+                self.0.remove(key(request, audience));
+            }
         }
-    }
-
-    fn locate(&self, request: &Request, audience: Audience) -> (&AtomicU64, u64) {
-        let bits = request.key.bits() ^ request.partition.map_or(0, |partition| partition.bits());
-        (&self.0[(bits as usize).wrapping_add(audience as usize) % SLOTS], bits >> 32 | 1)
     }
 }
 
-fn second(time: Time) -> u32 {
-    (time.0 / 1000) as u32
+fn key(request: &Request, audience: Audience) -> u64 {
+    let bits = request.key.bits() ^ request.partition.map_or(0, |partition| partition.bits());
+    bits.wrapping_add(audience as u64)
 }

@@ -7,6 +7,7 @@ mod head;
 mod memory;
 mod object;
 mod pool;
+mod recent_keys;
 pub mod sweeper;
 
 pub use self::budget::{Budget, Charge};
@@ -14,3 +15,4 @@ pub use self::file_body::{CHUNK, FileBody};
 pub use self::head::Head;
 pub use self::memory::{Insertion, Store};
 pub use self::object::{Content, Meta, Object, SEGMENT, Slicing};
+pub use self::recent_keys::RecentKeys;

@@ -1,11 +1,11 @@
 //! One byte-bounded moka cache, holding all the variants of a URL as one entry.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use moka::policy::EvictionPolicy;
 
-use super::{Object, SEGMENT};
+use super::{Object, RecentKeys, SEGMENT};
+use crate::clock::Time;
 use crate::config::Eviction;
 use crate::observe::{Count, Counters};
 use crate::policy::Key;
@@ -24,7 +24,7 @@ pub struct Pool {
     entries: moka::sync::Cache<Key, Variants, foldhash::fast::RandomState>,
     capacity: u64,
     /// Under TinyLFU, the keys that were last offered.
-    offered: Option<Box<[AtomicU32]>>,
+    offered: Option<RecentKeys>,
 }
 
 impl std::ops::Deref for Variants {
@@ -51,7 +51,7 @@ impl Pool {
                 }
             })
             .build_with_hasher(Default::default());
-        Self { entries, capacity, offered: tiny_lfu.then(|| (0..RECENT_KEYS).map(|_| 0.into()).collect()) }
+        Self { entries, capacity, offered: tiny_lfu.then(|| RecentKeys::new(RECENT_KEYS, 1)) }
     }
 
     /// Counts as a request for the key, present or not.
@@ -90,8 +90,8 @@ impl Pool {
     /// short order, is let in: as a weightless entry, which then grows without being judged.
     pub fn clear_the_way(&self, key: Key, wanted: bool) {
         let Some(offered) = &self.offered else { return };
-        let fingerprint = (key.bits() >> 32) as u32;
-        let repeated = offered[key.bits() as usize % RECENT_KEYS].swap(fingerprint, Relaxed) == fingerprint;
+        // Time stands still for this table, so a key leaves it only when another takes its slot.
+        let repeated = offered.add(key.bits(), 1, Time(0)) > 1;
         if (wanted || repeated) && self.entries.weighted_size() > self.capacity / 2 {
             self.entries.insert(key, Variants::Many(Arc::default()));
             self.settle();
