@@ -29,7 +29,9 @@ mod cli;
 mod clock;
 mod cluster;
 mod config;
+mod deliver;
 mod edge;
+mod fetch;
 mod flight;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
@@ -39,6 +41,7 @@ mod net;
 mod observe;
 mod origin;
 mod policy;
+mod proxy;
 mod purge;
 mod server;
 mod store;

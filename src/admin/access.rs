@@ -23,7 +23,7 @@ pub enum Grant {
 
 pub async fn require_admin(State(admin): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
-    let grant = on_admin_port(&parts, &admin.cache.snapshot.load().config.admin)?;
+    let grant = on_admin_port(&parts, &admin.snapshot.load().config.admin)?;
     match grant {
         Grant::Everything => Ok(next.run(Request::from_parts(parts, body)).await),
         Grant::Site(site) => Err(ApiError::forbidden(format!("this token may only purge the site {site:?}"))),

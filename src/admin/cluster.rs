@@ -11,7 +11,7 @@ use super::error::ApiError;
 use super::state::{Reply, Shared};
 
 pub async fn describe(State(admin): Shared) -> Json<Value> {
-    let Some(cluster) = &admin.cache.cluster else { return Json(json!({ "name": null, "members": [] })) };
+    let Some(cluster) = &admin.cluster else { return Json(json!({ "name": null, "members": [] })) };
     let (members, position, newest) =
         (cluster.members.load_full(), cluster.position(), cluster.newest.load(SeqCst));
     let described = members.all.iter().zip(members.shares()).map(|(member, share)| {
@@ -49,7 +49,7 @@ pub async fn remove(
 ) -> Reply {
     let Path(node) = node?;
     let missing = || ApiError::new(StatusCode::NOT_FOUND, format!("no member is named {node:?}"));
-    let cluster = admin.cache.cluster.as_ref().ok_or_else(missing)?;
+    let cluster = admin.cluster.as_ref().ok_or_else(missing)?;
     let instance = cluster.members.load().named(&node).ok_or_else(missing)?.card.instance;
     let unavailable =
         |error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("nothing was changed: {error}"));

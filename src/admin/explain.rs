@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 use super::error::{ApiError, parse_json, read_body};
 use super::objects;
 use super::state::{Reply, Shared};
-use crate::cache::{Examined, Explanation};
 use crate::config::values;
+use crate::fetch::{Call, Examined, Purpose};
 use crate::observe::{Reason, Verdict};
 use crate::policy::{Request, advice, tags, vary};
+use crate::proxy::{self, Explanation};
 
 const MAX_BODY: usize = 1 << 20;
 const MAX_HEADERS: usize = 100;
@@ -38,18 +39,20 @@ enum Headers {
 
 pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
     let Question { url, headers } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
-    let (cache, snapshot) = (&admin.cache, admin.cache.snapshot.load_full());
+    let snapshot = admin.snapshot.load_full();
     let headers = headers.map_or(Ok(HeaderMap::new()), Headers::into_map);
     let request = headers
         .and_then(|headers| admin.request_for(&url, headers, &snapshot.config))
         .map_err(ApiError::bad_request)?;
-    let (explanation, route, now) =
-        (cache.explain(&snapshot, &request).await, snapshot.route(&request), cache.clock.now());
+    let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
+    let (explanation, request, route, now) =
+        (proxy::explain(&admin.proxy, &call).await, &call.request, call.route(), admin.clock.now());
     let Explanation { verdict, reason, response, copies } = &explanation;
-    let kept = response.as_ref().and_then(|response| response.kept.as_ref());
+    let kept = response.as_ref().and_then(|response| response.kept.as_ref().ok());
     let no_headers = HeaderMap::new();
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
-    let owner = cache.cluster.as_ref().and_then(|cluster| cluster.owner_of(request.key));
+    let owner = admin.cluster.as_ref().and_then(|cluster| cluster.owner_of(request.key));
+    let other_owner = if admin.proxy.cache.fetcher.asks_a_peer(&call) { owner.as_ref() } else { None };
     let sites = &snapshot.config.sites;
     // A bypass holds even if an earlier rule matches too.
     let mut matching = sites.matching(&sites.all[route.site_id], request.target.path());
@@ -57,7 +60,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         matching.find(|rule| rule.bypass.always && *reason == Some(Reason::BypassRule)).unwrap_or(route);
     Ok(Json(json!({
         "url": request.url(),
-        "summary": summary(&explanation, owner.as_ref().filter(|_| cache.is_forwarded(&request, route))),
+        "summary": summary(&explanation, other_owner),
         "cache": verdict.token(),
         "cacheable": kept.is_some(),
         "reason": reason.map(Reason::token),
@@ -66,18 +69,18 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "site": &*route.site,
         "rule": (!rule.paths.is_empty()).then(|| rule.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         "key": request.key,
-        "key_parts": key_parts(&request, &route.keying, headers),
+        "key_parts": key_parts(request, &route.keying, headers),
         "owner": owner,
         "status": response.as_ref().map(|response| response.status.as_u16()),
         "lifetime": response.as_ref().and_then(lifetime),
         "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags)),
         "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
-        "warnings": advice::warnings(&request, route, headers, kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()))),
+        "warnings": advice::warnings(request, route, headers, kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()))),
     })))
 }
 
 fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
-    let kept = explanation.response.as_ref().is_some_and(|response| response.kept.is_some());
+    let kept = explanation.response.as_ref().is_some_and(|response| response.kept.is_ok());
     let sentence = match (explanation.verdict, explanation.reason, other_owner) {
         (Verdict::Hit, ..) => "Cached: a fresh copy answers this request.",
         (Verdict::Stale, Some(_), _) => "Cached, but stale: the copy is served because the origin fails.",
@@ -112,7 +115,7 @@ fn key_parts(request: &Request, keying: &crate::config::Keying, response: &Heade
 }
 
 fn lifetime(response: &Examined) -> Option<Value> {
-    let (terms, _) = response.kept.as_ref()?;
+    let (terms, _) = response.kept.as_ref().ok()?;
     let start = if terms.source.is_the_origins() { terms.born } else { terms.received };
     Some(json!({
         "seconds": terms.expires.since(start).as_secs(),

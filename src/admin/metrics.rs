@@ -61,7 +61,7 @@ impl Collector for Metrics {
 
 impl Metrics {
     fn encode_counters(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let counters = &self.0.cache.counters;
+        let counters = &self.0.counters;
         let mut counter = |name, help, values| family(out, MetricType::Counter, name, help, values);
         let by = |label, value: &str, count| (vec![(label, value.to_ascii_lowercase())], count);
         let verdicts = Verdict::ALL.map(|verdict| by("outcome", verdict.token(), counters.verdict(verdict)));
@@ -98,24 +98,24 @@ impl Metrics {
     }
 
     fn encode_gauges(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let (cache, snapshot) = (&self.0.cache, self.0.cache.snapshot.load());
+        let (admin, snapshot) = (&self.0, self.0.snapshot.load());
         let mut gauge = |name, help, values| family(out, MetricType::Gauge, name, help, values);
-        let (one, (flights, waiters)) = (|value: u64| vec![(vec![], value)], cache.flights.size());
+        let (one, (flights, waiters)) = (|value: u64| vec![(vec![], value)], admin.flights.size());
         gauge(
             "build_info",
             "The version that runs.",
             vec![(vec![("version", env!("CARGO_PKG_VERSION").into())], 1)],
         )?;
         gauge("uptime_seconds", "Time since the edge started.", one(self.0.started.elapsed().as_secs()))?;
-        gauge("objects", "URLs in memory.", one(cache.store.size().0))?;
-        gauge("memory_bytes", "Memory that the cache holds.", one(cache.store.memory_used()))?;
+        gauge("objects", "URLs in memory.", one(admin.store.size().0))?;
+        gauge("memory_bytes", "Memory that the cache holds.", one(admin.store.memory_used()))?;
         gauge("memory_limit_bytes", "The setting cache.memory.", one(snapshot.config.cache.memory))?;
         gauge(
             "purge_marks",
             "Purged selectors that have yet to be swept.",
-            one(cache.ledger.marks() as u64),
+            one(admin.store.ledger.marks() as u64),
         )?;
-        gauge("flights", "Fetches and disk reads under way.", one(flights as u64))?;
+        gauge("flights", "Fetches under way.", one(flights as u64))?;
         gauge("waiters", "Requests that wait for one of them.", one(waiters as u64))?;
         let by_site = |figure: fn(&crate::origin::OriginLimits) -> usize| {
             snapshot
@@ -143,14 +143,14 @@ impl Metrics {
             })
             .collect();
         gauge("origin_up", "Whether an origin is in use.", origins.into_iter().collect())?;
-        if let Some(disk) = &cache.store.disk {
+        if let Some(disk) = &admin.store.disk {
             let (files, bytes, _) = disk.size();
             gauge("disk_up", "Whether the disk and its journal are in use.", one(disk.is_in_use().into()))?;
             gauge("disk_files", "Objects and slices on disk.", one(files as u64))?;
             gauge("disk_bytes", "Room that they take.", one(bytes))?;
             gauge("disk_limit_bytes", "The setting disk.size.", one(disk.capacity))?;
         }
-        if let Some(cluster) = &cache.cluster {
+        if let Some(cluster) = &admin.cluster {
             let (members, position) = (cluster.members.load(), cluster.position().sequence);
             gauge(
                 "cluster_current",

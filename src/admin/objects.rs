@@ -42,8 +42,7 @@ pub async fn list(State(admin): Shared, uri: Uri) -> Reply {
         }
     }
     purge.all = purge.is_empty();
-    let (selection, now) =
-        (purge.resolve(&admin.cache.snapshot.load().config.sites)?.0, admin.cache.clock.now());
+    let (selection, now) = (purge.resolve(&admin.snapshot.load().config.sites)?.0, admin.clock.now());
     let add = move |(total, page): &mut (usize, BTreeMap<String, Value>), key, meta: &Meta, length| {
         *total += 1;
         let place = format!("{key}{:016x}", meta.order);
@@ -55,7 +54,7 @@ pub async fn list(State(admin): Shared, uri: Uri) -> Reply {
             (page.len() > limit + 1).then(|| page.pop_last());
         }
     };
-    let (total, mut page) = fold(&admin.cache.store, selection, add).await?;
+    let (total, mut page) = fold(&admin.store, selection, add).await?;
     let next = (page.len() > limit).then(|| page.pop_last()).and_then(|_| page.keys().last().cloned());
     Ok(Json(json!({ "total": total, "objects": page.into_values().collect::<Vec<_>>(), "next": next })))
 }

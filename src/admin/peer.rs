@@ -9,15 +9,16 @@ use http::{StatusCode, header};
 
 use super::error::ApiError;
 use super::error::{no_route, parse_json, read_body};
-use crate::cache::Cache;
+use super::state::Admin;
 use crate::cluster::messages::Changed;
 use crate::cluster::{Cluster, peer};
+use crate::proxy;
 
-pub fn router(cache: Arc<Cache>, cluster: Arc<Cluster>) -> Router {
-    Router::new().fallback(async move |request: Request| answer(&cache, &cluster, request).await)
+pub fn router(admin: Arc<Admin>, cluster: Arc<Cluster>) -> Router {
+    Router::new().fallback(async move |request: Request| answer(&admin, &cluster, request).await)
 }
 
-async fn answer(cache: &Arc<Cache>, cluster: &Cluster, request: Request) -> Result<Response, ApiError> {
+async fn answer(admin: &Admin, cluster: &Arc<Cluster>, request: Request) -> Result<Response, ApiError> {
     let (request, body) = request.into_parts();
     let refusal = || {
         ApiError::unauthorized("this port is for the cluster's nodes, and the signature is missing or wrong")
@@ -28,18 +29,20 @@ async fn answer(cache: &Arc<Cache>, cluster: &Cluster, request: Request) -> Resu
         .and_then(|value| value.as_bytes().strip_prefix(b"Selvedge "));
     let signature = signature.ok_or_else(refusal)?;
     // A visitor's head grows when it is written as JSON.
-    let body = read_body(body, cache.snapshot.load().config.limits.head_size as usize * 8).await?;
+    let body = read_body(body, admin.snapshot.load().config.limits.head_size as usize * 8).await?;
     if !cluster.dialer.signer.verifies(&[request.uri.path().as_bytes(), &body], signature) {
         return Err(refusal());
     }
     match request.uri.path() {
-        peer::FETCH => Ok(match cache.lend(&body).await {
-            Some(response) => response.map(axum::body::Body::new),
-            None => StatusCode::SERVICE_UNAVAILABLE.into_response(),
-        }),
+        peer::FETCH => {
+            Ok(match proxy::answer_peer(&admin.proxy, cluster, admin.snapshot.load_full(), &body).await {
+                Some(response) => response.map(axum::body::Body::new),
+                None => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+            })
+        }
         peer::CHANGED => {
             let changed: Changed = parse_json(&body)?;
-            cache.invalidator.forget(&changed.site, &changed.keys);
+            admin.invalidator.forget(&changed.site, &changed.keys);
             Ok(StatusCode::NO_CONTENT.into_response())
         }
         peer::PING => Ok(StatusCode::NO_CONTENT.into_response()),

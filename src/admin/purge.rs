@@ -18,7 +18,7 @@ pub const MAX_BODY: usize = 8 << 20;
 
 pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
-    let grant = access::on_admin_port(&parts, &admin.cache.snapshot.load().config.admin)
+    let grant = access::on_admin_port(&parts, &admin.snapshot.load().config.admin)
         .map_err(|error| admin.refused("api", error))?;
     let body = read_body(body, MAX_BODY).await?;
     let purge = if body.trim_ascii().is_empty() { Ok(Purge::default()) } else { parse_json(&body) };
@@ -34,7 +34,7 @@ pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Resp
     if parts.method.as_str() != "PURGE" {
         return Err(error::no_route(parts.uri).await);
     }
-    let settings = admin.cache.snapshot.load().config.admin.clone();
+    let settings = admin.snapshot.load().config.admin.clone();
     if settings.token.is_none() {
         return Err(ApiError::forbidden(
             "PURGE on a public port needs `admin.token` to be set, and sent as a bearer token",
@@ -69,11 +69,11 @@ pub async fn recent(State(admin): Shared) -> Json<serde_json::Value> {
             "status": status,
             "selectors": selectors,
             "selectors_omitted": omitted,
-            "freed": id.map_or(0, |id| admin.cache.store.freed_by(id)),
+            "freed": id.map_or(0, |id| admin.store.freed_by(id)),
             "notes": notes,
         })
     };
-    Json(json!({ "purges": admin.cache.invalidator.recent().into_iter().map(describe).collect::<Vec<_>>() }))
+    Json(json!({ "purges": admin.invalidator.recent().into_iter().map(describe).collect::<Vec<_>>() }))
 }
 
 async fn carry_out(
@@ -82,7 +82,7 @@ async fn carry_out(
     grant: Grant,
     source: &str,
 ) -> Result<Response, ApiError> {
-    let (cache, snapshot) = (&admin.cache, admin.cache.snapshot.load_full());
+    let snapshot = admin.snapshot.load_full();
     let (sites, confined) = (&snapshot.config.sites, grant != Grant::Everything);
     let is_valid_unconfined = confined && purge.resolve(sites).is_ok();
     if let Grant::Site(site) = grant {
@@ -95,15 +95,15 @@ async fn carry_out(
         purge.site = Some(site.to_string());
     }
     let order =
-        cache.invalidator.understand(&purge, sites, source).map_err(|error| match is_valid_unconfined {
+        admin.invalidator.understand(&purge, sites, source).map_err(|error| match is_valid_unconfined {
             true => ApiError::forbidden(format!("this token may only purge one site, and {error}")),
             false => error.into(),
         })?;
     let mut reply = json!(order.understood);
     if purge.count {
-        reply["matched"] = super::objects::count(&cache.store, order.selection.clone()).await?.into();
+        reply["matched"] = super::objects::count(&admin.store, order.selection.clone()).await?.into();
     }
-    let status = acknowledge(cache.invalidator.apply(&order).await?, &mut reply);
+    let status = acknowledge(admin.invalidator.apply(&order).await?, &mut reply);
     Ok((status, Json(reply)).into_response())
 }
 

@@ -76,7 +76,7 @@ pub async fn pages(admin: &Admin, first: &str) -> Result<(Vec<String>, Vec<(Stri
 }
 
 async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
-    let (snapshot, mut url) = (admin.cache.snapshot.load_full(), url.to_owned());
+    let (snapshot, mut url) = (admin.snapshot.load_full(), url.to_owned());
     for _ in 0..=MAX_REDIRECTS {
         // Past the cache, since a stored sitemap may be missing the newest pages.
         let request = Request {
@@ -84,7 +84,7 @@ async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
             ..admin.request_for(&url, HeaderMap::new(), &snapshot.config)?
         };
         let base = request.url();
-        let (head, body) = admin.cache.request_for_itself(&snapshot, request).await.response.into_parts();
+        let (head, body) = crate::proxy::warm(&admin.proxy, &snapshot, request).await.response.into_parts();
         match head.headers.get(header::LOCATION) {
             Some(location) if head.status.is_redirection() => {
                 let joined = url::Url::parse(&base)

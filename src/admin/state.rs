@@ -5,17 +5,31 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
+use arc_swap::ArcSwap;
 use axum::Json;
 use axum::extract::State;
 use serde_json::Value;
 
 use super::error::ApiError;
-use crate::cache::Cache;
+use crate::clock::Clock;
+use crate::cluster::Cluster;
 use crate::config::ConfigError;
-use crate::invalidate::Handled;
+use crate::flight::Flights;
+use crate::invalidate::{Handled, Invalidator};
+use crate::observe::Counters;
+use crate::origin::ConfigSnapshot;
+use crate::proxy::Proxy;
+use crate::store::Store;
 
 pub struct Admin {
-    pub cache: Arc<Cache>,
+    pub proxy: Arc<Proxy>,
+    pub invalidator: Arc<Invalidator>,
+    pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
+    pub store: Arc<Store>,
+    pub flights: Arc<Flights>,
+    pub cluster: Option<Arc<Cluster>>,
+    pub counters: Arc<Counters>,
+    pub clock: Clock,
     pub ready: AtomicBool,
     pub started: Instant,
     /// Stands in for a host when a site has none.
@@ -36,7 +50,7 @@ impl Admin {
     pub(super) fn refused(&self, source: &str, error: ApiError) -> ApiError {
         let is_known = matches!(error.status.as_u16(), 400 | 503);
         let result = if is_known { Handled::Refused } else { Handled::Unauthorised };
-        self.cache.invalidator.refuse_as(result, source, error.message.clone());
+        self.invalidator.refuse_as(result, source, error.message.clone());
         error
     }
 }

@@ -8,14 +8,14 @@ use super::state::Shared;
 use crate::observe::{Count, FORWARDS, Reason, Verdict};
 
 pub async fn stats(State(admin): Shared) -> Json<Value> {
-    let (cache, snapshot) = (&admin.cache, admin.cache.snapshot.load());
-    let counters = &cache.counters;
+    let snapshot = admin.snapshot.load();
+    let counters = &admin.counters;
     let [hits, misses, stale, revalidated, bypassed] = Verdict::ALL.map(|verdict| counters.verdict(verdict));
     let cacheable = hits + misses + stale + revalidated;
     let reasons = Reason::ALL.iter().map(|reason| (reason.token().to_owned(), counters.reason(*reason)));
     let reasons: Map<_, _> =
         reasons.filter(|(_, count)| *count > 0).map(|(token, count)| (token, count.into())).collect();
-    let ((objects, stored_bytes), (flights, waiters)) = (cache.store.size(), cache.flights.size());
+    let ((objects, stored_bytes), (flights, waiters)) = (admin.store.size(), admin.flights.size());
     let sites = snapshot.origins.limits_by_site().iter().map(|(name, limits)| {
         let (fetches, queued, streams) = limits.load();
         json!({ "name": &**name, "fetches": fetches, "max_fetches": limits.settings.max_fetches, "queued": queued, "streams": streams })
@@ -24,7 +24,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
     let origins = origins.map(
         |backend| json!({ "site": &*backend.site, "url": backend.url.to_string(), "up": backend.is_up() }),
     );
-    let disk = cache.store.disk.as_ref().map(|disk| {
+    let disk = admin.store.disk.as_ref().map(|disk| {
         let (files, bytes, queued) = disk.size();
         json!({
             "files": files,
@@ -41,7 +41,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
     });
     Json(json!({
         "disk": disk,
-        "cluster": cache.cluster.as_ref().map(|cluster| json!({ "members": cluster.members.load().all.len(), "fault": *cluster.fault.lock() })),
+        "cluster": admin.cluster.as_ref().map(|cluster| json!({ "members": cluster.members.load().all.len(), "fault": *cluster.fault.lock() })),
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": admin.started.elapsed().as_secs(),
         "requests": cacheable + bypassed,
@@ -63,11 +63,11 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "waiters": waiters,
         "objects": objects,
         "stored_bytes": stored_bytes,
-        "memory_bytes": cache.store.memory_used(),
+        "memory_bytes": admin.store.memory_used(),
         "memory_limit": snapshot.config.cache.memory,
         "evictions": counters.count(Count::Evictions),
         "purges": counters.count(Count::Purges),
-        "purge_marks": cache.ledger.marks(),
+        "purge_marks": admin.store.ledger.marks(),
         "objects_freed": counters.count(Count::ObjectsFreed),
         "log_lines_dropped": counters.count(Count::LogLinesDropped),
         "connections_refused": counters.count(Count::ConnectionsRefused),
@@ -79,7 +79,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
 
 pub async fn top(State(admin): Shared) -> Json<Value> {
     const SHOWN: usize = 25;
-    let (top, now) = (&admin.cache.counters.top, admin.cache.clock.now());
+    let (top, now) = (&admin.counters.top, admin.clock.now());
     let hottest = top.requested.lock().heaviest(SHOWN, now).into_iter();
     let hottest = hottest.map(|(url, tally)| json!({ "url": url, "requests": tally.requests }));
     let costliest = top.fetched.lock().heaviest(SHOWN, now).into_iter().map(

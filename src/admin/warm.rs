@@ -111,7 +111,7 @@ fn paced(admin: Arc<Admin>, urls: Vec<String>, rate: f64) -> impl Stream<Item = 
 }
 
 async fn warm_one(admin: &Admin, url: &str) -> Warmed {
-    let snapshot = admin.cache.snapshot.load_full();
+    let snapshot = admin.snapshot.load_full();
     // As a browser would ask, so that the variant stored is the one that browsers get.
     let headers = HeaderMap::from_iter([(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, br"))]);
     let request = match admin.request_for(url, headers, &snapshot.config) {
@@ -121,7 +121,7 @@ async fn warm_one(admin: &Admin, url: &str) -> Warmed {
     if let Some(reason) = request.bypass {
         return Warmed::NotStored(reason.cause().into());
     }
-    let mut answer = admin.cache.request_for_itself(&snapshot, request.clone()).await;
+    let mut answer = crate::proxy::warm(&admin.proxy, &snapshot, request.clone()).await;
     let (status, outcome) = (answer.response.status(), answer.outcome);
     match outcome.reason.filter(|reason| !matches!(reason, Reason::Peer | Reason::Unconfirmed)) {
         Some(reason) if outcome.origin_status.is_none() && status.as_u16() >= 400 => {
@@ -135,7 +135,7 @@ async fn warm_one(admin: &Admin, url: &str) -> Warmed {
                 Some(Ok(_)) => {}
                 Some(Err(error)) => break Warmed::Failed(error.to_string()),
                 None if outcome.verdict == Verdict::Hit => break Warmed::AlreadyStored,
-                None if admin.cache.has_outgrown(&request) => {
+                None if admin.proxy.cache.fetcher.was_too_large(&request) => {
                     break Warmed::NotStored(Reason::TooLarge.cause().into());
                 }
                 None => break Warmed::Stored,

@@ -1,44 +1,56 @@
-//! What the store has for a request, and whether it may be served as it is. Serving and `explain`
-//! both ask here, and nothing is returned that has not just been checked against the ledger.
+//! Which stored object, if any, answers a request as it is. Nothing is returned that has not just been
+//! checked against the ledger.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Cache;
+use super::asker::Asker;
 use crate::clock::Time;
-use crate::config::Route;
+use crate::fetch::Purpose;
 use crate::observe::{Forward, Outcome, Reason, Verdict};
-use crate::policy::Request;
-use crate::policy::freshness::{Trouble, Use};
+use crate::policy::Audience;
+use crate::policy::freshness::Use;
 use crate::policy::vary::Variant;
-use crate::store::{Meta, Object};
+use crate::purge::Purges;
+use crate::store::{Object, Stored};
 
 /// After a failed refresh, the origin is left alone for this long while a stale copy will do.
 const BACKOFF: Duration = Duration::from_secs(1);
 
-pub enum Lookup {
-    Usable(Usable),
-    Needed(Need),
-}
-
-pub struct Usable {
+pub struct Hit {
     pub object: Arc<Object>,
     pub outcome: Outcome,
-    /// Whether to refresh it in the background.
-    pub refresh: bool,
+    pub(super) refresh: Refresh,
 }
 
-pub struct Need {
+/// Whether a copy that is served is to be refreshed in the background.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refresh {
+    No,
+    /// It is near its expiry, so it is refreshed by chance if it is popular.
+    Early,
+    Now,
+}
+
+pub struct Miss {
     pub forward: Forward,
     /// The copy to revalidate, and to fall back on.
     pub stale: Option<Arc<Object>>,
     /// Another variant, which shows how the URL varies.
-    pub sibling: Option<Arc<Object>>,
+    pub(super) sibling: Option<Arc<Object>>,
     /// Why a copy that is there may not be used at all.
     pub reason: Option<Reason>,
 }
 
-impl Need {
+impl Hit {
+    fn new(object: &Arc<Object>, audience: Audience, verdict: Verdict, now: Time) -> Self {
+        let outcome =
+            Outcome { ttl: Some(object.meta.freshness(audience).ttl(now)), ..Outcome::new(verdict) };
+        Self { object: object.clone(), outcome, refresh: Refresh::No }
+    }
+}
+
+impl Miss {
     pub fn new(forward: Forward) -> Self {
         Self { forward, stale: None, sibling: None, reason: None }
     }
@@ -46,139 +58,117 @@ impl Need {
     pub fn outcome(&self) -> Outcome {
         Outcome { reason: self.reason, ..Outcome::forwarded(self.forward) }
     }
+
+    /// The stale copy, if it may stand in for an origin that has failed for `reason`.
+    pub fn fallback(&self, audience: Audience, reason: Reason, purges: Purges<'_>, now: Time) -> Option<Hit> {
+        let stale =
+            self.stale.as_ref().filter(|stale| stale.meta.can_stand_in(audience, reason, purges, now))?;
+        let mut hit = Hit::new(stale, audience, Verdict::Stale, now);
+        hit.outcome.reason = Some(reason);
+        Some(hit)
+    }
 }
 
-impl Cache {
-    /// Whether a copy is safe from the purges that this node may not have heard of.
-    #[inline]
-    pub fn vouches_for(&self, meta: &Meta, now: Time) -> bool {
-        self.cluster.as_ref().is_none_or(|cluster| cluster.vouches_for(meta.terms.requested(), now))
+#[inline]
+pub fn look_up(asker: &Asker<'_>, stored: &Stored, purges: Purges<'_>, now: Time) -> Result<Hit, Miss> {
+    let mut alive = stored.objects().filter(|object| object.meta.check(purges.ledger).is_ok());
+    match asker.purpose {
+        // A slice is as fresh as the head that led to it.
+        Purpose::Slice(_) => match alive.next() {
+            Some(slice) => Ok(Hit::new(slice, asker.request.audience, Verdict::Hit, now)),
+            None => Err(Miss::new(Forward::Partial)),
+        },
+        Purpose::Refresh(copy) => {
+            let stale = alive.find(|object| object.meta.order == copy.meta.order).cloned();
+            Err(Miss { stale, ..Miss::new(Forward::Stale) })
+        }
+        _ => choose(asker, alive, purges, now)
+            .or_else(|miss| stored_error(asker, stored, &miss, purges, now).ok_or(miss)),
     }
+}
 
-    /// `first_look` counts toward the URL's popularity, and may start an early refresh.
-    pub fn look_up(
-        &self,
-        request: &Request,
-        route: &Route,
-        now: Time,
-        first_look: bool,
-        from_disk: Option<&Arc<Object>>,
-    ) -> Lookup {
-        let mut need = Need::new(Forward::UriMiss);
-        let variants = self.store.variants(&route.site, &request.key, first_look);
-        for object in variants.iter().flat_map(|variants| variants.iter()).chain(from_disk) {
-            if !Variant::matches(object.meta.variant.as_deref(), request, route) {
-                need.sibling =
-                    need.sibling.or_else(|| object.meta.check(&self.ledger).is_ok().then(|| object.clone()));
-                continue;
-            }
-            if object.meta.check(&self.ledger).is_err() {
-                continue;
-            }
-            if !self.vouches_for(&object.meta, now) {
-                need.reason = Some(Reason::Unconfirmed);
-                continue;
-            }
-            if !object.meta.terms.admits(request.audience) {
-                need.forward = Forward::Request;
-                continue;
-            }
-            if let Some(usable) = self.as_it_is(object, request, route, now, first_look) {
-                return Lookup::Usable(usable);
-            }
-            let fresh = object.meta.freshness(request.audience).is_fresh(now);
-            (need.forward, need.stale) =
-                (if fresh { Forward::Request } else { Forward::Stale }, Some(object.clone()));
+#[inline]
+fn choose<'a>(
+    asker: &Asker<'_>,
+    alive: impl Iterator<Item = &'a Arc<Object>>,
+    purges: Purges<'_>,
+    now: Time,
+) -> Result<Hit, Miss> {
+    let (request, mut miss) = (asker.request, Miss::new(Forward::UriMiss));
+    for object in alive {
+        let meta = &object.meta;
+        if !Variant::matches(meta.variant.as_deref(), request, asker.route) {
+            miss.sibling.get_or_insert_with(|| object.clone());
+        } else if !purges.confirmation.covers(meta.terms.requested(), now) {
+            miss.reason = Some(Reason::Unconfirmed);
+        } else if !meta.terms.admits(request.audience) {
+            miss.forward = Forward::Request;
+        } else if let Some(hit) = as_it_is(asker, object, now) {
+            return Ok(hit);
+        } else {
+            let is_fresh = meta.freshness(request.audience).is_fresh(now);
+            miss.forward = if is_fresh { Forward::Request } else { Forward::Stale };
+            miss.stale = Some(object.clone());
             break;
         }
-        if need.forward == Forward::UriMiss && need.sibling.is_some() {
-            need.forward = Forward::VaryMiss;
-        }
-        self.stored_error(&need, request, route, now).map_or(Lookup::Needed(need), Lookup::Usable)
     }
-
-    fn as_it_is(
-        &self,
-        object: &Arc<Object>,
-        request: &Request,
-        route: &Route,
-        now: Time,
-        may_refresh: bool,
-    ) -> Option<Usable> {
-        let freshness = object.meta.freshness(request.audience);
-        let usable = |outcome, refresh| Some(Usable { object: object.clone(), outcome, refresh });
-        let outcome = |verdict| from_store(&object.meta, request, verdict, now);
-        let backing_off = || object.last_failure().is_some_and(|(_, time)| now.since(time) < BACKOFF);
-        match freshness.use_for(request, &route.lifetimes, now) {
-            Use::Fresh => {
-                let beta = route.lifetimes.early_refresh;
-                let early = may_refresh
-                    && freshness.nears_expiry(beta, now)
-                    && object.is_hot_near_expiry()
-                    && freshness.refreshes_early(beta, 1.0 - fastrand::f64(), now);
-                usable(
-                    outcome(Verdict::Hit),
-                    early && !backing_off() && !self.hit_for_miss.is_set(request, now),
-                )
-            }
-            Use::Held => usable(outcome(Verdict::Stale), false),
-            // Under a marker, a refresh on this visitor's behalf would never replace it.
-            Use::WhileRevalidating if !self.hit_for_miss.is_set(request, now) => {
-                usable(outcome(Verdict::Stale), !backing_off())
-            }
-            Use::WhileRevalidating | Use::Revalidate => {
-                let (reason, _) =
-                    object.last_failure().filter(|(reason, _)| freshness.survives(trouble(*reason), now))?;
-                // Once the origin has hung, nobody is made to wait for it while this copy will do.
-                let spared = backing_off() || reason == Reason::OriginTimeout;
-                spared.then(|| usable(outcome(Verdict::Stale).because(reason), !backing_off()))?
-            }
-        }
+    if miss.forward == Forward::UriMiss && miss.sibling.is_some() {
+        miss.forward = Forward::VaryMiss;
     }
-
-    fn stored_error(&self, need: &Need, request: &Request, route: &Route, now: Time) -> Option<Usable> {
-        let errors = self.store.error_variants(&request.key)?;
-        let error = errors.iter().find(|error| {
-            is_for(&error.meta, request, route)
-                && error.meta.check(&self.ledger).is_ok()
-                && self.vouches_for(&error.meta, now)
-                && error.meta.freshness(request.audience).use_for(request, &route.lifetimes, now)
-                    == Use::Fresh
-        })?;
-        let (object, outcome) = match fallback(need.stale.as_ref(), request, Reason::OriginError, self, now) {
-            Some(stale) if error.meta.status.is_server_error() => {
-                (stale, from_store(&stale.meta, request, Verdict::Stale, now).because(Reason::OriginError))
-            }
-            _ => (error, from_store(&error.meta, request, Verdict::Hit, now)),
-        };
-        Some(Usable { object: object.clone(), outcome, refresh: false })
-    }
+    Err(miss)
 }
 
-/// Whether a response is one that this request may be given, purges and age aside.
-pub fn is_for(meta: &Meta, request: &Request, route: &Route) -> bool {
-    meta.terms.admits(request.audience) && Variant::matches(meta.variant.as_deref(), request, route)
+/// The copy, if it may be served without asking the origin first.
+#[inline]
+fn as_it_is(asker: &Asker<'_>, object: &Arc<Object>, now: Time) -> Option<Hit> {
+    let (audience, lifetimes) = (asker.request.audience, &asker.route.lifetimes);
+    let freshness = object.meta.freshness(audience);
+    let backing_off = || object.last_failure().is_some_and(|(_, time)| now.since(time) < BACKOFF);
+    let (verdict, reason, refresh) = match freshness.use_for(asker.request, lifetimes, now) {
+        Use::Fresh if freshness.nears_expiry(lifetimes.early_refresh, now) && !asker.hit_for_miss => {
+            (Verdict::Hit, None, Refresh::Early)
+        }
+        Use::Fresh => (Verdict::Hit, None, Refresh::No),
+        Use::Held => (Verdict::Stale, None, Refresh::No),
+        // Under hit-for-miss, a refresh with this visitor's headers would never replace the copy.
+        Use::WhileRevalidating if !asker.hit_for_miss => (Verdict::Stale, None, Refresh::Now),
+        Use::WhileRevalidating | Use::Revalidate => match object.last_failure()? {
+            // Once the origin has hung, nobody is made to wait for it while this copy will do.
+            (reason, _)
+                if freshness.survives(reason, now) && (backing_off() || reason == Reason::OriginTimeout) =>
+            {
+                (Verdict::Stale, Some(reason), Refresh::Now)
+            }
+            _ => return None,
+        },
+    };
+    let mut hit = Hit::new(object, audience, verdict, now);
+    hit.outcome.reason = reason;
+    if refresh != Refresh::No && asker.may_fill() && !backing_off() {
+        hit.refresh = refresh;
+    }
+    Some(hit)
 }
 
-/// The stale copy, if it is still alive and may stand in for an origin that failed for `reason`.
-pub fn fallback<'a>(
-    stale: Option<&'a Arc<Object>>,
-    request: &Request,
-    reason: Reason,
-    cache: &Cache,
+/// A fresh stored error, or the stale copy that may stand in for it.
+fn stored_error(
+    asker: &Asker<'_>,
+    stored: &Stored,
+    miss: &Miss,
+    purges: Purges<'_>,
     now: Time,
-) -> Option<&'a Arc<Object>> {
-    stale.filter(|stale| {
-        stale.meta.check(&cache.ledger).is_ok()
-            && cache.vouches_for(&stale.meta, now)
-            && stale.meta.freshness(request.audience).survives(trouble(reason), now)
-    })
-}
-
-pub fn from_store(meta: &Meta, request: &Request, verdict: Verdict, now: Time) -> Outcome {
-    Outcome { ttl: Some(meta.freshness(request.audience).ttl(now)), ..Outcome::new(verdict) }
-}
-
-fn trouble(reason: Reason) -> Trouble {
-    if reason == Reason::OriginError { Trouble::Error } else { Trouble::Outage }
+) -> Option<Hit> {
+    let Asker { request, route, .. } = *asker;
+    let error = stored.errors().iter().find(|error| {
+        error.meta.is_for(request, route)
+            && error.meta.check(purges.ledger).is_ok()
+            && purges.confirmation.covers(error.meta.terms.requested(), now)
+            && error.meta.freshness(request.audience).use_for(request, &route.lifetimes, now) == Use::Fresh
+    })?;
+    if error.meta.status.is_server_error()
+        && let Some(stale) = miss.fallback(request.audience, Reason::OriginError, purges, now)
+    {
+        return Some(stale);
+    }
+    Some(Hit::new(error, request.audience, Verdict::Hit, now))
 }

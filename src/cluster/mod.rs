@@ -36,6 +36,7 @@ pub use self::signer::Signer;
 use crate::clock::{Clock, Time};
 use crate::config;
 use crate::policy::{Key, KeyBuilder};
+use crate::purge::Confirmation;
 use crate::store::RecentKeys;
 
 /// An owner turns requests away only when it has this many times the fleet's mean load.
@@ -138,12 +139,14 @@ impl Cluster {
         *self.applied.borrow()
     }
 
-    /// Whether a copy whose fetch began at `requested` may be served, given the purges that we may have missed.
     #[inline]
-    pub fn vouches_for(&self, requested: Time, now: Time) -> bool {
-        now.0 < self.confirmed_until.load(SeqCst)
-            || (now.since(requested) < self.settings.unconfirmed_max_age
-                && (requested >= self.started.0 || self.has_caught_up.load(SeqCst)))
+    pub fn confirmation(&self) -> Confirmation {
+        Confirmation {
+            until: Time(self.confirmed_until.load(SeqCst)),
+            max_age: self.settings.unconfirmed_max_age,
+            // Copies on disk from an earlier run may have been purged while this node was down.
+            fetched_since: if self.has_caught_up.load(SeqCst) { Time(0) } else { self.started.0 },
+        }
     }
 
     /// What a peer must have applied for its copies to be as good as our own fetch. Read it after

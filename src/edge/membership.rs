@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::StartError;
-use crate::cache::Cache;
+use crate::admin::Admin;
 use crate::cluster::Cluster;
 use crate::cluster::messages::Changed;
 use crate::invalidate::LogReplica;
@@ -27,14 +27,14 @@ impl Membership {
     /// Fails only if a running node has this one's name.
     pub async fn join(
         cluster: Arc<Cluster>,
-        cache: &Arc<Cache>,
+        admin: &Admin,
         running: impl Send + 'static,
     ) -> Result<Self, StartError> {
         let (thread, (first_try, tried)) =
             (Worker::start("selvedge-cluster".into(), running)?, oneshot::channel());
-        let bookmark = cache.store.disk.as_ref().map(|disk| disk.journal.bookmark).unwrap_or_default();
-        let (configured, invalidator) = (cache.clone(), cache.invalidator.clone());
-        let resolve = move |purge: &Purge| purge.resolve(&configured.snapshot.load().config.sites);
+        let bookmark = admin.store.disk.as_ref().map(|disk| disk.journal.bookmark).unwrap_or_default();
+        let (snapshot, invalidator) = (admin.snapshot.clone(), admin.invalidator.clone());
+        let resolve = move |purge: &Purge| purge.resolve(&snapshot.load().config.sites);
         let replica = LogReplica::new(invalidator.clone(), resolve);
         let on_change = move |changed: Changed| invalidator.forget(&changed.site, &changed.keys);
         let following =

@@ -10,19 +10,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 
 pub use self::error::StartError;
 use self::membership::Membership;
-use self::reload::reloader;
+use self::reload::Reloader;
 use crate::admin::{self, Admin};
 use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
 use crate::config::{Config, ConfigError};
+use crate::fetch::Fetcher;
 use crate::invalidate::{Invalidator, Receipt};
 use crate::observe::{AccessLog, Counters};
+use crate::origin::{ConfigSnapshot, Origins};
+use crate::proxy::Proxy;
 use crate::purge::{Purge, PurgeError};
 use crate::server::{self, Certificates, Front, Port, Worker, Workers};
 use crate::store::Store;
@@ -95,38 +99,67 @@ impl Edge {
         let cluster = config.cluster.clone().zip(for_peers.as_ref());
         let cluster = cluster
             .map(|(settings, port)| Cluster::new(settings, port.local_addr()?, threads, clock.clone()));
+        let cluster = cluster.transpose()?;
         let invalidator =
-            Invalidator::new(store.clone(), cluster.transpose()?, clock.clone(), counters.clone(), repeats);
-        let cache = Cache::new(config, clock, counters.clone(), invalidator);
+            Invalidator::new(store.clone(), cluster.clone(), clock.clone(), counters.clone(), repeats);
+        let flights = invalidator.flights.clone();
+        let cache = Arc::new(Cache {
+            store: store.clone(),
+            flights: flights.clone(),
+            fetcher: Fetcher::new(store.clone(), cluster.clone(), clock.clone(), counters.clone()),
+            clock: clock.clone(),
+            counters: counters.clone(),
+        });
+        let https_port = tls_addresses.first().map_or(443, SocketAddr::port);
+        let proxy = Proxy::new(cache, invalidator.clone(), threads, https_port);
+        let origins = Origins::new(&config, None, &clock, &counters);
+        let snapshot = Arc::new(ArcSwap::from_pointee(ConfigSnapshot { config, origins }));
         let peer_certificates = Arc::new(Certificates::default());
-        let flights = cache.flights.clone();
-        let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
+        let reloader = Reloader {
+            snapshot: snapshot.clone(),
+            certificates: certificates.clone(),
+            peer_certificates: peer_certificates.clone(),
+            clock: clock.clone(),
+            counters: counters.clone(),
+            turn: Default::default(),
+        };
         let admin = Arc::new(Admin {
-            cache: cache.clone(),
+            proxy: proxy.clone(),
+            invalidator,
+            snapshot: snapshot.clone(),
+            store: store.clone(),
+            flights: flights.clone(),
+            cluster: cluster.clone(),
+            counters: counters.clone(),
+            clock: clock.clone(),
             ready: true.into(),
             started: Instant::now(),
             public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
-            reload: Box::new(reloader(cache.clone(), certificates.clone(), peer_certificates.clone())),
+            reload: Box::new(move || reloader.reload()),
         });
         let front = Arc::new(Front {
-            cache: cache.clone(),
-            access_log: AccessLog::start(threads, counters, io::stdout())?,
+            proxy,
+            snapshot,
+            mirrors: store.mirrors.clone(),
+            access_log: AccessLog::start(threads, counters.clone(), io::stdout())?,
+            counters,
+            clock,
             certificates: certificates.clone(),
             own_routes: admin.public_router(),
-            https_port: tls_addresses.first().map_or(443, SocketAddr::port),
             connections: Default::default(),
             draining: Default::default(),
             is_draining: false.into(),
         });
+        let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
 
         let mut membership = None;
-        if let Some((cluster, listener)) = cache.cluster.clone().zip(for_peers) {
+        if let Some((cluster, listener)) = cluster.zip(for_peers) {
             peer_certificates.set_files(&cluster.settings.peer_certificates());
             let tls = cluster.settings.tls.as_ref().map(|_| peer_certificates.acceptor()).transpose()?;
-            let router = admin::peer::router(cache.clone(), cluster.clone());
+            let router = admin::peer::router(admin.clone(), cluster.clone());
             Port { private: Some(router), ..Port::public(tls) }.open(listener, &workers, &front)?;
             // Before any visitor is served, so that no purge can pass this node by.
-            membership = Some(Membership::join(cluster, &cache, running).await?);
+            membership = Some(Membership::join(cluster, &admin, running).await?);
         }
         for listener in plain {
             Port::public(None).open(listener, &workers, &front)?;
@@ -138,8 +171,8 @@ impl Edge {
         for (index, listener) in compat.into_iter().enumerate() {
             Port::private(admin.compat_router(index)).open(listener, &control, &front)?;
         }
-        control.first().spawn(server::keep_certified(certificates, cache.clone()));
-        control.first().spawn(tend(cache));
+        control.first().spawn(server::keep_certified(front.clone()));
+        control.first().spawn(tend(admin.clone()));
         Ok(Self {
             addresses,
             tls_addresses,
@@ -178,9 +211,9 @@ impl Edge {
 
     /// Purges, and returns the purge's id once it is in force on every node.
     pub async fn purge(&self, purge: &Purge) -> Result<u64, PurgeError> {
-        let (cache, purge) = (self.admin.cache.clone(), purge.clone());
+        let (admin, purge) = (self.admin.clone(), purge.clone());
         let purging = async move {
-            cache.invalidator.purge(&purge, &cache.snapshot.load_full().config.sites, "library").await
+            admin.invalidator.purge(&purge, &admin.snapshot.load_full().config.sites, "library").await
         };
         let Receipt { id, unconfirmed } = self.run(purging).await?;
         if unconfirmed.is_empty() { Ok(id) } else { Err(PurgeError::Unconfirmed(unconfirmed)) }
@@ -192,9 +225,10 @@ impl Edge {
         self.admin.ready.store(false, SeqCst);
         let (front, disk_writer, membership) =
             (self.front.clone(), self.disk_writer.take(), self.membership.take());
+        let cluster = self.admin.cluster.clone();
         self.run(async move {
-            let settings = front.cache.snapshot.load().config.server.clone();
-            if let Some(cluster) = &front.cache.cluster {
+            let settings = front.snapshot.load().config.server.clone();
+            if let Some(cluster) = cluster {
                 cluster.begin_draining().await;
             }
             tokio::time::sleep(settings.shutdown_delay).await;
@@ -250,11 +284,11 @@ fn bind(setting: &str, address: SocketAddr, beside: &[SocketAddr]) -> Result<Tcp
     })
 }
 
-async fn tend(cache: Arc<Cache>) {
+async fn tend(admin: Arc<Admin>) {
     loop {
-        let snapshot = cache.snapshot.load_full();
-        snapshot.origins.tend(&snapshot.config, cache.clock.now());
-        cache.invalidator.start_due_repeats();
+        let snapshot = admin.snapshot.load_full();
+        snapshot.origins.tend(&snapshot.config, admin.clock.now());
+        admin.invalidator.start_due_repeats();
         tokio::time::sleep(TICK).await;
     }
 }

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use http_body::Frame;
 use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::store::{Budget, Charge, Content, Object, SEGMENT};
+use crate::store::{BodyStream, Budget, Charge, Content, Object, Polled, SEGMENT};
 
 /// The unfinished segment is copied out to readers, at most this much at a time.
 const MAX_COPY: usize = 32 << 10;
@@ -62,10 +63,6 @@ pub struct Reader {
     slot: usize,
     range: Range<u64>,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the origin broke off the body")]
-pub struct Broken;
 
 impl Fill {
     /// `None` if the budget has no room for it. The first reader is there from the start.
@@ -228,17 +225,16 @@ fn seal_tail(state: &mut State, reserved: &mut Charge) {
     }
 }
 
-impl Reader {
-    /// Reads only this range. Call it before reading.
-    pub fn restrict(&mut self, range: Range<u64>) {
+impl BodyStream for Reader {
+    fn restrict(&mut self, range: Range<u64>) {
         self.range = range;
     }
 
-    pub fn remaining(&self) -> Option<u64> {
+    fn remaining(&self) -> Option<u64> {
         Some(self.range.end.min(self.fill.length?).saturating_sub(self.range.start))
     }
 
-    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Bytes, Broken>>> {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
         let mut state = self.fill.state.lock();
         // The last byte ends the response, and the client's next request should find it stored.
         let held_back = u64::from(state.complete != Some(true) && self.fill.length == Some(state.written));
@@ -250,12 +246,12 @@ impl Reader {
             if state.overflowed {
                 self.fill.progress.notify_one();
             }
-            return Poll::Ready(Some(Ok(chunk)));
+            return Poll::Ready(Some(Ok(Frame::data(chunk))));
         }
         match state.complete {
             _ if self.range.is_empty() => Poll::Ready(None),
             Some(true) => Poll::Ready(None),
-            Some(false) => Poll::Ready(Some(Err(Broken))),
+            Some(false) => Poll::Ready(Some(Err("the origin broke off the body".into()))),
             None => {
                 state.readers[self.slot].waker = Some(context.waker().clone());
                 Poll::Pending

@@ -2,10 +2,10 @@
 
 mod fill;
 mod hit_for_miss;
-#[cfg(test)]
-mod model;
+mod result;
 mod table;
 
 pub use self::fill::{Fill, FillWriter, Reader};
 pub use self::hit_for_miss::HitForMiss;
-pub use self::table::{FetchScope, Flight, Flights, Joined, Landing, Permit, Shared, Waiter};
+pub use self::result::{FetchResult, Fetched, Shared};
+pub use self::table::{FetchScope, Flight, Flights, Permit, Waiter};

@@ -1,24 +1,23 @@
-//! The fetches in flight. Every flight lands, since dropping its permit lands it, and a waiter
-//! takes its response only if no purge that the waiter must see is newer than its lease.
+//! The fetches in flight. The request that starts one is its leader, and those that join it are its waiters.
+//! Every flight gets a result, since dropping its permit gives it one.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use foldhash::HashMap;
-use http::StatusCode;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::SetOnce;
 
-use super::Fill;
-use crate::observe::{Outcome, Reason};
+use super::{FetchResult, Fetched};
 use crate::policy::{Audience, Key};
 use crate::purge::Ledger;
-use crate::store::{Meta, Object};
+use crate::store::Object;
 
 const SHARDS: usize = 64;
 
-type Shard = Mutex<HashMap<Key, SmallVec<[Arc<Flight>; 1]>>>;
+type Table = HashMap<Key, SmallVec<[Arc<Flight>; 1]>>;
+type Shard = Mutex<Table>;
 
 pub struct Flights {
     ledger: Arc<Ledger>,
@@ -30,10 +29,11 @@ pub struct Flight {
     pub scope: FetchScope,
     /// The ledger's sequence before anything was sent.
     pub lease: u64,
+    /// Larger for a flight that began later.
     pub order: u64,
     barred: AtomicBool,
     waiters: AtomicUsize,
-    landing: SetOnce<Landing>,
+    result: SetOnce<FetchResult>,
 }
 
 /// What a flight is fetching, as far as can be known before its head arrives.
@@ -50,37 +50,15 @@ pub struct FetchScope {
     pub partial: bool,
     /// It asks another node first. A peer's request never waits for it, or two nodes could wait for each other.
     pub forwarded: bool,
+    /// It gives up when the origin is busy, where a visitor's fetch would queue.
+    pub background: bool,
 }
 
-pub enum Landing {
-    Shared {
-        shared: Shared,
-        origin_status: StatusCode,
-        /// The outcome on the node that it came from.
-        by_peer: Option<Outcome>,
-    },
-    /// Each waiter needs an answer of its own.
-    Unshareable,
-    /// The origin refused the leader's request, and may well serve the others'.
-    Refused,
-    Failed {
-        reason: Reason,
-        origin_status: Option<StatusCode>,
-    },
-    /// Nothing came of it; the waiters start over.
-    Abandoned,
-}
-
-/// A response that could be stored.
-#[derive(Clone)]
-pub enum Shared {
-    Whole(Arc<Object>),
-    Filling(Arc<Meta>, Arc<Fill>),
-}
-
-pub enum Joined {
-    Leader(Permit),
-    Waiter(Waiter),
+/// One key's flights, locked. No flight of the key starts or ends until this is dropped.
+pub struct LockedKey<'a> {
+    flights: &'a Arc<Flights>,
+    key: Key,
+    shard: MutexGuard<'a, Table>,
 }
 
 /// The right and duty to fetch.
@@ -93,8 +71,23 @@ pub struct Permit {
 /// A waiter's place; dropping it leaves.
 pub struct Waiter {
     flight: Arc<Flight>,
-    /// How many were waiting before.
-    pub position: usize,
+}
+
+impl FetchScope {
+    /// For a fetch of a whole object that nobody may wait for.
+    pub fn closed(audience: Audience, partition: Option<Key>) -> Self {
+        let (group, refreshes) = (None, None);
+        Self {
+            open: false,
+            audience,
+            partition,
+            group,
+            refreshes,
+            partial: false,
+            forwarded: false,
+            background: false,
+        }
+    }
 }
 
 impl Flights {
@@ -104,32 +97,8 @@ impl Flights {
         Arc::new(Self { ledger, shards: (0..SHARDS).map(|_| Shard::default()).collect(), last_order })
     }
 
-    /// Joins the newest open flight that `suits`, or starts one.
-    pub fn join_or_lead(
-        self: &Arc<Self>,
-        key: Key,
-        scope: FetchScope,
-        suits: impl Fn(&Flight) -> bool,
-    ) -> Joined {
-        let mut shard = self.shard(key).lock();
-        let flights = shard.entry(key).or_default();
-        let joinable = |flight: &&Arc<Flight>| flight.scope.open && !flight.is_barred() && suits(flight);
-        if let Some(flight) = flights.iter().rev().take_while(|_| scope.open).find(joinable) {
-            return Joined::Waiter(Waiter {
-                position: flight.waiters.fetch_add(1, SeqCst),
-                flight: flight.clone(),
-            });
-        }
-        let flight = Arc::new(Flight {
-            scope,
-            lease: self.ledger.sequence(),
-            order: self.last_order.fetch_add(1, SeqCst) + 1,
-            barred: false.into(),
-            waiters: 0.into(),
-            landing: SetOnce::new(),
-        });
-        flights.push(flight.clone());
-        Joined::Leader(Permit { flights: self.clone(), key, flight })
+    pub fn lock(self: &Arc<Self>, key: Key) -> LockedKey<'_> {
+        LockedKey { flights: self, key, shard: self.shard(key).lock() }
     }
 
     /// Stops a URL's flights from storing or gaining waiters.
@@ -155,15 +124,37 @@ impl Flights {
     }
 }
 
-impl Flight {
-    pub fn landing(&self) -> Option<&Landing> {
-        self.landing.get()
+impl LockedKey<'_> {
+    /// Oldest first.
+    pub fn flights(&self) -> &[Arc<Flight>] {
+        self.shard.get(&self.key).map_or(&[], |flights| flights)
     }
 
-    /// Whether it may be waited for by a request that arrived at sequence `arrival`. One that has
-    /// waited in vain before joins only a flight that it is sure to be allowed to take.
-    pub fn is_worth_waiting_for(&self, arrival: u64, waited_before: bool) -> bool {
-        !waited_before || self.lease >= arrival
+    /// `index` is a position in `flights`.
+    pub fn join(self, index: usize) -> Waiter {
+        let flight = self.flights()[index].clone();
+        flight.waiters.fetch_add(1, SeqCst);
+        Waiter { flight }
+    }
+
+    pub fn lead(mut self, scope: FetchScope) -> Permit {
+        let flight = Arc::new(Flight {
+            scope,
+            lease: self.flights.ledger.sequence(),
+            order: self.flights.last_order.fetch_add(1, SeqCst) + 1,
+            barred: false.into(),
+            waiters: 0.into(),
+            result: SetOnce::new(),
+        });
+        self.shard.entry(self.key).or_default().push(flight.clone());
+        Permit { flights: self.flights.clone(), key: self.key, flight }
+    }
+}
+
+impl Flight {
+    /// It is there once the response's head has arrived, or the fetch has failed.
+    pub fn result(&self) -> Option<&FetchResult> {
+        self.result.get()
     }
 
     pub fn is_barred(&self) -> bool {
@@ -175,30 +166,10 @@ impl Flight {
     }
 }
 
-impl Shared {
-    pub fn meta(&self) -> &Meta {
-        match self {
-            Self::Whole(object) => &object.meta,
-            Self::Filling(meta, _) => meta,
-        }
-    }
-
-    /// Whether its fetch began after every purge that a request must see which arrived at sequence
-    /// `arrival`. A flight started after the request always has, so nobody starves.
-    pub fn began_after(&self, arrival: u64) -> bool {
-        self.meta().purge_state.lease >= arrival
-    }
-
-    /// Whether no purge keeps it from such a request. A soft one leaves it stale instead.
-    pub fn is_unpurged_for(&self, arrival: u64, ledger: &Ledger) -> bool {
-        self.began_after(arrival) || self.meta().check(ledger).is_ok()
-    }
-}
-
 impl Permit {
-    /// Wakes the waiters. Only the first landing counts.
-    pub fn land(&self, landing: Landing) {
-        self.flight.landing.set(landing).ok();
+    /// Wakes the waiters. Only the first result counts.
+    pub fn publish(&self, result: FetchResult) {
+        self.flight.result.set(result).ok();
     }
 }
 
@@ -220,13 +191,15 @@ impl Drop for Permit {
             }
         }
         drop(shard);
-        self.land(Landing::Abandoned);
+        if self.result().is_none() {
+            self.publish(FetchResult::new(Fetched::Abandoned, None));
+        }
     }
 }
 
 impl Waiter {
-    pub async fn landed(&self) -> &Landing {
-        self.flight.landing.wait().await
+    pub async fn wait(&self) -> &FetchResult {
+        self.flight.result.wait().await
     }
 }
 
@@ -242,4 +215,18 @@ impl Drop for Waiter {
     fn drop(&mut self) {
         self.flight.waiters.fetch_sub(1, SeqCst);
     }
+}
+
+#[test]
+fn a_fetch_that_panics_releases_its_waiters_and_its_key() {
+    let (flights, key) = (Flights::new(Arc::new(Ledger::new(1))), Key([0; 16]));
+    let permit = flights.lock(key).lead(FetchScope::closed(Audience::Anonymous, None));
+    let waiter = flights.lock(key).join(0);
+    let fetch = std::thread::spawn(move || {
+        let _permit = permit;
+        std::panic::resume_unwind(Box::new(()))
+    });
+    assert!(fetch.join().is_err());
+    assert!(matches!(waiter.result().unwrap().fetched, Fetched::Abandoned));
+    assert!(flights.lock(key).flights().is_empty());
 }

@@ -75,6 +75,7 @@ reasons! {
         "Have the origin send fewer, broader tags.";
     MemoryFull "memory-full" "Other downloads hold all the memory that is set aside for filling." "Raise `cache.memory`.";
     Purged "purged" "It was purged or changed while it was being fetched." "";
+    Superseded "superseded" "A fetch that began later had already stored a newer copy." "";
 
     // The origin did not help.
     OriginUnreachable "origin-unreachable" "The origin could not be reached, or closed without a valid response."

@@ -5,6 +5,8 @@ mod body;
 mod cap;
 mod health;
 mod limits;
+mod passing;
+mod snapshot;
 pub mod transport;
 mod upstream;
 
@@ -14,6 +16,7 @@ pub use self::backend::Backend;
 pub use self::body::OriginBody;
 pub use self::cap::Slot;
 pub use self::limits::{OriginLimits, Priority};
+pub use self::snapshot::ConfigSnapshot;
 pub use self::transport::{Upload, call};
 pub use self::upstream::{OriginRequest, Received, Upstream};
 use crate::clock::{Clock, Time};

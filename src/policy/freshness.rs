@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Audience, Request};
 use crate::clock::Time;
 use crate::config::Lifetimes;
+use crate::observe::Reason;
 
 /// Part of the disk format, so a new field needs a default.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,13 +61,6 @@ pub enum Use {
     Held,
     /// Ask the origin first.
     Revalidate,
-}
-
-/// How the origin failed to replace a stale copy.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
-    Error,
-    Outage,
 }
 
 /// A response's terms as they stand for one audience, given any soft purge.
@@ -128,8 +122,9 @@ impl Freshness<'_> {
         self.soft_purged.is_none() && now < self.expires && self.expires > self.terms.born
     }
 
-    pub fn survives(&self, trouble: Trouble, now: Time) -> bool {
-        let window = if trouble == Trouble::Error { self.terms.on_error } else { self.terms.on_outage };
+    /// Whether it may be served when the origin has failed for `reason`.
+    pub fn survives(&self, reason: Reason, now: Time) -> bool {
+        let window = if reason == Reason::OriginError { self.terms.on_error } else { self.terms.on_outage };
         self.is_fresh(now) || self.is_within(window.max(self.terms.while_revalidating), now)
     }
 

@@ -7,6 +7,7 @@ use crate::config::{Route, Sites};
 
 /// The edge answers these itself, on every site.
 pub const OWN_PATHS: &str = "/.selvedge/";
+pub const ACME_PATHS: &str = "/.well-known/acme-challenge/";
 
 /// The target that a reference names, if it is on the request's own host (RFC 9111, 4.4).
 pub fn target_on_same_host(request: &Request, reference: &HeaderValue) -> Option<String> {

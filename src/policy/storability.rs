@@ -252,3 +252,13 @@ pub fn has_validator(headers: &HeaderMap) -> bool {
 pub fn is_server_failure(status: StatusCode) -> bool {
     matches!(status.as_u16(), 500 | 502..=504)
 }
+
+/// Whether a status answers something in one request, such as its range, and says nothing of the page.
+pub fn is_about_request(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 206 | 400 | 406 | 408 | 412..=417 | 429 | 431)
+}
+
+/// Whether a status may be a firewall's answer to one bot, while everyone else gets the page.
+pub fn is_about_client(status: StatusCode, audience: Audience) -> bool {
+    audience == Audience::Anonymous && matches!(status.as_u16(), 401 | 403)
+}

@@ -1,6 +1,7 @@
 //! What a purge selects, and the ledger by which it is final.
 
 mod commit_counter;
+mod confirmation;
 pub(crate) mod journal;
 mod ledger;
 mod request;
@@ -8,6 +9,7 @@ mod selector;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::confirmation::{Confirmation, Purges};
 pub use self::ledger::{Dead, Ledger, PurgeState, Subject};
 pub(crate) use self::request::parse_json;
 pub use self::request::{Purge, PurgeError};

@@ -17,9 +17,8 @@ use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
 };
 
-use super::Certificates;
 use super::certificates::Certificate;
-use crate::cache::Cache;
+use super::{Certificates, Front};
 use crate::clock::Time;
 use crate::config::pem;
 use crate::config::tls::Acme;
@@ -30,8 +29,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(6 * 3600);
 const ORDER_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Keeps every certificate current, from files and by ACME, for as long as it runs.
-pub async fn keep_certified(certificates: Arc<Certificates>, cache: Arc<Cache>) {
-    let interval = || cache.snapshot.load().config.tls.refresh_interval;
+pub async fn keep_certified(front: Arc<Front>) {
+    let certificates = &front.certificates;
+    let interval = || front.snapshot.load().config.tls.refresh_interval;
     let files = async {
         loop {
             tokio::time::sleep(interval()).await;
@@ -42,7 +42,7 @@ pub async fn keep_certified(certificates: Arc<Certificates>, cache: Arc<Cache>) 
     let orders = async {
         let mut retries = HashMap::new();
         loop {
-            renew_due(&certificates, &cache, &mut retries).await;
+            renew_due(&front, &mut retries).await;
             tokio::time::sleep(interval()).await;
         }
     };
@@ -50,12 +50,8 @@ pub async fn keep_certified(certificates: Arc<Certificates>, cache: Arc<Cache>) 
 }
 
 /// `retries` has, for each failing name, when to try again and how long the wait was.
-async fn renew_due(
-    certificates: &Certificates,
-    cache: &Cache,
-    retries: &mut HashMap<String, (Time, Duration)>,
-) {
-    let snapshot = cache.snapshot.load_full();
+async fn renew_due(front: &Front, retries: &mut HashMap<String, (Time, Duration)>) {
+    let (snapshot, certificates) = (front.snapshot.load_full(), &*front.certificates);
     let Some(acme) = &snapshot.config.tls.acme else { return };
     let mut names = Acme::names(&snapshot.config.sites);
     names.retain(|name| !certificates.file_covers(name));
@@ -66,7 +62,7 @@ async fn renew_due(
         }
     }
     for name in names {
-        let now = cache.clock.now();
+        let now = front.clock.now();
         let current =
             certificates.issued(&name).is_some_and(|certificate| now < renewal_time(&certificate, acme));
         if current || retries.get(&name).is_some_and(|(due, _)| now < *due) {

@@ -1,10 +1,13 @@
-//! Every request's way in and out: refused, answered by the edge, or handed to the cache; and then
+//! Every request's way in and out: refused, answered by the edge, or handed to the proxy; and then
 //! stamped, counted and logged from its one outcome.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::net::IpAddr;
+use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Context;
 use std::time::Instant;
 
 use futures_util::FutureExt;
@@ -13,17 +16,19 @@ use http::{Method, Response, StatusCode, Version, header};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use tower::{Service, ServiceExt};
+use tower::ServiceExt;
 
 use super::activity::{Activity, Open};
 use super::tracked::{Entry, Tracked};
 use super::{Front, tunnel};
 use crate::admin::Peer;
-use crate::cache::{Answer, Body, CacheService, Call, ConfigSnapshot};
 use crate::clock::Time;
+use crate::deliver::Answer;
 use crate::observe::{Count, Logged, Outcome, Reason};
-use crate::origin::Upload;
+use crate::origin::{ConfigSnapshot, Upload};
 use crate::policy::{Arrival, Request, location};
+use crate::proxy::synthetic;
+use crate::store::{Body, BodyStream, InMemory, Polled};
 
 /// One connection's view of the edge.
 pub struct Client {
@@ -48,7 +53,7 @@ struct Pending {
 }
 
 type Reply = Result<Response<Tracked>, Infallible>;
-type Answering = Either<Answer, BoxFuture<'static, Result<Answer, Infallible>>>;
+type Answering = Either<Answer, BoxFuture<'static, Answer>>;
 
 impl Client {
     pub fn handle(
@@ -64,13 +69,13 @@ impl Client {
                 Ok(routed.await.map(|body| Tracked::new(body, open, None)))
             }));
         }
-        let snapshot = self.front.cache.snapshot.load();
+        let snapshot = self.front.snapshot.load();
         let pending = Pending {
             open,
             method: request.method().clone(),
             verbatim: !self.tls && !multiplexed,
             arrival: Arrival::new(self.peer, self.tls, request.headers(), &snapshot.config.server),
-            arrived: self.front.cache.clock.now(),
+            arrived: self.front.clock.now(),
             started: Instant::now(),
             logged: Logged::of(&request, snapshot.config.access_log),
             upgrade: request.extensions_mut().remove(),
@@ -79,7 +84,7 @@ impl Client {
             Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front)))),
             Either::Right(answering) => {
                 let front = self.front.clone();
-                Either::Right(Box::pin(async move { Ok(pending.finish(answering.await?, &front)) }))
+                Either::Right(Box::pin(async move { Ok(pending.finish(answering.await, &front)) }))
             }
         }
     }
@@ -94,49 +99,34 @@ impl Client {
         let (front, config) = (&self.front, &snapshot.config);
         let has_body = !request.body().is_end_stream();
         if has_body && let Err(reason) = check_body(&request, had_length, config.limits.request_body) {
-            return Either::Left(Answer::refusal(reason));
+            return Either::Left(synthetic::refusal(reason));
         }
         let path = request.uri().path();
         if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
             let routed = route(&front.own_routes, request, pending.arrival.client);
             return Either::Right(Box::pin(async {
-                Ok(Answer::new(routed.await, Outcome::local(Reason::Edge)))
+                Answer::new(routed.await, Outcome::local(Reason::Edge))
             }));
         }
-        if let Some(proof) = path
-            .strip_prefix("/.well-known/acme-challenge/")
-            .and_then(|token| front.certificates.proof(token))
+        if let Some(proof) =
+            path.strip_prefix(location::ACME_PATHS).and_then(|token| front.certificates.proof(token))
         {
             return Either::Left(Answer::new(
-                Response::new(Body::Bytes(proof.into())),
+                Response::new(Body::bytes(proof)),
                 Outcome::local(Reason::Edge),
             ));
         }
         let (parts, body) = request.into_parts();
         let request = match Request::new(parts, has_body, pending.arrival, config) {
             Ok(request) => request,
-            Err(reason) => return Either::Left(Answer::refusal(reason)),
+            Err(reason) => return Either::Left(synthetic::refusal(reason)),
         };
-        // The origin may be answering ACME challenges of its own, which must stay on port 80.
-        if config.tls.redirect_http
-            && !request.arrival.https
-            && !request.target.path().starts_with("/.well-known/acme-challenge/")
-        {
-            let (status, location) = location::https_redirect(&request, front.https_port);
-            return Either::Left(Answer::redirect(status, location));
-        }
         let upload = Upload::from_client(
             body,
             has_body && request.headers.contains_key(header::EXPECT),
             &config.limits,
         );
-        match CacheService(&front.cache).call(Call { snapshot, request, upload, now: pending.arrived }) {
-            Either::Left(ready) => {
-                let Ok(answer) = ready.into_inner();
-                Either::Left(answer)
-            }
-            Either::Right(answering) => Either::Right(answering),
-        }
+        front.proxy.handle(snapshot, request, upload, pending.arrived)
     }
 }
 
@@ -146,12 +136,12 @@ impl Pending {
         let Answer { mut response, outcome, tunnel } = answer;
         outcome.stamp(response.headers_mut());
         let (status, took) = (response.status(), self.started.elapsed());
-        front.cache.counters.answered(&outcome, status, took);
+        front.counters.answered(&outcome, status, took);
         if self.verbatim && status == StatusCode::OK {
-            front.cache.store.mirrors.notice(response.body().pieces());
+            front.mirrors.notice(response.body().pieces());
         }
         if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
-            let idle_timeout = front.cache.snapshot.load().config.server.idle_timeout;
+            let idle_timeout = front.snapshot.load().config.server.idle_timeout;
             tokio::spawn(tunnel::run(client, *origin, self.open.activity().clone(), idle_timeout));
         }
         if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
@@ -169,8 +159,8 @@ impl Pending {
         };
         // A body that is all in hand is as good as sent, and needs nothing kept for later.
         let deferred = match response.body() {
-            Body::Bytes(bytes) => {
-                front.cache.counters.add(Count::BytesSent, bytes.len() as u64);
+            Body::Bytes(InMemory::Whole(bytes)) => {
+                front.counters.add(Count::BytesSent, bytes.len() as u64);
                 entry.record(front, bytes.len() as u64, took);
                 None
             }
@@ -186,7 +176,23 @@ fn route(
     peer: IpAddr,
 ) -> impl Future<Output = Response<Body>> + use<> {
     request.extensions_mut().insert(Peer(peer));
-    router.clone().oneshot(request).map(|Ok(response)| response.map(Body::Other))
+    router.clone().oneshot(request).map(|Ok(response)| response.map(|body| Body::stream(Routed(body))))
+}
+
+/// A body that the admin API made.
+struct Routed(axum::body::Body);
+
+impl BodyStream for Routed {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
+        Pin::new(&mut self.0).poll_frame(context).map_err(Into::into)
+    }
+
+    fn remaining(&self) -> Option<u64> {
+        self.0.size_hint().exact()
+    }
+
+    /// No range is ever taken of one.
+    fn restrict(&mut self, _: Range<u64>) {}
 }
 
 /// RFC 9112, 6.1 and 6.3: framing that two servers could read differently is refused.

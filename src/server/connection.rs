@@ -41,9 +41,9 @@ struct Watchdog {
 pub async fn serve(stream: TcpStream, peer: IpAddr, port: Port, front: Arc<Front>, _assignment: Assignment) {
     let client =
         Client { peer, tls: port.tls.is_some(), private: port.private, activity: Arc::default(), front };
-    let stream = Socket::new(stream, (!client.tls).then(|| client.front.cache.store.mirrors.clone()));
+    let stream = Socket::new(stream, (!client.tls).then(|| client.front.mirrors.clone()));
     let Some(acceptor) = port.tls else { return Box::pin(speak_http(stream, client)).await };
-    let patience = client.front.cache.snapshot.load().config.limits.handshake_timeout;
+    let patience = client.front.snapshot.load().config.limits.handshake_timeout;
     let handshake =
         client.front.draining.run_until_cancelled(tokio::time::timeout(patience, acceptor.accept(stream)));
     if let Some(Ok(Ok(stream))) = Box::pin(handshake).await {
@@ -54,7 +54,7 @@ pub async fn serve(stream: TcpStream, peer: IpAddr, port: Port, front: Arc<Front
 async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, client: Client) {
     let (front, activity) = (client.front.clone(), client.activity.clone());
     let (builder, mut watchdog) = {
-        let config = &front.cache.snapshot.load().config;
+        let config = &front.snapshot.load().config;
         (builder(config), Watchdog::new(config))
     };
     let io =

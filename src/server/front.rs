@@ -3,20 +3,27 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Certificates;
-use crate::cache::Cache;
-use crate::observe::AccessLog;
+use crate::clock::Clock;
+use crate::net::Mirrors;
+use crate::observe::{AccessLog, Counters};
+use crate::origin::ConfigSnapshot;
+use crate::proxy::Proxy;
 
 pub struct Front {
-    pub cache: Arc<Cache>,
+    pub proxy: Arc<Proxy>,
+    pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
+    pub mirrors: Arc<Mirrors>,
+    pub counters: Arc<Counters>,
+    pub clock: Clock,
     pub access_log: Arc<AccessLog>,
     pub certificates: Arc<Certificates>,
     /// Answers `PURGE` and `/.selvedge/` on the public ports.
     pub own_routes: axum::Router,
-    pub https_port: u16,
     pub connections: TaskTracker,
     pub draining: CancellationToken,
     pub is_draining: AtomicBool,

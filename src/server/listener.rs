@@ -63,12 +63,12 @@ impl Port {
                 }
             };
             failing = false;
-            let public_limit = front.cache.snapshot.load().config.limits.connections;
+            let public_limit = front.snapshot.load().config.limits.connections;
             let limit = if self.beside_visitors { public_limit } else { 0 };
             match assign(limit.saturating_add(self.private.as_ref().map_or(0, |_| MAX_PRIVATE_CONNECTIONS))) {
                 Some(assignment) => _ = self.hand_over(stream, peer, assignment, &front),
                 None => {
-                    front.cache.counters.add(Count::ConnectionsRefused, 1);
+                    front.counters.add(Count::ConnectionsRefused, 1);
                     if self.tls.is_none() {
                         stream.into_std().and_then(|mut stream| stream.write(BUSY)).ok();
                     }

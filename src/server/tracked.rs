@@ -12,11 +12,11 @@ use http_body::{Frame, SizeHint};
 
 use super::Front;
 use super::activity::Open;
-use crate::cache::Body;
 use crate::clock::Time;
 use crate::net::BoxError;
 use crate::observe::{Count, LogLine, Logged, Outcome};
 use crate::policy::Arrival;
+use crate::store::Body;
 
 pub struct Tracked {
     body: Body,
@@ -101,7 +101,7 @@ impl http_body::Body for Tracked {
 impl Drop for Tracked {
     fn drop(&mut self) {
         if let Some((entry, front)) = self.deferred.as_deref() {
-            front.cache.counters.add(Count::BytesSent, self.sent);
+            front.counters.add(Count::BytesSent, self.sent);
             entry.record(front, self.sent, entry.started.elapsed());
         }
     }

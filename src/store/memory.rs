@@ -12,7 +12,7 @@ use super::pool::{Pool, Variants};
 use super::{Budget, Meta, Object};
 use crate::config::Config;
 use crate::net::Mirrors;
-use crate::observe::{Count, Counters};
+use crate::observe::{Count, Counters, Reason};
 use crate::policy::Key;
 use crate::purge::Ledger;
 use crate::purge::journal::Repeat;
@@ -82,12 +82,16 @@ impl Store {
         Ok((store, repeats.unwrap_or_default()))
     }
 
-    /// A URL's variants, dead ones included. `first_look` counts as a request for it.
-    pub fn variants(&self, site: &str, key: &Key, first_look: bool) -> Option<Variants> {
-        if first_look { self.pool(site).get(key) } else { self.pool(site).get_again(key) }
+    /// A URL's variants in memory, dead ones included. It counts as a request for the URL.
+    pub(super) fn requested_variants(&self, site: &str, key: &Key) -> Option<Variants> {
+        self.pool(site).get(key)
     }
 
-    pub fn error_variants(&self, key: &Key) -> Option<Variants> {
+    pub(super) fn variants(&self, site: &str, key: &Key) -> Option<Variants> {
+        self.pool(site).get_again(key)
+    }
+
+    pub(super) fn error_variants(&self, key: &Key) -> Option<Variants> {
         self.errors.get_again(key)
     }
 
@@ -97,37 +101,54 @@ impl Store {
         self.max_object.min(pool.capacity() - pool.capacity() / 16)
     }
 
-    /// False if it was purged, barred or outrun. Even when true, it may be evicted at once.
-    pub fn insert(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> bool {
+    /// Stores an object in memory and on disk, or says why not. It may still be evicted at once.
+    pub fn put(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> Result<(), Reason> {
         let _turn = self.stripe(key).lock();
-        let outrun = self.disk.as_ref().is_some_and(|disk| disk.has_later(key, &object.meta));
-        let inserted = !outrun && self.put_in_memory(key, object, insertion);
+        self.would_accept(key, &object.meta, insertion)?;
+        self.put_in_memory(key, object, insertion);
         if let Some(disk) = &self.disk
-            && inserted
             && !object.meta.status.is_server_error()
         {
             disk.write(key, object, insertion.max_variants);
         }
-        inserted
+        Ok(())
+    }
+
+    /// What `put` would say now of a response with this head.
+    pub fn would_accept(&self, key: Key, meta: &Meta, insertion: &Insertion<'_>) -> Result<(), Reason> {
+        if (insertion.is_barred)() || meta.check(&self.ledger).is_err() {
+            return Err(Reason::Purged);
+        }
+        let in_memory = [self.variants(&meta.site, &key), self.error_variants(&key)];
+        let mut rivals = in_memory.iter().flatten().flat_map(|variants| variants.iter());
+        let is_later = |rival: &Meta| {
+            rival.order > meta.order && (insertion.replaces)(rival) && rival.check(&self.ledger).is_ok()
+        };
+        if rivals.any(|rival| is_later(&rival.meta)) || self.disk.iter().any(|disk| disk.has_later(key, meta))
+        {
+            return Err(Reason::Superseded);
+        }
+        Ok(())
     }
 
     /// Offers memory an object that was read from disk.
-    pub fn promote(&self, key: Key, object: &Arc<Object>, max_variants: usize, wanted: bool) {
-        let _turn = self.stripe(key).lock();
+    pub(super) fn promote(&self, key: Key, object: &Arc<Object>, max_variants: usize, wanted: bool) {
+        let (meta, _turn) = (&object.meta, self.stripe(key).lock());
         // Another read may have brought it in first, and replacing that would retire the file.
-        let present = self.pool(&object.meta.site).get_again(&key);
-        if present.is_none_or(|present| present.iter().all(|other| other.meta.order != object.meta.order)) {
-            let is_barred = || !self.disk.as_ref().is_some_and(|disk| disk.still_has(key, &object.meta));
-            self.put_in_memory(
-                key,
-                object,
-                &Insertion {
-                    replaces: &|meta| meta.variant == object.meta.variant,
-                    is_barred: &is_barred,
-                    max_variants,
-                    wanted,
-                },
-            );
+        let present = self.variants(&meta.site, &key);
+        if object.content.is_file()
+            || present.is_some_and(|all| all.iter().any(|other| other.meta.order == meta.order))
+        {
+            return;
+        }
+        let insertion = Insertion {
+            replaces: &|other| other.variant == meta.variant,
+            is_barred: &|| !self.disk.as_ref().is_some_and(|disk| disk.still_has(key, meta)),
+            max_variants,
+            wanted,
+        };
+        if self.would_accept(key, meta, &insertion).is_ok() {
+            self.put_in_memory(key, object, &insertion);
         }
     }
 
@@ -135,26 +156,15 @@ impl Store {
         self.pools().any(|pool| pool.contains(&key))
     }
 
-    fn put_in_memory(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> bool {
+    fn put_in_memory(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) {
         let meta = &object.meta;
-        if object.content.is_file() || (insertion.is_barred)() || meta.check(&self.ledger).is_err() {
-            return false;
-        }
         let pool = self.pool_for(meta);
         let other = if meta.is_error() { self.pool(&meta.site) } else { &self.errors };
-        let (present, elsewhere) = (pool.get_again(&key), other.get_again(&key));
-        let mut rivals =
-            present.iter().chain(&elsewhere).flat_map(|variants| variants.iter()).map(|rival| &rival.meta);
-        if rivals.any(|rival| {
-            rival.order > meta.order && (insertion.replaces)(rival) && rival.check(&self.ledger).is_ok()
-        }) {
-            return false;
-        }
-        if elsewhere.is_some() && !meta.status.is_server_error() {
+        if !meta.status.is_server_error() {
             self.rewrite(other, key, insertion.replaces);
         }
         let mut objects = vec![object.clone()];
-        match present {
+        match pool.get_again(&key) {
             Some(present) => objects.extend(self.survivors(key, &present, insertion.replaces)),
             None => pool.clear_the_way(key, insertion.wanted),
         }
@@ -163,7 +173,6 @@ impl Store {
         if self.budget.is_exceeded() {
             pool.settle();
         }
-        true
     }
 
     /// Removes one object.

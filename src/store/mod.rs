@@ -1,8 +1,10 @@
 //! Stored objects and the memory and disk that hold them.
 
+mod body;
 mod budget;
 pub mod disk;
 mod file_body;
+mod get;
 mod head;
 mod memory;
 mod object;
@@ -10,8 +12,10 @@ mod pool;
 mod recent_keys;
 pub mod sweeper;
 
+pub use self::body::{Body, BodyStream, InMemory, Polled};
 pub use self::budget::{Budget, Charge};
 pub use self::file_body::{CHUNK, FileBody};
+pub use self::get::{Query, Stored};
 pub use self::head::Head;
 pub use self::memory::{Insertion, Store};
 pub use self::object::{Content, Meta, Object, SEGMENT, Slicing};

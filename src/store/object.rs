@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode, header};
 use once_cell::race::OnceBox;
 use tokio::sync::SetOnce;
 
 use super::{FileBody, Head};
 use crate::clock::Time;
+use crate::config::Route;
 use crate::observe::Reason;
-use crate::policy::Audience;
 use crate::policy::encoding::Coding;
 use crate::policy::freshness::{Freshness, FreshnessInfo};
 use crate::policy::vary::Variant;
-use crate::purge::{Dead, Ledger, PurgeState, Subject};
+use crate::policy::{Audience, Request};
+use crate::purge::{Dead, Ledger, PurgeState, Purges, Subject};
 
 /// Bodies are kept in pieces of this size, so that filling one never copies what it already has.
 pub const SEGMENT: usize = 256 << 10;
@@ -147,6 +148,27 @@ impl Meta {
     /// As of the last `check`.
     pub fn freshness(&self, audience: Audience) -> Freshness<'_> {
         self.terms.freshness(audience, self.purge_state.soft_purged())
+    }
+
+    /// Whether a request may be given this response, purges and age aside.
+    pub fn is_for(&self, request: &Request, route: &Route) -> bool {
+        self.terms.admits(request.audience) && Variant::matches(self.variant.as_deref(), request, route)
+    }
+
+    /// Whether this copy may be served in place of an origin that has failed for `reason`.
+    pub fn can_stand_in(&self, audience: Audience, reason: Reason, purges: Purges<'_>, now: Time) -> bool {
+        self.check(purges.ledger).is_ok()
+            && purges.confirmation.covers(self.terms.requested(), now)
+            && self.freshness(audience).survives(reason, now)
+    }
+
+    /// Its fields without any `ETag` that we made.
+    pub fn origin_headers(&self) -> HeaderMap {
+        let mut headers = self.head.to_map();
+        if self.own_etag {
+            headers.remove(header::ETAG);
+        }
+        headers
     }
 
     pub fn is_error(&self) -> bool {

@@ -289,3 +289,20 @@ fn one_clients_refusal_does_not_send_the_others_to_the_origin() {
         assert_eq!(rig.origin.count(), 2);
     }
 }
+
+#[test]
+fn a_fetch_that_a_later_one_overtakes_says_so() {
+    for length in [10, 1 << 20] {
+        let gate = Gate::new();
+        let rig = Rig::with("coalesce = false", |_| status(500));
+        rig.origin.answer(cached(pattern(length)).after(&gate));
+        let slow = rig.request("/").spawn();
+        gate.expect(1);
+        rig.origin.answer(cached("later"));
+        assert_eq!(rig.get("/").summary(), "MISS later");
+        gate.open();
+        let slow = slow.join().unwrap();
+        assert_eq!((slow.detail(), slow.cache_status().contains("stored")), ("superseded".into(), false));
+        assert_eq!(rig.get("/").summary(), "HIT later");
+    }
+}

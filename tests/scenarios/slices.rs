@@ -140,3 +140,17 @@ fn stalled_readers_neither_exceed_memory_nor_send_others_to_the_origin() {
     }
     assert_eq!(rig.origin.count(), fetches);
 }
+
+#[test]
+fn a_slice_is_bound_by_all_that_binds_its_request() {
+    let (rig, _folder) = with_disk("read_only_user_agents = '*bot*'", |request| file(100 * MIB, request));
+    range(&rig, 0..10).send();
+    let only_if_cached = |request: Request| request.with("cache-control: only-if-cached").send();
+    for request in [rig.request("/video"), range(&rig, 0..MIB + 1)] {
+        let reply = only_if_cached(request);
+        assert_eq!((reply.status, reply.detail()), (504, "only-if-cached".into()));
+    }
+    assert_eq!((only_if_cached(range(&rig, 0..MIB)).status, rig.origin.count()), (206, 2));
+    assert!(range(&rig, 0..2 * MIB).with("user-agent: a-bot").send().body == file_bytes(0..2 * MIB));
+    assert_eq!(range(&rig, MIB..MIB + 1).send().cache(), "MISS");
+}

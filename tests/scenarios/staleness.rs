@@ -117,3 +117,20 @@ fn after_the_origin_has_hung_once_nobody_waits_for_it_again() {
         rig.get("/").text() == "v2"
     });
 }
+
+#[test]
+fn what_a_request_may_not_store_its_refresh_may_not_store() {
+    for header in ["user-agent: a-bot", "cache-control: no-store", "cache-control: only-if-cached"] {
+        let rig = Rig::with("read_only_user_agents = ['*bot*']", |request| {
+            ok(format!("for {}", request.header("user-agent")))
+                .with("cache-control: max-age=10, stale-while-revalidate=60")
+        });
+        rig.get_with("/", "user-agent: first");
+        rig.advance(11);
+        assert_eq!(rig.get_with("/", header).summary(), "STALE for first");
+        rig.settle();
+        assert_eq!(rig.get_with("/", "user-agent: second").summary(), "STALE for first", "{header}");
+        rig.settle();
+        assert_eq!((rig.get("/").summary(), rig.origin.count()), ("HIT for second".into(), 2));
+    }
+}

@@ -28,7 +28,7 @@ impl Call<'_> {
         let (selection, understood) = Purge { site: Some(self.site.into()), ..purge }.resolve(self.sites)?;
         let order =
             crate::invalidate::Order { source: self.source.into(), selection, understood, notes: vec![] };
-        let receipt = self.admin.cache.invalidator.apply(&order).await?;
+        let receipt = self.admin.invalidator.apply(&order).await?;
         self.unconfirmed.set(receipt.unconfirmed).ok();
         Ok((receipt.id, order.understood))
     }

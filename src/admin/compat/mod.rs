@@ -31,7 +31,7 @@ pub fn router(admin: &Arc<Admin>, index: usize) -> Router {
 }
 
 async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
-    let snapshot = admin.cache.snapshot.load_full();
+    let snapshot = admin.snapshot.load_full();
     let (settings, (request, body)) = (&snapshot.config.compat[index], request.into_parts());
     let (source, refusal): (_, fn(ApiError) -> Response) = match settings.dialect {
         Dialect::Varnish => ("varnish", axum::response::IntoResponse::into_response),

@@ -36,7 +36,7 @@ pub async fn page(State(admin): Shared, request: Request) -> Response {
         [(header::CONTENT_SECURITY_POLICY, POLICY.as_str()), (header::CACHE_CONTROL, "no-store")],
         Html(PAGE.as_str()),
     );
-    match access::on_admin_port(&request, &admin.cache.snapshot.load().config.admin) {
+    match access::on_admin_port(&request, &admin.snapshot.load().config.admin) {
         Ok(_) => page.into_response(),
         Err(error) if error.status == StatusCode::UNAUTHORIZED && is_browser => {
             (error.status, [(header::WWW_AUTHENTICATE, "Bearer")], page).into_response()

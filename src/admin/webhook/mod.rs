@@ -46,7 +46,7 @@ pub async fn receive(
     request: Request,
 ) -> Result<Response, ApiError> {
     let Path(name) = name?;
-    let snapshot = admin.cache.snapshot.load_full();
+    let snapshot = admin.snapshot.load_full();
     let Some(hook) = snapshot.config.webhooks.iter().find(|hook| hook.name == name) else {
         let error = ApiError::new(StatusCode::NOT_FOUND, format!("there is no webhook named {name:?}"));
         return Err(admin.refused("webhook", error));
@@ -58,7 +58,7 @@ pub async fn receive(
             read_body(body, if hook.provider == Provider::GitHub { MAX_GITHUB_BODY } else { MAX_BODY })
                 .await?;
         let delivery = Delivery { request, body };
-        let (hook, snapshot, now) = (hook.clone(), snapshot.clone(), admin.cache.clock.now());
+        let (hook, snapshot, now) = (hook.clone(), snapshot.clone(), admin.clock.now());
         // A large body takes too long to digest and parse for a thread that serves visitors.
         tokio::task::spawn_blocking(move || {
             Ok((delivery.read(&hook, &snapshot.config.sites, now)?, delivery))
@@ -67,7 +67,7 @@ pub async fn receive(
     };
     match read.await.map_err(|error| admin.refused(&source, error))? {
         (Reading::Ignored { event }, _) => {
-            admin.cache.invalidator.ignore(&source, format!("the event {event:?} is not one that purges"));
+            admin.invalidator.ignore(&source, format!("the event {event:?} is not one that purges"));
             Ok(Json(json!({ "status": "ignored", "event": event })).into_response())
         }
         (Reading::Purge { purge, event, notes }, delivery) => {
@@ -87,12 +87,12 @@ async fn carry_out(
     notes: Vec<String>,
     delivery: Delivery,
 ) -> Result<(StatusCode, Value), ApiError> {
-    let invalidator = &admin.cache.invalidator;
+    let invalidator = &admin.invalidator;
     let order = if purge.is_empty() {
         invalidator.refuse(&source, format!("the delivery selects nothing; {}", notes.join("; ")));
         None
     } else {
-        let order = invalidator.understand(&purge, &admin.cache.snapshot.load().config.sites, &source)?;
+        let order = invalidator.understand(&purge, &admin.snapshot.load().config.sites, &source)?;
         Some(crate::invalidate::Order { notes: notes.clone(), ..order })
     };
     let held = hook.notify.as_ref().map(|_| fastrand::u64(..));

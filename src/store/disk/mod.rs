@@ -10,6 +10,7 @@ mod format;
 mod index;
 mod pass;
 mod reader;
+mod shared_read;
 mod writer;
 
 use std::collections::VecDeque;
@@ -20,7 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::{Condvar, Mutex};
 use smallvec::SmallVec;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
 use self::folder::{Folder, Id, Name, SHARDS};
 use self::format::Opened;
@@ -44,6 +45,8 @@ const MAX_UNLISTED_REMOVALS: usize = 100_000;
 
 struct OutOfDescriptors;
 
+type SharedRead = Arc<OnceCell<Option<Arc<Object>>>>;
+
 pub struct Disk {
     pub journal: Journal,
     pub capacity: u64,
@@ -53,6 +56,7 @@ pub struct Disk {
     /// For each shard, whether it has been listed, and the turn to list it.
     listed: Box<[(AtomicBool, Mutex<()>)]>,
     reads: Semaphore,
+    shared_reads: Mutex<foldhash::HashMap<Key, SharedRead>>,
     /// Whether the last operation failed, so that a run of failures is logged once.
     failing: AtomicBool,
     ledger: Arc<Ledger>,
@@ -82,7 +86,7 @@ impl Disk {
         let (journal, repeats) = Journal::open(&folder.journal(), &ledger)?;
         let (listed, reads) =
             ((0..SHARDS).map(|_| Default::default()).collect(), Semaphore::new(MAX_BLOCKING_READS));
-        let (state, work, failing) = Default::default();
+        let (state, work, failing, shared_reads) = Default::default();
         let disk = Self {
             journal,
             capacity: settings.size,
@@ -91,6 +95,7 @@ impl Disk {
             work,
             listed,
             reads,
+            shared_reads,
             failing,
             ledger,
             budget,
@@ -125,7 +130,7 @@ impl Disk {
     }
 
     /// The newest live object under `key` that `suits`.
-    pub async fn read(
+    async fn read(
         self: &Arc<Self>,
         key: Key,
         suits: impl Fn(&Meta) -> bool + Send + 'static,

@@ -17,11 +17,14 @@ use crate::policy::vary::Variant;
 use crate::policy::{Arrival, Key, Request, fields};
 use crate::store::Meta;
 
+pub const FETCH: &str = "/v1/fetch";
+pub const CHANGED: &str = "/v1/changed";
+pub const PING: &str = "/v1/ping";
 static NOTE: HeaderName = HeaderName::from_static("selvedge-note");
 
 /// A visitor's request, as the node that took it sees it.
 #[derive(Serialize, Deserialize)]
-pub struct Ask {
+pub struct PeerRequest {
     /// What the owner must have applied.
     pub position: Position,
     pub want: Want,
@@ -55,9 +58,9 @@ pub enum Want {
 /// What the owner's response is. A response without one is a refusal.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Note {
-    Copy(Outcome, Box<Loan>),
-    /// For the one who asked, and nobody else.
+pub enum PeerReply {
+    Copy(Outcome, Box<CopyDetails>),
+    /// For the visitor who asked, and nobody else.
     Answer(Outcome),
     /// There was nothing to serve; the outcome says why.
     Failed(Outcome),
@@ -65,7 +68,7 @@ pub enum Note {
 
 /// What it takes to store a response beyond its status, fields and body.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Loan {
+pub struct CopyDetails {
     /// When the owner got the request.
     pub arrived: Time,
     pub terms: FreshnessInfo,
@@ -78,7 +81,7 @@ pub struct Loan {
     pub withheld: Vec<String>,
 }
 
-impl Ask {
+impl PeerRequest {
     pub fn new(request: &Request, position: Position, want: Want, background: bool) -> Self {
         let Arrival { id, peer, client, https } = request.arrival;
         let travels = |name: &HeaderName| match *name {
@@ -109,7 +112,7 @@ impl Ask {
         }
     }
 
-    pub fn into_visit(self, config: &Config) -> Option<Request> {
+    pub fn into_request(self, config: &Config) -> Option<Request> {
         let version = if self.http2 { Version::HTTP_2 } else { Version::HTTP_11 };
         let request =
             http::Request::get(self.target.parse::<http::uri::PathAndQuery>().ok()?).version(version);
@@ -125,7 +128,7 @@ impl Ask {
     }
 }
 
-impl Note {
+impl PeerReply {
     pub fn attach(&self, headers: &mut HeaderMap) {
         headers.insert(&NOTE, fields::text_value(STANDARD.encode(encode(self))));
     }
@@ -136,7 +139,7 @@ impl Note {
     }
 }
 
-impl Loan {
+impl CopyDetails {
     pub fn of(meta: &Meta) -> Self {
         Self {
             arrived: Time::default(),
@@ -150,8 +153,8 @@ impl Loan {
         }
     }
 
-    /// Puts its times on the clock by which it was asked for at `sent`. The request arrived after that,
-    /// so taking the two as one moment errs toward older.
+    /// Converts its times to the clock of the node that asked for it at `sent`. The request reached the owner
+    /// later than that, so treating the two as one moment can only make the copy look older.
     pub fn convert_times(&mut self, sent: Time) {
         let convert = |time: &mut Time| *time = sent + time.since(self.arrived) - self.arrived.since(*time);
         let FreshnessInfo { born, received, expires, expires_for_known, .. } = &mut self.terms;

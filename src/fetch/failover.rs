@@ -9,10 +9,11 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use sha2::{Digest, Sha256};
 
-use super::exchange::Exchange;
-use super::handoff::{Loan, Note, Want};
+use super::assess::{assess, split_head};
+use super::origin::{self, Asking};
+use super::{Call, Fetcher};
 use crate::clock::Time;
-use crate::cluster::peer::PeerBody;
+use crate::cluster::peer::{CopyDetails, PeerBody, PeerReply, Want};
 use crate::net::BoxError;
 use crate::observe::Count;
 use crate::origin::OriginBody;
@@ -24,11 +25,12 @@ const IDENTIFYING: [HeaderName; 3] = [header::CONTENT_ENCODING, header::CONTENT_
 const CHANGED: &str = "the peer broke off, and the origin now has another body";
 
 struct Relay {
-    exchange: Arc<Exchange>,
+    fetcher: Arc<Fetcher>,
+    call: Arc<Call>,
     source: Source,
     ranged: bool,
     /// The terms on which the body is being shared, if it is.
-    loan: Option<Box<Loan>>,
+    copy: Option<Box<CopyDetails>>,
     status: StatusCode,
     headers: HeaderMap,
     length: Option<u64>,
@@ -43,20 +45,23 @@ enum Source {
     Origin(OriginBody),
 }
 
-pub fn if_broken(
+/// The same response, with a body that goes on from the origin if the peer breaks off.
+pub fn guard(
     response: Response<PeerBody>,
-    exchange: Arc<Exchange>,
+    fetcher: Arc<Fetcher>,
+    call: Arc<Call>,
     want: Want,
-    note: &Note,
+    reply: &PeerReply,
 ) -> Response<OriginBody> {
     let (mut parts, body) = response.into_parts();
     fields::remove_hop_by_hop(&mut parts.headers);
     let length = body.remaining();
     let relay = Relay {
-        exchange,
+        fetcher,
+        call,
         source: Source::Peer(body),
         ranged: matches!(want, Want::Answer | Want::StoredAnswer),
-        loan: if let Note::Copy(_, loan) = note { Some(loan.clone()) } else { None },
+        copy: if let PeerReply::Copy(_, copy) = reply { Some(copy.clone()) } else { None },
         status: parts.status,
         headers: parts.headers.clone(),
         length,
@@ -91,29 +96,30 @@ impl Relay {
         Ok(data)
     }
 
-    /// It was fetched with this visitor's cookies, and goes on under the first head. So it must be fit for
-    /// everyone whom that one is, and be purged with it.
+    /// The origin's body is fetched with this visitor's cookies, and is sent under the peer's head. So it must be
+    /// shareable with everyone who may have that head, and must have the same tags.
     fn is_as_shareable(&self, headers: &HeaderMap, requested: Time) -> bool {
-        let Some(loan) = &self.loan else {
+        let Some(copy) = &self.copy else {
             let [first, second] = [&self.headers, headers].map(Directives::of);
             return second.private <= first.private && second.no_store <= first.no_store;
         };
-        self.exchange.assess(self.status, headers, requested).is_ok_and(|storable| {
-            let admits = |audience| storable.terms.admits(audience) >= loan.terms.admits(audience);
+        assess(&self.fetcher, &self.call, self.status, headers, requested).is_ok_and(|storable| {
+            let admits = |audience| storable.terms.admits(audience) >= copy.terms.admits(audience);
             let tags =
-                self.exchange.sort(headers, &storable, b"").map(|sorted| fields::to_text(&sorted.tags.0));
+                split_head(&self.call, headers, &storable, b"").map(|head| fields::to_text(&head.tags.0));
             [Audience::Cookie, Audience::Credentials].into_iter().all(admits)
                 && vary::names(headers) == vary::names(&self.headers)
-                && tags.is_ok_and(|tags| tags == loan.tags)
+                && tags.is_ok_and(|tags| tags == copy.tags)
         })
     }
 
     /// Returns what it read beyond the bytes that had been passed on.
     async fn take_over(&mut self) -> Result<Bytes, BoxError> {
-        let exchange = &self.exchange;
-        exchange.cache.counters.add(Count::PeerErrors, 1);
-        let headers = || exchange.headers_for_fetch(encoding::is_encoded(&self.headers), false, self.ranged);
-        let sent = exchange.send(Method::GET, &headers, exchange.priority, None).await;
+        self.fetcher.counters.add(Count::PeerErrors, 1);
+        let asking =
+            Asking { gzip: encoding::is_encoded(&self.headers), conditions: false, range: self.ranged };
+        let headers = || origin::headers(&self.fetcher, &self.call, asking);
+        let sent = origin::send(&self.call, Method::GET, &headers, None).await;
         let (response, requested) = sent.map_err(|reason| reason.cause())?;
         let (parts, mut body) = response.into_parts();
         let agrees = |name: &HeaderName| parts.headers.get(name) == self.headers.get(name);

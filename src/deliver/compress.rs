@@ -5,21 +5,32 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::Cache;
+use tokio::sync::Semaphore;
+
 use crate::policy::Key;
 use crate::policy::encoding::Coding;
-use crate::store::{Content, Object};
+use crate::store::{Content, Object, Store};
 
-impl Cache {
+pub struct Compressor {
+    store: Arc<Store>,
+    turns: Semaphore,
+}
+
+impl Compressor {
+    /// At most `threads` bodies are compressed at once.
+    pub fn new(store: Arc<Store>, threads: usize) -> Arc<Self> {
+        Arc::new(Self { store, turns: Semaphore::new(threads) })
+    }
+
     /// Resolves once `object` has its body in `coding`, or is known to gain nothing by it.
-    pub(super) async fn compress(self: &Arc<Self>, key: Key, object: &Arc<Object>, coding: Coding) {
+    pub async fn compress(self: &Arc<Self>, key: Key, object: &Arc<Object>, coding: Coding) {
         let encodings = object.encodings.get_or_init(Box::default);
         let bit = 1 << coding as u8;
         if encodings.started.fetch_or(bit, SeqCst) & bit == 0 {
-            let (cache, object, encodings) = (self.clone(), object.clone(), encodings.clone());
+            let (this, object, encodings) = (self.clone(), object.clone(), encodings.clone());
             // Its own task, so that the work is not lost, or done twice, if this client leaves.
             tokio::spawn(async move {
-                let _turn = cache.compressors.acquire().await;
+                let _turn = this.turns.acquire().await;
                 let content = object.content.clone();
                 let encoded = tokio::task::spawn_blocking(move || encode(&content, coding)).await;
                 let smaller = encoded
@@ -27,9 +38,9 @@ impl Cache {
                     .and_then(Result::ok)
                     .filter(|bytes| (bytes.len() as u64) < object.content.len());
                 encodings.bodies[coding as usize]
-                    .set(smaller.map(|bytes| cache.store.budget.hold(bytes)))
+                    .set(smaller.map(|bytes| this.store.budget.hold(bytes)))
                     .ok();
-                cache.store.reweigh(&object.meta, key);
+                this.store.reweigh(&object.meta, key);
             });
         }
         encodings.bodies[coding as usize].wait().await;

@@ -13,13 +13,11 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 
-use super::Signer;
+use super::wire::PING;
+use crate::cluster::Signer;
 use crate::config::OriginUrl;
 use crate::origin::transport::{Connection, Pool, Upload, connect};
 
-pub const FETCH: &str = "/v1/fetch";
-pub const CHANGED: &str = "/v1/changed";
-pub const PING: &str = "/v1/ping";
 /// How long a node that has failed is left alone.
 const REST: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);

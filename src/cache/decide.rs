@@ -1,0 +1,153 @@
+//! What to do with a request, given the store, the flights, the ledger and the time. It does no I/O.
+//! Serving, `explain` and the model test all ask here.
+
+use std::sync::Arc;
+
+use super::asker::Asker;
+use super::judge::verdict_for;
+use super::lookup::{Hit, Miss, look_up};
+use crate::clock::Time;
+use crate::fetch::Purpose;
+use crate::flight::{FetchScope, Fetched, Flight, Shared};
+use crate::observe::Reason;
+use crate::origin::Priority;
+use crate::purge::{PurgeState, Purges, Subject};
+use crate::store::Stored;
+
+/// After waiting in vain for this many flights, a request fetches for itself.
+const MAX_ROUNDS: usize = 6;
+
+pub enum Decision {
+    Serve(Hit),
+    /// Wait for the flight at this position.
+    Join(usize, Miss),
+    /// Start a flight.
+    Lead(FetchScope, Miss),
+    /// Send the request on as it is, and store nothing.
+    Pass(Reason, Miss),
+    /// Do not fetch.
+    Refuse(Reason, Miss),
+}
+
+/// `flights` are those of the request's key, oldest first.
+#[inline]
+pub fn decide(
+    asker: &Asker<'_>,
+    stored: &Stored,
+    flights: &[Arc<Flight>],
+    purges: Purges<'_>,
+    now: Time,
+) -> Decision {
+    match look_up(asker, stored, purges, now) {
+        Ok(hit) => Decision::Serve(hit),
+        Err(miss) => decide_miss(asker, miss, flights, purges, now),
+    }
+}
+
+fn decide_miss(
+    asker: &Asker<'_>,
+    miss: Miss,
+    flights: &[Arc<Flight>],
+    purges: Purges<'_>,
+    now: Time,
+) -> Decision {
+    if asker.request.only_if_cached {
+        return Decision::Refuse(Reason::OnlyIfCached, miss);
+    }
+    // A slice must be checked against its head, so it takes a fetch even when it will not be stored.
+    if let Some(reason) = asker.request.read_only
+        && !asker.purpose.is_slice()
+    {
+        return Decision::Pass(reason, miss);
+    }
+    let scope = scope(asker, &miss);
+    let mut open = flights
+        .iter()
+        .enumerate()
+        .rev()
+        .filter(|(_, flight)| scope.open && flight.scope.open && !flight.is_barred());
+    if let Purpose::Refresh(_) = asker.purpose {
+        // A refresh has nothing to do if its copy has been replaced, or is being replaced.
+        let is_done = miss.stale.is_none() || open.any(|(_, flight)| refreshes_same_copy(flight, &scope));
+        return if is_done {
+            Decision::Refuse(Reason::Superseded, miss)
+        } else {
+            Decision::Lead(scope, miss)
+        };
+    }
+    match open.find(|(_, flight)| may_join(asker, &scope, flight, purges, now)) {
+        Some((_, flight)) if flight.waiters() >= asker.max_waiters => {
+            Decision::Refuse(Reason::TooManyWaiters, miss)
+        }
+        Some((index, _)) => Decision::Join(index, miss),
+        None => Decision::Lead(scope, miss),
+    }
+}
+
+/// What the request's own fetch would be for. A request joins others only if others could join it.
+fn scope(asker: &Asker<'_>, miss: &Miss) -> FetchScope {
+    let Asker { request, waits, .. } = *asker;
+    let coalesces = asker.purpose.is_unattended() || (asker.route.coalesce && !asker.hit_for_miss);
+    let known =
+        miss.stale.as_ref().or(miss.sibling.as_ref()).and_then(|object| object.meta.variant.as_deref());
+    FetchScope {
+        open: coalesces && asker.may_fill() && !waits.alone && waits.rounds < MAX_ROUNDS,
+        audience: request.audience,
+        partition: request.partition,
+        group: waits.group.or_else(|| known.map(|variant| variant.group_of(request))),
+        refreshes: miss.stale.clone(),
+        partial: request.ranged && miss.stale.is_none(),
+        forwarded: asker.asks_a_peer,
+        background: asker.purpose.priority() == Priority::Background,
+    }
+}
+
+fn may_join(asker: &Asker<'_>, own: &FetchScope, flight: &Flight, purges: Purges<'_>, now: Time) -> bool {
+    let Some(result) = flight.result() else { return is_worth_waiting_for(asker, own, flight, purges) };
+    match &result.fetched {
+        Fetched::Shareable { shared: Shared::Filling(_, fill), .. } if !fill.is_joinable() => false,
+        Fetched::Shareable { shared, .. } => {
+            verdict_for(asker, shared, result.by_peer, purges, now).is_some()
+        }
+        _ => false,
+    }
+}
+
+/// Whether a flight whose head has not arrived is likely to answer the request.
+fn is_worth_waiting_for(asker: &Asker<'_>, own: &FetchScope, flight: &Flight, purges: Purges<'_>) -> bool {
+    let other = &flight.scope;
+    // If a peer's request waited for a flight that asks a peer, two nodes could wait for each other.
+    if (other.forwarded && asker.from_peer)
+        || other.partition != own.partition
+        || (other.partial && !asker.request.ranged)
+    {
+        return false;
+    }
+    let same_variant = other.group == own.group || refreshes_same_copy(flight, own);
+    if asker.waits.rounds > 0 {
+        // No purge can keep a flight that began after the request from it, so a purge costs at most one round.
+        return flight.lease >= asker.waits.arrival && same_variant && other.audience <= own.audience;
+    }
+    (same_variant || other.group.is_none() || own.group.is_none())
+        && !is_already_purged(asker, flight, purges)
+}
+
+fn refreshes_same_copy(flight: &Flight, own: &FetchScope) -> bool {
+    flight
+        .scope
+        .refreshes
+        .as_ref()
+        .zip(own.refreshes.as_ref())
+        .is_some_and(|(a, b)| a.meta.order == b.meta.order)
+}
+
+/// Whether a purge since its lease covers it: by its URL, or by the tags that the URL had last time.
+fn is_already_purged(asker: &Asker<'_>, flight: &Flight, purges: Purges<'_>) -> bool {
+    let subject = || Subject {
+        site: &asker.route.site,
+        host: asker.request.host.name(),
+        target: asker.request.target.as_str(),
+        tags: flight.scope.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tags()),
+    };
+    purges.ledger.check(&PurgeState::new(flight.lease), subject).is_err()
+}

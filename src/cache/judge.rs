@@ -1,0 +1,116 @@
+//! What a waiter does with the result of the flight that it joined. It does no I/O.
+//! A waiter takes only what could have been a hit for it.
+
+use super::asker::{Asker, Waits};
+use super::lookup::Miss;
+use crate::clock::Time;
+use crate::flight::{FetchResult, FetchScope, Fetched, Shared};
+use crate::observe::{Outcome, Reason, Verdict};
+use crate::policy::freshness::Use;
+use crate::policy::storability;
+use crate::policy::vary::Variant;
+use crate::purge::Purges;
+
+pub enum Judgement<'a> {
+    Take(&'a Shared, Outcome),
+    /// The failure is this request's too.
+    Fail(Reason, Outcome),
+    /// Decide again, knowing this.
+    Again(Waits),
+}
+
+pub fn judge<'a>(
+    asker: &Asker<'_>,
+    miss: &Miss,
+    scope: &FetchScope,
+    result: &'a FetchResult,
+    purges: Purges<'_>,
+    now: Time,
+) -> Judgement<'a> {
+    let (audience, waits) =
+        (asker.request.audience, Waits { rounds: asker.waits.rounds + 1, ..*asker.waits });
+    // What a logged-in visitor got, even an error, says nothing of what a less personal request will get.
+    let speaks_for_me = scope.audience <= audience;
+    let again = |alone: bool| Judgement::Again(Waits { alone: alone && speaks_for_me, ..waits });
+    let outcome = Outcome { origin_status: result.origin_status, collapsed: true, ..miss.outcome() };
+    let shared = match result.fetched {
+        Fetched::Shareable { ref shared, .. } => shared,
+        Fetched::Private { status, .. } if storability::is_server_failure(status) => {
+            return if speaks_for_me { Judgement::Fail(Reason::OriginError, outcome) } else { again(false) };
+        }
+        // The whole object is being fetched, and can be joined.
+        Fetched::Private { prefetch: true, .. } | Fetched::Abandoned => return again(false),
+        Fetched::Private { status, .. } => {
+            // If the origin refused the leader's own request, it may well serve the next leader's.
+            let was_refused = status.is_client_error()
+                && (storability::is_about_request(status)
+                    || storability::is_about_client(status, scope.audience));
+            return again(!was_refused || asker.waits.rounds > 0);
+        }
+        // These failures are the leader's own.
+        Fetched::Failed(Reason::RateLimited | Reason::Partial) => return again(false),
+        Fetched::Failed(Reason::OriginBusy) if scope.background => return again(false),
+        Fetched::Failed(Reason::OriginError) if !speaks_for_me => return again(false),
+        Fetched::Failed(reason) => return Judgement::Fail(reason, outcome),
+    };
+    let (meta, verdict) = (shared.meta(), verdict_for(asker, shared, result.by_peer, purges, now));
+    if storability::is_server_failure(meta.status)
+        && (!meta.terms.admits(audience)
+            || miss.fallback(audience, Reason::OriginError, purges, now).is_some())
+    {
+        return Judgement::Fail(Reason::OriginError, outcome);
+    }
+    if let Some(verdict) = verdict {
+        return Judgement::Take(shared, taken(verdict, result, outcome));
+    }
+    // A purged response is fetched again for all waiters. Any other unusable response of the right variant
+    // would be unusable again, so each waiter fetches alone.
+    let was_purged = !shared.began_after(waits.arrival)
+        && (meta.check(purges.ledger).is_err() || meta.purge_state.soft_purged().is_some());
+    let is_my_variant = Variant::matches(meta.variant.as_deref(), asker.request, asker.route);
+    let group = meta.variant.as_ref().map(|variant| variant.group_of(asker.request));
+    Judgement::Again(Waits { group, alone: is_my_variant && !was_purged && speaks_for_me, ..waits })
+}
+
+/// The verdict with which a request may be given a flight's response, if it may.
+pub fn verdict_for(
+    asker: &Asker<'_>,
+    shared: &Shared,
+    by_peer: Option<Outcome>,
+    purges: Purges<'_>,
+    now: Time,
+) -> Option<Verdict> {
+    // A slice belongs to a head that this request has already been given.
+    if asker.purpose.is_slice() {
+        return Some(Verdict::Miss);
+    }
+    let (meta, Asker { request, route, waits, .. }) = (shared.meta(), *asker);
+    if !meta.is_for(request, route)
+        || !shared.is_unpurged_for(waits.arrival, purges.ledger)
+        || !purges.confirmation.covers(meta.terms.requested(), waits.arrived)
+    {
+        return None;
+    }
+    let came_stale = by_peer.is_some_and(|outcome| outcome.verdict == Verdict::Stale);
+    // A soft purge that came after this request does not count against it.
+    let soft_purged =
+        if came_stale || !shared.began_after(waits.arrival) { meta.purge_state.soft_purged() } else { None };
+    let freshness = meta.terms.freshness(request.audience, soft_purged);
+    // The time that the fetch took does not count against those who spent it waiting.
+    if !came_stale && freshness.is_fresh(meta.terms.requested() + now.since(meta.terms.received)) {
+        return Some(Verdict::Miss);
+    }
+    (freshness.use_for(request, &route.lifetimes, now) != Use::Revalidate).then_some(Verdict::Stale)
+}
+
+fn taken(verdict: Verdict, result: &FetchResult, outcome: Outcome) -> Outcome {
+    match result.by_peer {
+        Some(theirs) if verdict == Verdict::Miss || theirs.verdict == verdict => {
+            Outcome { collapsed: theirs.forward.is_some(), stored: false, ..theirs }
+        }
+        _ if verdict == Verdict::Miss && result.revalidated => {
+            Outcome { verdict: Verdict::Revalidated, ..outcome }
+        }
+        _ => Outcome { verdict, ..outcome },
+    }
+}

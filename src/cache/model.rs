@@ -1,0 +1,220 @@
+//! A seeded model of readers, fetches, an editor and the sweeper, interleaved one step at a time
+//! around the real ledger, flight table, `decide` and `judge`.
+
+use std::sync::Arc;
+
+use super::asker::Waits;
+use super::decide::{Decision, decide};
+use super::judge::{Judgement, judge};
+use super::lookup::Miss;
+use super::samples::{NOW, asker, meta, object, purges, request, shareable};
+use crate::clock::Time;
+use crate::fetch::Purpose;
+use crate::flight::{Flights, Permit, Waiter};
+use crate::policy::Request;
+use crate::purge::{Ledger, PurgeState, Scope, Selection, Selector, What};
+use crate::store::{Meta, Object, Stored};
+
+const PAGES: usize = 3;
+
+struct Reader {
+    page: usize,
+    waits: Waits,
+    /// The version whose purge had answered when it arrived.
+    at_least: u64,
+    waiting: Option<(Waiter, Miss)>,
+}
+
+struct Fetch {
+    page: usize,
+    permit: Permit,
+    stage: Stage,
+}
+
+enum Stage {
+    Sent,
+    Read(Arc<Object>),
+    /// Found alive and shared, but not yet in the store.
+    Inserting(Arc<Object>),
+}
+
+struct World {
+    random: fastrand::Rng,
+    ledger: Arc<Ledger>,
+    flights: Arc<Flights>,
+    requests: [Request; PAGES],
+    versions: [u64; PAGES],
+    purged: [u64; PAGES],
+    stored: [Option<Arc<Object>>; PAGES],
+    readers: Vec<Reader>,
+    fetches: Vec<Fetch>,
+    /// The sequence at which the current pass began, and the next page that it will look at.
+    sweep: (u64, usize),
+    seen: Seen,
+}
+
+/// How often the cases that matter came up.
+#[derive(Default)]
+struct Seen {
+    hits: usize,
+    regrouped: usize,
+    twice_purged_flights: usize,
+    inserts_below_the_floor: usize,
+}
+
+#[test]
+fn no_interleaving_gives_an_old_answer_or_starves_a_reader() {
+    let mut seen = Seen::default();
+    for seed in 0..300 {
+        // A small bound makes the ledger overflow now and then too.
+        let ledger = Arc::new(Ledger::new(if seed % 4 == 0 { 3 } else { 100 }));
+        let (versions, purged, stored, readers, fetches, sweep) = Default::default();
+        let (random, flights) = (fastrand::Rng::with_seed(seed), Flights::new(ledger.clone()));
+        let requests = std::array::from_fn(|page| request(&format!("/{page}"), ""));
+        let mut world = World {
+            random,
+            ledger,
+            flights,
+            requests,
+            versions,
+            purged,
+            stored,
+            readers,
+            fetches,
+            sweep,
+            seen,
+        };
+        (0..600).for_each(|_| world.step(true));
+        for _ in 0..10_000 {
+            if !world.readers.is_empty() {
+                world.step(false);
+            }
+        }
+        assert!(world.readers.is_empty(), "seed {seed}: a reader was never answered");
+        seen = world.seen;
+    }
+    let counts = [seen.hits, seen.regrouped, seen.twice_purged_flights, seen.inserts_below_the_floor];
+    assert!(counts.iter().all(|count| *count > 100), "the model misses a case: {counts:?}");
+}
+
+impl World {
+    fn step(&mut self, arrivals: bool) {
+        let page = self.random.usize(..PAGES);
+        match self.random.u8(..12) {
+            0 | 1 if arrivals => {
+                let waits = Waits { arrival: self.ledger.sequence(), ..Waits::default() };
+                self.readers.push(Reader { page, waits, at_least: self.purged[page], waiting: None });
+            }
+            2 => self.edit(page),
+            3 | 4 => self.sweep(),
+            5..=7 if !self.fetches.is_empty() => self.fetch(),
+            _ if !self.readers.is_empty() => self.read(),
+            _ => {}
+        }
+    }
+
+    fn edit(&mut self, page: usize) {
+        self.versions[page] += 1;
+        let what = [
+            What::Tag(format!("page-{page}")),
+            What::Path(format!("/{page}")),
+            What::Prefix(format!("/{page}")),
+        ];
+        let selector = Selector { scope: Scope::Everywhere, what: what[self.random.usize(..3)].clone() };
+        self.ledger.apply(&Selection { selectors: vec![selector], soft: false }, Time(0));
+        self.purged[page] = self.versions[page];
+    }
+
+    fn sweep(&mut self) {
+        let (began, page) = self.sweep;
+        if page < PAGES {
+            self.stored[page].take_if(|object| object.meta.check(&self.ledger).is_err());
+            self.sweep.1 += 1;
+        } else {
+            self.ledger.forget_through(began);
+            self.sweep = (self.ledger.sequence(), 0);
+        }
+    }
+
+    fn fetch(&mut self) {
+        let Fetch { page, permit, stage } = self.fetches.swap_remove(self.random.usize(..self.fetches.len()));
+        let stage = match stage {
+            // The page's version stands in `order`.
+            Stage::Sent => {
+                let (order, purge_state) = (self.versions[page], PurgeState::new(permit.lease));
+                Stage::Read(object(Meta {
+                    order,
+                    purge_state,
+                    ..meta(
+                        &self.requests[page],
+                        200,
+                        &format!("cache-control: max-age=60\nsurrogate-key: page-{page}"),
+                    )
+                }))
+            }
+            Stage::Read(object) => {
+                self.seen.twice_purged_flights += usize::from(self.purged[page] >= object.meta.order + 2);
+                permit.publish(shareable(object.clone()));
+                if object.meta.check(&self.ledger).is_err() {
+                    return;
+                }
+                Stage::Inserting(object)
+            }
+            Stage::Inserting(object) => {
+                self.seen.inserts_below_the_floor +=
+                    usize::from(object.meta.purge_state.checked() < self.ledger.floor());
+                self.stored[page] = Some(object);
+                return;
+            }
+        };
+        self.fetches.push(Fetch { page, permit, stage });
+    }
+
+    fn read(&mut self) {
+        let mut reader = self.readers.swap_remove(self.random.usize(..self.readers.len()));
+        let answer =
+            if reader.waiting.is_some() { self.wait(&mut reader) } else { self.look_up(&mut reader) };
+        match answer {
+            Some(version) => assert!(
+                version >= reader.at_least,
+                "old answer: version {version} after {} was purged",
+                reader.at_least
+            ),
+            None => self.readers.push(reader),
+        }
+    }
+
+    fn wait(&mut self, reader: &mut Reader) -> Option<u64> {
+        let (waiter, miss) = reader.waiting.as_ref()?;
+        let asker = asker(&self.requests[reader.page], &Purpose::Visitor, &reader.waits);
+        match judge(&asker, miss, &waiter.scope, waiter.result()?, purges(&self.ledger), NOW) {
+            Judgement::Take(shared, _) => return Some(shared.meta().order),
+            Judgement::Fail(reason, _) => panic!("no fetch fails here, yet a reader got {reason:?}"),
+            Judgement::Again(waits) => (reader.waiting, reader.waits) = (None, waits),
+        }
+        assert_eq!(reader.waits.rounds, 1, "a reader waited in vain twice");
+        self.seen.regrouped += 1;
+        None
+    }
+
+    fn look_up(&mut self, reader: &mut Reader) -> Option<u64> {
+        let (page, request) = (reader.page, &self.requests[reader.page]);
+        let (stored, locked) = (Stored::of(self.stored[page].clone()), self.flights.lock(request.key));
+        let asker = asker(request, &Purpose::Visitor, &reader.waits);
+        match decide(&asker, &stored, locked.flights(), purges(&self.ledger), NOW) {
+            Decision::Serve(hit) => {
+                self.seen.hits += 1;
+                return Some(hit.object.meta.order);
+            }
+            Decision::Join(index, miss) => reader.waiting = Some((locked.join(index), miss)),
+            // Here a leader waits for its own flight like any other reader.
+            Decision::Lead(scope, miss) => {
+                let index = locked.flights().len();
+                self.fetches.push(Fetch { page, permit: locked.lead(scope), stage: Stage::Sent });
+                reader.waiting = Some((self.flights.lock(request.key).join(index), miss));
+            }
+            Decision::Pass(reason, _) | Decision::Refuse(reason, _) => panic!("a plain GET got {reason:?}"),
+        }
+        None
+    }
+}

@@ -1,0 +1,89 @@
+//! Requests and responses for the tests of `decide` and `judge`.
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, LazyLock};
+
+use http::{HeaderMap, StatusCode};
+
+use super::asker::{Asker, Waits};
+use crate::clock::Time;
+use crate::config::Config;
+use crate::fetch::Purpose;
+use crate::flight::{FetchResult, Fetched, Shared};
+use crate::policy::storability::Candidate;
+use crate::policy::tags::Tags;
+use crate::policy::vary::Variant;
+use crate::policy::{Arrival, Request};
+use crate::purge::{Confirmation, Ledger, PurgeState, Purges};
+use crate::store::{Budget, Content, Head, Meta, Object};
+
+pub const NOW: Time = Time(1_700_000_000_000);
+
+static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+    let text = "[[site]]\norigins = 'origin.test'\nread_only_user_agents = '*bot*'\nkey_headers = 'x-plan'
+        [[site.rule]]\npath = '/alone'\ncoalesce = false";
+    Config::from_toml(text).unwrap()
+});
+
+fn headers(lines: &str) -> HeaderMap {
+    let pairs = lines.lines().filter_map(|line| line.split_once(": "));
+    pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}
+
+pub fn request(target: &str, lines: &str) -> Request {
+    let (mut parts, ()) =
+        http::Request::get(format!("http://site.test{target}")).body(()).unwrap().into_parts();
+    parts.headers = headers(lines);
+    let arrival = Arrival::new(Ipv4Addr::LOCALHOST.into(), false, &parts.headers, &CONFIG.server);
+    Request::new(parts, false, arrival, &CONFIG).unwrap()
+}
+
+pub fn asker<'a>(request: &'a Request, purpose: &'a Purpose, waits: &'a Waits) -> Asker<'a> {
+    let route = &CONFIG.sites.routes[request.route];
+    Asker {
+        request,
+        route,
+        purpose,
+        waits,
+        from_peer: false,
+        asks_a_peer: false,
+        hit_for_miss: false,
+        max_waiters: usize::MAX,
+    }
+}
+
+pub fn purges(ledger: &Ledger) -> Purges<'_> {
+    Purges { ledger, confirmation: Confirmation::ALONE }
+}
+
+/// The response to `request`, received at `NOW` under the lease 0.
+pub fn meta(request: &Request, status: u16, lines: &str) -> Meta {
+    let (route, status, headers) =
+        (&CONFIG.sites.routes[request.route], StatusCode::from_u16(status).unwrap(), &headers(lines));
+    let candidate = Candidate { request, route, status, headers, requested: NOW, received: NOW, draw: 0.0 };
+    let tags = Tags::of(headers, &[], b"");
+    Meta {
+        status,
+        head: Head::new(request.host.name(), request.target.as_str(), &tags.0, headers, &Budget::new(0)),
+        site: route.site.clone(),
+        terms: candidate.assess().unwrap().terms,
+        variant: Variant::of(request, headers, false),
+        purge_state: PurgeState::new(0),
+        order: 1,
+        compressible: false,
+        own_etag: false,
+        unconfirmed: false,
+    }
+}
+
+pub fn object(meta: Meta) -> Arc<Object> {
+    Arc::new(Object::new(meta, Content::from_segments(vec![])))
+}
+
+pub fn shareable(object: Arc<Object>) -> FetchResult {
+    let (status, shared) = (object.meta.status, Shared::Whole(object));
+    FetchResult::new(
+        Fetched::Shareable { shared, stored: Ok(()), reader: None, withheld: HeaderMap::new() },
+        Some(status),
+    )
+}

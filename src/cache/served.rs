@@ -1,0 +1,56 @@
+//! What the cache gives back: a response that has yet to be fitted to the client, or why there is none.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Response};
+
+use crate::flight::{Fill, Reader, Shared};
+use crate::observe::{Outcome, Reason};
+use crate::store::{Body, Meta, Object};
+
+pub struct Served {
+    pub source: Source,
+    pub outcome: Outcome,
+    /// Fields that were not stored, and are for this client alone.
+    pub withheld: HeaderMap,
+}
+
+pub enum Source {
+    Object(Arc<Object>),
+    /// An object whose body is still arriving.
+    Filling(Arc<Meta>, Arc<Fill>, Reader),
+    /// A response that is not stored.
+    Passed(Response<Body>),
+}
+
+pub struct Failure {
+    pub reason: Reason,
+    pub outcome: Outcome,
+    /// There was a copy, and its `Cache-Control` forbids serving it without revalidation.
+    pub must_revalidate: bool,
+}
+
+impl Served {
+    pub fn new(source: Source, outcome: Outcome) -> Self {
+        Self { source, outcome, withheld: HeaderMap::new() }
+    }
+}
+
+impl Source {
+    /// `None` if the start of a filling body is gone, which cannot happen to one who has a `reader`.
+    pub(super) fn of(shared: Shared, reader: Option<Reader>) -> Option<Self> {
+        Some(match shared {
+            Shared::Whole(object) => Self::Object(object),
+            Shared::Filling(meta, fill) => {
+                let reader = reader.or_else(|| fill.attach())?;
+                Self::Filling(meta, fill, reader)
+            }
+        })
+    }
+}
+
+impl Failure {
+    pub fn new(reason: Reason, outcome: Outcome) -> Self {
+        Self { reason, outcome: outcome.because(reason), must_revalidate: false }
+    }
+}

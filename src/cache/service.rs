@@ -1,0 +1,307 @@
+//! Carries out what `decide` says. Visitors' requests, peers' and subrequests all go through the loop in `get`.
+//!
+//! ```text
+//!   decide ──Serve───► the stored object
+//!     ▲    ──Lead────► fetch ─────────────► its response, or a stale copy if it fails
+//!     │    ──Join────► wait, then judge ──► the same
+//!     └─────────────────────┘ not for this request, purged, or abandoned
+//!          ──Pass────► forward as it is
+//!          ──Refuse──► a stale copy, or a failure
+//! ```
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::asker::{Asker, Waits};
+use super::decide::{Decision, decide};
+use super::judge::{Judgement, judge};
+use super::lookup::{Hit, Miss, Refresh};
+use super::served::{Failure, Served, Source};
+use crate::clock::{Clock, Time};
+use crate::fetch::{self, Call, FetchRequest, Fetcher, LeaderResult, Purpose};
+use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Waiter};
+use crate::observe::{Count, Counters, Forward, Outcome, Reason, Verdict};
+use crate::origin::{ConfigSnapshot, Received};
+use crate::policy::{Request, storability};
+use crate::store::{Meta, Object, Query, Store, Stored};
+
+pub struct Cache {
+    pub store: Arc<Store>,
+    pub flights: Arc<Flights>,
+    pub fetcher: Arc<Fetcher>,
+    pub clock: Clock,
+    pub counters: Arc<Counters>,
+}
+
+/// A `Decision`, once the flight that it names has been joined or started.
+enum Step {
+    Serve(Hit),
+    Wait(Waiter, Miss),
+    Lead(Permit, Miss),
+    Pass(Reason, Miss),
+    Refuse(Reason, Miss),
+}
+
+impl Cache {
+    /// A visitor's hit from memory. It takes no lock and no task, unless it starts a refresh.
+    #[inline]
+    pub fn hit(
+        self: &Arc<Self>,
+        snapshot: &Arc<ConfigSnapshot>,
+        request: &Request,
+        now: Time,
+    ) -> Option<Hit> {
+        let (route, waits) = (snapshot.route(request), Waits::default());
+        let asker = self.asker(snapshot, request, &Purpose::Visitor, &waits, now);
+        let stored = self.store.peek(&route.site, request.key);
+        let Decision::Serve(hit) = decide(&asker, &stored, &[], self.fetcher.purges(), now) else {
+            return None;
+        };
+        // The disk may have a stale copy that is better than a stored server error.
+        if hit.object.meta.status.is_server_error() && self.store.disk.is_some() {
+            return None;
+        }
+        let wins_draw = || {
+            let (freshness, draw) = (hit.object.meta.freshness(request.audience), 1.0 - fastrand::f64());
+            hit.object.is_hot_near_expiry()
+                && freshness.refreshes_early(route.lifetimes.early_refresh, draw, now)
+        };
+        if hit.refresh == Refresh::Now || (hit.refresh == Refresh::Early && wins_draw()) {
+            self.start(Call::new(
+                snapshot.clone(),
+                request.for_whole_object(),
+                Purpose::Refresh(hit.object.clone()),
+            ));
+        }
+        Some(hit)
+    }
+
+    pub async fn get(self: &Arc<Self>, call: &Arc<Call>) -> Result<Served, Failure> {
+        let mut waits =
+            Waits { arrival: self.store.ledger.sequence(), arrived: self.clock.now(), ..Waits::default() };
+        let from_disk = match &call.purpose {
+            Purpose::Refresh(copy) => Some(copy.clone()),
+            _ if self.store.disk.is_none() => None,
+            _ => Box::pin(self.read(call, call.request.read_only.is_none())).await.from_disk,
+        };
+        loop {
+            return match self.step(call, from_disk.as_ref(), &waits) {
+                Step::Serve(hit) => {
+                    if hit.refresh == Refresh::Now {
+                        self.start(call.subrequest(Purpose::Refresh(hit.object.clone())));
+                    }
+                    Ok(Served::new(Source::Object(hit.object), hit.outcome))
+                }
+                Step::Wait(waiter, miss) => match self.wait(call, waiter, &miss, &waits).await {
+                    ControlFlow::Break(served) => served,
+                    ControlFlow::Continue(learned) => {
+                        waits = learned;
+                        continue;
+                    }
+                },
+                Step::Lead(permit, miss) => self.take(call, &miss, self.lead(call, permit, &miss).await),
+                Step::Pass(reason, miss) | Step::Refuse(reason @ Reason::OnlyIfCached, miss) => {
+                    Box::pin(self.without_filling(call, &miss, reason)).await
+                }
+                Step::Refuse(reason, miss) => self.fall_back(call, &miss, reason, miss.outcome()),
+            };
+        }
+    }
+
+    /// What `get` would do if no fetch were in flight, and what the store has for the URL. It changes nothing.
+    pub async fn dry_run(&self, call: &Arc<Call>) -> (Decision, Stored) {
+        let (stored, waits, now) = (self.read(call, false).await, Waits::default(), self.clock.now());
+        (decide(&self.asker_for(call, &waits, now), &stored, &[], self.fetcher.purges(), now), stored)
+    }
+
+    /// In a cluster, the key's owner may have a copy for a request that may not fill the store.
+    async fn without_filling(
+        &self,
+        call: &Arc<Call>,
+        miss: &Miss,
+        reason: Reason,
+    ) -> Result<Served, Failure> {
+        match fetch::stored_at_owner(&self.fetcher, call).await {
+            Some(result) => self.take(call, miss, result),
+            None if reason == Reason::OnlyIfCached => Err(Failure::new(reason, Outcome::new(Verdict::Miss))),
+            None => self.pass(call, miss, reason).await,
+        }
+    }
+
+    /// Forwards a request that missed, and stores nothing.
+    pub async fn pass(&self, call: &Call, miss: &Miss, reason: Reason) -> Result<Served, Failure> {
+        let mut result = fetch::pass(&self.fetcher, call, reason).await;
+        if result.origin_status.is_some_and(storability::is_server_failure)
+            && self.fallback(call, miss, Reason::OriginError).is_some()
+        {
+            result.fetched = Fetched::Failed(Reason::OriginError);
+        }
+        self.take(call, miss, result)
+    }
+
+    /// Stores the response to a POST as the response to the GET in `call`. `lease` is from before the POST was sent.
+    pub async fn put(&self, call: &Arc<Call>, received: Received, lease: u64) -> Result<Served, Failure> {
+        let Request { key, audience, partition, .. } = call.request;
+        let permit = Arc::new(self.flights.lock(key).lead(FetchScope::closed(audience, partition)));
+        let mut request = FetchRequest::new(self.fetcher.clone(), call.clone(), permit, None);
+        request.lease = lease;
+        self.take(call, &Miss::new(Forward::Method), fetch::accept(request, received).await)
+    }
+
+    pub fn fallback(&self, call: &Call, miss: &Miss, reason: Reason) -> Option<Hit> {
+        miss.fallback(call.request.audience, reason, self.fetcher.purges(), self.clock.now())
+    }
+
+    /// Starts a subrequest that nobody waits for.
+    fn start(self: &Arc<Self>, call: Arc<Call>) {
+        let cache = self.clone();
+        let mut getting: BoxFuture<'static, ()> = Box::pin(async move { drop(cache.get(&call).await) });
+        // Polling it here registers its flight, so the next request finds that and starts no other.
+        if (&mut getting).now_or_never().is_none() {
+            tokio::spawn(getting);
+        }
+    }
+
+    async fn read(&self, call: &Arc<Call>, promotes: bool) -> Stored {
+        let (asked, max_variants) = (call.clone(), call.snapshot.config.limits.variants);
+        let suits = move |meta: &Meta| asked.purpose.is_slice() || meta.is_for(&asked.request, asked.route());
+        let (site, key, now) = (&call.route().site, call.request.key, self.clock.now());
+        self.store.get(Query { site, key, suits, max_variants: promotes.then_some(max_variants), now }).await
+    }
+
+    fn step(&self, call: &Call, from_disk: Option<&Arc<Object>>, waits: &Waits) -> Step {
+        let (key, now) = (call.request.key, self.clock.now());
+        let asker = self.asker_for(call, waits, now);
+        // A fetch stores before its flight ends. So with the key locked, its response is in the store or in the flights.
+        let locked = self.flights.lock(key);
+        let stored = self.store.get_again(&asker.route.site, key, from_disk);
+        match decide(&asker, &stored, locked.flights(), self.fetcher.purges(), now) {
+            Decision::Serve(hit) => Step::Serve(hit),
+            Decision::Join(index, miss) => Step::Wait(locked.join(index), miss),
+            Decision::Lead(scope, miss) => Step::Lead(locked.lead(scope), miss),
+            Decision::Pass(reason, miss) => Step::Pass(reason, miss),
+            Decision::Refuse(reason, miss) => Step::Refuse(reason, miss),
+        }
+    }
+
+    async fn wait(
+        &self,
+        call: &Call,
+        waiter: Waiter,
+        miss: &Miss,
+        waits: &Waits,
+    ) -> ControlFlow<Result<Served, Failure>, Waits> {
+        let (result, now) = (waiter.wait().await, self.clock.now());
+        match judge(
+            &self.asker_for(call, waits, now),
+            miss,
+            &waiter.scope,
+            result,
+            self.fetcher.purges(),
+            now,
+        ) {
+            Judgement::Take(shared, outcome) => match Source::of(shared.clone(), None) {
+                Some(source) => ControlFlow::Break(Ok(Served::new(source, outcome))),
+                None => ControlFlow::Continue(Waits { rounds: waits.rounds + 1, ..*waits }),
+            },
+            Judgement::Fail(reason, outcome) => {
+                ControlFlow::Break(self.fall_back(call, miss, reason, outcome))
+            }
+            Judgement::Again(learned) => ControlFlow::Continue(learned),
+        }
+    }
+
+    async fn lead(self: &Arc<Self>, call: &Arc<Call>, permit: Permit, miss: &Miss) -> LeaderResult {
+        if call.purpose.is_unattended() {
+            self.counters.add(Count::BackgroundRefreshes, 1);
+        }
+        let (cache, call, permit) = (self.clone(), call.clone(), Arc::new(permit));
+        let is_open = permit.scope.open;
+        let request =
+            FetchRequest::new(self.fetcher.clone(), call.clone(), permit.clone(), miss.stale.clone());
+        let fetching = async move {
+            let result = fetch::run(request).await;
+            // The prefetch starts before the waiters wake, so that they can join it.
+            if let Fetched::Private { prefetch: true, .. } = result.fetched {
+                cache.start(call.subrequest(Purpose::Prefetch));
+            }
+            permit.publish(result.for_waiters());
+            result
+        };
+        if !is_open {
+            return Box::pin(fetching).await;
+        }
+        // Others may be waiting, so the fetch is a task that goes on if this client leaves.
+        tokio::spawn(fetching).await.unwrap_or_else(|_| FetchResult::new(Fetched::Abandoned, None))
+    }
+
+    /// What the leader of a fetch is served.
+    fn take(&self, call: &Call, miss: &Miss, result: LeaderResult) -> Result<Served, Failure> {
+        let mut outcome = Outcome { origin_status: result.origin_status, ..miss.outcome() };
+        let (source, withheld) = match result.fetched {
+            Fetched::Shareable { shared, stored, reader, withheld } => {
+                (outcome.stored, outcome.reason) = (stored.is_ok(), stored.err().or(outcome.reason));
+                (Source::of(shared, reader), withheld)
+            }
+            Fetched::Private { response, reason, .. } => {
+                outcome.reason = Some(reason);
+                (Some(Source::Passed(response)), Default::default())
+            }
+            Fetched::Failed(reason) => return self.fall_back(call, miss, reason, outcome),
+            Fetched::Abandoned => (None, Default::default()),
+        };
+        let Some(source) = source else {
+            return self.fall_back(call, miss, Reason::OriginUnreachable, outcome);
+        };
+        if result.revalidated {
+            outcome.verdict = Verdict::Revalidated;
+        }
+        Ok(Served { source, outcome: result.by_peer.unwrap_or(outcome), withheld })
+    }
+
+    /// The stale copy where that is allowed, or else the failure.
+    fn fall_back(
+        &self,
+        call: &Call,
+        miss: &Miss,
+        reason: Reason,
+        outcome: Outcome,
+    ) -> Result<Served, Failure> {
+        if let Some(stale) = self.fallback(call, miss, reason) {
+            let outcome =
+                Outcome { verdict: Verdict::Stale, ttl: stale.outcome.ttl, ..outcome.because(reason) };
+            return Ok(Served::new(Source::Object(stale.object), outcome));
+        }
+        let must_revalidate = miss.stale.as_ref().is_some_and(|stale| stale.meta.terms.forbids_stale);
+        Err(Failure { must_revalidate, ..Failure::new(reason, outcome) })
+    }
+
+    #[inline]
+    fn asker<'a>(
+        &self,
+        snapshot: &'a ConfigSnapshot,
+        request: &'a Request,
+        purpose: &'a Purpose,
+        waits: &'a Waits,
+        now: Time,
+    ) -> Asker<'a> {
+        Asker {
+            request,
+            route: snapshot.route(request),
+            purpose,
+            from_peer: false,
+            asks_a_peer: false,
+            hit_for_miss: self.fetcher.hit_for_miss.is_set(request, now),
+            max_waiters: snapshot.config.limits.waiters,
+            waits,
+        }
+    }
+
+    fn asker_for<'a>(&self, call: &'a Call, waits: &'a Waits, now: Time) -> Asker<'a> {
+        let asker = self.asker(&call.snapshot, &call.request, &call.purpose, waits, now);
+        Asker { from_peer: call.from_peer, asks_a_peer: self.fetcher.asks_a_peer(call), ..asker }
+    }
+}

@@ -1,0 +1,7 @@
+//! Talking to one other node. `fetch/` decides when to ask, and `proxy/` answers.
+
+mod client;
+mod wire;
+
+pub use self::client::{Dialer, Peer, PeerBody};
+pub use self::wire::{CHANGED, CopyDetails, FETCH, PING, PeerReply, PeerRequest, Want};

@@ -1,0 +1,53 @@
+//! A response for one client, with the outcome that explains it.
+
+use http::{Method, Response, header};
+use hyper::upgrade::OnUpgrade;
+
+use super::shape::Shape;
+use crate::observe::Outcome;
+use crate::origin::Slot;
+use crate::policy::cache_control::SURROGATE_CONTROL;
+use crate::policy::conditional::Validators;
+use crate::policy::{Request, fields, tags};
+use crate::store::Body;
+
+pub struct Answer {
+    /// Not yet stamped with the outcome.
+    pub response: Response<Body>,
+    pub outcome: Outcome,
+    /// The origin's end of a switched protocol, and its place under `max_streams`.
+    pub tunnel: Option<Box<(OnUpgrade, Slot)>>,
+}
+
+impl Answer {
+    pub fn new(response: Response<Body>, outcome: Outcome) -> Self {
+        Self { response, outcome, tunnel: None }
+    }
+
+    /// A response that is not stored. If the cache asked for it, the client's conditions are judged here.
+    pub fn passed_on(response: Response<Body>, mut outcome: Outcome, request: &Request) -> Self {
+        let (http::response::Parts { status, mut headers, .. }, body) = response.into_parts();
+        fields::remove_where(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
+        outcome.age =
+            fields::list(&headers, header::AGE).next().and_then(fields::delta_seconds).unwrap_or(0).into();
+        // `Date` stands in for `Last-Modified` only in a stored response.
+        let validators = || Validators { date: None, ..Validators::of(&headers) };
+        let length = body.remaining();
+        let shape = if request.bypass.is_none() {
+            Shape::of(request, status, length, validators)
+        } else {
+            Shape::Whole
+        };
+        Self::new(shape.apply(status, headers, body), outcome)
+    }
+
+    /// For HEAD: keeps the length and drops the body.
+    pub fn fit_to(&mut self, method: &Method) {
+        if method == Method::HEAD {
+            let body = std::mem::replace(self.response.body_mut(), Body::empty());
+            if let Some(length) = body.remaining().filter(|length| *length > 0) {
+                self.response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Makes what the cache served into an `Answer`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+
+use super::compress::Compressor;
+use super::plan::Plan;
+use super::{Answer, slices};
+use crate::cache::{Cache, Failure, Hit, Served, Source};
+use crate::clock::{Clock, Time};
+use crate::config::Route;
+use crate::fetch::Call;
+use crate::observe::Outcome;
+use crate::policy::Request;
+use crate::store::{Body, Object};
+
+/// How long a client waits for a body's end when that would get it a coding or a range.
+const FILL_PATIENCE: Duration = Duration::from_millis(250);
+
+pub struct Deliverer {
+    /// For subrequests.
+    cache: Arc<Cache>,
+    compressor: Arc<Compressor>,
+    clock: Clock,
+}
+
+impl Deliverer {
+    pub fn new(cache: Arc<Cache>, threads: usize) -> Self {
+        Self { compressor: Compressor::new(cache.store.clone(), threads), clock: cache.clock.clone(), cache }
+    }
+
+    /// The answer to a hit, if it can be made without waiting. It then takes the request's headers.
+    #[inline]
+    pub fn at_once(hit: &Hit, request: &mut Request, route: &Route, now: Time) -> Option<Answer> {
+        if hit.object.content.slicing().is_some() {
+            return None;
+        }
+        let (plan, body) = Plan::for_object(&hit.object, request, route).ok()?;
+        // hyper parses the next request into the map that it sends, so reusing this one spares two allocations.
+        let mut headers = std::mem::take(&mut request.headers);
+        headers.clear();
+        Some(plan.render(body, headers, hit.outcome, now))
+    }
+
+    pub async fn deliver(&self, call: &Arc<Call>, served: Served) -> Result<Answer, Failure> {
+        let (Served { source, outcome, withheld }, request) = (served, &call.request);
+        let mut answer = match source {
+            Source::Passed(response) => return Ok(Answer::passed_on(response, outcome, request)),
+            Source::Object(object) => self.object(call, object, outcome).await?,
+            Source::Filling(meta, fill, reader) => {
+                let plan = Plan::new(&meta, fill.length, request, call.route());
+                let gains_by_waiting =
+                    plan.wanted_coding(request).is_some() || (request.ranged && fill.length.is_none());
+                if gains_by_waiting
+                    && let Ok(Some(object)) =
+                        Box::pin(tokio::time::timeout(FILL_PATIENCE, fill.finished())).await
+                {
+                    self.object(call, object, outcome).await?
+                } else {
+                    plan.render(Body::stream(reader), HeaderMap::with_capacity(16), outcome, self.clock.now())
+                }
+            }
+        };
+        answer.response.headers_mut().extend(withheld);
+        Ok(answer)
+    }
+
+    async fn object(
+        &self,
+        call: &Arc<Call>,
+        object: Arc<Object>,
+        outcome: Outcome,
+    ) -> Result<Answer, Failure> {
+        if let Some(slicing) = object.content.slicing() {
+            return Box::pin(slices::deliver(&self.cache, call, object, slicing, outcome)).await;
+        }
+        loop {
+            match Plan::for_object(&object, &call.request, call.route()) {
+                Ok((plan, body)) => {
+                    return Ok(plan.render(body, HeaderMap::with_capacity(16), outcome, self.clock.now()));
+                }
+                Err(coding) => Box::pin(self.compressor.compress(call.request.key, &object, coding)).await,
+            }
+        }
+    }
+}

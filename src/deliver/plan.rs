@@ -1,0 +1,124 @@
+//! From a stored head to the head of one client's response.
+
+use std::ops::Range;
+
+use http::{HeaderMap, HeaderValue, header};
+
+use super::Answer;
+use super::shape::Shape;
+use crate::clock::Time;
+use crate::config::Route;
+use crate::observe::Outcome;
+use crate::policy::encoding::{Coding, MIN_COMPRESSED_LENGTH};
+use crate::policy::{Request, fields};
+use crate::store::{Body, Meta, Object};
+
+/// Everything that the request's headers decide. Once it is made, their map can be reused for the response.
+pub struct Plan<'a> {
+    meta: &'a Meta,
+    route: &'a Route,
+    shape: Shape,
+    coding: Option<Coding>,
+    /// Whether other clients may get it in another coding.
+    negotiable: bool,
+}
+
+impl<'a> Plan<'a> {
+    /// The plan and the body. It fails with the coding that the client should get, if that has yet to be made.
+    pub fn for_object(
+        object: &'a Object,
+        request: &Request,
+        route: &'a Route,
+    ) -> Result<(Self, Body), Coding> {
+        let plan = Self::new(&object.meta, Some(object.content.len()), request, route);
+        if let Some(coding) = plan.wanted_coding(request)
+            && let Some(encoded) =
+                object.encodings.get().and_then(|all| all.bodies[coding as usize].get()).ok_or(coding)?
+        {
+            return Ok((Self { coding: Some(coding), ..plan }, Body::bytes(encoded.clone())));
+        }
+        Ok((plan, Body::stored(&object.content)))
+    }
+
+    /// For a body of `length` that is sent in the coding that it has.
+    pub fn new(meta: &'a Meta, length: Option<u64>, request: &Request, route: &'a Route) -> Self {
+        let negotiable = route.compress
+            && meta.compressible
+            && length.is_none_or(|length| length >= MIN_COMPRESSED_LENGTH);
+        let mut shape = Shape::of(request, meta.status, length, || meta.head.validators());
+        // An `If-Range` date does not say which coding the client already has part of, so it gets the whole.
+        let by_date = || {
+            request.headers.get(header::IF_RANGE).is_some_and(|value| !value.as_bytes().starts_with(b"\""))
+        };
+        if negotiable
+            && matches!(shape, Shape::Part(..))
+            && by_date()
+            && Coding::preferred(&request.headers).is_some()
+        {
+            shape = Shape::Whole;
+        }
+        Self { meta, route, shape, coding: None, negotiable }
+    }
+
+    pub fn wanted_coding(&self, request: &Request) -> Option<Coding> {
+        // Ranges are of the plain bytes, which are the only ones with a strong validator.
+        let whole = matches!(self.shape, Shape::Whole | Shape::NotModified);
+        (self.negotiable && whole).then(|| Coding::preferred(&request.headers))?
+    }
+
+    /// The bytes that will be sent of a body of `length`.
+    pub fn part(&self, length: u64) -> Range<u64> {
+        match &self.shape {
+            Shape::Whole => 0..length,
+            Shape::Part(part, _) => part.clone(),
+            Shape::NotModified | Shape::Unsatisfiable(_) => 0..0,
+        }
+    }
+
+    pub fn render(self, body: Body, mut headers: HeaderMap, mut outcome: Outcome, now: Time) -> Answer {
+        self.meta.head.show(&mut headers);
+        outcome.age = self.meta.terms.age(now);
+        if self.negotiable
+            && !fields::list(&headers, header::VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding"))
+        {
+            let vary =
+                fields::joined(&headers, header::VARY, b", ").map(|names| [&names, &b", "[..]].concat());
+            headers.insert(
+                header::VARY,
+                fields::text_value([&vary.unwrap_or_default(), &b"Accept-Encoding"[..]].concat()),
+            );
+        }
+        if let Some(coding) = self.coding {
+            describe_coding(&mut headers, coding);
+        }
+        if let Some(value) = &self.route.lifetimes.browser
+            && !self.meta.is_error()
+            && !self.meta.terms.restricts_clients
+        {
+            // A later cache does not know of our extra key parts.
+            let keyed = self.meta.variant.as_ref().is_some_and(|variant| variant.partition.is_some());
+            let prefix: &[u8] = if keyed { b"private, " } else { b"" };
+            let suffix: &[u8] = if self.meta.terms.no_transform { b", no-transform" } else { b"" };
+            headers.insert(
+                header::CACHE_CONTROL,
+                fields::text_value([prefix, value.as_bytes(), suffix].concat()),
+            );
+            headers.remove(header::EXPIRES);
+            // Browsers subtract the age that these two give, which would eat the lifetime just set.
+            headers.insert(header::DATE, fields::date_value(now));
+            outcome.age = 0;
+        }
+        Answer::new(self.shape.apply(self.meta.status, headers, body), outcome)
+    }
+}
+
+fn describe_coding(headers: &mut HeaderMap, coding: Coding) {
+    headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(coding.token()));
+    // RFC 9110, 8.8.3.3: other bytes may not share a strong validator.
+    if let Some(etag) = headers.get_mut(header::ETAG).filter(|etag| !etag.as_bytes().starts_with(b"W/")) {
+        *etag = fields::text_value([b"W/", etag.as_bytes()].concat());
+    }
+    fields::remove_where(headers, |name| {
+        matches!(name.as_str(), "accept-ranges" | "content-md5" | "content-digest" | "repr-digest")
+    });
+}

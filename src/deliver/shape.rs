@@ -1,0 +1,70 @@
+//! How much of a response a client gets, by its conditions and range.
+
+use std::ops::Range;
+
+use http::{HeaderMap, Response, StatusCode, header};
+
+use crate::policy::Request;
+use crate::policy::conditional::{self, Validators};
+use crate::policy::range::{self, Selection};
+use crate::store::Body;
+
+/// The number is the length of the whole body.
+pub enum Shape {
+    Whole,
+    NotModified,
+    Part(Range<u64>, u64),
+    Unsatisfiable(u64),
+}
+
+impl Shape {
+    pub fn of<'v>(
+        request: &Request,
+        status: StatusCode,
+        length: Option<u64>,
+        validators: impl FnOnce() -> Validators<'v>,
+    ) -> Self {
+        if !(request.conditional || request.ranged) || !status.is_success() {
+            return Self::Whole;
+        }
+        let validators = validators();
+        if request.conditional && validators.not_modified(&request.headers) {
+            return Self::NotModified;
+        }
+        let applies =
+            request.ranged && status == StatusCode::OK && validators.range_applies(&request.headers);
+        let (true, Some(value), Some(length)) = (applies, request.headers.get(header::RANGE), length) else {
+            return Self::Whole;
+        };
+        match range::select(value.as_bytes(), length) {
+            Selection::Whole => Self::Whole,
+            Selection::Part(part) => Self::Part(part, length),
+            Selection::Unsatisfiable => Self::Unsatisfiable(length),
+        }
+    }
+
+    pub fn apply(self, mut status: StatusCode, mut headers: HeaderMap, mut body: Body) -> Response<Body> {
+        match self {
+            Self::Whole => {}
+            Self::NotModified => {
+                conditional::trim_to_304(&mut headers);
+                (status, body) = (StatusCode::NOT_MODIFIED, Body::empty());
+            }
+            Self::Part(part, length) => {
+                headers.remove(header::CONTENT_LENGTH);
+                headers.insert(header::CONTENT_RANGE, range::content_range_value(Some(&part), length));
+                body.restrict(part);
+                status = StatusCode::PARTIAL_CONTENT;
+            }
+            Self::Unsatisfiable(length) => {
+                // The object's lifetime must not let a later cache keep this in its place.
+                headers.clear();
+                headers.insert(header::CONTENT_RANGE, range::content_range_value(None, length));
+                (status, body) = (StatusCode::RANGE_NOT_SATISFIABLE, Body::empty());
+            }
+        }
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        response
+    }
+}

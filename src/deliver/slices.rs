@@ -1,0 +1,144 @@
+//! The body of a large file. The stored object is only a head, and each slice is a subrequest that is made
+//! when the client has read up to it.
+
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Method};
+use http_body::{Body as _, Frame};
+
+use super::Answer;
+use super::plan::Plan;
+use crate::cache::{Cache, Failure, Miss, Served, Source};
+use crate::fetch::{Call, Purpose, SLICE, Slice};
+use crate::observe::{Forward, Outcome, Reason, Verdict};
+use crate::policy::Key;
+use crate::store::{Body, BodyStream, CHUNK, Object, Polled, Slicing};
+
+struct Slices {
+    cache: Arc<Cache>,
+    call: Arc<Call>,
+    head: Arc<Object>,
+    slicing: Slicing,
+    /// What is left to send of the file.
+    range: Range<u64>,
+    /// What is left to send of the slice in hand, and that slice's key.
+    current: (Body, Key),
+    loading: Option<BoxFuture<'static, Result<Served, Failure>>>,
+}
+
+/// The first slice is in hand before the head goes out, so that its failure can still be a proper answer.
+pub async fn deliver(
+    cache: &Arc<Cache>,
+    call: &Arc<Call>,
+    head: Arc<Object>,
+    slicing: Slicing,
+    mut outcome: Outcome,
+) -> Result<Answer, Failure> {
+    let plan = Plan::new(&head.meta, Some(slicing.length), &call.request, call.route());
+    let mut slices = Slices {
+        cache: cache.clone(),
+        call: call.clone(),
+        head: head.clone(),
+        slicing,
+        range: plan.part(slicing.length),
+        current: (Body::empty(), call.request.key),
+        loading: None,
+    };
+    if call.request.method != Method::HEAD && !slices.range.is_empty() {
+        // A slice that turned out to be missing later could only break the response off.
+        if call.request.only_if_cached && !slices.are_all_stored() {
+            return Err(Failure::new(Reason::OnlyIfCached, Outcome::new(Verdict::Miss)));
+        }
+        match std::future::poll_fn(|context| slices.poll_slice(context)).await {
+            Ok(Verdict::Hit) => {}
+            Ok(_) => {
+                (outcome.verdict, outcome.forward) =
+                    (Verdict::Miss, outcome.forward.or(Some(Forward::Partial)))
+            }
+            Err(Reason::Partial) => return passed_on(cache, call).await,
+            Err(reason) => return Err(Failure::new(reason, Outcome::forwarded(Forward::Partial))),
+        }
+    }
+    Ok(plan.render(Body::stream(slices), HeaderMap::new(), outcome, cache.clock.now()))
+}
+
+/// The origin's answer for this client is not a part of the stored file, so the request is forwarded as it is.
+async fn passed_on(cache: &Cache, call: &Call) -> Result<Answer, Failure> {
+    let served = cache.pass(call, &Miss::new(Forward::Partial), Reason::Partial).await?;
+    match served.source {
+        Source::Passed(response) => Ok(Answer::passed_on(response, served.outcome, &call.request)),
+        _ => Err(Failure::new(Reason::OriginUnreachable, served.outcome)),
+    }
+}
+
+impl Slices {
+    fn subrequest(&self, index: u64) -> Arc<Call> {
+        let slice =
+            Slice { parent: self.call.clone(), head: self.head.clone(), slicing: self.slicing, index };
+        self.call.subrequest(Purpose::Slice(slice))
+    }
+
+    fn are_all_stored(&self) -> bool {
+        let mut indexes = self.range.start / SLICE..self.range.end.div_ceil(SLICE);
+        indexes.all(|index| self.cache.store.may_have(self.subrequest(index).request.key))
+    }
+
+    /// Makes the slice at the start of the range the current one, and says whether it was stored.
+    fn poll_slice(&mut self, context: &mut Context<'_>) -> Poll<Result<Verdict, Reason>> {
+        let mut loading = self.loading.take().unwrap_or_else(|| {
+            let (cache, call) = (self.cache.clone(), self.subrequest(self.range.start / SLICE));
+            self.current = (Body::empty(), call.request.key);
+            // This look counts toward the slice's popularity.
+            cache.store.peek(&call.route().site, call.request.key);
+            Box::pin(async move { cache.get(&call).await })
+        });
+        let Poll::Ready(served) = loading.as_mut().poll(context) else {
+            self.loading = Some(loading);
+            return Poll::Pending;
+        };
+        let Served { source, outcome, .. } = served.map_err(|failure| failure.reason)?;
+        let Source::Object(slice) = source else { return Poll::Ready(Err(Reason::Partial)) };
+        let start = self.range.start / SLICE * SLICE;
+        self.current.0 = Body::stored(&slice.content);
+        self.current.0.restrict(self.range.start - start..(self.range.end - start).min(slice.content.len()));
+        Poll::Ready(Ok(outcome.verdict))
+    }
+}
+
+impl BodyStream for Slices {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
+        if self.range.is_empty() {
+            return Poll::Ready(None);
+        }
+        if self.current.0.is_end_stream() {
+            ready!(self.poll_slice(context)).map_err(|reason| reason.cause())?;
+        }
+        let ((body, key), store) = (&mut self.current, &self.cache.store);
+        let frame = ready!(Pin::new(&mut *body).poll_frame(context)).transpose()?;
+        let mut chunk = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+        // A slow reader must not hold a slice in memory while memory is short, so it goes on from the file.
+        if matches!(body, Body::Bytes(_))
+            && store.budget.is_exceeded()
+            && store.disk.iter().any(|disk| disk.may_have(*key))
+        {
+            (chunk, *body) =
+                (Bytes::copy_from_slice(&chunk[..chunk.len().min(CHUNK as usize)]), Body::empty());
+        }
+        self.range.start += chunk.len() as u64;
+        Poll::Ready(Some(Ok(Frame::data(chunk))))
+    }
+
+    fn remaining(&self) -> Option<u64> {
+        Some(self.range.end - self.range.start)
+    }
+
+    /// `deliver` has already set the range to the same part, in order to load its first slice.
+    fn restrict(&mut self, part: Range<u64>) {
+        self.range = part;
+    }
+}

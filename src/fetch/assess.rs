@@ -1,0 +1,86 @@
+//! Whether a response may be stored, and in what form. Fetching and `explain` share these rules.
+
+use http::{HeaderMap, Response, StatusCode, header};
+use http_body::Body as _;
+
+use super::{Call, Fetcher};
+use crate::clock::Time;
+use crate::observe::{Reason, X_CACHE};
+use crate::origin::OriginBody;
+use crate::policy::conditional::Validators;
+use crate::policy::storability::{Candidate, Storable};
+use crate::policy::tags::{self, MAX_TAGS, Tags};
+use crate::policy::{encoding, fields};
+
+/// An object up to this size is fetched whole when a range of it is asked for. A fill with no more than this
+/// to go is finished even if every reader has left.
+pub const SMALL_OBJECT: u64 = 8 << 20;
+const MAX_STORED_HEAD: usize = 512 << 10;
+
+/// A storable response's head, taken apart.
+pub struct SplitHead {
+    /// The fields that are stored.
+    pub shown: HeaderMap,
+    /// The fields that only the leader gets.
+    pub withheld: HeaderMap,
+    pub tags: Tags,
+}
+
+pub fn assess(
+    fetcher: &Fetcher,
+    call: &Call,
+    status: StatusCode,
+    headers: &HeaderMap,
+    requested: Time,
+) -> Result<Storable, Reason> {
+    let (request, route, received) = (&call.request, call.route(), fetcher.clock.now());
+    Candidate { request, route, status, headers, requested, received, draw: fastrand::f64() }.assess()
+}
+
+/// `old_tags` are those of the copy that a 304 refreshes.
+pub fn split_head(
+    call: &Call,
+    headers: &HeaderMap,
+    storable: &Storable,
+    old_tags: &[u8],
+) -> Result<SplitHead, Reason> {
+    let tags = Tags::of(headers, &call.route().tags, old_tags);
+    let size: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    if size > MAX_STORED_HEAD || tags::each(&tags.0).count() > MAX_TAGS {
+        return Err(Reason::HeadTooLarge);
+    }
+    let (mut shown, mut withheld) = (HeaderMap::with_capacity(headers.len() + 2), HeaderMap::new());
+    for (name, value) in headers {
+        if !tags::is_tag_field(name)
+            && !matches!(*name, header::AGE | header::CONTENT_LENGTH)
+            && name != X_CACHE
+        {
+            if storable.withheld.contains(name) { &mut withheld } else { &mut shown }
+                .append(name, value.clone());
+        }
+    }
+    shown.entry(header::DATE).or_insert_with(|| fields::date_value(storable.terms.received));
+    Ok(SplitHead { shown, withheld, tags })
+}
+
+/// The file's length, if it is one to keep in slices. `whole_length` is what a 206 says of it, and
+/// `is_whole` says whether this response has all of it.
+pub fn sliced_length(
+    fetcher: &Fetcher,
+    call: &Call,
+    response: &Response<OriginBody>,
+    whole_length: Option<u64>,
+    is_whole: bool,
+) -> Option<u64> {
+    let (store, headers) = (&fetcher.store, response.headers());
+    store.disk.as_ref().filter(|disk| disk.is_in_use())?;
+    let offers_ranges = response.status() == StatusCode::OK
+        && headers.get(header::ACCEPT_RANGES).is_some_and(|unit| unit == "bytes");
+    let length = if offers_ranges { response.body().size_hint().exact() } else { whole_length }?;
+    let max_body = store.max_body(&call.route().site, StatusCode::OK);
+    let most_unsliced = if is_whole { max_body } else { max_body.min(SMALL_OBJECT) };
+    let validators = Validators::of(headers);
+    let is_identified = validators.strong_etag().or_else(|| validators.strong_date()).is_some()
+        && !encoding::is_encoded(headers);
+    (is_identified && length > most_unsliced && length < 1 << 62).then_some(length)
+}

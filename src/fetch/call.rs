@@ -1,0 +1,115 @@
+//! A request on its way through the cache: a visitor's, or a subrequest that the edge makes for itself.
+//! A subrequest copies the request that caused it, so the same limits and directives bind both.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::config::Route;
+use crate::observe::Reason;
+use crate::origin::{ConfigSnapshot, Priority, Upstream};
+use crate::policy::{KeyBuilder, Request};
+use crate::store::{Object, Slicing};
+
+/// The length of every slice of a large file but the last.
+pub const SLICE: u64 = 1 << 20;
+
+pub struct Call {
+    pub snapshot: Arc<ConfigSnapshot>,
+    pub request: Request,
+    pub purpose: Purpose,
+    /// Another node took the request and passed it to this one, which must not pass it to a third.
+    pub from_peer: bool,
+    /// Whether it has been counted against the visitor's rate.
+    admitted: AtomicBool,
+}
+
+pub enum Purpose {
+    Visitor,
+    /// A request that yields to visitors, for a page that is wanted in the store.
+    WarmUp,
+    /// Replacing this copy, while it is still being served.
+    Refresh(Arc<Object>),
+    /// Fetching the whole of an object of which a visitor asked for a range.
+    Prefetch,
+    Slice(Slice),
+}
+
+/// One aligned part of a large file. The file's own stored object is only a head.
+pub struct Slice {
+    /// The request for the file.
+    pub parent: Arc<Call>,
+    pub head: Arc<Object>,
+    pub slicing: Slicing,
+    pub index: u64,
+}
+
+impl Call {
+    pub fn new(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
+        Arc::new(Self { snapshot, request, purpose, from_peer: false, admitted: false.into() })
+    }
+
+    pub fn of_peer(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
+        Arc::new(Self { snapshot, request, purpose, from_peer: true, admitted: false.into() })
+    }
+
+    /// A plain GET for the whole object that this call is about, or for one slice of it.
+    pub fn subrequest(&self, purpose: Purpose) -> Arc<Self> {
+        let mut request = self.request.for_whole_object();
+        if let Purpose::Slice(slice) = &purpose {
+            // The head's random id keeps two versions or variants of a file apart.
+            let mut key = KeyBuilder::default();
+            key.part(request.key.0).part(slice.slicing.id.to_le_bytes()).part(slice.index.to_le_bytes());
+            (request.key, request.partition) = (key.finish(), None);
+        }
+        let (snapshot, from_peer) = (self.snapshot.clone(), self.from_peer);
+        Arc::new(Self { snapshot, request, purpose, from_peer, admitted: false.into() })
+    }
+
+    pub fn route(&self) -> &Route {
+        self.snapshot.route(&self.request)
+    }
+
+    pub fn upstream(&self) -> &Upstream {
+        self.snapshot.upstream(&self.request)
+    }
+
+    /// Counts a visitor's request against their rate, once however many fetches it takes.
+    pub fn admit(&self) -> Result<(), Reason> {
+        match &self.purpose {
+            Purpose::Slice(slice) => slice.parent.admit(),
+            Purpose::Visitor if !self.admitted.load(Relaxed) => {
+                self.upstream().limits.admit(self.request.arrival.client)?;
+                self.admitted.store(true, Relaxed);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Purpose {
+    pub fn priority(&self) -> Priority {
+        match self {
+            Self::Visitor => Priority::Visitor,
+            Self::WarmUp | Self::Refresh(_) | Self::Prefetch => Priority::Background,
+            Self::Slice(slice) => slice.parent.purpose.priority(),
+        }
+    }
+
+    /// Whether it is made only to fill the store, so that nobody reads its answer.
+    pub fn is_unattended(&self) -> bool {
+        matches!(self, Self::Refresh(_) | Self::Prefetch)
+    }
+
+    pub fn is_slice(&self) -> bool {
+        matches!(self, Self::Slice(_))
+    }
+}
+
+impl Slice {
+    /// Its bytes within the file.
+    pub fn range(&self) -> Range<u64> {
+        self.index * SLICE..((self.index + 1) * SLICE).min(self.slicing.length)
+    }
+}

@@ -1,0 +1,72 @@
+//! What every fetch is handed.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use http::HeaderValue;
+
+use super::Call;
+use crate::clock::Clock;
+use crate::cluster::Cluster;
+use crate::flight::HitForMiss;
+use crate::observe::Counters;
+use crate::policy::{Request, fields};
+use crate::purge::{Confirmation, Purges};
+use crate::store::Store;
+
+pub struct Fetcher {
+    pub(super) store: Arc<Store>,
+    pub(super) cluster: Option<Arc<Cluster>>,
+    pub(super) clock: Clock,
+    pub(super) counters: Arc<Counters>,
+    pub hit_for_miss: HitForMiss,
+    /// URLs whose last body, of unknown length, turned out too large.
+    pub(super) too_large: HitForMiss,
+    /// This process's or its cluster's name in `CDN-Loop`.
+    pub name: HeaderValue,
+    /// How many fills go on with nobody reading.
+    pub(super) detached_fills: AtomicUsize,
+}
+
+impl Fetcher {
+    pub fn new(
+        store: Arc<Store>,
+        cluster: Option<Arc<Cluster>>,
+        clock: Clock,
+        counters: Arc<Counters>,
+    ) -> Arc<Self> {
+        let id = cluster
+            .as_ref()
+            .map_or_else(|| format!("{:016x}", fastrand::u64(..)), |cluster| cluster.loop_id());
+        Arc::new(Self {
+            store,
+            cluster,
+            clock,
+            counters,
+            hit_for_miss: HitForMiss::default(),
+            too_large: HitForMiss::default(),
+            name: fields::text_value(format!("selvedge; id={id}")),
+            detached_fills: 0.into(),
+        })
+    }
+
+    #[inline]
+    pub fn purges(&self) -> Purges<'_> {
+        let confirmation =
+            self.cluster.as_ref().map_or(Confirmation::ALONE, |cluster| cluster.confirmation());
+        Purges { ledger: &self.store.ledger, confirmation }
+    }
+
+    /// Whether a fetch for this call would ask another node before the origin.
+    pub fn asks_a_peer(&self, call: &Call) -> bool {
+        let Some(cluster) = &self.cluster else { return false };
+        !call.from_peer
+            && !call.purpose.is_slice()
+            && call.route().coalesce
+            && !cluster.peers_for(call.request.key).is_empty()
+    }
+
+    pub fn was_too_large(&self, request: &Request) -> bool {
+        self.too_large.is_set(request, self.clock.now())
+    }
+}

@@ -1,0 +1,94 @@
+//! The task that reads a body from the origin while clients read it from the `Fill`, and stores it at its end.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use http::header;
+use http_body_util::BodyExt;
+use sha2::{Digest, Sha256};
+
+use super::FetchRequest;
+use super::assess::SMALL_OBJECT;
+use crate::flight::FillWriter;
+use crate::origin::OriginBody;
+use crate::policy::conditional;
+use crate::store::{Head, Meta, Object};
+
+/// How often a fill looks for its readers when nothing else wakes it.
+const READER_CHECK: Duration = Duration::from_secs(1);
+
+/// `digest` is there if the object is to get an `ETag` of ours.
+pub async fn run(
+    fetch: FetchRequest,
+    mut body: OriginBody,
+    mut writer: FillWriter,
+    meta: Arc<Meta>,
+    mut digest: Option<Sha256>,
+) {
+    let (fetcher, request) = (&fetch.fetcher, &fetch.call.request);
+    let mut detached = false;
+    let ended = loop {
+        if !writer.has_readers()
+            && fetch.permit.waiters() == 0
+            && !goes_on_unread(&fetch, &writer, &mut detached)
+        {
+            break false;
+        }
+        writer.room().await;
+        let frame = tokio::select! {
+            biased;
+            frame = body.frame() => frame,
+            _ = tokio::time::timeout(READER_CHECK, writer.reader_left()) => continue,
+        };
+        let data = match frame {
+            Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+            Some(Err(error)) => {
+                tracing::warn!("an origin of {} broke off a body: {error}", meta.site);
+                break false;
+            }
+            None => break true,
+        };
+        digest.iter_mut().for_each(|digest| digest.update(&data));
+        writer.push(data);
+        if writer.kept().is_none() {
+            // Its readers now move at the slowest one's pace, so later requests should fetch for themselves.
+            fetcher.hit_for_miss.set(request, fetcher.clock.now());
+        }
+        if writer.is_too_large() {
+            fetcher.too_large.set(request, fetcher.clock.now());
+        }
+    };
+    fetcher.detached_fills.fetch_sub(detached.into(), SeqCst);
+    if ended {
+        let object =
+            writer.seal().map(|content| Arc::new(Object::new(completed(&fetch, &meta, digest), content)));
+        object.iter().for_each(|object| _ = fetch.store(object));
+        // The flight ends before readers get the last byte, so their next requests find the stored object.
+        drop(fetch);
+        writer.finish(object);
+    }
+}
+
+/// Adds what is known only once the whole body has been read.
+fn completed(fetch: &FetchRequest, meta: &Meta, digest: Option<Sha256>) -> Meta {
+    let Some(digest) = digest else { return meta.clone() };
+    let (old, mut shown) = (&meta.head, meta.head.to_map());
+    shown.insert(header::ETAG, conditional::own_etag(&digest.finalize()));
+    Meta {
+        head: Head::new(old.host(), old.target(), old.tags(), &shown, &fetch.fetcher.store.budget),
+        ..meta.clone()
+    }
+}
+
+/// With no reader left, a fill goes on if it was started for the cache's sake or is nearly done.
+fn goes_on_unread(fetch: &FetchRequest, writer: &FillWriter, detached: &mut bool) -> bool {
+    let (Some(written), Ok(())) = (writer.kept(), fetch.may_store) else { return false };
+    if !std::mem::replace(detached, true) {
+        let already = fetch.fetcher.detached_fills.fetch_add(1, SeqCst);
+        if already >= fetch.call.snapshot.config.limits.detached_fills {
+            return false;
+        }
+    }
+    writer.fill().length.map_or(written, |length| length - written) <= SMALL_OBJECT || fetch.is_wanted()
+}

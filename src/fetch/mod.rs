@@ -1,0 +1,26 @@
+//! Getting a response from a peer or the origin, and storing it. A `FetchRequest` goes in, and one
+//! `FetchResult` comes out. A fetch owns its request, so it can outlive the client that caused it.
+
+mod assess;
+mod call;
+mod failover;
+mod fetcher;
+mod fill;
+mod origin;
+mod pass;
+mod peer;
+mod probe;
+mod request;
+mod revalidate;
+mod run;
+mod slice;
+mod store_response;
+
+pub use self::assess::assess;
+pub use self::call::{Call, Purpose, SLICE, Slice};
+pub use self::fetcher::Fetcher;
+pub use self::pass::{allow_stream, forward, pass};
+pub use self::peer::stored_at_owner;
+pub use self::probe::{Examined, probe};
+pub use self::request::{FetchRequest, LeaderResult};
+pub use self::run::{accept, run};

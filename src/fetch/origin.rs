@@ -1,0 +1,43 @@
+//! Asking the origin for a response that may be stored.
+
+use http::{HeaderMap, Method, header};
+
+use super::{Call, Fetcher};
+use crate::observe::Reason;
+use crate::origin::{OriginRequest, Received, Upload};
+use crate::policy::{encoding, fields, forwarding};
+
+/// What the origin is asked beyond the plain request.
+#[derive(Clone, Copy, Default)]
+pub struct Asking {
+    pub gzip: bool,
+    /// Whether the client's conditions go with it.
+    pub conditions: bool,
+    /// Whether the client's range does.
+    pub range: bool,
+}
+
+pub fn headers(fetcher: &Fetcher, call: &Call, asking: Asking) -> HeaderMap {
+    let (route, server) = (call.route(), &call.snapshot.config.server);
+    let mut headers = forwarding::headers_for_cache(&call.request, route, server, &fetcher.name);
+    fields::remove_where(&mut headers, |name| match *name {
+        header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !asking.conditions,
+        header::RANGE | header::IF_RANGE => !asking.range,
+        _ => false,
+    });
+    if route.request_headers.set.iter().all(|(name, _)| name != header::ACCEPT_ENCODING) {
+        headers.insert(header::ACCEPT_ENCODING, encoding::offer(asking.gzip));
+    }
+    headers
+}
+
+/// Sends a request without a body. `first_origin` is tried first, in place of the one whose turn it is.
+pub fn send<'a>(
+    call: &'a Call,
+    method: Method,
+    headers: &'a (dyn Fn() -> HeaderMap + Sync),
+    first_origin: Option<usize>,
+) -> impl Future<Output = Result<Received, Reason>> + 'a {
+    let (target, upload, priority) = (&call.request.target, Upload::none(), call.purpose.priority());
+    call.upstream().send(OriginRequest { method, target, headers, upload, priority, first_origin })
+}

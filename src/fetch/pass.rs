@@ -1,0 +1,48 @@
+//! Sending a request to the origin as it is. Its response goes to that client alone, and is not stored.
+
+use http::Response;
+
+use super::{Call, Fetcher, LeaderResult};
+use crate::flight::{FetchResult, Fetched};
+use crate::observe::Reason;
+use crate::origin::{OriginBody, OriginRequest, Received, Upload};
+use crate::policy::{fields, forwarding};
+
+pub async fn forward(fetcher: &Fetcher, call: &Call, upload: Upload) -> Result<Received, Reason> {
+    call.admit()?;
+    let (request, server) = (&call.request, &call.snapshot.config.server);
+    let headers = || forwarding::origin_headers(request, call.route(), server, &fetcher.name);
+    let (method, target, priority) = (request.method.clone(), &request.target, call.purpose.priority());
+    call.upstream()
+        .send(OriginRequest { method, target, headers: &headers, upload, priority, first_origin: None })
+        .await
+}
+
+/// Forwards a GET or HEAD that may not add to the store, for `reason`.
+pub async fn pass(fetcher: &Fetcher, call: &Call, reason: Reason) -> LeaderResult {
+    let mut response = match forward(fetcher, call, Upload::none()).await {
+        Ok((response, _)) => response,
+        Err(failure) => return FetchResult::new(Fetched::Failed(failure), None),
+    };
+    let status = response.status();
+    let fetched = match allow_stream(call, &mut response) {
+        Ok(()) if status.is_informational() => Fetched::Failed(Reason::OriginUnreachable),
+        Ok(()) => Fetched::Private {
+            response: response.map(OriginBody::passed_on),
+            status,
+            reason,
+            prefetch: false,
+        },
+        Err(failure) => Fetched::Failed(failure),
+    };
+    FetchResult::new(fetched, Some(status))
+}
+
+/// Moves an event stream from the site's fetches to its streams, so that it cannot starve pages.
+pub fn allow_stream(call: &Call, response: &mut Response<OriginBody>) -> Result<(), Reason> {
+    if fields::is_event_stream(response.headers()) {
+        response.body_mut().hold(call.upstream().limits.enter_stream()?);
+        response.body_mut().allow_silence(call.snapshot.config.server.idle_timeout);
+    }
+    Ok(())
+}

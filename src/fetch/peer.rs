@@ -1,0 +1,122 @@
+//! Asking a key's owner before the origin. Its copy is taken under our own lease, with the age and
+//! staleness that it has. Whatever goes wrong with a peer, the next choice or the origin is asked.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use http::Response;
+
+use super::{Call, FetchRequest, Fetcher, LeaderResult, failover, store_response};
+use crate::cluster::messages::encode;
+use crate::cluster::peer::{self, Peer, PeerReply, PeerRequest, Want};
+use crate::flight::{FetchResult, Fetched};
+use crate::observe::{Count, Outcome, Reason, Verdict};
+use crate::origin::{OriginBody, Priority};
+use crate::policy::storability::Storable;
+
+/// The owner's answer from its store, for a request that may cause no fetch that stores.
+pub async fn stored_at_owner(fetcher: &Arc<Fetcher>, call: &Arc<Call>) -> Option<LeaderResult> {
+    if !fetcher.asks_a_peer(call) {
+        return None;
+    }
+    let owner = fetcher.cluster.as_ref()?.peers_for(call.request.key).into_iter().next()?;
+    match ask(fetcher, call, &owner, Want::StoredAnswer).await? {
+        (PeerReply::Answer(outcome), response) => Some(relayed(response, outcome)),
+        _ => None,
+    }
+}
+
+/// Ends with a peer's answer, or gives the fetch back to go on to the origin.
+pub async fn try_peers(mut fetch: FetchRequest) -> ControlFlow<LeaderResult, FetchRequest> {
+    let (fetcher, call, scope) = (fetch.fetcher.clone(), fetch.call.clone(), &fetch.permit.scope);
+    let (Some(cluster), key) = (&fetcher.cluster, call.request.key) else {
+        return ControlFlow::Continue(fetch);
+    };
+    // A URL that is not being shared gains nothing from a hop.
+    if fetcher.hit_for_miss.is_set(&call.request, fetcher.clock.now()) {
+        return ControlFlow::Continue(fetch);
+    }
+    let want = if scope.partial { Want::Answer } else { Want::Copy };
+    let owners = if scope.forwarded { cluster.peers_for(key) } else { Default::default() };
+    for (choice, owner) in owners.iter().enumerate() {
+        let Some((reply, response)) = ask(&fetcher, &call, owner, want).await else { continue };
+        // The fault may lie in the owner's own way to the origin, so one more node tries.
+        let is_cut_off = |reason| matches!(reason, Some(Reason::OriginUnreachable | Reason::OriginDown));
+        if choice == 0 && matches!(&reply, PeerReply::Failed(outcome) if is_cut_off(outcome.reason)) {
+            continue;
+        }
+        if fetch.stale.is_none() && !cluster.is_hot(key, 1 + fetch.permit.waiters()) {
+            fetch.may_store = Err(Reason::Peer);
+        }
+        return ControlFlow::Break(take(fetch, reply, response).await);
+    }
+    if fetch.stale.is_none()
+        && !scope.partial
+        && let Some(previous) = cluster.previous_owner(key)
+        && let Some((reply @ PeerReply::Copy(..), response)) =
+            ask(&fetcher, &call, &previous, Want::FreshCopy).await
+    {
+        return ControlFlow::Break(take(fetch, reply, response).await);
+    }
+    ControlFlow::Continue(fetch)
+}
+
+async fn ask(
+    fetcher: &Arc<Fetcher>,
+    call: &Arc<Call>,
+    peer: &Arc<Peer>,
+    want: Want,
+) -> Option<(PeerReply, Response<OriginBody>)> {
+    let (sent, required) = (fetcher.clock.now(), fetcher.cluster.as_ref()?.requirement()?);
+    let request =
+        PeerRequest::new(&call.request, required, want, call.purpose.priority() == Priority::Background);
+    fetcher.counters.add(Count::PeerRequests, 1);
+    let response = peer.call(peer::FETCH, encode(&request)).await;
+    let mut response = response.inspect_err(|_| fetcher.counters.add(Count::PeerErrors, 1)).ok()?;
+    let mut reply = PeerReply::take(response.headers_mut())?;
+    if let PeerReply::Copy(_, copy) = &mut reply {
+        copy.convert_times(sent);
+    }
+    let response = failover::guard(response, fetcher.clone(), call.clone(), want, &reply);
+    Some((reply, response))
+}
+
+async fn take(fetch: FetchRequest, reply: PeerReply, response: Response<OriginBody>) -> LeaderResult {
+    match reply {
+        PeerReply::Failed(outcome) => {
+            fetch.failed(outcome.reason.unwrap_or(Reason::OriginUnreachable), outcome.origin_status)
+        }
+        _ if fetch.prefers_stale_to(response.status()) => {
+            fetch.failed(Reason::OriginError, Some(response.status()))
+        }
+        PeerReply::Copy(outcome, copy) => {
+            let withheld = copy.withheld.iter().filter_map(|name| name.parse().ok()).collect();
+            let storable = Storable { terms: copy.terms, withheld };
+            let result = store_response::with_body(fetch, response, storable, Some(copy)).await;
+            let by_peer = matches!(result.fetched, Fetched::Shareable { .. }).then(|| by_peer(outcome));
+            FetchResult { by_peer, ..result }
+        }
+        PeerReply::Answer(outcome) => match outcome.reason {
+            // A range, or a file in slices, stays with its owner. It is no sign that the page has become private.
+            None | Some(Reason::Partial | Reason::Purged | Reason::Superseded | Reason::Peer) => {
+                relayed(response, outcome)
+            }
+            Some(_) if outcome.verdict == Verdict::Stale => relayed(response, outcome),
+            Some(reason) => FetchResult {
+                by_peer: Some(outcome),
+                ..fetch.private(response.map(OriginBody::passed_on), reason)
+            },
+        },
+    }
+}
+
+/// The owner's answer for this one request.
+fn relayed(response: Response<OriginBody>, outcome: Outcome) -> LeaderResult {
+    let (status, response) = (response.status(), response.map(OriginBody::passed_on));
+    let fetched = Fetched::Private { response, status, reason: Reason::Peer, prefetch: false };
+    FetchResult { by_peer: Some(by_peer(outcome)), ..FetchResult::new(fetched, Some(status)) }
+}
+
+fn by_peer(outcome: Outcome) -> Outcome {
+    Outcome { reason: outcome.reason.or(Some(Reason::Peer)), ..outcome }
+}

@@ -1,0 +1,56 @@
+//! Asking the origin on behalf of `explain`. The response is judged as a fetch would judge it, and not stored.
+
+use http::response::Parts;
+use http::{HeaderMap, Method, StatusCode};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+
+use super::assess::{assess, sliced_length, split_head};
+use super::origin::{self, Asking};
+use super::{Call, Fetcher};
+use crate::observe::Reason;
+use crate::policy::encoding;
+use crate::policy::freshness::FreshnessInfo;
+use crate::store::Meta;
+
+pub struct Examined {
+    pub status: StatusCode,
+    /// As the origin sent them.
+    pub headers: HeaderMap,
+    /// Its freshness and tags if it may be stored, or else why not.
+    pub kept: Result<(FreshnessInfo, Vec<u8>), Reason>,
+    /// Seconds of freshness left, if it is a stored copy.
+    pub ttl: Option<i64>,
+}
+
+impl Examined {
+    pub fn stored(meta: &Meta, ttl: Option<i64>) -> Self {
+        Self {
+            status: meta.status,
+            headers: meta.origin_headers(),
+            kept: Ok((meta.terms, meta.head.tags().to_vec())),
+            ttl,
+        }
+    }
+}
+
+pub async fn probe(fetcher: &Fetcher, call: &Call) -> Result<Examined, Reason> {
+    let gzip = encoding::wants_gzip_from_origin(&call.request.headers, call.route());
+    let headers = || origin::headers(fetcher, call, Asking { gzip, ..Asking::default() });
+    let (response, requested) = origin::send(call, Method::GET, &headers, None).await?;
+    let is_sliced = sliced_length(fetcher, call, &response, None, true).is_some();
+    let (Parts { status, headers, .. }, mut body) = response.into_parts();
+    let mut kept = assess(fetcher, call, status, &headers, requested)
+        .and_then(|storable| Ok((storable.terms, split_head(call, &headers, &storable, b"")?.tags.0)));
+    let (max_body, stated) = (fetcher.store.max_body(&call.route().site, status), body.size_hint().exact());
+    let mut length = stated.unwrap_or(0);
+    while kept.is_ok() && stated.is_none() && length <= max_body {
+        let Some(frame) = body.frame().await else { break };
+        length +=
+            frame.map_err(|_| Reason::OriginUnreachable)?.data_ref().map_or(0, |data| data.len() as u64);
+    }
+    if kept.is_ok() && length > max_body && !is_sliced {
+        kept = Err(Reason::TooLarge);
+    }
+    Ok(Examined { status, headers, kept, ttl: None })
+}

@@ -1,0 +1,109 @@
+//! Fetching one slice of a large file. It is taken only if it has the head's validator and length, so two
+//! versions of a file are never mixed. `Reason::Partial` means that the origin's answer is no slice of this file.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::{HeaderMap, Method, StatusCode, header};
+use http_body_util::BodyExt;
+
+use super::assess::assess;
+use super::origin::{self, Asking};
+use super::{FetchRequest, LeaderResult, Slice};
+use crate::flight::{FetchResult, Fetched, Shared};
+use crate::observe::Reason;
+use crate::origin::OriginBody;
+use crate::policy::conditional::Validators;
+use crate::policy::{Audience, encoding, fields, range, storability};
+use crate::store::{Budget, Content, Head, Meta, Object, SEGMENT};
+
+pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
+    let (budget, whole, range) = (&fetch.fetcher.store.budget, &slice.head.meta, slice.range());
+    let content =
+        async { read(request(fetch, slice).await?, (range.end - range.start) as usize, budget).await };
+    let content = match content.await {
+        Ok(content) => content,
+        Err(reason) => return fetch.failed(reason, None),
+    };
+    // It has the head's URL, tags and lease, so whatever purges the head purges it too.
+    let head =
+        Head::new(whole.head.host(), whole.head.target(), whole.head.tags(), &HeaderMap::new(), budget);
+    let status = StatusCode::PARTIAL_CONTENT;
+    let meta = Meta { status, head, variant: None, order: fetch.permit.order, ..whole.clone() };
+    let object = Arc::new(Object::new(meta, content));
+    let (stored, shared) = (fetch.store(&object), Shared::Whole(object));
+    FetchResult::new(
+        Fetched::Shareable { shared, stored, reader: None, withheld: HeaderMap::new() },
+        Some(status),
+    )
+}
+
+/// Drops the head if no origin has the file that it describes any more.
+async fn request(fetch: &FetchRequest, slice: &Slice) -> Result<OriginBody, Reason> {
+    let (fetcher, call, part) = (&fetch.fetcher, &fetch.call, slice.range());
+    call.admit()?;
+    let headers = || {
+        let mut headers = origin::headers(fetcher, call, Asking::default());
+        headers.insert(header::RANGE, fields::text_value(format!("bytes={}-{}", part.start, part.end - 1)));
+        headers
+    };
+    let mut ignores_ranges = false;
+    // Servers that hold the same file often give it different validators, so each is tried.
+    let (origins, last_good) =
+        (call.route().upstream.origins.len(), usize::from(slice.head.origin.load(Relaxed)));
+    for origin in (0..origins).map(|step| (last_good + step) % origins) {
+        let (response, requested) = origin::send(call, Method::GET, &headers, Some(origin)).await?;
+        let (status, headers) = (response.status(), response.headers());
+        if storability::is_server_failure(status) {
+            return Err(Reason::OriginError);
+        }
+        let is_storable = assess(fetcher, call, StatusCode::OK, headers, requested).is_ok();
+        let is_personal = status.is_success() && call.request.audience != Audience::Anonymous && !is_storable;
+        // These answers are about the visitor, and say nothing of the file.
+        if is_personal || (status.is_client_error() && !matches!(status.as_u16(), 404 | 410 | 416)) {
+            return Err(Reason::Partial);
+        }
+        if status.is_success() && is_same_file(&slice.head.meta, headers) && is_storable {
+            if status == StatusCode::PARTIAL_CONTENT
+                && range::content_range(headers) == Some((part.clone(), slice.slicing.length))
+            {
+                slice.head.origin.store(origin as u8, Relaxed);
+                return Ok(response.into_body());
+            }
+            ignores_ranges = true;
+        }
+    }
+    if fetch.may_store.is_ok() {
+        if ignores_ranges {
+            fetcher.hit_for_miss.set(&slice.parent.request, fetcher.clock.now());
+        }
+        fetcher.store.discard(slice.parent.request.key, &slice.head.meta);
+    }
+    Err(Reason::Partial)
+}
+
+fn is_same_file(meta: &Meta, headers: &HeaderMap) -> bool {
+    let (ours, theirs) = (meta.head.validators(), Validators::of(headers));
+    let same_validator = match ours.strong_etag() {
+        Some(etag) => theirs.etag == Some(etag),
+        None => (theirs.etag, theirs.last_modified) == (ours.etag, ours.last_modified),
+    };
+    same_validator && !encoding::is_encoded(headers)
+}
+
+/// Reads exactly `missing` bytes.
+async fn read(mut body: OriginBody, mut missing: usize, budget: &Arc<Budget>) -> Result<Content, Reason> {
+    let (mut segments, mut open) = (vec![], Vec::new());
+    while let Some(frame) = body.frame().await {
+        let mut data = frame.map_err(|_| Reason::OriginUnreachable)?.into_data().unwrap_or_default();
+        missing = missing.checked_sub(data.len()).ok_or(Reason::OriginUnreachable)?;
+        while !data.is_empty() {
+            open.reserve_exact(SEGMENT.min(open.len() + data.len() + missing) - open.len());
+            open.extend_from_slice(&data.split_to(data.len().min(SEGMENT - open.len())));
+            if open.len() == SEGMENT || data.len() + missing == 0 {
+                segments.push(budget.hold(std::mem::take(&mut open)));
+            }
+        }
+    }
+    if missing == 0 { Ok(Content::from_segments(segments)) } else { Err(Reason::OriginUnreachable) }
+}

@@ -1,0 +1,164 @@
+//! Storing a response. It is in the store before its last byte reaches any client, and a body that breaks
+//! off is never stored.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, Response, StatusCode, header};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use sha2::{Digest, Sha256};
+
+use super::assess::{SplitHead, split_head};
+use super::{FetchRequest, LeaderResult, fill};
+use crate::cluster::peer::CopyDetails;
+use crate::flight::{FetchResult, Fetched, Fill, Reader, Shared};
+use crate::net::{BoxError, Stalled};
+use crate::observe::Reason;
+use crate::origin::OriginBody;
+use crate::policy::storability::{self, Storable};
+use crate::policy::tags::Tags;
+use crate::policy::vary::Variant;
+use crate::policy::{conditional, encoding, fields};
+use crate::purge::PurgeState;
+use crate::store::{Content, Head, Meta, Object, SEGMENT, Slicing};
+
+/// How long the head waits for a small body to arrive whole, which lets even the first client have
+/// its length and our `ETag`.
+const GATHER_PATIENCE: Duration = Duration::from_millis(10);
+
+/// Stores a small body at once, and starts a fill for any other. `copy` comes with a peer's response.
+pub async fn with_body(
+    fetch: FetchRequest,
+    response: Response<OriginBody>,
+    storable: Storable,
+    copy: Option<Box<CopyDetails>>,
+) -> LeaderResult {
+    let (parts, mut body) = response.into_parts();
+    let (store, status, length) = (&fetch.fetcher.store, parts.status, body.size_hint().exact());
+    let max_length = store.max_body(&fetch.call.route().site, status);
+    let pass = |parts, first: Vec<u8>, body: OriginBody, reason| {
+        fetch.private(Response::from_parts(parts, body.passed_on_after(first.into())), reason)
+    };
+    let mut head = match split_head(&fetch.call, &parts.headers, &storable, b"") {
+        Ok(_) if length.is_some_and(|length| length > max_length) => {
+            return pass(parts, vec![], body, Reason::TooLarge);
+        }
+        Ok(head) => head,
+        Err(reason) => return pass(parts, vec![], body, reason),
+    };
+    let (first, is_whole) = match gather(&mut body).await {
+        Ok(gathered) => gathered,
+        Err(error) if error.is::<Stalled>() => return fetch.failed(Reason::OriginTimeout, Some(status)),
+        Err(_) => return fetch.failed(Reason::OriginUnreachable, Some(status)),
+    };
+    let is_endless = !is_whole && length.is_none() && fetch.fetcher.was_too_large(&fetch.call.request);
+    if is_endless || first.len() as u64 > max_length {
+        return pass(parts, first, body, Reason::TooLarge);
+    }
+    let own_etag = !storability::has_validator(&head.shown);
+    let mut digest = (own_etag && status == StatusCode::OK).then(|| Sha256::new_with_prefix(&first));
+    if is_whole && let Some(digest) = digest.take() {
+        head.shown.insert(header::ETAG, conditional::own_etag(&digest.finalize()));
+    }
+    if let Some(copy) = &copy {
+        head.tags = Tags(fields::from_text(&copy.tags));
+    }
+    let mut meta = Meta { own_etag, ..describe(&fetch, status, &head, &storable) };
+    if let Some(copy) = copy {
+        meta.purge_state = PurgeState::resume(fetch.lease, fetch.lease, copy.soft_purged);
+        (meta.variant, meta.own_etag, meta.unconfirmed) =
+            (copy.variant, own_etag || copy.own_etag, copy.unconfirmed);
+    }
+    if is_whole {
+        return whole(&fetch, Object::new(meta, Content::Whole(store.budget.hold(first))), head.withheld);
+    }
+    let Some((mut writer, reader)) = Fill::start(length, max_length, &store.budget) else {
+        return pass(parts, first, body, Reason::MemoryFull);
+    };
+    writer.push(first.into());
+    let meta = Arc::new(meta);
+    let shared = Shared::Filling(meta.clone(), writer.fill().clone());
+    let result = shareable(&fetch, shared, fetch.would_store(&meta), Some(reader), head.withheld);
+    tokio::spawn(fill::run(fetch, body, writer, meta, digest));
+    result
+}
+
+/// Stores the head of a large file. Its body is left unread, to be fetched in slices.
+pub fn sliced(
+    fetch: &FetchRequest,
+    response: Response<OriginBody>,
+    length: u64,
+    storable: &Storable,
+) -> LeaderResult {
+    let mut head = match split_head(&fetch.call, response.headers(), storable, b"") {
+        Ok(head) => head,
+        Err(reason) => return fetch.private(response.map(OriginBody::passed_on), reason),
+    };
+    fields::remove_where(&mut head.shown, |name| {
+        matches!(name.as_str(), "content-range" | "content-md5" | "content-digest")
+    });
+    let meta = Meta { compressible: false, ..describe(fetch, StatusCode::OK, &head, storable) };
+    let content = Content::Sliced(Slicing { length, id: fastrand::u64(..) });
+    let result = whole(fetch, Object::new(meta, content), head.withheld);
+    FetchResult { origin_status: Some(response.status()), ..result }
+}
+
+pub fn whole(fetch: &FetchRequest, object: Object, withheld: HeaderMap) -> LeaderResult {
+    let object = Arc::new(object);
+    let stored = fetch.store(&object);
+    shareable(fetch, Shared::Whole(object), stored, None, withheld)
+}
+
+/// What is stored of a response besides its body.
+pub fn describe(fetch: &FetchRequest, status: StatusCode, head: &SplitHead, storable: &Storable) -> Meta {
+    let (request, budget) = (&fetch.call.request, &fetch.fetcher.store.budget);
+    Meta {
+        status,
+        head: Head::new(request.host.name(), request.target.as_str(), &head.tags.0, &head.shown, budget),
+        site: fetch.call.route().site.clone(),
+        terms: storable.terms,
+        variant: Variant::of(request, &head.shown, fetch.offers_gzip),
+        purge_state: PurgeState::new(fetch.lease),
+        order: fetch.permit.order,
+        compressible: !storable.terms.no_transform && encoding::is_compressible(&head.shown),
+        own_etag: false,
+        unconfirmed: false,
+    }
+}
+
+fn shareable(
+    fetch: &FetchRequest,
+    shared: Shared,
+    stored: Result<(), Reason>,
+    reader: Option<Reader>,
+    withheld: HeaderMap,
+) -> LeaderResult {
+    let (request, Meta { terms, status, .. }) = (&fetch.call.request, shared.meta());
+    // If a copy must be revalidated for each client, they gain nothing by waiting for each other.
+    if terms.freshness(request.audience, None).is_fresh(terms.requested()) || terms.while_revalidating > 0 {
+        fetch.fetcher.hit_for_miss.clear(request);
+    } else {
+        fetch.fetcher.hit_for_miss.set(request, terms.received);
+    }
+    let status = Some(*status);
+    FetchResult::new(Fetched::Shareable { shared, stored, reader, withheld }, status)
+}
+
+/// Reads what arrives promptly of a small body. True if that is all of it.
+async fn gather(body: &mut OriginBody) -> Result<(Vec<u8>, bool), BoxError> {
+    let length = body.size_hint().exact().map(|length| length as usize);
+    if length.is_some_and(|length| length > SEGMENT) {
+        return Ok((vec![], false));
+    }
+    let mut gathered = Vec::with_capacity(length.unwrap_or(0));
+    let read = async {
+        while gathered.len() <= SEGMENT && !body.is_end_stream() {
+            let Some(frame) = body.frame().await else { return Ok(true) };
+            gathered.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        }
+        Ok::<_, BoxError>(body.is_end_stream())
+    };
+    let whole = tokio::time::timeout(GATHER_PATIENCE, read).await.unwrap_or(Ok(false))?;
+    Ok((gathered, whole))
+}

@@ -1,0 +1,93 @@
+//! What came of a fetch. Its leader gets all of it, and its waiters get what is not the leader's alone.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
+
+use super::{Fill, Reader};
+use crate::observe::{Outcome, Reason};
+use crate::purge::Ledger;
+use crate::store::{Meta, Object};
+
+/// `R` is a private response: the leader has it, and waiters have `()` in its place.
+pub struct FetchResult<R = ()> {
+    pub fetched: Fetched<R>,
+    pub origin_status: Option<StatusCode>,
+    /// The origin confirmed a stored body and sent none.
+    pub revalidated: bool,
+    /// If another node answered, the outcome there.
+    pub by_peer: Option<Outcome>,
+}
+
+pub enum Fetched<R> {
+    /// A response that may be stored, and so may be given to waiters.
+    Shareable {
+        shared: Shared,
+        stored: Result<(), Reason>,
+        /// The leader's place in a body that is still arriving.
+        reader: Option<Reader>,
+        /// Fields that are for the leader alone, such as `Set-Cookie`.
+        withheld: HeaderMap,
+    },
+    /// A response that only the leader may have.
+    Private {
+        response: R,
+        status: StatusCode,
+        reason: Reason,
+        /// It is a range of an object that is worth fetching whole.
+        prefetch: bool,
+    },
+    Failed(Reason),
+    /// The leader went away without a result.
+    Abandoned,
+}
+
+#[derive(Clone)]
+pub enum Shared {
+    Whole(Arc<Object>),
+    Filling(Arc<Meta>, Arc<Fill>),
+}
+
+impl<R> FetchResult<R> {
+    pub fn new(fetched: Fetched<R>, origin_status: Option<StatusCode>) -> Self {
+        Self { fetched, origin_status, revalidated: false, by_peer: None }
+    }
+
+    pub fn for_waiters(&self) -> FetchResult {
+        let fetched = match self.fetched {
+            Fetched::Shareable { ref shared, stored, .. } => Fetched::Shareable {
+                shared: shared.clone(),
+                stored,
+                reader: None,
+                withheld: HeaderMap::new(),
+            },
+            Fetched::Private { status, reason, prefetch, .. } => {
+                Fetched::Private { response: (), status, reason, prefetch }
+            }
+            Fetched::Failed(reason) => Fetched::Failed(reason),
+            Fetched::Abandoned => Fetched::Abandoned,
+        };
+        let Self { origin_status, revalidated, by_peer, .. } = *self;
+        FetchResult { fetched, origin_status, revalidated, by_peer }
+    }
+}
+
+impl Shared {
+    pub fn meta(&self) -> &Meta {
+        match self {
+            Self::Whole(object) => &object.meta,
+            Self::Filling(meta, _) => meta,
+        }
+    }
+
+    /// Whether its fetch began after every purge that a request must see. `arrival` is the ledger's sequence
+    /// when that request arrived. A flight that starts after the request always passes, so nobody starves.
+    pub fn began_after(&self, arrival: u64) -> bool {
+        self.meta().purge_state.lease >= arrival
+    }
+
+    /// Whether no hard purge keeps it from such a request.
+    pub fn is_unpurged_for(&self, arrival: u64, ledger: &Ledger) -> bool {
+        self.began_after(arrival) || self.meta().check(ledger).is_ok()
+    }
+}

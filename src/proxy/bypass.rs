@@ -1,0 +1,123 @@
+//! Requests that go to the origin as they are, and what their responses do to the store.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Method, Response, StatusCode, header};
+use hyper::upgrade::OnUpgrade;
+
+use crate::cache::{Cache, Failure, Served, Source};
+use crate::clock::Time;
+use crate::fetch::{self, Call, Purpose};
+use crate::invalidate::Invalidator;
+use crate::observe::{Forward, Outcome, Reason};
+use crate::origin::{OriginBody, Slot, Upload};
+use crate::policy::{Audience, Key, Request, encoding, fields, location, query, tags};
+use crate::purge::Purge;
+use crate::store::Body;
+
+pub struct Bypass {
+    pub cache: Arc<Cache>,
+    pub invalidator: Arc<Invalidator>,
+}
+
+/// The origin's response, and its end of the tunnel if it has switched protocols.
+type Sent = Result<(Served, Option<Box<(OnUpgrade, Slot)>>), Failure>;
+
+impl Bypass {
+    pub async fn send(self: &Arc<Self>, call: &Arc<Call>, upload: Upload, reason: Reason) -> Sent {
+        if call.request.method.is_safe() {
+            return self.forward(call, upload, reason).await;
+        }
+        // It runs as a task, so that the store hears of the change even if the client leaves.
+        let (this, call) = (self.clone(), call.clone());
+        let sent = tokio::spawn(async move { this.forward(&call, upload, reason).await }).await;
+        sent.unwrap_or_else(|_| {
+            Err(Failure::new(Reason::OriginUnreachable, Outcome::forwarded(Forward::Method)))
+        })
+    }
+
+    async fn forward(&self, call: &Call, upload: Upload, reason: Reason) -> Sent {
+        let outcome =
+            Outcome::forwarded(if reason == Reason::Method { Forward::Method } else { Forward::Bypass });
+        let lease = self.cache.store.ledger.sequence();
+        let sent = fetch::forward(&self.cache.fetcher, call, upload).await;
+        let (mut response, requested) = sent.map_err(|failure| Failure::new(failure, outcome))?;
+        let outcome = Outcome { origin_status: Some(response.status()), ..outcome };
+        let failed = |failure| Failure::new(failure, outcome);
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            call.request.upgrade.as_ref().ok_or(failed(Reason::OriginUnreachable))?;
+            let tunnel =
+                (hyper::upgrade::on(&mut response), call.upstream().limits.enter_stream().map_err(failed)?);
+            let head = Source::Passed(response.map(|_| Body::empty()));
+            return Ok((Served::new(head, outcome.because(Reason::Upgrade)), Some(Box::new(tunnel))));
+        }
+        if !call.request.method.is_safe() && response.status().as_u16() < 400 {
+            self.invalidate(call, response.headers()).await;
+            if let Some(get) = self.get_answered_by(call, &response, requested) {
+                return Ok((Box::pin(self.cache.put(&get, (response, requested), lease)).await?, None));
+            }
+        }
+        fetch::allow_stream(call, &mut response).map_err(failed)?;
+        Ok((Served::new(Source::Passed(response.map(OriginBody::passed_on)), outcome.because(reason)), None))
+    }
+
+    /// Removes what an unsafe request has changed (RFC 9111, 4.4).
+    async fn invalidate(&self, call: &Call, response: &HeaderMap) {
+        let request = &call.request;
+        let sites = &call.snapshot.config.sites;
+        let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| response.get(name));
+        let named =
+            named.into_iter().filter_map(|reference| location::target_on_same_host(request, reference?));
+        let mut keys = vec![];
+        for target in named.chain([request.target.to_string()]) {
+            let route = sites
+                .route_for(&sites.all[call.route().site_id], target.split('?').next().unwrap_or_default());
+            let target = query::rewrite(&target, &route.keying).map_or(target, |rewritten| rewritten.target);
+            keys.extend(
+                [false, true]
+                    .map(|https| Key::of_url(route, https, request.host.header().as_bytes(), &target)),
+            );
+        }
+        let site = &call.route().site;
+        if let Some(cluster) = &self.invalidator.cluster {
+            // The owner goes first, or a request here could bring its copy back.
+            cluster.tell_changed(site, keys.clone()).await;
+        }
+        self.invalidator.forget(site, &keys);
+        // These come from the origin and not from a visitor, so they may write marks in the ledger.
+        let mut purge = Purge {
+            tags: tags::invalidated_groups(response),
+            site: Some(call.route().site.to_string()),
+            ..Purge::default()
+        };
+        // Ghost lists the paths that a change affects, or `/*`.
+        for path in fields::list(response, "x-cache-invalidate").filter(|path| path.starts_with(b"/")) {
+            if path.ends_with(b"*") { &mut purge.prefixes } else { &mut purge.urls }
+                .push(String::from_utf8_lossy(path).into());
+        }
+        if !purge.is_empty() {
+            self.invalidator.purge(&purge, sites, "origin").await.ok();
+        }
+    }
+
+    /// The GET that this response to a POST also answers, if it says that it does (RFC 9110, 9.3.3).
+    fn get_answered_by(
+        &self,
+        call: &Call,
+        response: &Response<OriginBody>,
+        requested: Time,
+    ) -> Option<Arc<Call>> {
+        let (request, headers, status) = (&call.request, response.headers(), response.status());
+        let named = location::target_on_same_host(request, headers.get(header::CONTENT_LOCATION)?)?;
+        let is_eligible =
+            request.method == Method::POST && status == StatusCode::OK && request.read_only.is_none();
+        if !is_eligible || named != request.target.as_str() || encoding::is_encoded(headers) {
+            return None;
+        }
+        // As for a request with cookies, only a lifetime that the origin gives will do.
+        let request =
+            Request { audience: request.audience.max(Audience::Cookie), ..request.for_whole_object() };
+        let get = Call::new(call.snapshot.clone(), request, Purpose::Visitor);
+        fetch::assess(&self.cache.fetcher, &get, status, headers, requested).is_ok().then_some(get)
+    }
+}

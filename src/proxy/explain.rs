@@ -1,0 +1,77 @@
+//! What would become of a request, by the serving path's own `decide`. If no stored copy would answer it, the
+//! origin is asked. Nothing is stored, and nothing counts as a request.
+
+use std::sync::Arc;
+
+use super::Proxy;
+use crate::cache::{Cache, Decision, Hit, Miss};
+use crate::fetch::{self, Call, Examined};
+use crate::observe::{Reason, Verdict};
+use crate::policy::conditional::Validators;
+use crate::policy::{location, storability};
+use crate::store::{Meta, Object};
+
+pub struct Explanation {
+    /// The `X-Cache` that it would get.
+    pub verdict: Verdict,
+    pub reason: Option<Reason>,
+    /// The stored response that would answer, or else the origin's.
+    pub response: Option<Examined>,
+    /// The URL's live copies in memory, and any on disk that would answer.
+    pub copies: Vec<Arc<Object>>,
+}
+
+type Finding = (Verdict, Option<Reason>, Option<Examined>);
+
+pub async fn explain(proxy: &Proxy, call: &Arc<Call>) -> Explanation {
+    let (cache, (decision, stored)) = (&proxy.cache, proxy.cache.dry_run(call).await);
+    let (verdict, reason, response) = match decision {
+        _ if let Some(reason) = kept_from_cache(proxy, call) => (Verdict::Bypass, Some(reason), None),
+        Decision::Serve(hit) => served(&hit),
+        Decision::Refuse(reason, _) => (Verdict::Miss, Some(reason), None),
+        Decision::Pass(reason, miss) => ask_origin(cache, call, &miss, Some(reason)).await,
+        Decision::Lead(_, miss) | Decision::Join(_, miss) => ask_origin(cache, call, &miss, None).await,
+    };
+    let copies =
+        stored.objects().chain(stored.errors()).filter(|copy| copy.meta.check(&cache.store.ledger).is_ok());
+    Explanation { verdict, reason, response, copies: copies.cloned().collect() }
+}
+
+fn kept_from_cache(proxy: &Proxy, call: &Call) -> Option<Reason> {
+    if call.request.target.path().starts_with(location::OWN_PATHS) {
+        Some(Reason::Edge)
+    } else if let Some(answer) = proxy.own_answer(&call.snapshot, &call.request) {
+        answer.outcome.reason
+    } else if proxy.has_looped(&call.request) {
+        Some(Reason::Loop)
+    } else {
+        call.request.bypass
+    }
+}
+
+fn served(Hit { object, outcome, .. }: &Hit) -> Finding {
+    (outcome.verdict, outcome.reason, Some(Examined::stored(&object.meta, outcome.ttl)))
+}
+
+/// `passes` is why the request itself may store nothing.
+async fn ask_origin(cache: &Cache, call: &Call, miss: &Miss, passes: Option<Reason>) -> Finding {
+    let probed = fetch::probe(&cache.fetcher, call).await;
+    let failure = match &probed {
+        Ok(response) => storability::is_server_failure(response.status).then_some(Reason::OriginError),
+        Err(reason) => Some(*reason),
+    };
+    if let Some(stale) = failure.and_then(|reason| cache.fallback(call, miss, reason)) {
+        return (Verdict::Stale, failure, Some(Examined::stored(&stale.object.meta, None)));
+    }
+    let Ok(response) = probed else { return (Verdict::Miss, failure, None) };
+    let reason = passes.or(response.kept.as_ref().err().copied()).or(miss.reason);
+    let revalidates =
+        reason.is_none() && miss.stale.as_ref().is_some_and(|stale| is_unchanged(&stale.meta, &response));
+    (if revalidates { Verdict::Revalidated } else { Verdict::Miss }, reason, Some(response))
+}
+
+fn is_unchanged(stale: &Meta, response: &Examined) -> bool {
+    let [ours, theirs] = [stale.head.validators(), Validators::of(&response.headers)]
+        .map(|validators| validators.etag.or(validators.last_modified));
+    !stale.own_etag && ours.is_some() && ours == theirs
+}

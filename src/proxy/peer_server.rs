@@ -1,0 +1,73 @@
+//! The owner's side of a peer's request. It goes through the cache like a visitor's, with the same coalescing.
+
+use std::sync::Arc;
+
+use http::{Response, header};
+
+use super::{Proxy, synthetic};
+use crate::cache::{Failure, Served, Source};
+use crate::cluster::Cluster;
+use crate::cluster::peer::{CopyDetails, PeerReply, PeerRequest, Want};
+use crate::deliver::Answer;
+use crate::fetch::{Call, Purpose};
+use crate::observe::{Count, Outcome, Reason, Verdict};
+use crate::origin::ConfigSnapshot;
+use crate::store::{Body, Meta};
+
+/// `None` declines, and the peer then asks its next choice.
+pub async fn answer_peer(
+    proxy: &Proxy,
+    cluster: &Arc<Cluster>,
+    snapshot: Arc<ConfigSnapshot>,
+    message: &[u8],
+) -> Option<Response<Body>> {
+    let arrived = proxy.cache.clock.now();
+    let asked: PeerRequest = serde_json::from_slice(message).ok()?;
+    let _turn = cluster.admit(asked.position).await?;
+    let (want, purpose) = (asked.want, if asked.background { Purpose::WarmUp } else { Purpose::Visitor });
+    let request = asked.into_request(&snapshot.config)?;
+    let (mut reply, mut response) = match reply(proxy, &Call::of_peer(snapshot, request, purpose), want).await
+    {
+        // An event stream could last for hours, and would hold a place at the origin on two nodes.
+        Ok((PeerReply::Answer(Outcome { reason: Some(Reason::EventStream), .. }), _)) => return None,
+        Ok(replied) => replied,
+        Err(failure) => (PeerReply::Failed(failure.outcome), synthetic::error_page(failure).response),
+    };
+    if let PeerReply::Copy(_, details) = &mut reply {
+        details.arrived = arrived;
+    }
+    reply.attach(response.headers_mut());
+    proxy.cache.counters.add(Count::PeerRequestsServed, 1);
+    Some(response)
+}
+
+async fn reply(proxy: &Proxy, call: &Arc<Call>, want: Want) -> Result<(PeerReply, Response<Body>), Failure> {
+    let Served { source, outcome, withheld } = proxy.cache.get(call).await?;
+    if want == Want::FreshCopy && outcome.verdict != Verdict::Hit {
+        return Err(Failure::new(Reason::OnlyIfCached, Outcome::new(Verdict::Miss)));
+    }
+    let copy = |meta: &Meta, body| {
+        let details = CopyDetails {
+            withheld: withheld.keys().map(ToString::to_string).collect(),
+            ..CopyDetails::of(meta)
+        };
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (meta.status, meta.head.to_map());
+        response.headers_mut().extend(withheld.clone());
+        Ok((PeerReply::Copy(outcome, Box::new(details)), response))
+    };
+    let wants_copy = matches!(want, Want::Copy | Want::FreshCopy);
+    match source {
+        // A file in slices stays with its owner.
+        Source::Object(object) if wants_copy && object.content.slicing().is_none() => {
+            copy(&object.meta, Body::stored(&object.content))
+        }
+        Source::Filling(meta, _, reader) if wants_copy => copy(&meta, Body::stream(reader)),
+        source => {
+            let Answer { mut response, outcome, .. } =
+                proxy.deliverer.deliver(call, Served { source, outcome, withheld }).await?;
+            response.headers_mut().insert(header::AGE, outcome.age.into());
+            Ok((PeerReply::Answer(outcome), response))
+        }
+    }
+}

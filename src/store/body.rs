@@ -1,0 +1,146 @@
+//! A body on its way to a client: bytes, a file or a stream. Nothing here copies a stored byte or reads ahead.
+
+use std::io;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http_body::{Frame, SizeHint};
+
+use super::{Content, FileBody};
+use crate::net::BoxError;
+
+pub enum Body {
+    Bytes(InMemory),
+    File(Box<FileReader>),
+    Stream(Box<dyn BodyStream>),
+}
+
+pub enum InMemory {
+    Whole(Bytes),
+    /// The part of a segmented body that is still to be sent.
+    Segments(Content, Range<u64>),
+}
+
+pub struct FileReader {
+    file: Arc<FileBody>,
+    range: Range<u64>,
+    reading: Option<BoxFuture<'static, io::Result<Bytes>>>,
+}
+
+/// A body whose bytes are not all here yet.
+pub trait BodyStream: Send {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled;
+    fn remaining(&self) -> Option<u64>;
+    /// Narrows it to `part`. It is only called before reading, and when the length is known.
+    fn restrict(&mut self, part: Range<u64>);
+}
+
+pub type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+
+impl Body {
+    pub fn empty() -> Self {
+        Self::bytes(Bytes::new())
+    }
+
+    pub fn bytes(bytes: impl Into<Bytes>) -> Self {
+        Self::Bytes(InMemory::Whole(bytes.into()))
+    }
+
+    pub fn stream(stream: impl BodyStream + 'static) -> Self {
+        Self::Stream(Box::new(stream))
+    }
+
+    /// A stored body. That of a sliced file is not here, and `deliver` streams it.
+    pub fn stored(content: &Content) -> Self {
+        match content {
+            Content::Whole(bytes) => Self::bytes(bytes.clone()),
+            Content::Segments(_) => Self::Bytes(InMemory::Segments(content.clone(), 0..content.len())),
+            Content::File(file) => {
+                Self::File(Box::new(FileReader { file: file.clone(), range: 0..file.length, reading: None }))
+            }
+            Content::Sliced(_) => Self::empty(),
+        }
+    }
+
+    /// The pieces that it is sent from, if they are all in memory.
+    pub fn pieces(&self) -> &[Bytes] {
+        match self {
+            Self::Bytes(InMemory::Whole(bytes)) => std::slice::from_ref(bytes),
+            Self::Bytes(InMemory::Segments(content, _)) => content.pieces(),
+            Self::File(_) | Self::Stream(_) => &[],
+        }
+    }
+
+    pub fn remaining(&self) -> Option<u64> {
+        match self {
+            Self::Bytes(InMemory::Whole(bytes)) => Some(bytes.len() as u64),
+            Self::Bytes(InMemory::Segments(_, range)) => Some(range.end - range.start),
+            Self::File(reader) => Some(reader.range.end - reader.range.start),
+            Self::Stream(stream) => stream.remaining(),
+        }
+    }
+
+    /// Narrows a body of known length that has not been read yet.
+    pub fn restrict(&mut self, part: Range<u64>) {
+        match self {
+            Self::Bytes(InMemory::Whole(bytes)) => {
+                *bytes = bytes.slice(part.start as usize..part.end as usize)
+            }
+            Self::Bytes(InMemory::Segments(_, range)) => *range = part,
+            Self::File(reader) => reader.range = part,
+            Self::Stream(stream) => stream.restrict(part),
+        }
+    }
+}
+
+impl InMemory {
+    fn next(&mut self) -> Bytes {
+        match self {
+            Self::Whole(bytes) => std::mem::take(bytes),
+            Self::Segments(_, range) if range.is_empty() => Bytes::new(),
+            Self::Segments(content, range) => {
+                let chunk = content.chunk(range);
+                range.start += chunk.len() as u64;
+                chunk
+            }
+        }
+    }
+}
+
+impl FileReader {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
+        if self.range.is_empty() {
+            return Poll::Ready(Ok(Bytes::new()));
+        }
+        let read = self.reading.get_or_insert_with(|| Box::pin(self.file.clone().read(self.range.clone())));
+        let chunk = ready!(read.as_mut().poll(context));
+        self.reading = None;
+        Poll::Ready(chunk.inspect(|chunk| self.range.start += chunk.len() as u64))
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
+        let data = match self.get_mut() {
+            Self::Bytes(bytes) => bytes.next(),
+            Self::File(reader) => ready!(reader.poll_next(context))?,
+            Self::Stream(stream) => return stream.poll_frame(context),
+        };
+        Poll::Ready((!data.is_empty()).then(|| Ok(Frame::data(data))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.remaining() == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.remaining().map_or_else(SizeHint::default, SizeHint::with_exact)
+    }
+}
