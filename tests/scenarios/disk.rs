@@ -183,14 +183,38 @@ const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/disk-
 /// The origin's URL is in the keys, and nothing listens on this port.
 const FIXTURE_SITE: &str = "origins = ['http://127.0.0.1:1']\nname = 'news'";
 
-#[test]
-fn a_store_of_format_1_opens_whole() {
+fn copy_of(fixture: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    for file in files(Path::new(FIXTURE)) {
-        let copy = folder.path().join(file.strip_prefix(FIXTURE).unwrap());
+    for file in files(Path::new(fixture)) {
+        let copy = folder.path().join(file.strip_prefix(fixture).unwrap());
         std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
         std::fs::copy(file, copy).unwrap();
     }
+    folder
+}
+
+#[test]
+fn what_a_release_stored_is_a_hit_under_the_same_settings() {
+    let folder = copy_of(&format!("{FIXTURE}-settings"));
+    let config = selvedge::Config::load(folder.path().join("edge.toml")).unwrap();
+    let edge =
+        block_on(selvedge::Edge::start_with_clock(config, selvedge::Clock::manual(start_time()).0)).unwrap();
+    let browser = "accept: text/html,application/xhtml+xml,*/*;q=0.8\naccept-encoding: gzip, br";
+    for (target, headers, expected) in [
+        ("/a?b=2&utm_y=1&z=1", "host: news.test\ncookie: _ga=2", "HIT /a?b=2&z=1"),
+        ("/secure", "host: www.news.test:8443\nx-forwarded-proto: https", "HIT /secure"),
+        ("/shop/a", "host: news.test\nx-device: phone\ncookie: currency=eur", "HIT /shop/a"),
+        ("/accept", &format!("host: news.test\n{browser}"), "HIT /accept"),
+        ("/b", "host: other.test", "HIT /b"),
+    ] {
+        let request = headers.lines().fold(Request::new(edge.addresses()[0], target), Request::with);
+        assert_eq!(request.send().summary(), expected);
+    }
+}
+
+#[test]
+fn a_store_of_format_1_opens_whole() {
+    let folder = copy_of(FIXTURE);
     let rig = Rig::configured(&disk_settings(folder.path(), "64MiB"), FIXTURE_SITE, Origin::new(pages));
     rig.advance(10);
     let plain = rig.get("/plain");
