@@ -1,4 +1,4 @@
-//! Three nodes in front of one origin: `cargo run --release --example fleet`.
+//! Three nodes in front of one origin: `cargo run --example fleet`.
 //!
 //! It starts `nats-server`, which must be installed, and takes any free ports.
 

@@ -1,4 +1,4 @@
-//! A small news site with the edge in front of it: `cargo run --release --example newsroom`.
+//! A small news site with the edge in front of it: `cargo run --example newsroom`.
 //!
 //! It takes the ports 8080, 8081 and 8443, or any free ones with `-- --any-port`.
 
@@ -11,7 +11,9 @@ use std::process::ExitCode;
 async fn main() -> ExitCode {
     run().await.map_or_else(
         |error| {
-            eprintln!("newsroom: {error}\nTo take any free ports: cargo run --release --example newsroom -- --any-port");
+            eprintln!(
+                "newsroom: {error}\nTo take any free ports: cargo run --example newsroom -- --any-port"
+            );
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,
