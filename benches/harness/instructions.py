@@ -60,7 +60,7 @@ def run(rig: Rig) -> Section:
     section = Section(
         "Instructions",
         "User-space instructions for a request of 1 KiB with a browser's headers, on one connection: "
-        f"callgrind's count for {MANY:,} requests less that for {FEW:,}. Others' are also a multiple of ours.",
+        f"callgrind's count for {MANY:,} requests less that for {FEW:,}.",
         ["Server", *KINDS.values()],
     )
     with origin.start_origin(rig) as source:
