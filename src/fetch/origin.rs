@@ -4,7 +4,7 @@ use http::{HeaderMap, Method, header};
 
 use super::{Call, Fetcher};
 use crate::observe::Reason;
-use crate::origin::{OriginRequest, Received, Upload};
+use crate::origin::{Downstream, OriginRequest, Received};
 use crate::policy::{encoding, fields, forwarding};
 
 /// What the origin is asked beyond the plain request.
@@ -38,6 +38,7 @@ pub fn send<'a>(
     headers: &'a (dyn Fn() -> HeaderMap + Sync),
     first_origin: Option<usize>,
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
-    let (target, upload, priority) = (&call.request.target, Upload::none(), call.purpose.priority());
-    call.upstream().send(OriginRequest { method, target, headers, upload, priority, first_origin })
+    let (target, downstream, priority) =
+        (&call.request.target, Downstream::default(), call.purpose.priority());
+    call.upstream().send(OriginRequest { method, target, headers, downstream, priority, first_origin })
 }

@@ -5,22 +5,22 @@ use http::Response;
 use super::{Call, Fetcher, LeaderResult};
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
-use crate::origin::{OriginBody, OriginRequest, Received, Upload};
+use crate::origin::{Downstream, OriginBody, OriginRequest, Received};
 use crate::policy::{fields, forwarding};
 
-pub async fn forward(fetcher: &Fetcher, call: &Call, upload: Upload) -> Result<Received, Reason> {
+pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> Result<Received, Reason> {
     call.admit()?;
     let (request, server) = (&call.request, &call.snapshot.config.server);
     let headers = || forwarding::origin_headers(request, call.route(), server, &fetcher.name);
     let (method, target, priority) = (request.method.clone(), &request.target, call.purpose.priority());
     call.upstream()
-        .send(OriginRequest { method, target, headers: &headers, upload, priority, first_origin: None })
+        .send(OriginRequest { method, target, headers: &headers, downstream, priority, first_origin: None })
         .await
 }
 
 /// Forwards a GET or HEAD that may not add to the store, for `reason`.
 pub async fn pass(fetcher: &Fetcher, call: &Call, reason: Reason) -> LeaderResult {
-    let mut response = match forward(fetcher, call, Upload::none()).await {
+    let mut response = match forward(fetcher, call, Downstream::default()).await {
         Ok((response, _)) => response,
         Err(failure) => return FetchResult::new(Fetched::Failed(failure), None),
     };

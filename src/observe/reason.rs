@@ -31,6 +31,7 @@ reasons! {
     RequestBody "request-body" "The request has a body, which the key does not cover." "Send it without a body.";
     Upgrade "upgrade" "The request asks to switch protocols." "";
     Precondition "precondition" "The request has `If-Match` or `If-Unmodified-Since`, which only the origin may judge." "";
+    ConnectionLogin "connection-login" "The client logs in by NTLM or Negotiate, so all that its connection gets may be personal." "";
     BypassRule "bypass-rule" "A rule with `bypass = true` matches the path." "Narrow or remove that rule.";
     BypassCookie "bypass-cookie" "A cookie of the request matches `bypass_cookies`."
         "Visitors without that cookie are served from the cache.";

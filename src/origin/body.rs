@@ -13,12 +13,14 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 
 use super::transport::Connection;
-use super::{Backend, Slot};
+use super::{Backend, Pinned, Slot};
 use crate::net::{BoxError, Stall};
 
 pub struct OriginBody {
     inner: Inner,
     connection: Option<(Connection, Arc<Backend>)>,
+    /// Where the connection goes back to, if not to the pool.
+    pinned: Option<Arc<Pinned>>,
     slot: Option<Slot>,
     stall: Stall,
 }
@@ -34,11 +36,13 @@ impl OriginBody {
         inner: Incoming,
         connection: Connection,
         backend: Arc<Backend>,
+        pinned: Option<Arc<Pinned>>,
         timeout: Duration,
     ) -> Self {
         Self {
             inner: Inner::Direct(inner),
             connection: Some((connection, backend)),
+            pinned,
             slot: None,
             stall: Stall::new(timeout),
         }
@@ -49,6 +53,7 @@ impl OriginBody {
         Self {
             inner: Inner::Relayed(chunks.into(), length),
             connection: None,
+            pinned: None,
             slot: None,
             stall: Stall::new(Duration::ZERO),
         }
@@ -67,7 +72,10 @@ impl OriginBody {
     fn release(&mut self) {
         self.slot = None;
         if let Some((connection, backend)) = self.connection.take() {
-            backend.pool.put(connection);
+            match &self.pinned {
+                Some(pinned) => pinned.put(backend, connection),
+                None => backend.pool.put(connection),
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::health::Attempt;
 use super::transport::Connection;
-use super::{Backend, OriginBody, OriginLimits, Priority, Upload};
+use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;
 use crate::observe::{Count, Counters, Latency, Reason};
@@ -35,10 +35,18 @@ pub struct OriginRequest<'a> {
     pub target: &'a PathAndQuery,
     /// Called once for each try.
     pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
-    pub upload: Upload,
+    pub downstream: Downstream,
     pub priority: Priority,
     /// Which to try first, in place of the one whose turn it is.
     pub first_origin: Option<usize>,
+}
+
+/// What a request takes along from its client's connection.
+#[derive(Default)]
+pub struct Downstream {
+    pub upload: Upload,
+    /// The origin connections that this client has logged in. It must use no others.
+    pub pinned: Option<Arc<Pinned>>,
 }
 
 /// A response whose hop-by-hop fields are gone, and when it was asked for.
@@ -90,14 +98,22 @@ impl Upstream {
         mut request: OriginRequest<'_>,
         now: Time,
     ) -> Result<Response<OriginBody>, Reason> {
-        let mut may_repeat = request.upload.is_end_stream() && request.method.is_idempotent();
+        let mut may_repeat = request.downstream.upload.is_end_stream() && request.method.is_idempotent();
         let in_turn = || if self.backends.len() > 1 { self.next.fetch_add(1, Relaxed) } else { 0 };
-        let first = request.first_origin.unwrap_or_else(in_turn);
+        let pinned = request.downstream.pinned.take();
+        let first = request
+            .first_origin
+            .or_else(|| pinned.as_ref()?.position(&self.backends))
+            .unwrap_or_else(in_turn);
         let (mut ruled_out, mut failure, mut fresh) =
             (SmallVec::<[usize; 4]>::new(), Reason::OriginDown, false);
         while let Some((index, attempt)) = self.choose(first, &ruled_out, now) {
             let (backend, started) = (&self.backends[index], Instant::now());
-            let pooled = if fresh { None } else { backend.reuse(&self.settings, now, started) };
+            let pooled = match &pinned {
+                _ if fresh => None,
+                Some(pinned) => Box::pin(pinned.take(backend)).await,
+                None => backend.reuse(&self.settings, now, started),
+            };
             let reused = pooled.is_some();
             let mut connection = match pooled {
                 Some(connection) => connection,
@@ -124,10 +140,10 @@ impl Upstream {
                     self.counters.observe(Latency::Origin, started.elapsed());
                     self.judge(backend, attempt, response.status());
                     return Ok(response.map(|body| {
-                        OriginBody::new(body, connection, backend.clone(), self.settings.timeout)
+                        OriginBody::new(body, connection, backend.clone(), pinned, self.settings.timeout)
                     }));
                 }
-                Err(Fault::Unsent(upload)) => request.upload = upload,
+                Err(Fault::Unsent(upload)) => request.downstream.upload = upload,
                 Err(Fault::Closed(_))
                     if may_repeat && (reused || self.backends.len() > ruled_out.len() + 1) =>
                 {
@@ -172,8 +188,8 @@ impl Upstream {
         request: &mut OriginRequest<'_>,
         started: Instant,
     ) -> Result<Response<Incoming>, Fault> {
-        let progress = request.upload.progress();
-        let mut outgoing = Request::new(std::mem::take(&mut request.upload));
+        let progress = request.downstream.upload.progress();
+        let mut outgoing = Request::new(std::mem::take(&mut request.downstream.upload));
         *outgoing.method_mut() = request.method.clone();
         *outgoing.uri_mut() = request.target.clone().into();
         *outgoing.headers_mut() = (request.headers)();

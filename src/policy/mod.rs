@@ -4,6 +4,7 @@ pub mod advice;
 mod arrival;
 pub mod cache_control;
 pub mod conditional;
+mod credentials;
 pub mod encoding;
 pub mod fields;
 pub mod forwarding;

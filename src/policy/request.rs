@@ -9,7 +9,7 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
 use super::cache_control::Directives;
-use super::{Arrival, Host, Key, KeyBuilder, arrival, fields, query};
+use super::{Arrival, Host, Key, KeyBuilder, arrival, credentials, fields, query};
 use crate::config::{Bypass, Config, Glob, Route};
 use crate::observe::Reason;
 
@@ -94,6 +94,9 @@ impl Request {
         };
         let by_rule = site.has_bypass.then(by_rule).flatten();
         let bypass = match () {
+            () if seen.authorization && credentials::log_in_connection(&headers) => {
+                Some(Reason::ConnectionLogin)
+            }
             () if !matches!(method, Method::GET | Method::HEAD) => Some(Reason::Method),
             () if upgrade.is_some() => Some(Reason::Upgrade),
             () if has_body => Some(Reason::RequestBody),

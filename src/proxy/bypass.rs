@@ -10,7 +10,7 @@ use crate::clock::Time;
 use crate::fetch::{self, Call, Purpose};
 use crate::invalidate::Invalidator;
 use crate::observe::{Forward, Outcome, Reason};
-use crate::origin::{OriginBody, Slot, Upload};
+use crate::origin::{Downstream, OriginBody, Slot};
 use crate::policy::{Audience, Key, Request, encoding, fields, location, query, tags};
 use crate::purge::Purge;
 use crate::store::Body;
@@ -24,23 +24,26 @@ pub struct Bypass {
 type Sent = Result<(Served, Option<Box<(OnUpgrade, Slot)>>), Failure>;
 
 impl Bypass {
-    pub async fn send(self: &Arc<Self>, call: &Arc<Call>, upload: Upload, reason: Reason) -> Sent {
+    pub async fn send(self: &Arc<Self>, call: &Arc<Call>, downstream: Downstream, reason: Reason) -> Sent {
         if call.request.method.is_safe() {
-            return self.forward(call, upload, reason).await;
+            return self.forward(call, downstream, reason).await;
         }
         // It runs as a task, so that the store hears of the change even if the client leaves.
         let (this, call) = (self.clone(), call.clone());
-        let sent = tokio::spawn(async move { this.forward(&call, upload, reason).await }).await;
+        let sent = tokio::spawn(async move { this.forward(&call, downstream, reason).await }).await;
         sent.unwrap_or_else(|_| {
             Err(Failure::new(Reason::OriginUnreachable, Outcome::forwarded(Forward::Method)))
         })
     }
 
-    async fn forward(&self, call: &Call, upload: Upload, reason: Reason) -> Sent {
-        let outcome =
-            Outcome::forwarded(if reason == Reason::Method { Forward::Method } else { Forward::Bypass });
+    async fn forward(&self, call: &Call, downstream: Downstream, reason: Reason) -> Sent {
+        let outcome = Outcome::forwarded(if reason == Reason::Method || !call.request.method.is_safe() {
+            Forward::Method
+        } else {
+            Forward::Bypass
+        });
         let lease = self.cache.store.ledger.sequence();
-        let sent = fetch::forward(&self.cache.fetcher, call, upload).await;
+        let sent = fetch::forward(&self.cache.fetcher, call, downstream).await;
         let (mut response, requested) = sent.map_err(|failure| Failure::new(failure, outcome))?;
         let outcome = Outcome { origin_status: Some(response.status()), ..outcome };
         let failed = |failure| Failure::new(failure, outcome);
@@ -109,8 +112,10 @@ impl Bypass {
     ) -> Option<Arc<Call>> {
         let (request, headers, status) = (&call.request, response.headers(), response.status());
         let named = location::target_on_same_host(request, headers.get(header::CONTENT_LOCATION)?)?;
-        let is_eligible =
-            request.method == Method::POST && status == StatusCode::OK && request.read_only.is_none();
+        let is_eligible = request.bypass == Some(Reason::Method)
+            && request.method == Method::POST
+            && status == StatusCode::OK
+            && request.read_only.is_none();
         if !is_eligible || named != request.target.as_str() || encoding::is_encoded(headers) {
             return None;
         }

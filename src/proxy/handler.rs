@@ -13,7 +13,7 @@ use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{Call, Purpose};
 use crate::invalidate::Invalidator;
 use crate::observe::{Count, Counters, Outcome, Reason};
-use crate::origin::{ConfigSnapshot, Upload};
+use crate::origin::{ConfigSnapshot, Downstream};
 use crate::policy::{Request, forwarding, location};
 
 pub struct Proxy {
@@ -42,7 +42,7 @@ impl Proxy {
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
         mut request: Request,
-        upload: Upload,
+        downstream: impl FnOnce() -> Downstream,
         now: Time,
     ) -> Either<Answer, BoxFuture<'static, Answer>> {
         if let Some(answer) = self.own_answer(snapshot, &request) {
@@ -56,10 +56,11 @@ impl Proxy {
         {
             return Either::Left(edit_headers(answer, &request, snapshot));
         }
-        let (proxy, call) = (self.clone(), Call::new(snapshot.clone(), request, Purpose::Visitor));
+        let (proxy, downstream, call) =
+            (self.clone(), downstream(), Call::new(snapshot.clone(), request, Purpose::Visitor));
         Either::Right(Box::pin(async move {
             let started = Instant::now();
-            let answer = proxy.answer(&call, upload).await;
+            let answer = proxy.answer(&call, downstream).await;
             if matches!(answer.outcome.reason, Some(Reason::OriginBusy | Reason::TooManyWaiters)) {
                 proxy.counters.add(Count::Shed, 1);
             }
@@ -82,17 +83,17 @@ impl Proxy {
     }
 
     /// Answers a request that may have to wait.
-    pub(super) async fn answer(&self, call: &Arc<Call>, upload: Upload) -> Answer {
-        let answer = self.bypass_or_cache(call, upload).await.unwrap_or_else(synthetic::error_page);
+    pub(super) async fn answer(&self, call: &Arc<Call>, downstream: Downstream) -> Answer {
+        let answer = self.bypass_or_cache(call, downstream).await.unwrap_or_else(synthetic::error_page);
         edit_headers(answer, &call.request, &call.snapshot)
     }
 
-    async fn bypass_or_cache(&self, call: &Arc<Call>, upload: Upload) -> Result<Answer, Failure> {
+    async fn bypass_or_cache(&self, call: &Arc<Call>, downstream: Downstream) -> Result<Answer, Failure> {
         if self.has_looped(&call.request) {
             return Err(Failure::new(Reason::Loop, Outcome::local(Reason::Loop)));
         }
         let (served, tunnel) = match call.request.bypass {
-            Some(reason) => Box::pin(self.bypass.send(call, upload, reason)).await?,
+            Some(reason) => Box::pin(self.bypass.send(call, downstream, reason)).await?,
             None => (self.cache.get(call).await?, None),
         };
         Ok(Answer { tunnel, ..self.deliverer.deliver(call, served).await? })

@@ -19,13 +19,14 @@ use hyper::upgrade::OnUpgrade;
 use tower::ServiceExt;
 
 use super::activity::{Activity, Open};
+use super::logins::Logins;
 use super::tracked::{Entry, Tracked};
 use super::{Front, tunnel};
 use crate::admin::Peer;
 use crate::clock::Time;
 use crate::deliver::Answer;
 use crate::observe::{Count, Logged, Outcome, Reason};
-use crate::origin::{ConfigSnapshot, Upload};
+use crate::origin::{ConfigSnapshot, Downstream, Upload};
 use crate::policy::{Arrival, Request, location};
 use crate::proxy::synthetic;
 use crate::store::{Body, BodyStream, InMemory, Polled};
@@ -37,6 +38,7 @@ pub struct Client {
     pub tls: bool,
     pub private: Option<axum::Router>,
     pub activity: Arc<Activity>,
+    pub logins: Logins,
 }
 
 /// What is kept of a request until it is answered.
@@ -117,16 +119,15 @@ impl Client {
             ));
         }
         let (parts, body) = request.into_parts();
-        let request = match Request::new(parts, has_body, pending.arrival, config) {
+        let mut request = match Request::new(parts, has_body, pending.arrival, config) {
             Ok(request) => request,
             Err(reason) => return Either::Left(synthetic::refusal(reason)),
         };
-        let upload = Upload::from_client(
-            body,
-            has_body && request.headers.contains_key(header::EXPECT),
-            &config.limits,
-        );
-        front.proxy.handle(snapshot, request, upload, pending.arrived)
+        let pinned = self.logins.apply(&mut request);
+        let expects_continue = has_body && request.headers.contains_key(header::EXPECT);
+        let downstream =
+            || Downstream { upload: Upload::from_client(body, expects_continue, &config.limits), pinned };
+        front.proxy.handle(snapshot, request, downstream, pending.arrived)
     }
 }
 

@@ -39,8 +39,14 @@ struct Watchdog {
 }
 
 pub async fn serve(stream: TcpStream, peer: IpAddr, port: Port, front: Arc<Front>, _assignment: Assignment) {
-    let client =
-        Client { peer, tls: port.tls.is_some(), private: port.private, activity: Arc::default(), front };
+    let client = Client {
+        peer,
+        tls: port.tls.is_some(),
+        private: port.private,
+        activity: Arc::default(),
+        logins: Default::default(),
+        front,
+    };
     let stream = Socket::new(stream, (!client.tls).then(|| client.front.mirrors.clone()));
     let Some(acceptor) = port.tls else { return Box::pin(speak_http(stream, client)).await };
     let patience = client.front.snapshot.load().config.limits.handshake_timeout;

@@ -8,6 +8,7 @@ mod client;
 mod connection;
 mod front;
 mod listener;
+mod logins;
 mod port;
 mod tracked;
 mod tunnel;

@@ -26,5 +26,6 @@ mod rules;
 mod shielding;
 mod slices;
 mod staleness;
+mod transparency;
 mod warming;
 mod webhooks;
