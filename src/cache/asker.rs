@@ -27,7 +27,7 @@ pub struct Waits {
     pub arrival: u64,
     pub arrived: Time,
     pub rounds: usize,
-    /// Its variant, by the `Vary` of a response that was for another.
+    /// Which variant it needs, once a response for some other variant has shown how the URL varies.
     pub group: Option<Key>,
     /// Waiting again would be no use, so it fetches for itself.
     pub alone: bool,

@@ -54,7 +54,7 @@ fn decide_miss(
     if asker.request.only_if_cached {
         return Decision::Refuse(Reason::OnlyIfCached, miss);
     }
-    // A slice must be checked against its head, so it takes a fetch even when it will not be stored.
+    // A read-only request's slices are fetched as usual, and are not stored.
     if let Some(reason) = asker.request.read_only
         && !asker.purpose.is_slice()
     {
@@ -76,7 +76,10 @@ fn decide_miss(
         };
     }
     match open.find(|(_, flight)| may_join(asker, &scope, flight, purges, now)) {
-        Some((_, flight)) if flight.waiters() >= asker.max_waiters => {
+        // The flight will store what a prefetch is for.
+        Some(_) if asker.purpose.is_unattended() => Decision::Refuse(Reason::Superseded, miss),
+        // Refusing a slice would break off a response that has already begun.
+        Some((_, flight)) if flight.waiters() >= asker.max_waiters && !asker.purpose.is_slice() => {
             Decision::Refuse(Reason::TooManyWaiters, miss)
         }
         Some((index, _)) => Decision::Join(index, miss),
@@ -84,14 +87,18 @@ fn decide_miss(
     }
 }
 
-/// What the request's own fetch would be for. A request joins others only if others could join it.
+/// What the request's own fetch would be for. If that is not `open`, the request also joins no other flight.
 fn scope(asker: &Asker<'_>, miss: &Miss) -> FetchScope {
     let Asker { request, waits, .. } = *asker;
-    let coalesces = asker.purpose.is_unattended() || (asker.route.coalesce && !asker.hit_for_miss);
+    let coalesces = match asker.purpose {
+        // A slice is checked against its head's validator, so it is the same whoever fetches it.
+        Purpose::Slice(_) | Purpose::Refresh(_) | Purpose::Prefetch => true,
+        Purpose::Visitor | Purpose::WarmUp => asker.route.coalesce && !asker.hit_for_miss,
+    };
     let known =
         miss.stale.as_ref().or(miss.sibling.as_ref()).and_then(|object| object.meta.variant.as_deref());
     FetchScope {
-        open: coalesces && asker.may_fill() && !waits.alone && waits.rounds < MAX_ROUNDS,
+        open: coalesces && !waits.alone && waits.rounds < MAX_ROUNDS,
         audience: request.audience,
         partition: request.partition,
         group: waits.group.or_else(|| known.map(|variant| variant.group_of(request))),
@@ -125,7 +132,8 @@ fn is_worth_waiting_for(asker: &Asker<'_>, own: &FetchScope, flight: &Flight, pu
     }
     let same_variant = other.group == own.group || refreshes_same_copy(flight, own);
     if asker.waits.rounds > 0 {
-        // No purge can keep a flight that began after the request from it, so a purge costs at most one round.
+        // The request has waited in vain before, so it joins only a flight that began after it arrived.
+        // It may take that one's response whatever is purged meanwhile.
         return flight.lease >= asker.waits.arrival && same_variant && other.audience <= own.audience;
     }
     (same_variant || other.group.is_none() || own.group.is_none())
@@ -141,7 +149,7 @@ fn refreshes_same_copy(flight: &Flight, own: &FetchScope) -> bool {
         .is_some_and(|(a, b)| a.meta.order == b.meta.order)
 }
 
-/// Whether a purge since its lease covers it: by its URL, or by the tags that the URL had last time.
+/// Whether a purge since the flight began covers its URL, or the tags that the URL had last time.
 fn is_already_purged(asker: &Asker<'_>, flight: &Flight, purges: Purges<'_>) -> bool {
     let subject = || Subject {
         site: &asker.route.site,

@@ -38,8 +38,9 @@ pub fn judge<'a>(
         Fetched::Private { status, .. } if storability::is_server_failure(status) => {
             return if speaks_for_me { Judgement::Fail(Reason::OriginError, outcome) } else { again(false) };
         }
+        Fetched::Abandoned => return again(false),
         // The whole object is being fetched, and can be joined.
-        Fetched::Private { prefetch: true, .. } | Fetched::Abandoned => return again(false),
+        Fetched::Private { prefetch: true, .. } => return again(false),
         Fetched::Private { status, .. } => {
             // If the origin refused the leader's own request, it may well serve the next leader's.
             let was_refused = status.is_client_error()
@@ -49,7 +50,11 @@ pub fn judge<'a>(
         }
         // These failures are the leader's own.
         Fetched::Failed(Reason::RateLimited | Reason::Partial) => return again(false),
-        Fetched::Failed(Reason::OriginBusy) if scope.background => return again(false),
+        Fetched::Failed(Reason::OriginBusy) if scope.background || asker.purpose.is_slice() => {
+            return again(false);
+        }
+        // The origin answered with an event stream, and there was no room for one more.
+        Fetched::Failed(Reason::OriginBusy) if result.origin_status.is_some() => return again(true),
         Fetched::Failed(Reason::OriginError) if !speaks_for_me => return again(false),
         Fetched::Failed(reason) => return Judgement::Fail(reason, outcome),
     };
@@ -80,7 +85,7 @@ pub fn verdict_for(
     purges: Purges<'_>,
     now: Time,
 ) -> Option<Verdict> {
-    // A slice belongs to a head that this request has already been given.
+    // The file's head has passed these checks already, and its slices are only the rest of that response.
     if asker.purpose.is_slice() {
         return Some(Verdict::Miss);
     }

@@ -37,7 +37,7 @@ impl Served {
 }
 
 impl Source {
-    /// `None` if the start of a filling body is gone, which cannot happen to one who has a `reader`.
+    /// A leader has its `reader` from the start. A waiter attaches one, and gets `None` if the first bytes are gone.
     pub(super) fn of(shared: Shared, reader: Option<Reader>) -> Option<Self> {
         Some(match shared {
             Shared::Whole(object) => Self::Object(object),

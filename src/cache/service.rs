@@ -82,12 +82,12 @@ impl Cache {
     pub async fn get(self: &Arc<Self>, call: &Arc<Call>) -> Result<Served, Failure> {
         let mut waits =
             Waits { arrival: self.store.ledger.sequence(), arrived: self.clock.now(), ..Waits::default() };
-        let from_disk = match &call.purpose {
-            Purpose::Refresh(copy) => Some(copy.clone()),
-            _ if self.store.disk.is_none() => None,
-            _ => Box::pin(self.read(call, call.request.read_only.is_none())).await.from_disk,
-        };
         loop {
+            let from_disk = match &call.purpose {
+                Purpose::Refresh(copy) => Some(copy.clone()),
+                _ if self.store.disk.is_none() => None,
+                _ => Box::pin(self.read(call, call.request.read_only.is_none())).await.from_disk,
+            };
             return match self.step(call, from_disk.as_ref(), &waits) {
                 Step::Serve(hit) => {
                     if hit.refresh == Refresh::Now {
@@ -169,13 +169,14 @@ impl Cache {
         let (asked, max_variants) = (call.clone(), call.snapshot.config.limits.variants);
         let suits = move |meta: &Meta| asked.purpose.is_slice() || meta.is_for(&asked.request, asked.route());
         let (site, key, now) = (&call.route().site, call.request.key, self.clock.now());
-        self.store.get(Query { site, key, suits, max_variants: promotes.then_some(max_variants), now }).await
+        self.store.get(Query { site, key, suits, promotes, max_variants, now }).await
     }
 
     fn step(&self, call: &Call, from_disk: Option<&Arc<Object>>, waits: &Waits) -> Step {
         let (key, now) = (call.request.key, self.clock.now());
         let asker = self.asker_for(call, waits, now);
-        // A fetch stores before its flight ends. So with the key locked, its response is in the store or in the flights.
+        // A fetch stores before its flight ends. So with the key locked, a response that has just arrived
+        // is found either in memory or among the flights.
         let locked = self.flights.lock(key);
         let stored = self.store.get_again(&asker.route.site, key, from_disk);
         match decide(&asker, &stored, locked.flights(), self.fetcher.purges(), now) {

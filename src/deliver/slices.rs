@@ -50,9 +50,14 @@ pub async fn deliver(
         loading: None,
     };
     if call.request.method != Method::HEAD && !slices.range.is_empty() {
-        // A slice that turned out to be missing later could only break the response off.
-        if call.request.only_if_cached && !slices.are_all_stored() {
-            return Err(Failure::new(Reason::OnlyIfCached, Outcome::new(Verdict::Miss)));
+        // Once the head is sent, refusing a slice could only break the response off, so it is refused here.
+        let may_be_refused =
+            call.request.only_if_cached || call.upstream().limits.settings.client_rate.is_some();
+        if may_be_refused && !slices.are_all_stored() {
+            if call.request.only_if_cached {
+                return Err(Failure::new(Reason::OnlyIfCached, Outcome::new(Verdict::Miss)));
+            }
+            call.admit().map_err(|reason| Failure::new(reason, Outcome::forwarded(Forward::Partial)))?;
         }
         match std::future::poll_fn(|context| slices.poll_slice(context)).await {
             Ok(Verdict::Hit) => {}

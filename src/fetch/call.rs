@@ -74,17 +74,14 @@ impl Call {
         self.snapshot.upstream(&self.request)
     }
 
-    /// Counts a visitor's request against their rate, once however many fetches it takes.
+    /// Counts a visitor's request against their rate, once however many fetches it takes. A large file is
+    /// counted before its head is sent, so its slices are not.
     pub fn admit(&self) -> Result<(), Reason> {
-        match &self.purpose {
-            Purpose::Slice(slice) => slice.parent.admit(),
-            Purpose::Visitor if !self.admitted.load(Relaxed) => {
-                self.upstream().limits.admit(self.request.arrival.client)?;
-                self.admitted.store(true, Relaxed);
-                Ok(())
-            }
-            _ => Ok(()),
+        if matches!(self.purpose, Purpose::Visitor) && !self.admitted.load(Relaxed) {
+            self.upstream().limits.admit(self.request.arrival.client)?;
+            self.admitted.store(true, Relaxed);
         }
+        Ok(())
     }
 }
 

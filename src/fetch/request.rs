@@ -22,7 +22,7 @@ pub struct FetchRequest {
     pub(super) permit: Arc<Permit>,
     /// The copy that is being revalidated.
     pub(super) stale: Option<Arc<Object>>,
-    /// The ledger's sequence before the request that is answered was sent.
+    /// The ledger's sequence just before the origin was asked.
     pub lease: u64,
     pub(super) offers_gzip: bool,
     /// Under hit-for-miss the response will probably be passed on, so the client's method and conditions are sent.
@@ -44,7 +44,7 @@ impl FetchRequest {
         let stale = stale.filter(|stale| stale.meta.check(&fetcher.store.ledger).is_ok());
         Self {
             lease: permit.lease,
-            // We compress only what we store, so under hit-for-miss the origin may as well.
+            // With `compress` we ask for plain bytes to store. Under hit-for-miss nothing will be stored.
             offers_gzip: encoding::accepts_gzip(&request.headers) && (hit_for_miss || !call.route().compress),
             expects_to_pass: hit_for_miss && stale.is_none(),
             may_store: request.read_only.map_or(Ok(()), Err),
@@ -72,7 +72,7 @@ impl FetchRequest {
     pub(super) fn store(&self, object: &Arc<Object>) -> Result<(), Reason> {
         let (store, key, meta) = (&self.fetcher.store, self.call.request.key, &object.meta);
         self.with_insertion(meta, |insertion| store.put(key, object, insertion))?;
-        // The copy that it refreshes may be on disk alone, under another `Vary`.
+        // `put` replaces only copies that are in memory or have the same variant, so any other old copy is dropped here.
         if let Some(old) = &self.stale
             && old.meta.variant != meta.variant
             && !meta.status.is_server_error()

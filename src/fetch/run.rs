@@ -55,7 +55,7 @@ pub async fn run(mut fetch: FetchRequest) -> LeaderResult {
         match validating.take() {
             Some(old) if is_update => match revalidate::merge(&fetch, &old, &response) {
                 Some(merged) => return revalidate::store(&fetch, &old, merged, status, requested),
-                // The body is asked for again, under a new lease, since a purge may be why the old one is no use.
+                // A purge may have killed the old copy. The body is asked for again under a lease that is newer than it.
                 None => fetch.lease = fetch.fetcher.store.ledger.sequence(),
             },
             _ if method == Method::HEAD => {
@@ -120,7 +120,8 @@ pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) ->
         }
         Ok(_) => {
             let most = SMALL_OBJECT.min(call.snapshot.config.cache.max_object);
-            (Reason::Partial, whole_length.is_some_and(|length| length <= most))
+            // An origin that answers even a plain GET with a range would be prefetched from without end.
+            (Reason::Partial, fetch.permit.scope.partial && whole_length.is_some_and(|length| length <= most))
         }
         Err(reason) => (reason, false),
     };

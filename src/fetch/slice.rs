@@ -41,7 +41,6 @@ pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
 /// Drops the head if no origin has the file that it describes any more.
 async fn request(fetch: &FetchRequest, slice: &Slice) -> Result<OriginBody, Reason> {
     let (fetcher, call, part) = (&fetch.fetcher, &fetch.call, slice.range());
-    call.admit()?;
     let headers = || {
         let mut headers = origin::headers(fetcher, call, Asking::default());
         headers.insert(header::RANGE, fields::text_value(format!("bytes={}-{}", part.start, part.end - 1)));

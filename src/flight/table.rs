@@ -61,7 +61,7 @@ pub struct LockedKey<'a> {
     shard: MutexGuard<'a, Table>,
 }
 
-/// The right and duty to fetch.
+/// The leader's hold on its flight. Dropping it ends the flight.
 pub struct Permit {
     flights: Arc<Flights>,
     key: Key,

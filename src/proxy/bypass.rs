@@ -83,7 +83,7 @@ impl Bypass {
         }
         let site = &call.route().site;
         if let Some(cluster) = &self.invalidator.cluster {
-            // The owner goes first, or a request here could bring its copy back.
+            // The owner is told first, or a request here could bring its copy back.
             cluster.tell_changed(site, keys.clone()).await;
         }
         self.invalidator.forget(site, &keys);

@@ -53,8 +53,8 @@ fn served(Hit { object, outcome, .. }: &Hit) -> Finding {
     (outcome.verdict, outcome.reason, Some(Examined::stored(&object.meta, outcome.ttl)))
 }
 
-/// `passes` is why the request itself may store nothing.
-async fn ask_origin(cache: &Cache, call: &Call, miss: &Miss, passes: Option<Reason>) -> Finding {
+/// `read_only` is why the request itself may store nothing.
+async fn ask_origin(cache: &Cache, call: &Call, miss: &Miss, read_only: Option<Reason>) -> Finding {
     let probed = fetch::probe(&cache.fetcher, call).await;
     let failure = match &probed {
         Ok(response) => storability::is_server_failure(response.status).then_some(Reason::OriginError),
@@ -64,7 +64,7 @@ async fn ask_origin(cache: &Cache, call: &Call, miss: &Miss, passes: Option<Reas
         return (Verdict::Stale, failure, Some(Examined::stored(&stale.object.meta, None)));
     }
     let Ok(response) = probed else { return (Verdict::Miss, failure, None) };
-    let reason = passes.or(response.kept.as_ref().err().copied()).or(miss.reason);
+    let reason = read_only.or(response.kept.as_ref().err().copied()).or(miss.reason);
     let revalidates =
         reason.is_none() && miss.stale.as_ref().is_some_and(|stale| is_unchanged(&stale.meta, &response));
     (if revalidates { Verdict::Revalidated } else { Verdict::Miss }, reason, Some(response))

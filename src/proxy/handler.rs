@@ -45,10 +45,10 @@ impl Proxy {
         downstream: impl FnOnce() -> Downstream,
         now: Time,
     ) -> Either<Answer, BoxFuture<'static, Answer>> {
+        self.counters.top.count(now, || request.url());
         if let Some(answer) = self.own_answer(snapshot, &request) {
             return Either::Left(answer);
         }
-        self.counters.top.count(now, || request.url());
         if request.bypass.is_none()
             && let Some(hit) = self.cache.hit(snapshot, &request, now)
             && let route = snapshot.route(&request)

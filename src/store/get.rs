@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use http::StatusCode;
+
 use super::pool::Variants;
 use super::{Meta, Object, Store};
 use crate::clock::Time;
@@ -21,8 +23,9 @@ pub struct Query<'a, F> {
     pub key: Key,
     /// Whether an object would answer the request. The disk is read only if none in memory would.
     pub suits: F,
-    /// If set, what is read from disk is offered to memory, which keeps at most this many variants.
-    pub max_variants: Option<usize>,
+    /// Whether what is read from disk is offered to memory.
+    pub promotes: bool,
+    pub max_variants: usize,
     pub now: Time,
 }
 
@@ -59,7 +62,7 @@ impl Store {
     where
         F: Fn(&Meta) -> bool + Clone + Send + Sync + 'static,
     {
-        let Query { site, key, suits, max_variants, now } = query;
+        let Query { site, key, suits, promotes, max_variants, now } = query;
         let mut stored = self.get_again(site, key, None);
         let answers = |object: &Arc<Object>| suits(&object.meta) && object.meta.check(&self.ledger).is_ok();
         if let Some(disk) = &self.disk
@@ -67,9 +70,10 @@ impl Store {
             && disk.may_have(key)
             && let Some((object, was_shared)) = Box::pin(disk.read_shared(key, suits)).await
         {
-            if let Some(max_variants) = max_variants {
+            if promotes {
                 // A stale copy is wanted in memory because that is where a failed refresh is noted.
-                let is_stale = !object.meta.freshness(Audience::Anonymous).is_fresh(now);
+                let is_slice = object.meta.status == StatusCode::PARTIAL_CONTENT;
+                let is_stale = !is_slice && !object.meta.freshness(Audience::Anonymous).is_fresh(now);
                 self.promote(key, &object, max_variants, was_shared || is_stale);
             }
             stored.from_disk = Some(object);

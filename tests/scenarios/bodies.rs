@@ -377,3 +377,15 @@ fn a_hot_large_body_is_sent_from_its_mirror_whole_in_ranges_and_never_after_a_pu
         assert!(reply.cache() == verdict && reply.body == body, "{verdict}");
     }
 }
+
+#[test]
+fn an_origin_that_always_answers_with_a_range_is_prefetched_from_once() {
+    let rig = Rig::answering(
+        status(206).with("cache-control: max-age=60\ncontent-range: bytes 0-3/5000").then("part"),
+    );
+    for (headers, fetches) in [("", 1), ("range: bytes=0-3", 3)] {
+        assert_eq!(rig.get_with("/", headers).text(), "part");
+        rig.settle();
+        assert_eq!(rig.origin.count(), fetches);
+    }
+}

@@ -154,3 +154,31 @@ fn a_slice_is_bound_by_all_that_binds_its_request() {
     assert!(range(&rig, 0..2 * MIB).with("user-agent: a-bot").send().body == file_bytes(0..2 * MIB));
     assert_eq!(range(&rig, MIB..MIB + 1).send().cache(), "MISS");
 }
+
+#[test]
+fn clients_share_a_slices_fetch_whatever_limits_their_requests() {
+    for (site, agent) in [
+        ("read_only_user_agents = '*bot*'", "a-bot"),
+        ("coalesce = false", "a"),
+        ("[limits]\nwaiters = 1", "a"),
+    ] {
+        let (rig, _folder) = with_disk(site, |request| file(100 * MIB, request));
+        range(&rig, 0..10).send();
+        let gate = Gate::new();
+        let held = gate.clone();
+        rig.origin.set(move |request| file(100 * MIB, request).after(&held));
+        let replies =
+            all_at_once((0..4).map(|_| range(&rig, MIB - 5..MIB + 5).with(&format!("user-agent: {agent}"))));
+        rig.until_stat("/waiters", 3);
+        gate.open();
+        assert!(replies().iter().all(|reply| reply.body == file_bytes(MIB - 5..MIB + 5)));
+        assert_eq!(rig.origin.count(), 3, "{site}");
+    }
+}
+
+#[test]
+fn the_rate_limit_refuses_a_download_before_it_begins() {
+    let (rig, _folder) = with_disk("rate_limit = 0.01\nrate_burst = 1", |request| file(100 * MIB, request));
+    range(&rig, 0..10).send();
+    assert_eq!(range(&rig, 0..2 * MIB).send().status, 429);
+}
