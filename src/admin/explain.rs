@@ -56,8 +56,9 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let sites = &snapshot.config.sites;
     // A bypass holds even if an earlier rule matches too.
     let mut matching = sites.matching(&sites.all[route.site_id], request.target.path());
-    let rule =
-        matching.find(|rule| rule.bypass.always && *reason == Some(Reason::BypassRule)).unwrap_or(route);
+    let rule = matching
+        .find(|rule| rule.bypass.always == Some(true) && *reason == Some(Reason::BypassRule))
+        .unwrap_or(route);
     Ok(Json(json!({
         "url": request.url(),
         "summary": summary(&explanation, other_owner),

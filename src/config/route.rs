@@ -58,12 +58,13 @@ pub struct Breaker {
     pub counts_5xx: bool,
 }
 
+/// Each is `None` where it is not written, since `false` or an empty list on a rule lifts the site's.
 #[derive(Clone, Debug, Default)]
 pub struct Bypass {
-    pub always: bool,
-    pub cookies: Vec<Glob>,
-    pub headers: Vec<Glob>,
-    pub query: Vec<Glob>,
+    pub always: Option<bool>,
+    pub cookies: Option<Vec<Glob>>,
+    pub headers: Option<Vec<Glob>>,
+    pub query: Option<Vec<Glob>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -232,15 +233,23 @@ impl Upstream {
 impl Bypass {
     fn read(table: &mut Table<'_>) -> Result<Self> {
         Ok(Self {
-            always: table.get("bypass", values::flag)?.unwrap_or(false),
-            cookies: table.list("bypass_cookies", values::glob)?.unwrap_or_default(),
-            headers: table.list("bypass_headers", lower_case_glob)?.unwrap_or_default(),
-            query: table.list("bypass_query", values::glob)?.unwrap_or_default(),
+            always: table.get("bypass", values::flag)?,
+            cookies: table.list("bypass_cookies", values::glob)?,
+            headers: table.list("bypass_headers", lower_case_glob)?,
+            query: table.list("bypass_query", values::glob)?,
         })
     }
 
     pub fn is_set(&self) -> bool {
-        self.always || !(self.cookies.is_empty() && self.headers.is_empty() && self.query.is_empty())
+        self.always == Some(true) || self.lists().any(|list| !list.is_empty())
+    }
+
+    pub fn lifts_any(&self) -> bool {
+        self.always == Some(false) || self.lists().any(Vec::is_empty)
+    }
+
+    fn lists(&self) -> impl Iterator<Item = &Vec<Glob>> {
+        [&self.cookies, &self.headers, &self.query].into_iter().flatten()
     }
 }
 

@@ -67,7 +67,12 @@ impl Sites {
     }
 
     pub fn route_for(&self, site: &Site, path: &str) -> &Route {
-        self.matching(site, path).next().unwrap_or(&self.routes[site.routes.end - 1])
+        self.matching(site, path).next().unwrap_or(self.fallback(site))
+    }
+
+    /// The site's own settings, for paths that no rule matches.
+    pub fn fallback(&self, site: &Site) -> &Route {
+        &self.routes[site.routes.end - 1]
     }
 
     pub fn names(&self) -> String {

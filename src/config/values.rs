@@ -157,6 +157,10 @@ pub fn glob(text: &str) -> Parsed<Glob> {
     }
 }
 
+pub fn is_any(patterns: &[Glob], text: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(text))
+}
+
 pub fn path_glob(text: &str) -> Parsed<Glob> {
     if !text.starts_with(['/', '*']) {
         return Err(format!(r#"{text:?} never matches a path; start it with / or *, as in "/api/*""#));

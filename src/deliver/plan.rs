@@ -10,7 +10,7 @@ use crate::clock::Time;
 use crate::config::Route;
 use crate::observe::Outcome;
 use crate::policy::encoding::{Coding, MIN_COMPRESSED_LENGTH};
-use crate::policy::{Request, fields};
+use crate::policy::{Request, fields, vary};
 use crate::store::{Body, Meta, Object};
 
 /// Everything that the request's headers decide. Once it is made, their map can be reused for the response.
@@ -78,15 +78,8 @@ impl<'a> Plan<'a> {
     pub fn render(self, body: Body, mut headers: HeaderMap, mut outcome: Outcome, now: Time) -> Answer {
         self.meta.head.show(&mut headers);
         outcome.age = self.meta.terms.age(now);
-        if self.negotiable
-            && !fields::list(&headers, header::VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding"))
-        {
-            let vary =
-                fields::joined(&headers, header::VARY, b", ").map(|names| [&names, &b", "[..]].concat());
-            headers.insert(
-                header::VARY,
-                fields::text_value([&vary.unwrap_or_default(), &b"Accept-Encoding"[..]].concat()),
-            );
+        if self.negotiable {
+            vary::add(&mut headers, "Accept-Encoding");
         }
         if let Some(coding) = self.coding {
             describe_coding(&mut headers, coding);

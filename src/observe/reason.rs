@@ -45,6 +45,7 @@ reasons! {
     Authorization "authorization"
         "The request carries credentials, and the origin did not mark the response as shareable."
         "If it is the same for everyone, have the origin send `Cache-Control: public, max-age=60`.";
+    Signed "signed" "The request's credentials may sign parts that a fetch for the store would change, so it is forwarded as it is." "";
     RequestNoStore "request-no-store" "The request says `Cache-Control: no-store`." "";
     ReadOnly "read-only" "The request's User-Agent matches `read_only_user_agents`." "";
     OnlyIfCached "only-if-cached" "The request asks for a stored response only, and there is none." "";
@@ -81,6 +82,8 @@ reasons! {
     // The origin did not help.
     OriginUnreachable "origin-unreachable" "The origin could not be reached, or closed without a valid response."
         "Check that it runs at the address in `origins`; the edge's log has the error.";
+    OriginHeadTooLarge "origin-head-too-large" "The origin's response has more than 12,000 header lines or 4 MiB of them."
+        "Have the origin send fewer headers.";
     OriginTimeout "origin-timeout" "The origin did not answer within `origin_timeout`." "";
     OriginError "origin-error" "The origin answered with a server error." "";
     OriginDown "origin-down" "Every origin is failing, so requests to them are paused." "";

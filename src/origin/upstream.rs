@@ -82,8 +82,13 @@ impl Upstream {
         let requested = self.clock.now();
         self.counters.add(Count::OriginFetches, 1);
         let mut response = self.try_origins(request, requested).await.inspect_err(|reason| {
-            let ours =
-                matches!(reason, Reason::OriginUnreachable | Reason::OriginTimeout | Reason::OriginDown);
+            let ours = matches!(
+                reason,
+                Reason::OriginUnreachable
+                    | Reason::OriginTimeout
+                    | Reason::OriginDown
+                    | Reason::OriginHeadTooLarge
+            );
             self.counters.add(Count::OriginErrors, ours.into());
         })?;
         response.body_mut().hold(slot);
@@ -152,7 +157,11 @@ impl Upstream {
                 }
                 Err(Fault::Closed(error) | Fault::Invalid(error)) => {
                     tracing::warn!("origin {} gave no valid response: {}", backend.url, with_causes(&error));
-                    return Err(failure);
+                    return Err(if error.is_parse_too_large() {
+                        Reason::OriginHeadTooLarge
+                    } else {
+                        failure
+                    });
                 }
                 Err(Fault::Timeout) => {
                     self.blame(

@@ -2,10 +2,31 @@
 
 use http::{HeaderMap, HeaderValue, header};
 
+use super::query;
+
 /// Whether the credentials log in the connection that they are sent on, and not only the request.
 pub fn log_in_connection(headers: &HeaderMap) -> bool {
     let schemes = ["ntlm", "negotiate", "nego2", "kerberos"];
     headers.get_all(header::AUTHORIZATION).iter().any(|value| has_scheme(value, &schemes))
+}
+
+/// Whether the request may carry a signature over its method, target and headers. A password or a token has none.
+pub fn may_be_signed(headers: &HeaderMap) -> bool {
+    let mut values = headers.get_all(header::AUTHORIZATION).iter();
+    values.any(|value| !has_scheme(value, &["basic", "bearer"]))
+        || headers.keys().any(|name| name.as_str().contains("signature"))
+}
+
+/// Whether a signature lists a header among those that it covers, as AWS's and RFC 9421's do. `name` is in lower case.
+pub fn signature_lists(headers: &HeaderMap, name: &str) -> bool {
+    let mut lists =
+        ["authorization", "signature", "signature-input"].into_iter().flat_map(|list| headers.get_all(list));
+    lists.any(|list| memchr::memmem::find(&list.as_bytes().to_ascii_lowercase(), name.as_bytes()).is_some())
+}
+
+/// Whether the URL itself is signed, as those that object stores hand out are.
+pub fn is_presigned(query: &str) -> bool {
+    query.split('&').any(|parameter| query::name(parameter).to_ascii_lowercase().ends_with("signature"))
 }
 
 fn has_scheme(value: &HeaderValue, schemes: &[&str]) -> bool {

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::{Host, Request, fields, query};
-use crate::config::{Route, Sites};
+use crate::config::{OriginUrl, Route, Sites};
 
 /// The edge answers these itself, on every site.
 pub const OWN_PATHS: &str = "/.selvedge/";
@@ -15,6 +15,60 @@ pub fn target_on_same_host(request: &Request, reference: &HeaderValue) -> Option
     (host == request.host).then_some(target)
 }
 
+/// The host and target that a reference names, if that is on the request's site.
+pub fn on_same_site(
+    request: &Request,
+    route: &Route,
+    sites: &Sites,
+    reference: &HeaderValue,
+) -> Option<(Host, String)> {
+    let (host, target) = resolve(request, reference)?;
+    let is_named =
+        sites.for_host(host.name()).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty());
+    (is_named || host.name() == request.host.name()).then_some((host, target))
+}
+
+/// Turns URLs that name the origin by its own address, or by `origin_host`, into the visitor's.
+pub fn name_visitors_host(request: &Request, route: &Route, sites: &Sites, response: &mut HeaderMap) {
+    for name in [header::LOCATION, header::CONTENT_LOCATION] {
+        if let Some(value) = response.get_mut(name)
+            && let Some(public) = for_visitor(request, route, sites, value)
+        {
+            *value = public;
+        }
+    }
+}
+
+fn for_visitor(
+    request: &Request,
+    route: &Route,
+    sites: &Sites,
+    reference: &HeaderValue,
+) -> Option<HeaderValue> {
+    let (scheme, rest) = str::from_utf8(reference.as_bytes()).ok()?.split_once("//")?;
+    let https = match &*scheme.to_ascii_lowercase() {
+        "http:" => false,
+        "https:" => true,
+        "" => request.arrival.https,
+        _ => return None,
+    };
+    let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let host = Host::parse(authority, https)?;
+    let sent = route.upstream.host.as_ref().and_then(|sent| Host::parse(sent.to_str().ok()?, https));
+    let names_origin = |origin: &OriginUrl| {
+        let has_its_port = host.port().is_some_and(|port| port.parse() == Ok(origin.port));
+        let is_sent_host =
+            sent.as_ref().is_some_and(|sent| *sent == host || (sent.name() == host.name() && has_its_port));
+        // A redirect to another scheme would become a redirect to itself.
+        (origin.https == https || request.arrival.https == https)
+            && (is_sent_host || origin.authority() == host.as_str())
+    };
+    let is_public = host == request.host
+        || (host.port().is_none() && sites.for_host(host.name()).is_some_and(|site| !site.hosts.is_empty()));
+    let url = format!("{}://{}{target}", request.scheme(), request.host.as_str());
+    (!is_public && route.upstream.origins.iter().any(names_origin)).then(|| fields::text_value(url))
+}
+
 /// Puts the parameters that `strip_query` took back on a redirect within the site.
 pub fn restore_query(
     request: &Request,
@@ -23,10 +77,7 @@ pub fn restore_query(
     response: &mut HeaderMap,
 ) -> Option<()> {
     let location = response.get(header::LOCATION)?;
-    let (host, _) = resolve(request, location)?;
-    let same_site =
-        sites.for_host(host.name()).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty());
-    (same_site || host.name() == request.host.name()).then_some(())?;
+    on_same_site(request, route, sites, location)?;
     let text = str::from_utf8(location.as_bytes()).ok()?;
     let (url, fragment) = text.split_at(text.find('#').unwrap_or(text.len()));
     let present: Vec<_> =

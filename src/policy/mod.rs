@@ -2,6 +2,7 @@
 
 pub mod advice;
 mod arrival;
+mod bypass;
 pub mod cache_control;
 pub mod conditional;
 mod credentials;

@@ -9,8 +9,9 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
 use super::cache_control::Directives;
-use super::{Arrival, Host, Key, KeyBuilder, arrival, credentials, fields, query};
-use crate::config::{Bypass, Config, Glob, Route};
+use super::{Arrival, Host, Key, KeyBuilder, arrival, bypass, credentials, fields, query};
+use crate::config::values::is_any;
+use crate::config::{Config, Route};
 use crate::observe::Reason;
 
 #[derive(Clone, Debug)]
@@ -70,7 +71,13 @@ impl Request {
         if seen.hosts > 1 {
             return Err(Reason::BadHost);
         }
-        let host = Host::of_request(&uri, seen.host, arrival.https).ok_or(Reason::BadHost)?;
+        let host = match Host::of_request(&uri, seen.host, arrival.https) {
+            Some(host) => host,
+            None if version == Version::HTTP_10 && seen.hosts == 0 => {
+                default_host(config, arrival.https).ok_or(Reason::BadHost)?
+            }
+            None => return Err(Reason::BadHost),
+        };
         let seen = Seen { host: None, ..seen };
         let mut target = target_of(uri, &method).ok_or(Reason::BadRequest)?;
         if target.as_str().len() as u64 > config.limits.url_length {
@@ -88,11 +95,8 @@ impl Request {
             let joined = fields::joined(&headers, header::COOKIE, b"; ").unwrap_or_default();
             headers.insert(header::COOKIE, fields::text_value(joined));
         }
-        let by_rule = || {
-            let own = config.sites.matching(site, target.path());
-            own.filter_map(|route| bypass_reason(&route.bypass, &headers, target.query())).next()
-        };
-        let by_rule = site.has_bypass.then(by_rule).flatten();
+        let by_rule =
+            if site.has_bypass { bypass::by_rule(&config.sites, route, &headers, &target) } else { None };
         let bypass = match () {
             () if seen.authorization && credentials::log_in_connection(&headers) => {
                 Some(Reason::ConnectionLogin)
@@ -103,24 +107,44 @@ impl Request {
             () => by_rule.or(seen.precondition.then_some(Reason::Precondition)),
         };
 
-        let mut stripped_query = String::new();
-        if let Some(rewritten) = query::rewrite(target.as_str(), &route.keying) {
-            target = rewritten.target.try_into().map_err(|_| Reason::BadRequest)?;
-            stripped_query = rewritten.stripped;
-        }
         let edits = &route.request_headers;
         for name in edits.remove.iter().chain(edits.set.iter().map(|(name, _)| name)) {
             headers.remove(name);
         }
-        if seen.cookie_lines > 0 && bypass.is_none() {
+        let has_credentials = has_credentials(&headers, route, &seen);
+        let is_signed = has_credentials && credentials::may_be_signed(&headers);
+        let mut stripped_query = String::new();
+        if !is_signed && let Some(rewritten) = query::rewrite(target.as_str(), &route.keying) {
+            target = rewritten.target.try_into().map_err(|_| Reason::BadRequest)?;
+            stripped_query = rewritten.stripped;
+        }
+        if seen.cookie_lines > 0
+            && bypass.is_none()
+            && !(is_signed && credentials::signature_lists(&headers, "cookie"))
+        {
             strip_cookies(&mut headers, route);
         }
+        // A fetch for the store would change these parts of the request, and so could break a signature.
+        let must_go_unchanged = (method == Method::HEAD
+            && (has_credentials || target.query().is_some_and(credentials::is_presigned)))
+            || (is_signed
+                && (seen.conditional
+                    || seen.range
+                    || ["accept-encoding", "content-length"]
+                        .iter()
+                        .any(|name| credentials::signature_lists(&headers, name))));
         let asked = if seen.directives { Directives::of(&headers) } else { Directives::default() };
         Ok(Self {
             key: Key::of_url(route, arrival.https, host.header().as_bytes(), target.as_str()),
             partition: partition(&headers, route, arrival.peer, config),
-            audience: audience(&headers, route, &seen),
-            read_only: by_rule.or_else(|| read_only(&headers, route, &asked)),
+            audience: if has_credentials {
+                Audience::Credentials
+            } else {
+                audience_by_cookies(&headers, route, &seen)
+            },
+            read_only: by_rule
+                .or_else(|| read_only(&headers, route, &asked))
+                .or(must_go_unchanged.then_some(Reason::Signed)),
             max_age: route.honor_client_no_cache.then(|| client_max_age(&headers, &asked)).flatten(),
             ranged: seen.range && method == Method::GET,
             conditional: seen.conditional,
@@ -179,6 +203,17 @@ impl<'a> Seen<'a> {
     }
 }
 
+/// What an HTTP/1.0 request without `Host` is taken to be for: the site without `hosts`, or else the first site.
+fn default_host(config: &Config, https: bool) -> Option<Host> {
+    let sites = &config.sites;
+    let Some(site) = sites.all.iter().find(|site| site.hosts.is_empty()) else {
+        let named = sites.all.iter().flat_map(|site| &site.hosts).find(|host| !host.starts_with('*'))?;
+        return Host::parse(named, https);
+    };
+    let origin = sites.fallback(site).upstream.origins.first();
+    Host::parse(&origin.map_or("localhost".into(), |origin| origin.authority()), https)
+}
+
 fn target_of(uri: http::Uri, method: &Method) -> Option<PathAndQuery> {
     if method == Method::CONNECT {
         return None;
@@ -205,25 +240,6 @@ fn requested_upgrade(headers: &HeaderMap, version: Version) -> Option<HeaderValu
     if allowed { headers.get(header::UPGRADE).cloned() } else { None }
 }
 
-fn is_any(patterns: &[Glob], text: &str) -> bool {
-    patterns.iter().any(|pattern| pattern.matches(text))
-}
-
-fn bypass_reason(bypass: &Bypass, headers: &HeaderMap, query: Option<&str>) -> Option<Reason> {
-    if bypass.always {
-        Some(Reason::BypassRule)
-    } else if !bypass.cookies.is_empty()
-        && fields::cookies(headers).any(|(name, _)| is_any(&bypass.cookies, &name))
-    {
-        Some(Reason::BypassCookie)
-    } else if !bypass.headers.is_empty() && headers.keys().any(|name| is_any(&bypass.headers, name.as_str()))
-    {
-        Some(Reason::BypassHeader)
-    } else {
-        query.filter(|query| query::has_parameter(query, &bypass.query)).map(|_| Reason::BypassQuery)
-    }
-}
-
 fn strip_cookies(headers: &mut HeaderMap, route: &Route) {
     let keying = &route.keying;
     if keying.strip_cookies.is_empty() {
@@ -238,18 +254,16 @@ fn strip_cookies(headers: &mut HeaderMap, route: &Route) {
     };
 }
 
-fn audience(headers: &HeaderMap, route: &Route, seen: &Seen<'_>) -> Audience {
-    let authorized = seen.authorization && headers.contains_key(header::AUTHORIZATION);
-    if authorized || route.keying.credential_headers.iter().any(|name| headers.contains_key(name)) {
-        Audience::Credentials
+fn has_credentials(headers: &HeaderMap, route: &Route, seen: &Seen<'_>) -> bool {
+    (seen.authorization && headers.contains_key(header::AUTHORIZATION))
+        || route.keying.credential_headers.iter().any(|name| headers.contains_key(name))
+}
+
+fn audience_by_cookies(headers: &HeaderMap, route: &Route, seen: &Seen<'_>) -> Audience {
     // A cookie in the key cannot carry a response to someone who lacks it.
-    } else if seen.cookie_lines > 0
-        && fields::cookies(headers).any(|(name, _)| !is_any(&route.keying.cookies, &name))
-    {
-        Audience::Cookie
-    } else {
-        Audience::Anonymous
-    }
+    let is_personal = seen.cookie_lines > 0
+        && fields::cookies(headers).any(|(name, _)| !is_any(&route.keying.cookies, &name));
+    if is_personal { Audience::Cookie } else { Audience::Anonymous }
 }
 
 fn partition(headers: &HeaderMap, route: &Route, peer: IpAddr, config: &Config) -> Option<Key> {

@@ -45,6 +45,19 @@ pub fn names(response: &HeaderMap) -> Option<Vec<HeaderName>> {
     Some(names)
 }
 
+/// Names a field in a response's `Vary`, unless it is covered already. The result is one line, since some caches read only one.
+pub fn add(response: &mut HeaderMap, name: &str) {
+    if !fields::list(response, header::VARY)
+        .any(|named| named == b"*" || named.eq_ignore_ascii_case(name.as_bytes()))
+    {
+        let before = fields::joined(response, header::VARY, b", ").map(|names| [&names, &b", "[..]].concat());
+        response.insert(
+            header::VARY,
+            fields::text_value([&before.unwrap_or_default(), name.as_bytes()].concat()),
+        );
+    }
+}
+
 impl Variant {
     pub fn of(request: &Request, response: &HeaderMap, offered_gzip: bool) -> Option<Box<Self>> {
         let mut names = names(response).unwrap_or_default();

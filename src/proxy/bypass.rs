@@ -55,6 +55,12 @@ impl Bypass {
             return Ok((Served::new(head, outcome.because(Reason::Upgrade)), Some(Box::new(tunnel))));
         }
         if !call.request.method.is_safe() && response.status().as_u16() < 400 {
+            location::name_visitors_host(
+                &call.request,
+                call.route(),
+                &call.snapshot.config.sites,
+                response.headers_mut(),
+            );
             self.invalidate(call, response.headers()).await;
             if let Some(get) = self.get_answered_by(call, &response, requested) {
                 return Ok((Box::pin(self.cache.put(&get, (response, requested), lease)).await?, None));
@@ -66,21 +72,24 @@ impl Bypass {
 
     /// Removes what an unsafe request has changed (RFC 9111, 4.4).
     async fn invalidate(&self, call: &Call, response: &HeaderMap) {
-        let request = &call.request;
-        let sites = &call.snapshot.config.sites;
+        let (request, route, sites) = (&call.request, call.route(), &call.snapshot.config.sites);
         let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| response.get(name));
-        let named =
-            named.into_iter().filter_map(|reference| location::target_on_same_host(request, reference?));
+        // WebDAV's MOVE and COPY also change their destination.
+        let named = named.into_iter().chain([request.headers.get("destination")]).flatten();
+        let named = named.filter_map(|reference| location::on_same_site(request, route, sites, reference));
         let mut keys = vec![];
-        for target in named.chain([request.target.to_string()]) {
-            let route = sites
-                .route_for(&sites.all[call.route().site_id], target.split('?').next().unwrap_or_default());
-            let target = query::rewrite(&target, &route.keying).map_or(target, |rewritten| rewritten.target);
-            keys.extend(
-                [false, true]
-                    .map(|https| Key::of_url(route, https, request.host.header().as_bytes(), &target)),
-            );
+        for (host, target) in named.chain([(request.host.clone(), request.target.to_string())]) {
+            let route =
+                sites.route_for(&sites.all[route.site_id], target.split('?').next().unwrap_or_default());
+            let keyed = query::rewrite(&target, &route.keying).map(|rewritten| rewritten.target);
+            for target in keyed.iter().chain([&target]) {
+                keys.extend(
+                    [false, true].map(|https| Key::of_url(route, https, host.header().as_bytes(), target)),
+                );
+            }
         }
+        keys.sort();
+        keys.dedup();
         let site = &call.route().site;
         if let Some(cluster) = &self.invalidator.cluster {
             // The owner is told first, or a request here could bring its copy back.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::{BoxFuture, Either};
+use http::StatusCode;
 
 use super::bypass::Bypass;
 use super::synthetic;
@@ -14,7 +15,7 @@ use crate::fetch::{Call, Purpose};
 use crate::invalidate::Invalidator;
 use crate::observe::{Count, Counters, Outcome, Reason};
 use crate::origin::{ConfigSnapshot, Downstream};
-use crate::policy::{Request, forwarding, location};
+use crate::policy::{Request, forwarding, location, vary};
 
 pub struct Proxy {
     pub cache: Arc<Cache>,
@@ -107,10 +108,19 @@ impl Proxy {
 /// What the route adds to every answer, whatever its source.
 #[inline]
 fn edit_headers(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot) -> Answer {
-    let route = snapshot.route(request);
-    if !request.stripped_query.is_empty() && answer.response.status().is_redirection() {
-        location::restore_query(request, route, &snapshot.config.sites, answer.response.headers_mut());
+    let (route, sites, status) = (snapshot.route(request), &snapshot.config.sites, answer.response.status());
+    let headers = answer.response.headers_mut();
+    if status != StatusCode::OK && answer.outcome.reason != Some(Reason::Redirect) {
+        location::name_visitors_host(request, route, sites, headers);
     }
-    route.response_headers.apply(answer.response.headers_mut());
+    if !request.stripped_query.is_empty() && status.is_redirection() {
+        location::restore_query(request, route, sites, headers);
+    }
+    // A cache nearer the visitor must keep apart what we keep apart.
+    route.keying.headers.iter().for_each(|name| vary::add(headers, name.as_str()));
+    if !route.keying.cookies.is_empty() {
+        vary::add(headers, "Cookie");
+    }
+    route.response_headers.apply(headers);
     answer
 }

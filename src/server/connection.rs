@@ -24,6 +24,8 @@ use crate::config::Config;
 use crate::net::Socket;
 
 const MAX_STREAMS: u32 = 128;
+/// How much of an HTTP/2 upload may wait for the origin to read it.
+const STREAM_WINDOW: u32 = 256 << 10;
 /// A timeout is noticed within this fraction of itself.
 const CHECKS_PER_TIMEOUT: u32 = 8;
 
@@ -94,6 +96,11 @@ fn builder(config: &Config) -> Builder<TokioExecutor> {
     builder.http1().max_buf_size(head_size as usize).header_read_timeout(None);
     builder.http2().max_header_list_size(head_size.try_into().unwrap_or(u32::MAX));
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_send_buf_size(64 << 10);
+    // The connection's window has room for every stream's, so that stalled uploads cannot block the others.
+    builder
+        .http2()
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS);
     builder
 }
 

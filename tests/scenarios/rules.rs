@@ -172,3 +172,17 @@ fn a_rule_may_set_a_header_that_its_site_removes() {
     );
     assert_eq!(["/api", "/"].map(|path| rig.get_with(path, "x-key: mine").text()), ["k", ""]);
 }
+
+#[test]
+fn a_rule_lifts_a_bypass_of_the_sites_by_setting_it_to_nothing() {
+    let site = "bypass_cookies = 'session'\nbypass_query = 'preview'\n[[site.rule]]\npath = '/static/*'\nbypass_cookies = []";
+    let rig = Rig::with(site, |_| cached("file"));
+    let get = |target| rig.get_with(target, "cookie: session=1").cache();
+    assert_eq!(
+        ["/static/a", "/static/a", "/a", "/static/a?preview", "/static/%2e./a"].map(get),
+        ["MISS", "HIT", "BYPASS", "BYPASS", "BYPASS"]
+    );
+    let rig =
+        Rig::with("bypass = true\n[[site.rule]]\npath = '/static/*'\nbypass = false", |_| cached("file"));
+    assert_eq!(["/static/a", "/a"].map(|target| rig.get(target).cache()), ["MISS", "BYPASS"]);
+}

@@ -40,3 +40,108 @@ fn a_connection_that_is_logged_in_serves_its_own_client_alone() {
     assert_eq!(rig.get_with("POST /", "authorization: Negotiate ticket").text(), "private");
     assert_eq!(strangers(), ["anonymous"; 4]);
 }
+
+#[test]
+fn what_a_signature_may_cover_reaches_the_origin_unchanged() {
+    let rig = Rig::with("strip_query = 'utm'\nstrip_cookies = '*'\ncompress = true", |_| {
+        ok("file").with("cache-control: public, max-age=60")
+    });
+    let signed = "authorization: AWS4-HMAC-SHA256 SignedHeaders=";
+    for (line, headers) in [
+        ("HEAD /1", format!("{signed}host")),
+        ("HEAD /2", "authorization: Bearer a".into()),
+        ("HEAD /3?X-Amz-Signature=1", String::new()),
+        ("GET /4", format!("{signed}host\nif-none-match: \"a\"")),
+        ("GET /5", format!("{signed}accept-encoding;host\naccept-encoding: br")),
+        ("GET /6?utm=1", format!("{signed}cookie;host\ncookie: a=1")),
+        ("GET /7", "authorization: SharedKey a:b\nrange: bytes=0-1\nif-range: \"a\"".into()),
+    ] {
+        rig.get_with(line, &headers);
+        let seen = rig.origin.last();
+        assert_eq!(format!("{} {}", seen.method(), seen.target()), line);
+        for (name, value) in headers.lines().filter_map(|line| line.split_once(": ")) {
+            assert_eq!(seen.header(name), value, "{line}");
+        }
+    }
+    let get = |line| rig.get_with(line, &format!("{signed}host"));
+    assert_eq!(get("HEAD /8").detail(), "signed");
+    assert_eq!([get("/8").cache(), get("HEAD /8").cache()], ["MISS", "HIT"]);
+}
+
+#[test]
+fn http_1_0_needs_no_host() {
+    for (site, host) in [("", None), ("hosts = ['*.site.test', 'site.test']", Some("site.test"))] {
+        let rig = Rig::with(site, |_| cached("page"));
+        for method in ["OPTIONS", "GET"] {
+            let reply = Connection::raw(rig.address(), format!("{method} / HTTP/1.0\r\n\r\n")).whole_reply();
+            assert_eq!((reply.status, reply.text()), (200, "page".into()));
+            assert_eq!(
+                rig.origin.last().header("host"),
+                host.map_or(rig.origin.address.to_string(), String::from)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_redirect_that_names_the_origin_is_given_the_visitors_host() {
+    let rig = Rig::with("hosts = ['site.test', 'www.site.test']\norigin_host = 'backend.test'", |request| {
+        status(301).with(&format!("cache-control: max-age=60\nlocation: {}", request.header("x-to")))
+    });
+    let (own, port) = (rig.origin.url(), rig.origin.address.port());
+    for (index, (sent, expected)) in [
+        ("http://backend.test/x?a#b", "http://site.test:8080/x?a#b"),
+        ("//BACKEND.test", "http://site.test:8080"),
+        (&format!("http://backend.test:{port}/x"), "http://site.test:8080/x"),
+        (&format!("{own}/x"), "http://site.test:8080/x"),
+        ("https://backend.test/x", "https://backend.test/x"),
+        ("http://backend.test.other.test/x", "http://backend.test.other.test/x"),
+        ("http://www.site.test/x", "http://www.site.test/x"),
+        ("/x//y", "/x//y"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        for cache in ["MISS", "HIT"] {
+            let reply = rig.get_with(&format!("/{index}"), &format!("host: site.test:8080\nx-to: {sent}"));
+            assert_eq!((reply.cache(), reply.header("location")), (cache.into(), expected.into()));
+        }
+    }
+}
+
+#[test]
+fn a_move_removes_its_destination_on_its_own_site_only() {
+    let rig = Rig::with(
+        "hosts = ['site.test', 'www.site.test']\n[[site]]\nhosts = 'other.test'\norigins = 'ORIGIN'",
+        |_| cached("doc"),
+    );
+    for (destination, host, expected) in [
+        ("/doc", "site.test", "MISS"),
+        ("https://www.site.test/doc", "www.site.test", "MISS"),
+        ("http://other.test/doc", "other.test", "HIT"),
+    ] {
+        let get = || rig.get_with("/doc", &format!("host: {host}")).cache();
+        get();
+        rig.get_with("MOVE /doc.tmp", &format!("host: site.test\ndestination: {destination}"));
+        assert_eq!(get(), expected, "{destination}");
+    }
+}
+
+#[test]
+fn what_is_in_the_key_is_named_in_vary() {
+    let rig = Rig::with("key_headers = ['X-Device', 'Accept']\nkey_cookies = 'plan'", |_| {
+        cached("page").with("vary: Accept")
+    });
+    assert_eq!(
+        [rig.get("/"), rig.get("/")].map(|reply| reply.header("vary")),
+        ["Accept, x-device, Cookie"; 2]
+    );
+}
+
+#[test]
+fn an_origins_oversized_head_has_its_own_cause() {
+    for lines in ["x-a: 1\r\n".repeat(12_001), format!("x-a: {}\r\n", "a".repeat(5 << 20))] {
+        let reply = Rig::answering(Script::raw(&format!("HTTP/1.1 200 OK\r\n{lines}\r\n"))).get("/");
+        assert_eq!((reply.status, reply.detail()), (502, "origin-head-too-large".into()));
+    }
+}

@@ -1,0 +1,43 @@
+//! The settings that keep a request from the cache.
+
+use http::HeaderMap;
+use http::uri::PathAndQuery;
+
+use super::{fields, query};
+use crate::config::values::is_any;
+use crate::config::{Bypass, Route, Sites};
+use crate::observe::Reason;
+
+/// Every matching rule's bypass holds. So does the site's, except for the kinds that the rule in force sets to nothing.
+pub fn by_rule(sites: &Sites, route: &Route, headers: &HeaderMap, target: &PathAndQuery) -> Option<Reason> {
+    let (none, path) = (Bypass::default(), target.path());
+    // The origin may read `/static/../account` as a page that the rule does not cover.
+    let may_climb = || percent_encoding::percent_decode_str(path).decode_utf8_lossy().contains("..");
+    sites.matching(&sites.all[route.site_id], path).find_map(|other| {
+        let is_lifted = other.paths.is_empty() && route.bypass.lifts_any() && !may_climb();
+        reason(&other.bypass, if is_lifted { &route.bypass } else { &none }, headers, target.query())
+    })
+}
+
+fn reason(bypass: &Bypass, lifting: &Bypass, headers: &HeaderMap, query: Option<&str>) -> Option<Reason> {
+    let [cookies, names, parameters] = [
+        (&bypass.cookies, &lifting.cookies),
+        (&bypass.headers, &lifting.headers),
+        (&bypass.query, &lifting.query),
+    ]
+    .map(|lists| match lists {
+        (_, Some(lifted)) if lifted.is_empty() => &[],
+        (patterns, _) => patterns.as_deref().unwrap_or_default(),
+    });
+    if bypass.always == Some(true) && lifting.always != Some(false) {
+        Some(Reason::BypassRule)
+    } else if !cookies.is_empty() && fields::cookies(headers).any(|(name, _)| is_any(cookies, &name)) {
+        Some(Reason::BypassCookie)
+    } else if !names.is_empty() && headers.keys().any(|name| is_any(names, name.as_str())) {
+        Some(Reason::BypassHeader)
+    } else if query.is_some_and(|query| query::has_parameter(query, parameters)) {
+        Some(Reason::BypassQuery)
+    } else {
+        None
+    }
+}
