@@ -26,7 +26,7 @@ impl Answer {
 
     /// A response that is not stored. If the cache asked for it, the client's conditions are judged here.
     pub fn passed_on(response: Response<Body>, mut outcome: Outcome, request: &Request) -> Self {
-        let (http::response::Parts { status, mut headers, .. }, body) = response.into_parts();
+        let (http::response::Parts { status, mut headers, extensions, .. }, body) = response.into_parts();
         fields::remove_where(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
         outcome.age =
             fields::list(&headers, header::AGE).next().and_then(fields::delta_seconds).unwrap_or(0).into();
@@ -38,7 +38,12 @@ impl Answer {
         } else {
             Shape::Whole
         };
-        Self::new(shape.apply(status, headers, body), outcome)
+        let mut response = shape.apply(status, headers, body);
+        if response.status() == status {
+            // hyper keeps the origin's reason phrase and its spelling of header names here.
+            *response.extensions_mut() = extensions;
+        }
+        Self::new(response, outcome)
     }
 
     /// For HEAD: keeps the length and drops the body.

@@ -73,10 +73,9 @@ impl Backend {
         let tls =
             self.tls.clone().transpose().map_err(io::Error::other)?.map(|config| (config, &*self.url.host));
         let addresses = self.resolver.addresses();
-        let opened = tokio::time::timeout(patience, connect::open(&addresses, tls)).await;
-        let (sender, address) =
-            opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())?;
-        Ok(Connection { sender, address, idle_timeout: settings.idle_timeout })
+        let opened =
+            tokio::time::timeout(patience, connect::open(&addresses, tls, settings.idle_timeout)).await;
+        opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())
     }
 
     pub(super) fn close_idle(&self) {

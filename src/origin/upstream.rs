@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 use smallvec::SmallVec;
 
 use super::health::Attempt;
-use super::transport::Connection;
+use super::transport::{Connection, Spelling};
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;
@@ -47,6 +47,7 @@ pub struct Downstream {
     pub upload: Upload,
     /// The origin connections that this client has logged in. It must use no others.
     pub pinned: Option<Arc<Pinned>>,
+    pub spelling: Option<Spelling>,
 }
 
 /// A response whose hop-by-hop fields are gone, and when it was asked for.
@@ -212,6 +213,9 @@ impl Upstream {
                     progress.allow();
                 }
             });
+        }
+        if let Some(spelling) = &request.downstream.spelling {
+            *connection.spelling.lock() = Some(spelling.clone());
         }
         let mut sending = pin!(connection.sender.try_send_request(outgoing));
         let mut deadline = started + self.settings.timeout;

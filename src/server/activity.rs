@@ -7,12 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::origin::transport::Progress;
 
 /// An HTTP/2 client can make us write this little without reading any response.
 const CONTROL_FRAME: usize = 64;
 const MAX_RECORDED_HEAD: usize = 256 << 10;
+/// A connection keeps a buffer of up to this size between requests.
+const KEPT_HEAD_BUFFER: usize = 2 << 10;
 
 /// Only its connection's thread touches it, so plain loads and stores will do.
 #[derive(Default)]
@@ -26,9 +30,13 @@ pub struct Activity {
     head_begun: AtomicBool,
     write_blocked: AtomicBool,
     multiplexed: AtomicBool,
-    recording: AtomicBool,
-    /// The raw head of a request that is not a GET.
+    /// The latest request's response has yet to be made.
+    unanswered: AtomicBool,
+    /// What has been read since the last request ended.
     head: Mutex<Vec<u8>>,
+    /// The latest request is followed by a body or a tunnel. `upload` tells when a body has been read to its end.
+    has_sequel: AtomicBool,
+    upload: Mutex<Option<Arc<Progress>>>,
 }
 
 /// Each holds a number that changes when the client does what it is being waited for.
@@ -45,6 +53,9 @@ pub struct Open {
     activity: Arc<Activity>,
     working: bool,
 }
+
+/// A request's head as it was sent, for what hyper does not tell. It is empty for a pipelined request.
+pub struct RawHead<'a>(MutexGuard<'a, Vec<u8>>);
 
 pub struct Watched<S> {
     pub stream: S,
@@ -86,27 +97,38 @@ impl Activity {
         self.transfers.get()
     }
 
-    pub fn open(self: &Arc<Self>, multiplexed: bool) -> Open {
+    pub fn open(self: &Arc<Self>, multiplexed: bool, has_sequel: bool) -> Open {
+        self.unanswered.store(true, Relaxed);
+        self.has_sequel.store(has_sequel, Relaxed);
+        if has_sequel {
+            self.follow(None);
+        }
         self.multiplexed.store(multiplexed, Relaxed);
         self.head_begun.store(false, Relaxed);
         [&self.requests, &self.unfinished, &self.working].into_iter().for_each(|counter| counter.add(1));
         Open { activity: self.clone(), working: true }
     }
 
-    /// Whether the head just read had `Content-Length`, which hyper hides when the body is chunked.
-    /// `None` if it was not recorded.
-    pub fn take_head_had_length(&self) -> Option<bool> {
-        self.recording.load(Relaxed).then_some(())?;
-        self.recording.store(false, Relaxed);
-        let head = std::mem::take(&mut *self.head.lock());
-        let mut lines = head
-            .trim_ascii_start()
-            .split(|&byte| byte == b'\n')
-            .take_while(|line| !line.trim_ascii().is_empty());
-        Some(
-            lines
-                .any(|line| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"))),
-        )
+    pub fn raw_head(&self) -> RawHead<'_> {
+        RawHead(self.head.lock())
+    }
+
+    pub fn follow(&self, upload: Option<Arc<Progress>>) {
+        *self.upload.lock() = upload;
+    }
+
+    /// How many requests there have been, if the next bytes are known to belong to the head of another.
+    pub fn between_requests(&self) -> Option<u32> {
+        let is_read = || self.upload.lock().as_ref().is_some_and(|upload| upload.is_finished());
+        (self.unfinished.get() == 0
+            && !self.is_multiplexed()
+            && (!self.has_sequel.load(Relaxed) || is_read()))
+        .then(|| self.requests.get())
+    }
+
+    /// Whether an HTTP/1 request is under way, and if so whether its response has yet to be made.
+    pub fn unanswered(&self) -> Option<bool> {
+        (self.unfinished.get() > 0 && !self.is_multiplexed()).then(|| self.unanswered.load(Relaxed))
     }
 
     fn received(&self, bytes: &[u8]) {
@@ -114,11 +136,8 @@ impl Activity {
         if bytes.is_empty() || self.unfinished.get() > 0 || self.multiplexed.load(Relaxed) {
             return;
         }
-        if !self.head_begun.load(Relaxed) {
-            self.head_begun.store(true, Relaxed);
-            self.recording.store(!bytes.starts_with(b"GET "), Relaxed);
-        }
-        if self.recording.load(Relaxed) {
+        self.head_begun.store(true, Relaxed);
+        if self.between_requests().is_some() {
             let mut head = self.head.lock();
             let room = MAX_RECORDED_HEAD - head.len();
             head.extend_from_slice(&bytes[..bytes.len().min(room)]);
@@ -135,7 +154,37 @@ impl Activity {
     }
 }
 
+impl RawHead<'_> {
+    /// Its lines up to the blank one, if it was recorded.
+    pub fn lines(&self) -> Option<impl Iterator<Item = &[u8]>> {
+        let lines = self.0.trim_ascii_start().split(|&byte| byte == b'\n');
+        (!self.0.is_empty()).then(|| lines.take_while(|line| !line.trim_ascii().is_empty()))
+    }
+
+    /// Whether it has `Content-Length`, which hyper hides when the body is chunked.
+    pub fn has_length(&self) -> Option<bool> {
+        Some(
+            self.lines()?
+                .any(|line| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"))),
+        )
+    }
+}
+
+impl Drop for RawHead<'_> {
+    fn drop(&mut self) {
+        self.0.clear();
+        if self.0.capacity() > KEPT_HEAD_BUFFER {
+            *self.0 = vec![];
+        }
+    }
+}
+
 impl Open {
+    pub fn answered(&mut self) {
+        self.activity.unanswered.store(false, Relaxed);
+        self.set_working(false);
+    }
+
     pub fn set_working(&mut self, working: bool) {
         if std::mem::replace(&mut self.working, working) != working {
             self.activity.working.add(if working { 1 } else { -1 });

@@ -18,7 +18,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use tower::ServiceExt;
 
-use super::activity::{Activity, Open};
+use super::activity::{Activity, Open, RawHead};
 use super::logins::Logins;
 use super::tracked::{Entry, Tracked};
 use super::{Front, tunnel};
@@ -26,6 +26,7 @@ use crate::admin::Peer;
 use crate::clock::Time;
 use crate::deliver::Answer;
 use crate::observe::{Count, Logged, Outcome, Reason};
+use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Downstream, Upload};
 use crate::policy::{Arrival, Request, location};
 use crate::proxy::synthetic;
@@ -63,8 +64,9 @@ impl Client {
         mut request: http::Request<Incoming>,
     ) -> Either<Ready<Reply>, BoxFuture<'static, Reply>> {
         let multiplexed = request.version() == Version::HTTP_2;
-        let open = self.activity.open(multiplexed);
-        let had_length = self.activity.take_head_had_length();
+        let upgrade = request.extensions_mut().remove::<OnUpgrade>();
+        let open = self.activity.open(multiplexed, upgrade.is_some() || !request.body().is_end_stream());
+        let raw_head = self.activity.raw_head();
         if let Some(router) = &self.private {
             let routed = route(router, request, self.peer);
             return Either::Right(Box::pin(async {
@@ -80,9 +82,9 @@ impl Client {
             arrived: self.front.clock.now(),
             started: Instant::now(),
             logged: Logged::of(&request, snapshot.config.access_log),
-            upgrade: request.extensions_mut().remove(),
+            upgrade,
         };
-        match self.answer(request, had_length, &pending, &snapshot) {
+        match self.answer(request, &raw_head, &pending, &snapshot) {
             Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front)))),
             Either::Right(answering) => {
                 let front = self.front.clone();
@@ -94,13 +96,13 @@ impl Client {
     fn answer(
         &self,
         request: http::Request<Incoming>,
-        had_length: Option<bool>,
+        raw_head: &RawHead<'_>,
         pending: &Pending,
         snapshot: &Arc<ConfigSnapshot>,
     ) -> Answering {
         let (front, config) = (&self.front, &snapshot.config);
         let has_body = !request.body().is_end_stream();
-        if has_body && let Err(reason) = check_body(&request, had_length, config.limits.request_body) {
+        if has_body && let Err(reason) = check_body(&request, raw_head, config.limits.request_body) {
             return Either::Left(synthetic::refusal(reason));
         }
         let path = request.uri().path();
@@ -125,8 +127,15 @@ impl Client {
         };
         let pinned = self.logins.apply(&mut request);
         let expects_continue = has_body && request.headers.contains_key(header::EXPECT);
-        let downstream =
-            || Downstream { upload: Upload::from_client(body, expects_continue, &config.limits), pinned };
+        let is_passed = request.bypass.is_some();
+        let downstream = || {
+            let upload = Upload::from_client(body, expects_continue, &config.limits);
+            if has_body && pending.upgrade.is_none() {
+                self.activity.follow(upload.progress());
+            }
+            let spelling = if is_passed { raw_head.lines().map(Spelling::of) } else { None };
+            Downstream { upload, pinned, spelling }
+        };
         front.proxy.handle(snapshot, request, downstream, pending.arrived)
     }
 }
@@ -197,11 +206,11 @@ impl BodyStream for Routed {
 }
 
 /// RFC 9112, 6.1 and 6.3: framing that two servers could read differently is refused.
-fn check_body(request: &http::Request<Incoming>, had_length: Option<bool>, limit: u64) -> Result<(), Reason> {
+fn check_body(request: &http::Request<Incoming>, raw_head: &RawHead<'_>, limit: u64) -> Result<(), Reason> {
     let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
     if let Some(coding) = codings.next() {
         let plain = coding.as_bytes().eq_ignore_ascii_case(b"chunked") && codings.next().is_none();
-        if !plain || had_length.unwrap_or(request.method() == Method::GET) {
+        if !plain || request.method() == Method::GET || raw_head.has_length() == Some(true) {
             return Err(Reason::BadRequest);
         }
     }

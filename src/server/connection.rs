@@ -18,6 +18,7 @@ use tokio::time::{Instant, Sleep};
 use super::activity::{Activity, Phase, Watched};
 use super::batched::Batched;
 use super::client::Client;
+use super::http1::Lenient;
 use super::workers::Assignment;
 use super::{Front, Port};
 use crate::config::Config;
@@ -65,8 +66,10 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static
         let config = &front.snapshot.load().config;
         (builder(config), Watchdog::new(config))
     };
-    let io =
-        TokioIo::new(Watched { stream: Batched::new(stream, activity.clone()), activity: activity.clone() });
+    let io = TokioIo::new(Lenient::new(Watched {
+        stream: Batched::new(stream, activity.clone()),
+        activity: activity.clone(),
+    }));
     let mut connection =
         pin!(builder.serve_connection_with_upgrades(io, service_fn(move |request| client.handle(request))));
     // Polled once, to be woken by it; after that a flag is cheaper than the token's lock.
@@ -93,7 +96,7 @@ fn builder(config: &Config) -> Builder<TokioExecutor> {
     let head_size = config.limits.head_size;
     let mut builder = Builder::new(TokioExecutor::new());
     // The same size bounds what is queued for a slow reader.
-    builder.http1().max_buf_size(head_size as usize).header_read_timeout(None);
+    builder.http1().max_buf_size(head_size as usize).header_read_timeout(None).half_close(true);
     builder.http2().max_header_list_size(head_size.try_into().unwrap_or(u32::MAX));
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_send_buf_size(64 << 10);
     // The connection's window has room for every stream's, so that stalled uploads cannot block the others.

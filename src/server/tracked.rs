@@ -57,7 +57,7 @@ impl Entry {
 
 impl Tracked {
     pub fn new(body: Body, mut open: Open, deferred: Option<Box<(Entry, Arc<Front>)>>) -> Self {
-        open.set_working(false);
+        open.answered();
         Self { body, open, sent: 0, deferred, failure: None }
     }
 }

@@ -1,6 +1,8 @@
 //! A site that works without the edge works behind it.
 
 use std::cell::RefCell;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use crate::support::*;
 
@@ -144,4 +146,104 @@ fn an_origins_oversized_head_has_its_own_cause() {
         let reply = Rig::answering(Script::raw(&format!("HTTP/1.1 200 OK\r\n{lines}\r\n"))).get("/");
         assert_eq!((reply.status, reply.detail()), (502, "origin-head-too-large".into()));
     }
+}
+
+#[test]
+fn a_client_that_shuts_its_write_side_gets_its_answer() {
+    let gate = Gate::new();
+    let rig = Rig::answering(cached("page").after(&gate));
+    let requests = [
+        "GET /1 HTTP/1.0\r\n\r\n",
+        "GET /2 HTTP/1.1\r\nhost: a\r\n\r\n",
+        "POST /3 HTTP/1.1\r\nhost: a\r\ncontent-length: 1\r\n\r\na",
+    ];
+    let clients = requests.map(|request| {
+        let mut client = TcpStream::connect(rig.address()).unwrap();
+        client.write_all(request.as_bytes()).unwrap();
+        client.shutdown(Shutdown::Write).unwrap();
+        client
+    });
+    // The edge has seen that they closed once it sends the first bytes ahead.
+    clients
+        .iter()
+        .for_each(|client| until("bytes are sent ahead", || client.peek(&mut [0; 3]).unwrap() == 3));
+    gate.open();
+    for (mut client, version) in clients.into_iter().zip(["1.0", "1.1", "1.1"]) {
+        let mut reply = String::new();
+        client.read_to_string(&mut reply).unwrap();
+        assert!(
+            reply.starts_with(&format!("HTTP/{version} 200 ")) && reply.ends_with("\r\n\r\npage"),
+            "{reply}"
+        );
+    }
+}
+
+#[test]
+fn a_target_that_hyper_would_refuse_is_escaped_and_a_body_never_is() {
+    let rig = Rig::new(|request| ok(format!("{} {}", request.target(), request.text())));
+    let body = "GET /<a> HTTP/1.1\r\n";
+    let mut connection = Connection::raw(rig.address(), "");
+    for (target, expected) in [
+        (&b"/s?q=\"a\""[..], "/s?q=%22a%22"),
+        (b"/<`\">?q=a<b>`", "/%3C%60\"%3E?q=a%3Cb%3E`"),
+        (b"/caf\xe9?q=\xff", "/caf%E9?q=%FF"),
+        ("/café?q=<".as_bytes(), "/café?q=%3C"),
+    ] {
+        // In pieces, and on a connection that has carried bodies before.
+        let head = format!(" HTTP/1.1\r\nhost: a\r\ncontent-length: {}\r\n\r\n", body.len());
+        [b"PO", &b"ST "[..], &target[..4], &target[4..], head.as_bytes(), body.as_bytes()]
+            .into_iter()
+            .for_each(|piece| connection.write(piece));
+        let reply = connection.whole_reply();
+        assert_eq!(reply.text(), format!("{expected} {body}"));
+        connection = reply.connection.unwrap();
+    }
+}
+
+#[test]
+fn a_head_that_is_only_passed_keeps_its_spelling() {
+    let origin = TcpListener::bind("127.0.0.1:0").unwrap();
+    let rig = Rig::with(&format!("origins = '{}'", origin.local_addr().unwrap()), |_| status(500));
+    let head_of = |stream: &mut TcpStream| {
+        let (mut head, mut byte) = (vec![], [0]);
+        while !head.ends_with(b"\r\n\r\n") {
+            stream.read_exact(&mut byte).unwrap();
+            head.push(byte[0]);
+        }
+        String::from_utf8(head).unwrap()
+    };
+    let mut client = TcpStream::connect(rig.address()).unwrap();
+    client.write_all(b"POST / HTTP/1.1\r\nHost: a\r\nSOAPAction: b\r\nContent-Length: 0\r\n\r\n").unwrap();
+    let (mut served, _) = origin.accept().unwrap();
+    let request = head_of(&mut served);
+    assert!(request.starts_with("POST / HTTP/1.1\r\nHost: a\r\nSOAPAction: b\r\n"), "{request}");
+    served.write_all(b"HTTP/1.1 200 Fine\r\nX-MyApp-ID: 7\r\nContent-Length: 0\r\n\r\n").unwrap();
+    let response = head_of(&mut client);
+    assert!(response.starts_with("HTTP/1.1 200 Fine\r\nX-MyApp-ID: 7\r\n"), "{response}");
+}
+
+#[test]
+fn a_stalled_http_2_upload_does_not_block_another_on_its_connection() {
+    use http_body_util::Full;
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+    let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
+    let rule = format!(
+        "[[site.rule]]\npath = '/deaf'\norigins = '{}'\norigin_timeout = '1h'",
+        deaf.local_addr().unwrap()
+    );
+    let rig = Rig::with(&rule, |request| ok(request.body.len().to_string()));
+    let upload = |path: &str| {
+        http::Request::post(format!("http://a{path}"))
+            .body(Full::new(bytes::Bytes::from(vec![0; 32 << 20])))
+            .unwrap()
+    };
+    let status = block_on(async {
+        let socket = TokioIo::new(tokio::net::TcpStream::connect(rig.address()).await.unwrap());
+        let (mut sender, connection) =
+            hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();
+        tokio::spawn(connection);
+        let _stalled = sender.send_request(upload("/deaf"));
+        tokio::time::timeout(PATIENCE, sender.send_request(upload("/"))).await.unwrap().unwrap().status()
+    });
+    assert_eq!((status.as_u16(), rig.origin.last().body.len()), (200, 32 << 20));
 }

@@ -97,8 +97,7 @@ impl Peer {
         let (OriginUrl { https, host, port }, dialer) = (&self.url, &self.dialer);
         let addresses: Vec<_> = tokio::net::lookup_host((&**host, *port)).await?.collect();
         let tls = https.then(|| (dialer.tls.clone(), dialer.tls_name.as_deref().unwrap_or(host)));
-        let (sender, address) = connect::open(&addresses, tls).await?;
-        Ok(Connection { sender, address, idle_timeout: IDLE_TIMEOUT })
+        connect::open(&addresses, tls, IDLE_TIMEOUT).await
     }
 
     async fn while_alive<T>(self: &Arc<Self>, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, header};
 use hyper::body::Incoming;
 
-use super::{Upload, connect};
+use super::{Connection, Upload, connect};
 use crate::config::OriginUrl;
 use crate::policy::fields::text_value;
 
@@ -15,8 +16,9 @@ use crate::policy::fields::text_value;
 pub async fn call(server: &OriginUrl, mut request: Request<Bytes>) -> io::Result<Response<Incoming>> {
     let addresses: Vec<_> = tokio::net::lookup_host((&*server.host, server.port)).await?.collect();
     let tls = server.https.then(|| crate::net::client_tls(&[])).transpose()?;
-    let (mut sender, _) =
-        connect::open(&addresses, tls.map(|config| (Arc::new(config), &*server.host))).await?;
+    let Connection { mut sender, .. } =
+        connect::open(&addresses, tls.map(|config| (Arc::new(config), &*server.host)), Duration::ZERO)
+            .await?;
     request.headers_mut().insert(header::HOST, text_value(server.authority()));
     sender.send_request(request.map(Upload::bytes)).await.map_err(io::Error::other)
 }

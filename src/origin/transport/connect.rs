@@ -4,19 +4,20 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::net::TcpStream;
 
-use super::Upload;
+use super::{Connection, Spelling, Upload};
 use crate::net::Socket;
 
 const MAX_HEAD: usize = 4 << 20;
@@ -31,13 +32,21 @@ const HEAD_START: Duration = Duration::from_millis(250);
 pub async fn open(
     addresses: &[SocketAddr],
     tls: Option<(Arc<ClientConfig>, &str)>,
-) -> io::Result<(SendRequest<Upload>, SocketAddr)> {
+    idle_timeout: Duration,
+) -> io::Result<Connection> {
     let stream = first_to_accept(addresses).await?;
     stream.set_nodelay(true)?;
     let (address, stream) = (stream.peer_addr()?, Socket::new(stream, None));
-    let Some((config, host)) = tls else { return Ok((handshake(stream).await?, address)) };
-    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    Ok((handshake(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?).await?, address))
+    let spelling = Arc::<Mutex<_>>::default();
+    let sender = match tls {
+        None => handshake(stream, spelling.clone()).await?,
+        Some((config, host)) => {
+            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+            handshake(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?, spelling.clone())
+                .await?
+        }
+    };
+    Ok(Connection { sender, address, idle_timeout, spelling })
 }
 
 async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
@@ -57,21 +66,28 @@ async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 
 async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    spelling: Arc<Mutex<Option<Spelling>>>,
 ) -> io::Result<SendRequest<Upload>> {
     let mut builder = Builder::new();
-    builder.max_buf_size(MAX_HEAD).max_headers(MAX_HEADER_LINES);
+    builder.max_buf_size(MAX_HEAD).max_headers(MAX_HEADER_LINES).preserve_header_case(true);
     // RFC 9112, 5.1 and 5.2: a proxy repairs these two rather than passing them on.
     builder
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true);
-    let io = TokioIo::new(OriginStream(stream.take(0)));
+    let io = TokioIo::new(OriginStream { stream: stream.take(0), spelling, head: vec![] });
     let (sender, connection) = builder.handshake(io).await.map_err(io::Error::other)?;
     // Its errors reach the request that they affect.
     tokio::spawn(async { connection.with_upgrades().await.ok() });
     Ok(sender)
 }
 
-struct OriginStream<S>(Take<S>);
+struct OriginStream<S> {
+    stream: Take<S>,
+    /// Set for the request that is about to be written.
+    spelling: Arc<Mutex<Option<Spelling>>>,
+    /// What is left to write of a respelled head.
+    head: Vec<u8>,
+}
 
 impl<S: AsyncRead + Unpin> AsyncRead for OriginStream<S> {
     fn poll_read(
@@ -79,41 +95,48 @@ impl<S: AsyncRead + Unpin> AsyncRead for OriginStream<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.0.set_limit(MAX_READ);
-        Pin::new(&mut self.0).poll_read(context, buffer)
+        self.stream.set_limit(MAX_READ);
+        Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for OriginStream<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(self.0.get_mut())
-            .poll_write(context, data)
-            .map(|written| unless_hung_up(written, data.len()))
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(data)])
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(self.0.get_mut()).poll_write_vectored(context, data);
-        written.map(|written| unless_hung_up(written, data.iter().map(|part| part.len()).sum()))
+        let Self { stream, spelling, head } = self.get_mut();
+        let (stream, first) = (Pin::new(stream.get_mut()), data.first().map_or(&[][..], |first| first));
+        if let Some(spelling) = spelling.lock().take() {
+            *head = spelling.apply(first);
+        }
+        let written = if head.is_empty() {
+            ready!(stream.poll_write_vectored(context, data))
+        } else {
+            let respelled = [IoSlice::new(head), IoSlice::new(first.get(head.len()..).unwrap_or_default())];
+            let parts: Vec<_> = respelled.into_iter().chain(data.iter().skip(1).copied()).collect();
+            ready!(stream.poll_write_vectored(context, &parts))
+        };
+        let written = unless_hung_up(written, data.iter().map(|part| part.len()).sum())?;
+        head.drain(..written.min(head.len()));
+        Poll::Ready(Ok(written))
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.get_ref().is_write_vectored()
+        self.stream.get_ref().is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(self.0.get_mut()).poll_flush(context).map(|flushed| unless_hung_up(flushed, ()))
+        Pin::new(self.stream.get_mut()).poll_flush(context).map(|flushed| unless_hung_up(flushed, ()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(self.0.get_mut()).poll_shutdown(context)
+        Pin::new(self.stream.get_mut()).poll_shutdown(context)
     }
 }
 

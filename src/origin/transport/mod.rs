@@ -4,9 +4,11 @@ mod call;
 pub mod connect;
 mod pool;
 mod resolver;
+mod spelling;
 mod upload;
 
 pub use self::call::call;
 pub use self::pool::{Connection, Pool};
 pub use self::resolver::Resolver;
-pub use self::upload::Upload;
+pub use self::spelling::Spelling;
+pub use self::upload::{Progress, Upload};

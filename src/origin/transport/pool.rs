@@ -2,12 +2,13 @@
 //! drives its connection never have to wake each other across threads.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hyper::client::conn::http1::SendRequest;
 use parking_lot::Mutex;
 
-use super::Upload;
+use super::{Spelling, Upload};
 use crate::observe::thread_slot;
 
 const MAX_IDLE_PER_THREAD: usize = 256;
@@ -17,6 +18,8 @@ pub struct Connection {
     pub address: SocketAddr,
     /// How long it may sit unused.
     pub idle_timeout: Duration,
+    /// How the next request's header names are to be written.
+    pub spelling: Arc<Mutex<Option<Spelling>>>,
 }
 
 /// One thread's connections and when each expires, oldest first.

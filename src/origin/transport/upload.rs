@@ -47,6 +47,7 @@ struct State {
     waiting_for_client: bool,
     fault: Option<Reason>,
     continued: bool,
+    finished: bool,
     gated: Option<Waker>,
 }
 
@@ -87,6 +88,11 @@ impl Progress {
         if state.waiting_for_client { Some(Instant::now()) } else { state.last_sent }
     }
 
+    /// Whether the client's body has been read to its end.
+    pub fn is_finished(&self) -> bool {
+        self.0.lock().finished
+    }
+
     pub fn fault(&self) -> Option<Reason> {
         self.0.lock().fault
     }
@@ -113,6 +119,7 @@ impl FromClient {
         (state.waiting_for_client, state.last_sent) = (polled.is_pending(), Some(Instant::now()));
         let frame = ready!(self.stall.watch(polled, context)).map_err(|_| Reason::SlowBody)?;
         let frame = frame.transpose().map_err(|_| Reason::BadRequest)?;
+        state.finished = frame.is_none() || self.body.is_end_stream();
         let length = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
         self.allowance = self.allowance.checked_sub(length as u64).ok_or(Reason::BodyTooLarge)?;
         Poll::Ready(Ok(frame))
