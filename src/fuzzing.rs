@@ -66,6 +66,7 @@ pub fn response(input: &[u8]) {
         headers: &headers,
         requested: now,
         received: now,
+        skew: Default::default(),
         draw: 0.5,
     };
     if let Ok(storable) = candidate.assess() {

@@ -40,10 +40,8 @@ enum Headers {
 pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
     let Question { url, headers } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
     let snapshot = admin.snapshot.load_full();
-    let headers = headers.map_or(Ok(HeaderMap::new()), Headers::into_map);
-    let request = headers
-        .and_then(|headers| admin.request_for(&url, headers, &snapshot.config))
-        .map_err(ApiError::bad_request)?;
+    let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
+    let request = admin.request_for(&url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;
     let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
     let (explanation, request, route, now) =
         (proxy::explain(&admin.proxy, &call).await, &call.request, call.route(), admin.clock.now());
@@ -59,6 +57,11 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let rule = matching
         .find(|rule| rule.bypass.always == Some(true) && *reason == Some(Reason::BypassRule))
         .unwrap_or(route);
+    let has_tags = kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()));
+    let mut warnings =
+        advice::warnings(request, route, headers, copies.first().map(|copy| copy.content.len()), has_tags);
+    let just_arrived = (*verdict == Verdict::Miss).then_some(headers);
+    warnings.extend(advice::clock_warning(call.upstream().clock_skew(), just_arrived, now));
     Ok(Json(json!({
         "url": request.url(),
         "summary": summary(&explanation, other_owner),
@@ -76,7 +79,9 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "lifetime": response.as_ref().and_then(lifetime),
         "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags)),
         "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
-        "warnings": advice::warnings(request, route, headers, kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()))),
+        "warnings": warnings,
+        "removed": advice::removed(&typed, request),
+        "config_digest": snapshot.config.digest,
     })))
 }
 

@@ -1,10 +1,11 @@
-//! Sitemaps and URL lists. A sitemap is only ever fetched from a configured site's own origin.
+//! Sitemaps, feeds and URL lists. A sitemap is only ever fetched from a configured site's own origin.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::Read;
 
 use http::{HeaderMap, header};
 use http_body_util::{BodyExt, Limited};
+use quick_xml::events::Event;
 use serde::Deserialize;
 
 use super::state::Admin;
@@ -28,6 +29,45 @@ pub struct Sitemap {
 #[serde(default)]
 struct Entry {
     loc: String,
+}
+
+/// RSS or Atom, which the sitemap protocol also allows. RSS 2 has its items in a channel, and RSS 1 beside it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Feed {
+    channel: Option<Box<Feed>>,
+    #[serde(alias = "entry")]
+    item: Vec<Item>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Item {
+    link: Vec<Link>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Link {
+    #[serde(rename = "@href")]
+    href: Option<String>,
+    #[serde(rename = "@rel")]
+    rel: Option<String>,
+    #[serde(rename = "$text")]
+    text: String,
+}
+
+impl From<Feed> for Sitemap {
+    fn from(feed: Feed) -> Self {
+        let items = feed.channel.into_iter().flat_map(|channel| channel.item).chain(feed.item);
+        let pages = items
+            .flat_map(|item| item.link)
+            .filter(|link| link.rel.as_ref().is_none_or(|rel| rel == "alternate"));
+        Self {
+            url: pages.map(|link| Entry { loc: link.href.unwrap_or(link.text) }).collect(),
+            sitemap: vec![],
+        }
+    }
 }
 
 /// The URLs of a list: one to a line, without blank lines and `#` comments.
@@ -122,9 +162,16 @@ pub fn parse(body: &[u8]) -> Result<Sitemap, String> {
             sitemap: vec![],
         });
     }
-    if !text.contains("urlset") && !text.contains("sitemapindex") {
-        return Err("it has no <urlset> or <sitemapindex>".into());
-    }
-    quick_xml::de::from_str(text)
-        .map_err(|error| format!("it is not valid XML, in which & is written &amp;: {error}"))
+    let mut reader = quick_xml::Reader::from_str(text);
+    let root = std::iter::from_fn(|| reader.read_event().ok()).find_map(|event| match event {
+        Event::Start(tag) | Event::Empty(tag) => Some(tag.local_name().into_inner().to_owned()),
+        Event::Eof => Some(Default::default()),
+        _ => None,
+    });
+    let parsed = match root.as_deref().map(AsRef::<[u8]>::as_ref).unwrap_or_default() {
+        b"urlset" | b"sitemapindex" => quick_xml::de::from_str(text),
+        b"rss" | b"feed" | b"RDF" => quick_xml::de::from_str::<Feed>(text).map(Sitemap::from),
+        _ => return Err("it has no <urlset> or <sitemapindex>, and is no RSS or Atom feed".into()),
+    };
+    parsed.map_err(|error| format!("it is not valid XML, in which & is written &amp;: {error}"))
 }

@@ -18,7 +18,8 @@ impl Admin {
         mut headers: HeaderMap,
         config: &Config,
     ) -> Result<Request, String> {
-        let url = values::as_browsers_send(url.trim().split('#').next().unwrap_or_default());
+        let url = values::with_ascii_host(url.trim().split('#').next().unwrap_or_default());
+        let url = values::as_browsers_send(&url);
         let given = headers.remove(header::HOST).and_then(|host| host.to_str().ok().map(str::to_owned));
         let start = url.split(['/', '?']).next().unwrap_or_default();
         let full = if start.ends_with(':') {

@@ -19,6 +19,7 @@ use super::error::{ApiError, parse_json, read_body};
 use super::sitemap;
 use super::state::{Admin, Shared};
 use crate::observe::{Reason, Verdict};
+use crate::policy::accept;
 
 pub const PROGRESS_TYPE: &str = "application/x-ndjson";
 const MAX_BODY: usize = 64 << 20;
@@ -113,7 +114,10 @@ fn paced(admin: Arc<Admin>, urls: Vec<String>, rate: f64) -> impl Stream<Item = 
 async fn warm_one(admin: &Admin, url: &str) -> Warmed {
     let snapshot = admin.snapshot.load_full();
     // As a browser would ask, so that the variant stored is the one that browsers get.
-    let headers = HeaderMap::from_iter([(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, br"))]);
+    let headers = HeaderMap::from_iter([
+        (header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, br")),
+        (header::ACCEPT, HeaderValue::from_static(accept::BROWSER_PAGE)),
+    ]);
     let request = match admin.request_for(url, headers, &snapshot.config) {
         Ok(request) => request,
         Err(cause) => return Warmed::Failed(cause),

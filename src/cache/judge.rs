@@ -1,10 +1,12 @@
 //! What a waiter does with the result of the flight that it joined. It does no I/O.
-//! A waiter takes only what could have been a hit for it.
+//! A waiter takes only what could have been a hit for it, or a server error that is the same for everyone.
+
+use http::StatusCode;
 
 use super::asker::{Asker, Waits};
 use super::lookup::Miss;
 use crate::clock::Time;
-use crate::flight::{FetchResult, FetchScope, Fetched, Shared};
+use crate::flight::{ErrorPage, FetchResult, FetchScope, Fetched, Shared};
 use crate::observe::{Outcome, Reason, Verdict};
 use crate::policy::freshness::Use;
 use crate::policy::storability;
@@ -13,6 +15,8 @@ use crate::purge::Purges;
 
 pub enum Judgement<'a> {
     Take(&'a Shared, Outcome),
+    /// Take the origin's error page, which is not stored.
+    TakeError(StatusCode, &'a ErrorPage, Outcome),
     /// The failure is this request's too.
     Fail(Reason, Outcome),
     /// Decide again, knowing this.
@@ -35,6 +39,17 @@ pub fn judge<'a>(
     let outcome = Outcome { origin_status: result.origin_status, collapsed: true, ..miss.outcome() };
     let shared = match result.fetched {
         Fetched::Shareable { ref shared, .. } => shared,
+        Fetched::Private { status, reason, error_page: Some(ref page), .. }
+            if miss.fallback(audience, Reason::OriginError, purges, now).is_none() =>
+        {
+            if Variant::matches(page.variant.as_deref(), asker.request, asker.route) {
+                return Judgement::TakeError(status, page, outcome.because(reason));
+            }
+            return Judgement::Again(Waits {
+                group: page.variant.as_ref().map(|variant| variant.group_of(asker.request)),
+                ..waits
+            });
+        }
         Fetched::Private { status, .. } if storability::is_server_failure(status) => {
             return if speaks_for_me { Judgement::Fail(Reason::OriginError, outcome) } else { again(false) };
         }

@@ -189,7 +189,7 @@ impl World {
         let asker = asker(&self.requests[reader.page], &Purpose::Visitor, &reader.waits);
         match judge(&asker, miss, &waiter.scope, waiter.result()?, purges(&self.ledger), NOW) {
             Judgement::Take(shared, _) => return Some(shared.meta().order),
-            Judgement::Fail(reason, _) => panic!("no fetch fails here, yet a reader got {reason:?}"),
+            Judgement::Fail(..) | Judgement::TakeError(..) => panic!("no fetch fails here"),
             Judgement::Again(waits) => (reader.waiting, reader.waits) = (None, waits),
         }
         assert_eq!(reader.waits.rounds, 1, "a reader waited in vain twice");

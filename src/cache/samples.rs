@@ -60,7 +60,16 @@ pub fn purges(ledger: &Ledger) -> Purges<'_> {
 pub fn meta(request: &Request, status: u16, lines: &str) -> Meta {
     let (route, status, headers) =
         (&CONFIG.sites.routes[request.route], StatusCode::from_u16(status).unwrap(), &headers(lines));
-    let candidate = Candidate { request, route, status, headers, requested: NOW, received: NOW, draw: 0.0 };
+    let candidate = Candidate {
+        request,
+        route,
+        status,
+        headers,
+        requested: NOW,
+        received: NOW,
+        skew: Default::default(),
+        draw: 0.0,
+    };
     let tags = Tags::of(headers, &[], b"");
     Meta {
         status,

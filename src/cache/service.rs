@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use http::Response;
 
 use super::asker::{Asker, Waits};
 use super::decide::{Decision, decide};
@@ -26,7 +27,7 @@ use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Waiter};
 use crate::observe::{Count, Counters, Forward, Outcome, Reason, Verdict};
 use crate::origin::{ConfigSnapshot, Received};
 use crate::policy::{Request, storability};
-use crate::store::{Meta, Object, Query, Store, Stored};
+use crate::store::{Body, Meta, Object, Query, Store, Stored};
 
 pub struct Cache {
     pub store: Arc<Store>,
@@ -208,6 +209,11 @@ impl Cache {
                 Some(source) => ControlFlow::Break(Ok(Served::new(source, outcome))),
                 None => ControlFlow::Continue(Waits { rounds: waits.rounds + 1, ..*waits }),
             },
+            Judgement::TakeError(status, page, outcome) => {
+                let mut response = Response::new(Body::bytes(page.body.clone()));
+                (*response.status_mut(), *response.headers_mut()) = (status, page.headers.clone());
+                ControlFlow::Break(Ok(Served::new(Source::Passed(response), outcome)))
+            }
             Judgement::Fail(reason, outcome) => {
                 ControlFlow::Break(self.fall_back(call, miss, reason, outcome))
             }

@@ -203,7 +203,7 @@ fn a_waiter_takes_only_what_could_have_been_a_hit_for_it() {
     let private = |status, prefetch| {
         let status = StatusCode::from_u16(status).unwrap();
         FetchResult::new(
-            Fetched::Private { response: (), status, reason: Reason::Private, prefetch },
+            Fetched::Private { response: (), status, reason: Reason::Private, prefetch, error_page: None },
             Some(status),
         )
     };
@@ -235,6 +235,7 @@ fn a_waiter_takes_only_what_could_have_been_a_hit_for_it() {
         let judged =
             match judge(&asker, &Miss::new(Forward::UriMiss), &scope, &result, purges(&scene.ledger), NOW) {
                 Judgement::Take(_, outcome) => format!("take {}", outcome.verdict.token()),
+                Judgement::TakeError(status, ..) => format!("take {status}"),
                 Judgement::Fail(reason, _) => format!("fail {}", reason.token()),
                 Judgement::Again(waits) => if waits.alone { "alone" } else { "again" }.into(),
             };

@@ -93,11 +93,14 @@ impl Client {
         Err(Failure::Failed(format!("{cause} ({status}){advice}")))
     }
 
-    fn endpoint(&self) -> Result<(OriginUrl, Option<Secret>), Failure> {
+    pub(super) fn file(&self) -> Option<PathBuf> {
         // Another edge's token is not sent to an address given by hand.
-        let file = self.config.clone().or_else(|| self.admin.is_none().then(default_file)?);
+        self.config.clone().or_else(|| self.admin.is_none().then(default_file)?)
+    }
+
+    fn endpoint(&self) -> Result<(OriginUrl, Option<Secret>), Failure> {
         let settings = Config::admin_endpoint(
-            file.as_deref(),
+            self.file().as_deref(),
             &Overrides { admin_token: admin_token(), ..Overrides::default() },
         )?;
         let server = match &self.admin {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::client::Client;
-use super::output::{Failure, rows};
+use super::output::{Failure, rows, say, warn};
+use crate::config::Config;
 
 /// Say why a URL is cached or not, and what would change that
 #[derive(clap::Args)]
@@ -25,7 +26,17 @@ pub struct Explain {
 impl Explain {
     pub(super) async fn run(self) -> Result<(), Failure> {
         let question = json!({ "url": self.url, "headers": self.headers });
-        self.client.show("/explain", Some(question), describe).await.map(drop)
+        let answer = self.client.show("/explain", Some(question), describe).await?;
+        if let Some(file) = self.client.file()
+            && answer["config_digest"] != Config::digest_of(&file)?
+        {
+            let note = format!(
+                "\nThis answer is by the running edge's settings, not by {}, which differs from them. To try that file, reload the edge with it or start a second edge.",
+                file.display()
+            );
+            if self.client.json { warn(note) } else { say(note) }
+        }
+        Ok(())
     }
 }
 
@@ -64,6 +75,7 @@ fn describe(answer: &Value) -> String {
         ("Lifetime", lifetime.unwrap_or_default()),
         ("Tags", list(&answer["tags"]).join(", ")),
     ];
+    lines.extend(list(&answer["removed"]).into_iter().map(|removed| ("Removed", removed)));
     for copy in answer["variants"].as_array().into_iter().flatten() {
         let varied = Some(list(&copy["vary"]).join(", ")).filter(|names| !names.is_empty());
         let varied = varied.map(|names| format!(", for one value of {names}")).unwrap_or_default();

@@ -11,12 +11,11 @@ mod serve;
 mod stats;
 mod warm;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::output::{Failure, say};
+use self::output::{Failure, say, warn};
 
 /// An HTTP caching reverse proxy whose purges are final
 #[derive(Parser)]
@@ -75,6 +74,6 @@ pub fn main() -> ExitCode {
         Err(Failure::Failed(message)) => (1, message),
         Err(Failure::Usage(message)) => (2, message),
     };
-    writeln!(std::io::stderr(), "selvedge: {message}").ok();
+    warn(format_args!("selvedge: {message}"));
     ExitCode::from(code)
 }

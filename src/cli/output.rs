@@ -31,3 +31,8 @@ pub fn rows(rows: Vec<(&str, String)>) -> String {
 pub fn say(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").ok();
 }
+
+/// As `say`, on standard error.
+pub fn warn(text: impl std::fmt::Display) {
+    writeln!(std::io::stderr(), "{text}").ok();
+}

@@ -31,7 +31,16 @@ fn describe(stats: &Value) -> String {
     };
     let mut reasons: Vec<_> = stats["reasons"].as_object().into_iter().flatten().collect();
     reasons.sort_by_key(|(_, count)| std::cmp::Reverse(count.as_u64()));
-    let reasons: Vec<_> = reasons.into_iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    let mut reasons: Vec<_> =
+        reasons.into_iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    // With a disk, what memory evicts is still there.
+    let (lost, advice) = match stats["disk"].as_object() {
+        Some(disk) => (disk["evictions"].as_u64().unwrap_or(0), "the disk is too small; raise disk.size"),
+        None => (number("evictions"), "memory is too small; raise cache.memory"),
+    };
+    if lost > 0 {
+        reasons.insert(0, format!("{lost} objects were evicted, so {advice}"));
+    }
     let mut rows = vec![
         (
             "Uptime",

@@ -46,6 +46,8 @@ pub struct Config {
     pub(crate) sites: Sites,
     pub(crate) webhooks: Vec<Webhook>,
     pub(crate) compat: Vec<Compat>,
+    /// Identifies the text that it was read from.
+    pub(crate) digest: String,
     /// What a reload reads again.
     file: Option<PathBuf>,
     overrides: Overrides,
@@ -69,6 +71,10 @@ impl Config {
     /// Only where the admin API is, so that a client needs none of the server's other secrets.
     pub(crate) fn admin_endpoint(file: Option<&Path>, overrides: &Overrides) -> Result<Admin, ConfigError> {
         source(file)?.with_root(|mut root| Admin::read_endpoint(&mut root.table("admin")?, overrides))
+    }
+
+    pub(crate) fn digest_of(file: &Path) -> Result<String, ConfigError> {
+        Source::read(file)?.with_root(|root| Ok(root.digest()))
     }
 
     pub(crate) fn read_again(&self) -> Result<Self, ConfigError> {
@@ -138,6 +144,7 @@ impl Config {
             webhooks: Webhook::read_all(webhooks?, &sites)?,
             compat: compat?.into_iter().map(|table| Compat::read(table, &sites)).collect::<Result<_, _>>()?,
             sites,
+            digest: root.digest(),
             file: file.map(Path::to_owned),
             overrides,
         };

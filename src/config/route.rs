@@ -314,7 +314,7 @@ impl Redirect {
             ("307", StatusCode::TEMPORARY_REDIRECT),
             ("308", StatusCode::PERMANENT_REDIRECT),
         ];
-        let location = |text: &str| match values::as_browsers_send(text) {
+        let location = |text: &str| match values::as_browsers_send(&values::with_ascii_host(text)) {
             url if url.starts_with('/') || url.contains("://") => Ok(url.into_owned()),
             _ => Err(format!(r#"{text:?} is not a URL or a path, such as "/new/*""#)),
         };

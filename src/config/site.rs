@@ -199,7 +199,7 @@ fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {
 }
 
 fn host_pattern(text: &str) -> Parsed<String> {
-    let host = text.trim_end_matches('.').to_ascii_lowercase();
+    let host = values::ascii_host(text.trim_end_matches('.')).to_ascii_lowercase();
     let name = host.strip_prefix("*.").unwrap_or(&host);
     let is_name =
         !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
@@ -207,8 +207,6 @@ fn host_pattern(text: &str) -> Parsed<String> {
         name.starts_with('[') && name.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>().is_ok();
     if is_name || is_ipv6 {
         Ok(host)
-    } else if !host.is_ascii() {
-        Err(format!("write {text:?} in its ASCII form (xn--...), as browsers send it"))
     } else {
         Err(format!(
             r#"{text:?} is not a host name; write "example.com" or "*.example.com", without scheme or port, or leave out `hosts` for any host"#

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -76,6 +77,10 @@ impl Source {
 }
 
 impl<'a> Table<'a> {
+    pub fn digest(&self) -> String {
+        hex::encode(&Sha256::digest(&self.source.text)[..8])
+    }
+
     pub fn is_present(&self) -> bool {
         self.entries.is_some()
     }

@@ -141,6 +141,22 @@ pub fn network(text: &str) -> Parsed<IpNet> {
         .map_err(|_| format!(r#"{text:?} is not an address or network, such as "10.0.0.0/8""#))
 }
 
+/// A host name, with or without a port, in the ASCII form that browsers send.
+pub fn ascii_host(text: &str) -> Cow<'_, str> {
+    let (name, port) = text.split_at(text.find(':').unwrap_or(text.len()));
+    match url::Host::parse(name) {
+        Ok(host) if !name.is_ascii() => format!("{host}{port}").into(),
+        _ => text.into(),
+    }
+}
+
+/// A full URL, or one without its scheme, with its host as `ascii_host` gives it.
+pub fn with_ascii_host(url: &str) -> String {
+    let start = url.find("://").filter(|at| !url[..*at].contains(['/', '?'])).map_or(0, |at| at + 3);
+    let end = url[start..].find(['/', '?', '#']).map_or(url.len(), |length| start + length);
+    [&url[..start], &ascii_host(&url[start..end]), &url[end..]].concat()
+}
+
 pub fn header_name(text: &str) -> Parsed<HeaderName> {
     text.parse().map_err(|_| format!("{text:?} is not a header name"))
 }

@@ -1,12 +1,13 @@
 //! Compression: once for each object and coding, off the I/O threads, and kept with the object so
 //! that whatever removes one removes the other.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::Semaphore;
 
+use super::encoder::Encoder;
 use crate::policy::Key;
 use crate::policy::encoding::Coding;
 use crate::store::{Content, Object, Store};
@@ -47,24 +48,8 @@ impl Compressor {
     }
 }
 
-/// The levels are those past which time grows much faster than size shrinks.
 fn encode(content: &Content, coding: Coding) -> io::Result<Vec<u8>> {
-    let write_to =
-        |encoder: &mut dyn Write| content.pieces().iter().try_for_each(|piece| encoder.write_all(piece));
-    match coding {
-        Coding::Brotli => {
-            let mut encoder = brotli::CompressorWriter::new(vec![], 8192, 5, 20);
-            write_to(&mut encoder).map(|()| encoder.into_inner())
-        }
-        Coding::Zstd => {
-            // Its window stays under the 8 MiB that RFC 9659 allows.
-            let mut encoder = zstd::Encoder::new(vec![], 6)?;
-            encoder.set_pledged_src_size(Some(content.len()))?;
-            write_to(&mut encoder).and_then(|()| encoder.finish())
-        }
-        Coding::Gzip => {
-            let mut encoder = flate2::write::GzEncoder::new(vec![], flate2::Compression::new(6));
-            write_to(&mut encoder).and_then(|()| encoder.finish())
-        }
-    }
+    let mut encoder = Encoder::thorough(coding, content.len())?;
+    content.pieces().iter().try_for_each(|piece| encoder.write(piece))?;
+    encoder.finish()
 }

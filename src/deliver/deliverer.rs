@@ -7,7 +7,7 @@ use http::HeaderMap;
 
 use super::compress::Compressor;
 use super::plan::Plan;
-use super::{Answer, slices};
+use super::{Answer, compress_stream, slices};
 use crate::cache::{Cache, Failure, Hit, Served, Source};
 use crate::clock::{Clock, Time};
 use crate::config::Route;
@@ -47,7 +47,14 @@ impl Deliverer {
     pub async fn deliver(&self, call: &Arc<Call>, served: Served) -> Result<Answer, Failure> {
         let (Served { source, outcome, withheld }, request) = (served, &call.request);
         let mut answer = match source {
-            Source::Passed(response) => return Ok(Answer::passed_on(response, outcome, request)),
+            Source::Passed(response) => {
+                let mut answer = Answer::passed_on(response, outcome, request);
+                // The node that took the request does it, so that a body which breaks off can go on from the origin.
+                if call.route().compress && !call.from_peer {
+                    compress_stream::if_worthwhile(&mut answer.response, request);
+                }
+                return Ok(answer);
+            }
             Source::Object(object) => self.object(call, object, outcome).await?,
             Source::Filling(meta, fill, reader) => {
                 let plan = Plan::new(&meta, fill.length, request, call.route());

@@ -2,7 +2,9 @@
 
 mod answer;
 mod compress;
+mod compress_stream;
 mod deliverer;
+mod encoder;
 mod plan;
 mod shape;
 mod slices;

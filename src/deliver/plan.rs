@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, header};
 
 use super::Answer;
 use super::shape::Shape;
@@ -82,7 +82,7 @@ impl<'a> Plan<'a> {
             vary::add(&mut headers, "Accept-Encoding");
         }
         if let Some(coding) = self.coding {
-            describe_coding(&mut headers, coding);
+            coding.describe(&mut headers);
         }
         if let Some(value) = &self.route.lifetimes.browser
             && !self.meta.is_error()
@@ -103,15 +103,4 @@ impl<'a> Plan<'a> {
         }
         Answer::new(self.shape.apply(self.meta.status, headers, body), outcome)
     }
-}
-
-fn describe_coding(headers: &mut HeaderMap, coding: Coding) {
-    headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(coding.token()));
-    // RFC 9110, 8.8.3.3: other bytes may not share a strong validator.
-    if let Some(etag) = headers.get_mut(header::ETAG).filter(|etag| !etag.as_bytes().starts_with(b"W/")) {
-        *etag = fields::text_value([b"W/", etag.as_bytes()].concat());
-    }
-    fields::remove_where(headers, |name| {
-        matches!(name.as_str(), "accept-ranges" | "content-md5" | "content-digest" | "repr-digest")
-    });
 }

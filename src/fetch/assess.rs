@@ -34,7 +34,17 @@ pub fn assess(
     requested: Time,
 ) -> Result<Storable, Reason> {
     let (request, route, received) = (&call.request, call.route(), fetcher.clock.now());
-    Candidate { request, route, status, headers, requested, received, draw: fastrand::f64() }.assess()
+    Candidate {
+        request,
+        route,
+        status,
+        headers,
+        requested,
+        received,
+        skew: call.upstream().clock_skew(),
+        draw: fastrand::f64(),
+    }
+    .assess()
 }
 
 /// `old_tags` are those of the copy that a 304 refreshes.

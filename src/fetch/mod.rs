@@ -3,6 +3,7 @@
 
 mod assess;
 mod call;
+mod error_page;
 mod failover;
 mod fetcher;
 mod fill;

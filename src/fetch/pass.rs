@@ -27,12 +27,7 @@ pub async fn pass(fetcher: &Fetcher, call: &Call, reason: Reason) -> LeaderResul
     let status = response.status();
     let fetched = match allow_stream(call, &mut response) {
         Ok(()) if status.is_informational() => Fetched::Failed(Reason::OriginUnreachable),
-        Ok(()) => Fetched::Private {
-            response: response.map(OriginBody::passed_on),
-            status,
-            reason,
-            prefetch: false,
-        },
+        Ok(()) => Fetched::private(response.map(OriginBody::passed_on), status, reason),
         Err(failure) => Fetched::Failed(failure),
     };
     FetchResult::new(fetched, Some(status))

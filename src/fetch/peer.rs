@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::Response;
 
-use super::{Call, FetchRequest, Fetcher, LeaderResult, failover, store_response};
+use super::{Call, FetchRequest, Fetcher, LeaderResult, error_page, failover, store_response};
 use crate::cluster::messages::encode;
 use crate::cluster::peer::{self, Peer, PeerReply, PeerRequest, Want};
 use crate::flight::{FetchResult, Fetched};
@@ -102,6 +102,9 @@ async fn take(fetch: FetchRequest, reply: PeerReply, response: Response<OriginBo
                 relayed(response, outcome)
             }
             Some(_) if outcome.verdict == Verdict::Stale => relayed(response, outcome),
+            Some(reason) if error_page::is_for_waiters(&fetch, &response) => {
+                FetchResult { by_peer: Some(outcome), ..error_page::share(&fetch, response, reason).await }
+            }
             Some(reason) => FetchResult {
                 by_peer: Some(outcome),
                 ..fetch.private(response.map(OriginBody::passed_on), reason)
@@ -113,7 +116,7 @@ async fn take(fetch: FetchRequest, reply: PeerReply, response: Response<OriginBo
 /// The owner's answer for this one request.
 fn relayed(response: Response<OriginBody>, outcome: Outcome) -> LeaderResult {
     let (status, response) = (response.status(), response.map(OriginBody::passed_on));
-    let fetched = Fetched::Private { response, status, reason: Reason::Peer, prefetch: false };
+    let fetched = Fetched::private(response, status, Reason::Peer);
     FetchResult { by_peer: Some(by_peer(outcome)), ..FetchResult::new(fetched, Some(status)) }
 }
 

@@ -127,7 +127,7 @@ impl FetchRequest {
                 fetcher.store.discard(request.key, &stale.meta);
             }
         }
-        FetchResult::new(Fetched::Private { response, status, reason, prefetch: false }, Some(status))
+        FetchResult::new(Fetched::private(response, status, reason), Some(status))
     }
 
     pub(super) fn failed(&self, reason: Reason, origin_status: Option<StatusCode>) -> LeaderResult {

@@ -19,7 +19,7 @@ use http_body::Body as _;
 use super::assess::{SMALL_OBJECT, assess, sliced_length};
 use super::origin::{self, Asking};
 use super::pass::allow_stream;
-use super::{FetchRequest, LeaderResult, Purpose, peer, revalidate, slice, store_response};
+use super::{FetchRequest, LeaderResult, Purpose, error_page, peer, revalidate, slice, store_response};
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
 use crate::origin::{OriginBody, Received};
@@ -122,6 +122,9 @@ pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) ->
             let most = SMALL_OBJECT.min(call.snapshot.config.cache.max_object);
             // An origin that answers even a plain GET with a range would be prefetched from without end.
             (Reason::Partial, fetch.permit.scope.partial && whole_length.is_some_and(|length| length <= most))
+        }
+        Err(reason) if error_page::is_for_waiters(&fetch, &response) => {
+            return Box::pin(error_page::share(&fetch, response, reason)).await;
         }
         Err(reason) => (reason, false),
     };

@@ -34,7 +34,11 @@ pub async fn with_body(
     storable: Storable,
     copy: Option<Box<CopyDetails>>,
 ) -> LeaderResult {
-    let (parts, mut body) = response.into_parts();
+    let (mut parts, mut body) = response.into_parts();
+    if copy.is_some() {
+        // A stored head has no `Age`. If this copy is only passed on, the client must still be told of it.
+        parts.headers.insert(header::AGE, storable.terms.age(fetch.fetcher.clock.now()).into());
+    }
     let (store, status, length) = (&fetch.fetcher.store, parts.status, body.size_hint().exact());
     let max_length = store.max_body(&fetch.call.route().site, status);
     let pass = |parts, first: Vec<u8>, body: OriginBody, reason| {
@@ -47,7 +51,7 @@ pub async fn with_body(
         Ok(head) => head,
         Err(reason) => return pass(parts, vec![], body, reason),
     };
-    let (first, is_whole) = match gather(&mut body).await {
+    let (first, is_whole) = match gather(&mut body, GATHER_PATIENCE).await {
         Ok(gathered) => gathered,
         Err(error) if error.is::<Stalled>() => return fetch.failed(Reason::OriginTimeout, Some(status)),
         Err(_) => return fetch.failed(Reason::OriginUnreachable, Some(status)),
@@ -145,8 +149,8 @@ fn shareable(
     FetchResult::new(Fetched::Shareable { shared, stored, reader, withheld }, status)
 }
 
-/// Reads what arrives promptly of a small body. True if that is all of it.
-async fn gather(body: &mut OriginBody) -> Result<(Vec<u8>, bool), BoxError> {
+/// Reads what arrives within `patience` of a small body. True if that is all of it.
+pub async fn gather(body: &mut OriginBody, patience: Duration) -> Result<(Vec<u8>, bool), BoxError> {
     let length = body.size_hint().exact().map(|length| length as usize);
     if length.is_some_and(|length| length > SEGMENT) {
         return Ok((vec![], false));
@@ -159,6 +163,6 @@ async fn gather(body: &mut OriginBody) -> Result<(Vec<u8>, bool), BoxError> {
         }
         Ok::<_, BoxError>(body.is_end_stream())
     };
-    let whole = tokio::time::timeout(GATHER_PATIENCE, read).await.unwrap_or(Ok(false))?;
+    let whole = tokio::time::timeout(patience, read).await.unwrap_or(Ok(false))?;
     Ok((gathered, whole))
 }

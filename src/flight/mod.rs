@@ -7,5 +7,5 @@ mod table;
 
 pub use self::fill::{Fill, FillWriter, Reader};
 pub use self::hit_for_miss::HitForMiss;
-pub use self::result::{FetchResult, Fetched, Shared};
+pub use self::result::{ErrorPage, FetchResult, Fetched, Shared};
 pub use self::table::{FetchScope, Flight, Flights, Permit, Waiter};

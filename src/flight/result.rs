@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
 use super::{Fill, Reader};
 use crate::observe::{Outcome, Reason};
+use crate::policy::vary::Variant;
 use crate::purge::Ledger;
 use crate::store::{Meta, Object};
 
@@ -36,10 +38,18 @@ pub enum Fetched<R> {
         reason: Reason,
         /// It is a range of an object that is worth fetching whole.
         prefetch: bool,
+        /// It is a server error whose page is the same for everyone, so the waiters get it too.
+        error_page: Option<Arc<ErrorPage>>,
     },
     Failed(Reason),
     /// The leader went away without a result.
     Abandoned,
+}
+
+pub struct ErrorPage {
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub variant: Option<Box<Variant>>,
 }
 
 #[derive(Clone)]
@@ -61,14 +71,20 @@ impl<R> FetchResult<R> {
                 reader: None,
                 withheld: HeaderMap::new(),
             },
-            Fetched::Private { status, reason, prefetch, .. } => {
-                Fetched::Private { response: (), status, reason, prefetch }
+            Fetched::Private { status, reason, prefetch, ref error_page, .. } => {
+                Fetched::Private { response: (), status, reason, prefetch, error_page: error_page.clone() }
             }
             Fetched::Failed(reason) => Fetched::Failed(reason),
             Fetched::Abandoned => Fetched::Abandoned,
         };
         let Self { origin_status, revalidated, by_peer, .. } = *self;
         FetchResult { fetched, origin_status, revalidated, by_peer }
+    }
+}
+
+impl<R> Fetched<R> {
+    pub fn private(response: R, status: StatusCode, reason: Reason) -> Self {
+        Self::Private { response, status, reason, prefetch: false, error_page: None }
     }
 }
 

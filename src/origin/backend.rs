@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Request, header};
@@ -10,6 +11,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 
 use super::health::Health;
+use super::skew::Skew;
 use super::transport::{Connection, Pool, Resolver, Upload, connect};
 use crate::clock::Time;
 use crate::config::{self, OriginUrl, Route, Site};
@@ -21,6 +23,9 @@ pub struct Backend {
     pub url: OriginUrl,
     pub(super) health: Health,
     pub(super) pool: Pool,
+    /// It has sent more than the usual number of header lines.
+    pub(super) has_long_heads: AtomicBool,
+    pub(super) skew: Skew,
     ca: Vec<CertificateDer<'static>>,
     tls: Option<Result<Arc<ClientConfig>, String>>,
     resolver: Resolver,
@@ -36,6 +41,8 @@ impl Backend {
             url: url.clone(),
             health: Health::default(),
             pool: Pool::new(threads),
+            has_long_heads: false.into(),
+            skew: Skew::default(),
             tls: url.https.then(|| client_tls(&ca).map(Arc::new).map_err(|error| error.to_string())),
             ca,
             resolver: Resolver::new(&url.host, url.port),
@@ -57,8 +64,9 @@ impl Backend {
         settings: &config::Upstream,
         now: Time,
         instant: Instant,
+        header_lines: usize,
     ) -> Option<Connection> {
-        let connection = std::iter::from_fn(|| self.pool.take(instant))
+        let connection = std::iter::from_fn(|| self.pool.take(instant, header_lines))
             .find(|idle| self.resolver.is_current(idle.address))?;
         if self.resolver.is_due(now) {
             let (this, patience) = (self.clone(), settings.connect_timeout);
@@ -67,14 +75,22 @@ impl Backend {
         Some(connection)
     }
 
-    pub(super) async fn connect(&self, settings: &config::Upstream, now: Time) -> io::Result<Connection> {
+    pub(super) async fn connect(
+        &self,
+        settings: &config::Upstream,
+        now: Time,
+        header_lines: usize,
+    ) -> io::Result<Connection> {
         let patience = settings.connect_timeout.min(settings.timeout);
         self.resolver.refresh(now, patience).await?;
         let tls =
             self.tls.clone().transpose().map_err(io::Error::other)?.map(|config| (config, &*self.url.host));
         let addresses = self.resolver.addresses();
-        let opened =
-            tokio::time::timeout(patience, connect::open(&addresses, tls, settings.idle_timeout)).await;
+        let opened = tokio::time::timeout(
+            patience,
+            connect::open(&addresses, tls, settings.idle_timeout, header_lines),
+        )
+        .await;
         opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())
     }
 
@@ -118,7 +134,7 @@ impl Backend {
             .header(header::USER_AGENT, "selvedge-health-check")
             .body(Upload::none())
             .map_err(io::Error::other)?;
-        let mut connection = self.connect(settings, now).await?;
+        let mut connection = self.connect(settings, now, connect::MAX_HEADER_LINES).await?;
         let status = connection.sender.send_request(request).await.map_err(io::Error::other)?.status();
         if status.as_u16() < 400 { Ok(()) } else { Err(io::Error::other(format!("it answered {status}"))) }
     }

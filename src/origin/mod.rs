@@ -7,6 +7,7 @@ mod health;
 mod limits;
 mod passing;
 mod pinned;
+mod skew;
 mod snapshot;
 pub mod transport;
 mod upstream;

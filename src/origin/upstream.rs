@@ -5,7 +5,7 @@ use std::error::Error;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
@@ -14,6 +14,7 @@ use hyper::body::Incoming;
 use smallvec::SmallVec;
 
 use super::health::Attempt;
+use super::transport::connect::{MAX_HEADER_LINES, USUAL_HEADER_LINES};
 use super::transport::{Connection, Spelling};
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload};
 use crate::clock::{Clock, Time};
@@ -78,6 +79,11 @@ impl Upstream {
         self.backends.iter().any(|own| Arc::ptr_eq(own, backend))
     }
 
+    /// How far behind ours the clock of any of its origins is known to run.
+    pub fn clock_skew(&self) -> Duration {
+        self.backends.iter().map(|backend| backend.skew.known()).max().unwrap_or_default()
+    }
+
     pub async fn send(&self, request: OriginRequest<'_>) -> Result<Received, Reason> {
         let slot = self.limits.enter(request.priority).await?;
         let requested = self.clock.now();
@@ -115,15 +121,17 @@ impl Upstream {
             (SmallVec::<[usize; 4]>::new(), Reason::OriginDown, false);
         while let Some((index, attempt)) = self.choose(first, &ruled_out, now) {
             let (backend, started) = (&self.backends[index], Instant::now());
+            let is_usual = may_repeat && pinned.is_none() && !backend.has_long_heads.load(Relaxed);
+            let header_lines = if is_usual { USUAL_HEADER_LINES } else { MAX_HEADER_LINES };
             let pooled = match &pinned {
                 _ if fresh => None,
                 Some(pinned) => Box::pin(pinned.take(backend)).await,
-                None => backend.reuse(&self.settings, now, started),
+                None => backend.reuse(&self.settings, now, started, header_lines),
             };
             let reused = pooled.is_some();
             let mut connection = match pooled {
                 Some(connection) => connection,
-                None => match Box::pin(backend.connect(&self.settings, now)).await {
+                None => match Box::pin(backend.connect(&self.settings, now, header_lines)).await {
                     Ok(connection) => connection,
                     Err(error) => {
                         let timed_out = error.kind() == std::io::ErrorKind::TimedOut;
@@ -144,6 +152,7 @@ impl Upstream {
             match self.exchange(&mut connection, &mut request, started).await {
                 Ok(response) => {
                     self.counters.observe(Latency::Origin, started.elapsed());
+                    backend.skew.observe(response.headers(), now);
                     self.judge(backend, attempt, response.status());
                     return Ok(response.map(|body| {
                         OriginBody::new(body, connection, backend.clone(), pinned, self.settings.timeout)
@@ -155,6 +164,13 @@ impl Upstream {
                 {
                     may_repeat = false;
                     self.counters.add(Count::OriginRetries, 1);
+                }
+                Err(Fault::Invalid(error))
+                    if error.is_parse_too_large() && connection.header_lines < MAX_HEADER_LINES =>
+                {
+                    backend.has_long_heads.store(true, Relaxed);
+                    self.counters.add(Count::OriginRetries, 1);
+                    continue;
                 }
                 Err(Fault::Closed(error) | Fault::Invalid(error)) => {
                     tracing::warn!("origin {} gave no valid response: {}", backend.url, with_causes(&error));

@@ -1,19 +1,23 @@
 //! What is allowed, and yet costs hits or lets old pages linger. `explain` warns of these.
 
+use std::time::Duration;
+
 use http::{HeaderMap, header};
 
 use super::cache_control::Directives;
 use super::freshness::{FreshnessInfo, Source};
-use super::{Audience, Request, encoding, fields, storability, vary};
+use super::{Audience, Request, encoding, fields, query, storability, vary};
+use crate::clock::Time;
 use crate::config::Route;
 
 const TRACKING: [&str; 5] = ["utm_", "fbclid", "gclid", "msclkid", "mc_eid"];
 
-/// `kept` is the response's terms and whether it has tags, if it may be stored.
+/// `length` is that of a stored body. `kept` is the response's terms and whether it has tags, if it may be stored.
 pub fn warnings(
     request: &Request,
     route: &Route,
     response: &HeaderMap,
+    length: Option<u64>,
     kept: Option<(&FreshnessInfo, bool)>,
 ) -> Vec<String> {
     let mut found = vec![];
@@ -55,6 +59,17 @@ pub fn warnings(
         !is_asset && sets_cookie && (directives.private || directives.no_store),
         "The response also sets a cookie, which by itself would keep it from being stored.",
     );
+    // A request that accepts no coding shows nothing, unless the origin also fails to vary on it.
+    let stays_plain = encoding::accepts_gzip(&request.headers) || !varies(header::ACCEPT_ENCODING);
+    let length =
+        response.get(header::CONTENT_LENGTH).and_then(|value| fields::number(value.as_bytes())).or(length);
+    warn(
+        !route.compress
+            && stays_plain
+            && encoding::is_compressible(response)
+            && length.is_none_or(|length| length >= encoding::MIN_COMPRESSED_LENGTH),
+        "This text is sent uncompressed. Set `compress = true`, or have the origin compress for proxies too: nginx needs `gzip_proxied any` and `gzip_vary on`, because the edge sends `Via`.",
+    );
     let Some((terms, has_tags)) = kept else { return found };
     warn(
         !storability::has_validator(response),
@@ -77,9 +92,34 @@ pub fn warnings(
         media_type.contains("html") && route.lifetimes.browser.is_none() && directives.max_age > Some(3600),
         "Browsers may keep this page for over an hour, and no purge reaches them. Use `s-maxage`, or set `browser_ttl`.",
     );
-    warn(
-        !route.compress && encoding::accepts_gzip(&request.headers) && encoding::is_compressible(response),
-        "This text is sent uncompressed. Set `compress = true`.",
-    );
     found
+}
+
+/// `known` is the skew that has been learnt, and `response` is one that has just arrived.
+pub fn clock_warning(known: Duration, response: Option<&HeaderMap>, now: Time) -> Option<String> {
+    if !known.is_zero() {
+        let seconds = known.as_secs();
+        return Some(format!(
+            "The origin's clock is {seconds} s behind the edge's. The edge allows for this skew, but browsers may not. Set the clock."
+        ));
+    }
+    let response = response.filter(|response| !response.contains_key(header::AGE))?;
+    let seconds = now.since(fields::date_of(response, header::DATE)?).as_secs();
+    (seconds > 5).then(|| format!("The response's `Date` is {seconds} s behind the edge's clock, which counts against its lifetime. If every response has this skew, the edge soon allows for it."))
+}
+
+/// What the settings take out of a request that was typed with the headers `typed`.
+pub fn removed(typed: &HeaderMap, request: &Request) -> Vec<String> {
+    let is_kept = |name: &str| fields::cookies(&request.headers).any(|(kept, _)| kept == name);
+    let edited = typed.keys().filter(|name| {
+        ![header::HOST, header::COOKIE].contains(name) && !request.headers.contains_key(*name)
+    });
+    let cookies = fields::cookies(typed).filter(|(name, _)| !is_kept(name));
+    let parameters = request.stripped_query.split('&').filter(|parameter| !parameter.is_empty());
+    (cookies.map(|(name, _)| format!("the cookie {name}, by `strip_cookies`")))
+        .chain(
+            parameters.map(|parameter| format!("the parameter {}, by `strip_query`", query::name(parameter))),
+        )
+        .chain(edited.map(|name| format!("the header {name}, by `request_headers`")))
+        .collect()
 }

@@ -3,7 +3,7 @@
 
 use http::{HeaderMap, HeaderValue, header};
 
-use super::fields;
+use super::{Audience, fields};
 use crate::config::Route;
 
 /// Below this, a coding's own framing eats the gain.
@@ -28,6 +28,18 @@ impl Coding {
         }
     }
 
+    /// Makes a response's fields fit its body in this coding.
+    pub fn describe(self, headers: &mut HeaderMap) {
+        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(self.token()));
+        // RFC 9110, 8.8.3.3: other bytes may not share a strong validator.
+        if let Some(etag) = headers.get_mut(header::ETAG).filter(|etag| !etag.as_bytes().starts_with(b"W/")) {
+            *etag = fields::text_value([b"W/", etag.as_bytes()].concat());
+        }
+        fields::remove_where(headers, |name| {
+            matches!(name.as_str(), "accept-ranges" | "content-md5" | "content-digest" | "repr-digest")
+        });
+    }
+
     /// The coding that a request weighs highest, unless it prefers none.
     pub fn preferred(request: &HeaderMap) -> Option<Self> {
         let (weights, identity) = weights(request);
@@ -38,6 +50,17 @@ impl Coding {
 
 pub fn accepts_gzip(request: &HeaderMap) -> bool {
     weights(request).0[Coding::Gzip as usize] > 0
+}
+
+/// Whether another site may have made a visitor's browser send this request with their cookies. The length of a
+/// compressed answer could then reveal a secret in it (BREACH), so it is left plain.
+pub fn risks_breach(request: &HeaderMap, audience: Audience, https: bool) -> bool {
+    let is_known = audience != Audience::Anonymous || request.contains_key(header::COOKIE);
+    match request.get("sec-fetch-site") {
+        Some(site) => is_known && site != "same-origin" && site != "none",
+        // An older browser does not say. Without TLS there is nothing to reveal.
+        None => is_known && https,
+    }
 }
 
 /// Where we compress, we want the plain bytes.

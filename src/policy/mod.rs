@@ -1,5 +1,6 @@
 //! The rules of HTTP caching as pure functions: no I/O, no clock, no shared state.
 
+pub mod accept;
 pub mod advice;
 mod arrival;
 mod bypass;

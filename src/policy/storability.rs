@@ -24,6 +24,8 @@ pub struct Candidate<'a> {
     pub headers: &'a HeaderMap,
     pub requested: Time,
     pub received: Time,
+    /// How far the origin's clock is known to run behind ours.
+    pub skew: Duration,
     /// Uniform in [0, 1), for `ttl_jitter`.
     pub draw: f64,
 }
@@ -77,7 +79,8 @@ impl Candidate<'_> {
 
     fn terms(&self, binding: &Binding) -> Result<FreshnessInfo, Reason> {
         let (directives, lifetimes) = (&binding.directives, &self.route.lifetimes);
-        let date = fields::date_of(self.headers, header::DATE).unwrap_or(self.received.whole_seconds());
+        let date =
+            fields::date_of(self.headers, header::DATE).unwrap_or(self.received.whole_seconds() - self.skew);
         let born = self.received - self.initial_age(date);
         let given = self.given_lifetime(binding, date);
         let shared_with_credentials =
@@ -128,7 +131,7 @@ impl Candidate<'_> {
     fn initial_age(&self, date: Time) -> Duration {
         let stated = fields::list(self.headers, header::AGE).next().and_then(fields::delta_seconds);
         // Measured from the request, a second that ticked over during the fetch is not counted twice.
-        let apparent = self.requested.whole_seconds().since(date);
+        let apparent = self.requested.whole_seconds().since(date + self.skew);
         Duration::from_secs(stated.unwrap_or(0).into()).max(apparent) + self.received.since(self.requested)
     }
 
@@ -261,4 +264,15 @@ pub fn is_about_request(status: StatusCode) -> bool {
 /// Whether a status may be a firewall's answer to one bot, while everyone else gets the page.
 pub fn is_about_client(status: StatusCode, audience: Audience) -> bool {
     audience == Audience::Anonymous && matches!(status.as_u16(), 401 | 403)
+}
+
+/// Whether a response may be for the one who asked alone, whatever its lifetime.
+pub fn may_be_personal(audience: Audience, response: &HeaderMap) -> bool {
+    let Binding { directives, .. } = Binding::of(response);
+    audience != Audience::Anonymous
+        || directives.private
+        || directives.no_store
+        || !directives.withheld.is_empty()
+        || response.contains_key(header::SET_COOKIE)
+        || vary::names(response).is_none()
 }

@@ -3,6 +3,7 @@
 
 use http::{HeaderMap, HeaderName, header};
 
+use super::accept::Class;
 use super::{Key, KeyBuilder, Request, arrival, encoding, fields};
 use crate::config::Route;
 
@@ -15,6 +16,9 @@ pub struct Variant {
     #[serde(serialize_with = "write_names", deserialize_with = "read_names")]
     pub names: Box<[HeaderName]>,
     pub values: Key,
+    /// As `values`, with the class of browsers that may share it in place of `Accept`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class_values: Option<Key>,
     pub language: Option<Language>,
     pub negotiated: Option<Negotiated>,
 }
@@ -78,8 +82,21 @@ impl Variant {
         let differs =
             request.partition.is_some() || !names.is_empty() || language.is_some() || negotiated.is_some();
         differs.then(|| {
-            let values = digest(&names, request);
-            Box::new(Self { partition: request.partition, names: names.into(), values, language, negotiated })
+            let values = digest(&names, request, None);
+            let class = if names.contains(&header::ACCEPT) {
+                Class::of_response(&request.headers, response)
+            } else {
+                None
+            };
+            let class_values = class.map(|class| digest(&names, request, Some(class)));
+            Box::new(Self {
+                partition: request.partition,
+                names: names.into(),
+                values,
+                class_values,
+                language,
+                negotiated,
+            })
         })
     }
 
@@ -87,17 +104,26 @@ impl Variant {
         let Some(this) = this else { return request.partition.is_none() };
         this.partition == request.partition
             && this.negotiated.is_none_or(|negotiated| negotiated.suits(&request.headers, route))
-            && (this.names.is_empty() || this.values == digest(&this.names, request))
+            && (this.names.is_empty() || this.has_values_of(request))
             && this.language.as_ref().is_none_or(|language| language.suits(&request.headers))
+    }
+
+    fn has_values_of(&self, request: &Request) -> bool {
+        let by_class = || Some(digest(&self.names, request, Some(Class::of_request(&request.headers)?)));
+        (self.class_values.is_some() && self.class_values == by_class())
+            || self.values == digest(&self.names, request, None)
     }
 
     /// Equal for requests that one response would answer, if it varied as this one does.
     pub fn group_of(&self, request: &Request) -> Key {
         let mut key = KeyBuilder::default();
-        key.part(digest(&self.names, request).0)
-            .parts(self.language.as_ref().map(|_| languages(&request.headers).0))
-            .parts(self.negotiated.map(|_| [u8::from(encoding::accepts_gzip(&request.headers))]))
-            .finish()
+        key.part(
+            digest(&self.names, request, self.class_values.and_then(|_| Class::of_request(&request.headers)))
+                .0,
+        )
+        .parts(self.language.as_ref().map(|_| languages(&request.headers).0))
+        .parts(self.negotiated.map(|_| [u8::from(encoding::accepts_gzip(&request.headers))]))
+        .finish()
     }
 }
 
@@ -123,7 +149,7 @@ impl Language {
     }
 }
 
-fn digest(names: &[HeaderName], request: &Request) -> Key {
+fn digest(names: &[HeaderName], request: &Request, class: Option<Class>) -> Key {
     let mut key = KeyBuilder::default();
     for name in names {
         let lines = request.headers.get_all(name);
@@ -131,6 +157,7 @@ fn digest(names: &[HeaderName], request: &Request) -> Key {
         match *name {
             // These are not lists: their commas and spaces are part of a value.
             header::COOKIE | header::AUTHORIZATION | header::USER_AGENT | header::REFERER => key.parts(lines),
+            header::ACCEPT if let Some(class) = class => key.part(class.token()),
             header::ACCEPT | header::ACCEPT_CHARSET => key.parts(unordered(&request.headers, name)),
             _ => key.parts(fields::list(&request.headers, name)),
         };

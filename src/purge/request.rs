@@ -223,7 +223,7 @@ fn split_url(text: &str) -> Result<(Option<String>, String), String> {
     // `blog/post` is a path that lost its slash; read as a host, it would purge the wrong page.
     let plausible =
         scheme.is_some() || target.is_empty() || authority.contains(['.', ':']) || authority == "localhost";
-    let host = if plausible { Host::parse(authority, false) } else { None };
+    let host = if plausible { Host::parse(&values::ascii_host(authority), false) } else { None };
     let host = host.ok_or_else(|| {
         format!(r#"{text:?} is not a URL or a path; write "https://example.com/page" or "/page""#)
     })?;

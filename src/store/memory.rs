@@ -166,7 +166,7 @@ impl Store {
         let mut objects = vec![object.clone()];
         match pool.get_again(&key) {
             Some(present) => objects.extend(self.survivors(key, &present, insertion.replaces)),
-            None => pool.clear_the_way(key, insertion.wanted),
+            None => pool.clear_the_way(key, object.weight(), insertion.wanted),
         }
         objects.truncate(insertion.max_variants);
         pool.put(key, objects);

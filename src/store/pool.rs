@@ -1,6 +1,7 @@
 //! One byte-bounded moka cache, holding all the variants of a URL as one entry.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use moka::policy::EvictionPolicy;
 
@@ -12,6 +13,8 @@ use crate::policy::Key;
 
 /// How many insertions back a refused key is remembered, roughly.
 const RECENT_KEYS: usize = 2048;
+/// That table's clock ticks this often while a pool's worth of bytes is offered. A key stays for an eighth of that.
+const STEPS_PER_POOL: u64 = 64;
 
 /// Newest first.
 #[derive(Clone)]
@@ -25,6 +28,7 @@ pub struct Pool {
     capacity: u64,
     /// Under TinyLFU, the keys that were last offered.
     offered: Option<RecentKeys>,
+    offered_bytes: AtomicU64,
 }
 
 impl std::ops::Deref for Variants {
@@ -51,7 +55,12 @@ impl Pool {
                 }
             })
             .build_with_hasher(Default::default());
-        Self { entries, capacity, offered: tiny_lfu.then(|| RecentKeys::new(RECENT_KEYS, 1)) }
+        Self {
+            entries,
+            capacity,
+            offered: tiny_lfu.then(|| RecentKeys::new(RECENT_KEYS, STEPS_PER_POOL / 8)),
+            offered_bytes: 0.into(),
+        }
     }
 
     /// Counts as a request for the key, present or not.
@@ -85,13 +94,16 @@ impl Pool {
         }
     }
 
-    /// TinyLFU refuses a newcomer until it has been asked for more often than all that it would
-    /// displace, which for a large one is never. So a key that is `wanted`, or offered twice in
-    /// short order, is let in: as a weightless entry, which then grows without being judged.
-    pub fn clear_the_way(&self, key: Key, wanted: bool) {
+    /// TinyLFU refuses a newcomer until it has been asked for more often than all that it would displace, which
+    /// for a large one is never. So a key that is `wanted`, or is offered again soon, is let in: as a weightless
+    /// entry, which then grows without being judged. "Soon" is measured in bytes of other newcomers. Otherwise a
+    /// loop over more than fits would let each file in just in time to evict the next.
+    pub fn clear_the_way(&self, key: Key, weight: u64, wanted: bool) {
         let Some(offered) = &self.offered else { return };
-        // Time stands still for this table, so a key leaves it only when another takes its slot.
-        let repeated = offered.add(key.bits(), 1, Time(0)) > 1;
+        let before = self.offered_bytes.fetch_add(weight, Relaxed);
+        let as_time = |bytes: u64| Time(bytes / (self.capacity / STEPS_PER_POOL).max(1) * 1000);
+        let repeated = offered.contains(key.bits(), as_time(before));
+        offered.renew(key.bits(), as_time(before + weight));
         if (wanted || repeated) && self.entries.weighted_size() > self.capacity / 2 {
             self.entries.insert(key, Variants::Many(Arc::default()));
             self.settle();

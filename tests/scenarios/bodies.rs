@@ -180,13 +180,13 @@ fn compression_is_kept_beside_the_object_and_purged_with_it() {
 }
 
 #[test]
-fn what_is_private_untransformable_or_not_text_is_never_compressed() {
+fn what_is_untransformable_or_not_text_is_never_compressed() {
     let rig = Rig::with("compress = true", |request| {
         cached("word ".repeat(1000)).with(&request.header("x-send").replace('|', "\n"))
     });
     for (path, sent, coding) in [
-        ("/1", "content-type: text/html|cache-control: private", ""),
-        ("/2", "content-type: text/html|set-cookie: a=1", ""),
+        ("/1", "content-type: text/html|cache-control: private", "br"),
+        ("/2", "content-type: text/html|set-cookie: a=1", "br"),
         ("/3", "content-type: text/html|cache-control: no-transform", ""),
         ("/4", "content-type: image/png", ""),
         ("/5", "content-type: application/ld+json", "br"),
@@ -387,5 +387,40 @@ fn an_origin_that_always_answers_with_a_range_is_prefetched_from_once() {
         assert_eq!(rig.get_with("/", headers).text(), "part");
         rig.settle();
         assert_eq!(rig.origin.count(), fetches);
+    }
+}
+
+#[test]
+fn text_that_is_not_stored_is_compressed_as_it_streams() {
+    let text = "<p>A paragraph.</p>".repeat(1000);
+    let page = |more: &str| ok(&text).with(&format!("content-type: text/html\n{more}"));
+    let rig = Rig::with("compress = true", |_| status(500));
+    for (response, request, expected) in [
+        ("cache-control: private", "accept-encoding: br", "br"),
+        ("cache-control: no-store", "accept-encoding: zstd", "zstd"),
+        ("", "accept-encoding: gzip\ncookie: a=1\nsec-fetch-site: same-origin", "gzip"),
+        ("", "accept-encoding: gzip\nsec-fetch-site: cross-site", "gzip"),
+        ("", "accept-encoding: gzip\ncookie: a=1\nsec-fetch-site: cross-site", ""),
+        ("cache-control: no-transform", "accept-encoding: gzip", ""),
+    ] {
+        rig.origin.answer(page(response));
+        let reply = rig.get_with("/", request);
+        assert_eq!(reply.header("content-encoding"), expected, "{response} {request}");
+        assert!(decoded(&reply) == text.as_bytes() && (expected.is_empty() || reply.body.len() < 1000));
+    }
+    for (kind, coding) in [("text/html", "gzip"), ("text/event-stream", "")] {
+        let gate = Gate::new();
+        rig.origin
+            .answer(ok("first").with(&format!("content-type: {kind}")).chunked().pause(&gate).then("second"));
+        let mut reply = rig.request("/stream").with("accept-encoding: gzip").open();
+        let mut first = [0; 5];
+        let arrived = reply.read_at_least(5).body.clone();
+        if coding.is_empty() {
+            first.copy_from_slice(&arrived);
+        } else {
+            std::io::Read::read_exact(&mut flate2::read::GzDecoder::new(&arrived[..]), &mut first).unwrap();
+        }
+        assert_eq!((&first, reply.header("content-encoding")), (b"first", coding.into()));
+        gate.open();
     }
 }

@@ -108,3 +108,26 @@ fn the_edge_toml_in_the_repository_is_valid() {
     let (code, output) = run(selvedge(&["check"]).current_dir(env!("CARGO_MANIFEST_DIR")));
     assert!(code == 0 && output.starts_with("edge.toml is valid"), "{output}");
 }
+
+#[test]
+fn explain_names_what_is_removed_plain_text_and_a_file_that_is_not_in_force() {
+    let origin = Origin::new(|_| cached("text ".repeat(100)).with("content-type: text/html"));
+    let edge = Binary::configured("", "strip_cookies = ['*']\nstrip_query = 'utm_*'", &origin);
+    let file = edge.path("edge.toml");
+    let explain = || {
+        edge.command(&["explain", "/?utm_a=1", "-H", "Cookie: session=1", "--config", file.to_str().unwrap()])
+            .1
+    };
+    let said = explain();
+    for words in [
+        "the cookie session, by `strip_cookies`",
+        "the parameter utm_a",
+        "`compress = true`",
+        "gzip_proxied any",
+    ] {
+        assert!(said.contains(words), "{said}");
+    }
+    assert!(!said.contains("running edge's settings"), "{said}");
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + "\nttl = 5").unwrap();
+    assert!(explain().contains("running edge's settings, not by"));
+}

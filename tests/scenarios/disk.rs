@@ -234,3 +234,20 @@ fn a_store_of_format_1_opens_whole() {
     assert_eq!(rig.get("/repeated").status, 502);
     assert_eq!(rig.stats()["disk"]["errors"], 0);
 }
+
+#[test]
+fn a_stale_copy_is_refreshed_when_memory_is_too_full_to_hold_it() {
+    let (folder, gate) = (tempfile::tempdir().unwrap(), Gate::new());
+    let top = format!("cache.memory = '4MiB'\n{}", disk_settings(folder.path(), "64MiB"));
+    let page = ok(pattern(700 << 10)).with("cache-control: max-age=10, stale-while-revalidate=60");
+    let rig = Rig::configured(&top, "", Origin::new(move |_| page.clone()));
+    rig.get("/page");
+    let rig = rig.restart();
+    rig.advance(11);
+    rig.origin.answer(cached("a").pause(&gate).then(pattern(700 << 10)));
+    let _filling: Vec<_> = (0..5).map(|index| rig.request(&format!("/{index}")).open()).collect();
+    rig.origin.answer(cached("new"));
+    assert_eq!(rig.get("/page").cache(), "STALE");
+    until("it is refreshed", || rig.get("/page").summary() == "HIT new");
+    gate.open();
+}

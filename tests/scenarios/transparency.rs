@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
+use serde_json::json;
+
 use crate::support::*;
 
 /// Logs in the connection, as IIS does. The origin serves each connection on a thread of its own.
@@ -246,4 +248,67 @@ fn a_stalled_http_2_upload_does_not_block_another_on_its_connection() {
         tokio::time::timeout(PATIENCE, sender.send_request(upload("/"))).await.unwrap().unwrap().status()
     });
     assert_eq!((status.as_u16(), rig.origin.last().body.len()), (200, 32 << 20));
+}
+
+#[test]
+fn an_international_name_matches_its_ascii_form() {
+    let rig = Rig::with("hosts = ['Bücher.example', '*.bücher.example']", |_| cached("page"));
+    let get = |host| rig.get_with("/a", &format!("host: {host}xn--bcher-kva.example")).cache();
+    assert_eq!([get(""), get("www.")], ["MISS"; 2]);
+    let explained = rig.admin("POST /explain").body(r#"{"url": "http://bücher.example/a"}"#).send();
+    assert_eq!(explained.json()["cache"], "HIT");
+    for purge in [json!({ "urls": "https://bücher.example/a" }), json!({ "hosts": "BÜCHER.example" })] {
+        rig.purge(purge);
+        assert_eq!([get(""), get("www.")], ["MISS", "HIT"]);
+    }
+}
+
+#[test]
+fn an_origin_whose_clock_is_behind_is_cached_and_named() {
+    let rig = Rig::answering(cached("page").with(&format!("date: {}", Rig::date(-90))));
+    assert_eq!([(); 3].map(|()| rig.get("/").cache()), ["MISS", "MISS", "HIT"]);
+    let explained = rig.admin("POST /explain").body(r#"{"url": "http://site.test/"}"#).send().json();
+    assert!(explained["warnings"].to_string().contains("clock is 90 s behind"), "{explained}");
+    rig.advance(1);
+    rig.origin.answer(cached("old").with(&format!("date: {}", Rig::date(-200))));
+    assert_eq!(rig.get("/old").detail(), "expired");
+    rig.origin.answer(cached("page").with(&format!("date: {}", Rig::date(1))));
+    rig.get("/set-right");
+    rig.origin.answer(cached("old").with(&format!("date: {}", Rig::date(-90))));
+    assert_eq!(rig.get("/old").detail(), "expired");
+}
+
+#[test]
+fn waiters_get_the_origins_error_page_unless_it_may_be_personal() {
+    for (request, response, shared) in [
+        ("", "", true),
+        ("cookie: a=1", "", false),
+        ("", "set-cookie: a=1", false),
+        ("", "cache-control: private", false),
+    ] {
+        let gate = Gate::new();
+        let rig = Rig::answering(
+            status(503).with(&format!("retry-after: 120\n{response}")).then("back soon").after(&gate),
+        );
+        let replies = all_at_once((0..5).map(|_| rig.request("/").with(request)));
+        rig.until_stat("/waiters", 4);
+        gate.open();
+        let origins = replies()
+            .into_iter()
+            .filter(|reply| reply.text() == "back soon" && reply.header("retry-after") == "120");
+        assert_eq!(
+            (origins.count(), rig.origin.count()),
+            (if shared { 5 } else { 1 }, 1),
+            "{request}{response}"
+        );
+    }
+}
+
+#[test]
+fn a_loop_over_more_than_fits_still_gets_hits_and_stats_blames_memory() {
+    let origin = Origin::new(|_| ok(pattern(100 << 10)).with("cache-control: max-age=600"));
+    let edge = Binary::configured("cache.memory = '4MiB'", "", &origin);
+    let hits = (0..8 * 60).filter(|index| edge.get(&format!("/{}", index % 60)).cache() == "HIT").count();
+    assert!(hits > 8 * 60 / 4, "{hits} hits");
+    assert!(edge.command(&["stats"]).1.contains("memory is too small"));
 }

@@ -100,3 +100,50 @@ fn warming_is_paced_yields_to_visitors_and_stops_when_its_caller_leaves() {
         ["/first", "/second", "/warm"]
     );
 }
+
+#[test]
+fn browsers_share_what_varies_on_accept_with_each_other_and_with_warming() {
+    let rig = Rig::new(|request| {
+        let formats =
+            ["image/avif", "image/webp"].into_iter().find(|format| request.header("accept").contains(format));
+        let kind = if request.target() == "/image" { formats.unwrap_or("image/png") } else { "text/html" };
+        cached(kind).with(&format!("vary: accept\ncontent-type: {kind}"))
+    });
+    rig.admin("POST /warm").body(r#"{"urls": ["http://site.test/", "http://site.test/image"]}"#).send();
+    for (target, accept, expected) in [
+        ("/", "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8", "HIT text/html"),
+        ("/", "text/vnd.turbo-stream.html, text/html, */*", "MISS text/html"),
+        ("/", "application/json", "MISS text/html"),
+        ("/image", "image/avif,image/webp,image/apng,image/svg+xml,image/*,*/*;q=0.8", "HIT image/avif"),
+        (
+            "/image",
+            "image/webp,image/avif,image/jxl,image/heic,video/*;q=0.8,image/png,image/*;q=0.8,*/*;q=0.5",
+            "HIT image/avif",
+        ),
+        ("/image", "image/webp,*/*", "MISS image/webp"),
+        (
+            "/image",
+            "image/webp,image/png,image/svg+xml,image/*;q=0.8,video/*;q=0.8,*/*;q=0.5",
+            "HIT image/webp",
+        ),
+        ("/image", "image/png,image/svg+xml,image/*;q=0.8,*/*;q=0.5", "MISS image/png"),
+    ] {
+        assert_eq!(rig.get_with(target, &format!("accept: {accept}")).summary(), expected, "{accept}");
+    }
+}
+
+#[test]
+fn a_feed_serves_as_a_sitemap() {
+    for feed in [
+        "<?xml version='1.0'?><rss xmlns:atom='a'><channel><link>/no</link><atom:link href='/no' rel='self'/>
+            <item><title>urlset</title><link><![CDATA[http://site.test/a]]></link></item><item><link> /b </link></item></channel></rss>",
+        "<feed xmlns='http://www.w3.org/2005/Atom'><link href='/no'/><entry><link rel='edit' href='/no'/>
+            <content type='xhtml'><p>a <b>b</b></p></content><link href='/a'/></entry><entry><link rel='alternate' href='/b'/></entry></feed>",
+        "<rdf:RDF xmlns:rdf='r'><channel><link>/no</link></channel><item><link>/a</link></item><item><link>/b</link></item></rdf:RDF>",
+    ] {
+        let rig = Rig::with("hosts = 'site.test'", move |request| if request.target() == "/feed" { ok(feed) } else { cached("page") });
+        let done = rig.admin("POST /warm").body(r#"{"sitemap": "/feed", "rate": 1000}"#).send().json();
+        assert_eq!(done["total"], 2, "{done}");
+        assert_eq!(["/a", "/b"].map(|path| rig.get(path).cache()), ["HIT"; 2]);
+    }
+}

@@ -65,7 +65,7 @@ impl Peer {
     }
 
     async fn send(self: &Arc<Self>, path: &str, body: Bytes) -> io::Result<Response<PeerBody>> {
-        let mut pooled = self.pool.take(Instant::now());
+        let mut pooled = self.pool.take(Instant::now(), 0);
         loop {
             let request = Request::post(path)
                 .header(header::HOST, self.url.authority())
@@ -97,7 +97,7 @@ impl Peer {
         let (OriginUrl { https, host, port }, dialer) = (&self.url, &self.dialer);
         let addresses: Vec<_> = tokio::net::lookup_host((&**host, *port)).await?.collect();
         let tls = https.then(|| (dialer.tls.clone(), dialer.tls_name.as_deref().unwrap_or(host)));
-        connect::open(&addresses, tls, IDLE_TIMEOUT).await
+        connect::open(&addresses, tls, IDLE_TIMEOUT, connect::MAX_HEADER_LINES).await
     }
 
     async fn while_alive<T>(self: &Arc<Self>, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {

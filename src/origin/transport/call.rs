@@ -16,9 +16,13 @@ use crate::policy::fields::text_value;
 pub async fn call(server: &OriginUrl, mut request: Request<Bytes>) -> io::Result<Response<Incoming>> {
     let addresses: Vec<_> = tokio::net::lookup_host((&*server.host, server.port)).await?.collect();
     let tls = server.https.then(|| crate::net::client_tls(&[])).transpose()?;
-    let Connection { mut sender, .. } =
-        connect::open(&addresses, tls.map(|config| (Arc::new(config), &*server.host)), Duration::ZERO)
-            .await?;
+    let Connection { mut sender, .. } = connect::open(
+        &addresses,
+        tls.map(|config| (Arc::new(config), &*server.host)),
+        Duration::ZERO,
+        connect::USUAL_HEADER_LINES,
+    )
+    .await?;
     request.headers_mut().insert(header::HOST, text_value(server.authority()));
     sender.send_request(request.map(Upload::bytes)).await.map_err(io::Error::other)
 }

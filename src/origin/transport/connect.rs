@@ -21,7 +21,10 @@ use super::{Connection, Spelling, Upload};
 use crate::net::Socket;
 
 const MAX_HEAD: usize = 4 << 20;
-const MAX_HEADER_LINES: usize = 12_000;
+/// hyper allocates room for the most header lines on every response, which for `MAX_HEADER_LINES` is a tenth
+/// of the cost of passing one on. So connections start with the usual limit, where the request can be repeated.
+pub const USUAL_HEADER_LINES: usize = 2_000;
+pub const MAX_HEADER_LINES: usize = 12_000;
 /// hyper doubles its buffer whenever a read fills it, up to `MAX_HEAD`. Reads just short of 64 KiB
 /// stop that, which is what makes a passing body's buffer a fixed one.
 const MAX_READ: u64 = (64 << 10) - 1;
@@ -33,20 +36,25 @@ pub async fn open(
     addresses: &[SocketAddr],
     tls: Option<(Arc<ClientConfig>, &str)>,
     idle_timeout: Duration,
+    header_lines: usize,
 ) -> io::Result<Connection> {
     let stream = first_to_accept(addresses).await?;
     stream.set_nodelay(true)?;
     let (address, stream) = (stream.peer_addr()?, Socket::new(stream, None));
     let spelling = Arc::<Mutex<_>>::default();
     let sender = match tls {
-        None => handshake(stream, spelling.clone()).await?,
+        None => handshake(stream, spelling.clone(), header_lines).await?,
         Some((config, host)) => {
             let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            handshake(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?, spelling.clone())
-                .await?
+            handshake(
+                tokio_rustls::TlsConnector::from(config).connect(name, stream).await?,
+                spelling.clone(),
+                header_lines,
+            )
+            .await?
         }
     };
-    Ok(Connection { sender, address, idle_timeout, spelling })
+    Ok(Connection { sender, address, idle_timeout, header_lines, spelling })
 }
 
 async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
@@ -67,9 +75,10 @@ async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     spelling: Arc<Mutex<Option<Spelling>>>,
+    header_lines: usize,
 ) -> io::Result<SendRequest<Upload>> {
     let mut builder = Builder::new();
-    builder.max_buf_size(MAX_HEAD).max_headers(MAX_HEADER_LINES).preserve_header_case(true);
+    builder.max_buf_size(MAX_HEAD).max_headers(header_lines).preserve_header_case(true);
     // RFC 9112, 5.1 and 5.2: a proxy repairs these two rather than passing them on.
     builder
         .allow_spaces_after_header_name_in_responses(true)

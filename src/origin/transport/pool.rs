@@ -18,6 +18,8 @@ pub struct Connection {
     pub address: SocketAddr,
     /// How long it may sit unused.
     pub idle_timeout: Duration,
+    /// The most header lines that it reads.
+    pub header_lines: usize,
     /// How the next request's header names are to be written.
     pub spelling: Arc<Mutex<Option<Spelling>>>,
 }
@@ -32,10 +34,11 @@ impl Pool {
         Self((0..(threads + 1).next_power_of_two()).map(|_| Mutex::default()).collect())
     }
 
-    pub fn take(&self, now: Instant) -> Option<Connection> {
+    pub fn take(&self, now: Instant, header_lines: usize) -> Option<Connection> {
         let mut idle = self.own().lock();
-        let usable =
-            idle.iter().rposition(|(connection, expiry)| now < *expiry && connection.sender.is_ready())?;
+        let usable = idle.iter().rposition(|(connection, expiry)| {
+            now < *expiry && connection.header_lines >= header_lines && connection.sender.is_ready()
+        })?;
         Some(idle.remove(usable).0)
     }
 

@@ -1,0 +1,64 @@
+//! Compressing a response that is not stored, as it passes. Each piece is flushed, so nothing is held back.
+
+use std::ops::Range;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use http::{Method, Response, StatusCode, header};
+use http_body::{Body as _, Frame};
+
+use super::encoder::Encoder;
+use crate::policy::cache_control::Directives;
+use crate::policy::encoding::{self, Coding, MIN_COMPRESSED_LENGTH};
+use crate::policy::{Request, fields, vary};
+use crate::store::{Body, BodyStream, Polled};
+
+struct Compressed {
+    plain: Body,
+    /// It is gone once the end has been sent.
+    encoder: Option<Encoder>,
+}
+
+pub fn if_worthwhile(response: &mut Response<Body>, request: &Request) {
+    let is_whole =
+        !matches!(response.status(), StatusCode::PARTIAL_CONTENT | StatusCode::SWITCHING_PROTOCOLS);
+    if !is_whole
+        || request.method == Method::HEAD
+        || response.body().remaining().is_some_and(|length| length < MIN_COMPRESSED_LENGTH)
+        || !encoding::is_compressible(response.headers())
+        || fields::is_event_stream(response.headers())
+        || Directives::of(response.headers()).no_transform
+    {
+        return;
+    }
+    vary::add(response.headers_mut(), "Accept-Encoding");
+    if let Some(coding) = Coding::preferred(&request.headers)
+        && !encoding::risks_breach(&request.headers, request.audience, request.arrival.https)
+        && let Ok(encoder) = Encoder::quick(coding)
+    {
+        coding.describe(response.headers_mut());
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+        let plain = std::mem::replace(response.body_mut(), Body::empty());
+        *response.body_mut() = Body::stream(Compressed { plain, encoder: Some(encoder) });
+    }
+}
+
+impl BodyStream for Compressed {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
+        let Some(encoder) = &mut self.encoder else { return Poll::Ready(None) };
+        let encoded = match ready!(Pin::new(&mut self.plain).poll_frame(context)).transpose()? {
+            Some(frame) => {
+                encoder.write(&frame.into_data().unwrap_or_default()).and_then(|()| encoder.flush())?
+            }
+            None => self.encoder.take().map(Encoder::finish).transpose()?.unwrap_or_default(),
+        };
+        Poll::Ready(Some(Ok(Frame::data(encoded.into()))))
+    }
+
+    fn remaining(&self) -> Option<u64> {
+        None
+    }
+
+    /// Its length is unknown, so no range is taken of it.
+    fn restrict(&mut self, _: Range<u64>) {}
+}

@@ -1,0 +1,43 @@
+//! A server error that may not be stored is still given to the requests that waited for it, unless it may be
+//! personal. So they get the origin's own page and `Retry-After`, and the origin gets no more requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Response, StatusCode, header};
+
+use super::store_response::gather;
+use super::{FetchRequest, LeaderResult};
+use crate::flight::{ErrorPage, Fetched};
+use crate::observe::Reason;
+use crate::origin::OriginBody;
+use crate::policy::storability;
+use crate::policy::vary::Variant;
+
+const BODY_PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn is_for_waiters(fetch: &FetchRequest, response: &Response<OriginBody>) -> bool {
+    // A 500 is often a stack trace that quotes the request. With `Retry-After` it is a page made for everyone.
+    let is_planned = response.status() != StatusCode::INTERNAL_SERVER_ERROR
+        || response.headers().contains_key(header::RETRY_AFTER);
+    storability::is_server_failure(response.status())
+        && is_planned
+        && fetch.permit.waiters() > 0
+        && !storability::may_be_personal(fetch.call.request.audience, response.headers())
+}
+
+/// A page that is too large or too slow to read whole goes to the leader alone.
+pub async fn share(fetch: &FetchRequest, response: Response<OriginBody>, reason: Reason) -> LeaderResult {
+    let (parts, mut rest) = response.into_parts();
+    let Ok((first, is_whole)) = gather(&mut rest, BODY_PATIENCE).await else {
+        return fetch.failed(Reason::OriginError, Some(parts.status));
+    };
+    let (body, headers) = (Bytes::from(first), parts.headers.clone());
+    let mut result = fetch.private(Response::from_parts(parts, rest.passed_on_after(body.clone())), reason);
+    if is_whole && let Fetched::Private { error_page, .. } = &mut result.fetched {
+        let variant = Variant::of(&fetch.call.request, &headers, fetch.offers_gzip);
+        *error_page = Some(Arc::new(ErrorPage { headers, body, variant }));
+    }
+    result
+}
