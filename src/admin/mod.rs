@@ -25,13 +25,13 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, delete, get, post};
 use axum::{Json, Router, middleware};
-use http::{StatusCode, header};
+use http::{Method, StatusCode, header};
 use serde_json::json;
 
 #[cfg(any(test, fuzzing))]
 pub use self::compat::pattern;
 use self::error::ApiError;
-pub use self::state::{Admin, Peer};
+pub use self::state::{Admin, Changes, Peer};
 use self::state::{Reply, Shared};
 pub use self::warm::PROGRESS_TYPE;
 
@@ -48,7 +48,7 @@ impl Admin {
             .route("/cluster", get(cluster::describe))
             .route("/cluster/members/{node}", delete(cluster::remove))
             .route("/warm", post(warm::warm))
-            .route("/reload", post(reload))
+            .route("/reload", post(reload).get(reload))
             .route_layer(middleware::from_fn_with_state(self.clone(), access::require_admin))
             .route("/", get(status::page))
             .route("/purge", post(purge::purge))
@@ -99,9 +99,12 @@ async fn readyz(State(admin): Shared) -> Reply {
     }
 }
 
-async fn reload(State(admin): Shared) -> Reply {
-    let reloaded = tokio::task::spawn_blocking(move || (admin.reload)()).await?;
-    let needs_restart =
-        reloaded.map_err(|error| ApiError::bad_request(format!("nothing was changed: {error}")))?;
-    Ok(Json(json!({ "status": "reloaded", "needs_restart": needs_restart })))
+/// A GET only says what a POST would do.
+async fn reload(State(admin): Shared, method: Method) -> Reply {
+    let applies = method == Method::POST;
+    let changes = tokio::task::spawn_blocking(move || (admin.reload)(applies)).await?;
+    let Changes { needs_restart, emptied } =
+        changes.map_err(|error| ApiError::bad_request(format!("nothing was changed: {error}")))?;
+    let status = if applies { "reloaded" } else { "valid" };
+    Ok(Json(json!({ "status": status, "needs_restart": needs_restart, "emptied": emptied })))
 }

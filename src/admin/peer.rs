@@ -42,7 +42,7 @@ async fn answer(admin: &Admin, cluster: &Arc<Cluster>, request: Request) -> Resu
         }
         peer::CHANGED => {
             let changed: Changed = parse_json(&body)?;
-            admin.invalidator.forget(&changed.site, &changed.keys);
+            admin.invalidator.forget_durably(&changed.site, &changed.keys).await;
             Ok(StatusCode::NO_CONTENT.into_response())
         }
         peer::PING => Ok(StatusCode::NO_CONTENT.into_response()),

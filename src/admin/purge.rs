@@ -15,6 +15,10 @@ use crate::policy::Host;
 use crate::purge::Purge;
 
 pub const MAX_BODY: usize = 8 << 20;
+/// A count delays its purge, so one that was not asked for is made only among this many objects.
+const MAX_QUICK_COUNT: u64 = 100_000;
+/// Counting a file takes about as long as counting this many objects in memory.
+const FILE_COST: u64 = 10;
 
 pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
@@ -26,7 +30,13 @@ pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, A
         add_query(purge, parts.uri.query().unwrap_or_default()).map_err(ApiError::bad_request)
     });
     let purge = purge.map_err(|error| admin.refused("api", error))?;
-    carry_out(&admin, purge, grant, "api").await
+    // The command and the page ask for this, so that they can say when a purge matched nothing.
+    let is_quick = || {
+        let files = admin.store.disk.as_ref().map_or(0, |disk| disk.size().0 as u64);
+        admin.store.size().0 + files * FILE_COST <= MAX_QUICK_COUNT
+    };
+    let count = purge.count || (parts.headers.contains_key("selvedge-count-if-quick") && is_quick());
+    carry_out(&admin, Purge { count, ..purge }, grant, "api").await
 }
 
 pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Response, ApiError> {

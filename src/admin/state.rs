@@ -34,8 +34,15 @@ pub struct Admin {
     pub started: Instant,
     /// Stands in for a host when a site has none.
     pub public_address: std::net::SocketAddr,
-    /// Reads the file again, and names the changed settings that need a restart. It blocks.
-    pub reload: Box<dyn Fn() -> Result<Vec<&'static str>, ConfigError> + Send + Sync>,
+    /// Reads the file again and says what it changes. With `true` it also puts it in force. It blocks.
+    pub reload: Box<dyn Fn(bool) -> Result<Changes, ConfigError> + Send + Sync>,
+}
+
+pub struct Changes {
+    /// Settings that differ, and stay as they are until a restart.
+    pub needs_restart: Vec<&'static str>,
+    /// Sites and rules whose stored copies no longer answer.
+    pub emptied: Vec<String>,
 }
 
 /// Who sent a request; the server puts it in the request's extensions.

@@ -8,13 +8,18 @@ use crate::config::{Config, Overrides};
 
 /// Check a configuration, with its certificates and secrets, without starting
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  selvedge check /etc/selvedge/edge.toml")]
+#[command(
+    after_help = "Examples:\n  selvedge check /etc/selvedge/edge.toml\n  selvedge check draft.toml --against /etc/selvedge/edge.toml"
+)]
 pub struct Check {
     /// The file to check [default: ./edge.toml]
     file: Option<PathBuf>,
     /// The same, as the other commands take it
     #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The file that is in force now, to learn which stored copies the change would empty
+    #[arg(long, value_name = "FILE")]
+    against: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -23,13 +28,29 @@ pub struct Check {
 impl Check {
     pub(super) fn run(self) -> Result<(), Failure> {
         let file = self.file.or(self.config).unwrap_or_else(|| DEFAULT_FILE.into());
-        let checked =
-            Config::assemble(Some(&file), Overrides { admin_token: admin_token(), ..Overrides::default() });
+        let read = |file| {
+            Config::assemble(Some(file), Overrides { admin_token: admin_token(), ..Overrides::default() })
+        };
+        let checked = read(&file).and_then(|mut config| {
+            let Some(earlier) = self.against.as_deref().map(read).transpose()? else {
+                return Ok((config, None));
+            };
+            config.inherit(&earlier.lineage());
+            let emptied = config.emptied_since(&earlier);
+            Ok((config, Some(emptied)))
+        });
         match (&checked, self.json) {
-            (Ok(config), true) => say(serde_json::json!({ "valid": true, "sites": describe_sites(config) })),
+            (Ok((config, emptied)), true) => {
+                say(serde_json::json!({ "valid": true, "sites": describe_sites(config), "emptied": emptied }))
+            }
             (Err(error), true) => say(serde_json::json!({ "valid": false, "error": error.to_string() })),
-            (Ok(config), false) => {
-                say(format_args!("{} is valid\n{}", file.display(), describe_sites(config).join("\n")))
+            (Ok((config, emptied)), false) => {
+                say(format_args!("{} is valid\n{}", file.display(), describe_sites(config).join("\n")));
+                match emptied.as_deref() {
+                    None => {}
+                    Some([]) => say("The change keeps every stored copy."),
+                    Some(parts) => say(format_args!("The change empties {}.", parts.join("; "))),
+                }
             }
             (Err(_), false) => {}
         }

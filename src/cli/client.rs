@@ -53,6 +53,9 @@ impl Client {
         let mut request =
             Request::builder().method(if body.is_some() { Method::POST } else { Method::GET }).uri(path);
         request = request.header(header::ACCEPT, accept).header(header::CONTENT_TYPE, "application/json");
+        if !self.json {
+            request = request.header("selvedge-count-if-quick", "1");
+        }
         if let Some(token) = token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
         }

@@ -36,7 +36,7 @@ pub struct PurgeCommand {
     /// Mark copies stale instead of removing them
     #[arg(long)]
     soft: bool,
-    /// Also count the objects that it covers, by a scan
+    /// Count the objects that it covers even in a large cache, where the scan delays the purge
     #[arg(long)]
     count: bool,
     #[command(flatten)]
@@ -76,5 +76,10 @@ fn describe(answer: &Value) -> String {
     let site = answer["site"].as_str().map(|site| format!(" on the site {site}")).unwrap_or_default();
     let matched =
         answer["matched"].as_u64().map(|count| format!(", {count} stored objects")).unwrap_or_default();
-    format!("{verb} {}{site} (id {}{matched})", parts.join(", "), answer["id"])
+    let hint = if answer["matched"] == 0 {
+        "\nIt matched nothing that this node has stored. `selvedge explain URL` shows a page's key and tags."
+    } else {
+        ""
+    };
+    format!("{verb} {}{site} (id {}{matched}){hint}", parts.join(", "), answer["id"])
 }

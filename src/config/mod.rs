@@ -2,6 +2,7 @@
 
 mod cluster;
 mod error;
+mod lineage;
 mod origin_url;
 mod overrides;
 pub(crate) mod pem;
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
 pub use self::error::ConfigError;
+pub(crate) use self::lineage::Lineage;
 pub(crate) use self::origin_url::OriginUrl;
 pub(crate) use self::overrides::Overrides;
 pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};

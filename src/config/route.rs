@@ -178,7 +178,7 @@ impl Route {
 
     /// Digests the settings that decide which request a stored copy answers, and which purges reach it.
     /// Keys outlive the process on disk, so this input must stay the same from release to release.
-    pub fn seal(&mut self) {
+    pub fn fingerprint_with(&self, origins: &[OriginUrl]) -> [u8; 8] {
         fn texts<T: ToString>(items: &[T]) -> Vec<String> {
             items.iter().map(T::to_string).collect()
         }
@@ -186,7 +186,7 @@ impl Route {
         let edits = &self.request_headers;
         let parts: [Vec<String>; 13] = [
             vec![self.site.to_string()],
-            texts(&self.upstream.origins),
+            texts(origins),
             self.upstream.host.iter().map(lossy).collect(),
             texts(&self.keying.strip_cookies),
             texts(&self.keying.strip_query),
@@ -205,7 +205,8 @@ impl Route {
             // No setting can hold a line break or a NUL.
             hasher.update(part.join("\n") + "\0");
         }
-        self.fingerprint.copy_from_slice(&hasher.finalize()[..8]);
+        let digest = hasher.finalize();
+        std::array::from_fn(|index| digest[index])
     }
 }
 

@@ -28,6 +28,7 @@ pub struct Webhook {
     pub tags: Vec<Template>,
     pub urls: Vec<Template>,
     pub prefixes: Vec<Template>,
+    pub has_default_templates: bool,
     pub all: bool,
     pub soft: bool,
     pub tolerance: Duration,
@@ -131,6 +132,7 @@ impl Webhook {
         Ok(Self {
             name: table.require("name", name, r#""blog""#)?,
             site: only_site(site, sites, table)?,
+            has_default_templates: !chosen,
             all: all.unwrap_or(everything_by_default),
             soft: soft.unwrap_or(everything_by_default),
             tolerance: tolerance.unwrap_or(Duration::from_secs(300)),
@@ -178,7 +180,12 @@ impl Provider {
             Self::Token => [&["{$.tags}"], &["{$.urls}"], &["{$.prefixes}"]],
             Self::Ghost | Self::Strapi | Self::Directus | Self::GitHub => [&[]; 3],
         };
-        texts.map(|texts| texts.iter().filter_map(|text| Template::parse(text).ok()).collect())
+        let [tags, urls, prefixes] = texts.map(<[&str]>::iter);
+        [
+            tags.flat_map(|text| Template::parse(text)).collect(),
+            urls.flat_map(|text| Template::parse_url(text)).collect(),
+            prefixes.flat_map(|text| Template::parse_url(text)).collect(),
+        ]
     }
 }
 

@@ -132,7 +132,7 @@ impl Sites {
 
     fn push_route(&mut self, mut route: Route) {
         route.id = self.routes.len();
-        route.seal();
+        route.fingerprint = route.fingerprint_with(&route.upstream.origins);
         self.routes.push(route);
     }
 

@@ -4,6 +4,7 @@ use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use super::table::Parsed;
+use super::values;
 
 /// Placeholders that each name a list multiply; past this, nothing is made.
 const MAX_RESULTS: usize = 100_000;
@@ -15,6 +16,7 @@ pub struct Template {
     /// Each placeholder with the text before it.
     parts: Vec<(String, JsonPath)>,
     ending: String,
+    is_url: bool,
 }
 
 impl Template {
@@ -31,7 +33,7 @@ impl Template {
         if text.is_empty() {
             return Err("the template is empty".into());
         }
-        Ok(Self { text: text.to_owned(), parts, ending: rest.to_owned() })
+        Ok(Self { text: text.to_owned(), parts, ending: rest.to_owned(), is_url: false })
     }
 
     /// As `parse`, for a template that must give a URL or a path.
@@ -39,7 +41,7 @@ impl Template {
         let plausible = text.starts_with(['/', '{'])
             || text.split('/').next().is_some_and(|host| host.contains(['.', ':']));
         if plausible {
-            Self::parse(text)
+            Ok(Self { is_url: true, ..Self::parse(text)? })
         } else {
             Err(format!(r#"{text:?} is not a URL or a path, such as "/posts/{{$.slug}}""#))
         }
@@ -48,12 +50,18 @@ impl Template {
     /// One text for each combination of the values that the placeholders find.
     pub fn expand(&self, payload: &Value) -> Result<Vec<String>, String> {
         let mut results = vec![String::new()];
+        let mut literal_text = String::new();
         for (before, path) in &self.parts {
+            literal_text.push_str(before);
             let found = path.query(payload).all();
             let items = found
                 .into_iter()
                 .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-            let values: Vec<_> = items.filter_map(text_of).collect();
+            let mut values: Vec<_> = items.filter_map(text_of).collect();
+            // Before the template's path begins, a value is a URL or a path of its own.
+            if self.is_url && literal_text.rsplit("://").next().is_some_and(|rest| rest.contains('/')) {
+                values = values.iter().flat_map(|value| spellings_in_url(value)).collect();
+            }
             if values.is_empty() {
                 return Err(format!("skipped {}: the payload has no such field", self.text));
             }
@@ -78,6 +86,15 @@ impl Template {
         }
         Ok(results.into_iter().map(|start| start + &self.ending).collect())
     }
+}
+
+/// A value stands for itself. One that looks percent-encoded may be either, so it gets both spellings.
+fn spellings_in_url(value: &str) -> Vec<String> {
+    let mut spellings = vec![values::as_literal(value)];
+    if percent_encoding::percent_decode_str(value).ne(value.bytes()) {
+        spellings.push(values::as_literal(&value.replace('%', "%25")));
+    }
+    spellings
 }
 
 fn text_of(value: &Value) -> Option<String> {

@@ -192,3 +192,9 @@ pub fn as_browsers_send(url: &str) -> Cow<'_, str> {
     const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
     utf8_percent_encode(url, UNSAFE).into()
 }
+
+/// Percent-encodes the characters that would end a URL's path or query, or be read as a wildcard.
+pub fn as_literal(text: &str) -> String {
+    const SPECIAL: &AsciiSet = &CONTROLS.add(b'#').add(b'?').add(b'*');
+    utf8_percent_encode(text, SPECIAL).to_string()
+}

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 pub use self::error::StartError;
 use self::membership::Membership;
 use self::reload::Reloader;
-use crate::admin::{self, Admin};
+use crate::admin::{self, Admin, Changes};
 use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
@@ -62,7 +62,7 @@ impl Edge {
     }
 
     /// As [`Edge::start`], judging freshness by `clock`.
-    pub async fn start_with_clock(config: Config, clock: Clock) -> Result<Self, StartError> {
+    pub async fn start_with_clock(mut config: Config, clock: Clock) -> Result<Self, StartError> {
         let plain = bind_all("server.listen (--listen)", &config.server.listen)?;
         let secure = bind_all("tls.listen", &config.tls.listen)?;
         let admin_listener = bind("admin.listen (--admin)", config.admin.listen, &[])?;
@@ -90,6 +90,10 @@ impl Edge {
         certificates.set_files(&config.tls.certs);
         let (store, repeats) = Store::open(&config, counters.clone()).map_err(StartError)?;
         let store = Arc::new(store);
+        if let Some(disk) = &store.disk {
+            config.inherit(&disk.routes());
+            disk.keep_routes(&config.lineage());
+        }
         let memory = store.clone();
         let disk_writer = store
             .disk
@@ -121,6 +125,7 @@ impl Edge {
             peer_certificates: peer_certificates.clone(),
             clock: clock.clone(),
             counters: counters.clone(),
+            disk: store.disk.clone(),
             turn: Default::default(),
         };
         let admin = Arc::new(Admin {
@@ -135,7 +140,7 @@ impl Edge {
             ready: true.into(),
             started: Instant::now(),
             public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
-            reload: Box::new(move || reloader.reload()),
+            reload: Box::new(move |applies| reloader.reload(applies)),
         });
         let front = Arc::new(Front {
             proxy,
@@ -248,8 +253,8 @@ impl Edge {
         threads_ended.recv().await;
     }
 
-    pub(crate) fn reload(&self) -> Result<Vec<&'static str>, ConfigError> {
-        (self.admin.reload)()
+    pub(crate) fn reload(&self) -> Result<Changes, ConfigError> {
+        (self.admin.reload)(true)
     }
 
     /// Runs `task` on our own runtime, whatever the caller's is.

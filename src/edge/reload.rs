@@ -5,11 +5,13 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
+use crate::admin::Changes;
 use crate::clock::Clock;
 use crate::config::ConfigError;
 use crate::observe::Counters;
 use crate::origin::{ConfigSnapshot, Origins};
 use crate::server::Certificates;
+use crate::store::disk::Disk;
 
 pub struct Reloader {
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
@@ -17,29 +19,40 @@ pub struct Reloader {
     pub peer_certificates: Arc<Certificates>,
     pub clock: Clock,
     pub counters: Arc<Counters>,
+    pub disk: Option<Arc<Disk>>,
     pub turn: Mutex<()>,
 }
 
 impl Reloader {
-    /// Returns the changed settings that need a restart.
-    pub fn reload(&self) -> Result<Vec<&'static str>, ConfigError> {
+    /// Says what the file changes, and if `applies` puts it in force.
+    pub fn reload(&self, applies: bool) -> Result<Changes, ConfigError> {
         let _turn = self.turn.lock();
         let running = self.snapshot.load_full();
         let mut config =
             running.config.read_again().inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
-        if let Some(cluster) = &config.cluster
-            && config.cluster == running.config.cluster
-        {
-            self.peer_certificates.set_files(&cluster.peer_certificates());
-        }
+        let peer_certificates = match &config.cluster {
+            Some(cluster) if config.cluster == running.config.cluster => Some(cluster.peer_certificates()),
+            _ => None,
+        };
         let needs_restart = config.keep_fixed_settings(&running.config);
+        config.inherit(&running.config.lineage());
+        let changes = Changes { needs_restart, emptied: config.emptied_since(&running.config) };
+        if !applies {
+            return Ok(changes);
+        }
+        peer_certificates.inspect(|files| self.peer_certificates.set_files(files));
         self.certificates.set_files(&config.tls.certs);
+        self.disk.iter().for_each(|disk| disk.keep_routes(&config.lineage()));
         let origins = Origins::new(&config, Some(&running.origins), &self.clock, &self.counters);
         self.snapshot.store(Arc::new(ConfigSnapshot { config, origins }));
-        match needs_restart.join(", ") {
+        match changes.needs_restart.join(", ") {
             none if none.is_empty() => tracing::info!("reloaded"),
             names => tracing::warn!("reloaded, but these need a restart to change: {names}"),
         }
-        Ok(needs_restart)
+        changes
+            .emptied
+            .iter()
+            .for_each(|part| tracing::warn!("the reload has changed the keys of {part}, and so emptied it"));
+        Ok(changes)
     }
 }

@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 
 use self::history::History;
 pub use self::history::{Handled, Record};
-pub use self::order::Order;
+pub use self::order::{BeforeRepeat, Order};
 use self::repeats::Repeats;
 pub use self::replica::LogReplica;
 use crate::clock::{Clock, Time};
@@ -71,7 +71,7 @@ impl Invalidator {
     pub fn understand(&self, purge: &Purge, sites: &Sites, source: &str) -> Result<Order, PurgeError> {
         let (selection, understood) =
             purge.resolve(sites).inspect_err(|error| self.refuse(source, error.to_string()))?;
-        Ok(Order { source: source.to_owned(), selection, understood, notes: vec![] })
+        Ok(Order::new(source, selection, understood, vec![]))
     }
 
     pub async fn purge(
@@ -126,7 +126,13 @@ impl Invalidator {
             let this = self.clone();
             tokio::spawn(async move {
                 this.owes_everything.fetch_and(due != WHEN_LINKED, SeqCst);
-                this.carry_out(Order::clone(&order), vec![Change::Repeated(id)]).await.ok();
+                let mut order = Order::clone(&order);
+                if let Some(before) = order.before_repeat.take()
+                    && due != WHEN_LINKED
+                {
+                    order.notes.push(before().await);
+                }
+                this.carry_out(order, vec![Change::Repeated(id)]).await.ok();
                 if let Some(cluster) = &this.cluster
                     && due == WHEN_LINKED
                 {
@@ -142,6 +148,14 @@ impl Invalidator {
             // In this order, a fetch that stores before it is barred is removed.
             self.flights.bar(*key);
             self.store.remove(site, *key, None);
+        }
+    }
+
+    /// As `forget`, and resolves once their files are deleted, so that a crash cannot bring them back.
+    pub async fn forget_durably(&self, site: &str, keys: &[Key]) {
+        self.forget(site, keys);
+        if let Some(disk) = &self.store.disk {
+            disk.delete_retired(keys).await;
         }
     }
 
@@ -195,7 +209,7 @@ impl Invalidator {
             self.wait(
                 fastrand::u64(..),
                 WHEN_LINKED,
-                Arc::new(Order { source: "cluster".into(), selection, understood, notes }),
+                Arc::new(Order::new("cluster", selection, understood, notes)),
             )
         })
     }

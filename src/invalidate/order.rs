@@ -1,5 +1,9 @@
 //! A purge on its way from its sender to the ledger.
 
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
 use crate::purge::{Purge, Selection};
 
 /// A purge that has been understood, and not yet applied. The journal holds repeats in this form.
@@ -10,4 +14,15 @@ pub struct Order {
     pub selection: Selection,
     pub understood: Purge,
     pub notes: Vec<String>,
+    /// Runs before each timed repeat, and gives a note for the record. It does not outlive the process.
+    #[serde(skip)]
+    pub before_repeat: Option<BeforeRepeat>,
+}
+
+pub type BeforeRepeat = Arc<dyn Fn() -> BoxFuture<'static, String> + Send + Sync>;
+
+impl Order {
+    pub fn new(source: &str, selection: Selection, understood: Purge, notes: Vec<String>) -> Self {
+        Self { source: source.into(), selection, understood, notes, before_repeat: None }
+    }
 }

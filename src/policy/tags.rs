@@ -6,6 +6,8 @@ use sfv::{BareItem, List, ListEntry};
 use super::fields;
 
 pub const MAX_TAGS: usize = 20_000;
+/// A value with spaces and no comma may be one tag. A longer one than this is taken only as a list.
+const MAX_SPACED_TAG: usize = 256;
 
 static CACHE_GROUPS: HeaderName = HeaderName::from_static("cache-groups");
 static GROUP_INVALIDATION: HeaderName = HeaderName::from_static("cache-group-invalidation");
@@ -109,7 +111,9 @@ fn is_marker(line: &[u8]) -> bool {
 /// which is safe, and a missing one does not purge at all.
 fn split<'a>(value: &'a [u8], separator: Separator, tags: &mut Vec<&'a [u8]>) {
     let by_comma = |text: &'a [u8]| text.split(|&byte| byte == b',');
-    if separator == Separator::Comma || (separator == Separator::Either && value.contains(&b',')) {
+    if separator == Separator::Comma
+        || (separator == Separator::Either && (value.contains(&b',') || value.len() <= MAX_SPACED_TAG))
+    {
         tags.extend(by_comma(value));
     }
     if separator == Separator::Comma {

@@ -95,7 +95,7 @@ impl Bypass {
             // The owner is told first, or a request here could bring its copy back.
             cluster.tell_changed(site, keys.clone()).await;
         }
-        self.invalidator.forget(site, &keys);
+        self.invalidator.forget_durably(site, &keys).await;
         // These come from the origin and not from a visitor, so they may write marks in the ledger.
         let mut purge = Purge {
             tags: tags::invalidated_groups(response),
@@ -107,6 +107,7 @@ impl Bypass {
             if path.ends_with(b"*") { &mut purge.prefixes } else { &mut purge.urls }
                 .push(String::from_utf8_lossy(path).into());
         }
+        purge.remove_strays(sites).into_iter().for_each(|cause| self.invalidator.refuse("origin", cause));
         if !purge.is_empty() {
             self.invalidator.purge(&purge, sites, "origin").await.ok();
         }

@@ -4,6 +4,7 @@ mod commit_counter;
 mod confirmation;
 pub(crate) mod journal;
 mod ledger;
+mod place;
 mod request;
 mod selector;
 #[cfg(test)]
@@ -11,6 +12,6 @@ mod tests;
 
 pub(crate) use self::confirmation::{Confirmation, Purges};
 pub use self::ledger::{Dead, Ledger, PurgeState, Subject};
-pub(crate) use self::request::parse_json;
 pub use self::request::{Purge, PurgeError};
+pub(crate) use self::request::{parse_json, without_lone_surrogates};
 pub(crate) use self::selector::{Scope, Selection, Selector, What};

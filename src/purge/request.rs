@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::place::{self, Place, scope_of};
 use super::{Scope, Selection, Selector, What};
-use crate::config::{Site, Sites, values};
-use crate::policy::{Host, query};
+use crate::config::Sites;
 
 const MAX_SELECTORS: usize = 100_000;
 const MAX_SELECTOR_LENGTH: usize = 64 << 10;
@@ -60,16 +60,6 @@ pub enum PurgeError {
     Unconfirmed(Vec<String>),
 }
 
-/// A URL or prefix, taken apart.
-struct Place<'a> {
-    scope: Scope,
-    /// The sites that could hold it.
-    sites: &'a [Site],
-    target: String,
-    /// As shown to the sender.
-    host: String,
-}
-
 impl Purge {
     pub(crate) fn is_empty(&self) -> bool {
         !self.all && [&self.tags, &self.urls, &self.prefixes, &self.hosts].iter().all(|list| list.is_empty())
@@ -78,6 +68,23 @@ impl Purge {
     /// The selectors, and the purge as understood.
     pub(crate) fn resolve(&self, sites: &Sites) -> Result<(Selection, Self), PurgeError> {
         self.try_resolve(sites).map_err(PurgeError::Invalid)
+    }
+
+    /// Takes out each URL, prefix, host or tag that would be refused, and says why. It is for senders that send
+    /// many at once and never try again, where one stray must not cost the rest.
+    pub(crate) fn remove_strays(&mut self, sites: &Sites) -> Vec<String> {
+        let (blank, mut causes) = (Self { site: self.site.clone(), ..Self::default() }, vec![]);
+        type Field = fn(&mut Purge) -> &mut Vec<String>;
+        let fields: [Field; 4] = [|p| &mut p.tags, |p| &mut p.urls, |p| &mut p.prefixes, |p| &mut p.hosts];
+        for field in fields {
+            field(self).retain(|text| {
+                let mut alone = blank.clone();
+                field(&mut alone).push(text.clone());
+                !text.trim().is_empty()
+                    && alone.try_resolve(sites).map_err(|cause| causes.push(cause)).is_ok()
+            });
+        }
+        causes
     }
 
     fn try_resolve(&self, sites: &Sites) -> Result<(Selection, Self), String> {
@@ -104,35 +111,19 @@ impl Purge {
             understood.tags.push(tag);
         }
         for text in filled(&self.hosts) {
-            let host = match split_url(text)? {
-                (Some(host), target) if target == "/" => host,
-                _ => return Err(format!("{text:?} is not a host name")),
-            };
-            site_serving(&host, site, sites)?;
+            let host = place::host(text, site, sites)?;
             select(Scope::Host(host.clone()), What::All);
             understood.hosts.push(host);
         }
         for text in filled(&self.urls) {
-            let place = Place::parse(text, site, sites)?;
-            for target in place.spellings(sites) {
-                select(
-                    place.scope.clone(),
-                    if target.contains('?') { What::Target(target) } else { What::Path(target) },
-                );
-            }
-            understood.urls.push(place.host + &place.target);
+            let place = Place::of_url(text, site, sites)?;
+            place.selected.into_iter().for_each(|what| select(place.scope.clone(), what));
+            understood.urls.push(place.shown);
         }
         for text in filled(&self.prefixes) {
-            // `/blog/*` is how people write a prefix, and dropping the star only widens it.
-            let place = Place::parse(
-                text.strip_suffix('*').filter(|rest| !rest.is_empty()).unwrap_or(text),
-                site,
-                sites,
-            )?;
-            for target in place.spellings(sites) {
-                select(place.scope.clone(), What::Prefix(target));
-            }
-            understood.prefixes.push(place.host + &place.target);
+            let place = Place::of_prefix(text, site, sites)?;
+            place.selected.into_iter().for_each(|what| select(place.scope.clone(), what));
+            understood.prefixes.push(place.shown);
         }
         if selectors.is_empty() {
             return Err("the purge selects nothing; give tags, urls, prefixes, hosts, or all".into());
@@ -156,79 +147,42 @@ impl Purge {
     }
 }
 
-impl<'a> Place<'a> {
-    fn parse(text: &str, site: Option<&'a Site>, sites: &'a Sites) -> Result<Self, String> {
-        let (host, target) = split_url(text)?;
-        let site = match &host {
-            Some(host) => Some(site_serving(host, site, sites)?),
-            None => site,
-        };
-        // A site without `hosts` is reached by any name, and the sender may know it by another.
-        let host = if site.is_some_and(|site| !site.hosts.is_empty()) { host } else { None };
-        Ok(Self {
-            scope: host.clone().map_or_else(|| scope_of(site), Scope::Host),
-            sites: site.map_or(&sites.all, std::slice::from_ref),
-            target,
-            host: host.unwrap_or_default(),
-        })
-    }
-
-    /// The target as written, and as each site's requests for it would be keyed.
-    fn spellings(&self, sites: &Sites) -> Vec<String> {
-        let path = self.target.split('?').next().unwrap_or_default();
-        let keyed = self
-            .sites
-            .iter()
-            .filter_map(|site| query::rewrite(&self.target, &sites.route_for(site, path).keying));
-        keyed.map(|rewritten| rewritten.target).chain([self.target.clone()]).collect()
-    }
-}
-
 /// Reads a JSON object as people send it.
 pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, String> {
     let text = str::from_utf8(body).map_err(|_| "the body is not UTF-8 text")?;
     // serde would also read a list, as the fields in order.
     let object = Some(text.trim_start_matches('\u{feff}')).filter(|text| text.trim_start().starts_with('{'));
     let object = object.ok_or("the body is not a JSON object, which starts with {")?;
-    serde_json::from_str(object).map_err(|error| format!("cannot read the body: {error}"))
+    serde_json::from_str(&without_lone_surrogates(object))
+        .map_err(|error| format!("cannot read the body: {error}"))
+}
+
+/// JavaScript escapes half of an emoji when a text is cut between its halves, and serde refuses that.
+pub(crate) fn without_lone_surrogates(json: &str) -> String {
+    let half = |text: &str, range: std::ops::Range<u16>| {
+        text.strip_prefix("\\u")
+            .and_then(|rest| u16::from_str_radix(rest.get(..4)?, 16).ok())
+            .is_some_and(|unit| range.contains(&unit))
+    };
+    let (mut out, mut rest) = (String::with_capacity(json.len()), json);
+    while let Some(at) = rest.find('\\') {
+        out.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let (length, replacement) = if half(rest, 0xd800..0xdc00) && half(&rest[6..], 0xdc00..0xe000) {
+            (12, None)
+        } else if half(rest, 0xd800..0xe000) {
+            (6, Some("\\ufffd"))
+        } else {
+            (rest.ceil_char_boundary(2), None)
+        };
+        out.push_str(replacement.unwrap_or(&rest[..length]));
+        rest = &rest[length..];
+    }
+    out + rest
 }
 
 fn filled(texts: &[String]) -> impl Iterator<Item = &str> {
     texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty())
-}
-
-fn scope_of(site: Option<&Site>) -> Scope {
-    site.map_or(Scope::Everywhere, |site| Scope::Site(site.name.to_string()))
-}
-
-fn site_serving<'a>(host: &str, named: Option<&Site>, sites: &'a Sites) -> Result<&'a Site, String> {
-    match (sites.for_host(host), named) {
-        (Some(site), Some(named)) if site.id != named.id => {
-            Err(format!("the site {:?} does not serve {host}", named.name))
-        }
-        (site, _) => site.ok_or_else(|| format!("no site serves the host {host}")),
-    }
-}
-
-/// The host, if there is one, and the target. Scheme, port and fragment are dropped.
-fn split_url(text: &str) -> Result<(Option<String>, String), String> {
-    let url = text.split('#').next().unwrap_or_default();
-    if url.starts_with('/') {
-        return Ok((None, values::as_browsers_send(url).into_owned()));
-    }
-    let scheme =
-        url.split_once("://").filter(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()));
-    let rest = scheme.map_or(url, |(_, rest)| rest);
-    let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    // `blog/post` is a path that lost its slash; read as a host, it would purge the wrong page.
-    let plausible =
-        scheme.is_some() || target.is_empty() || authority.contains(['.', ':']) || authority == "localhost";
-    let host = if plausible { Host::parse(&values::ascii_host(authority), false) } else { None };
-    let host = host.ok_or_else(|| {
-        format!(r#"{text:?} is not a URL or a path; write "https://example.com/page" or "/page""#)
-    })?;
-    let slash = if target.starts_with('/') { "" } else { "/" };
-    Ok((Some(host.name().to_owned()), format!("{slash}{}", values::as_browsers_send(target))))
 }
 
 /// A list of strings or numbers, or just one.

@@ -83,3 +83,26 @@ fn no_wrong_body_and_no_purged_copy_follows_a_kill() {
     }
     assert!(survivors as u64 > rounds * 10, "only {survivors} copies came from disk");
 }
+
+#[test]
+fn what_a_post_has_changed_stays_gone_after_a_kill() {
+    let origin = Origin::new(|request| match request.target() {
+        "/page" => cached("old"),
+        _ => cached(vec![b'x'; 24 << 20]),
+    });
+    let mut edge = Binary::configured("disk = { path = 'store', size = '512MiB' }", "", &origin);
+    for round in 0..3 {
+        edge.get("/page");
+        edge.until_stat("/disk/queued", 0);
+        let page = crate::disk::files(&edge.path("store/objects"))
+            .into_iter()
+            .find(|file| file.metadata().unwrap().len() < 4096);
+        // The writer is busy with this when the POST arrives.
+        edge.get(&format!("/large-{round}"));
+        assert_eq!(edge.get("POST /page").status, 200);
+        assert!(!page.unwrap().exists());
+        edge.process.kill();
+        edge = Binary::in_folder(edge.folder.clone());
+        assert_eq!(edge.get("/page").cache(), "MISS");
+    }
+}

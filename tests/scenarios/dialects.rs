@@ -212,3 +212,23 @@ fn cloudflares_clients_are_understood() {
             && refused.json()["errors"][0]["message"].is_string()
     );
 }
+
+#[test]
+fn cloudflares_plugin_gets_its_answers_and_a_stray_url_costs_no_other() {
+    let rig = rig("cloudflare", "allow = '127.0.0.1'");
+    for (path, result) in [
+        ("pagerules?status=active", json!([])),
+        ("settings/always_use_https", json!({ "id": "always_use_https", "value": "off", "editable": false })),
+    ] {
+        let reply = send(&rig, &format!("GET /client/v4/zones/a/{path}"), "", "").json();
+        assert_eq!((&reply["success"], &reply["result"]), (&json!(true), &result));
+    }
+    let files =
+        r#"{"files": ["https://cdn.other.test/a.png", "https://site.test/a", "https://shop.test/a"]}"#;
+    let reply = send(&rig, "DELETE /client/v4/zones/a/purge_cache", "", files).json();
+    assert_eq!((&reply["success"], purged(&rig)), (&json!(true), json!({ "urls": ["site.test/a"] })));
+    assert!(reply["messages"][0]["message"].as_str().unwrap().contains("cdn.other.test"));
+    assert!(
+        rig.admin("/purges").send().json()["purges"][0]["notes"][1].as_str().unwrap().contains("shop.test")
+    );
+}

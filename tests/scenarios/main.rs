@@ -23,6 +23,7 @@ mod races;
 mod readme;
 mod revalidation;
 mod rules;
+mod selectors;
 mod shielding;
 mod slices;
 mod staleness;

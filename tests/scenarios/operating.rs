@@ -129,3 +129,36 @@ fn a_reload_keeps_counting_the_fetches_in_flight() {
         assert_eq!((origin.busiest(), origin.count()), (2, 4), "{change}");
     }
 }
+
+#[test]
+fn one_origin_more_or_less_keeps_a_site_and_any_other_change_of_keys_is_announced() {
+    let [first, second] = [(); 2].map(|()| Origin::new(|_| ok("page").with("cache-control: max-age=600")));
+    let mut edge = Binary::configured(
+        "disk = { path = 'store', size = '1MiB' }",
+        "[[site.rule]]\npath = '/api/*'",
+        &first,
+    );
+    let (path, in_force) = (edge.path("edge.toml"), edge.path("in-force.toml"));
+    let caches = |edge: &Binary| ["/", "/api/a"].map(|path| edge.get(path).cache());
+    caches(&edge);
+    let (one, both) = (first.url(), format!("{}', '{}", first.url(), second.url()));
+    for (from, to, emptied, expected) in [
+        (&*one, &*both, json!([]), ["HIT", "HIT"]),
+        (&both, &second.url(), json!([]), ["HIT", "HIT"]),
+        ("rule]]", "rule]]\nstrip_query = 'a'", json!(["site default, /api/*"]), ["HIT", "MISS"]),
+        (&second.url(), "http://127.0.0.1:1", json!(["site default"]), ["MISS", "MISS"]),
+    ] {
+        std::fs::copy(&path, &in_force).unwrap();
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
+        let (_, checked) = run(selvedge(&["check", "--json"]).arg(&path).arg("--against").arg(&in_force));
+        assert_eq!(serde_json::from_str::<Value>(&checked).unwrap()["emptied"], emptied);
+        for line in ["GET /reload", "POST /reload"] {
+            assert_eq!(edge.admin(line).send().json()["emptied"], emptied, "{line}");
+        }
+        assert_eq!(caches(&edge), expected, "{to}");
+        edge.until_stat("/disk/queued", 0);
+        edge.process.kill();
+        edge = Binary::in_folder(edge.folder.clone());
+        assert_eq!(caches(&edge)[0], expected[0], "{to}, after a restart");
+    }
+}

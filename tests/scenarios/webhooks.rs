@@ -295,3 +295,85 @@ fn a_sites_token_purges_that_site_and_nothing_else() {
     assert_eq!(send("POST /purge?all"), 200);
     assert_eq!(get_both(), ["MISS", "HIT"]);
 }
+
+#[test]
+fn an_authentic_delivery_that_is_hard_to_read_still_purges() {
+    let rig = token_rig("tags = '{$.id}'");
+    for (body, expected) in [
+        (
+            &br#"{"id": "a", "excerpt": "cut \ud83d", "more": "\ude00 \ud83d\ude00 \\ud83d"}"#[..],
+            ["MISS", "HIT"],
+        ),
+        (b"{\"id\": \"a\", \"excerpt\": \"caf\xe9\"}", ["MISS", "HIT"]),
+        (b"{\"id\": \"a\", \"cut", ["MISS", "MISS"]),
+        (&[b'['; 1000], ["MISS", "MISS"]),
+    ] {
+        let caches = || ["/a", "/b"].map(|path| rig.get(path).cache());
+        caches();
+        let reply =
+            rig.request("POST /.selvedge/hooks/hook").with("authorization: Bearer shh").body(body).send();
+        assert_eq!(caches(), expected, "{}", reply.text());
+        assert_eq!(reply.text().contains("whole site"), expected[1] == "MISS");
+    }
+}
+
+#[test]
+fn storyblok_refreshes_a_storys_pages_or_else_the_site() {
+    use hmac::{KeyInit, Mac};
+    let rig = rig("provider = 'storyblok'\nsecret = 'shh'");
+    for (payload, purged) in [
+        (json!({ "action": "published", "story_id": 1, "full_slug": "home" }), "/"),
+        (json!({ "action": "published", "story_id": 1, "full_slug": "blog/" }), "/blog"),
+        (
+            json!({ "action": "published", "story_id": 1, "full_slug": "a", "full_slug__i18n__de": "de/a" }),
+            "/de/a",
+        ),
+        (json!({ "action": "deleted", "story_id": 1 }), "/ /blog /de/a"),
+        (json!({ "action": "moved", "story_id": 1, "full_slug": "new" }), "/ /blog /de/a"),
+        (json!({ "action": "merged", "release_id": 1 }), "/ /blog /de/a"),
+    ] {
+        let misses = || {
+            ["/", "/blog", "/de/a"]
+                .into_iter()
+                .filter(|path| rig.get(path).cache() == "MISS")
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        misses();
+        let signature = hmac::Hmac::<sha1::Sha1>::new_from_slice(b"shh")
+            .unwrap()
+            .chain_update(payload.to_string())
+            .finalize();
+        let request = rig
+            .request("POST /.selvedge/hooks/hook")
+            .with(&format!("webhook-signature: {}", hex::encode(signature.into_bytes())));
+        assert_eq!(request.body(payload.to_string()).send().status, 200);
+        assert_eq!(misses(), purged, "{payload}");
+    }
+}
+
+#[test]
+fn a_token_hooks_body_may_ask_for_soft_or_for_all() {
+    let rig = token_rig("");
+    assert_eq!(deliver(&rig, json!({ "tags": ["a"], "soft": true }))["soft"], true);
+    let all = deliver(&rig, json!({ "all": true }));
+    assert_eq!((&all["all"], &all["soft"], &all["site"]), (&json!(true), &json!(false), &json!("news")));
+}
+
+#[test]
+fn each_repeat_notifies_and_then_purges() {
+    let (gate, next) = (Gate::new(), Origin::new(|_| ok("")));
+    let rig = token_rig(&format!("repeat_after = ['5s', '9s']\nnotify.url = '{}'", next.url()));
+    deliver(&rig, json!({ "tags": ["page"] }));
+    rig.until_stat("/purges", 2);
+    next.answer(ok("").after(&gate));
+    rig.advance(5);
+    gate.expect(1);
+    assert_eq!([rig.get("/page").cache(), rig.get("/page").cache()], ["MISS", "HIT"]);
+    gate.open();
+    rig.until_stat("/purges", 3);
+    assert_eq!(rig.get("/page").cache(), "MISS");
+    rig.advance(4);
+    rig.until_stat("/purges", 4);
+    assert_eq!((next.count(), next.last().text()), (3, r#"{"tags":["page"]}"#.into()));
+}

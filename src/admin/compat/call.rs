@@ -10,6 +10,8 @@ use crate::config::Sites;
 use crate::policy::Host;
 use crate::purge::Purge;
 
+const MAX_SKIPPED: usize = 20;
+
 /// An authorised request, and what a dialect needs to answer it.
 pub struct Call<'a> {
     pub admin: &'a Admin,
@@ -20,14 +22,22 @@ pub struct Call<'a> {
     pub body: Bytes,
     /// The cluster's members that have not confirmed its purge.
     pub unconfirmed: std::sync::OnceLock<Vec<String>>,
+    pub skipped: std::sync::OnceLock<Vec<String>>,
 }
 
 impl Call<'_> {
-    /// Applies a purge within the site, and returns its id and how it was understood.
+    /// Applies a purge within the site, and returns its id and how it was understood. Selectors that would be
+    /// refused are left out, and noted in `skipped`.
     pub async fn purge(&self, purge: Purge) -> Result<(u64, Purge), ApiError> {
-        let (selection, understood) = Purge { site: Some(self.site.into()), ..purge }.resolve(self.sites)?;
-        let order =
-            crate::invalidate::Order { source: self.source.into(), selection, understood, notes: vec![] };
+        let mut purge = Purge { site: Some(self.site.into()), ..purge };
+        let mut notes = purge.remove_strays(self.sites);
+        notes.truncate(MAX_SKIPPED);
+        if purge.is_empty() && !notes.is_empty() {
+            return Err(ApiError::bad_request(notes.join("; ")));
+        }
+        let (selection, understood) = purge.resolve(self.sites)?;
+        self.skipped.set(notes.clone()).ok();
+        let order = crate::invalidate::Order::new(self.source, selection, understood, notes);
         let receipt = self.admin.invalidator.apply(&order).await?;
         self.unconfirmed.set(receipt.unconfirmed).ok();
         Ok((receipt.id, order.understood))
@@ -39,11 +49,14 @@ impl Call<'_> {
         Some(String::from_utf8_lossy(&joined).trim().to_owned())
     }
 
-    /// `target` on the request's `Host`; or on every host of the site, if `Host` is the proxy's own address.
+    /// `target` on the request's `Host`; or on every host of the site, if it does not name that `Host`.
     pub fn on_host(&self, target: &str) -> String {
         let host = Host::of_request(&self.request.uri, self.request.headers.get(header::HOST), false);
-        let served =
-            host.filter(|host| self.sites.for_host(host.name()).is_some_and(|site| *site.name == *self.site));
+        let served = host.filter(|host| {
+            self.sites
+                .for_host(host.name())
+                .is_some_and(|site| *site.name == *self.site && !site.hosts.is_empty())
+        });
         served.map_or_else(|| target.to_owned(), |host| format!("http://{}{target}", host.name()))
     }
 

@@ -52,6 +52,17 @@ pub async fn answer(call: &Call<'_>) -> Result<Response, ApiError> {
                     .collect(),
             ));
         }
+        // The WordPress plugin asks for these before it purges, and leaves URLs out if one of them fails.
+        ("GET", ["zones", id]) => {
+            return Ok(success(json!({ "id": id, "name": call.site, "status": "active" })));
+        }
+        ("GET", ["zones", _, "pagerules" | "settings" | "dns_records"]) => return Ok(success(json!([]))),
+        ("GET", ["zones", _, "settings", name]) => {
+            return Ok(success(json!({ "id": name, "value": "off", "editable": false })));
+        }
+        ("GET", ["user", "tokens", "verify"]) => {
+            return Ok(success(json!({ "id": call.site, "status": "active" })));
+        }
         ("POST" | "DELETE", ["zones", _, "purge_cache"]) => false,
         ("POST", ["zones", _, "invalidate_cache"]) => true,
         _ => return Err(call.no_route()),
@@ -61,7 +72,13 @@ pub async fn answer(call: &Call<'_>) -> Result<Response, ApiError> {
     let (id, _) = call
         .purge(Purge { tags, hosts, prefixes, urls, all: purge_everything, soft, ..Purge::default() })
         .await?;
-    Ok(success(json!({ "id": id.to_string() })))
+    let skipped = call.skipped.get().into_iter().flatten();
+    let messages: Vec<_> =
+        skipped.map(|cause| json!({ "code": 1400, "message": format!("skipped: {cause}") })).collect();
+    Ok(Json(
+        json!({ "success": true, "errors": [], "messages": messages, "result": { "id": id.to_string() } }),
+    )
+    .into_response())
 }
 
 pub fn refusal(error: ApiError) -> Response {

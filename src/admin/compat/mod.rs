@@ -49,6 +49,7 @@ async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
             request,
             body,
             unconfirmed: Default::default(),
+            skipped: Default::default(),
         };
         let mut response = match settings.dialect {
             Dialect::Varnish => varnish::answer(&call).await,

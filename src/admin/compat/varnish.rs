@@ -37,6 +37,9 @@ pub async fn answer(call: &Call<'_>) -> Result<Response, ApiError> {
     let (id, understood) = call.purge(purge).await?;
     let mut reply = json!(understood);
     reply["id"] = id.into();
+    if let Some(skipped) = call.skipped.get().filter(|skipped| !skipped.is_empty()) {
+        reply["skipped"] = json!(skipped);
+    }
     Ok(Json(reply).into_response())
 }
 
@@ -79,11 +82,12 @@ fn by_url(call: &Call<'_>, method: &str) -> Result<Purge, String> {
         || path.contains(['[', '|', '^'])
         || path.contains(".+")
         || path.ends_with('$');
-    let is_pattern = style == "regex" || path.ends_with(".*") || (method == "BAN" && has_operator);
+    let is_pattern = style == "regex" || call.target().ends_with(".*") || (method == "BAN" && has_operator);
     if !is_pattern {
         return Ok(Purge { urls: vec![call.on_host(call.target())], ..Purge::default() });
     }
-    // Drupal writes a wildcard as a bare star.
+    // The `?` that starts a query is a plain character to these senders. Drupal writes a wildcard as a bare star.
+    let path = &call.target().replace("\\?", "?").replacen('?', "\\?", 1);
     let regex = path
         .strip_suffix('*')
         .filter(|rest| !rest.ends_with('.'))

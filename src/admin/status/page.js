@@ -35,7 +35,7 @@ async function ask(path, body) {
   const token = sessionStorage.getItem("token");
   const response = await fetch(path, {
     method: body ? "POST" : "GET",
-    headers: token ? { authorization: `Bearer ${token}` } : {},
+    headers: { "selvedge-count-if-quick": "1", ...(token ? { authorization: `Bearer ${token}` } : {}) },
     body: JSON.stringify(body),
     signal: AbortSignal.timeout(body ? 90_000 : 10_000),
   });
@@ -202,7 +202,7 @@ onSubmit("#explain", async (field) => {
 
 onSubmit("#purge", async (field) => {
   find("#purged").textContent = await ask("purge", { [field("kind")]: [field("what")], soft: field("soft") !== "" }).then(
-    (answer) => `Purged ${describe(answer)}${answer.unconfirmed ? `, not confirmed by ${answer.unconfirmed.join(", ")}` : ""}.`,
+    (answer) => `Purged ${describe(answer)}${answer.unconfirmed ? `, not confirmed by ${answer.unconfirmed.join(", ")}` : ""}.${answer.matched === 0 ? " It matched nothing that this node has stored." : ""}`,
     (error) => `Failed: ${messageOf(error)}`,
   );
   await refresh();

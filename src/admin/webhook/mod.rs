@@ -7,6 +7,7 @@ mod ghost;
 mod github;
 mod notify;
 mod sanity;
+mod select;
 mod signature;
 mod standard;
 mod storyblok;
@@ -26,18 +27,17 @@ use super::error::{ApiError, read_body};
 use super::state::{Admin, Shared};
 use crate::clock::Time;
 use crate::config::{Provider, Sites, Webhook};
-use crate::purge::Purge;
+use crate::purge::{Purge, without_lone_surrogates};
 
 const MAX_BODY: usize = 16 << 20;
 /// GitHub sends up to 25 MB.
 const MAX_GITHUB_BODY: usize = 26 << 20;
-const MAX_NOTES: usize = 20;
 /// How long the answer waits for `notify`. Ghost gives up after 2 s.
 const NOTIFY_PATIENCE: Duration = Duration::from_millis(750);
 
 enum Reading {
     Ignored { event: String },
-    Purge { purge: Purge, event: Option<String>, notes: Vec<String> },
+    Purge { purge: Purge, event: Option<String>, notes: Vec<String>, is_too_deep: bool },
 }
 
 pub async fn receive(
@@ -70,8 +70,14 @@ pub async fn receive(
             admin.invalidator.ignore(&source, format!("the event {event:?} is not one that purges"));
             Ok(Json(json!({ "status": "ignored", "event": event })).into_response())
         }
-        (Reading::Purge { purge, event, notes }, delivery) => {
-            carry_out(&admin, hook, source, purge, notes, delivery).await.map(|(status, mut reply)| {
+        (Reading::Purge { purge, event, notes, is_too_deep }, delivery) => {
+            carry_out(&admin, hook, source, purge, notes, delivery).await.map(|(mut status, mut reply)| {
+                if is_too_deep {
+                    (status, reply["error"]) = (
+                        StatusCode::BAD_REQUEST,
+                        "the body is nested too deeply to read, so the whole site was purged".into(),
+                    );
+                }
                 reply["event"] = event.into();
                 (status, Json(reply)).into_response()
             })
@@ -93,7 +99,13 @@ async fn carry_out(
         None
     } else {
         let order = invalidator.understand(&purge, &admin.snapshot.load().config.sites, &source)?;
-        Some(crate::invalidate::Order { notes: notes.clone(), ..order })
+        let before_repeat = match &hook.notify {
+            Some(target) if !hook.repeat_after.is_empty() => {
+                notify::before_repeats(target.clone(), delivery.clone())
+            }
+            _ => None,
+        };
+        Some(crate::invalidate::Order { notes: notes.clone(), before_repeat, ..order })
     };
     let held = hook.notify.as_ref().map(|_| fastrand::u64(..));
     // Sending it again would select nothing again, so an empty delivery is acknowledged.
@@ -144,9 +156,10 @@ impl Delivery {
                 )));
             }
         }
-        let payload = self
-            .payload()
-            .map_err(|error| ApiError::bad_request(format!("the body is not JSON: {error}")))?;
+        let (payload, unreadable) = match self.payload() {
+            Ok(payload) => (payload, None),
+            Err(error) => (Value::Null, Some(error.to_string())),
+        };
         let in_header = sender.event_header.and_then(|name| self.header(name).ok());
         let event =
             in_header.or_else(|| sender.event_fields.iter().find_map(|field| payload[field].as_str()));
@@ -155,19 +168,25 @@ impl Delivery {
         if let Some(event) = event.clone().filter(|event| !is_wanted(event, hook, &sender)) {
             return Ok(Reading::Ignored { event });
         }
-        let (purge, notes) = select(hook, &payload, sites);
-        Ok(Reading::Purge { purge, event, notes })
+        let is_too_deep = unreadable.as_ref().is_some_and(|error| error.starts_with("recursion limit"));
+        let (purge, notes) = match unreadable {
+            Some(error) => select::whole_site(hook, format!("the body is not JSON ({error})")),
+            None => select::by_templates(hook, &payload, sites),
+        };
+        Ok(Reading::Purge { purge, event, notes, is_too_deep })
     }
 
     fn payload(&self) -> serde_json::Result<Value> {
-        match self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii() {
-            b"" => Ok(Value::Null),
+        let text = String::from_utf8_lossy(&self.body);
+        let json = match text.trim_start_matches('\u{feff}').trim() {
+            "" => return Ok(Value::Null),
             // GitHub's default content type wraps the JSON in a form.
-            form if form.starts_with(b"payload=") => {
-                serde_json::from_str(&form_urlencoded::parse(form).next().unwrap_or_default().1)
+            form if form.starts_with("payload=") => {
+                form_urlencoded::parse(form.as_bytes()).next().unwrap_or_default().1
             }
-            json => serde_json::from_slice(json),
-        }
+            json => json.into(),
+        };
+        serde_json::from_str(&without_lone_surrogates(&json))
     }
 }
 
@@ -180,31 +199,4 @@ fn is_wanted(event: &str, hook: &Webhook, sender: &Sender) -> bool {
     } else {
         endings.any(|ending| hook.events.iter().any(|pattern| pattern.matches(ending)))
     }
-}
-
-/// What the templates select. One that fails, or one bad value, does not stop the others.
-fn select(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, Vec<String>) {
-    let blank = Purge { site: Some(hook.site.to_string()), soft: hook.soft, ..Purge::default() };
-    let (mut purge, mut notes) = (Purge { all: hook.all, ..blank.clone() }, vec![]);
-    type Field = fn(&mut Purge) -> &mut Vec<String>;
-    let fields: [(_, Field); 3] =
-        [(&hook.tags, |p| &mut p.tags), (&hook.urls, |p| &mut p.urls), (&hook.prefixes, |p| &mut p.prefixes)];
-    for (templates, field) in fields {
-        for template in templates {
-            let mut note = |note: String| {
-                notes.extend(
-                    (notes.len() < MAX_NOTES).then(|| note[..note.floor_char_boundary(500)].to_owned()),
-                )
-            };
-            for text in template.expand(payload).map_err(&mut note).unwrap_or_default() {
-                let mut alone = blank.clone();
-                field(&mut alone).push(text);
-                match alone.resolve(sites) {
-                    Ok(_) => field(&mut purge).append(field(&mut alone)),
-                    Err(error) => note(format!("skipped a value of {}: {error}", template.text)),
-                }
-            }
-        }
-    }
-    (purge, notes)
 }

@@ -6,12 +6,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::config::Lineage;
 use crate::policy::Key;
 
 pub const SHARDS: usize = 256;
 const FORMAT: u32 = 1;
 const MARKER: &str = "selvedge-format";
 const SUFFIX: &str = ".selvedge";
+const ROUTES: &str = "selvedge-routes.json";
 const DRAFT: &str = "selvedge-draft";
 
 pub struct Folder {
@@ -72,6 +74,17 @@ impl Folder {
         self.root.join("selvedge-journal.redb")
     }
 
+    /// The routes of the last run. A missing or damaged list only means that keys follow from the file.
+    pub fn read_routes(&self) -> Vec<Lineage> {
+        serde_json::from_slice(&fs::read(self.root.join(ROUTES)).unwrap_or_default()).unwrap_or_default()
+    }
+
+    pub fn write_routes(&self, routes: &[Lineage]) -> io::Result<()> {
+        let (path, draft) = (self.root.join(ROUTES), self.root.join(ROUTES).with_extension("new"));
+        fs::write(&draft, serde_json::to_vec(routes)?)?;
+        fs::rename(draft, path)
+    }
+
     pub fn path(&self, name: Name) -> PathBuf {
         self.shard(name.id.shard()).join(name.text())
     }
@@ -87,19 +100,24 @@ impl Folder {
         entries.filter_map(|entry| entry.map(name).transpose()).collect()
     }
 
-    /// The file appears whole or not at all. It is not synced: its checksums show if a power cut tore it.
-    pub fn publish(&self, name: Name, parts: &[&[u8]]) -> io::Result<()> {
+    /// Writes the next file under a name that no reader looks at. It is not synced: its checksums show if a power cut tore it.
+    pub fn write_draft(&self, parts: &[&[u8]]) -> io::Result<()> {
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(self.root.join(DRAFT))?;
+        parts.iter().try_for_each(|part| file.write_all(part))
+    }
+
+    /// Gives the draft its name, so that the file appears whole or not at all.
+    pub fn publish_draft(&self, name: Name) -> io::Result<()> {
         let draft = self.root.join(DRAFT);
-        let write = || {
-            let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            parts.iter().try_for_each(|part| file.write_all(part))?;
-            fs::rename(&draft, self.path(name)).or_else(|_| {
-                fs::create_dir_all(self.shard(name.id.shard()))?;
-                fs::rename(&draft, self.path(name))
-            })
-        };
-        write().inspect_err(|_| self.discard_draft())
+        fs::rename(&draft, self.path(name)).or_else(|_| {
+            fs::create_dir_all(self.shard(name.id.shard()))?;
+            fs::rename(&draft, self.path(name))
+        })
     }
 
     pub fn discard_draft(&self) {

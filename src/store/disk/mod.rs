@@ -53,6 +53,8 @@ pub struct Disk {
     folder: Folder,
     state: Mutex<State>,
     work: Condvar,
+    /// Held while a file is given its name or deleted. Take it before `state`.
+    changing: Mutex<()>,
     /// For each shard, whether it has been listed, and the turn to list it.
     listed: Box<[(AtomicBool, Mutex<()>)]>,
     reads: Semaphore,
@@ -86,13 +88,14 @@ impl Disk {
         let (journal, repeats) = Journal::open(&folder.journal(), &ledger)?;
         let (listed, reads) =
             ((0..SHARDS).map(|_| Default::default()).collect(), Semaphore::new(MAX_BLOCKING_READS));
-        let (state, work, failing, shared_reads) = Default::default();
+        let (state, work, failing, shared_reads, changing) = Default::default();
         let disk = Self {
             journal,
             capacity: settings.size,
             folder,
             state,
             work,
+            changing,
             listed,
             reads,
             shared_reads,
@@ -102,6 +105,19 @@ impl Disk {
             counters,
         };
         Ok((Arc::new(disk), repeats))
+    }
+
+    pub fn routes(&self) -> Vec<config::Lineage> {
+        self.folder.read_routes()
+    }
+
+    /// Remembers the routes for the next run. It blocks.
+    pub fn keep_routes(&self, routes: &[config::Lineage]) {
+        if self.routes() != routes
+            && let Err(error) = self.folder.write_routes(routes)
+        {
+            tracing::warn!("cannot note the routes in {}: {error}", self.folder.root.display());
+        }
     }
 
     pub fn is_in_use(&self) -> bool {

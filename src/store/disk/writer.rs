@@ -59,10 +59,8 @@ fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
         if let Some((id, object)) = &next {
             let written = write(disk, *id, object, in_memory, &mut deletions);
             let mut state = disk.state.lock();
-            match written {
-                Some(name) if state.index.contains(*id) => state.index.add(name),
-                Some(name) => state.index.doomed.push(name),
-                None => state.index.retire(*id),
+            if written.is_none() {
+                state.index.retire(*id);
             }
             state.queue.pop_front();
             state.queued_bytes -= object.stored_weight();
@@ -82,13 +80,30 @@ fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
     disk.folder.unlock();
 }
 
+/// An object that was retired while it was being written never gets its name.
+fn publish(disk: &Disk, name: Name) -> io::Result<()> {
+    let _turn = disk.changing.lock();
+    if !disk.state.lock().index.contains(name.id) {
+        disk.folder.discard_draft();
+        return Ok(());
+    }
+    disk.folder.publish_draft(name)?;
+    let index = &mut disk.state.lock().index;
+    if index.contains(name.id) {
+        index.add(name)
+    } else {
+        index.doomed.push(name)
+    }
+    Ok(())
+}
+
 fn write(
     disk: &Disk,
     id: Id,
     object: &Object,
     in_memory: &dyn Fn(Key) -> bool,
     deletions: &mut Deletions,
-) -> Option<Name> {
+) -> Option<()> {
     // Checked on this thread, it has seen every purge that a pass now under way will vouch for.
     (disk.state.lock().index.contains(id) && object.meta.check(&disk.ledger).is_ok()).then_some(())?;
     let head = disk.report(format::encode(id.key, object, disk.journal.identity))?;
@@ -104,7 +119,11 @@ fn write(
     let name = Name { id, variant: format::variant_number(&object.meta), size };
     let parts: Vec<&[u8]> =
         [&head[..]].into_iter().chain(object.content.pieces().iter().map(|piece| &piece[..])).collect();
-    let published = disk.folder.publish(name, &parts);
+    let published = disk
+        .folder
+        .write_draft(&parts)
+        .and_then(|()| publish(disk, name))
+        .inspect_err(|_| disk.folder.discard_draft());
     if published.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::StorageFull) {
         // Something else has taken the room. Giving some back lets later objects, and the journal, be written.
         let mut state = disk.state.lock();
@@ -114,5 +133,5 @@ fn write(
     disk.report(published)?;
     disk.failing.store(false, SeqCst);
     disk.counters.add(Count::DiskWrites, 1);
-    Some(name)
+    Some(())
 }

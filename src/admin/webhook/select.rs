@@ -1,0 +1,47 @@
+//! What an authentic delivery purges. Most senders never try again, so one that does not say what has changed
+//! purges its whole site, and the answer says so.
+
+use serde_json::Value;
+
+use super::storyblok;
+use crate::config::{Provider, Sites, Template, Webhook};
+use crate::purge::Purge;
+
+const MAX_NOTES: usize = 20;
+const MAX_NOTE: usize = 500;
+
+pub fn whole_site(hook: &Webhook, why: String) -> (Purge, Vec<String>) {
+    let purge = Purge { all: true, site: Some(hook.site.to_string()), soft: hook.soft, ..Purge::default() };
+    (purge, vec![format!("{why}, so the whole site is purged")])
+}
+
+/// The purge, and notes on what was left out. A template that fails, or one bad value, does not stop the others.
+pub fn by_templates(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, Vec<String>) {
+    let mut notes = vec![];
+    let mut expand = |templates: &[Template]| -> Vec<String> {
+        templates
+            .iter()
+            .flat_map(|template| {
+                template.expand(payload).map_err(|note| notes.push(note)).unwrap_or_default()
+            })
+            .collect()
+    };
+    let (tags, urls, prefixes) = (expand(&hook.tags), expand(&hook.urls), expand(&hook.prefixes));
+    let (site, is_token) = (Some(hook.site.to_string()), hook.provider == Provider::Token);
+    let all = hook.all || (is_token && hook.has_default_templates && payload["all"] == true);
+    let soft = hook.soft || (is_token && payload["soft"] == true);
+    let mut purge = Purge { tags, urls, prefixes, all, site, soft, ..Purge::default() };
+    let is_complete = hook.provider != Provider::Storyblok
+        || !hook.has_default_templates
+        || storyblok::add_urls(payload, &mut purge.urls);
+    notes.extend(purge.remove_strays(sites).into_iter().map(|cause| format!("skipped a value: {cause}")));
+    // The body of a `token` hook is written for us, so one that selects nothing is its sender's mistake.
+    if !is_complete || (purge.is_empty() && !is_token) {
+        let (wide, note) = whole_site(hook, "the delivery does not say which pages have changed".into());
+        purge = wide;
+        notes.splice(..0, note);
+    }
+    notes.truncate(MAX_NOTES);
+    notes.iter_mut().for_each(|note| note.truncate(note.floor_char_boundary(MAX_NOTE)));
+    (purge, notes)
+}

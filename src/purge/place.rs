@@ -1,0 +1,166 @@
+//! What a typed URL, prefix or host selects. Text that could be read in two ways is refused with what to type
+//! instead, since a guess would purge too much or nothing.
+
+use std::net::IpAddr;
+
+use super::{Scope, What};
+use crate::config::{Site, Sites, values};
+use crate::policy::{Host, query};
+
+pub struct Place {
+    pub scope: Scope,
+    pub selected: Vec<What>,
+    /// As the sender is shown it.
+    pub shown: String,
+}
+
+/// A URL taken apart. Its scheme and port are dropped.
+struct Typed<'a> {
+    host: Option<String>,
+    /// It is empty if only a host was typed.
+    target: String,
+    /// The site that it names or is limited to.
+    site: Option<&'a Site>,
+}
+
+impl Place {
+    pub fn of_url(text: &str, site: Option<&Site>, sites: &Sites) -> Result<Self, String> {
+        let mut typed = Typed::parse(text.split('#').next().unwrap_or_default(), site, sites)?;
+        if typed.path().contains('*')
+            && let Some((start, _)) = text.split_once('*')
+        {
+            return Err(format!(
+                "{text:?} has a *, and a URL is matched as it is written; give {start:?} as a prefix (--prefix), or write %2A for a real star"
+            ));
+        }
+        typed.add_root();
+        let selected = if typed.target.contains('?') {
+            typed.keyed(sites).chain([typed.target.clone()]).map(What::Target).collect()
+        } else {
+            vec![What::Path(typed.target.clone())]
+        };
+        Ok(typed.into_place(selected, false))
+    }
+
+    pub fn of_prefix(text: &str, site: Option<&Site>, sites: &Sites) -> Result<Self, String> {
+        // `/blog/*` is how people write a prefix.
+        let start = text.strip_suffix('*').filter(|rest| !rest.is_empty()).unwrap_or(text);
+        let mut typed = Typed::parse(start, site, sites)?;
+        if start.contains('#') || typed.path().contains('*') {
+            return Err(format!(
+                "{text:?} has a # or a * inside it, and a prefix is matched as it is written; cut it short there, or write %23 or %2A for the real character"
+            ));
+        }
+        if typed.target.is_empty() && typed.takes_any_host() {
+            return Err(format!(
+                "{text:?} names no path, and its site takes any host; write \"{start}/\" for that host alone, or \"/\" for the whole site"
+            ));
+        }
+        typed.add_root();
+        let keyed: Vec<_> = typed.keyed(sites).collect();
+        if typed.target.contains('?') && keyed.iter().any(|keyed| !keyed.contains('?')) {
+            return Err(format!(
+                "`strip_query` removes the parameters of {text:?}, so nothing is stored under them; give {:?} as a URL",
+                typed.path()
+            ));
+        }
+        let selected = keyed.into_iter().chain([typed.target.clone()]).map(What::Prefix).collect();
+        // Taken for every host, the prefix `/` would be the whole site.
+        let is_root = typed.target == "/";
+        Ok(typed.into_place(selected, is_root))
+    }
+}
+
+pub fn host(text: &str, site: Option<&Site>, sites: &Sites) -> Result<String, String> {
+    let (authority, target) = split(text).1;
+    let host = if matches!(target, "" | "/") { parse_host(authority) } else { None };
+    let host = host.ok_or_else(|| format!(r#"{text:?} is not a host name, such as "example.com""#))?;
+    site_serving(&host, site, sites).map(|_| host)
+}
+
+pub fn scope_of(site: Option<&Site>) -> Scope {
+    site.map_or(Scope::Everywhere, |site| Scope::Site(site.name.to_string()))
+}
+
+impl<'a> Typed<'a> {
+    fn parse(url: &str, site: Option<&'a Site>, sites: &'a Sites) -> Result<Self, String> {
+        if url.starts_with('/') {
+            return Ok(Self { host: None, target: values::as_browsers_send(url).into_owned(), site });
+        }
+        let (has_scheme, (authority, target)) = split(url);
+        let mistake = || {
+            let path = if has_scheme || url.is_empty() { "page" } else { url };
+            format!(r#"{url:?} is not a URL or a path; write "https://example.com/{path}" or "/{path}""#)
+        };
+        let host = parse_host(authority).ok_or_else(mistake)?;
+        // Without a scheme, `blog/post` and `about.html` may be paths that lost their slash.
+        let is_named = sites.for_host(&host).is_some_and(|site| !site.hosts.is_empty());
+        if !has_scheme && !is_named && (target.is_empty() || !looks_like_host(authority)) {
+            return Err(mistake());
+        }
+        let site = Some(site_serving(&host, site, sites)?);
+        Ok(Self { host: Some(host), target: values::as_browsers_send(target).into_owned(), site })
+    }
+
+    fn add_root(&mut self) {
+        if !self.target.starts_with('/') {
+            self.target.insert(0, '/');
+        }
+    }
+
+    fn path(&self) -> &str {
+        self.target.split('?').next().unwrap_or_default()
+    }
+
+    fn takes_any_host(&self) -> bool {
+        self.site.is_some_and(|site| site.hosts.is_empty())
+    }
+
+    /// The target as each site's requests for it would be keyed, where settings change it.
+    fn keyed(&self, sites: &Sites) -> impl Iterator<Item = String> {
+        let could_hold = sites.all.iter().filter(|other| self.site.is_none_or(|site| site.id == other.id));
+        let keying = could_hold.map(|site| &sites.route_for(site, self.path()).keying);
+        keying.filter_map(|keying| Some(query::rewrite(&self.target, keying)?.target))
+    }
+
+    fn into_place(self, selected: Vec<What>, keeps_host: bool) -> Place {
+        // A site without `hosts` is reached by any name, and the sender may know it by another than visitors use.
+        let host = if self.takes_any_host() && !keeps_host { None } else { self.host };
+        let shown = format!("{}{}", host.as_deref().unwrap_or_default(), self.target);
+        Place { scope: host.map_or_else(|| scope_of(self.site), Scope::Host), selected, shown }
+    }
+}
+
+/// Whether it has a scheme, and then its authority and the rest.
+fn split(url: &str) -> (bool, (&str, &str)) {
+    let scheme =
+        url.split_once("://").filter(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    let rest = scheme.map_or(url, |(_, rest)| rest);
+    (scheme.is_some(), rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
+}
+
+fn parse_host(authority: &str) -> Option<String> {
+    Host::parse(&values::ascii_host(authority), false).map(|host| host.name().to_owned())
+}
+
+/// It has a port, is an address, or ends in what could be a top-level domain and is no common file extension.
+fn looks_like_host(authority: &str) -> bool {
+    let is_domain = |ending: &str| {
+        ending.starts_with(char::is_alphabetic)
+            && !["php", "html", "htm", "asp", "aspx", "jsp", "cgi", "xml", "json", "js", "css", "txt"]
+                .contains(&ending)
+    };
+    authority.contains(':')
+        || authority == "localhost"
+        || authority.parse::<IpAddr>().is_ok()
+        || authority.trim_end_matches('.').rsplit_once('.').is_some_and(|(_, ending)| is_domain(ending))
+}
+
+fn site_serving<'a>(host: &str, named: Option<&Site>, sites: &'a Sites) -> Result<&'a Site, String> {
+    match (sites.for_host(host), named) {
+        (Some(site), Some(named)) if site.id != named.id => {
+            Err(format!("the site {:?} does not serve {host}", named.name))
+        }
+        (site, _) => site.ok_or_else(|| format!("no site serves the host {host}")),
+    }
+}
