@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::oneshot;
@@ -39,12 +40,14 @@ impl Cluster {
             selection,
             about: Some(about),
         };
-        let entries = entry.split(link.client.max_payload().saturating_sub(MARGIN));
+        let entries = entry.split(link.max_payload().saturating_sub(MARGIN));
         let deadline = Instant::now() + self.settings.confirm_timeout * entries.len() as u32;
         let through_log = entries.into_iter().map(async |(id, entry)| {
             let ((sender, applied), _awaited) = (oneshot::channel(), Awaited(self, id));
             self.awaited.lock().insert(id, sender);
-            link.append(self.subjects.log.clone(), entry).await.map_err(|error| error.to_string())?;
+            let stored =
+                link.append(self.subjects.log.clone(), entry).await.map_err(|error| error.to_string())?;
+            self.newest.fetch_max(stored, SeqCst);
             applied.await.map_err(|error| error.to_string())
         });
         let applied = timeout_at(deadline, link.broken.run_until_cancelled(try_join_all(through_log))).await;

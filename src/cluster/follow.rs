@@ -3,19 +3,18 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use async_nats::jetstream::{self, consumer::DeliverPolicy};
+use async_nats::jetstream::consumer::DeliverPolicy;
 use bytes::Bytes;
 use futures_util::StreamExt;
 
 use super::link::{Link, PATIENCE, nanoseconds};
 use super::messages::{MemberEntry, Position, PurgeEntry};
+use super::reader::{Entry, Reader};
 use super::{Applied, Cluster};
 use crate::config;
 use crate::net::BoxError;
 use crate::purge::Selection;
 use crate::purge::journal::Bookmark;
-
-const MAX_BATCH: usize = 256;
 
 /// What the log is applied to.
 pub trait Replica {
@@ -60,20 +59,20 @@ impl<R: Replica> Follower<'_, R> {
             *self.bookmark = Bookmark { stream, sequence: self.joined, stamp: joined_at };
         }
         // The last entry that we applied is read again, to see that it is still the same one.
-        let from = DeliverPolicy::ByStartSequence { start_sequence: self.bookmark.sequence };
-        let mut batches = self.link.read(from, String::new()).await?.ready_chunks(MAX_BATCH);
-        let mut delivered = 0;
-        while let Some(batch) = batches.next().await {
-            let (mut ours, mut senders) = (vec![], vec![]);
-            for message in batch {
-                let message = message?;
-                delivered += 1;
-                if message.info()?.consumer_sequence != delivered {
-                    return Err("a message was lost on the way".into());
-                }
-                self.apply(&message, joined_at, &mut ours, &mut senders).await?;
+        let mut reader = Reader::new(self.link, &self.cluster.newest, self.bookmark.sequence);
+        loop {
+            let (batch, mut ours, mut senders) = (reader.next().await, vec![], vec![]);
+            let saved = self.bookmark.sequence;
+            for message in &batch {
+                self.apply(message, joined_at, &mut ours, &mut senders).await?;
             }
-            self.replica.save(*self.bookmark).await;
+            // Probes alone are not worth a sync. After a restart they are read again.
+            let is_probes = (saved + 1..)
+                .zip(&batch)
+                .all(|(next, entry)| entry.sequence == next && entry.subject == self.cluster.subjects.probe);
+            if !is_probes {
+                self.replica.save(*self.bookmark).await;
+            }
             self.cluster.applied.send_replace(Position { stream, sequence: self.bookmark.sequence });
             self.cluster.newest.fetch_max(self.bookmark.sequence, SeqCst);
             for (id, applied) in ours {
@@ -85,18 +84,17 @@ impl<R: Replica> Follower<'_, R> {
                 self.cluster.report(self.link, self.cluster.subjects.confirm(&node)).await?;
             }
         }
-        Err("the stream has ended".into())
     }
 
     async fn apply(
         &mut self,
-        message: &jetstream::Message,
+        message: &Entry,
         joined_at: u64,
         ours: &mut Vec<(u64, Applied)>,
         senders: &mut Vec<String>,
     ) -> Result<(), BoxError> {
-        let (cluster, info) = (self.cluster, message.info()?);
-        let (sequence, stamp, last) = (info.stream_sequence, nanoseconds(info.published), *self.bookmark);
+        let (cluster, sequence, stamp, last) =
+            (self.cluster, message.sequence, message.stamp, *self.bookmark);
         if (sequence, stamp) == (last.sequence, last.stamp) {
             self.begin(sequence);
             return Ok(());
@@ -158,7 +156,8 @@ impl<R: Replica> Follower<'_, R> {
                 tokio::time::timeout(PATIENCE, messages.next()).await?.ok_or("the stream has ended")??;
             let info = message.info()?;
             let stamp = nanoseconds(info.published);
-            entries.extend(self.member_entry(&message).map(|(node, entry)| (node, entry, stamp)));
+            entries
+                .extend(self.member_entry(&Entry::of(&message)?).map(|(node, entry)| (node, entry, stamp)));
             (joined_at, pending) =
                 (joined_at.or((info.stream_sequence == self.joined).then_some(stamp)), info.pending);
         }
@@ -169,7 +168,7 @@ impl<R: Replica> Follower<'_, R> {
         Ok(joined_at)
     }
 
-    fn member_entry(&self, message: &jetstream::Message) -> Option<(String, MemberEntry)> {
+    fn member_entry(&self, message: &Entry) -> Option<(String, MemberEntry)> {
         let node =
             config::Cluster::node_name(message.subject.strip_prefix(&self.cluster.subjects.member(""))?)
                 .ok()?;

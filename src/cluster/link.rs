@@ -3,12 +3,15 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, push};
 use async_nats::jetstream::{self, stream};
 use async_nats::{Client, ConnectOptions, Event};
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use rustls::sign::SingleCertAndKey;
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +20,8 @@ use crate::config::{Nats, NatsServer};
 use crate::net::{BoxError, client_tls};
 
 pub const PATIENCE: Duration = Duration::from_secs(2);
+/// NATS may place a consumer on a server that has just died. So another is asked for after this long.
+const CONSUMER_PATIENCE: Duration = Duration::from_millis(300);
 const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_STREAM_BYTES: i64 = 256 << 20;
 
@@ -24,6 +29,8 @@ pub struct Link {
     pub client: Client,
     pub stream: stream::Stream,
     pub broken: CancellationToken,
+    /// The stream's own limit on an entry, as last heard. It is negative if there is none.
+    pub max_entry: AtomicI32,
     jetstream: jetstream::Context,
     server: String,
 }
@@ -53,7 +60,14 @@ impl Link {
         let stream = jetstream.get_or_create_stream(config).await;
         let stream =
             stream.map_err(|error| format!("cannot open the stream; is JetStream on (-js)? {error}"))?;
-        Ok(Self { client, stream, broken, jetstream, server: server.address.clone() })
+        Ok(Self {
+            max_entry: stream.cached_info().config.max_message_size.into(),
+            client,
+            stream,
+            broken,
+            jetstream,
+            server: server.address.clone(),
+        })
     }
 
     pub fn identity(&self) -> u64 {
@@ -65,7 +79,23 @@ impl Link {
         Ok(self.jetstream.publish(subject, entry).await?.await?.sequence)
     }
 
+    /// The most bytes that the server and the stream take in one entry.
+    pub fn max_payload(&self) -> usize {
+        let of_stream = usize::try_from(self.max_entry.load(Relaxed)).ok().filter(|limit| *limit > 0);
+        self.client.max_payload().min(of_stream.unwrap_or(usize::MAX))
+    }
+
     pub async fn read(&self, from: DeliverPolicy, only: String) -> Result<push::Messages, BoxError> {
+        let mut tries = FuturesUnordered::new();
+        loop {
+            tries.push(self.create_consumer(from, only.clone()));
+            if let Ok(Some(first)) = tokio::time::timeout(CONSUMER_PATIENCE, tries.next()).await {
+                return first;
+            }
+        }
+    }
+
+    async fn create_consumer(&self, from: DeliverPolicy, only: String) -> Result<push::Messages, BoxError> {
         let config = push::Config {
             deliver_subject: self.client.new_inbox(),
             deliver_policy: from,

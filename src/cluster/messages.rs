@@ -78,6 +78,8 @@ pub struct Subjects {
     pub purge: String,
     pub status: String,
     pub changed: String,
+    /// Empty entries that prove the stream has its quorum. No node can have this name, so readers pass them over.
+    pub probe: String,
     prefix: String,
 }
 
@@ -114,7 +116,15 @@ impl Subjects {
         let prefix = format!("selvedge.{cluster}");
         let [log, purge, status, changed] =
             ["log", "purge", "status", "changed"].map(|name| format!("{prefix}.{name}"));
-        Self { stream: format!("selvedge-{cluster}"), log, purge, status, changed, prefix }
+        Self {
+            stream: format!("selvedge-{cluster}"),
+            log,
+            purge,
+            status,
+            changed,
+            probe: format!("{prefix}.member.+probe"),
+            prefix,
+        }
     }
 
     pub fn member(&self, node: &str) -> String {

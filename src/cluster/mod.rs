@@ -11,6 +11,7 @@ mod members;
 pub mod messages;
 pub mod peer;
 mod placement;
+mod reader;
 mod roster;
 mod session;
 mod signer;

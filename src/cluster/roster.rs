@@ -78,6 +78,9 @@ impl Cluster {
         if let Some(member) =
             members.named(&status.node).filter(|member| member.card.instance == status.instance)
         {
+            if status.position.stream == self.position().stream {
+                self.newest.fetch_max(status.position.sequence, SeqCst);
+            }
             member.hear(status, self.settings.member_timeout);
             self.news.notify_waiters();
         }

@@ -13,6 +13,7 @@ use super::follow::Follower;
 use super::link::{Link, PATIENCE, nanoseconds};
 use super::messages::{Changed, Position};
 use super::{Cluster, Replica};
+use crate::clock::Time;
 use crate::config::NatsServer;
 use crate::net::BoxError;
 use crate::purge::journal::Bookmark;
@@ -127,20 +128,30 @@ impl Cluster {
         joined: u64,
         first_try: &mut FirstTry,
     ) -> Result<Infallible, BoxError> {
-        let lapse = LAPSE.min(self.settings.unconfirmed_max_age);
+        let bound = self.settings.unconfirmed_max_age;
+        // When the last acknowledged probe was sent, and its sequence.
+        let (lapse, mut proof) = (LAPSE.min(bound), (Time(0), 0));
         let (mut announced, mut applied) = ((Instant::now(), joined), self.applied.subscribe());
         loop {
             let (asked, info) = (self.clock.now(), link.stream.get_info().await?);
             if nanoseconds(info.created) != link.identity() {
                 return Err("the stream has been created anew".into());
             }
-            let end = Position { stream: link.identity(), sequence: info.state.last_sequence };
+            link.max_entry.store(info.config.max_message_size, SeqCst);
+            // A leader that has lost its quorum still answers for the stream, and knows nothing of newer purges.
+            // Only a write that is acknowledged shows that no other leader had taken any by then.
+            if info.config.num_replicas <= 1 {
+                proof = (asked, 0);
+            } else if asked.since(proof.0) >= bound / 3 {
+                proof = (asked, link.append(self.subjects.probe.clone(), Bytes::new()).await?);
+            }
+            let end = Position { stream: link.identity(), sequence: info.state.last_sequence.max(proof.1) };
             self.newest.fetch_max(end.sequence, SeqCst);
             while !applied.borrow_and_update().has_reached(end) {
                 let advanced = tokio::time::timeout(PATIENCE * 2, applied.changed()).await;
                 advanced.map_err(|_| "the log's entries have stopped arriving")??;
             }
-            self.confirmed_until.store((asked + lapse).0.max(1), SeqCst);
+            self.confirmed_until.store((asked + lapse).min(proof.0 + bound).0.max(1), SeqCst);
             // After a long catching up, the confirmation is already too old, and another is sought at once.
             if !self.is_current() {
                 continue;

@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -29,15 +30,25 @@ pub struct Fleet {
     _turn: MutexGuard<'static, ()>,
 }
 
+/// A port below those that the kernel hands out, so that nothing takes it while a server restarts.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let mut ports = std::iter::repeat_with(|| {
+        10_000 + ((std::process::id() * 61 + NEXT.fetch_add(1, SeqCst)) % 10_000) as u16
+    });
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// Nodes that are starved of the processor take each other for silent, so fleets take turns.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Nats {
     /// `settings` is its configuration file.
     pub fn start(settings: &str) -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        // Below the ports that the kernel hands out, so that nothing takes it while the server restarts.
-        let mut ports = std::iter::repeat_with(|| {
-            10_000 + ((std::process::id() * 61 + NEXT.fetch_add(1, SeqCst)) % 10_000) as u16
-        });
-        let port = ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
+        let port = free_port();
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("nats.conf"), format!("{settings}\nlisten: \"127.0.0.1:{port}\""))
             .unwrap();
@@ -57,17 +68,23 @@ impl Nats {
 
     /// Publishes, and waits for the answer.
     pub fn request(&self, subject: &str, payload: &str) {
-        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let answer = self.try_request(subject, payload, PATIENCE).unwrap();
+        assert!(answer["error"].is_null(), "{answer}");
+    }
+
+    pub fn try_request(&self, subject: &str, payload: &str, patience: Duration) -> Option<Value> {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).ok()?;
+        stream.set_read_timeout(Some(patience)).unwrap();
+        let reply = format!("reply.{}", fastrand::u64(..));
         write!(
             stream,
-            "CONNECT {{}}\r\nSUB reply 1\r\nPUB {subject} reply {}\r\n{payload}\r\n",
+            "CONNECT {{}}\r\nSUB {reply} 1\r\nPUB {subject} {reply} {}\r\n{payload}\r\n",
             payload.len()
         )
-        .unwrap();
+        .ok()?;
         let answer =
-            BufReader::new(stream).lines().map(Result::unwrap).find(|line| line.starts_with('{')).unwrap();
-        assert!(!answer.contains("error"), "{answer}");
+            BufReader::new(stream).lines().map_while(Result::ok).find(|line| line.starts_with('{'))?;
+        serde_json::from_str(&answer).ok()
     }
 
     fn run(folder: &TempDir) -> Process {
@@ -91,9 +108,7 @@ impl Fleet {
     }
 
     pub fn on(nats: Nats, nodes: usize, settings: &str, origin: Origin) -> Self {
-        // Nodes that are starved of the processor take each other for silent, so fleets take turns.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = take_turn();
         rlimit::increase_nofile_limit(u64::MAX).unwrap();
         let mut fleet = Self { nodes: vec![], nats, origin, settings: settings.into(), _turn };
         (0..nodes).for_each(|_| fleet.add(""));

@@ -6,5 +6,7 @@ mod support;
 mod faults;
 mod fleet;
 mod membership;
+mod partitions;
 mod purging;
+mod relay;
 mod sharing;
