@@ -14,11 +14,19 @@ use crate::cluster::messages::Changed;
 use crate::cluster::{Cluster, peer};
 use crate::proxy;
 
-pub fn router(admin: Arc<Admin>, cluster: Arc<Cluster>) -> Router {
-    Router::new().fallback(async move |request: Request| answer(&admin, &cluster, request).await)
+/// Answers a peer's message about certificates.
+pub type AcmeAnswer = Arc<dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync>;
+
+pub fn router(admin: Arc<Admin>, cluster: Arc<Cluster>, acme: AcmeAnswer) -> Router {
+    Router::new().fallback(async move |request: Request| answer(&admin, &cluster, &acme, request).await)
 }
 
-async fn answer(admin: &Admin, cluster: &Arc<Cluster>, request: Request) -> Result<Response, ApiError> {
+async fn answer(
+    admin: &Admin,
+    cluster: &Arc<Cluster>,
+    acme: &AcmeAnswer,
+    request: Request,
+) -> Result<Response, ApiError> {
     let (request, body) = request.into_parts();
     let refusal = || {
         ApiError::unauthorized("this port is for the cluster's nodes, and the signature is missing or wrong")
@@ -45,6 +53,7 @@ async fn answer(admin: &Admin, cluster: &Arc<Cluster>, request: Request) -> Resu
             admin.invalidator.forget_durably(&changed.site, &changed.keys).await;
             Ok(StatusCode::NO_CONTENT.into_response())
         }
+        peer::ACME => Ok(acme(&body).ok_or_else(refusal)?.into_response()),
         peer::PING => Ok(StatusCode::NO_CONTENT.into_response()),
         _ => Err(no_route(request.uri).await),
     }

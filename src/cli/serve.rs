@@ -33,6 +33,9 @@ pub struct Serve {
     /// Where visitors connect; may be repeated [default: 127.0.0.1:8080]
     #[arg(long, env = "SELVEDGE_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = values::address)]
     listen: Vec<SocketAddr>,
+    /// Where visitors connect if neither --listen nor the file says
+    #[arg(long, env = "SELVEDGE_DEFAULT_LISTEN", value_name = "ADDR", value_parser = values::address)]
+    default_listen: Option<SocketAddr>,
     /// Where the admin API listens [default: 127.0.0.1:8081]
     #[arg(long, env = "SELVEDGE_ADMIN", value_name = "ADDR", value_parser = values::address)]
     admin: Option<SocketAddr>,
@@ -84,8 +87,16 @@ impl Serve {
             let advice = "give --origin URL (or SELVEDGE_ORIGIN), or --config FILE, or put an edge.toml here";
             return Err(Failure::Usage(format!("there is no origin to serve; {advice}")));
         }
-        let Self { origin_host, listen, admin, memory, .. } = self;
-        let overrides = Overrides { origin, origin_host, listen, admin, memory, admin_token: admin_token() };
+        let Self { origin_host, listen, default_listen, admin, memory, .. } = self;
+        let overrides = Overrides {
+            origin,
+            origin_host,
+            listen,
+            default_listen,
+            admin,
+            memory,
+            admin_token: admin_token(),
+        };
         Ok(Config::assemble(file.as_deref(), overrides)?)
     }
 }

@@ -11,6 +11,8 @@ pub struct Overrides {
     pub origin: Option<OriginUrl>,
     pub origin_host: Option<HeaderValue>,
     pub listen: Vec<SocketAddr>,
+    /// Used only if nothing else says where to listen.
+    pub default_listen: Option<SocketAddr>,
     pub admin: Option<SocketAddr>,
     pub admin_token: Option<Secret>,
     pub memory: Option<u64>,

@@ -75,7 +75,7 @@ pub struct Limits {
 impl Server {
     pub(super) fn read(mut table: Table<'_>, overrides: &Overrides) -> Result<Self> {
         let mut server = Self {
-            listen: vec![SocketAddr::from(([127, 0, 0, 1], 8080))],
+            listen: vec![overrides.default_listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080)))],
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             trusted_proxies: vec![],
             trusted_headers: ["x-forwarded-for", "x-forwarded-proto"].map(HeaderName::from_static).into(),

@@ -107,7 +107,9 @@ impl Acme {
             |text: &str| OriginUrl::parse_with_target(text).map(|(at, path)| format!("{at}{path}"));
         let acme = Self {
             contact: table.get("contact", contact)?,
-            state_dir: table.get("state_dir", &path)?.unwrap_or_else(|| path("acme").unwrap_or_default()),
+            state_dir: table
+                .get("state_dir", &path)?
+                .unwrap_or_else(|| default_state_dir(path("acme").unwrap_or_default())),
             directory: table
                 .get("directory", directory)?
                 .unwrap_or_else(|| instant_acme::LetsEncrypt::Production.url().to_owned()),
@@ -116,5 +118,15 @@ impl Acme {
         };
         table.finish()?;
         Ok(table.is_present().then_some(acme))
+    }
+}
+
+/// systemd and the container image name a writable folder in `STATE_DIRECTORY`. State that is already beside the file stays there.
+fn default_state_dir(beside_file: PathBuf) -> PathBuf {
+    let given =
+        std::env::var_os("STATE_DIRECTORY").and_then(|folders| std::env::split_paths(&folders).next());
+    match given {
+        Some(folder) if folder.is_absolute() && !beside_file.exists() => folder.join("acme"),
+        _ => beside_file,
     }
 }

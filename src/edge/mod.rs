@@ -28,7 +28,7 @@ use crate::observe::{AccessLog, Counters};
 use crate::origin::{ConfigSnapshot, Origins};
 use crate::proxy::Proxy;
 use crate::purge::{Purge, PurgeError};
-use crate::server::{self, Certificates, Front, Port, Worker, Workers};
+use crate::server::{self, Certificates, Fleet, Front, Port, Worker, Workers};
 use crate::store::Store;
 use crate::store::disk::Writer;
 use crate::store::sweeper::Sweeper;
@@ -63,6 +63,7 @@ impl Edge {
 
     /// As [`Edge::start`], judging freshness by `clock`.
     pub async fn start_with_clock(mut config: Config, clock: Clock) -> Result<Self, StartError> {
+        config.tls.acme.iter().try_for_each(server::check_writable).map_err(StartError)?;
         let plain = bind_all("server.listen (--listen)", &config.server.listen)?;
         let secure = bind_all("tls.listen", &config.tls.listen)?;
         let admin_listener = bind("admin.listen (--admin)", config.admin.listen, &[])?;
@@ -157,11 +158,17 @@ impl Edge {
         });
         let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
 
+        let fleet = Fleet::new(certificates.clone(), cluster.clone());
         let mut membership = None;
         if let Some((cluster, listener)) = cluster.zip(for_peers) {
             peer_certificates.set_files(&cluster.settings.peer_certificates());
             let tls = cluster.settings.tls.as_ref().map(|_| peer_certificates.acceptor()).transpose()?;
-            let router = admin::peer::router(admin.clone(), cluster.clone());
+            let acme = fleet.clone();
+            let router = admin::peer::router(
+                admin.clone(),
+                cluster.clone(),
+                Arc::new(move |message| acme.answer(message)),
+            );
             Port { private: Some(router), ..Port::public(tls) }.open(listener, &workers, &front)?;
             // Before any visitor is served, so that no purge can pass this node by.
             membership = Some(Membership::join(cluster, &admin, running).await?);
@@ -176,7 +183,7 @@ impl Edge {
         for (index, listener) in compat.into_iter().enumerate() {
             Port::private(admin.compat_router(index)).open(listener, &control, &front)?;
         }
-        control.first().spawn(server::keep_certified(front.clone()));
+        control.first().spawn(server::keep_certified(front.clone(), fleet));
         control.first().spawn(tend(admin.clone()));
         Ok(Self {
             addresses,

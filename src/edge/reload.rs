@@ -10,7 +10,7 @@ use crate::clock::Clock;
 use crate::config::ConfigError;
 use crate::observe::Counters;
 use crate::origin::{ConfigSnapshot, Origins};
-use crate::server::Certificates;
+use crate::server::{self, Certificates};
 use crate::store::disk::Disk;
 
 pub struct Reloader {
@@ -35,6 +35,13 @@ impl Reloader {
             _ => None,
         };
         let needs_restart = config.keep_fixed_settings(&running.config);
+        config
+            .tls
+            .acme
+            .iter()
+            .try_for_each(server::check_writable)
+            .map_err(ConfigError)
+            .inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
         config.inherit(&running.config.lineage());
         let changes = Changes { needs_restart, emptied: config.emptied_since(&running.config) };
         if !applies {

@@ -1,11 +1,13 @@
 //! The certificates in use, chosen by SNI. A file that turns bad leaves its last good reading in use.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
@@ -14,13 +16,17 @@ use x509_parser::extensions::GeneralName;
 use crate::clock::Time;
 use crate::config::pem;
 use crate::config::tls::CertificateFiles;
+use crate::net::BoxError;
+
+/// Each node orders for one name at a time, so this is far more than can be pending.
+const MAX_PROOFS: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Certificates {
     from_files: RwLock<Vec<(CertificateFiles, Certificate)>>,
-    from_acme: RwLock<BTreeMap<String, Certificate>>,
-    /// Answers to ACME challenges, by token.
-    proofs: Mutex<HashMap<String, String>>,
+    from_acme: RwLock<BTreeMap<String, Issued>>,
+    /// Answers to ACME challenges, by token, newest first.
+    proofs: Mutex<VecDeque<(String, String)>>,
     last_complaint: Mutex<Vec<String>>,
 }
 
@@ -32,7 +38,36 @@ pub struct Certificate {
     pub valid_until: Time,
 }
 
+/// A certificate from an ACME authority.
+#[derive(Clone)]
+pub struct Issued {
+    pub certificate: Certificate,
+    pub directory: String,
+    /// The key, and then the chain.
+    pub pem: String,
+}
+
+impl Issued {
+    pub fn new(directory: &str, pem: String) -> Result<Self, BoxError> {
+        let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
+        let key =
+            CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(pem.as_bytes())?, &pem::crypto())?;
+        Ok(Self { certificate: Certificate::new(Arc::new(key)), directory: directory.into(), pem })
+    }
+}
+
+/// It leaves out the key.
+impl std::fmt::Debug for Issued {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.certificate.fmt(out)
+    }
+}
+
 impl Certificate {
+    pub fn leaf(&self) -> Option<&CertificateDer<'static>> {
+        self.key.cert.first()
+    }
+
     pub fn new(key: Arc<CertifiedKey>) -> Self {
         let leaf = key
             .cert
@@ -101,24 +136,22 @@ impl Certificates {
             .any(|(_, certificate)| certificate.has_name(name) || certificate.has_wildcard_for(name))
     }
 
-    pub fn issued(&self, name: &str) -> Option<Certificate> {
+    pub fn issued(&self, name: &str) -> Option<Issued> {
         self.from_acme.read().get(name).cloned()
     }
 
-    pub fn set_issued(&self, name: &str, certificate: Certificate) {
-        self.from_acme.write().insert(name.to_owned(), certificate);
+    pub fn set_issued(&self, name: &str, issued: Issued) {
+        self.from_acme.write().insert(name.to_owned(), issued);
     }
 
     pub fn proof(&self, token: &str) -> Option<String> {
-        self.proofs.lock().get(token).cloned()
+        self.proofs.lock().iter().find(|(known, _)| known == token).map(|(_, proof)| proof.clone())
     }
 
     pub fn set_proof(&self, token: String, proof: String) {
-        self.proofs.lock().insert(token, proof);
-    }
-
-    pub fn clear_proofs(&self) {
-        self.proofs.lock().clear();
+        let mut proofs = self.proofs.lock();
+        proofs.push_front((token, proof));
+        proofs.truncate(MAX_PROOFS);
     }
 
     pub fn acceptor(self: &Arc<Self>) -> io::Result<TlsAcceptor> {
@@ -137,7 +170,12 @@ impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or_default().to_ascii_lowercase();
         let (files, issued) = (self.from_files.read(), self.from_acme.read());
-        let all = || files.iter().map(|(_, certificate)| certificate).chain(issued.values());
+        let all = || {
+            files
+                .iter()
+                .map(|(_, certificate)| certificate)
+                .chain(issued.values().map(|issued| &issued.certificate))
+        };
         let chosen = all().find(|certificate| certificate.has_name(&name));
         chosen
             .or_else(|| all().find(|certificate| certificate.has_wildcard_for(&name)))

@@ -17,7 +17,7 @@ mod tracked;
 mod tunnel;
 mod workers;
 
-pub use self::acme::keep_certified;
+pub use self::acme::{Fleet, check_writable, keep_certified};
 pub use self::certificates::Certificates;
 pub use self::front::Front;
 pub use self::listener::bind;

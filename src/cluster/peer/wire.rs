@@ -19,6 +19,7 @@ use crate::store::Meta;
 
 pub const FETCH: &str = "/v1/fetch";
 pub const CHANGED: &str = "/v1/changed";
+pub const ACME: &str = "/v1/acme";
 pub const PING: &str = "/v1/ping";
 static NOTE: HeaderName = HeaderName::from_static("selvedge-note");
 
