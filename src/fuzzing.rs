@@ -31,7 +31,8 @@ pub fn request(input: &[u8]) {
     let (target, headers) = split(input);
     let Some(request) = canonical(target, headers) else { return };
     let route = &CONFIG.sites.routes[request.route];
-    let sent = forwarding::origin_headers(&request, route, &CONFIG.server, &HeaderValue::from_static("edge"));
+    let sent =
+        forwarding::headers_to_pass(&request, route, &CONFIG.server, &HeaderValue::from_static("edge"));
     assert_eq!(sent[header::HOST], request.host.as_str());
     assert!(request.target.as_str().starts_with('/'));
     if let Some((_, location)) = location::rule_redirect(&request, route) {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::config::Route;
 use crate::observe::Reason;
+use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Priority, Upstream};
 use crate::policy::{KeyBuilder, Request};
 use crate::store::{Object, Slicing};
@@ -18,6 +19,8 @@ pub struct Call {
     pub snapshot: Arc<ConfigSnapshot>,
     pub request: Request,
     pub purpose: Purpose,
+    /// How the visitor wrote the request's header names.
+    pub spelling: Option<Spelling>,
     /// Another node took the request and passed it to this one, which must not pass it to a third.
     pub from_peer: bool,
     /// Whether it has been counted against the visitor's rate.
@@ -46,11 +49,27 @@ pub struct Slice {
 
 impl Call {
     pub fn new(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
-        Arc::new(Self { snapshot, request, purpose, from_peer: false, admitted: false.into() })
+        Arc::new(Self {
+            snapshot,
+            request,
+            purpose,
+            spelling: None,
+            from_peer: false,
+            admitted: false.into(),
+        })
+    }
+
+    pub fn of_visitor(
+        snapshot: Arc<ConfigSnapshot>,
+        request: Request,
+        spelling: Option<Spelling>,
+    ) -> Arc<Self> {
+        let purpose = Purpose::Visitor;
+        Arc::new(Self { snapshot, request, purpose, spelling, from_peer: false, admitted: false.into() })
     }
 
     pub fn of_peer(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
-        Arc::new(Self { snapshot, request, purpose, from_peer: true, admitted: false.into() })
+        Arc::new(Self { snapshot, request, purpose, spelling: None, from_peer: true, admitted: false.into() })
     }
 
     /// A plain GET for the whole object that this call is about, or for one slice of it.
@@ -63,7 +82,14 @@ impl Call {
             (request.key, request.partition) = (key.finish(), None);
         }
         let (snapshot, from_peer) = (self.snapshot.clone(), self.from_peer);
-        Arc::new(Self { snapshot, request, purpose, from_peer, admitted: false.into() })
+        Arc::new(Self {
+            snapshot,
+            request,
+            purpose,
+            spelling: self.spelling.clone(),
+            from_peer,
+            admitted: false.into(),
+        })
     }
 
     pub fn route(&self) -> &Route {

@@ -40,5 +40,13 @@ pub fn send<'a>(
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
     let (target, downstream, priority) =
         (&call.request.target, Downstream::default(), call.purpose.priority());
-    call.upstream().send(OriginRequest { method, target, headers, downstream, priority, first_origin })
+    call.upstream().send(OriginRequest {
+        method,
+        target,
+        headers,
+        spelling: call.spelling.as_ref(),
+        downstream,
+        priority,
+        first_origin,
+    })
 }

@@ -11,10 +11,18 @@ use crate::policy::{fields, forwarding};
 pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> Result<Received, Reason> {
     call.admit()?;
     let (request, server) = (&call.request, &call.snapshot.config.server);
-    let headers = || forwarding::origin_headers(request, call.route(), server, &fetcher.name);
+    let headers = || forwarding::headers_to_pass(request, call.route(), server, &fetcher.name);
     let (method, target, priority) = (request.method.clone(), &request.target, call.purpose.priority());
     call.upstream()
-        .send(OriginRequest { method, target, headers: &headers, downstream, priority, first_origin: None })
+        .send(OriginRequest {
+            method,
+            target,
+            headers: &headers,
+            spelling: call.spelling.as_ref(),
+            downstream,
+            priority,
+            first_origin: None,
+        })
         .await
 }
 

@@ -36,6 +36,7 @@ pub struct OriginRequest<'a> {
     pub target: &'a PathAndQuery,
     /// Called once for each try.
     pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
+    pub spelling: Option<&'a Spelling>,
     pub downstream: Downstream,
     pub priority: Priority,
     /// Which to try first, in place of the one whose turn it is.
@@ -48,7 +49,6 @@ pub struct Downstream {
     pub upload: Upload,
     /// The origin connections that this client has logged in. It must use no others.
     pub pinned: Option<Arc<Pinned>>,
-    pub spelling: Option<Spelling>,
 }
 
 /// A response whose hop-by-hop fields are gone, and when it was asked for.
@@ -230,7 +230,7 @@ impl Upstream {
                 }
             });
         }
-        if let Some(spelling) = &request.downstream.spelling {
+        if let Some(spelling) = request.spelling {
             *connection.spelling.lock() = Some(spelling.clone());
         }
         let mut sending = pin!(connection.sender.try_send_request(outgoing));

@@ -20,8 +20,7 @@ pub fn has_looped(headers: &HeaderMap, edge: &HeaderValue) -> bool {
     fields::list(headers, &CDN_LOOP).any(|hop| hop == edge.as_bytes())
 }
 
-/// The headers to send to the origin.
-pub fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
+fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
     let Arrival { id, peer, client, https } = request.arrival;
     let trusted = |name: &HeaderName| server.trusted_headers.contains(name) && server.trusts(peer);
     let mut headers = HeaderMap::with_capacity(request.headers.len() + 14);
@@ -87,7 +86,19 @@ pub fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &
     headers
 }
 
-/// As `origin_headers`, for a request without a body whose answer may be stored.
+/// The headers for a request whose answer is not stored. `Host` is as the client wrote it, since a signature covers it.
+pub fn headers_to_pass(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
+    let mut headers = origin_headers(request, route, server, edge);
+    if route.upstream.host.is_none()
+        && let Some(written) = request.host.other_spelling(&request.headers)
+        && headers.get(header::HOST) == Some(request.host.header())
+    {
+        headers.insert(header::HOST, written.clone());
+    }
+    headers
+}
+
+/// The headers for a request without a body whose answer may be stored.
 pub fn headers_for_cache(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
     let mut headers = origin_headers(request, route, server, edge);
     fields::remove_where(&mut headers, |name| {

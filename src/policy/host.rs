@@ -1,6 +1,6 @@
 //! The host that a request is for, in the one spelling that both the key and the origin see.
 
-use http::{HeaderValue, Uri};
+use http::{HeaderMap, HeaderValue, Uri, header};
 
 use super::fields::number;
 
@@ -68,6 +68,14 @@ impl Host {
         let port = if port == default_port(https) { String::new() } else { format!(":{port}") };
         let authority = HeaderValue::try_from(name.to_ascii_lowercase() + &port).ok()?;
         Some(Self { authority, name_length: name.len() })
+    }
+
+    /// The request's `Host`, if it differs by letter case or by its port. A trailing dot is never passed on,
+    /// since an origin with several sites might take it for another of them.
+    pub fn other_spelling<'a>(&self, headers: &'a HeaderMap) -> Option<&'a HeaderValue> {
+        let written = headers.get(header::HOST)?;
+        (*written != self.authority && written.as_bytes().get(self.name_length) != Some(&b'.'))
+            .then_some(written)
     }
 
     /// Without the port.

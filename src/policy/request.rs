@@ -130,6 +130,7 @@ impl Request {
             || (is_signed
                 && (seen.conditional
                     || seen.range
+                    || host.other_spelling(&headers).is_some()
                     || ["accept-encoding", "content-length"]
                         .iter()
                         .any(|name| credentials::signature_lists(&headers, name))));

@@ -125,7 +125,8 @@ impl Bypass {
         let is_eligible = request.bypass == Some(Reason::Method)
             && request.method == Method::POST
             && status == StatusCode::OK
-            && request.read_only.is_none();
+            && request.read_only.is_none()
+            && request.host.other_spelling(&request.headers).is_none();
         if !is_eligible || named != request.target.as_str() || encoding::is_encoded(headers) {
             return None;
         }

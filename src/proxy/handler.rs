@@ -11,9 +11,10 @@ use super::synthetic;
 use crate::cache::{Cache, Failure};
 use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
-use crate::fetch::{Call, Purpose};
+use crate::fetch::Call;
 use crate::invalidate::Invalidator;
 use crate::observe::{Count, Counters, Outcome, Reason};
+use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Downstream};
 use crate::policy::{Request, forwarding, location, vary};
 
@@ -43,7 +44,7 @@ impl Proxy {
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
         mut request: Request,
-        downstream: impl FnOnce() -> Downstream,
+        downstream: impl FnOnce() -> (Downstream, Option<Spelling>),
         now: Time,
     ) -> Either<Answer, BoxFuture<'static, Answer>> {
         self.counters.top.count(now, || request.url());
@@ -57,8 +58,8 @@ impl Proxy {
         {
             return Either::Left(edit_headers(answer, &request, snapshot));
         }
-        let (proxy, downstream, call) =
-            (self.clone(), downstream(), Call::new(snapshot.clone(), request, Purpose::Visitor));
+        let (proxy, (downstream, spelling)) = (self.clone(), downstream());
+        let call = Call::of_visitor(snapshot.clone(), request, spelling);
         Either::Right(Box::pin(async move {
             let started = Instant::now();
             let answer = proxy.answer(&call, downstream).await;

@@ -127,14 +127,12 @@ impl Client {
         };
         let pinned = self.logins.apply(&mut request);
         let expects_continue = has_body && request.headers.contains_key(header::EXPECT);
-        let is_passed = request.bypass.is_some();
         let downstream = || {
             let upload = Upload::from_client(body, expects_continue, &config.limits);
             if has_body && pending.upgrade.is_none() {
                 self.activity.follow(upload.progress());
             }
-            let spelling = if is_passed { raw_head.lines().map(Spelling::of) } else { None };
-            Downstream { upload, pinned, spelling }
+            (Downstream { upload, pinned }, raw_head.lines().map(Spelling::of))
         };
         front.proxy.handle(snapshot, request, downstream, pending.arrived)
     }

@@ -1,6 +1,6 @@
 //! The letter case of a request's header names. hyper writes them in lower case, and some origins know only
-//! `SOAPAction`. hyper's own option for this would cost every hit several allocations, so the names of a
-//! request that bypasses the cache are respelled as they are written.
+//! `SOAPAction`. hyper's own option for this would cost every hit several allocations, so the names are
+//! respelled as a request is written to the origin.
 
 use std::sync::Arc;
 
