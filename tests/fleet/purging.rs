@@ -20,15 +20,15 @@ fn readers_on_all_nodes_get_no_old_answer_after_a_200() {
     });
     let (purged, reads, old, done) =
         (AtomicUsize::new(0), AtomicUsize::new(0), AtomicUsize::new(0), AtomicBool::new(false));
-    let nodes = &fleet.nodes;
+    // Keys depend on the origin's port, so a page of each node has to be looked for.
+    let (nodes, paths) = (&fleet.nodes, [0, 1, 2].map(|node| fleet.path_of(node, "/page")));
     std::thread::scope(|scope| {
         for node in nodes.iter().cycle().take(6) {
             scope.spawn(|| {
                 while !done.load(SeqCst) {
-                    let (at_least, path) =
-                        (purged.load(SeqCst), format!("/{}", reads.fetch_add(1, SeqCst) % 3));
+                    let (at_least, path) = (purged.load(SeqCst), &paths[reads.fetch_add(1, SeqCst) % 3]);
                     old.fetch_add(
-                        (node.get(&path).text().parse::<usize>().unwrap() < at_least).into(),
+                        (node.get(path).text().parse::<usize>().unwrap() < at_least).into(),
                         SeqCst,
                     );
                 }
