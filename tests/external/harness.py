@@ -104,7 +104,7 @@ class Process:
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
-    def until(self, what: str, condition: Callable[[], T | None]) -> T:
+    def until(self, what: str, condition: Callable[[], T | None], timeout: float = PATIENCE) -> T:
         """Like `until`, but fails at once if the process has ended."""
 
         def check() -> T | None:
@@ -113,7 +113,7 @@ class Process:
             assert result or not ended, f"{self.name} ended before {what}:\n{self.output()}"
             return result
 
-        return until(what, check)
+        return until(what, check, timeout)
 
     def prints(self, pattern: str) -> re.Match[str]:
         """Waits for `pattern` to match in the complete lines of its output."""
@@ -192,6 +192,27 @@ class Programs:
         """Starts Python's `http.server` on `folder`, and returns its URL."""
         server = self.start(sys.executable, "-um", "http.server", "-b", "127.0.0.1", "-d", folder, "0")
         return server.prints(r"\((http://[\d.:]+)/\)")[1]
+
+    def nginx(self, server: str) -> int:
+        """Starts nginx with these lines in its one `server`, and returns its port."""
+        port = free_port()
+        spools = "".join(
+            f"{name}_temp_path spool;" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
+        # With no master process it keeps our user, who can read the folder.
+        (self.folder / "nginx.conf").write_text(
+            f"""
+            daemon off; master_process off; pid nginx.pid;
+            events {{}}
+            http {{
+                {spools}
+                access_log access.log;
+                server {{ listen 127.0.0.1:{port}; {server} }}
+            }}
+            """
+        )
+        self.start("nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "stderr").listens(port)
+        return port
 
     def newsroom(self) -> Edge:
         # It is killed, so its temporary folder goes where ours are cleared.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Edge, Programs, fetch, free_port
+from harness import Edge, Programs, fetch
 
 DAY = 86400
 LARGE = random.Random(1).randbytes(3_000_000)
@@ -29,24 +29,7 @@ class Site:
 
 
 def nginx(programs: Programs, folder: Path) -> str:
-    port = free_port()
-    spools = "".join(
-        f"{name}_temp_path spool;" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    # With no master process it keeps our user, who can read the folder.
-    (programs.folder / "nginx.conf").write_text(
-        f"""
-        daemon off; master_process off; pid nginx.pid;
-        events {{}}
-        http {{
-            {spools}
-            access_log access.log;
-            server {{ listen 127.0.0.1:{port}; root "{folder}"; }}
-        }}
-        """
-    )
-    programs.start("nginx", "-p", programs.folder, "-c", "nginx.conf", "-e", "stderr").listens(port)
-    return f"http://127.0.0.1:{port}"
+    return f"http://127.0.0.1:{programs.nginx(f'root {folder};')}"
 
 
 @pytest.fixture(params=[nginx, Programs.file_server], ids=["nginx", "python"])
