@@ -2,111 +2,18 @@
 
 import contextlib
 import http.client
+import http.server
 import json
-import socket
+import re
 import ssl
 import stat
+import threading
 from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, Edge, Programs, fetch, free_port, run
-
-HOSTS = ("news.selvedge.test", "shop.selvedge.test")
-
-
-class Authority:
-    """Pebble, a name server that gives it 127.0.0.1 for every name, and an origin for the edges."""
-
-    def __init__(self, programs: Programs, validity: int = 90 * 86400) -> None:
-        self.programs = programs
-        folder = programs.folder
-        self.challenge_port, self.port, management, dns = (free_port() for _ in range(4))
-        run(
-            *("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"),
-            *("-subj", "/CN=pebble", "-addext", "subjectAltName=IP:127.0.0.1"),
-            *("-addext", "basicConstraints=critical,CA:FALSE"),
-            *("-keyout", folder / "pebble.key", "-out", folder / "pebble.pem"),
-        )
-        settings = {
-            "listenAddress": f"127.0.0.1:{self.port}",
-            "managementListenAddress": f"127.0.0.1:{management}",
-            "certificate": "pebble.pem",
-            "privateKey": "pebble.key",
-            "httpPort": self.challenge_port,
-            "tlsPort": free_port(),
-            "certificateValidityPeriod": validity,
-        }
-        (folder / "pebble.json").write_text(json.dumps({"pebble": settings}))
-        programs.start(
-            *("pebble-challtestsrv", "-dns01", f"127.0.0.1:{dns}", "-defaultIPv6="),
-            *("-management", f"127.0.0.1:{free_port()}", "-http01=", "-https01=", "-tlsalpn01="),
-        ).listens(dns)
-        # By default pebble sleeps, refuses nonces and reuses authorizations at random.
-        steady = {
-            "PEBBLE_VA_NOSLEEP": "1",
-            "PEBBLE_VA_ALWAYS_VALID": "0",
-            "PEBBLE_WFE_NONCEREJECT": "0",
-            "PEBBLE_AUTHZREUSE": "0",
-        }
-        self.pebble = programs.start(
-            "pebble", "-config", "pebble.json", "-dnsserver", f"127.0.0.1:{dns}", env=steady
-        )
-        self.pebble.listens(self.port)
-        self.pebble.listens(management)
-
-        trust = ssl.create_default_context(cafile=folder / "pebble.pem")
-        with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", management, context=trust)) as api:
-            api.request("GET", "/roots/0")
-            self.trust = ssl.create_default_context(cadata=api.getresponse().read().decode())
-
-        (folder / "site").mkdir()
-        (folder / "site/index.html").write_text("from the origin")
-        self.origin = programs.file_server(folder / "site")
-
-    def edge(
-        self, hosts: tuple[str, ...] = HOSTS, tls: str = "", acme: str = "", reachable: bool = True
-    ) -> Edge:
-        """An edge that is certified here. Unless `reachable`, pebble looks for it on the wrong port."""
-        settings = f"""
-            [tls]
-            listen = "127.0.0.1:0"
-            refresh_interval = "100ms"
-            {tls}
-
-            [tls.acme]
-            directory = "https://127.0.0.1:{self.port}/dir"
-            ca = "pebble.pem"
-            contact = "mailto:ops@selvedge.test"
-            state_dir = "acme"
-            {acme}
-
-            [[site]]
-            hosts = {json.dumps(hosts)}
-            origins = ["{self.origin}"]
-        """
-        return self.programs.edge(settings, port=self.challenge_port if reachable else 0)
-
-    def orders(self) -> int:
-        return self.pebble.output().count("POST /order-plz")
-
-    def accounts(self) -> int:
-        return self.pebble.output().count("POST /sign-me-up")
-
-    def connect(self, edge: Edge, host: str) -> ssl.SSLSocket:
-        """A connection whose certificate is for `host` and leads to pebble's root."""
-        plain = socket.create_connection(("127.0.0.1", edge.tls_port), PATIENCE)
-        return self.trust.wrap_socket(plain, server_hostname=host)
-
-    def certificate(self, edge: Edge, host: str) -> bytes:
-        """Waits until the edge has a certificate for `host`."""
-
-        def served() -> bytes | None:
-            with contextlib.suppress(ssl.SSLError), self.connect(edge, host) as connection:
-                return connection.getpeercert(binary_form=True)
-            return None
-
-        return edge.process.until(f"{host} has a certificate", served)
+from authority import HOSTS, Authority
+from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port, run
 
 
 def front_page(connection: ssl.SSLSocket) -> tuple[int, bytes]:
@@ -198,3 +105,113 @@ def test_a_failed_challenge_is_explained_and_plain_http_goes_on(authority: Autho
     edge.process.prints(f"cannot get a certificate for {host}: .*challenge.*trying again")
     assert not list(tmp_path.glob("acme/*/*.pem"))
     assert fetch(edge.url, {"Host": host}).body == b"from the origin"
+
+
+def test_in_a_fleet_one_node_orders_and_all_answer_the_challenge(authority: Authority) -> None:
+    programs, nats = authority.programs, free_port()
+    programs.start("nats-server", "-js", "-sd", "nats", "-a", "127.0.0.1", "-p", str(nats)).prints("is ready")
+
+    def settings(node: int, certified: bool) -> str:
+        cluster = f"""
+            [cluster]
+            node = "node-{node}"
+            nats = "nats://127.0.0.1:{nats}"
+            listen = "127.0.0.1:0"
+            secret = "a secret of this fleet alone"
+        """
+        hosts = HOSTS if certified else ("wiki.selvedge.test",)
+        return cluster + authority.settings(hosts, acme=f'state_dir = "acme-{node}"')
+
+    # Pebble reaches only the first node, which does not know the names until they are certified.
+    first = programs.edge(settings(0, certified=False), port=authority.challenge_port)
+    authority.certificate(first, "wiki.selvedge.test")
+    others = [programs.edge(settings(node, certified=True)) for node in (1, 2)]
+    issued = [authority.certificate(others[0], host) for host in HOSTS]
+    (programs.folder / "edge.toml").write_text(settings(0, certified=True))
+    assert fetch(f"{first.admin}/reload", method="POST").status == 200
+    for node, edge in enumerate((first, *others)):
+        assert [authority.certificate(edge, host) for host in HOSTS] == issued
+        assert all(list(programs.folder.glob(f"acme-{node}/*/{host}.pem")) for host in HOSTS)
+    assert authority.orders() == 1 + len(HOSTS)
+
+
+def test_a_state_folder_that_cannot_be_written_is_refused_at_start(authority: Authority) -> None:
+    programs = authority.programs
+    (programs.folder / "edge.toml").write_text(authority.settings(acme='state_dir = "pebble.json/acme"'))
+    edge = programs.start(binary("selvedge"), "serve", "--listen", "0", "--admin", "0")
+    assert edge.child.wait(PATIENCE) != 0
+    assert "set tls.acme.state_dir to a folder that the edge can write" in edge.output()
+    assert authority.orders() == 0
+
+
+def test_a_certificate_that_cannot_be_saved_is_used(authority: Authority, tmp_path: Path) -> None:
+    host = HOSTS[0]
+    (tmp_path / f"acme/127.0.0.1_{authority.port}_dir/{host}.pem").mkdir(parents=True)
+    edge = authority.edge()
+    # Hosts are taken in order, and again from the first.
+    assert len({authority.certificate(edge, host) for host in (*HOSTS, host)}) == 2
+    edge.process.prints("the certificate is in use, but a restart will lose it")
+    assert authority.orders() == 2
+
+
+def test_a_certificate_is_renewed_when_the_authority_asks(authority: Authority, tmp_path: Path) -> None:
+    host, asked = HOSTS[0], []
+    trust = ssl.create_default_context(cafile=tmp_path / "pebble.pem")
+    with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", authority.port, context=trust)) as api:
+        api.request("GET", "/dir")
+        directory = json.load(api.getresponse())
+
+    class Advice(http.server.BaseHTTPRequestHandler):
+        """Pebble's directory, with the renewal information that this version of it lacks."""
+
+        def do_GET(self) -> None:
+            answer = {**directory, "renewalInfo": f"https://127.0.0.1:{server.server_port}/renewal"}
+            if self.path.startswith("/renewal/"):
+                asked.append(self.path)
+                answer = {"suggestedWindow": {"start": "2020-01-01T00:00:00Z", "end": "2020-01-02T00:00:00Z"}}
+            self.send_response(200)
+            self.send_header("Retry-After", "21600")
+            self.send_header("Content-Length", str(len(json.dumps(answer))))
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "pebble.pem", tmp_path / "pebble.key")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Advice) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = authority.settings((host,)).replace(f":{authority.port}/", f":{server.server_port}/")
+        edge = authority.programs.edge(settings, port=authority.challenge_port)
+        first = authority.certificate(edge, host)
+        assert edge.process.stop() == 0
+        edge = authority.programs.edge(settings, port=authority.challenge_port)
+        edge.process.until("it is renewed", lambda: authority.certificate(edge, host) != first)
+        server.shutdown()
+    assert re.fullmatch(r"/renewal/[\w-]+\.[\w-]+", asked[0])
+    assert authority.pebble.output().count("POST /finalize-order") == 2
+
+
+def test_the_images_settings_suit_a_mounted_file(authority: Authority, tmp_path: Path) -> None:
+    """The Dockerfile's variables and health check around the binary, with its folders moved into ours."""
+    image, host = (ROOT / "Dockerfile").read_text(), HOSTS[0]
+    variables = dict(re.findall(r"(\w+)=(\S+)", re.findall(r"^ENV (.*)", image, re.MULTILINE)[0]))
+    assert variables["STATE_DIRECTORY"] in re.findall(r"^RUN install -d .*", image, re.MULTILINE)[0].split()
+    variables["STATE_DIRECTORY"] = str(tmp_path / "state")
+    admin = free_port()
+    mounted = f"""
+        server.listen = "127.0.0.1:{authority.challenge_port}"
+        admin.listen = "127.0.0.1:{admin}"
+        disk = {{ path = "{tmp_path / "cache"}", size = "1MiB" }}
+    """
+    (tmp_path / "edge.toml").write_text(mounted + authority.settings((host,)))
+    process = authority.programs.start(binary("selvedge"), "serve", env=variables)
+    secure = process.prints(r"listening on (https://\S+)")[1]
+    authority.certificate(Edge(process, "", "", secure), host)
+    assert list(tmp_path.glob("state/acme/*/*.pem"))
+    assert not (tmp_path / "acme").exists()
+
+    check = re.findall(r"^HEALTHCHECK CMD (.*)", image, re.MULTILINE)[0].replace("8081", str(admin))
+    check = json.loads(check.replace("{8080,80}", str(free_port())))
+    run(*check)
+    assert process.stop() == 0
+    assert authority.programs.start(*check).child.wait(PATIENCE) == 1
