@@ -1,0 +1,1 @@
+"""The same requests and responses, sent directly and through each proxy."""
