@@ -8,7 +8,7 @@ from dataclasses import replace
 from http.client import HTTPConnection
 
 from . import origin, servers
-from .process import Failure, find
+from .process import Failure, find, output
 from .report import Section, Target
 from .rig import Rig
 from .workloads import BROWSER
@@ -26,6 +26,12 @@ def total(rig: Rig, source: origin.Origin, server: str, kind: str, requests: int
     wrapper = (find("valgrind"), "--tool=callgrind", f"--callgrind-out-file={profiles}/%p")
     path, before = origin.path(kind, 0), source.fetches()
     with servers.start(rig, server, source.port, servers.Settings(memory_mib=64, wrapper=wrapper)) as running:
+        if server == "selvedge":
+            # Its start is left out, since seeding its random numbers never takes the same count twice.
+            with closing(HTTPConnection("127.0.0.1", running.admin_port, timeout=60)) as admin:
+                admin.request("GET", "/readyz")
+                admin.getresponse()
+            output([find("vgdb"), f"--pid={running.process.child.pid}", "zero"])
         with closing(HTTPConnection("127.0.0.1", running.port, timeout=60)) as connection:
             for _ in range(requests):
                 connection.request("GET", path, headers=BROWSER)
