@@ -32,7 +32,7 @@ pub fn request(input: &[u8]) {
     let Some(request) = canonical(target, headers) else { return };
     let route = &CONFIG.sites.routes[request.route];
     let sent =
-        forwarding::headers_to_pass(&request, route, &CONFIG.server, &HeaderValue::from_static("edge"));
+        forwarding::headers_for_cache(&request, route, &CONFIG.server, &HeaderValue::from_static("edge"));
     assert_eq!(sent[header::HOST], request.host.as_str());
     assert!(request.target.as_str().starts_with('/'));
     if let Some((_, location)) = location::rule_redirect(&request, route) {

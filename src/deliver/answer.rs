@@ -27,7 +27,7 @@ impl Answer {
     /// A response that is not stored. If the cache asked for it, the client's conditions are judged here.
     pub fn passed_on(response: Response<Body>, mut outcome: Outcome, request: &Request) -> Self {
         let (http::response::Parts { status, mut headers, extensions, .. }, body) = response.into_parts();
-        fields::remove_where(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
+        fields::remove_in_order(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
         outcome.age =
             fields::list(&headers, header::AGE).next().and_then(fields::delta_seconds).unwrap_or(0).into();
         // `Date` stands in for `Last-Modified` only in a stored response.

@@ -141,8 +141,9 @@ pub fn remove_nominated(headers: &mut HeaderMap) {
     let ordinary =
         |token: &&[u8]| !token.eq_ignore_ascii_case(b"keep-alive") && !token.eq_ignore_ascii_case(b"close");
     let nominated = list(headers, header::CONNECTION).filter(ordinary);
-    for name in nominated.filter_map(|token| HeaderName::from_bytes(token).ok()).collect::<Vec<_>>() {
-        headers.remove(name);
+    let names: Vec<_> = nominated.filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
+    if !names.is_empty() {
+        remove_in_order(headers, |name| names.contains(name));
     }
 }
 
@@ -152,9 +153,25 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
         // RFC 9112, 6.3: it did not frame the body that we read, so it must not frame the one we send.
         headers.remove(header::CONTENT_LENGTH);
     }
-    remove_where(headers, is_hop_by_hop);
+    remove_in_order(headers, is_hop_by_hop);
 }
 
+/// As `remove_where`, but the other fields keep their order.
+pub fn remove_in_order(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    match headers.keys().position(&unwanted) {
+        None => {}
+        Some(first) if first + 2 >= headers.keys_len() => headers.retain(|name, _| !unwanted(name)),
+        Some(_) => {
+            let mut kept = HeaderMap::with_capacity(headers.len() + 4);
+            for (name, value) in headers.iter().filter(|(name, _)| !unwanted(name)) {
+                kept.append(name, value.clone());
+            }
+            *headers = kept;
+        }
+    }
+}
+
+/// The last field takes the place of each that is removed.
 pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
     if headers.keys().any(&unwanted) {
         headers.retain(|name, _| !unwanted(name));

@@ -23,13 +23,12 @@ pub fn has_looped(headers: &HeaderMap, edge: &HeaderValue) -> bool {
 fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
     let Arrival { id, peer, client, https } = request.arrival;
     let trusted = |name: &HeaderName| server.trusted_headers.contains(name) && server.trusts(peer);
-    let mut headers = HeaderMap::with_capacity(request.headers.len() + 14);
+    // Copying the map hashes no name again, which makes it much cheaper than filling a new one.
+    let mut headers = request.headers.clone();
+    fields::remove_in_order(&mut headers, |name| is_claim(name) && !trusted(name));
+    headers.reserve(14);
     headers.insert(header::HOST, route.upstream.host.as_ref().unwrap_or(request.host.header()).clone());
-    for (name, value) in &request.headers {
-        if name != header::HOST && !fields::is_hop_by_hop(name) && (!is_claim(name) || trusted(name)) {
-            headers.append(name, value.clone());
-        }
-    }
+
     // One buffer holds all that is said of the visitor: `for=CLIENT;host="HOST";proto=SCHEME`, then the id.
     let (open, close) = if client.is_ipv6() { ("\"[", "]\"") } else { ("", "") };
     let mut text = BytesMut::with_capacity(96 + request.host.header().len());
@@ -70,6 +69,8 @@ fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &Head
     headers.append(&CDN_LOOP, edge.clone());
     // Replaced, or a visitor could have the origin send ESI markup that we would store as the page.
     headers.insert(&CAPABILITY, const { HeaderValue::from_static("selvedge=\"Surrogate/1.0\"") });
+    // Our own fields are now the last, so it is they that move into the gaps, and the client's keep their order.
+    fields::remove_where(&mut headers, fields::is_hop_by_hop);
     if let Some(protocol) = &request.upgrade {
         headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(header::UPGRADE, protocol.clone());

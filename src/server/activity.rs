@@ -155,16 +155,17 @@ impl Activity {
 }
 
 impl RawHead<'_> {
-    /// Its lines up to the blank one, if it was recorded.
-    pub fn lines(&self) -> Option<impl Iterator<Item = &[u8]>> {
-        let lines = self.0.trim_ascii_start().split(|&byte| byte == b'\n');
-        (!self.0.is_empty()).then(|| lines.take_while(|line| !line.trim_ascii().is_empty()))
+    /// If it was recorded. The start of a body may follow it.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        (!self.0.is_empty()).then(|| self.0.trim_ascii_start())
     }
 
     /// Whether it has `Content-Length`, which hyper hides when the body is chunked.
     pub fn has_length(&self) -> Option<bool> {
+        let mut lines =
+            self.bytes()?.split(|&byte| byte == b'\n').take_while(|line| !line.trim_ascii().is_empty());
         Some(
-            self.lines()?
+            lines
                 .any(|line| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"))),
         )
     }

@@ -132,7 +132,7 @@ impl Client {
             if has_body && pending.upgrade.is_none() {
                 self.activity.follow(upload.progress());
             }
-            (Downstream { upload, pinned }, raw_head.lines().map(Spelling::of))
+            (Downstream { upload, pinned }, raw_head.bytes().map(Spelling::of))
         };
         front.proxy.handle(snapshot, request, downstream, pending.arrived)
     }

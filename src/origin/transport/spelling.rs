@@ -2,33 +2,51 @@
 //! `SOAPAction`. hyper's own option for this would cost every hit several allocations, so the names are
 //! respelled as a request is written to the origin.
 
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
-/// Header names as the client sent them, each followed by a colon.
+use memchr::{memchr, memchr_iter};
+
+/// A request's head as its client sent it.
 #[derive(Clone)]
 pub struct Spelling(Arc<[u8]>);
 
 impl Spelling {
-    pub fn of<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Self {
-        let mut names = Vec::with_capacity(256);
-        for line in lines.skip(1) {
-            names.extend_from_slice(&line[..memchr::memchr(b':', line).map_or(0, |colon| colon + 1)]);
-        }
-        Self(names.into())
+    pub fn of(head: &[u8]) -> Self {
+        // A body may have come with it, and is not wanted.
+        let end =
+            if head.len() > 2 << 10 { lines(head).last().map_or(0, |line| line.end + 1) } else { head.len() };
+        Self(head[..end].into())
     }
 
-    /// The head at the start of `request`, with the client's names in place of hyper's. Its length is the same.
+    /// The start of `request`, as far as it changes, with the client's names in place of hyper's.
     pub fn apply(&self, request: &[u8]) -> Vec<u8> {
-        let mut head = request[..memchr::memmem::find(request, b"\r\n\r\n").unwrap_or(0)].to_vec();
-        let names: Vec<_> = self.0.split_inclusive(|&byte| byte == b':').collect();
-        for start in memchr::memchr_iter(b'\n', &request[..head.len()]).map(|line_break| line_break + 1) {
-            let starts_line = |name: &&&[u8]| {
-                request.get(start..start + name.len()).is_some_and(|text| text.eq_ignore_ascii_case(name))
-            };
-            if let Some(name) = names.iter().find(starts_line) {
-                head[start..start + name.len()].copy_from_slice(name);
+        let lower_case = self.0.to_ascii_lowercase();
+        let mut names = VecDeque::with_capacity(32);
+        names.extend(
+            lines(&self.0).filter_map(|line| Some(line.start..line.start + memchr(b':', &self.0[line])? + 1)),
+        );
+        let mut head = Vec::with_capacity(request.len().min(4 << 10));
+        for line in lines(request) {
+            if names.is_empty() {
+                break;
+            }
+            // Lines mostly come in the client's order, so this is mostly the first.
+            let found =
+                names.iter().position(|name| request[line.clone()].starts_with(&lower_case[name.clone()]));
+            if let Some(name) = found.and_then(|index| names.remove(index)) {
+                head.extend_from_slice(&request[head.len()..line.start]);
+                head.extend_from_slice(&self.0[name]);
             }
         }
         head
     }
+}
+
+/// The header lines of a head.
+fn lines(head: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut ends = memchr_iter(b'\n', head);
+    let mut last = ends.next().unwrap_or_default();
+    ends.map(move |end| std::mem::replace(&mut last, end) + 1..end).take_while(|line| line.len() > 1)
 }

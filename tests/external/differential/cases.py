@@ -38,18 +38,22 @@ class Case:
     def request(self) -> bytes:
         target = (b"http://site.test" if self.absolute else b"") + b"/case/%d" % self.number + self.suffix
         lines = [(b"Host", self.host)] if self.host is not None else []
-        lines += self.lines + ([(b"Connection", self.connection)] if self.connection else [])
+        lines += ([(b"Connection", self.connection)] if self.connection else []) + self.lines
         framing, body = ([], b"") if self.upload is None else frame(self.upload, self.upload_framing)
         first = b" ".join((self.method, target, self.version))
         return self.before + head(first, lines + framing, self.line_end) + body
 
     def response(self, method: bytes) -> bytes:
-        lines = [(b"Cache-Control", self.lifetime), (b"Content-Type", b"text/plain"), *self.reply_lines]
+        lines = [
+            (b"Connection", b"close"),
+            (b"Cache-Control", self.lifetime),
+            (b"Content-Type", b"text/plain"),
+        ]
         framing, body = frame(self.body, self.framing)
         if self.status[:3] in (b"204", b"304"):
             framing, body = [], b""
         first = self.reply_version + b" " + self.status
-        lines += [*framing, (b"Connection", b"close")]
+        lines += framing + self.reply_lines
         return self.interim + head(first, lines, self.reply_line_end) + (b"" if method == b"HEAD" else body)
 
 
@@ -159,6 +163,7 @@ def traits() -> Iterator[tuple[str, Trait]]:
     yield sets("version 1.0 kept alive", version=b"HTTP/1.0", connection=b"Keep-Alive")
     for connection in (b"close", b"keep-alive", b"TE, close"):
         yield sets(f"connection {connection!r}", connection=connection)
+    yield sets("connection before headers", connection=b"TE", lines=HEADS[2])
     yield sets("request with bare line feeds", line_end=b"\n")
     yield sets("request after an empty line", before=b"\r\n")
     yield sets("client half-closes", half_close=True)
