@@ -7,6 +7,7 @@ mod environment;
 mod explain;
 mod output;
 mod purge;
+mod repeats;
 mod serve;
 mod stats;
 mod warm;
