@@ -38,17 +38,20 @@ impl Config {
             return;
         }
         let all = self.lineage();
+        let mut by_settings = foldhash::HashMap::<_, Vec<_>>::default();
+        earlier.iter().for_each(|old| by_settings.entry(old.settings).or_default().push(old));
+        let twins: foldhash::HashSet<_> =
+            all.iter().map(|twin| (twin.settings, &twin.origins, &twin.paths)).collect();
+        let mut inherited = foldhash::HashMap::default();
         for (route, new) in self.sites.routes.iter_mut().zip(&all) {
-            let alike = || earlier.iter().filter(|old| old.settings == new.settings);
+            let alike = || by_settings.get(&new.settings).into_iter().flatten().copied();
             // Routes with the same settings share their keys, so each goes by what became of any of them.
             let became = |old: &&Lineage| {
-                let mut twins =
-                    all.iter().filter(|twin| (twin.settings, &twin.origins) == (new.settings, &new.origins));
-                twins.any(|twin| twin.paths == old.paths)
+                twins.contains(&(new.settings, &new.origins, &old.paths))
                     && old.origins.iter().any(|origin| new.origins.contains(origin))
             };
-            if let Some(old) = alike().find(|old| old.origins == new.origins).or_else(|| alike().find(became))
-            {
+            let find = || alike().find(|old| old.origins == new.origins).or_else(|| alike().find(became));
+            if let Some(old) = inherited.entry((new.settings, &new.origins)).or_insert_with(find) {
                 route.fingerprint = old.fingerprint;
             }
         }
@@ -58,15 +61,15 @@ impl Config {
     pub(crate) fn emptied_since(&self, earlier: &Self) -> Vec<String> {
         let mut emptied = vec![];
         for old_site in &earlier.sites.all {
-            let Some(site) = self.sites.all.iter().find(|site| site.name == old_site.name) else {
+            let Some(site) = self.sites.named(&old_site.name).filter(|site| site.name == old_site.name)
+            else {
                 emptied.push(format!("site {}", old_site.name));
                 continue;
             };
-            let paths = |sites: &Sites, id| -> Vec<String> {
-                let routes = sites.routes.iter().filter(|route| route.site_id == id);
-                routes.flat_map(|route| &route.paths).map(ToString::to_string).collect()
+            let paths = |sites: &Sites, site| -> Vec<String> {
+                sites.routes_of(site).iter().flat_map(|route| &route.paths).map(ToString::to_string).collect()
             };
-            let mut patterns = [paths(&earlier.sites, old_site.id), paths(&self.sites, site.id)].concat();
+            let mut patterns = [paths(&earlier.sites, old_site), paths(&self.sites, site)].concat();
             patterns.sort();
             patterns.dedup();
             // A pattern matches its own text, which therefore stands for the paths that it covers.

@@ -7,6 +7,7 @@ mod origin_url;
 mod overrides;
 pub(crate) mod pem;
 mod route;
+mod rule_index;
 mod sections;
 mod senders;
 mod site;

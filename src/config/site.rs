@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::rule_index::RuleIndex;
 use super::table::{Parsed, Result, Table};
 use super::{ConfigError, Overrides, Route, values};
 
@@ -18,6 +19,7 @@ pub struct Site {
     pub hosts: Vec<String>,
     /// Positions in `Sites::routes`: the rules in order, then the fallback.
     routes: Range<usize>,
+    index: Option<Box<RuleIndex>>,
     pub has_bypass: bool,
     pub limits: SiteLimits,
     /// Memory set aside for this site alone.
@@ -38,6 +40,8 @@ pub struct SiteLimits {
 pub struct Sites {
     pub all: Vec<Site>,
     pub routes: Vec<Route>,
+    /// Keyed by the name in lower case.
+    by_name: HashMap<String, usize>,
     by_host: HashMap<String, usize>,
     /// Keyed by suffix, with its leading dot.
     by_wildcard: HashMap<String, usize>,
@@ -56,17 +60,32 @@ impl Sites {
     }
 
     pub fn named(&self, name: &str) -> Option<&Site> {
-        self.all.iter().find(|site| site.name.eq_ignore_ascii_case(name))
+        self.by_name
+            .get(name)
+            .or_else(|| self.by_name.get(&name.to_ascii_lowercase()))
+            .map(|id| &self.all[*id])
     }
 
     /// The rules that match `path`, in order, and last the site's fallback.
     pub fn matching<'a>(&'a self, site: &Site, path: &str) -> impl Iterator<Item = &'a Route> {
         let matches =
             move |route: &&Route| route.paths.is_empty() || route.paths.iter().any(|glob| glob.matches(path));
-        self.routes[site.routes.clone()].iter().filter(matches)
+        let (found, others) = match &site.index {
+            Some(index) => (index.candidates(path), site.routes.end - 1..site.routes.end),
+            None => (Default::default(), site.routes.clone()),
+        };
+        found.into_iter().chain(others).map(|id| &self.routes[id]).filter(matches)
+    }
+
+    /// Its rules, and last its fallback.
+    pub fn routes_of(&self, site: &Site) -> &[Route] {
+        &self.routes[site.routes.clone()]
     }
 
     pub fn route_for(&self, site: &Site, path: &str) -> &Route {
+        if site.routes.len() == 1 {
+            return self.fallback(site);
+        }
         self.matching(site, path).next().unwrap_or(self.fallback(site))
     }
 
@@ -126,7 +145,18 @@ impl Sites {
         }
         self.push_route(fallback);
         let has_bypass = self.routes[first..].iter().any(|route| route.bypass.is_set());
-        self.all.push(Site { id, name, hosts, routes: first..self.routes.len(), has_bypass, limits, memory });
+        self.by_name.insert(name.to_ascii_lowercase(), id);
+        let index = RuleIndex::new(&self.routes[first..]);
+        self.all.push(Site {
+            id,
+            name,
+            hosts,
+            routes: first..self.routes.len(),
+            index,
+            has_bypass,
+            limits,
+            memory,
+        });
         Ok(())
     }
 
