@@ -145,7 +145,11 @@ impl Metrics {
         gauge("origin_up", "Whether an origin is in use.", origins.into_iter().collect())?;
         if let Some(disk) = &admin.store.disk {
             let (files, bytes, _) = disk.size();
-            gauge("disk_up", "Whether the disk and its journal are in use.", one(disk.is_in_use().into()))?;
+            gauge(
+                "disk_up",
+                "Whether the disk and its journal can be written.",
+                one(disk.fault().is_none().into()),
+            )?;
             gauge("disk_files", "Objects and slices on disk.", one(files as u64))?;
             gauge("disk_bytes", "Room that they take.", one(bytes))?;
             gauge("disk_limit_bytes", "The setting disk.size.", one(disk.capacity))?;

@@ -36,7 +36,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
             "writes_skipped": counters.count(Count::DiskWritesSkipped),
             "evictions": counters.count(Count::DiskEvictions),
             "errors": counters.count(Count::DiskErrors),
-            "fault": disk.journal.fault(),
+            "fault": disk.fault(),
         })
     });
     Json(json!({

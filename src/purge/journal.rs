@@ -180,6 +180,7 @@ impl State {
     fn delete(&self) -> Result<(), String> {
         let deleted = match std::fs::remove_file(&self.path) {
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
+            Err(_) if !self.path.with_file_name(".").exists() => Ok(()),
             _ => std::fs::File::open(self.path.with_file_name(".")).and_then(|folder| folder.sync_all()),
         };
         deleted.map_err(|error| {

@@ -3,7 +3,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::config::Lineage;
@@ -131,6 +131,10 @@ impl Folder {
     /// Makes the deletions in a shard durable.
     pub fn sync(&self, shard: usize) -> io::Result<()> {
         unless_gone(File::open(self.shard(shard)).and_then(|folder| folder.sync_all()))
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.marker.metadata().is_ok_and(|marker| marker.nlink() == 0)
     }
 
     pub fn unlock(&self) {

@@ -41,6 +41,8 @@ const MAX_FILES_AT_ONCE: usize = 4;
 const MAX_SIZE_AT_ONCE: u32 = 256 << 10;
 /// Bytes that may wait to be written. Past this an object stays in memory only.
 const MAX_QUEUED: u64 = 32 << 20;
+/// After this many failed writes in a row, the disk is reported as down.
+const DOWN_AFTER: usize = 3;
 const MAX_UNLISTED_REMOVALS: usize = 100_000;
 
 struct OutOfDescriptors;
@@ -61,6 +63,9 @@ pub struct Disk {
     shared_reads: Mutex<foldhash::HashMap<Key, SharedRead>>,
     /// Whether the last operation failed, so that a run of failures is logged once.
     failing: AtomicBool,
+    /// How many writes in a row have failed, and why the last did.
+    failed_writes: Mutex<(usize, String)>,
+    folder_is_gone: AtomicBool,
     ledger: Arc<Ledger>,
     budget: Arc<Budget>,
     counters: Arc<Counters>,
@@ -88,7 +93,8 @@ impl Disk {
         let (journal, repeats) = Journal::open(&folder.journal(), &ledger)?;
         let (listed, reads) =
             ((0..SHARDS).map(|_| Default::default()).collect(), Semaphore::new(MAX_BLOCKING_READS));
-        let (state, work, failing, shared_reads, changing) = Default::default();
+        let (state, work, failing, failed_writes, folder_is_gone, shared_reads, changing) =
+            Default::default();
         let disk = Self {
             journal,
             capacity: settings.size,
@@ -100,6 +106,8 @@ impl Disk {
             reads,
             shared_reads,
             failing,
+            failed_writes,
+            folder_is_gone,
             ledger,
             budget,
             counters,
@@ -121,7 +129,31 @@ impl Disk {
     }
 
     pub fn is_in_use(&self) -> bool {
-        self.journal.fault().is_none()
+        self.journal.fault().is_none() && !self.folder_is_gone.load(SeqCst)
+    }
+
+    /// Why nothing is being written.
+    pub fn fault(&self) -> Option<String> {
+        let (failures, error) = &*self.failed_writes.lock();
+        match () {
+            () if self.folder_is_gone.load(SeqCst) => {
+                Some("its folder has been deleted; restart the edge to make it again".into())
+            }
+            () if self.is_in_use() && *failures >= DOWN_AFTER => {
+                Some(format!("files cannot be written: {error}"))
+            }
+            () => self.journal.fault(),
+        }
+    }
+
+    /// A folder that is made again would have no lock and no journal, so the disk stays out of use. It blocks.
+    fn check_folder(&self) {
+        if self.folder.is_gone() && !self.folder_is_gone.swap(true, SeqCst) {
+            tracing::error!(
+                "{} has been deleted, so the disk is out of use until a restart",
+                self.folder.root.display()
+            );
+        }
     }
 
     /// Marks above this are still needed for files.

@@ -54,6 +54,7 @@ fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
     // The size may have been lowered since the last run.
     disk.state.lock().index.make_room(0, disk.capacity, |_| false);
     loop {
+        disk.check_folder();
         deletions.carry_out(disk);
         let next = disk.state.lock().queue.front().cloned();
         if let Some((id, object)) = &next {
@@ -105,7 +106,8 @@ fn write(
     deletions: &mut Deletions,
 ) -> Option<()> {
     // Checked on this thread, it has seen every purge that a pass now under way will vouch for.
-    (disk.state.lock().index.contains(id) && object.meta.check(&disk.ledger).is_ok()).then_some(())?;
+    (disk.is_in_use() && disk.state.lock().index.contains(id) && object.meta.check(&disk.ledger).is_ok())
+        .then_some(())?;
     let head = disk.report(format::encode(id.key, object, disk.journal.identity))?;
     let size = u32::try_from(head.len() as u64 + object.content.bytes_held()).ok()?;
     let capacity = disk.capacity.saturating_sub(deletions.stuck_room());
@@ -130,6 +132,9 @@ fn write(
         let held = state.index.size().1;
         state.index.make_room(size, held - held / 20, in_memory);
     }
+    let failures = disk.failed_writes.lock().0;
+    *disk.failed_writes.lock() =
+        published.as_ref().map_or_else(|error| (failures + 1, error.to_string()), |()| Default::default());
     disk.report(published)?;
     disk.failing.store(false, SeqCst);
     disk.counters.add(Count::DiskWrites, 1);
