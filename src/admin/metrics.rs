@@ -16,7 +16,7 @@ use super::error::ApiError;
 use super::state::{Admin, Shared};
 use crate::observe::{Count, FORWARDS, LATENCY_BOUNDS, Latency, Reason, Verdict};
 
-const COUNTS: [(Count, &str, &str); 20] = [
+const COUNTS: [(Count, &str, &str); 21] = [
     (Count::BytesSent, "sent_bytes", "Bytes of body sent to clients."),
     (Count::Collapsed, "coalesced_requests", "Requests that shared another's fetch."),
     (Count::Shed, "shed_requests", "Requests that the origin's queue had no room for."),
@@ -26,6 +26,11 @@ const COUNTS: [(Count, &str, &str); 20] = [
     (Count::BackgroundRefreshes, "background_fetches", "Fetches that no client waited for."),
     (Count::Evictions, "evictions", "Objects evicted from memory."),
     (Count::Purges, "purges", "Purges applied, from any source."),
+    (
+        Count::PurgesWidened,
+        "widened_purges",
+        "Purges that took their whole site, for lack of room for their marks.",
+    ),
     (Count::ObjectsFreed, "purged_objects", "Purged objects freed from memory."),
     (Count::DiskReads, "disk_reads", "Objects read from disk."),
     (Count::DiskWrites, "disk_writes", "Objects written to disk."),

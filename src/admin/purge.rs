@@ -120,6 +120,9 @@ async fn carry_out(
 /// Adds a receipt to a reply, and returns the reply's status.
 pub fn acknowledge(receipt: Receipt, reply: &mut serde_json::Value) -> StatusCode {
     reply["id"] = receipt.id.into();
+    if let Some(widened) = receipt.widened {
+        reply["widened"] = widened.into();
+    }
     if receipt.unconfirmed.is_empty() {
         return StatusCode::OK;
     }

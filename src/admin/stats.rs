@@ -67,6 +67,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "memory_limit": snapshot.config.cache.memory,
         "evictions": counters.count(Count::Evictions),
         "purges": counters.count(Count::Purges),
+        "purges_widened": counters.count(Count::PurgesWidened),
         "purge_marks": admin.store.ledger.marks(),
         "objects_freed": counters.count(Count::ObjectsFreed),
         "log_lines_dropped": counters.count(Count::LogLinesDropped),

@@ -156,6 +156,7 @@ fn is_already_purged(asker: &Asker<'_>, flight: &Flight, purges: Purges<'_>) -> 
         host: asker.request.host.name(),
         target: asker.request.target.as_str(),
         tags: flight.scope.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tags()),
+        tag_filter: flight.scope.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tag_filter()),
     };
     purges.ledger.check(&PurgeState::new(flight.lease), subject).is_err()
 }

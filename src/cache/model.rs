@@ -121,7 +121,11 @@ impl World {
             What::Prefix(format!("/{page}")),
         ];
         let selector = Selector { scope: Scope::Everywhere, what: what[self.random.usize(..3)].clone() };
-        self.ledger.apply(&Selection { selectors: vec![selector], soft: false }, Time(0));
+        let selection = Selection { selectors: vec![selector], soft: false };
+        if let (sequence, Some(_)) = self.ledger.apply_or_widen(&selection, |_| "", Time(0)) {
+            // A crowded ledger's floor is raised past the fetches in flight.
+            self.ledger.forget_through(sequence);
+        }
         self.purged[page] = self.versions[page];
     }
 

@@ -81,5 +81,6 @@ fn describe(answer: &Value) -> String {
     } else {
         ""
     };
-    format!("{verb} {}{site} (id {}{matched}){hint}", parts.join(", "), answer["id"])
+    let widened = answer["widened"].as_str().map(|widened| format!("\nBut {widened}.")).unwrap_or_default();
+    format!("{verb} {}{site} (id {}{matched}){hint}{widened}", parts.join(", "), answer["id"])
 }

@@ -105,8 +105,10 @@ impl Edge {
         let cluster = cluster
             .map(|(settings, port)| Cluster::new(settings, port.local_addr()?, threads, clock.clone()));
         let cluster = cluster.transpose()?;
+        let origins = Origins::new(&config, None, &clock, &counters);
+        let snapshot = Arc::new(ArcSwap::from_pointee(ConfigSnapshot { config, origins }));
         let invalidator =
-            Invalidator::new(store.clone(), cluster.clone(), clock.clone(), counters.clone(), repeats);
+            Invalidator::new(store.clone(), cluster.clone(), clock.clone(), counters.clone(), snapshot.clone(), repeats);
         let flights = invalidator.flights.clone();
         let cache = Arc::new(Cache {
             store: store.clone(),
@@ -117,8 +119,6 @@ impl Edge {
         });
         let https_port = tls_addresses.first().map_or(443, SocketAddr::port);
         let proxy = Proxy::new(cache, invalidator.clone(), threads, https_port);
-        let origins = Origins::new(&config, None, &clock, &counters);
-        let snapshot = Arc::new(ArcSwap::from_pointee(ConfigSnapshot { config, origins }));
         let peer_certificates = Arc::new(Certificates::default());
         let reloader = Reloader {
             snapshot: snapshot.clone(),
@@ -227,7 +227,7 @@ impl Edge {
         let purging = async move {
             admin.invalidator.purge(&purge, &admin.snapshot.load_full().config.sites, "library").await
         };
-        let Receipt { id, unconfirmed } = self.run(purging).await?;
+        let Receipt { id, unconfirmed, .. } = self.run(purging).await?;
         if unconfirmed.is_empty() { Ok(id) } else { Err(PurgeError::Unconfirmed(unconfirmed)) }
     }
 

@@ -5,11 +5,13 @@ mod history;
 mod order;
 mod repeats;
 mod replica;
+mod widening;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 
 use self::history::History;
@@ -22,6 +24,7 @@ use crate::cluster::{Appended, Cluster};
 use crate::config::Sites;
 use crate::flight::Flights;
 use crate::observe::{Count, Counters};
+use crate::origin::ConfigSnapshot;
 use crate::policy::Key;
 use crate::purge::journal::{Change, Repeat};
 use crate::purge::{Purge, PurgeError, Selection};
@@ -36,6 +39,8 @@ pub struct Invalidator {
     pub cluster: Option<Arc<Cluster>>,
     clock: Clock,
     counters: Arc<Counters>,
+    snapshot: Arc<ArcSwap<ConfigSnapshot>>,
+    widened: widening::Record,
     history: History,
     repeats: Repeats,
     /// More purges missed the log than could be kept, so one of everything waits in their place.
@@ -46,6 +51,8 @@ pub struct Receipt {
     pub id: u64,
     /// The members of the cluster that have not confirmed it.
     pub unconfirmed: Vec<String>,
+    /// What else was purged for lack of room, in words.
+    pub widened: Option<String>,
 }
 
 impl Invalidator {
@@ -54,11 +61,23 @@ impl Invalidator {
         cluster: Option<Arc<Cluster>>,
         clock: Clock,
         counters: Arc<Counters>,
+        snapshot: Arc<ArcSwap<ConfigSnapshot>>,
         waiting: Vec<Repeat>,
     ) -> Arc<Self> {
-        let (history, repeats, owes_everything) = Default::default();
+        let (widened, history, repeats, owes_everything) = Default::default();
         let flights = Flights::new(store.ledger.clone());
-        let this = Self { store, flights, cluster, clock, counters, history, repeats, owes_everything };
+        let this = Self {
+            store,
+            flights,
+            cluster,
+            clock,
+            counters,
+            snapshot,
+            widened,
+            history,
+            repeats,
+            owes_everything,
+        };
         for Repeat { id, due, order } in waiting {
             // What waited for `notify` to answer will never hear from it now.
             let due = if due == Time::NEVER { WHEN_LINKED } else { due };
@@ -167,6 +186,7 @@ impl Invalidator {
     }
 
     async fn log_or_apply(&self, mut order: Order, mut changes: Vec<Change>) -> Result<Receipt, PurgeError> {
+        let before = self.store.ledger.sequence();
         let appended = match &self.cluster {
             Some(cluster) => Some(cluster.append(order.selection.clone(), order.about()).await),
             None => None,
@@ -188,6 +208,9 @@ impl Invalidator {
                 (result, sequence)
             }
         };
+        let widened =
+            self.widened.describe(before + 1..=id, &order.selection, &self.snapshot.load().config.sites);
+        order.notes.extend(widened.clone());
         self.record(id, order.source, &order.understood, 0, order.notes);
         let commits = self
             .store
@@ -196,7 +219,7 @@ impl Invalidator {
             .flat_map(|disk| changes.iter().map(|change| disk.journal.commit(change.clone())));
         let saved = join_all(commits.collect::<Vec<_>>()).await.into_iter().collect::<Result<(), _>>();
         let unconfirmed = saved.inspect_err(|error| tracing::error!("{error}")).and(result);
-        Ok(Receipt { id, unconfirmed: unconfirmed.map_err(PurgeError::Incomplete)? })
+        Ok(Receipt { id, widened, unconfirmed: unconfirmed.map_err(PurgeError::Incomplete)? })
     }
 
     /// Most senders never retry, so a purge that missed the log waits for it as a repeat.
@@ -236,7 +259,14 @@ impl Invalidator {
 
     /// Returns its sequence, and what the journal needs of it.
     fn put_in_force(&self, selection: &Selection, time: Time) -> (u64, Option<Change>) {
-        let sequence = self.store.ledger.apply(selection, time);
+        let snapshot = self.snapshot.load();
+        let site_of = |scope: &_| widening::site_of(scope, &snapshot.config.sites);
+        let (sequence, widened) = self.store.ledger.apply_or_widen(selection, site_of, time);
+        if let Some(widened) = &widened {
+            self.counters.add(Count::PurgesWidened, 1);
+            self.widened.note(sequence, widened);
+        }
+        let selection = widened.as_ref().map_or(selection, |widened| &widened.selection);
         let change =
             |_| Change::Purge { sequence, time, selection: serde_json::json!(selection).to_string() };
         (sequence, self.store.disk.as_ref().map(change))

@@ -24,6 +24,7 @@ pub enum Count {
     BackgroundRefreshes,
     Evictions,
     Purges,
+    PurgesWidened,
     ObjectsFreed,
     DiskReads,
     DiskWrites,

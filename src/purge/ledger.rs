@@ -7,14 +7,18 @@
 //!   the marks, and remembers the value that it loaded.
 //! - The floor is raised before marks are dropped. A reader loads it after the marks.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::selector::decoded;
-use super::{Scope, Selection, What};
+use super::shares::{NOBODY, Owner, Shares};
+use super::tag_filter::RecentTags;
+use super::{Scope, Selection, Selector, What};
 use crate::clock::Time;
 use crate::policy::tags;
 
@@ -34,8 +38,16 @@ pub struct Ledger {
     shards: Box<[RwLock<HashMap<u64, Mark>>]>,
     hasher: foldhash::quality::RandomState,
     marks: AtomicUsize,
-    max_marks: usize,
-    writer: Mutex<()>,
+    marks_per_site: usize,
+    recent_tags: RwLock<RecentTags>,
+    writer: Mutex<Shares>,
+}
+
+/// What was applied in place of a purge that had no room for its marks.
+pub struct Widened {
+    pub selection: Selection,
+    /// The sites that are purged whole. An empty name stands for all of them.
+    pub sites: Vec<String>,
 }
 
 /// What selectors are matched against.
@@ -46,6 +58,8 @@ pub struct Subject<'a> {
     pub target: &'a str,
     /// In the form of `Tags`.
     pub tags: &'a [u8],
+    /// The filter of those tags, or nothing.
+    pub tag_filter: &'a [u8],
 }
 
 /// Where one copy stands with the ledger.
@@ -64,13 +78,15 @@ pub struct Dead {
     pub by: Option<u64>,
 }
 
-#[derive(Clone, Copy, Default)]
 struct Mark {
     hard: u64,
-    /// Both ends are kept, so that a second soft purge does not restart the stale windows.
-    first_soft: (u64, Time),
-    last_soft: (u64, Time),
+    /// The marks of one purge share it.
+    soft: Option<Arc<Soft>>,
+    owner: Owner,
 }
+
+/// The first and the last soft purge. Both are kept, so that a second does not restart the stale windows.
+type Soft = [(u64, Time); 2];
 
 impl PurgeState {
     pub fn new(lease: u64) -> Self {
@@ -99,11 +115,17 @@ impl Clone for PurgeState {
     }
 }
 
+impl Mark {
+    fn first_soft_after(&self, sequence: u64) -> Option<(u64, Time)> {
+        self.soft.as_deref()?.iter().copied().find(|soft| soft.0 > sequence)
+    }
+}
+
 impl Ledger {
     /// What one mark costs at most, with its table's spare room.
-    pub const BYTES_PER_MARK: usize = 112;
+    pub const BYTES_PER_MARK: usize = 76;
 
-    pub fn new(max_marks: usize) -> Self {
+    pub fn new(marks_per_site: usize) -> Self {
         Self {
             sequence: 0.into(),
             floor: 0.into(),
@@ -112,8 +134,9 @@ impl Ledger {
             shards: (0..SHARDS).map(|_| RwLock::default()).collect(),
             hasher: Default::default(),
             marks: 0.into(),
-            max_marks,
-            writer: Mutex::new(()),
+            marks_per_site,
+            recent_tags: RwLock::default(),
+            writer: Mutex::new(Shares::new(marks_per_site)),
         }
     }
 
@@ -132,21 +155,53 @@ impl Ledger {
 
     /// Whether marks should be dropped soon, even at some cost.
     pub fn is_crowded(&self) -> bool {
-        self.marks() > self.max_marks / 2
+        self.marks() > self.marks_per_site / 2
     }
 
     /// Puts a purge in force and returns its sequence. The cost does not depend on what it covers.
+    /// Its marks are not limited, so use it only for purges that are known to fit.
     pub fn apply(&self, selection: &Selection, now: Time) -> u64 {
-        let _writing = self.writer.lock();
-        let sequence = self.sequence() + 1;
-        if self.marks() + selection.selectors.len() > self.max_marks {
-            // No room to remember it, so it takes everything.
-            self.drop_marks(sequence);
-        } else {
-            self.write_marks(selection, sequence, now);
+        self.write_marks(&mut self.writer.lock(), selection, |_, _| NOBODY, now)
+    }
+
+    /// As `apply`, but a site that has no room for its part of the purge is purged whole, softly if the purge is soft.
+    /// `site_of` gives an empty name for a scope that is not within one site.
+    pub fn apply_or_widen<'a>(
+        &self,
+        selection: &Selection,
+        site_of: impl Fn(&Scope) -> &'a str,
+        now: Time,
+    ) -> (u64, Option<Widened>) {
+        let mut shares = self.writer.lock();
+        let mut new_marks = BTreeMap::<&str, usize>::new();
+        for selector in selection
+            .selectors
+            .iter()
+            .filter(|selector| selector.what != What::All || matches!(selector.scope, Scope::Host(_)))
+        {
+            let id = self.id_of(selector);
+            *new_marks.entry(site_of(&selector.scope)).or_default() +=
+                usize::from(!self.shard(id).read().contains_key(&id));
         }
-        self.sequence.store(sequence, SeqCst);
-        sequence
+        new_marks.retain(|site, more| {
+            let owner = shares.owner(site);
+            *more > 0 && !shares.has_room(owner, *more, self.marks())
+        });
+        let widened = (!new_marks.is_empty()).then(|| {
+            let kept = selection
+                .selectors
+                .iter()
+                .filter(|selector| !new_marks.contains_key(site_of(&selector.scope)));
+            let whole = new_marks.keys().map(|site| Selector {
+                scope: if site.is_empty() { Scope::Everywhere } else { Scope::Site((*site).into()) },
+                what: What::All,
+            });
+            let selection =
+                Selection { selectors: kept.cloned().chain(whole).collect(), soft: selection.soft };
+            Widened { selection, sites: new_marks.keys().map(ToString::to_string).collect() }
+        });
+        let applied = widened.as_ref().map_or(selection, |widened| &widened.selection);
+        (self.write_marks(&mut shares, applied, |shares, scope| shares.owner(site_of(scope)), now), widened)
     }
 
     /// Moves the sequence forward, to where an earlier run left it.
@@ -157,7 +212,18 @@ impl Ledger {
 
     /// Drops the marks up to `sequence`. Copies not checked since then die with them.
     pub fn forget_through(&self, sequence: u64) {
-        self.drop_marks(sequence.min(self.sequence()));
+        let through = sequence.min(self.sequence());
+        self.floor.fetch_max(through, SeqCst);
+        for shard in &self.shards {
+            let (mut shares, mut shard) = (self.writer.lock(), shard.write());
+            for (_, mark) in
+                shard.extract_if(|_, mark| mark.hard <= through && mark.first_soft_after(through).is_none())
+            {
+                shares.remove(mark.owner);
+                self.marks.fetch_sub(1, SeqCst);
+            }
+            shard.shrink_to_fit();
+        }
     }
 
     /// Whether a copy is still alive. Between purges this is one comparison.
@@ -185,58 +251,64 @@ impl Ledger {
         }
     }
 
-    fn write_marks(&self, selection: &Selection, sequence: u64, now: Time) {
+    fn write_marks(
+        &self,
+        shares: &mut Shares,
+        selection: &Selection,
+        owner_of: impl Fn(&mut Shares, &Scope) -> Owner,
+        now: Time,
+    ) -> u64 {
+        let sequence = self.sequence() + 1;
+        let only_soft = Arc::new([(sequence, now); 2]);
         for selector in &selection.selectors {
-            let ((scope_kind, scope), (kind, text)) = (selector.scope.parts(), selector.what.parts());
-            let text = if kind == What::PREFIX { &text[..text.len().min(MAX_PREFIX)] } else { &text };
+            let (kind, text) = selector.what.parts();
             if kind == What::PREFIX {
-                self.prefix_lengths[text.len() / 64].fetch_or(1 << (text.len() % 64), SeqCst);
+                let length = text.len().min(MAX_PREFIX);
+                self.prefix_lengths[length / 64].fetch_or(1 << (length % 64), SeqCst);
+            } else if kind == What::TAG {
+                self.recent_tags.write().add(sequence, &text);
             }
-            let id = self.id(scope_kind, scope, kind, text);
+            let id = self.id_of(selector);
             let mut shard = self.shard(id).write();
             let mark = shard.entry(id).or_insert_with(|| {
+                let owner = owner_of(shares, &selector.scope);
+                shares.add(owner);
                 self.marks.fetch_add(1, SeqCst);
-                Mark::default()
+                Mark { hard: 0, soft: None, owner }
             });
             if !selection.soft {
                 mark.hard = sequence;
             } else {
                 // Every survivor has seen what is below the floor, so the oldest mark above it is kept.
-                let unseen = [mark.first_soft, mark.last_soft].into_iter().find(|soft| soft.0 > self.floor());
-                (mark.first_soft, mark.last_soft) = (unseen.unwrap_or((sequence, now)), (sequence, now));
+                let unseen = mark.first_soft_after(self.floor());
+                mark.soft = Some(
+                    unseen.map_or_else(|| only_soft.clone(), |first| Arc::new([first, (sequence, now)])),
+                );
             }
-            self.newest[scope_kind][kind].store(sequence, SeqCst);
+            self.newest[selector.scope.parts().0][kind].store(sequence, SeqCst);
         }
-    }
-
-    fn drop_marks(&self, through: u64) {
-        self.floor.fetch_max(through, SeqCst);
-        for shard in &self.shards {
-            let mut shard = shard.write();
-            let before = shard.len();
-            shard.retain(|_, mark| mark.hard.max(mark.last_soft.0) > through);
-            shard.shrink_to_fit();
-            self.marks.fetch_sub(before - shard.len(), SeqCst);
-        }
+        self.sequence.store(sequence, SeqCst);
+        sequence
     }
 
     /// A covering hard mark newer than `after`, and the time of the earliest such soft mark.
     fn marks_after(&self, after: u64, subject: Subject<'_>) -> (Option<u64>, Time) {
         let (mut hard, mut soft) = (None, Time::NEVER);
+        let may_be_named =
+            || subject.tag_filter.is_empty() || self.recent_tags.read().may_name(subject.tag_filter, after);
         for (scope_kind, scope) in ["", subject.site, subject.host].into_iter().enumerate() {
             let has_news = |kind: usize| self.newest[scope_kind][kind].load(SeqCst) > after;
             let mut consult = |kind: usize, text: &[u8]| {
                 let id = self.id(scope_kind, scope, kind, text);
-                let Some(mark) = self.shard(id).read().get(&id).copied() else { return };
-                hard = hard.or((mark.hard > after).then_some(mark.hard));
-                let first_seen =
-                    [mark.first_soft, mark.last_soft].into_iter().find(|(sequence, _)| *sequence > after);
-                soft = first_seen.map_or(soft, |(_, time)| soft.min(time));
+                if let Some(mark) = self.shard(id).read().get(&id) {
+                    hard = hard.or((mark.hard > after).then_some(mark.hard));
+                    soft = mark.first_soft_after(after).map_or(soft, |(_, time)| soft.min(time));
+                }
             };
             if has_news(What::ALL) {
                 consult(What::ALL, b"");
             }
-            if has_news(What::TAG) {
+            if has_news(What::TAG) && may_be_named() {
                 tags::each(subject.tags).for_each(|tag| consult(What::TAG, tag));
             }
             if has_news(What::PATH) {
@@ -255,6 +327,16 @@ impl Ledger {
             }
         }
         (hard, soft)
+    }
+
+    fn id_of(&self, selector: &Selector) -> u64 {
+        let ((scope_kind, scope), (kind, text)) = (selector.scope.parts(), selector.what.parts());
+        self.id(
+            scope_kind,
+            scope,
+            kind,
+            if kind == What::PREFIX { &text[..text.len().min(MAX_PREFIX)] } else { &text },
+        )
     }
 
     fn id(&self, scope_kind: usize, scope: &str, kind: usize, text: &[u8]) -> u64 {

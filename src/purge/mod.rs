@@ -7,11 +7,13 @@ mod ledger;
 mod place;
 mod request;
 mod selector;
+mod shares;
+pub(crate) mod tag_filter;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::confirmation::{Confirmation, Purges};
-pub use self::ledger::{Dead, Ledger, PurgeState, Subject};
+pub use self::ledger::{Dead, Ledger, PurgeState, Subject, Widened};
 pub use self::request::{Purge, PurgeError};
 pub(crate) use self::request::{parse_json, without_lone_surrogates};
 pub(crate) use self::selector::{Scope, Selection, Selector, What};

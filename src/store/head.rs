@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::Budget;
 use crate::policy::cache_control::SURROGATE_CONTROL;
 use crate::policy::conditional::Validators;
+use crate::purge::tag_filter;
 
 /// What the allocator, the object and its place in the store cost beyond the head's and body's bytes.
 const OBJECT_OVERHEAD: usize = 576;
@@ -22,7 +23,7 @@ type Names = Arc<Vec<HeaderName>>;
 
 #[derive(Clone)]
 pub struct Head {
-    /// Host, target and tags, then each value behind its length.
+    /// Host, target and tags, then each value behind its length, and last the tags' filter.
     bytes: Bytes,
     names: Names,
     target_start: u16,
@@ -38,8 +39,11 @@ impl Head {
         let hidden = headers.get_all(&SURROGATE_CONTROL).iter().map(|value| (&SURROGATE_CONTROL, value));
         let shown = headers.len() - headers.get_all(&SURROGATE_CONTROL).iter().count();
         let values_start = host.len() + target.len() + tags.len();
-        let mut bytes =
-            Vec::with_capacity(values_start + headers.values().map(|value| 4 + value.len()).sum::<usize>());
+        let mut bytes = Vec::with_capacity(
+            values_start
+                + tag_filter::length(tags)
+                + headers.values().map(|value| 4 + value.len()).sum::<usize>(),
+        );
         for part in [host.as_bytes(), target.as_bytes(), tags] {
             bytes.extend_from_slice(part);
         }
@@ -49,6 +53,7 @@ impl Head {
             bytes.extend_from_slice(&(value.len() as u32).to_le_bytes());
             bytes.extend_from_slice(value.as_bytes());
         }
+        bytes.extend(tag_filter::build(tags));
         let (names, names_weight) = share(names);
         let weight = bytes.len() + names_weight + OBJECT_OVERHEAD;
         Self {
@@ -72,6 +77,10 @@ impl Head {
 
     pub fn tags(&self) -> &[u8] {
         &self.bytes[self.tags_start as usize..self.values_start as usize]
+    }
+
+    pub fn tag_filter(&self) -> &[u8] {
+        &self.bytes[self.bytes.len() - tag_filter::length(self.tags())..]
     }
 
     pub fn weight(&self) -> u64 {

@@ -18,6 +18,9 @@ use crate::purge::Ledger;
 use crate::purge::journal::Repeat;
 
 const STRIPES: usize = 256;
+/// The fewest purge marks that one site may have. With a disk they last longer, until every file has been checked.
+const MARKS: usize = 1 << 17;
+const MARKS_WITH_DISK: usize = 400_000;
 const MAX_TALLIES: usize = 1024;
 
 pub struct Store {
@@ -59,8 +62,10 @@ impl Store {
             (u128::from(share) * u128::from(for_objects - for_objects / 20) / u128::from(cache.memory)) as u64
         };
         let shares = || config.sites.all.iter().filter_map(|site| Some((site.name.clone(), site.memory?)));
-        let max_marks = (cache.memory as usize / 16 / Ledger::BYTES_PER_MARK).max(1 << 17);
-        let (ledger, budget) = (Arc::new(Ledger::new(max_marks)), Budget::new(cache.memory));
+        let least_marks = if config.disk.is_some() { MARKS_WITH_DISK } else { MARKS };
+        let max_marks = (cache.memory as usize / 24 / Ledger::BYTES_PER_MARK).max(least_marks);
+        let (ledger, budget) =
+            (Arc::new(Ledger::new(max_marks)), Budget::new(cache.memory, cache.visitor_memory));
         let opened = config
             .disk
             .as_ref()

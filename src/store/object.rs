@@ -136,6 +136,7 @@ impl Meta {
             host: self.head.host(),
             target: self.head.target(),
             tags: self.head.tags(),
+            tag_filter: self.head.tag_filter(),
         }
     }
 

@@ -10,9 +10,9 @@ use crate::purge::journal::Change;
 
 /// Files checked between two writes.
 const STEP: usize = 32;
-/// A pass is followed by this many times its work in rest, or less while marks are piling up.
+/// A pass is followed by this many times its work in rest, unless this many marks are waiting for the next.
 const REST_FACTOR: u32 = 50;
-const CROWDED_REST_FACTOR: u32 = 2;
+const MANY_MARKS: usize = 20_000;
 const LEAST_REST: Duration = Duration::from_millis(500);
 
 pub struct Passes {
@@ -31,7 +31,7 @@ impl Passes {
 
     /// Does a little, if a pass is under way or due. True if there is more to do.
     pub fn advance(&mut self, disk: &Disk, deletions: &mut Deletions) -> bool {
-        let rest = self.work * if disk.ledger.is_crowded() { CROWDED_REST_FACTOR } else { REST_FACTOR };
+        let rest = if disk.ledger.marks() > MANY_MARKS { Duration::ZERO } else { self.work * REST_FACTOR };
         let due = (self.owed || disk.journal.has_purges()) && self.ended.elapsed() >= rest.max(LEAST_REST);
         // While part of the folder cannot be listed, no pass can be whole.
         if self.current.is_none() && due && disk.list_all() {
