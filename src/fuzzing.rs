@@ -76,7 +76,7 @@ pub fn response(input: &[u8]) {
         std::hint::black_box(storable.terms.freshness(request.audience, None).ttl(now));
     }
     let tags = tags::Tags::of(&headers, &[], b"");
-    let head = Head::new("site.test", request.target.as_str(), &tags.0, &headers, &Budget::new(0));
+    let head = Head::new("site.test", request.target.as_str(), &tags.0, &headers, &Budget::new(0, 0));
     assert!(head.to_map() == headers && head.tags() == tags.0);
     assert!(update::confirms(&headers, &headers));
     std::hint::black_box(range::content_range(&headers));

@@ -1,5 +1,6 @@
 //! Errors as JSON that names the cause, and the reading of request bodies that gives most of them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -10,11 +11,14 @@ use http::{HeaderValue, Method, StatusCode, Uri, header};
 use http_body::Body as _;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::json;
-use tokio::sync::Semaphore;
 
+use crate::net::Stalled;
 use crate::purge::PurgeError;
+use crate::store::{Budget, Part};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
+/// What a request is counted for anyway covers a body of this size, so a usual purge never lacks room.
+const ALWAYS_READ: usize = 4 << 10;
 
 #[derive(Debug)]
 pub struct ApiError {
@@ -85,37 +89,38 @@ pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ApiE
 }
 
 /// Reads a body of at most `limit` bytes.
-pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
-    // Strangers can send bodies to the public hooks. What passes `FREE` is drawn from one pool, so
-    // that many large ones cannot add up, and cannot keep the usual small ones out either.
-    const FREE: usize = 64 << 10;
-    static POOL: Semaphore = Semaphore::const_new(128 << 20);
+pub async fn read_body(body: Body, limit: usize, budget: &Arc<Budget>) -> Result<Bytes, ApiError> {
     let too_large =
         || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {limit} bytes"));
+    let late = || ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
+    let most = body.size_hint().exact().map_or(limit, |length| length as usize);
     let read = async {
-        let (mut body, mut bytes, mut drawn) =
-            (Limited::new(body, limit), vec![], POOL.try_acquire_many(0).ok());
+        let (mut body, mut bytes, mut charge) =
+            (Limited::new(body, limit), vec![], budget.charge(Part::Uploads, 0));
         while let Some(frame) = body.frame().await {
-            let unreadable = |error: crate::net::BoxError| match error.is::<LengthLimitError>() {
-                true => too_large(),
-                false => ApiError::bad_request(format!("the body could not be read: {error}")),
+            let unreadable = |error: crate::net::BoxError| match () {
+                () if error.is::<LengthLimitError>() => too_large(),
+                () if error.source().is_some_and(|cause| cause.is::<Stalled>()) => late(),
+                () => ApiError::bad_request(format!("the body could not be read: {error}")),
             };
             let data = frame.map_err(unreadable)?.into_data().unwrap_or_default();
-            if bytes.len() > FREE
-                && let Some(drawn) = &mut drawn
-            {
-                let busy = |_| {
-                    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are being read")
-                };
-                drawn.merge(POOL.try_acquire_many(data.len() as u32).map_err(busy)?);
+            let length = bytes.len() + data.len();
+            if length > bytes.capacity() {
+                let room = length.max((2 * bytes.len()).min(most));
+                if room > ALWAYS_READ && !charge.grow_to(room as u64).await {
+                    return Err(ApiError::new(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        "too many large bodies are being read",
+                    ));
+                }
+                bytes.reserve_exact(room - bytes.len());
             }
             bytes.extend_from_slice(&data);
         }
-        Ok(bytes.into())
+        Ok(charge.attach_as_it_is(bytes))
     };
-    let late = |_| Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive"));
-    tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or_else(late)
+    tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or_else(|_| Err(late()))
 }

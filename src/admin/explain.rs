@@ -38,7 +38,8 @@ enum Headers {
 }
 
 pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
-    let Question { url, headers } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
+    let Question { url, headers } =
+        parse_json(&read_body(request.into_body(), MAX_BODY, &admin.store.budget).await?)?;
     let snapshot = admin.snapshot.load_full();
     let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
     let request = admin.request_for(&url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;

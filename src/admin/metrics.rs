@@ -16,7 +16,7 @@ use super::error::ApiError;
 use super::state::{Admin, Shared};
 use crate::observe::{Count, FORWARDS, LATENCY_BOUNDS, Latency, Reason, Verdict};
 
-const COUNTS: [(Count, &str, &str); 21] = [
+const COUNTS: [(Count, &str, &str); 22] = [
     (Count::BytesSent, "sent_bytes", "Bytes of body sent to clients."),
     (Count::Collapsed, "coalesced_requests", "Requests that shared another's fetch."),
     (Count::Shed, "shed_requests", "Requests that the origin's queue had no room for."),
@@ -41,6 +41,11 @@ const COUNTS: [(Count, &str, &str); 21] = [
     (Count::PeerErrors, "peer_errors", "Requests to other nodes that failed."),
     (Count::PeerRequestsServed, "peer_served_requests", "Requests answered for other nodes."),
     (Count::ConnectionsRefused, "refused_connections", "Connections refused at the limit."),
+    (
+        Count::ClientsDropped,
+        "dropped_clients",
+        "Slow or idle connections and streams that were ended to make room.",
+    ),
     (Count::LogLinesDropped, "dropped_log_lines", "Lines that the access log's reader was too slow for."),
 ];
 
@@ -114,6 +119,11 @@ impl Metrics {
         gauge("uptime_seconds", "Time since the edge started.", one(self.0.started.elapsed().as_secs()))?;
         gauge("objects", "URLs in memory.", one(admin.store.size().0))?;
         gauge("memory_bytes", "Memory that the cache holds.", one(admin.store.memory_used()))?;
+        gauge(
+            "visitor_memory_bytes",
+            "Memory that is counted for connections and requests.",
+            one(admin.store.budget.for_visitors()),
+        )?;
         gauge("memory_limit_bytes", "The setting cache.memory.", one(snapshot.config.cache.memory))?;
         gauge(
             "purge_marks",

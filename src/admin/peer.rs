@@ -37,7 +37,9 @@ async fn answer(
         .and_then(|value| value.as_bytes().strip_prefix(b"Selvedge "));
     let signature = signature.ok_or_else(refusal)?;
     // A visitor's head grows when it is written as JSON.
-    let body = read_body(body, admin.snapshot.load().config.limits.head_size as usize * 8).await?;
+    let body =
+        read_body(body, admin.snapshot.load().config.limits.head_size as usize * 8, &admin.store.budget)
+            .await?;
     if !cluster.dialer.signer.verifies(&[request.uri.path().as_bytes(), &body], signature) {
         return Err(refusal());
     }

@@ -24,7 +24,7 @@ pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, A
     let (parts, body) = request.into_parts();
     let grant = access::on_admin_port(&parts, &admin.snapshot.load().config.admin)
         .map_err(|error| admin.refused("api", error))?;
-    let body = read_body(body, MAX_BODY).await?;
+    let body = read_body(body, MAX_BODY, &admin.store.budget).await?;
     let purge = if body.trim_ascii().is_empty() { Ok(Purge::default()) } else { parse_json(&body) };
     let purge = purge.and_then(|purge| {
         add_query(purge, parts.uri.query().unwrap_or_default()).map_err(ApiError::bad_request)

@@ -18,7 +18,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
     let ((objects, stored_bytes), (flights, waiters)) = (admin.store.size(), admin.flights.size());
     let sites = snapshot.origins.limits_by_site().iter().map(|(name, limits)| {
         let (fetches, queued, streams) = limits.load();
-        json!({ "name": &**name, "fetches": fetches, "max_fetches": limits.settings.max_fetches, "queued": queued, "streams": streams })
+        json!({ "name": &**name, "fetches": fetches, "max_fetches": limits.settings.max_fetches, "queued": queued, "streams": streams, "transfers": limits.transfers() })
     });
     let origins = snapshot.origins.backends().iter();
     let origins = origins.map(
@@ -72,6 +72,8 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "objects_freed": counters.count(Count::ObjectsFreed),
         "log_lines_dropped": counters.count(Count::LogLinesDropped),
         "connections_refused": counters.count(Count::ConnectionsRefused),
+        "clients_dropped": counters.count(Count::ClientsDropped),
+        "visitor_memory_bytes": admin.store.budget.for_visitors(),
         "reasons": reasons,
         "sites": sites.collect::<Vec<_>>(),
         "origins": origins.collect::<Vec<_>>(),

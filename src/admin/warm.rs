@@ -63,7 +63,8 @@ enum Warmed {
 
 pub async fn warm(State(admin): Shared, request: axum::extract::Request) -> Result<Response, ApiError> {
     let streamed = request.headers().get(header::ACCEPT).is_some_and(|accept| accept == PROGRESS_TYPE);
-    let Order { sitemap, mut urls, rate } = parse_json(&read_body(request.into_body(), MAX_BODY).await?)?;
+    let Order { sitemap, mut urls, rate } =
+        parse_json(&read_body(request.into_body(), MAX_BODY, &admin.store.budget).await?)?;
     let rate = Some(rate.unwrap_or(10.0)).filter(|rate| (0.001..=1e6).contains(rate));
     let rate =
         rate.ok_or_else(|| ApiError::bad_request("`rate` is requests a second, from 0.001 to 1000000"))?;

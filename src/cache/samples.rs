@@ -73,7 +73,7 @@ pub fn meta(request: &Request, status: u16, lines: &str) -> Meta {
     let tags = Tags::of(headers, &[], b"");
     Meta {
         status,
-        head: Head::new(request.host.name(), request.target.as_str(), &tags.0, headers, &Budget::new(0)),
+        head: Head::new(request.host.name(), request.target.as_str(), &tags.0, headers, &Budget::new(0, 0)),
         site: route.site.clone(),
         terms: candidate.assess().unwrap().terms,
         variant: Variant::of(request, headers, false),

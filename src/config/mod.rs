@@ -103,10 +103,15 @@ impl Config {
             keep("disk", &mut self.disk, &running.disk),
             keep("cluster", &mut self.cluster, &running.cluster),
             keep("cache.memory", &mut self.cache.memory, &running.cache.memory),
+            keep("cache.visitor_memory", &mut self.cache.visitor_memory, &running.cache.visitor_memory),
             keep("cache.eviction", &mut self.cache.eviction, &running.cache.eviction),
             keep("cache.max_object", &mut self.cache.max_object, &running.cache.max_object),
         ];
         let mut differing: Vec<_> = differing.into_iter().flatten().collect();
+        if differing.contains(&"cache.memory") {
+            // It follows that by default.
+            differing.retain(|name| *name != "cache.visitor_memory");
+        }
         // What the running listeners depend on stays with them.
         if differing.contains(&"tls.listen") {
             self.tls = running.tls.clone();

@@ -43,6 +43,8 @@ pub struct Cache {
     pub memory: u64,
     pub eviction: Eviction,
     pub max_object: u64,
+    /// For connections and requests, beside `memory`.
+    pub visitor_memory: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -156,6 +158,7 @@ impl Cache {
         let eviction =
             table.get("eviction", |text| values::choice(text, &policies))?.unwrap_or(Eviction::TinyLfu);
         let max_object = table.get("max_object", values::size)?.unwrap_or((memory / 5).min(64 << 20));
+        let visitor_memory = table.get("visitor_memory", values::memory)?.unwrap_or(memory / 8 + (32 << 20));
         table.finish()?;
         if max_object > (memory / 2).min(1 << 30) {
             return Err(table.error("max_object", "can be at most half of `cache.memory`, and at most 1GiB"));
@@ -168,7 +171,7 @@ impl Cache {
                 table.error("memory", format_args!("must leave room beyond the sites' shares of {shares}"))
             );
         }
-        Ok(Self { memory, eviction, max_object })
+        Ok(Self { memory, eviction, max_object, visitor_memory })
     }
 }
 

@@ -32,6 +32,7 @@ pub struct SiteLimits {
     pub max_queue: usize,
     pub queue_timeout: Duration,
     pub max_streams: usize,
+    pub max_transfers: usize,
     /// Requests a second that one client may send to the origin, and how many at once.
     pub client_rate: Option<(f64, usize)>,
 }
@@ -194,8 +195,10 @@ impl SiteLimits {
         if rate.is_none() && burst.is_some() {
             return Err(table.error("rate_burst", "has no effect without `rate_limit`"));
         }
+        let max_fetches = table.get("max_fetches", values::positive_count)?.unwrap_or(256);
         Ok(Self {
-            max_fetches: table.get("max_fetches", values::positive_count)?.unwrap_or(256),
+            max_fetches,
+            max_transfers: table.get("max_transfers", values::positive_count)?.unwrap_or(max_fetches),
             max_queue: table.get("max_queue", values::count)?.unwrap_or(2048),
             queue_timeout: table.get("queue_timeout", values::timeout)?.unwrap_or(Duration::from_secs(15)),
             max_streams: table.get("max_streams", values::count)?.unwrap_or(4096),

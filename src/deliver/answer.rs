@@ -4,8 +4,8 @@ use http::{Method, Response, header};
 use hyper::upgrade::OnUpgrade;
 
 use super::shape::Shape;
+use crate::net::Slot;
 use crate::observe::Outcome;
-use crate::origin::Slot;
 use crate::policy::cache_control::SURROGATE_CONTROL;
 use crate::policy::conditional::Validators;
 use crate::policy::{Request, fields, tags};

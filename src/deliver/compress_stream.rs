@@ -2,24 +2,27 @@
 
 use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http::{Method, Response, StatusCode, header};
 use http_body::{Body as _, Frame};
 
 use super::encoder::Encoder;
+use crate::net::SharedSlot;
 use crate::policy::cache_control::Directives;
 use crate::policy::encoding::{self, Coding, MIN_COMPRESSED_LENGTH};
 use crate::policy::{Request, fields, vary};
-use crate::store::{Body, BodyStream, Polled};
+use crate::store::{Body, BodyStream, Budget, Charge, Part, Polled};
 
 struct Compressed {
     plain: Body,
     /// It is gone once the end has been sent.
     encoder: Option<Encoder>,
+    _charge: Charge,
 }
 
-pub fn if_worthwhile(response: &mut Response<Body>, request: &Request) {
+pub fn if_worthwhile(response: &mut Response<Body>, request: &Request, budget: &Arc<Budget>) {
     let is_whole =
         !matches!(response.status(), StatusCode::PARTIAL_CONTENT | StatusCode::SWITCHING_PROTOCOLS);
     if !is_whole
@@ -34,12 +37,15 @@ pub fn if_worthwhile(response: &mut Response<Body>, request: &Request) {
     vary::add(response.headers_mut(), "Accept-Encoding");
     if let Some(coding) = Coding::preferred(&request.headers)
         && !encoding::risks_breach(&request.headers, request.audience, request.arrival.https)
+        // Compression can be done without, so it takes no room that others may need.
+        && budget.used(Part::Downloads) < budget.limit(Part::Downloads) / 2
+        && let Some(_charge) = budget.reserve(Part::Downloads, Encoder::QUICK_MEMORY)
         && let Ok(encoder) = Encoder::quick(coding)
     {
         coding.describe(response.headers_mut());
         response.headers_mut().remove(header::CONTENT_LENGTH);
         let plain = std::mem::replace(response.body_mut(), Body::empty());
-        *response.body_mut() = Body::stream(Compressed { plain, encoder: Some(encoder) });
+        *response.body_mut() = Body::stream(Compressed { plain, encoder: Some(encoder), _charge });
     }
 }
 
@@ -57,6 +63,10 @@ impl BodyStream for Compressed {
 
     fn remaining(&self) -> Option<u64> {
         None
+    }
+
+    fn slot(&mut self) -> Option<Arc<SharedSlot>> {
+        self.plain.slot()
     }
 
     /// Its length is unknown, so no range is taken of it.

@@ -22,7 +22,7 @@ const FILL_PATIENCE: Duration = Duration::from_millis(250);
 pub struct Deliverer {
     /// For subrequests.
     cache: Arc<Cache>,
-    compressor: Arc<Compressor>,
+    compressor: Compressor,
     clock: Clock,
 }
 
@@ -51,7 +51,7 @@ impl Deliverer {
                 let mut answer = Answer::passed_on(response, outcome, request);
                 // The node that took the request does it, so that a body which breaks off can go on from the origin.
                 if call.route().compress && !call.from_peer {
-                    compress_stream::if_worthwhile(&mut answer.response, request);
+                    compress_stream::if_worthwhile(&mut answer.response, request, &self.cache.store.budget);
                 }
                 return Ok(answer);
             }
@@ -83,13 +83,19 @@ impl Deliverer {
         if let Some(slicing) = object.content.slicing() {
             return Box::pin(slices::deliver(&self.cache, call, object, slicing, outcome)).await;
         }
-        loop {
-            match Plan::for_object(&object, &call.request, call.route()) {
-                Ok((plan, body)) => {
-                    return Ok(plan.render(body, HeaderMap::with_capacity(16), outcome, self.clock.now()));
+        let (request, route) = (&call.request, call.route());
+        let (plan, body) = loop {
+            match Plan::for_object(&object, request, route) {
+                Ok(planned) => break planned,
+                Err(coding) if Box::pin(self.compressor.compress(request.key, &object, coding)).await => {}
+                Err(_) => {
+                    break (
+                        Plan::new(&object.meta, Some(object.content.len()), request, route),
+                        Body::stored(&object.content),
+                    );
                 }
-                Err(coding) => Box::pin(self.compressor.compress(call.request.key, &object, coding)).await,
             }
-        }
+        };
+        Ok(plan.render(body, HeaderMap::with_capacity(16), outcome, self.clock.now()))
     }
 }

@@ -11,6 +11,10 @@ pub enum Encoder {
 }
 
 impl Encoder {
+    /// About what each kind holds, in bytes.
+    pub const THOROUGH_MEMORY: u64 = 4 << 20;
+    pub const QUICK_MEMORY: u64 = 768 << 10;
+
     /// For a body that is compressed once and kept. Past these levels, time grows much faster than size shrinks.
     pub fn thorough(coding: Coding, length: u64) -> io::Result<Self> {
         // zstd's window stays under the 8 MiB that RFC 9659 allows.

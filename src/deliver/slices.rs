@@ -17,7 +17,7 @@ use crate::cache::{Cache, Failure, Miss, Served, Source};
 use crate::fetch::{Call, Purpose, SLICE, Slice};
 use crate::observe::{Forward, Outcome, Reason, Verdict};
 use crate::policy::Key;
-use crate::store::{Body, BodyStream, CHUNK, Object, Polled, Slicing};
+use crate::store::{Body, BodyStream, CHUNK, Object, Part, Polled, Slicing};
 
 struct Slices {
     cache: Arc<Cache>,
@@ -128,7 +128,7 @@ impl BodyStream for Slices {
         let mut chunk = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
         // A slow reader must not hold a slice in memory while memory is short, so it goes on from the file.
         if matches!(body, Body::Bytes(_))
-            && store.budget.is_exceeded()
+            && store.budget.is_exceeded(Part::Bodies)
             && store.disk.iter().any(|disk| disk.may_have(*key))
         {
             (chunk, *body) =
@@ -136,6 +136,10 @@ impl BodyStream for Slices {
         }
         self.range.start += chunk.len() as u64;
         Poll::Ready(Some(Ok(Frame::data(chunk))))
+    }
+
+    fn is_counted(&self) -> bool {
+        self.current.0.is_counted()
     }
 
     fn remaining(&self) -> Option<u64> {

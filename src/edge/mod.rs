@@ -25,12 +25,13 @@ use crate::config::{Config, ConfigError};
 use crate::fetch::Fetcher;
 use crate::invalidate::{Invalidator, Receipt};
 use crate::observe::{AccessLog, Counters};
-use crate::origin::{ConfigSnapshot, Origins};
+use crate::origin::{ConfigSnapshot, Origins, Surroundings};
 use crate::proxy::Proxy;
 use crate::purge::{Purge, PurgeError};
 use crate::server::{self, Certificates, Fleet, Front, Port, Worker, Workers};
 use crate::store::Store;
 use crate::store::disk::Writer;
+use crate::store::peak::{self, Peak};
 use crate::store::sweeper::Sweeper;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -105,10 +106,18 @@ impl Edge {
         let cluster = cluster
             .map(|(settings, port)| Cluster::new(settings, port.local_addr()?, threads, clock.clone()));
         let cluster = cluster.transpose()?;
-        let origins = Origins::new(&config, None, &clock, &counters);
+        let surroundings =
+            Surroundings { clock: clock.clone(), counters: counters.clone(), budget: store.budget.clone() };
+        let origins = Origins::new(&config, None, &surroundings);
         let snapshot = Arc::new(ArcSwap::from_pointee(ConfigSnapshot { config, origins }));
-        let invalidator =
-            Invalidator::new(store.clone(), cluster.clone(), clock.clone(), counters.clone(), snapshot.clone(), repeats);
+        let invalidator = Invalidator::new(
+            store.clone(),
+            cluster.clone(),
+            clock.clone(),
+            counters.clone(),
+            snapshot.clone(),
+            repeats,
+        );
         let flights = invalidator.flights.clone();
         let cache = Arc::new(Cache {
             store: store.clone(),
@@ -124,8 +133,7 @@ impl Edge {
             snapshot: snapshot.clone(),
             certificates: certificates.clone(),
             peer_certificates: peer_certificates.clone(),
-            clock: clock.clone(),
-            counters: counters.clone(),
+            surroundings,
             disk: store.disk.clone(),
             turn: Default::default(),
         };
@@ -147,6 +155,8 @@ impl Edge {
             proxy,
             snapshot,
             mirrors: store.mirrors.clone(),
+            budget: store.budget.clone(),
+            visitors: Arc::default(),
             access_log: AccessLog::start(threads, counters.clone(), io::stdout())?,
             counters,
             clock,
@@ -156,6 +166,7 @@ impl Edge {
             draining: Default::default(),
             is_draining: false.into(),
         });
+        control.first().spawn(server::make_room(front.clone(), store.clone()));
         let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
 
         let fleet = Fleet::new(certificates.clone(), cluster.clone());
@@ -184,7 +195,7 @@ impl Edge {
             Port::private(admin.compat_router(index)).open(listener, &control, &front)?;
         }
         control.first().spawn(server::keep_certified(front.clone(), fleet));
-        control.first().spawn(tend(admin.clone()));
+        control.first().spawn(tend(admin.clone(), workers.on_each()));
         Ok(Self {
             addresses,
             tls_addresses,
@@ -296,8 +307,13 @@ fn bind(setting: &str, address: SocketAddr, beside: &[SocketAddr]) -> Result<Tcp
     })
 }
 
-async fn tend(admin: Arc<Admin>) {
+async fn tend(admin: Arc<Admin>, on_each_worker: impl Fn(fn())) {
+    let mut peak = Peak::default();
     loop {
+        if peak.has_passed(&admin.store.budget) {
+            on_each_worker(peak::give_back);
+            peak::give_back();
+        }
         let snapshot = admin.snapshot.load_full();
         snapshot.origins.tend(&snapshot.config, admin.clock.now());
         admin.invalidator.start_due_repeats();

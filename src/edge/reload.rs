@@ -6,10 +6,8 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use crate::admin::Changes;
-use crate::clock::Clock;
 use crate::config::ConfigError;
-use crate::observe::Counters;
-use crate::origin::{ConfigSnapshot, Origins};
+use crate::origin::{ConfigSnapshot, Origins, Surroundings};
 use crate::server::{self, Certificates};
 use crate::store::disk::Disk;
 
@@ -17,8 +15,7 @@ pub struct Reloader {
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
     pub certificates: Arc<Certificates>,
     pub peer_certificates: Arc<Certificates>,
-    pub clock: Clock,
-    pub counters: Arc<Counters>,
+    pub surroundings: Surroundings,
     pub disk: Option<Arc<Disk>>,
     pub turn: Mutex<()>,
 }
@@ -50,7 +47,7 @@ impl Reloader {
         peer_certificates.inspect(|files| self.peer_certificates.set_files(files));
         self.certificates.set_files(&config.tls.certs);
         self.disk.iter().for_each(|disk| disk.keep_routes(&config.lineage()));
-        let origins = Origins::new(&config, Some(&running.origins), &self.clock, &self.counters);
+        let origins = Origins::new(&config, Some(&running.origins), &self.surroundings);
         self.snapshot.store(Arc::new(ConfigSnapshot { config, origins }));
         match changes.needs_restart.join(", ") {
             none if none.is_empty() => tracing::info!("reloaded"),

@@ -19,12 +19,20 @@ pub struct Call {
     pub snapshot: Arc<ConfigSnapshot>,
     pub request: Request,
     pub purpose: Purpose,
-    /// How the visitor wrote the request's header names.
-    pub spelling: Option<Spelling>,
+    pub manner: Manner,
     /// Another node took the request and passed it to this one, which must not pass it to a third.
     pub from_peer: bool,
     /// Whether it has been counted against the visitor's rate.
     admitted: AtomicBool,
+}
+
+/// How a visitor sent its request.
+#[derive(Clone, Default)]
+pub struct Manner {
+    /// How it wrote the header names.
+    pub spelling: Option<Spelling>,
+    /// Whether its connection has many others in hand.
+    pub is_one_of_many: bool,
 }
 
 pub enum Purpose {
@@ -53,23 +61,26 @@ impl Call {
             snapshot,
             request,
             purpose,
-            spelling: None,
+            manner: Manner::default(),
             from_peer: false,
             admitted: false.into(),
         })
     }
 
-    pub fn of_visitor(
-        snapshot: Arc<ConfigSnapshot>,
-        request: Request,
-        spelling: Option<Spelling>,
-    ) -> Arc<Self> {
+    pub fn of_visitor(snapshot: Arc<ConfigSnapshot>, request: Request, manner: Manner) -> Arc<Self> {
         let purpose = Purpose::Visitor;
-        Arc::new(Self { snapshot, request, purpose, spelling, from_peer: false, admitted: false.into() })
+        Arc::new(Self { snapshot, request, purpose, manner, from_peer: false, admitted: false.into() })
     }
 
     pub fn of_peer(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
-        Arc::new(Self { snapshot, request, purpose, spelling: None, from_peer: true, admitted: false.into() })
+        Arc::new(Self {
+            snapshot,
+            request,
+            purpose,
+            manner: Manner::default(),
+            from_peer: true,
+            admitted: false.into(),
+        })
     }
 
     /// A plain GET for the whole object that this call is about, or for one slice of it.
@@ -86,10 +97,17 @@ impl Call {
             snapshot,
             request,
             purpose,
-            spelling: self.spelling.clone(),
+            manner: self.manner.clone(),
             from_peer,
             admitted: false.into(),
         })
+    }
+
+    pub fn priority(&self) -> Priority {
+        match self.purpose.priority() {
+            Priority::Visitor if self.manner.is_one_of_many => Priority::Bulk,
+            priority => priority,
+        }
     }
 
     pub fn route(&self) -> &Route {

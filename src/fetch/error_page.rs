@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{Response, StatusCode, header};
 
 use super::store_response::gather;
@@ -14,6 +13,7 @@ use crate::observe::Reason;
 use crate::origin::OriginBody;
 use crate::policy::storability;
 use crate::policy::vary::Variant;
+use crate::store::Part;
 
 const BODY_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -30,10 +30,11 @@ pub fn is_for_waiters(fetch: &FetchRequest, response: &Response<OriginBody>) -> 
 /// A page that is too large or too slow to read whole goes to the leader alone.
 pub async fn share(fetch: &FetchRequest, response: Response<OriginBody>, reason: Reason) -> LeaderResult {
     let (parts, mut rest) = response.into_parts();
-    let Ok((first, is_whole)) = gather(&mut rest, BODY_PATIENCE).await else {
+    let mut reserved = fetch.fetcher.store.budget.charge(Part::Downloads, 0);
+    let Ok((first, is_whole)) = gather(&mut rest, BODY_PATIENCE, &mut reserved).await else {
         return fetch.failed(Reason::OriginError, Some(parts.status));
     };
-    let (body, headers) = (Bytes::from(first), parts.headers.clone());
+    let (body, headers) = (reserved.attach_as_it_is(first), parts.headers.clone());
     let mut result = fetch.private(Response::from_parts(parts, rest.passed_on_after(body.clone())), reason);
     if is_whole && let Fetched::Private { error_page, .. } = &mut result.fetched {
         let variant = Variant::of(&fetch.call.request, &headers, fetch.offers_gzip);

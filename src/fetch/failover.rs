@@ -55,7 +55,7 @@ pub fn guard(
 ) -> Response<OriginBody> {
     let (mut parts, body) = response.into_parts();
     fields::remove_hop_by_hop(&mut parts.headers);
-    let length = body.remaining();
+    let (length, budget) = (body.remaining(), fetcher.store.budget.clone());
     let relay = Relay {
         fetcher,
         call,
@@ -72,7 +72,7 @@ pub fn guard(
     let chunks = futures_util::stream::try_unfold(relay, async |mut relay| {
         Ok(relay.next().await?.map(|data| (data, relay)))
     });
-    Response::from_parts(parts, OriginBody::relayed(Box::pin(chunks), length))
+    Response::from_parts(parts, OriginBody::relayed(Box::pin(chunks), length, &budget))
 }
 
 impl Relay {

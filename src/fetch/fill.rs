@@ -50,6 +50,7 @@ pub async fn run(
             None => break true,
         };
         digest.iter_mut().for_each(|digest| digest.update(&data));
+        writer.reserve(data.len()).await;
         writer.push(data);
         if writer.kept().is_none() {
             // Its readers now move at the slowest one's pace, so later requests should fetch for themselves.

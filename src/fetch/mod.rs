@@ -18,7 +18,7 @@ mod slice;
 mod store_response;
 
 pub use self::assess::assess;
-pub use self::call::{Call, Purpose, SLICE, Slice};
+pub use self::call::{Call, Manner, Purpose, SLICE, Slice};
 pub use self::fetcher::Fetcher;
 pub use self::pass::{allow_stream, forward, pass};
 pub use self::peer::stored_at_owner;

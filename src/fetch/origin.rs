@@ -38,13 +38,12 @@ pub fn send<'a>(
     headers: &'a (dyn Fn() -> HeaderMap + Sync),
     first_origin: Option<usize>,
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
-    let (target, downstream, priority) =
-        (&call.request.target, Downstream::default(), call.purpose.priority());
+    let (target, downstream, priority) = (&call.request.target, Downstream::default(), call.priority());
     call.upstream().send(OriginRequest {
         method,
         target,
         headers,
-        spelling: call.spelling.as_ref(),
+        spelling: call.manner.spelling.as_ref(),
         downstream,
         priority,
         first_origin,

@@ -12,13 +12,13 @@ pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> 
     call.admit()?;
     let (request, server) = (&call.request, &call.snapshot.config.server);
     let headers = || forwarding::headers_to_pass(request, call.route(), server, &fetcher.name);
-    let (method, target, priority) = (request.method.clone(), &request.target, call.purpose.priority());
+    let (method, target, priority) = (request.method.clone(), &request.target, call.priority());
     call.upstream()
         .send(OriginRequest {
             method,
             target,
             headers: &headers,
-            spelling: call.spelling.as_ref(),
+            spelling: call.manner.spelling.as_ref(),
             downstream,
             priority,
             first_origin: None,

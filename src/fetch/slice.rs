@@ -15,12 +15,21 @@ use crate::observe::Reason;
 use crate::origin::OriginBody;
 use crate::policy::conditional::Validators;
 use crate::policy::{Audience, encoding, fields, range, storability};
-use crate::store::{Budget, Content, Head, Meta, Object, SEGMENT};
+use crate::store::{Charge, Content, Head, Meta, Object, Part, SEGMENT};
+
+/// A slice that finds no room breaks a response off, so slices may pass the limit by this much.
+const SLACK: u64 = 8 << 20;
 
 pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
     let (budget, whole, range) = (&fetch.fetcher.store.budget, &slice.head.meta, slice.range());
-    let content =
-        async { read(request(fetch, slice).await?, (range.end - range.start) as usize, budget).await };
+    let content = async {
+        let (length, mut reserved) = (range.end - range.start, budget.charge(Part::Bodies, 0));
+        budget
+            .with_room(Part::Bodies, || reserved.try_grow_within(length, SLACK).then_some(()))
+            .await
+            .ok_or(Reason::Overloaded)?;
+        read(request(fetch, slice).await?, length as usize, reserved).await
+    };
     let content = match content.await {
         Ok(content) => content,
         Err(reason) => return fetch.failed(reason, None),
@@ -91,7 +100,7 @@ fn is_same_file(meta: &Meta, headers: &HeaderMap) -> bool {
 }
 
 /// Reads exactly `missing` bytes.
-async fn read(mut body: OriginBody, mut missing: usize, budget: &Arc<Budget>) -> Result<Content, Reason> {
+async fn read(mut body: OriginBody, mut missing: usize, mut reserved: Charge) -> Result<Content, Reason> {
     let (mut segments, mut open) = (vec![], Vec::new());
     while let Some(frame) = body.frame().await {
         let mut data = frame.map_err(|_| Reason::OriginUnreachable)?.into_data().unwrap_or_default();
@@ -100,7 +109,7 @@ async fn read(mut body: OriginBody, mut missing: usize, budget: &Arc<Budget>) ->
             open.reserve_exact(SEGMENT.min(open.len() + data.len() + missing) - open.len());
             open.extend_from_slice(&data.split_to(data.len().min(SEGMENT - open.len())));
             if open.len() == SEGMENT || data.len() + missing == 0 {
-                segments.push(budget.hold(std::mem::take(&mut open)));
+                segments.push(reserved.split(open.len() as u64).attach(std::mem::take(&mut open)));
             }
         }
     }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -21,7 +22,7 @@ use crate::policy::tags::Tags;
 use crate::policy::vary::Variant;
 use crate::policy::{conditional, encoding, fields};
 use crate::purge::PurgeState;
-use crate::store::{Content, Head, Meta, Object, SEGMENT, Slicing};
+use crate::store::{Charge, Content, Head, Meta, Object, Part, SEGMENT, Slicing};
 
 /// How long the head waits for a small body to arrive whole, which lets even the first client have
 /// its length and our `ETag`.
@@ -41,24 +42,28 @@ pub async fn with_body(
     }
     let (store, status, length) = (&fetch.fetcher.store, parts.status, body.size_hint().exact());
     let max_length = store.max_body(&fetch.call.route().site, status);
-    let pass = |parts, first: Vec<u8>, body: OriginBody, reason| {
-        fetch.private(Response::from_parts(parts, body.passed_on_after(first.into())), reason)
+    let pass = |parts, first: Bytes, body: OriginBody, reason| {
+        fetch.private(Response::from_parts(parts, body.passed_on_after(first)), reason)
     };
     let mut head = match split_head(&fetch.call, &parts.headers, &storable, b"") {
         Ok(_) if length.is_some_and(|length| length > max_length) => {
-            return pass(parts, vec![], body, Reason::TooLarge);
+            return pass(parts, Bytes::new(), body, Reason::TooLarge);
         }
         Ok(head) => head,
-        Err(reason) => return pass(parts, vec![], body, reason),
+        Err(reason) => return pass(parts, Bytes::new(), body, reason),
     };
-    let (first, is_whole) = match gather(&mut body, GATHER_PATIENCE).await {
+    let mut reserved = store.budget.charge(Part::Bodies, 0);
+    if !reserved.grow_to(length.unwrap_or(0)).await {
+        return pass(parts, Bytes::new(), body, Reason::MemoryFull);
+    }
+    let (first, is_whole) = match gather(&mut body, GATHER_PATIENCE, &mut reserved).await {
         Ok(gathered) => gathered,
         Err(error) if error.is::<Stalled>() => return fetch.failed(Reason::OriginTimeout, Some(status)),
         Err(_) => return fetch.failed(Reason::OriginUnreachable, Some(status)),
     };
     let is_endless = !is_whole && length.is_none() && fetch.fetcher.was_too_large(&fetch.call.request);
     if is_endless || first.len() as u64 > max_length {
-        return pass(parts, first, body, Reason::TooLarge);
+        return pass(parts, first.into(), body, Reason::TooLarge);
     }
     let own_etag = !storability::has_validator(&head.shown);
     let mut digest = (own_etag && status == StatusCode::OK).then(|| Sha256::new_with_prefix(&first));
@@ -75,11 +80,16 @@ pub async fn with_body(
             (copy.variant, own_etag || copy.own_etag, copy.unconfirmed);
     }
     if is_whole {
-        return whole(&fetch, Object::new(meta, Content::Whole(store.budget.hold(first))), head.withheld);
+        reserved.set(first.len() as u64);
+        return whole(&fetch, Object::new(meta, Content::Whole(reserved.attach(first))), head.withheld);
     }
-    let Some((mut writer, reader)) = Fill::start(length, max_length, &store.budget) else {
-        return pass(parts, first, body, Reason::MemoryFull);
-    };
+    let room =
+        length.unwrap_or_else(|| (first.len() as u64).next_multiple_of(SEGMENT as u64).min(max_length));
+    if !reserved.grow_to(room).await {
+        return pass(parts, first.into(), body, Reason::MemoryFull);
+    }
+    reserved.set(room);
+    let (mut writer, reader) = Fill::start(length, max_length, reserved, body.share_slot(false));
     writer.push(first.into());
     let meta = Arc::new(meta);
     let shared = Shared::Filling(meta.clone(), writer.fill().clone());
@@ -149,15 +159,22 @@ fn shareable(
     FetchResult::new(Fetched::Shareable { shared, stored, reader, withheld }, status)
 }
 
-/// Reads what arrives within `patience` of a small body. True if that is all of it.
-pub async fn gather(body: &mut OriginBody, patience: Duration) -> Result<(Vec<u8>, bool), BoxError> {
+/// Reads what arrives within `patience` of a small body, as far as `reserved` can grow. True if that is all of it.
+pub async fn gather(
+    body: &mut OriginBody,
+    patience: Duration,
+    reserved: &mut Charge,
+) -> Result<(Vec<u8>, bool), BoxError> {
     let length = body.size_hint().exact().map(|length| length as usize);
     if length.is_some_and(|length| length > SEGMENT) {
         return Ok((vec![], false));
     }
     let mut gathered = Vec::with_capacity(length.unwrap_or(0));
     let read = async {
-        while gathered.len() <= SEGMENT && !body.is_end_stream() {
+        while gathered.len() <= SEGMENT
+            && !body.is_end_stream()
+            && reserved.try_grow_to(gathered.capacity() as u64)
+        {
             let Some(frame) = body.frame().await else { return Ok(true) };
             gathered.extend_from_slice(&frame?.into_data().unwrap_or_default());
         }

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
@@ -15,7 +16,8 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::store::{BodyStream, Budget, Charge, Content, Object, Polled, SEGMENT};
+use crate::net::SharedSlot;
+use crate::store::{BodyStream, Charge, Content, Object, Polled, SEGMENT};
 
 /// The unfinished segment is copied out to readers, at most this much at a time.
 const MAX_COPY: usize = 32 << 10;
@@ -29,6 +31,8 @@ pub struct Fill {
     /// Tells the writer that a reader has moved or left.
     progress: Notify,
     result: SetOnce<Option<Arc<Object>>>,
+    /// Its place at the origin.
+    slot: Option<Arc<SharedSlot>>,
 }
 
 #[derive(Default)]
@@ -52,7 +56,6 @@ struct Cursor {
 
 pub struct FillWriter {
     fill: Arc<Fill>,
-    budget: Arc<Budget>,
     /// Covers the tail, and all that is still to come if the length is known.
     reserved: Charge,
     max_length: u64,
@@ -62,20 +65,26 @@ pub struct Reader {
     fill: Arc<Fill>,
     slot: usize,
     range: Range<u64>,
+    is_counted: bool,
 }
 
 impl Fill {
-    /// `None` if the budget has no room for it. The first reader is there from the start.
-    pub fn start(length: Option<u64>, max_length: u64, budget: &Arc<Budget>) -> Option<(FillWriter, Reader)> {
-        let reserved = budget.reserve(length.unwrap_or(0))?;
+    /// `reserved` covers its length, if that is known. The first reader is there from the start.
+    pub fn start(
+        length: Option<u64>,
+        max_length: u64,
+        reserved: Charge,
+        slot: Option<Arc<SharedSlot>>,
+    ) -> (FillWriter, Reader) {
         let fill = Arc::new(Self {
             length,
             state: Mutex::default(),
             progress: Notify::new(),
             result: SetOnce::new(),
+            slot,
         });
-        let reader = fill.attach()?;
-        Some((FillWriter { fill, budget: budget.clone(), reserved, max_length }, reader))
+        let reader = fill.reader(&mut fill.state.lock());
+        (FillWriter { fill, reserved, max_length }, reader)
     }
 
     pub fn is_joinable(&self) -> bool {
@@ -86,8 +95,12 @@ impl Fill {
     /// A reader from the first byte, unless that is gone.
     pub fn attach(self: &Arc<Self>) -> Option<Reader> {
         let mut state = self.state.lock();
-        let slot = (state.start == 0).then(|| state.readers.insert(Cursor { offset: 0, waker: None }))?;
-        Some(Reader { fill: self.clone(), slot, range: 0..u64::MAX })
+        (state.start == 0).then(|| self.reader(&mut state))
+    }
+
+    fn reader(self: &Arc<Self>, state: &mut State) -> Reader {
+        let slot = state.readers.insert(Cursor { offset: 0, waker: None });
+        Reader { fill: self.clone(), slot, range: 0..u64::MAX, is_counted: true }
     }
 
     /// The finished object, or `None` if there will be none.
@@ -131,18 +144,26 @@ impl FillWriter {
         &self.fill
     }
 
+    /// Reserves room for `more` bytes of a body of unknown length. Without it, `push` stops keeping the body.
+    pub async fn reserve(&mut self, more: usize) {
+        let room = {
+            let state = self.fill.state.lock();
+            let (end, sealed) = (state.written + more as u64, state.written - state.tail.len() as u64);
+            let is_kept = self.fill.length.is_none() && !state.overflowed && end <= self.max_length;
+            // A small cache may not have a whole segment to spare.
+            if is_kept { end.next_multiple_of(SEGMENT as u64).min(self.max_length) - sealed } else { 0 }
+        };
+        self.reserved.grow_to(room).await;
+    }
+
     pub fn push(&mut self, mut data: Bytes) {
         let mut state = self.fill.state.lock();
         while !data.is_empty() && !state.overflowed {
             let count = data.len().min(SEGMENT - state.tail.len());
             let fits = state.written + count as u64 <= self.max_length;
-            if fits && state.tail.is_empty() && self.fill.length.is_none() {
-                // A small cache may not have a whole segment to spare.
-                let room = (self.max_length - state.written).min(SEGMENT as u64);
-                self.reserved = self.budget.reserve(room).unwrap_or_else(|| self.reserved.split(0));
-            }
             if !fits || self.reserved.bytes() == 0 {
                 state.overflowed = true;
+                self.fill.slot.iter().for_each(|slot| slot.is_paced.store(true, Relaxed));
                 self.fill.result.set(None).ok();
                 seal_tail(&mut state, &mut self.reserved);
                 break;
@@ -230,6 +251,14 @@ impl BodyStream for Reader {
         self.range = range;
     }
 
+    fn slot(&mut self) -> Option<Arc<SharedSlot>> {
+        self.fill.slot.clone()
+    }
+
+    fn is_counted(&self) -> bool {
+        self.is_counted
+    }
+
     fn remaining(&self) -> Option<u64> {
         Some(self.range.end.min(self.fill.length?).saturating_sub(self.range.start))
     }
@@ -242,6 +271,8 @@ impl BodyStream for Reader {
         if !readable.is_empty() {
             let chunk = state.read(&readable);
             self.range.start += chunk.len() as u64;
+            self.is_counted =
+                !state.overflowed && self.range.start <= state.written - state.tail.len() as u64;
             state.readers[self.slot].offset = self.range.start;
             if state.overflowed {
                 self.fill.progress.notify_one();

@@ -16,8 +16,6 @@ use parking_lot::Mutex;
 
 /// A mirror takes a second system call, which a short copy would not repay. The figure is an estimate.
 const MIN_LENGTH: usize = 32 << 10;
-/// Each takes a descriptor.
-const MAX_FILES: usize = 256;
 const RESPONSES_PER_SAMPLE: u8 = 8;
 const MAX_IDLE_TURNS: u32 = 100;
 /// The same, while other pieces are waiting for room.
@@ -26,6 +24,8 @@ const MAX_IDLE_TURNS_IF_CROWDED: u32 = 5;
 pub struct Mirrors {
     /// The most bytes in files, and the most in samples.
     room: usize,
+    /// Each takes a descriptor.
+    max_files: usize,
     by_address: ArcSwap<BTreeMap<usize, Arc<Mirror>>>,
     /// Pieces sent since the last turn, and whether each was seen again.
     samples: Mutex<BTreeMap<usize, (Bytes, bool)>>,
@@ -44,9 +44,9 @@ pub struct Place {
 }
 
 impl Mirrors {
-    pub fn new(room: u64) -> Self {
+    pub fn new(room: u64, max_files: usize) -> Self {
         let room = room.try_into().unwrap_or(usize::MAX);
-        Self { room, by_address: ArcSwap::default(), samples: Mutex::default() }
+        Self { room, max_files, by_address: ArcSwap::default(), samples: Mutex::default() }
     }
 
     /// Hears of a whole body that is about to be sent where a mirror could be used. It never waits.
@@ -66,7 +66,7 @@ impl Mirrors {
                 place.mirror.idle_turns.store(0, Relaxed);
             } else if let Some((_, again)) = samples.get_mut(&piece.as_ptr().addr()) {
                 *again = true;
-            } else if piece.len() <= free && samples.len() < MAX_FILES {
+            } else if piece.len() <= free && samples.len() < self.max_files {
                 free -= piece.len();
                 samples.insert(piece.as_ptr().addr(), (piece.clone(), false));
             }
@@ -90,13 +90,13 @@ impl Mirrors {
         let mut mirrors = BTreeMap::clone(&self.by_address.load());
         let pieces = mirrors.values().map(|mirror| &mirror.piece).chain(hot.values().map(|(piece, _)| piece));
         let crowded =
-            mirrors.len() + hot.len() > MAX_FILES || pieces.map(Bytes::len).sum::<usize>() > self.room;
+            mirrors.len() + hot.len() > self.max_files || pieces.map(Bytes::len).sum::<usize>() > self.room;
         let max_idle = if crowded { MAX_IDLE_TURNS_IF_CROWDED } else { MAX_IDLE_TURNS };
         mirrors.retain(|_, mirror| mirror.idle_turns.fetch_add(1, Relaxed) < max_idle);
         let mut free = self.room - mirrors.values().map(|mirror| mirror.piece.len()).sum::<usize>();
         for (address, (piece, _)) in hot {
             if piece.len() <= free
-                && mirrors.len() < MAX_FILES
+                && mirrors.len() < self.max_files
                 && let Ok(file) = memory_file().and_then(|mut file| file.write_all(&piece).map(|()| file))
             {
                 free -= piece.len();
@@ -127,6 +127,8 @@ fn memory_file() -> io::Result<File> {
 mod tests {
     use super::*;
 
+    const MAX_FILES: usize = 256;
+
     fn piece() -> Bytes {
         vec![7; 2 * MIN_LENGTH].into()
     }
@@ -138,7 +140,7 @@ mod tests {
 
     #[test]
     fn only_what_is_seen_twice_in_a_turn_is_mirrored_and_only_while_it_is_used() {
-        let (mirrors, pieces) = (Mirrors::new(1 << 20), [piece()]);
+        let (mirrors, pieces) = (Mirrors::new(1 << 20, MAX_FILES), [piece()]);
         (0..3).for_each(|_| turn(&mirrors, &pieces, 1));
         assert!(mirrors.find(&pieces[0]).is_none());
         turn(&mirrors, &pieces, 2);
@@ -150,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_mirror_that_is_seldom_used_gives_way_to_a_hot_piece() {
-        let (mirrors, old, new) = (Mirrors::new(2 * MIN_LENGTH as u64), [piece()], [piece()]);
+        let (mirrors, old, new) = (Mirrors::new(2 * MIN_LENGTH as u64, MAX_FILES), [piece()], [piece()]);
         turn(&mirrors, &old, 2);
         (0..MAX_IDLE_TURNS_IF_CROWDED).for_each(|_| turn(&mirrors, &new, 2));
         assert!(mirrors.find(&old[0]).is_some());
@@ -160,7 +162,7 @@ mod tests {
 
     #[test]
     fn only_bytes_that_lie_within_a_mirrored_piece_are_found() {
-        let (mirrors, whole) = (Mirrors::new(1 << 20), Bytes::from(vec![7; 4 * MIN_LENGTH]));
+        let (mirrors, whole) = (Mirrors::new(1 << 20, MAX_FILES), Bytes::from(vec![7; 4 * MIN_LENGTH]));
         let (start, end) = (MIN_LENGTH, 3 * MIN_LENGTH);
         turn(&mirrors, &[whole.slice(start..end)], 2);
         let offset = |part: &[u8]| mirrors.find(part).map(|place| place.offset);
@@ -174,7 +176,8 @@ mod tests {
     #[test]
     fn mirrors_are_bounded_in_bytes_and_in_number() {
         for (room, expected) in [(7 * MIN_LENGTH as u64, 3), (u64::MAX, MAX_FILES)] {
-            let (mirrors, pieces) = (Mirrors::new(room), Vec::from_iter((0..300).map(|_| piece())));
+            let (mirrors, pieces) =
+                (Mirrors::new(room, MAX_FILES), Vec::from_iter((0..300).map(|_| piece())));
             (0..2).for_each(|_| turn(&mirrors, &pieces, 2));
             assert_eq!(pieces.iter().filter(|piece| !piece.is_unique()).count(), expected);
             assert_eq!(pieces.iter().filter(|piece| mirrors.find(piece).is_some()).count(), expected);

@@ -1,10 +1,13 @@
 //! Sockets and their timeouts, for visitors and origins alike.
 
+mod cap;
+pub mod descriptors;
 mod mirror;
 mod socket;
 mod stall;
 mod tls;
 
+pub use self::cap::{Cap, SharedSlot, Slot};
 pub use self::mirror::Mirrors;
 pub use self::socket::Socket;
 pub use self::stall::{Stall, Stalled};

@@ -15,15 +15,22 @@ use tokio::net::TcpStream;
 use super::Mirrors;
 
 const MAX_JOINED: usize = 8 << 10;
+/// The kernel takes no more while it holds this much that it cannot send yet. It would otherwise take megabytes.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 32 << 10;
 
 pub struct Socket {
     stream: TcpStream,
     mirrors: Option<Arc<Mirrors>>,
+    /// The last write had to wait.
+    is_blocked: bool,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, mirrors: Option<Arc<Mirrors>>) -> Self {
-        Self { stream, mirrors }
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT).ok();
+        Self { stream, mirrors, is_blocked: false }
     }
 
     /// Sends from a mirror, or sends the head that comes before one. `None` leaves it to an ordinary
@@ -48,6 +55,15 @@ impl Socket {
     }
 }
 
+/// A response that is given up half way is reset. After an ordinary close the kernel would keep its unsent bytes.
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.is_blocked {
+            self.stream.set_zero_linger().ok();
+        }
+    }
+}
+
 impl AsyncRead for Socket {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -64,7 +80,9 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, data)
+        let written = Pin::new(&mut self.stream).poll_write(context, data);
+        self.is_blocked = written.is_pending();
+        written
     }
 
     fn poll_write_vectored(
@@ -76,6 +94,7 @@ impl AsyncWrite for Socket {
             static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
         if let Some(sent) = self.try_mirror(parts) {
+            self.is_blocked = false;
             return Poll::Ready(Ok(sent));
         }
         match parts {
@@ -87,7 +106,11 @@ impl AsyncWrite for Socket {
                     self.poll_write(context, joined)
                 })
             }
-            _ => Pin::new(&mut self.stream).poll_write_vectored(context, parts),
+            _ => {
+                let written = Pin::new(&mut self.stream).poll_write_vectored(context, parts);
+                self.is_blocked = written.is_pending();
+                written
+            }
         }
     }
 

@@ -35,6 +35,8 @@ pub enum Count {
     PeerErrors,
     PeerRequestsServed,
     ConnectionsRefused,
+    /// Connections and streams that were ended to make room for others.
+    ClientsDropped,
     LogLinesDropped,
 }
 

@@ -88,9 +88,12 @@ reasons! {
     OriginError "origin-error" "The origin answered with a server error." "";
     OriginDown "origin-down" "Every origin is failing, so requests to them are paused." "";
     OriginBusy "origin-busy" "The origin has as many requests as it may, and the queue for it is full or too slow."
-        "Raise `max_fetches`, `max_queue` or `max_streams`, or cache more.";
+        "Raise `max_fetches`, `max_queue`, `max_transfers` or `max_streams`, or cache more.";
     TooManyWaiters "too-many-waiters" "Too many requests already wait for this response." "Raise `limits.waiters`.";
     RateLimited "rate-limited" "This client has sent too many requests to the origin." "";
+
+    Overloaded "overloaded" "The edge itself is short of memory or file descriptors."
+        "Raise `cache.visitor_memory` or the limit on open files; the edge's log says which.";
 
     // In a cluster.
     Peer "peer" "Another node of the cluster answered." "";
@@ -103,6 +106,7 @@ reasons! {
     BadHost "bad-host" "The Host header is missing, repeated, malformed, or at odds with the URL." "";
     UnknownHost "unknown-host" "No site serves this host." "Add it to a site's `hosts`.";
     BadRequest "bad-request" "The request is malformed, or its length is ambiguous." "";
+    RequestHeadTooLarge "request-head-too-large" "The request's head is larger than `limits.head_size`." "";
     UrlTooLong "url-too-long" "The URL is longer than `limits.url_length`." "";
     BodyTooLarge "body-too-large" "The request's body is larger than `limits.request_body`." "";
     SlowBody "slow-body" "The request's body stalled for longer than `limits.body_timeout`." "";

@@ -1,8 +1,8 @@
 //! One origin of one site: its addresses, connections and health. It outlives a reload.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Request, header};
@@ -16,6 +16,7 @@ use super::transport::{Connection, Pool, Resolver, Upload, connect};
 use crate::clock::Time;
 use crate::config::{self, OriginUrl, Route, Site};
 use crate::net::client_tls;
+use crate::net::descriptors::{self, is_our_shortage};
 use crate::policy::fields::text_value;
 
 pub struct Backend {
@@ -27,7 +28,8 @@ pub struct Backend {
     pub(super) has_long_heads: AtomicBool,
     pub(super) skew: Skew,
     ca: Vec<CertificateDer<'static>>,
-    tls: Option<Result<Arc<ClientConfig>, String>>,
+    /// It holds a copy of every root, so it is made only when it is first needed.
+    tls: OnceLock<Result<Arc<ClientConfig>, String>>,
     resolver: Resolver,
     /// When the next health check may start; absent while one runs.
     next_check: Mutex<Option<Instant>>,
@@ -43,7 +45,7 @@ impl Backend {
             pool: Pool::new(threads),
             has_long_heads: false.into(),
             skew: Skew::default(),
-            tls: url.https.then(|| client_tls(&ca).map(Arc::new).map_err(|error| error.to_string())),
+            tls: OnceLock::new(),
             ca,
             resolver: Resolver::new(&url.host, url.port),
             next_check: Mutex::new(Some(Instant::now())),
@@ -54,8 +56,8 @@ impl Backend {
         self.health.is_up()
     }
 
-    pub(super) fn serves(&self, site: &str, url: &OriginUrl, ca: &[CertificateDer<'static>]) -> bool {
-        *self.site == *site && self.url == *url && self.ca == ca
+    pub(super) fn serves(&self, url: &OriginUrl, ca: &[CertificateDer<'static>]) -> bool {
+        self.url == *url && self.ca == ca
     }
 
     /// A pooled connection to an address that the origin's name still has.
@@ -83,28 +85,18 @@ impl Backend {
     ) -> io::Result<Connection> {
         let patience = settings.connect_timeout.min(settings.timeout);
         self.resolver.refresh(now, patience).await?;
-        let tls =
-            self.tls.clone().transpose().map_err(io::Error::other)?.map(|config| (config, &*self.url.host));
+        let make = || client_tls(&self.ca).map(Arc::new).map_err(|error| error.to_string());
+        let tls = self.url.https.then(|| self.tls.get_or_init(make).clone());
+        let tls = tls.transpose().map_err(io::Error::other)?.map(|config| (config, &*self.url.host));
         let addresses = self.resolver.addresses();
-        let opened = tokio::time::timeout(
-            patience,
-            connect::open(&addresses, tls, settings.idle_timeout, header_lines),
-        )
-        .await;
+        let descriptor = descriptors::for_outgoing(patience).await?;
+        let opening = connect::open(&addresses, tls, settings.idle_timeout, header_lines, Some(descriptor));
+        let opened = tokio::time::timeout(patience, opening).await;
         opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())
     }
 
-    pub(super) fn close_idle(&self) {
-        self.pool.close_expired();
-    }
-
-    /// `checked` is the route whose `health_check` applies, if any has one.
-    pub(super) fn check_if_due(self: &Arc<Self>, checked: Option<(&Route, &Site)>, now: Time) {
-        let Some((route, site)) = checked else {
-            // A reload may have taken away the check that it was failing.
-            self.health.checked(true);
-            return;
-        };
+    /// `route` is the one whose `health_check` applies.
+    pub(super) fn check_if_due(self: &Arc<Self>, route: &Route, site: &Site, now: Time) {
         if self.next_check.lock().take_if(|due| *due <= Instant::now()).is_none() {
             return;
         }
@@ -119,7 +111,8 @@ impl Backend {
             let patience = settings.timeout.min(Duration::from_secs(5));
             let result = tokio::time::timeout(patience, this.check(&settings, host, now)).await;
             let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
-            match (this.health.checked(result.is_ok()), result) {
+            let is_about_origin = !result.as_ref().is_err_and(is_our_shortage);
+            match (is_about_origin && this.health.checked(result.is_ok()), result) {
                 (true, Ok(())) => tracing::info!("origin {} passes its health check again", this.url),
                 (true, Err(error)) => tracing::warn!("origin {} fails its health check: {error}", this.url),
                 (false, _) => {}

@@ -13,8 +13,12 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 
 use super::transport::Connection;
-use super::{Backend, Pinned, Slot};
-use crate::net::{BoxError, Stall};
+use super::{Backend, Pinned};
+use crate::net::{BoxError, SharedSlot, Slot, Stall};
+use crate::store::{Budget, Charge, Part};
+
+/// The most that a connection's buffers hold of a body.
+const BUFFERS: u64 = 96 << 10;
 
 pub struct OriginBody {
     inner: Inner,
@@ -22,6 +26,9 @@ pub struct OriginBody {
     /// Where the connection goes back to, if not to the pool.
     pinned: Option<Arc<Pinned>>,
     slot: Option<Slot>,
+    shared_slot: Option<Arc<SharedSlot>>,
+    /// For its connection's buffers, once they have grown.
+    charge: Charge,
     stall: Stall,
 }
 
@@ -38,23 +45,32 @@ impl OriginBody {
         backend: Arc<Backend>,
         pinned: Option<Arc<Pinned>>,
         timeout: Duration,
+        budget: &Arc<Budget>,
     ) -> Self {
         Self {
             inner: Inner::Direct(inner),
             connection: Some((connection, backend)),
             pinned,
             slot: None,
+            shared_slot: None,
+            charge: budget.charge(Part::Downloads, 0),
             stall: Stall::new(timeout),
         }
     }
 
     /// `chunks` has time limits of its own.
-    pub fn relayed(chunks: BoxStream<'static, Result<Bytes, BoxError>>, length: Option<u64>) -> Self {
+    pub fn relayed(
+        chunks: BoxStream<'static, Result<Bytes, BoxError>>,
+        length: Option<u64>,
+        budget: &Arc<Budget>,
+    ) -> Self {
         Self {
             inner: Inner::Relayed(chunks.into(), length),
             connection: None,
             pinned: None,
             slot: None,
+            shared_slot: None,
+            charge: budget.charge(Part::Downloads, length.unwrap_or(BUFFERS).min(BUFFERS)),
             stall: Stall::new(Duration::ZERO),
         }
     }
@@ -64,13 +80,27 @@ impl OriginBody {
         self.slot = Some(slot);
     }
 
+    /// Lets its place be moved from outside, should its visitor be slow.
+    pub fn share_slot(&mut self, is_paced: bool) -> Option<Arc<SharedSlot>> {
+        if let Some(slot) = self.slot.take() {
+            self.shared_slot = Some(SharedSlot::new(slot, is_paced));
+        }
+        self.shared_slot.clone()
+    }
+
     /// For streams, which may rightly be silent for longer than a page.
     pub fn allow_silence(&mut self, limit: Duration) {
         self.stall.set_limit(limit);
     }
 
-    fn release(&mut self) {
+    fn release_slot(&mut self) {
         self.slot = None;
+        self.shared_slot.take().inspect(|slot| slot.release());
+    }
+
+    fn release(&mut self) {
+        self.release_slot();
+        self.charge.set(0);
         if let Some((connection, backend)) = self.connection.take() {
             match &self.pinned {
                 Some(pinned) => pinned.put(backend, connection),
@@ -102,6 +132,11 @@ impl Body for OriginBody {
         let frame = ready!(self.stall.watch(polled, context))?;
         if frame.is_none() || self.is_end_stream() {
             self.release();
+        } else if let Some(Ok(frame)) = &frame {
+            // hyper holds the next piece, and a buffer for the one after it.
+            let buffers =
+                (3 * frame.data_ref().map_or(0, Bytes::len) as u64).clamp(self.charge.bytes(), BUFFERS);
+            self.charge.set(buffers);
         }
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }
@@ -122,6 +157,8 @@ impl Drop for OriginBody {
     fn drop(&mut self) {
         if self.is_end_stream() {
             self.release();
+        } else {
+            self.release_slot();
         }
     }
 }

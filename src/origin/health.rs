@@ -28,7 +28,8 @@ pub struct Attempt<'a> {
 
 impl Health {
     /// As a `last_resort`, failing checks are overlooked: a wrong check must not take a site down.
-    pub fn admit(&self, now: Time, last_resort: bool) -> Option<Attempt<'_>> {
+    /// A request whose visitor sets the pace goes when a probe could, but is not one, since it might never end.
+    pub fn admit(&self, now: Time, last_resort: bool, is_paced: bool) -> Option<Attempt<'_>> {
         let mut state = self.0.lock();
         if state.failed_checks >= 2 && !last_resort {
             return None;
@@ -39,6 +40,7 @@ impl Health {
         if is_probe && (state.probing || (cooling && !free_to_try)) {
             return None;
         }
+        let is_probe = is_probe && !is_paced;
         state.probing |= is_probe;
         Some(Attempt { health: self, is_probe, successes_before: state.successes })
     }

@@ -1,16 +1,18 @@
-//! The limits that protect a site's origins: a cap on requests at once, a bounded queue served in order, a
-//! separate cap on streams, and a rate for each client.
+//! The limits that protect a site's origins: a cap on requests at once, a bounded queue served in order,
+//! separate caps on slow transfers and on streams, and a rate for each client.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
-use super::cap::{Cap, Slot};
 use crate::config::SiteLimits;
+use crate::net::{Cap, Slot};
 use crate::observe::Reason;
+use crate::policy::subscriber;
+use crate::store::Budget;
 
 const MAX_RATED_CLIENTS: u64 = 50_000;
 
@@ -18,7 +20,12 @@ const MAX_RATED_CLIENTS: u64 = 50_000;
 pub struct OriginLimits {
     pub settings: SiteLimits,
     fetches: Arc<Cap>,
+    /// Requests whose visitor sets the pace. They hold one of these in place of a fetch's turn.
+    transfers: Arc<Cap>,
+    /// The part of the turns that requests from busy connections may have.
+    bulk: Arc<Cap>,
     queue: Arc<Cap>,
+    budget: Arc<Budget>,
     streams: Arc<Cap>,
     rates: Option<(Quota, moka::sync::Cache<IpAddr, Arc<DefaultDirectRateLimiter>>)>,
 }
@@ -27,21 +34,27 @@ pub struct OriginLimits {
 pub enum Priority {
     /// Someone is waiting: it queues for its turn.
     Visitor,
+    /// The same, for one of many requests on a connection. A few connections must not take every turn.
+    Bulk,
     /// A refresh or warming: it takes only a turn that nobody is waiting for.
     Background,
 }
 
 impl OriginLimits {
-    pub fn new(settings: SiteLimits) -> Self {
+    pub fn new(settings: SiteLimits, budget: Arc<Budget>) -> Self {
         let rates = settings.client_rate.and_then(|(rate, burst)| {
             let quota = Quota::with_period(Duration::from_secs_f64(1.0 / rate))?
                 .allow_burst(NonZeroU32::new(burst as u32)?);
             let clients = moka::sync::Cache::builder().max_capacity(MAX_RATED_CLIENTS);
             Some((quota, clients.eviction_policy(moka::policy::EvictionPolicy::lru()).build()))
         });
+        let transfers = Cap::new(settings.max_transfers);
         Self {
             settings,
-            fetches: Cap::new(settings.max_fetches),
+            fetches: Cap::with_overflow(settings.max_fetches, Some(transfers.clone())),
+            transfers,
+            bulk: Cap::new(three_quarters(settings.max_fetches)),
+            budget,
             queue: Cap::new(settings.max_queue),
             streams: Cap::new(settings.max_streams),
             rates,
@@ -51,37 +64,67 @@ impl OriginLimits {
     /// The same caps at their new sizes, so that requests already at the origin go on counting.
     pub fn reconfigured(&self, settings: SiteLimits) -> Self {
         self.fetches.resize(settings.max_fetches);
+        self.transfers.resize(settings.max_transfers);
+        self.bulk.resize(three_quarters(settings.max_fetches));
         self.queue.resize(settings.max_queue);
         self.streams.resize(settings.max_streams);
         let same_rate = settings.client_rate == self.settings.client_rate;
-        let rates = if same_rate { self.rates.clone() } else { Self::new(settings).rates };
+        let rates =
+            if same_rate { self.rates.clone() } else { Self::new(settings, self.budget.clone()).rates };
         Self { settings, rates, ..self.clone() }
     }
 
     /// Counts a request against its client's rate.
     pub fn admit(&self, client: IpAddr) -> Result<(), Reason> {
         let Some((quota, clients)) = &self.rates else { return Ok(()) };
-        // One subscriber holds a whole /64.
-        let client = match client {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        };
         clients
-            .get_with(client, || Arc::new(RateLimiter::direct(*quota)))
+            .get_with(subscriber(client), || Arc::new(RateLimiter::direct(*quota)))
             .check()
             .map_err(|_| Reason::RateLimited)
     }
 
     pub async fn enter(&self, priority: Priority) -> Result<Slot, Reason> {
-        if let Some(slot) = self.fetches.try_take() {
+        if priority == Priority::Bulk {
+            return Box::pin(self.enter_in_bulk()).await;
+        }
+        let slot = self.fetches.try_take();
+        if self.fetches.free() * 2 < self.settings.max_fetches {
+            // Slow visitors may be holding turns.
+            self.budget.shortage.notify_one();
+        }
+        if let Some(slot) = slot {
             return Ok(slot);
         }
         if priority == Priority::Background {
             return Err(Reason::OriginBusy);
         }
-        let _queued = self.queue.try_take().ok_or(Reason::OriginBusy)?;
-        let turn = Box::pin(tokio::time::timeout(self.settings.queue_timeout, self.fetches.take()));
+        Box::pin(self.queue_for(&self.fetches)).await
+    }
+
+    /// A place for an upload that is sent on as it arrives, and the cap that it is under.
+    pub async fn enter_transfer(&self) -> Result<(Slot, Arc<Cap>), Reason> {
+        Ok((self.queue_for(&self.transfers).await?, self.transfers.clone()))
+    }
+
+    async fn enter_in_bulk(&self) -> Result<Slot, Reason> {
+        let bulk = self.queue_for(&self.bulk).await?;
+        Ok(self.enter(Priority::Visitor).await?.with(bulk))
+    }
+
+    async fn queue_for(&self, cap: &Arc<Cap>) -> Result<Slot, Reason> {
+        if let Some(slot) = cap.try_take() {
+            return Ok(slot);
+        }
+        // A quarter of the queue is kept for ordinary requests.
+        let has_room = cap.overflow.is_some() || self.queue.held() < three_quarters(self.settings.max_queue);
+        self.budget.shortage.notify_one();
+        let _queued = has_room.then(|| self.queue.try_take()).flatten().ok_or(Reason::OriginBusy)?;
+        let turn = tokio::time::timeout(self.settings.queue_timeout, cap.take());
         turn.await.ok().flatten().ok_or(Reason::OriginBusy)
+    }
+
+    pub fn transfers(&self) -> usize {
+        self.transfers.held()
     }
 
     /// A place for a tunnel or an event stream, to hold instead of a fetch's.
@@ -93,4 +136,8 @@ impl OriginLimits {
     pub fn load(&self) -> (usize, usize, usize) {
         (self.fetches.held(), self.queue.held(), self.streams.held())
     }
+}
+
+fn three_quarters(count: usize) -> usize {
+    count - count / 4
 }

@@ -2,7 +2,6 @@
 
 mod backend;
 mod body;
-mod cap;
 mod health;
 mod limits;
 mod passing;
@@ -14,17 +13,17 @@ mod upstream;
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 pub use self::backend::Backend;
 pub use self::body::OriginBody;
-pub use self::cap::Slot;
 pub use self::limits::{OriginLimits, Priority};
 pub use self::pinned::Pinned;
 pub use self::snapshot::ConfigSnapshot;
 pub use self::transport::{Upload, call};
-pub use self::upstream::{Downstream, OriginRequest, Received, Upstream};
-use crate::clock::{Clock, Time};
-use crate::config::{Config, OriginUrl, Route, Site};
-use crate::observe::Counters;
+pub use self::upstream::{Downstream, OriginRequest, Received, Surroundings, Upstream};
+use crate::clock::Time;
+use crate::config::{Config, OriginUrl, Site};
 
 /// The running state behind every route of one configuration.
 pub struct Origins {
@@ -33,60 +32,71 @@ pub struct Origins {
     /// By site.
     limits_by_site: Vec<(Arc<str>, Arc<OriginLimits>)>,
     backends: Vec<Arc<Backend>>,
+    /// The backends that have a health check, each with the route that sets it.
+    checked: Vec<(Arc<Backend>, usize)>,
 }
 
 impl Origins {
     /// Connections, health and queues carry over from `previous` wherever the settings allow.
-    pub fn new(config: &Config, previous: Option<&Self>, clock: &Clock, counters: &Arc<Counters>) -> Self {
-        let mut earlier = previous.map_or(vec![], |previous| previous.limits_by_site.clone());
+    pub fn new(config: &Config, previous: Option<&Self>, surroundings: &Surroundings) -> Self {
+        let mut earlier: HashMap<_, _> = previous.iter().flat_map(|old| old.limits_by_site.clone()).collect();
+        let mut known = HashMap::<&str, Vec<Arc<Backend>>>::default();
+        for backend in previous.iter().flat_map(|previous| &previous.backends) {
+            known.entry(&backend.site).or_default().push(backend.clone());
+        }
+        let gone: Vec<_> = known.iter().filter(|(name, _)| config.sites.named(name).is_none()).collect();
         let limits_for = |site: &Site| {
-            let kept = earlier.iter().position(|(name, _)| *name == site.name).or_else(|| {
-                earlier
-                    .iter()
-                    .position(|(name, _)| previous.is_some_and(|old| old.is_renamed(name, site, config)))
-            });
-            let limits = match kept {
-                Some(index) => earlier.swap_remove(index).1.reconfigured(site.limits),
-                None => OriginLimits::new(site.limits),
+            // A site that has an origin of one that is gone has only been renamed.
+            let has = |url: &OriginUrl| {
+                config.sites.routes_of(site).iter().any(|route| route.upstream.origins.contains(url))
             };
-            (site.name.clone(), Arc::new(limits))
+            let mut renamed =
+                gone.iter().filter(|(_, backends)| backends.iter().any(|backend| has(&backend.url)));
+            let kept =
+                earlier.remove(&site.name).or_else(|| renamed.find_map(|(name, _)| earlier.remove(**name)));
+            let new = || OriginLimits::new(site.limits, surroundings.budget.clone());
+            (site.name.clone(), Arc::new(kept.map_or_else(new, |kept| kept.reconfigured(site.limits))))
         };
-        let mut origins = Self {
-            upstreams: vec![],
-            limits_by_site: config.sites.all.iter().map(limits_for).collect(),
-            backends: vec![],
-        };
-        for route in &config.sites.routes {
-            let mut backends = vec![];
-            for url in &route.upstream.origins {
-                let is_same = |backend: &&Arc<Backend>| backend.serves(&route.site, url, &route.upstream.ca);
-                if !origins.backends.iter().any(|backend| is_same(&backend)) {
-                    let kept = previous.and_then(|previous| previous.backends.iter().find(is_same)).cloned();
-                    origins
-                        .backends
-                        .push(kept.unwrap_or_else(|| Backend::new(route, url, config.server.threads)));
-                }
-                backends.extend(origins.backends.iter().find(is_same).cloned());
-            }
-            let limits = origins.limits_by_site[route.site_id].1.clone();
-            origins.upstreams.push(Upstream::new(
-                route.upstream.clone(),
-                backends,
-                limits,
-                clock.clone(),
-                counters.clone(),
-            ));
+        let limits_by_site = config.sites.all.iter().map(limits_for).collect();
+        let mut origins = Self { upstreams: vec![], limits_by_site, backends: vec![], checked: vec![] };
+        for site in &config.sites.all {
+            origins.add_site(config, site, known.remove(&*site.name).unwrap_or_default(), surroundings);
         }
         origins
     }
 
-    /// Whether the site called `name` is gone from `config`, and `site` has one of its origins.
-    fn is_renamed(&self, name: &str, site: &Site, config: &Config) -> bool {
-        let routes = config.sites.routes.iter().filter(|route| route.site_id == site.id);
-        let had = |url: &OriginUrl| {
-            self.backends.iter().any(|backend| *backend.site == *name && backend.url == *url)
-        };
-        config.sites.named(name).is_none() && routes.flat_map(|route| &route.upstream.origins).any(had)
+    fn add_site(
+        &mut self,
+        config: &Config,
+        site: &Site,
+        earlier: Vec<Arc<Backend>>,
+        surroundings: &Surroundings,
+    ) {
+        let mut own: Vec<(Arc<Backend>, Option<usize>)> = vec![];
+        for route in config.sites.routes_of(site) {
+            let mut backend_for = |url| {
+                let is_same = |backend: &Arc<Backend>| backend.serves(url, &route.upstream.ca);
+                let index = own.iter().position(|(backend, _)| is_same(backend)).unwrap_or_else(|| {
+                    let kept = earlier.iter().find(|backend| is_same(backend)).cloned();
+                    own.push((kept.unwrap_or_else(|| Backend::new(route, url, config.server.threads)), None));
+                    own.len() - 1
+                });
+                // Last is the site's own check, which is the one that people expect to count.
+                own[index].1 = route.upstream.health_check.as_ref().map(|_| route.id).or(own[index].1);
+                own[index].0.clone()
+            };
+            let backends = route.upstream.origins.iter().map(&mut backend_for).collect();
+            let limits = self.limits_by_site[site.id].1.clone();
+            self.upstreams.push(Upstream::new(route.upstream.clone(), backends, limits, surroundings));
+        }
+        for (backend, checked_by) in own {
+            match checked_by {
+                Some(route) => self.checked.push((backend.clone(), route)),
+                // A reload may have taken away the check that it was failing.
+                None => _ = backend.health.checked(true),
+            }
+            self.backends.push(backend);
+        }
     }
 
     pub fn for_route(&self, route: usize) -> &Upstream {
@@ -103,17 +113,10 @@ impl Origins {
 
     /// Closes idle connections and starts the health checks that are due. Call it on a timer.
     pub fn tend(&self, config: &Config, now: Time) {
-        for backend in &self.backends {
-            backend.close_idle();
-            let uses_it = |route: &&Route| self.upstreams[route.id].uses(backend);
-            // Last is the site's own, which is the one that people expect to count.
-            let checked = config
-                .sites
-                .routes
-                .iter()
-                .filter(uses_it)
-                .rfind(|route| route.upstream.health_check.is_some());
-            backend.check_if_due(checked.map(|route| (route, &config.sites.all[route.site_id])), now);
+        self.backends.iter().for_each(|backend| backend.pool.close_expired());
+        for (backend, route) in &self.checked {
+            let route = &config.sites.routes[*route];
+            backend.check_if_due(route, &config.sites.all[route.site_id], now);
         }
     }
 }

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body as _, Frame};
 
 use super::OriginBody;
+use crate::net::SharedSlot;
 use crate::store::{Body, BodyStream, Polled};
 
 struct Passing {
@@ -55,5 +57,9 @@ impl BodyStream for Passing {
 
     fn restrict(&mut self, part: Range<u64>) {
         self.part = Some(part);
+    }
+
+    fn slot(&mut self) -> Option<Arc<SharedSlot>> {
+        self.rest.share_slot(true)
     }
 }

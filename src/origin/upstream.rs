@@ -19,8 +19,10 @@ use super::transport::{Connection, Spelling};
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;
+use crate::net::descriptors::is_our_shortage;
 use crate::observe::{Count, Counters, Latency, Reason};
 use crate::policy::{fields, storability};
+use crate::store::Budget;
 
 pub struct Upstream {
     pub limits: Arc<OriginLimits>,
@@ -29,6 +31,14 @@ pub struct Upstream {
     next: AtomicUsize,
     clock: Clock,
     counters: Arc<Counters>,
+    budget: Arc<Budget>,
+}
+
+/// What every origin is handed, and what outlives a reload.
+pub struct Surroundings {
+    pub clock: Clock,
+    pub counters: Arc<Counters>,
+    pub budget: Arc<Budget>,
 }
 
 pub struct OriginRequest<'a> {
@@ -69,14 +79,10 @@ impl Upstream {
         settings: config::Upstream,
         backends: Vec<Arc<Backend>>,
         limits: Arc<OriginLimits>,
-        clock: Clock,
-        counters: Arc<Counters>,
+        Surroundings { clock, counters, budget }: &Surroundings,
     ) -> Self {
-        Self { limits, settings, backends, next: 0.into(), clock, counters }
-    }
-
-    pub(super) fn uses(&self, backend: &Arc<Backend>) -> bool {
-        self.backends.iter().any(|own| Arc::ptr_eq(own, backend))
+        let (clock, counters, budget) = (clock.clone(), counters.clone(), budget.clone());
+        Self { limits, settings, backends, next: 0.into(), clock, counters, budget }
     }
 
     /// How far behind ours the clock of any of its origins is known to run.
@@ -85,7 +91,14 @@ impl Upstream {
     }
 
     pub async fn send(&self, request: OriginRequest<'_>) -> Result<Received, Reason> {
-        let slot = self.limits.enter(request.priority).await?;
+        let slot = match request.downstream.upload.progress() {
+            Some(progress) if !progress.is_finished() => {
+                let (slot, cap) = Box::pin(self.limits.enter_transfer()).await?;
+                progress.cap.set(cap).ok();
+                slot
+            }
+            _ => self.limits.enter(request.priority).await?,
+        };
         let requested = self.clock.now();
         self.counters.add(Count::OriginFetches, 1);
         let mut response = self.try_origins(request, requested).await.inspect_err(|reason| {
@@ -119,7 +132,8 @@ impl Upstream {
             .unwrap_or_else(in_turn);
         let (mut ruled_out, mut failure, mut fresh) =
             (SmallVec::<[usize; 4]>::new(), Reason::OriginDown, false);
-        while let Some((index, attempt)) = self.choose(first, &ruled_out, now) {
+        let is_paced = request.downstream.upload.progress().is_some_and(|progress| !progress.is_finished());
+        while let Some((index, attempt)) = self.choose(first, &ruled_out, now, is_paced) {
             let (backend, started) = (&self.backends[index], Instant::now());
             let is_usual = may_repeat && pinned.is_none() && !backend.has_long_heads.load(Relaxed);
             let header_lines = if is_usual { USUAL_HEADER_LINES } else { MAX_HEADER_LINES };
@@ -133,6 +147,12 @@ impl Upstream {
                 Some(connection) => connection,
                 None => match Box::pin(backend.connect(&self.settings, now, header_lines)).await {
                     Ok(connection) => connection,
+                    Err(error) if is_our_shortage(&error) => {
+                        tracing::warn!(
+                            "the edge cannot open a connection to an origin: {error}; raise its limit on open files"
+                        );
+                        return Err(Reason::Overloaded);
+                    }
                     Err(error) => {
                         let timed_out = error.kind() == std::io::ErrorKind::TimedOut;
                         self.blame(
@@ -153,9 +173,16 @@ impl Upstream {
                 Ok(response) => {
                     self.counters.observe(Latency::Origin, started.elapsed());
                     backend.skew.observe(response.headers(), now);
-                    self.judge(backend, attempt, response.status());
+                    self.judge(backend, attempt, response.status(), is_paced);
                     return Ok(response.map(|body| {
-                        OriginBody::new(body, connection, backend.clone(), pinned, self.settings.timeout)
+                        OriginBody::new(
+                            body,
+                            connection,
+                            backend.clone(),
+                            pinned,
+                            self.settings.timeout,
+                            &self.budget,
+                        )
                     }));
                 }
                 Err(Fault::Unsent(upload)) => request.downstream.upload = upload,
@@ -200,11 +227,19 @@ impl Upstream {
         Err(failure)
     }
 
-    fn choose(&self, first: usize, ruled_out: &[usize], now: Time) -> Option<(usize, Attempt<'_>)> {
+    fn choose(
+        &self,
+        first: usize,
+        ruled_out: &[usize],
+        now: Time,
+        is_paced: bool,
+    ) -> Option<(usize, Attempt<'_>)> {
         let in_turn = (0..self.backends.len()).map(|step| first.wrapping_add(step) % self.backends.len());
         [false, true].into_iter().find_map(|last_resort| {
             let mut candidates = in_turn.clone().filter(|index| !ruled_out.contains(index));
-            candidates.find_map(|index| Some((index, self.backends[index].health.admit(now, last_resort)?)))
+            candidates.find_map(|index| {
+                Some((index, self.backends[index].health.admit(now, last_resort, is_paced)?))
+            })
         })
     }
 
@@ -256,11 +291,14 @@ impl Upstream {
         })
     }
 
-    fn judge(&self, backend: &Backend, attempt: Attempt<'_>, status: StatusCode) {
+    fn judge(&self, backend: &Backend, attempt: Attempt<'_>, status: StatusCode, is_paced: bool) {
         let failed = storability::is_server_failure(status);
         self.counters.add(Count::OriginErrors, failed.into());
         if failed && self.settings.breaker.counts_5xx {
-            self.blame(backend, attempt, &std::io::Error::other(format!("it answered {status}")), false);
+            // An origin may well give up on an upload that its visitor draws out.
+            if !is_paced {
+                self.blame(backend, attempt, &std::io::Error::other(format!("it answered {status}")), false);
+            }
         } else if attempt.succeeded() {
             tracing::info!("origin {} is answering again", backend.url);
         }

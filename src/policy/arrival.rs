@@ -120,3 +120,11 @@ fn address(text: &[u8]) -> Option<IpAddr> {
     let bare = text.trim_matches(['[', ']']).parse::<IpAddr>().ok();
     bare.or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip())).map(|address| address.to_canonical())
 }
+
+/// The address by which a client is counted. One subscriber holds a whole IPv6 /64.
+pub fn subscriber(client: IpAddr) -> IpAddr {
+    match client {
+        IpAddr::V6(address) => std::net::Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
+}

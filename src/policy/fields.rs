@@ -207,3 +207,8 @@ pub fn from_texts(fields: &[(String, String)]) -> Option<HeaderMap> {
     }
     Some(headers)
 }
+
+/// How many bytes they take in an HTTP/1.1 head.
+pub fn size(headers: &HeaderMap) -> u64 {
+    headers.iter().map(|(name, value)| (name.as_str().len() + value.len() + 4) as u64).sum()
+}

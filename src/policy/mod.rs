@@ -24,7 +24,7 @@ mod tests;
 pub mod update;
 pub mod vary;
 
-pub use self::arrival::Arrival;
+pub use self::arrival::{Arrival, subscriber};
 pub use self::host::Host;
 pub use self::key::{Key, KeyBuilder};
 pub use self::request::{Audience, Request};

@@ -9,8 +9,9 @@ use crate::cache::{Cache, Failure, Served, Source};
 use crate::clock::Time;
 use crate::fetch::{self, Call, Purpose};
 use crate::invalidate::Invalidator;
+use crate::net::Slot;
 use crate::observe::{Forward, Outcome, Reason};
-use crate::origin::{Downstream, OriginBody, Slot};
+use crate::origin::{Downstream, OriginBody};
 use crate::policy::{Audience, Key, Request, encoding, fields, location, query, tags};
 use crate::purge::Purge;
 use crate::store::Body;
@@ -24,7 +25,16 @@ pub struct Bypass {
 type Sent = Result<(Served, Option<Box<(OnUpgrade, Slot)>>), Failure>;
 
 impl Bypass {
-    pub async fn send(self: &Arc<Self>, call: &Arc<Call>, downstream: Downstream, reason: Reason) -> Sent {
+    pub async fn send(
+        self: &Arc<Self>,
+        call: &Arc<Call>,
+        mut downstream: Downstream,
+        reason: Reason,
+    ) -> Sent {
+        if downstream.upload.progress().is_some() {
+            let buffered = Box::pin(downstream.upload.buffer(&self.cache.store.budget)).await;
+            buffered.map_err(|failure| Failure::new(failure, forwarded(call, reason)))?;
+        }
         if call.request.method.is_safe() {
             return self.forward(call, downstream, reason).await;
         }
@@ -37,11 +47,7 @@ impl Bypass {
     }
 
     async fn forward(&self, call: &Call, downstream: Downstream, reason: Reason) -> Sent {
-        let outcome = Outcome::forwarded(if reason == Reason::Method || !call.request.method.is_safe() {
-            Forward::Method
-        } else {
-            Forward::Bypass
-        });
+        let outcome = forwarded(call, reason);
         let lease = self.cache.store.ledger.sequence();
         let sent = fetch::forward(&self.cache.fetcher, call, downstream).await;
         let (mut response, requested) = sent.map_err(|failure| Failure::new(failure, outcome))?;
@@ -136,4 +142,9 @@ impl Bypass {
         let get = Call::new(call.snapshot.clone(), request, Purpose::Visitor);
         fetch::assess(&self.cache.fetcher, &get, status, headers, requested).is_ok().then_some(get)
     }
+}
+
+fn forwarded(call: &Call, reason: Reason) -> Outcome {
+    let is_by_method = reason == Reason::Method || !call.request.method.is_safe();
+    Outcome::forwarded(if is_by_method { Forward::Method } else { Forward::Bypass })
 }

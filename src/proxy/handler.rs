@@ -7,16 +7,15 @@ use futures_util::future::{BoxFuture, Either};
 use http::StatusCode;
 
 use super::bypass::Bypass;
-use super::synthetic;
+use super::{reserve_for_request, synthetic};
 use crate::cache::{Cache, Failure};
 use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
-use crate::fetch::Call;
+use crate::fetch::{Call, Manner};
 use crate::invalidate::Invalidator;
 use crate::observe::{Count, Counters, Outcome, Reason};
-use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Downstream};
-use crate::policy::{Request, forwarding, location, vary};
+use crate::policy::{Request, fields, forwarding, location, vary};
 
 pub struct Proxy {
     pub cache: Arc<Cache>,
@@ -44,7 +43,7 @@ impl Proxy {
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
         mut request: Request,
-        downstream: impl FnOnce() -> (Downstream, Option<Spelling>),
+        downstream: impl FnOnce() -> (Downstream, Manner),
         now: Time,
     ) -> Either<Answer, BoxFuture<'static, Answer>> {
         self.counters.top.count(now, || request.url());
@@ -58,10 +57,17 @@ impl Proxy {
         {
             return Either::Left(edit_headers(answer, &request, snapshot));
         }
-        let (proxy, (downstream, spelling)) = (self.clone(), downstream());
-        let call = Call::of_visitor(snapshot.clone(), request, spelling);
+        let (proxy, (downstream, manner)) = (self.clone(), downstream());
+        // Each line also takes a place in the header map.
+        let head = fields::size(&request.headers)
+            + 64 * request.headers.len() as u64
+            + request.target.as_str().len() as u64;
+        let Some(charge) = reserve_for_request(&self.cache.store.budget, head, manner.is_one_of_many) else {
+            return Either::Left(synthetic::overloaded());
+        };
+        let call = Call::of_visitor(snapshot.clone(), request, manner);
         Either::Right(Box::pin(async move {
-            let started = Instant::now();
+            let (started, _charge) = (Instant::now(), charge);
             let answer = proxy.answer(&call, downstream).await;
             if matches!(answer.outcome.reason, Some(Reason::OriginBusy | Reason::TooManyWaiters)) {
                 proxy.counters.add(Count::Shed, 1);

@@ -12,6 +12,13 @@ pub fn refusal(reason: Reason) -> Answer {
     error_page(Failure::new(reason, Outcome::local(reason)))
 }
 
+/// It has no body, which a client that does not read could make us hold.
+pub fn overloaded() -> Answer {
+    let mut answer = refusal(Reason::Overloaded);
+    *answer.response.body_mut() = Body::empty();
+    answer
+}
+
 pub fn error_page(Failure { reason, outcome, must_revalidate }: Failure) -> Answer {
     let status = match (reason, outcome.origin_status) {
         // The origin's own error page may be personal, so a waiter gets only its status.
@@ -49,10 +56,13 @@ fn status_for(reason: Reason) -> StatusCode {
         Reason::BadHost | Reason::BadRequest => StatusCode::BAD_REQUEST,
         Reason::SlowBody => StatusCode::REQUEST_TIMEOUT,
         Reason::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Reason::RequestHeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
         Reason::UrlTooLong => StatusCode::URI_TOO_LONG,
         Reason::UnknownHost => StatusCode::MISDIRECTED_REQUEST,
         Reason::RateLimited => StatusCode::TOO_MANY_REQUESTS,
-        Reason::OriginBusy | Reason::OriginDown | Reason::TooManyWaiters => StatusCode::SERVICE_UNAVAILABLE,
+        Reason::OriginBusy | Reason::OriginDown | Reason::TooManyWaiters | Reason::Overloaded => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
         Reason::OriginTimeout | Reason::OnlyIfCached => StatusCode::GATEWAY_TIMEOUT,
         Reason::Loop => StatusCode::LOOP_DETECTED,
         _ => StatusCode::BAD_GATEWAY,

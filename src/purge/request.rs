@@ -147,40 +147,6 @@ impl Purge {
     }
 }
 
-/// Reads a JSON object as people send it.
-pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, String> {
-    let text = str::from_utf8(body).map_err(|_| "the body is not UTF-8 text")?;
-    // serde would also read a list, as the fields in order.
-    let object = Some(text.trim_start_matches('\u{feff}')).filter(|text| text.trim_start().starts_with('{'));
-    let object = object.ok_or("the body is not a JSON object, which starts with {")?;
-    serde_json::from_str(&without_lone_surrogates(object))
-        .map_err(|error| format!("cannot read the body: {error}"))
-}
-
-/// JavaScript escapes half of an emoji when a text is cut between its halves, and serde refuses that.
-pub(crate) fn without_lone_surrogates(json: &str) -> String {
-    let half = |text: &str, range: std::ops::Range<u16>| {
-        text.strip_prefix("\\u")
-            .and_then(|rest| u16::from_str_radix(rest.get(..4)?, 16).ok())
-            .is_some_and(|unit| range.contains(&unit))
-    };
-    let (mut out, mut rest) = (String::with_capacity(json.len()), json);
-    while let Some(at) = rest.find('\\') {
-        out.push_str(&rest[..at]);
-        rest = &rest[at..];
-        let (length, replacement) = if half(rest, 0xd800..0xdc00) && half(&rest[6..], 0xdc00..0xe000) {
-            (12, None)
-        } else if half(rest, 0xd800..0xe000) {
-            (6, Some("\\ufffd"))
-        } else {
-            (rest.ceil_char_boundary(2), None)
-        };
-        out.push_str(replacement.unwrap_or(&rest[..length]));
-        rest = &rest[length..];
-    }
-    out + rest
-}
-
 fn filled(texts: &[String]) -> impl Iterator<Item = &str> {
     texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty())
 }

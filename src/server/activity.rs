@@ -1,26 +1,54 @@
 //! What a connection is doing, as seen from its socket and its requests. Timeouts are read from
 //! this now and then, so that a request itself sets no timer.
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::io;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::AbortHandle;
 
+use super::footprint::{self, Footprint};
+use super::pace::Pace;
+use super::registry::Registration;
+use super::stream::{Stream, Streams};
+use super::workers::Assignment;
 use crate::origin::transport::Progress;
+use crate::store::Charge;
 
 /// An HTTP/2 client can make us write this little without reading any response.
 const CONTROL_FRAME: usize = 64;
+const MANY_STREAMS: usize = 8;
 const MAX_RECORDED_HEAD: usize = 256 << 10;
 /// A connection keeps a buffer of up to this size between requests.
 const KEPT_HEAD_BUFFER: usize = 2 << 10;
 
-/// Only its connection's thread touches it, so plain loads and stores will do.
-#[derive(Default)]
+/// It lives as long as the socket. Only its connection's thread changes it, so plain loads and stores will do.
 pub struct Activity {
+    pub peer: IpAddr,
+    pub is_tls: bool,
+    pub footprint: Arc<Footprint>,
+    /// That of the socket, and over HTTP/1 also that of the request.
+    pub pace: Pace,
+    pub streams: Arc<Streams>,
+    /// Ending it closes the connection.
+    pub task: OnceLock<AbortHandle>,
+    /// What it was doing when it was last looked at for room, and since when.
+    pub noticed: Mutex<(Phase, Instant)>,
+    /// Whether a write has had to wait since this was last cleared.
+    pub was_blocked: AtomicBool,
+    counts: Counts,
+    _place: (Assignment, Option<Registration<Activity>>),
+}
+
+#[derive(Default)]
+struct Counts {
+    /// Whether `pace` has anything of an earlier request.
+    has_pace: AtomicBool,
+    written: AtomicU64,
     requests: Counter,
     unfinished: Counter,
     /// Of the unfinished, those that wait for us or the origin rather than for the client.
@@ -50,17 +78,19 @@ pub enum Phase {
 
 /// One unfinished request.
 pub struct Open {
-    activity: Arc<Activity>,
+    paced: Paced,
     working: bool,
+}
+
+/// The way to a request's `Pace`.
+#[derive(Clone)]
+pub struct Paced {
+    activity: Arc<Activity>,
+    pub stream: Option<Arc<Stream>>,
 }
 
 /// A request's head as it was sent, for what hyper does not tell. It is empty for a pipelined request.
 pub struct RawHead<'a>(MutexGuard<'a, Vec<u8>>);
-
-pub struct Watched<S> {
-    pub stream: S,
-    pub activity: Arc<Activity>,
-}
 
 #[derive(Default)]
 struct Counter(AtomicU32);
@@ -76,81 +106,159 @@ impl Counter {
 }
 
 impl Activity {
+    pub fn new(
+        peer: IpAddr,
+        is_tls: bool,
+        charge: Option<Charge>,
+        assignment: Assignment,
+        registration: Option<Registration<Self>>,
+    ) -> Self {
+        let (pace, streams, task, was_blocked, counts) = Default::default();
+        let (footprint, noticed) =
+            (Arc::new(Footprint::new(charge)), Mutex::new((Phase::AwaitingHead(0), Instant::now())));
+        Self {
+            peer,
+            is_tls,
+            footprint,
+            pace,
+            streams,
+            task,
+            noticed,
+            was_blocked,
+            counts,
+            _place: (assignment, registration),
+        }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.counts.write_blocked.load(Relaxed)
+    }
+
+    /// Whether it has many requests in hand.
+    pub fn is_busy(&self) -> bool {
+        self.is_multiplexed() && self.streams.open.count() > MANY_STREAMS
+    }
+
+    /// How many bytes it has been given to send.
+    pub fn written(&self) -> u64 {
+        self.counts.written.load(Relaxed)
+    }
+
     pub fn phase(&self) -> Phase {
-        if self.write_blocked.load(Relaxed) || self.unfinished.get() > self.working.get() {
-            Phase::AwaitingReader(self.writes.get())
-        } else if self.unfinished.get() > 0 {
+        // An HTTP/2 stream that waits for its reader has a timeout of its own.
+        if self.is_blocked()
+            || (self.counts.unfinished.get() > self.counts.working.get() && !self.is_multiplexed())
+        {
+            Phase::AwaitingReader(self.counts.writes.get())
+        } else if self.counts.unfinished.get() > 0 || (self.is_multiplexed() && self.streams.open.count() > 0)
+        {
             Phase::Working
-        } else if self.head_begun.load(Relaxed) || self.requests.get() == 0 {
-            Phase::AwaitingHead(self.requests.get())
+        } else if self.counts.head_begun.load(Relaxed) || self.counts.requests.get() == 0 {
+            Phase::AwaitingHead(self.counts.requests.get())
         } else {
-            Phase::Idle(self.requests.get())
+            Phase::Idle(self.counts.requests.get())
         }
     }
 
     pub fn is_multiplexed(&self) -> bool {
-        self.multiplexed.load(Relaxed)
+        self.counts.multiplexed.load(Relaxed)
     }
 
     /// Changes whenever bytes move either way.
     pub fn transfers(&self) -> u32 {
-        self.transfers.get()
+        self.counts.transfers.get()
     }
 
     pub fn open(self: &Arc<Self>, multiplexed: bool, has_sequel: bool) -> Open {
-        self.unanswered.store(true, Relaxed);
-        self.has_sequel.store(has_sequel, Relaxed);
+        self.counts.unanswered.store(true, Relaxed);
+        self.counts.has_sequel.store(has_sequel, Relaxed);
         if has_sequel {
             self.follow(None);
         }
-        self.multiplexed.store(multiplexed, Relaxed);
-        self.head_begun.store(false, Relaxed);
-        [&self.requests, &self.unfinished, &self.working].into_iter().for_each(|counter| counter.add(1));
-        Open { activity: self.clone(), working: true }
+        let mut stream = None;
+        if multiplexed {
+            if !self.counts.multiplexed.swap(true, Relaxed) {
+                self.footprint.add(footprint::HTTP_2);
+            }
+            stream = self.streams.add(&self.footprint, self.written());
+        } else if self.counts.has_pace.load(Relaxed) {
+            self.counts.has_pace.store(self.is_blocked(), Relaxed);
+            self.pace.lock().restart();
+        }
+        self.counts.head_begun.store(false, Relaxed);
+        [&self.counts.requests, &self.counts.unfinished, &self.counts.working]
+            .into_iter()
+            .for_each(|counter| counter.add(1));
+        Open { paced: Paced { activity: self.clone(), stream }, working: true }
     }
 
     pub fn raw_head(&self) -> RawHead<'_> {
-        RawHead(self.head.lock())
+        RawHead(self.counts.head.lock())
     }
 
     pub fn follow(&self, upload: Option<Arc<Progress>>) {
-        *self.upload.lock() = upload;
+        *self.counts.upload.lock() = upload;
     }
 
     /// How many requests there have been, if the next bytes are known to belong to the head of another.
     pub fn between_requests(&self) -> Option<u32> {
-        let is_read = || self.upload.lock().as_ref().is_some_and(|upload| upload.is_finished());
-        (self.unfinished.get() == 0
+        let is_read = || self.counts.upload.lock().as_ref().is_some_and(|upload| upload.is_finished());
+        (self.counts.unfinished.get() == 0
             && !self.is_multiplexed()
-            && (!self.has_sequel.load(Relaxed) || is_read()))
-        .then(|| self.requests.get())
+            && (!self.counts.has_sequel.load(Relaxed) || is_read()))
+        .then(|| self.counts.requests.get())
     }
 
     /// Whether an HTTP/1 request is under way, and if so whether its response has yet to be made.
     pub fn unanswered(&self) -> Option<bool> {
-        (self.unfinished.get() > 0 && !self.is_multiplexed()).then(|| self.unanswered.load(Relaxed))
+        (self.counts.unfinished.get() > 0 && !self.is_multiplexed())
+            .then(|| self.counts.unanswered.load(Relaxed))
     }
 
-    fn received(&self, bytes: &[u8]) {
-        self.transfers.add(1);
-        if bytes.is_empty() || self.unfinished.get() > 0 || self.multiplexed.load(Relaxed) {
-            return;
+    /// It fails if there is no room for what hyper will hold of these bytes.
+    pub fn received(&self, bytes: &[u8]) -> io::Result<()> {
+        self.counts.transfers.add(1);
+        let mut held = bytes.len();
+        if !bytes.is_empty() && self.counts.unfinished.get() == 0 && !self.is_multiplexed() {
+            self.counts.head_begun.store(true, Relaxed);
+            if self.between_requests().is_some() {
+                let mut head = self.counts.head.lock();
+                let room = MAX_RECORDED_HEAD - head.len();
+                head.extend_from_slice(&bytes[..bytes.len().min(room)]);
+                held = held.max(head.len());
+            }
         }
-        self.head_begun.store(true, Relaxed);
-        if self.between_requests().is_some() {
-            let mut head = self.head.lock();
-            let room = MAX_RECORDED_HEAD - head.len();
-            head.extend_from_slice(&bytes[..bytes.len().min(room)]);
-        }
+        if self.footprint.fit_read(held) { Ok(()) } else { Err(io::ErrorKind::OutOfMemory.into()) }
     }
 
-    fn wrote(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        self.write_blocked.store(result.is_pending(), Relaxed);
+    #[inline]
+    pub fn wrote(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if let Poll::Ready(Ok(count)) = result {
-            self.transfers.add(1);
-            self.writes.add((count > CONTROL_FRAME).into());
+            self.counts.transfers.add(1);
+            self.counts.writes.add((count > CONTROL_FRAME).into());
+            self.counts.written.store(self.written() + count as u64, Relaxed);
+            if self.counts.has_pace.load(Relaxed) {
+                self.pace.lock().moved(count);
+            }
         }
+        self.set_blocked(result.is_pending());
         result
+    }
+
+    #[inline]
+    pub fn set_blocked(&self, is_blocked: bool) {
+        if is_blocked != self.is_blocked() {
+            self.change_blocked(is_blocked);
+        }
+    }
+
+    fn change_blocked(&self, is_blocked: bool) {
+        self.counts.write_blocked.store(is_blocked, Relaxed);
+        self.counts.has_pace.store(true, Relaxed);
+        self.was_blocked.store(true, Relaxed);
+        self.pace.lock().add_unsent(if is_blocked { 1 } else { -1 });
+        let unsent = footprint::UNSENT + if self.is_tls { footprint::UNSENT_TLS } else { 0 };
+        if is_blocked { self.footprint.add(unsent) } else { self.footprint.remove(unsent) }
     }
 }
 
@@ -180,73 +288,42 @@ impl Drop for RawHead<'_> {
     }
 }
 
+impl Paced {
+    pub fn pace(&self) -> &Pace {
+        self.stream.as_ref().map_or_else(
+            || {
+                self.activity.counts.has_pace.store(true, Relaxed);
+                &self.activity.pace
+            },
+            |stream| &stream.pace,
+        )
+    }
+}
+
 impl Open {
     pub fn answered(&mut self) {
-        self.activity.unanswered.store(false, Relaxed);
+        self.paced.activity.counts.unanswered.store(false, Relaxed);
         self.set_working(false);
     }
 
     pub fn set_working(&mut self, working: bool) {
         if std::mem::replace(&mut self.working, working) != working {
-            self.activity.working.add(if working { 1 } else { -1 });
+            self.paced.activity.counts.working.add(if working { 1 } else { -1 });
         }
     }
 
     pub fn activity(&self) -> &Arc<Activity> {
-        &self.activity
+        &self.paced.activity
+    }
+
+    pub fn paced(&self) -> &Paced {
+        &self.paced
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
         self.set_working(false);
-        self.activity.unfinished.add(-1);
-    }
-}
-
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        self.activity.received(&buffer.filled()[before..]);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let result = Pin::new(&mut self.stream).poll_write(context, data);
-        self.activity.wrote(result)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let result = Pin::new(&mut self.stream).poll_write_vectored(context, data);
-        self.activity.wrote(result)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let result = Pin::new(&mut self.stream).poll_flush(context);
-        self.activity.write_blocked.store(result.is_pending(), Relaxed);
-        result
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        self.paced.activity.counts.unfinished.add(-1);
     }
 }

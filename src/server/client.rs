@@ -14,22 +14,25 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
 use http::{Method, Response, StatusCode, Version, header};
 use http_body::Body as _;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use tower::ServiceExt;
 
 use super::activity::{Activity, Open, RawHead};
+use super::inbound::Inbound;
 use super::logins::Logins;
 use super::tracked::{Entry, Tracked};
-use super::{Front, tunnel};
+use super::{Front, footprint, tunnel};
 use crate::admin::Peer;
 use crate::clock::Time;
 use crate::deliver::Answer;
+use crate::fetch::Manner;
 use crate::observe::{Count, Logged, Outcome, Reason};
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Downstream, Upload};
-use crate::policy::{Arrival, Request, location};
-use crate::proxy::synthetic;
+use crate::policy::{Arrival, Request, fields, location};
+use crate::proxy::{reserve_for_request, synthetic};
 use crate::store::{Body, BodyStream, InMemory, Polled};
 
 /// One connection's view of the edge.
@@ -68,9 +71,9 @@ impl Client {
         let open = self.activity.open(multiplexed, upgrade.is_some() || !request.body().is_end_stream());
         let raw_head = self.activity.raw_head();
         if let Some(router) = &self.private {
-            let routed = route(router, request, self.peer);
-            return Either::Right(Box::pin(async {
-                Ok(routed.await.map(|body| Tracked::new(body, open, None)))
+            let (routed, budget) = (route(router, request, self.peer, &open), self.front.budget.clone());
+            return Either::Right(Box::pin(async move {
+                Ok(routed.await.map(|body| Tracked::new(body, open, None, &budget)))
             }));
         }
         let snapshot = self.front.snapshot.load();
@@ -84,6 +87,9 @@ impl Client {
             logged: Logged::of(&request, snapshot.config.access_log),
             upgrade,
         };
+        if pending.arrival.client != self.peer {
+            pending.open.paced().pace().lock().client = Some(pending.arrival.client);
+        }
         match self.answer(request, &raw_head, &pending, &snapshot) {
             Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front)))),
             Either::Right(answering) => {
@@ -102,13 +108,29 @@ impl Client {
     ) -> Answering {
         let (front, config) = (&self.front, &snapshot.config);
         let has_body = !request.body().is_end_stream();
+        if request.version() == Version::HTTP_2 {
+            if pending.open.paced().stream.is_none() {
+                return Either::Left(synthetic::overloaded());
+            }
+        } else if self.activity.footprint.may_hold_more_than(config.limits.head_size)
+            && head_size(&request) > config.limits.head_size
+        {
+            // hyper checks its limit only while a head is incomplete.
+            return Either::Left(synthetic::refusal(Reason::RequestHeadTooLarge));
+        }
         if has_body && let Err(reason) = check_body(&request, raw_head, config.limits.request_body) {
             return Either::Left(synthetic::refusal(reason));
         }
         let path = request.uri().path();
         if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
-            let routed = route(&front.own_routes, request, pending.arrival.client);
-            return Either::Right(Box::pin(async {
+            let Some(charge) =
+                reserve_for_request(&front.budget, head_size(&request), self.activity.is_busy())
+            else {
+                return Either::Left(synthetic::overloaded());
+            };
+            let routed = route(&front.own_routes, request, pending.arrival.client, &pending.open);
+            return Either::Right(Box::pin(async move {
+                let _charge = charge;
                 Answer::new(routed.await, Outcome::local(Reason::Edge))
             }));
         }
@@ -128,11 +150,26 @@ impl Client {
         let pinned = self.logins.apply(&mut request);
         let expects_continue = has_body && request.headers.contains_key(header::EXPECT);
         let downstream = || {
-            let upload = Upload::from_client(body, expects_continue, &config.limits);
-            if has_body && pending.upgrade.is_none() {
-                self.activity.follow(upload.progress());
+            let mut upload = Upload::none();
+            if has_body {
+                let paced = pending.open.paced();
+                upload = Upload::from_client(
+                    Inbound { body, paced: paced.clone() }.boxed(),
+                    expects_continue,
+                    &config.limits,
+                );
+                paced.pace().lock().upload = upload.progress();
+                if pending.upgrade.is_none() {
+                    self.activity.follow(upload.progress());
+                }
             }
-            (Downstream { upload, pinned }, raw_head.bytes().map(Spelling::of))
+            (
+                Downstream { upload, pinned },
+                Manner {
+                    spelling: raw_head.bytes().map(Spelling::of),
+                    is_one_of_many: self.activity.is_busy(),
+                },
+            )
         };
         front.proxy.handle(snapshot, request, downstream, pending.arrived)
     }
@@ -150,10 +187,14 @@ impl Pending {
         }
         if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
             let idle_timeout = front.snapshot.load().config.server.idle_timeout;
+            self.open.activity().footprint.add(footprint::TUNNEL);
             tokio::spawn(tunnel::run(client, *origin, self.open.activity().clone(), idle_timeout));
         }
         if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
-            || outcome.reason == Some(Reason::BadRequest)
+            || matches!(
+                outcome.reason,
+                Some(Reason::BadRequest | Reason::RequestHeadTooLarge | Reason::Overloaded)
+            )
         {
             response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
         }
@@ -174,15 +215,17 @@ impl Pending {
             }
             _ => Some(Box::new((entry, front.clone()))),
         };
-        response.map(|body| Tracked::new(body, self.open, deferred))
+        response.map(|body| Tracked::new(body, self.open, deferred, &front.budget))
     }
 }
 
 fn route(
     router: &axum::Router,
-    mut request: http::Request<Incoming>,
+    request: http::Request<Incoming>,
     peer: IpAddr,
+    open: &Open,
 ) -> impl Future<Output = Response<Body>> + use<> {
+    let mut request = request.map(|body| Inbound { body, paced: open.paced().clone() });
     request.extensions_mut().insert(Peer(peer));
     router.clone().oneshot(request).map(|Ok(response)| response.map(|body| Body::stream(Routed(body))))
 }
@@ -201,6 +244,11 @@ impl BodyStream for Routed {
 
     /// No range is ever taken of one.
     fn restrict(&mut self, _: Range<u64>) {}
+}
+
+fn head_size(request: &http::Request<Incoming>) -> u64 {
+    fields::size(request.headers())
+        + request.uri().path_and_query().map_or(0, |target| target.as_str().len() as u64)
 }
 
 /// RFC 9112, 6.1 and 6.3: framing that two servers could read differently is refused.

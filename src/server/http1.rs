@@ -6,9 +6,9 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::activity::Watched;
 use super::half_close::HalfClose;
 use super::request_line::RequestLine;
+use super::watched::Watched;
 
 pub struct Lenient<S> {
     stream: Peekable<S>,

@@ -1,19 +1,21 @@
 //! Accepting connections. Nothing that goes wrong with one, or with descriptors, ends the loop.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 
+use super::activity::Activity;
 use super::workers::Assignment;
-use super::{Front, Port, Workers, connection};
+use super::{Front, Port, Workers, connection, footprint};
+use crate::net::descriptors;
 use crate::observe::Count;
+use crate::store::Part;
 
-/// Private ports have a limit of their own, so that a flood of visitors cannot lock operators out.
-const MAX_PRIVATE_CONNECTIONS: usize = 2048;
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 2\r\ncontent-length: 0\r\n\r\n";
 
@@ -63,11 +65,10 @@ impl Port {
                 }
             };
             failing = false;
-            let public_limit = front.snapshot.load().config.limits.connections;
-            let limit = if self.beside_visitors { public_limit } else { 0 };
-            match assign(limit.saturating_add(self.private.as_ref().map_or(0, |_| MAX_PRIVATE_CONNECTIONS))) {
-                Some(assignment) => _ = self.hand_over(stream, peer, assignment, &front),
-                None => {
+            match self.admit(peer.ip().to_canonical(), &assign, &front) {
+                Ok(admitted) => _ = self.hand_over(stream, admitted, &front),
+                Err(cause) => {
+                    tracing::warn!("cannot accept connections for now: {cause}");
                     front.counters.add(Count::ConnectionsRefused, 1);
                     if self.tls.is_none() {
                         stream.into_std().and_then(|mut stream| stream.write(BUSY)).ok();
@@ -77,24 +78,48 @@ impl Port {
         }
     }
 
+    /// Private ports have a limit of their own and need no room, so that a flood of visitors cannot lock operators out.
+    fn admit(
+        &self,
+        peer: IpAddr,
+        assign: impl Fn(usize) -> Option<Assignment>,
+        front: &Front,
+    ) -> Result<(Arc<Activity>, Handle), &'static str> {
+        let (is_tls, mut charge) = (self.tls.is_some(), front.budget.charge(Part::Connections, 0));
+        let public_limit = if self.beside_visitors { front.connection_limit() } else { 0 };
+        let limit = public_limit + self.private.as_ref().map_or(0, |_| descriptors::plan().private);
+        if front.visitors.count() >= public_limit - public_limit / 8 {
+            front.budget.shortage.notify_one();
+        }
+        let assignment =
+            assign(limit).ok_or("`limits.connections`, or the limit on open files, is reached")?;
+        let (runtime, bytes) =
+            (assignment.runtime.clone(), footprint::ACCEPTED + if is_tls { footprint::TLS } else { 0 });
+        if self.private.is_some() {
+            return Ok((Arc::new(Activity::new(peer, is_tls, None, assignment, None)), runtime));
+        }
+        charge.try_grow_within(bytes, 0).then_some(()).ok_or("`cache.visitor_memory` is used up")?;
+        Ok((
+            front.visitors.add(|entry| Activity::new(peer, is_tls, Some(charge), assignment, Some(entry))),
+            runtime,
+        ))
+    }
+
     fn hand_over(
         &self,
         stream: TcpStream,
-        peer: SocketAddr,
-        assignment: Assignment,
+        (activity, runtime): (Arc<Activity>, Handle),
         front: &Arc<Front>,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let runtime = assignment.runtime.clone();
-        let stream = if assignment.index == 0 {
+        let stream = if runtime.id() == Handle::current().id() {
             stream
         } else {
             let (stream, _context) = (stream.into_std()?, runtime.enter());
             TcpStream::from_std(stream)?
         };
-        let serving =
-            connection::serve(stream, peer.ip().to_canonical(), self.clone(), front.clone(), assignment);
-        front.connections.spawn_on(serving, &runtime);
+        let serving = connection::serve(stream, activity.clone(), self.clone(), front.clone());
+        activity.task.set(front.connections.spawn_on(serving, &runtime).abort_handle()).ok();
         Ok(())
     }
 }

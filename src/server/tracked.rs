@@ -3,20 +3,30 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::StatusCode;
-use http_body::{Frame, SizeHint};
+use http_body::{Body as _, Frame, SizeHint};
+use tokio::time::Sleep;
 
 use super::Front;
 use super::activity::Open;
+use super::chunk::Chunk;
 use crate::clock::Time;
 use crate::net::BoxError;
 use crate::observe::{Count, LogLine, Logged, Outcome};
 use crate::policy::Arrival;
-use crate::store::Body;
+use crate::store::{Body, Budget, Part, Polled};
+
+/// What a request is counted for anyway covers a piece of this size.
+const UNCOUNTED: usize = 2 << 10;
+/// The most that goes in one HTTP/2 frame.
+const FRAME: usize = 16 << 10;
+/// A response that has sent this much slows down while memory is short.
+const PAUSES_AFTER: u64 = 32 << 10;
+const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Tracked {
     body: Body,
@@ -25,6 +35,15 @@ pub struct Tracked {
     deferred: Option<Box<(Entry, Arc<Front>)>>,
     /// Held for one poll, so that hyper first sends what came before it.
     failure: Option<BoxError>,
+    /// What only a body that is not all in hand needs.
+    flow: Option<Box<Flow>>,
+}
+
+struct Flow {
+    budget: Arc<Budget>,
+    /// The end of an HTTP/2 body.
+    tail: Bytes,
+    pause: Option<Pin<Box<Sleep>>>,
 }
 
 /// A request and its answer, but for the body's size.
@@ -56,45 +75,101 @@ impl Entry {
 }
 
 impl Tracked {
-    pub fn new(body: Body, mut open: Open, deferred: Option<Box<(Entry, Arc<Front>)>>) -> Self {
+    #[inline]
+    pub fn new(
+        mut body: Body,
+        mut open: Open,
+        deferred: Option<Box<(Entry, Arc<Front>)>>,
+        budget: &Arc<Budget>,
+    ) -> Self {
         open.answered();
-        Self { body, open, sent: 0, deferred, failure: None }
+        let is_small = body.remaining().is_some_and(|length| length <= UNCOUNTED as u64);
+        // A small body is read at once, unless the client has yet to take an earlier one.
+        if !matches!(body, Body::Bytes(_)) && (!is_small || open.activity().is_blocked()) {
+            let mut pace = open.paced().pace().lock();
+            (pace.slot, pace.is_passing, pace.is_unstored) =
+                (body.slot(), !body.is_counted(), !body.is_counted());
+        }
+        let needs_flow = !is_small && (open.paced().stream.is_some() || !matches!(body, Body::Bytes(_)));
+        let flow =
+            needs_flow.then(|| Box::new(Flow { budget: budget.clone(), tail: Bytes::new(), pause: None }));
+        Self { body, open, sent: 0, deferred, failure: None, flow }
+    }
+
+    fn chunk_of(&mut self, mut data: Bytes) -> Chunk {
+        let (stream, mut charge) = (self.open.paced().stream.as_ref(), None);
+        if let Some(flow) = &mut self.flow {
+            if data.len() > UNCOUNTED && !self.body.is_counted() {
+                charge = Some(flow.budget.charge(Part::Downloads, data.len() as u64));
+                self.open.paced().pace().lock().is_passing = true;
+            }
+            // Once hyper has the end of a body, its stream cannot be reset. So the last frame is held back until
+            // the client has made room for all before it.
+            if stream.is_some() && data.len() > FRAME && self.body.is_end_stream() {
+                flow.tail = data.split_off((data.len() - 1) / FRAME * FRAME);
+            }
+        }
+        self.sent += data.len() as u64;
+        Chunk::new(data, stream, charge)
+    }
+
+    fn poll_data(&mut self, context: &mut Context<'_>) -> Polled {
+        if let Some(flow) = &mut self.flow {
+            if !flow.tail.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut flow.tail)))));
+            }
+            // It goes on after each pause, or responses that all wait for each other's room would never end.
+            if self.sent >= PAUSES_AFTER
+                && !self.body.is_counted()
+                && flow.budget.is_exceeded(Part::Downloads)
+            {
+                ready!(
+                    flow.pause
+                        .get_or_insert_with(|| Box::pin(tokio::time::sleep(PAUSE)))
+                        .as_mut()
+                        .poll(context)
+                );
+            }
+            flow.pause = None;
+        }
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn tail(&self) -> u64 {
+        self.flow.as_ref().map_or(0, |flow| flow.tail.len() as u64)
     }
 }
 
 impl http_body::Body for Tracked {
-    type Data = Bytes;
+    type Data = Chunk;
     type Error = BoxError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
         if let Some(failure) = self.failure.take() {
             return Poll::Ready(Some(Err(failure)));
         }
-        let polled = Pin::new(&mut self.body).poll_frame(context);
+        let polled = self.poll_data(context);
         self.open.set_working(polled.is_pending());
-        match polled {
-            Poll::Ready(Some(Ok(frame))) => {
-                self.sent += frame.data_ref().map_or(0, Bytes::len) as u64;
-                Poll::Ready(Some(Ok(frame)))
-            }
-            Poll::Ready(Some(Err(failure))) => {
+        match ready!(polled) {
+            Some(Ok(frame)) => Poll::Ready(Some(Ok(frame.map_data(|data| self.chunk_of(data))))),
+            Some(Err(failure)) => {
                 self.failure = Some(failure);
                 context.waker().wake_by_ref();
                 Poll::Pending
             }
-            other => other,
+            None => Poll::Ready(None),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.body.is_end_stream() && self.tail() == 0
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.body.remaining().map_or_else(SizeHint::default, |left| SizeHint::with_exact(left + self.tail()))
     }
 }
 

@@ -7,7 +7,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::activity::Activity;
-use crate::origin::Slot;
+use crate::net::Slot;
 
 pub async fn run(
     client: OnUpgrade,

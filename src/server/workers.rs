@@ -22,7 +22,7 @@ pub struct Workers(Arc<[Worker]>);
 /// One connection's count on its worker.
 pub struct Assignment {
     workers: std::sync::Weak<[Worker]>,
-    pub index: usize,
+    index: usize,
     pub runtime: Handle,
 }
 
@@ -55,6 +55,12 @@ impl Workers {
 
     pub fn first(&self) -> &Handle {
         &self.0[0].runtime
+    }
+
+    /// Runs a function once on each thread.
+    pub fn on_each(&self) -> impl Fn(fn()) + Send + use<> {
+        let runtimes: Vec<_> = self.0.iter().map(|worker| worker.runtime.clone()).collect();
+        move |work| runtimes.iter().for_each(|runtime| _ = runtime.spawn(async move { work() }))
     }
 
     /// A handle for accept loops, which run on these threads and so must not keep them alive.

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use http_body::{Frame, SizeHint};
 
 use super::{Content, FileBody};
-use crate::net::BoxError;
+use crate::net::{BoxError, SharedSlot};
 
 pub enum Body {
     Bytes(InMemory),
@@ -37,6 +37,16 @@ pub trait BodyStream: Send {
     fn remaining(&self) -> Option<u64>;
     /// Narrows it to `part`. It is only called before reading, and when the length is known.
     fn restrict(&mut self, part: Range<u64>);
+
+    /// The place at the origin that it holds until it has been read.
+    fn slot(&mut self) -> Option<Arc<SharedSlot>> {
+        None
+    }
+
+    /// Whether the bytes that it last gave are in the memory account already.
+    fn is_counted(&self) -> bool {
+        false
+    }
 }
 
 pub type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
@@ -81,6 +91,19 @@ impl Body {
             Self::Bytes(InMemory::Segments(_, range)) => Some(range.end - range.start),
             Self::File(reader) => Some(reader.range.end - reader.range.start),
             Self::Stream(stream) => stream.remaining(),
+        }
+    }
+
+    pub fn slot(&mut self) -> Option<Arc<SharedSlot>> {
+        if let Self::Stream(stream) = self { stream.slot() } else { None }
+    }
+
+    /// As `BodyStream::is_counted`.
+    pub fn is_counted(&self) -> bool {
+        match self {
+            Self::Bytes(_) => true,
+            Self::File(_) => false,
+            Self::Stream(stream) => stream.is_counted(),
         }
     }
 

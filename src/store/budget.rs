@@ -1,54 +1,193 @@
-//! One count of every byte that stored and filling responses hold. A charge travels with its bytes,
-//! so an evicted body that a client is still reading is still counted.
+//! The one account of memory. A charge travels with its bytes, so an evicted body that a client is still
+//! reading is still counted. Visitors have an allowance beside `cache.memory`, and may borrow half of that too.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+
+/// A reservation of up to this size may pass a limit by `RESERVE`, so that large ones cannot keep small ones out.
+const SMALL: u64 = 32 << 10;
+pub const RESERVE: u64 = 2 << 20;
+/// How long a reservation waits while room is being made.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The same, if no room could be made last time. That may have changed since.
+const LEAST_PATIENCE: Duration = Duration::from_millis(50);
+const RETRY: Duration = Duration::from_millis(5);
+/// An upload's data goes on arriving while it waits, so only this many may.
+const MAX_WAITING_UPLOADS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    /// Responses that are stored, being filled, or evicted and still being read.
+    Bodies,
+    /// Connections' buffers and unsent bytes, requests in hand, and purge marks.
+    Connections,
+    /// The heads of waiting requests, where they are large.
+    Heads,
+    Uploads,
+    /// Responses that are passing through, and compression.
+    Downloads,
+}
 
 pub struct Budget {
-    used: AtomicU64,
-    limit: u64,
+    used: [AtomicU64; Part::ALL.len()],
+    /// The highest total since it was last taken.
+    peak: AtomicU64,
+    memory: u64,
+    allowance: u64,
+    /// A bit for each part in which a reservation has failed.
+    wanted: AtomicU8,
+    /// A bit for each part in which no more room can be made.
+    exhausted: AtomicU8,
+    waiting_uploads: Semaphore,
+    /// Wakes the task that makes room.
+    pub shortage: Notify,
 }
 
 /// Given back when dropped.
 pub struct Charge {
     budget: Arc<Budget>,
+    part: Part,
     bytes: u64,
 }
 
-struct Held {
-    data: Box<[u8]>,
+struct Held<T> {
+    data: T,
     _charge: Charge,
 }
 
+impl Part {
+    const ALL: [Self; 5] = [Self::Bodies, Self::Connections, Self::Heads, Self::Uploads, Self::Downloads];
+
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
 impl Budget {
-    pub fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { used: 0.into(), limit })
+    pub fn new(memory: u64, allowance: u64) -> Arc<Self> {
+        let (used, peak, wanted, exhausted, shortage) = Default::default();
+        let waiting_uploads = Semaphore::new(MAX_WAITING_UPLOADS);
+        Arc::new(Self { used, peak, memory, allowance, wanted, exhausted, waiting_uploads, shortage })
     }
 
-    pub fn used(&self) -> u64 {
-        self.used.load(Relaxed)
+    pub fn used(&self, part: Part) -> u64 {
+        self.used[part as usize].load(Relaxed)
     }
 
-    pub fn is_exceeded(&self) -> bool {
-        self.used() > self.limit
+    pub fn total(&self) -> u64 {
+        self.used(Part::Bodies) + self.for_visitors()
     }
 
-    pub fn reserve(self: &Arc<Self>, bytes: u64) -> Option<Charge> {
-        let fitting = |used: u64| used.checked_add(bytes).filter(|total| *total <= self.limit);
-        self.used.fetch_update(Relaxed, Relaxed, fitting).ok()?;
-        Some(Charge { budget: self.clone(), bytes })
+    pub fn take_peak(&self) -> u64 {
+        self.peak.swap(0, Relaxed)
     }
 
-    /// For what is small and already in memory; eviction makes up for it.
-    pub fn charge(self: &Arc<Self>, bytes: u64) -> Charge {
-        self.used.fetch_add(bytes, Relaxed);
-        Charge { budget: self.clone(), bytes }
+    pub fn for_visitors(&self) -> u64 {
+        Part::ALL[1..].iter().map(|part| self.used(*part)).sum()
     }
 
-    pub fn hold(self: &Arc<Self>, data: Vec<u8>) -> Bytes {
-        if data.is_empty() { Bytes::new() } else { self.charge(data.len() as u64).attach(data) }
+    pub fn limit(&self, part: Part) -> u64 {
+        match part {
+            Part::Bodies => self.memory,
+            Part::Connections => self.allowance + self.memory / 2,
+            Part::Heads => self.allowance / 4,
+            Part::Uploads => self.allowance - self.allowance / 8,
+            Part::Downloads => self.allowance / 2 + self.memory / 8,
+        }
+    }
+
+    pub fn is_exceeded(&self, part: Part) -> bool {
+        self.used(part) > self.limit(part)
+    }
+
+    /// How far a part is past the point at which room is made. That comes before its limit, so that ordinary
+    /// visitors never meet the limit. Bodies may fill theirs, since that is what a cache is for.
+    pub fn excess(&self, part: Part) -> u64 {
+        let limit = self.limit(part);
+        match part {
+            Part::Bodies | Part::Heads => self.used(part).saturating_sub(limit),
+            Part::Uploads | Part::Downloads => self.used(part).saturating_sub(limit - limit / 4),
+            Part::Connections => (self.allowance / 4).saturating_sub_signed(self.free(part)),
+        }
+    }
+
+    /// Whether there is room even for those who already have much.
+    pub fn has_plenty(&self) -> bool {
+        self.used(Part::Connections) < self.allowance / 2
+            || self.free(Part::Connections) > self.allowance as i64
+    }
+
+    /// Whether new connections will soon be refused.
+    pub fn is_nearly_full(&self) -> bool {
+        self.free(Part::Connections) < (self.allowance / 8) as i64
+    }
+
+    /// Whether evicting objects would give visitors more room.
+    pub fn may_borrow(&self) -> bool {
+        self.for_visitors() + self.allowance / 4 < self.limit(Part::Connections)
+    }
+
+    pub fn reserve(self: &Arc<Self>, part: Part, bytes: u64) -> Option<Charge> {
+        let mut charge = self.charge(part, 0);
+        charge.try_grow_to(bytes).then_some(charge)
+    }
+
+    /// For what is small and already in memory. Eviction, or dropping a client, makes up for it.
+    pub fn charge(self: &Arc<Self>, part: Part, bytes: u64) -> Charge {
+        let mut charge = Charge { budget: self.clone(), part, bytes: 0 };
+        charge.set(bytes);
+        charge
+    }
+
+    /// Tries `attempt` until it gives something, for as long as room may yet be made in `part`.
+    pub async fn with_room<T>(&self, part: Part, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+        if let Some(done) = attempt() {
+            return Some(done);
+        }
+        let _waiting =
+            if part == Part::Uploads { Some(self.waiting_uploads.try_acquire().ok()?) } else { None };
+        let began = Instant::now();
+        while began.elapsed()
+            < if self.exhausted.load(Relaxed) & part.bit() == 0 { PATIENCE } else { LEAST_PATIENCE }
+        {
+            Box::pin(tokio::time::sleep(RETRY)).await;
+            if let Some(done) = attempt() {
+                return Some(done);
+            }
+        }
+        None
+    }
+
+    /// Whether a reservation has failed since the last call.
+    pub fn take_wanted(&self, part: Part) -> bool {
+        self.wanted.fetch_and(!part.bit(), Relaxed) & part.bit() != 0
+    }
+
+    pub fn set_exhausted(&self, part: Part, is_exhausted: bool) {
+        if is_exhausted {
+            self.exhausted.fetch_or(part.bit(), Relaxed);
+        } else {
+            self.exhausted.fetch_and(!part.bit(), Relaxed);
+        }
+    }
+
+    /// The room that is left for a part, by all the limits that bind it.
+    fn free(&self, part: Part) -> i64 {
+        let (own, visitors) = (self.limit(part) as i64 - self.used(part) as i64, self.for_visitors() as i64);
+        let in_all = (self.memory + self.allowance) as i64 - self.used(Part::Bodies) as i64 - visitors;
+        let for_visitors = in_all.min(self.limit(Part::Connections) as i64 - visitors);
+        // The last of the room is for new connections, which may want only a hit.
+        let last = (self.allowance / 8) as i64;
+        match part {
+            Part::Bodies => own.min(in_all - last),
+            Part::Connections => for_visitors,
+            _ => own.min(for_visitors - last),
+        }
     }
 }
 
@@ -57,28 +196,74 @@ impl Charge {
         self.bytes
     }
 
+    /// Changes its size, whether there is room or not.
+    pub fn set(&mut self, bytes: u64) {
+        let (budget, before) = (&self.budget, std::mem::replace(&mut self.bytes, bytes));
+        if bytes != before {
+            budget.used[self.part as usize].fetch_add(bytes.wrapping_sub(before), Relaxed);
+        }
+        if bytes > before + SMALL {
+            budget.peak.fetch_max(budget.total(), Relaxed);
+        }
+        if bytes > before && (budget.excess(self.part) > 0 || budget.excess(Part::Connections) > 0) {
+            budget.shortage.notify_one();
+        }
+    }
+
+    /// False, and unchanged, if there is no room.
+    pub fn try_grow_to(&mut self, bytes: u64) -> bool {
+        self.try_grow_within(bytes, if bytes <= SMALL { RESERVE } else { 0 })
+    }
+
+    /// As `try_grow_to`, but it may pass the limit by `slack`.
+    pub fn try_grow_within(&mut self, bytes: u64, slack: u64) -> bool {
+        let before = self.bytes;
+        if bytes <= before {
+            return true;
+        }
+        // It is counted first, so that two threads cannot both take the last of the room.
+        self.set(bytes);
+        let fits = self.budget.free(self.part) + slack as i64 >= 0;
+        if !fits {
+            self.set(before);
+            self.budget.wanted.fetch_or(self.part.bit(), Relaxed);
+            self.budget.shortage.notify_one();
+        }
+        fits
+    }
+
+    /// As `try_grow_to`, waiting while room is being made.
+    pub async fn grow_to(&mut self, bytes: u64) -> bool {
+        self.budget.clone().with_room(self.part, || self.try_grow_to(bytes).then_some(())).await.is_some()
+    }
+
     /// Moves up to `bytes` of this charge into one of its own.
     pub fn split(&mut self, bytes: u64) -> Self {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
-        Self { budget: self.budget.clone(), bytes }
+        Self { budget: self.budget.clone(), part: self.part, bytes }
     }
 
+    /// For bytes that are kept.
     pub fn attach(self, data: Vec<u8>) -> Bytes {
         // Shrinking in place would leave the allocator holding the spare room, uncounted.
-        let data = if data.capacity() == data.len() { data.into() } else { data[..].into() };
-        Bytes::from_owner(Held { data, _charge: self })
+        let data: Box<[u8]> = if data.capacity() == data.len() { data.into() } else { data[..].into() };
+        self.attach_as_it_is(data)
+    }
+
+    pub fn attach_as_it_is(self, data: impl AsRef<[u8]> + Send + 'static) -> Bytes {
+        if data.as_ref().is_empty() { Bytes::new() } else { Bytes::from_owner(Held { data, _charge: self }) }
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.bytes, Relaxed);
+        self.set(0);
     }
 }
 
-impl AsRef<[u8]> for Held {
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Held<T> {
     fn as_ref(&self) -> &[u8] {
-        &self.data
+        self.data.as_ref()
     }
 }

@@ -9,18 +9,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::net::descriptors::{self, Descriptor};
+
 pub const CHUNK: u64 = 32 << 10;
 
 pub struct FileBody {
     pub length: u64,
     file: File,
     start: u64,
+    _descriptor: Descriptor,
 }
 
 impl FileBody {
     /// The body at `start`, if it has the checksum `sum`. It blocks.
     pub fn verified(file: File, start: u64, length: u64, sum: u32) -> io::Result<Option<Self>> {
-        let (this, mut hasher) = (Self { length, file, start }, crc32fast::Hasher::new());
+        let (this, mut hasher) =
+            (Self { length, file, start, _descriptor: descriptors::for_file()? }, crc32fast::Hasher::new());
         for offset in (0..length).step_by(CHUNK as usize) {
             hasher.update(&this.read_blocking(offset..length)?);
         }

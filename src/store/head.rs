@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 
-use super::Budget;
+use super::{Budget, Part};
 use crate::policy::cache_control::SURROGATE_CONTROL;
 use crate::policy::conditional::Validators;
 use crate::purge::tag_filter;
@@ -57,7 +57,7 @@ impl Head {
         let (names, names_weight) = share(names);
         let weight = bytes.len() + names_weight + OBJECT_OVERHEAD;
         Self {
-            bytes: budget.charge(weight as u64).attach(bytes),
+            bytes: budget.charge(Part::Bodies, weight as u64).attach(bytes),
             names,
             target_start: host.len() as u16,
             tags_start: (host.len() + target.len()) as u32,

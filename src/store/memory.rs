@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 
 use super::disk::Disk;
 use super::pool::{Pool, Variants};
-use super::{Budget, Meta, Object};
+use super::{Budget, Meta, Object, Part};
 use crate::config::Config;
-use crate::net::Mirrors;
+use crate::net::{Mirrors, descriptors};
 use crate::observe::{Count, Counters, Reason};
 use crate::policy::Key;
 use crate::purge::Ledger;
@@ -30,7 +30,7 @@ pub struct Store {
     pub mirrors: Arc<Mirrors>,
     shared: Pool,
     /// Sites with a share of their own.
-    shares: Vec<(Arc<str>, Pool)>,
+    shares: foldhash::HashMap<Arc<str>, Pool>,
     /// Kept apart, so that a flood of missing URLs cannot push out real pages.
     errors: Pool,
     max_object: u64,
@@ -75,7 +75,7 @@ impl Store {
             ledger,
             budget,
             disk,
-            mirrors: Arc::new(Mirrors::new(cache.memory / 32)),
+            mirrors: Arc::new(Mirrors::new(cache.memory / 32, descriptors::plan().mirrors)),
             shared: pool(scaled(cache.memory - shares().map(|(_, share)| share).sum::<u64>())),
             shares: shares().map(|(site, share)| (site, pool(scaled(share)))).collect(),
             errors: pool(for_objects / 20),
@@ -175,7 +175,7 @@ impl Store {
         }
         objects.truncate(insertion.max_variants);
         pool.put(key, objects);
-        if self.budget.is_exceeded() {
+        if self.budget.is_exceeded(Part::Bodies) {
             pool.settle();
         }
     }
@@ -228,7 +228,25 @@ impl Store {
     }
 
     pub fn settle(&self) {
-        self.pools().for_each(Pool::settle);
+        let shares = self.shares.values().filter(|pool| pool.is_unsettled());
+        [&self.shared, &self.errors].into_iter().chain(shares).for_each(Pool::settle);
+    }
+
+    /// Evicts about `bytes` of objects, in no order, for visitors' sake. False if there were none.
+    /// A site with a share of its own keeps it.
+    pub fn evict(&self, bytes: u64) -> bool {
+        let mut freed = 0;
+        for (key, variants) in self.shared.iter() {
+            let _turn = self.stripe(key).lock();
+            self.shared.put(key, vec![]);
+            self.counters.add(Count::Evictions, variants.len() as u64);
+            freed += variants.iter().map(|object| object.weight()).sum::<u64>();
+            if freed >= bytes {
+                break;
+            }
+        }
+        self.shared.settle();
+        freed > 0
     }
 
     /// How many URLs are stored, and their bytes.
@@ -239,7 +257,7 @@ impl Store {
 
     /// Stored objects, fills, evicted bodies that are still being read, and purge marks.
     pub fn memory_used(&self) -> u64 {
-        self.budget.used() + (self.ledger.marks() * Ledger::BYTES_PER_MARK) as u64
+        self.budget.used(Part::Bodies) + (self.ledger.marks() * Ledger::BYTES_PER_MARK) as u64
     }
 
     pub fn freed_by(&self, sequence: u64) -> u64 {
@@ -278,7 +296,7 @@ impl Store {
     }
 
     fn pool(&self, site: &str) -> &Pool {
-        self.shares.iter().find(|(name, _)| **name == *site).map_or(&self.shared, |(_, pool)| pool)
+        if self.shares.is_empty() { &self.shared } else { self.shares.get(site).unwrap_or(&self.shared) }
     }
 
     fn pool_for(&self, meta: &Meta) -> &Pool {
@@ -286,7 +304,7 @@ impl Store {
     }
 
     fn pools(&self) -> impl Iterator<Item = &Pool> {
-        [&self.shared, &self.errors].into_iter().chain(self.shares.iter().map(|(_, pool)| pool))
+        [&self.shared, &self.errors].into_iter().chain(self.shares.values())
     }
 
     fn stripe(&self, key: Key) -> &Mutex<()> {

@@ -8,12 +8,13 @@ mod get;
 mod head;
 mod memory;
 mod object;
+pub mod peak;
 mod pool;
 mod recent_keys;
 pub mod sweeper;
 
 pub use self::body::{Body, BodyStream, InMemory, Polled};
-pub use self::budget::{Budget, Charge};
+pub use self::budget::{Budget, Charge, Part, RESERVE};
 pub use self::file_body::{CHUNK, FileBody};
 pub use self::get::{Query, Stored};
 pub use self::head::Head;

@@ -1,7 +1,10 @@
 //! One byte-bounded moka cache, holding all the variants of a URL as one entry.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use moka::policy::EvictionPolicy;
 
@@ -29,6 +32,9 @@ pub struct Pool {
     /// Under TinyLFU, the keys that were last offered.
     offered: Option<RecentKeys>,
     offered_bytes: AtomicU64,
+    /// Whether it has been changed since it last settled.
+    changed: AtomicBool,
+    settling: parking_lot::Mutex<()>,
 }
 
 impl std::ops::Deref for Variants {
@@ -60,6 +66,8 @@ impl Pool {
             capacity,
             offered: tiny_lfu.then(|| RecentKeys::new(RECENT_KEYS, STEPS_PER_POOL / 8)),
             offered_bytes: 0.into(),
+            changed: false.into(),
+            settling: Default::default(),
         }
     }
 
@@ -88,6 +96,7 @@ impl Pool {
             1 => self.entries.insert(key, Variants::One(objects.remove(0))),
             _ => self.entries.insert(key, Variants::Many(objects.into())),
         }
+        self.changed.store(true, SeqCst);
         // moka lets hundreds of entries pile up before it evicts, whatever their size.
         if large {
             self.settle();
@@ -110,7 +119,13 @@ impl Pool {
         }
     }
 
+    pub fn is_unsettled(&self) -> bool {
+        self.changed.load(SeqCst) || self.settling.is_locked()
+    }
+
     pub fn settle(&self) {
+        let _turn = self.settling.lock();
+        self.changed.store(false, SeqCst);
         self.entries.run_pending_tasks();
     }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::Store;
+use super::{Part, Store};
+use crate::purge::Ledger;
 
 const TICK: Duration = Duration::from_millis(100);
 /// A pass is followed by this many times its length in rest, which keeps it to 2% of a core.
@@ -28,9 +29,11 @@ impl Sweeper {
         let (stop, stopped) = mpsc::channel();
         std::thread::Builder::new().name("selvedge-sweep".into()).spawn(move || {
             let (mut swept, mut ended, mut took) = (0, Instant::now(), Duration::ZERO);
+            let mut marks = store.budget.charge(Part::Connections, 0);
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 store.settle();
                 store.mirrors.tend();
+                marks.set((store.ledger.marks() * Ledger::BYTES_PER_MARK) as u64);
                 let crowded = store.ledger.is_crowded();
                 let rested =
                     ended.elapsed() >= took * if crowded { CROWDED_REST_FACTOR } else { REST_FACTOR };

@@ -40,7 +40,7 @@ async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
     };
     let answered = async {
         authorise(&request, settings)?;
-        let body = read_body(body, MAX_BODY).await?;
+        let body = read_body(body, MAX_BODY, &admin.store.budget).await?;
         let call = Call {
             admin,
             sites: &snapshot.config.sites,

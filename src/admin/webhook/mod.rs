@@ -13,6 +13,7 @@ mod standard;
 mod storyblok;
 mod token;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -27,11 +28,14 @@ use super::error::{ApiError, read_body};
 use super::state::{Admin, Shared};
 use crate::clock::Time;
 use crate::config::{Provider, Sites, Webhook};
-use crate::purge::{Purge, without_lone_surrogates};
+use crate::purge::{Purge, parsed_size, without_lone_surrogates};
+use crate::store::{Budget, Charge, Part};
 
 const MAX_BODY: usize = 16 << 20;
 /// GitHub sends up to 25 MB.
 const MAX_GITHUB_BODY: usize = 26 << 20;
+/// An authentic delivery that takes no more memory than this is read however short memory is.
+const ALWAYS_PARSED: u64 = 1 << 20;
 /// How long the answer waits for `notify`. Ghost gives up after 2 s.
 const NOTIFY_PATIENCE: Duration = Duration::from_millis(750);
 
@@ -54,14 +58,18 @@ pub async fn receive(
     let source = format!("webhook {}", hook.name);
     let read = async {
         let (request, body) = request.into_parts();
-        let body =
-            read_body(body, if hook.provider == Provider::GitHub { MAX_GITHUB_BODY } else { MAX_BODY })
-                .await?;
+        let body = read_body(
+            body,
+            if hook.provider == Provider::GitHub { MAX_GITHUB_BODY } else { MAX_BODY },
+            &admin.store.budget,
+        )
+        .await?;
         let delivery = Delivery { request, body };
-        let (hook, snapshot, now) = (hook.clone(), snapshot.clone(), admin.clock.now());
+        let (hook, snapshot, now, budget) =
+            (hook.clone(), snapshot.clone(), admin.clock.now(), admin.store.budget.clone());
         // A large body takes too long to digest and parse for a thread that serves visitors.
         tokio::task::spawn_blocking(move || {
-            Ok((delivery.read(&hook, &snapshot.config.sites, now)?, delivery))
+            Ok((delivery.read(&hook, &snapshot.config.sites, now, &budget)?, delivery))
         })
         .await?
     };
@@ -137,7 +145,13 @@ async fn carry_out(
 }
 
 impl Delivery {
-    fn read(&self, hook: &Webhook, sites: &Sites, now: Time) -> Result<Reading, ApiError> {
+    fn read(
+        &self,
+        hook: &Webhook,
+        sites: &Sites,
+        now: Time,
+        budget: &Arc<Budget>,
+    ) -> Result<Reading, ApiError> {
         let sender = match hook.provider {
             Provider::Contentful => contentful::SENDER,
             Provider::Sanity => sanity::SENDER,
@@ -156,9 +170,10 @@ impl Delivery {
                 )));
             }
         }
-        let (payload, unreadable) = match self.payload() {
+        let mut reserved = budget.charge(Part::Uploads, 0);
+        let (payload, unreadable) = match self.payload(&mut reserved) {
             Ok(payload) => (payload, None),
-            Err(error) => (Value::Null, Some(error.to_string())),
+            Err(error) => (Value::Null, Some(error)),
         };
         let in_header = sender.event_header.and_then(|name| self.header(name).ok());
         let event =
@@ -168,15 +183,15 @@ impl Delivery {
         if let Some(event) = event.clone().filter(|event| !is_wanted(event, hook, &sender)) {
             return Ok(Reading::Ignored { event });
         }
-        let is_too_deep = unreadable.as_ref().is_some_and(|error| error.starts_with("recursion limit"));
+        let is_too_deep = unreadable.as_ref().is_some_and(|error| error.contains("recursion limit"));
         let (purge, notes) = match unreadable {
-            Some(error) => select::whole_site(hook, format!("the body is not JSON ({error})")),
+            Some(error) => select::whole_site(hook, error),
             None => select::by_templates(hook, &payload, sites),
         };
         Ok(Reading::Purge { purge, event, notes, is_too_deep })
     }
 
-    fn payload(&self) -> serde_json::Result<Value> {
+    fn payload(&self, reserved: &mut Charge) -> Result<Value, String> {
         let text = String::from_utf8_lossy(&self.body);
         let json = match text.trim_start_matches('\u{feff}').trim() {
             "" => return Ok(Value::Null),
@@ -186,7 +201,13 @@ impl Delivery {
             }
             json => json.into(),
         };
+        let size =
+            parsed_size(json.as_bytes()).map_err(|error| format!("the body is not read, since {error}"))?;
+        if size > ALWAYS_PARSED && !reserved.try_grow_to(size) {
+            return Err("there is no memory to read so large a body".into());
+        }
         serde_json::from_str(&without_lone_surrogates(&json))
+            .map_err(|error| format!("the body is not JSON ({error})"))
     }
 }
 

@@ -97,7 +97,8 @@ impl Peer {
         let (OriginUrl { https, host, port }, dialer) = (&self.url, &self.dialer);
         let addresses: Vec<_> = tokio::net::lookup_host((&**host, *port)).await?.collect();
         let tls = https.then(|| (dialer.tls.clone(), dialer.tls_name.as_deref().unwrap_or(host)));
-        connect::open(&addresses, tls, IDLE_TIMEOUT, connect::MAX_HEADER_LINES).await
+        let descriptor = crate::net::descriptors::for_outgoing(IDLE_TIMEOUT).await?;
+        connect::open(&addresses, tls, IDLE_TIMEOUT, connect::MAX_HEADER_LINES, Some(descriptor)).await
     }
 
     async fn while_alive<T>(self: &Arc<Self>, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -21,6 +21,7 @@ pub async fn call(server: &OriginUrl, mut request: Request<Bytes>) -> io::Result
         tls.map(|config| (Arc::new(config), &*server.host)),
         Duration::ZERO,
         connect::USUAL_HEADER_LINES,
+        None,
     )
     .await?;
     request.headers_mut().insert(header::HOST, text_value(server.authority()));

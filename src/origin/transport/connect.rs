@@ -19,15 +19,16 @@ use tokio::net::TcpStream;
 
 use super::{Connection, Spelling, Upload};
 use crate::net::Socket;
+use crate::net::descriptors::Descriptor;
 
 const MAX_HEAD: usize = 4 << 20;
 /// hyper allocates room for the most header lines on every response, which for `MAX_HEADER_LINES` is a tenth
 /// of the cost of passing one on. So connections start with the usual limit, where the request can be repeated.
 pub const USUAL_HEADER_LINES: usize = 2_000;
 pub const MAX_HEADER_LINES: usize = 12_000;
-/// hyper doubles its buffer whenever a read fills it, up to `MAX_HEAD`. Reads just short of 64 KiB
+/// hyper doubles its buffer whenever a read fills it, up to `MAX_HEAD`. Reads just short of 32 KiB
 /// stop that, which is what makes a passing body's buffer a fixed one.
-const MAX_READ: u64 = (64 << 10) - 1;
+const MAX_READ: u64 = (32 << 10) - 1;
 /// How long one address has before the next is tried beside it (RFC 8305, 5).
 const HEAD_START: Duration = Duration::from_millis(250);
 
@@ -37,19 +38,21 @@ pub async fn open(
     tls: Option<(Arc<ClientConfig>, &str)>,
     idle_timeout: Duration,
     header_lines: usize,
+    descriptor: Option<Descriptor>,
 ) -> io::Result<Connection> {
     let stream = first_to_accept(addresses).await?;
     stream.set_nodelay(true)?;
     let (address, stream) = (stream.peer_addr()?, Socket::new(stream, None));
     let spelling = Arc::<Mutex<_>>::default();
     let sender = match tls {
-        None => handshake(stream, spelling.clone(), header_lines).await?,
+        None => handshake(stream, spelling.clone(), header_lines, descriptor).await?,
         Some((config, host)) => {
             let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
             handshake(
                 tokio_rustls::TlsConnector::from(config).connect(name, stream).await?,
                 spelling.clone(),
                 header_lines,
+                descriptor,
             )
             .await?
         }
@@ -76,6 +79,7 @@ async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     spelling: Arc<Mutex<Option<Spelling>>>,
     header_lines: usize,
+    _descriptor: Option<Descriptor>,
 ) -> io::Result<SendRequest<Upload>> {
     let mut builder = Builder::new();
     builder.max_buf_size(MAX_HEAD).max_headers(header_lines).preserve_header_case(true);
@@ -83,7 +87,7 @@ async fn handshake(
     builder
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true);
-    let io = TokioIo::new(OriginStream { stream: stream.take(0), spelling, head: vec![] });
+    let io = TokioIo::new(OriginStream { stream: stream.take(0), spelling, head: vec![], _descriptor });
     let (sender, connection) = builder.handshake(io).await.map_err(io::Error::other)?;
     // Its errors reach the request that they affect.
     tokio::spawn(async { connection.with_upgrades().await.ok() });
@@ -96,6 +100,7 @@ struct OriginStream<S> {
     spelling: Arc<Mutex<Option<Spelling>>>,
     /// What is left to write of a respelled head.
     head: Vec<u8>,
+    _descriptor: Option<Descriptor>,
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for OriginStream<S> {
@@ -119,7 +124,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for OriginStream<S> {
         context: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, spelling, head } = self.get_mut();
+        let Self { stream, spelling, head, .. } = self.get_mut();
         let (stream, first) = (Pin::new(stream.get_mut()), data.first().map_or(&[][..], |first| first));
         if let Some(spelling) = spelling.lock().take() {
             *head = spelling.apply(first);

@@ -11,4 +11,4 @@ pub use self::call::call;
 pub use self::pool::{Connection, Pool};
 pub use self::resolver::Resolver;
 pub use self::spelling::Spelling;
-pub use self::upload::{Progress, Upload};
+pub use self::upload::{Progress, UPLOAD_WINDOW, Upload};

@@ -3,12 +3,14 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use hyper::client::conn::http1::SendRequest;
 use parking_lot::Mutex;
 
 use super::{Spelling, Upload};
+use crate::net::descriptors;
 use crate::observe::thread_slot;
 
 const MAX_IDLE_PER_THREAD: usize = 256;
@@ -27,11 +29,16 @@ pub struct Connection {
 /// One thread's connections and when each expires, oldest first.
 type Idle = Mutex<Vec<(Connection, Instant)>>;
 
-pub struct Pool(Box<[Idle]>);
+pub struct Pool {
+    by_thread: Box<[Idle]>,
+    /// So that the many origins that are seldom used cost nothing to tend.
+    may_hold_any: AtomicBool,
+}
 
 impl Pool {
     pub fn new(threads: usize) -> Self {
-        Self((0..(threads + 1).next_power_of_two()).map(|_| Mutex::default()).collect())
+        let by_thread = (0..(threads + 1).next_power_of_two()).map(|_| Mutex::default()).collect();
+        Self { by_thread, may_hold_any: false.into() }
     }
 
     pub fn take(&self, now: Instant, header_lines: usize) -> Option<Connection> {
@@ -47,20 +54,28 @@ impl Pool {
         if idle.len() < MAX_IDLE_PER_THREAD
             && !connection.sender.is_closed()
             && !connection.idle_timeout.is_zero()
+            && descriptors::can_spare_outgoing()
         {
             let expiry = Instant::now() + connection.idle_timeout;
             idle.push((connection, expiry));
+            self.may_hold_any.store(true, Relaxed);
         }
     }
 
     pub fn close_expired(&self) {
+        if !self.may_hold_any.load(Relaxed) {
+            return;
+        }
+        self.may_hold_any.store(false, Relaxed);
         let now = Instant::now();
-        for idle in &self.0 {
-            idle.lock().retain(|(connection, expiry)| now < *expiry && !connection.sender.is_closed());
+        for idle in &self.by_thread {
+            let mut idle = idle.lock();
+            idle.retain(|(connection, expiry)| now < *expiry && !connection.sender.is_closed());
+            self.may_hold_any.fetch_or(!idle.is_empty(), Relaxed);
         }
     }
 
     fn own(&self) -> &Idle {
-        &self.0[thread_slot() % self.0.len()]
+        &self.by_thread[thread_slot() % self.by_thread.len()]
     }
 }

@@ -1,19 +1,27 @@
-//! A request body on its way out, unbuffered. Its faults are the client's, and are told apart from
-//! the origin's so that a visitor cannot open the breaker.
+//! A request body on its way out. A small one is read whole first, so that the origin never waits for it.
+//! Its faults are the client's, and are told apart from the origin's so that a visitor cannot open the breaker.
 
+use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
+use http_body_util::combinators::BoxBody;
 use parking_lot::Mutex;
 
 use crate::config::Limits;
-use crate::net::{BoxError, Stall};
+use crate::net::{BoxError, Cap, Stall, Stalled};
 use crate::observe::Reason;
+use crate::store::{Budget, Charge, Part};
+
+/// An upload of up to this size takes its turn at the origin only once it has all arrived.
+const SMALL: u64 = 64 << 10;
+/// How much of an upload may have arrived and not been read. It is HTTP/2's window for a stream.
+pub const UPLOAD_WINDOW: u32 = 256 << 10;
 
 /// How long an origin has to answer `Expect: 100-continue` before we send anyway (RFC 9110, 10.1.1).
 const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
@@ -30,7 +38,11 @@ enum Source {
 }
 
 struct FromClient {
-    body: Incoming,
+    body: BoxBody<Bytes, BoxError>,
+    /// What has been read ahead, and then any trailers.
+    buffered: VecDeque<Frame<Bytes>>,
+    /// For what may arrive while the origin is not reading.
+    _window: Option<Charge>,
     allowance: u64,
     stall: Stall,
     /// Runs while we wait for the origin's leave to send.
@@ -39,7 +51,11 @@ struct FromClient {
 }
 
 #[derive(Default)]
-pub struct Progress(Mutex<State>);
+pub struct Progress {
+    state: Mutex<State>,
+    /// The cap under which it has a place, if it is sent on as it arrives.
+    pub cap: OnceLock<Arc<Cap>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -60,17 +76,36 @@ impl Upload {
         Self(if bytes.is_empty() { Source::None } else { Source::Bytes(bytes) })
     }
 
-    pub fn from_client(body: Incoming, expects_continue: bool, limits: &Limits) -> Self {
-        if body.is_end_stream() {
-            return Self::none();
-        }
+    pub fn from_client(body: BoxBody<Bytes, BoxError>, expects_continue: bool, limits: &Limits) -> Self {
         Self(Source::Client(Box::new(FromClient {
             body,
+            buffered: VecDeque::new(),
+            _window: None,
             allowance: limits.request_body,
             stall: Stall::new(limits.body_timeout),
             gate: expects_continue.then(|| Stall::new(CONTINUE_PATIENCE)),
             progress: Arc::default(),
         })))
+    }
+
+    /// Reads a small body to its end. Of any other it reads the start, and reserves room for what follows.
+    pub async fn buffer(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
+        let Source::Client(client) = &mut self.0 else { return Ok(()) };
+        let length = client.body.size_hint().exact();
+        if length.is_some_and(|length| length <= SMALL) {
+            client.gate = None;
+        }
+        // A client that asks whether to send a large body gets the origin's answer to that.
+        if client.gate.is_none() {
+            client.read_ahead(budget).await?;
+        }
+        if !client.progress.is_finished() {
+            let mut window = budget.charge(Part::Uploads, 0);
+            let bytes = length.unwrap_or(u64::MAX).min(UPLOAD_WINDOW.into());
+            window.grow_to(bytes).await.then_some(()).ok_or(Reason::Overloaded)?;
+            client._window = Some(window);
+        }
+        Ok(())
     }
 
     pub fn progress(&self) -> Option<Arc<Progress>> {
@@ -84,42 +119,72 @@ impl Upload {
 impl Progress {
     /// Since when it has been the origin's move, if the upload has any bearing on that.
     pub fn origin_idle_since(&self) -> Option<Instant> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         if state.waiting_for_client { Some(Instant::now()) } else { state.last_sent }
     }
 
     /// Whether the client's body has been read to its end.
     pub fn is_finished(&self) -> bool {
-        self.0.lock().finished
+        self.state.lock().finished
     }
 
     pub fn fault(&self) -> Option<Reason> {
-        self.0.lock().fault
+        self.state.lock().fault
     }
 
     /// The origin has sent `100 Continue`.
     pub fn allow(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.continued = true;
         state.gated.take().into_iter().for_each(Waker::wake);
     }
 }
 
 impl FromClient {
+    async fn read_ahead(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
+        let (mut start, mut charge, mut trailers) = (vec![], budget.charge(Part::Uploads, 0), None);
+        while start.len() as u64 <= SMALL && !self.progress.is_finished() {
+            match poll_fn(|context| self.poll_next(context)).await?.map(Frame::into_data) {
+                Some(Ok(data)) => {
+                    let length = start.len() + data.len();
+                    let room = length.max((2 * start.len()).min(SMALL as usize));
+                    if length > start.capacity() {
+                        charge.grow_to(room as u64).await.then_some(()).ok_or(Reason::Overloaded)?;
+                        start.reserve_exact(room - start.len());
+                    }
+                    start.extend_from_slice(&data);
+                }
+                Some(Err(frame)) => trailers = Some(frame),
+                None => {}
+            }
+        }
+        let start = (!start.is_empty()).then(|| Frame::data(charge.attach_as_it_is(start)));
+        self.buffered.extend(start.into_iter().chain(trailers));
+        Ok(())
+    }
+
     fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Reason>> {
+        if let Some(frame) = self.buffered.pop_front() {
+            return Poll::Ready(Ok(Some(frame)));
+        }
+        if self.progress.is_finished() {
+            return Poll::Ready(Ok(None));
+        }
         if let Some(gate) = &mut self.gate {
             // Reading the client's body is what makes hyper send it `100 Continue`.
-            let mut state = self.progress.0.lock();
+            let mut state = self.progress.state.lock();
             state.gated = Some(context.waker().clone());
             ready!(gate.watch(if state.continued { Poll::Ready(()) } else { Poll::Pending }, context)).ok();
             self.gate = None;
         }
         let polled = Pin::new(&mut self.body).poll_frame(context);
-        let mut state = self.progress.0.lock();
+        let mut state = self.progress.state.lock();
         (state.waiting_for_client, state.last_sent) = (polled.is_pending(), Some(Instant::now()));
         let frame = ready!(self.stall.watch(polled, context)).map_err(|_| Reason::SlowBody)?;
-        let frame = frame.transpose().map_err(|_| Reason::BadRequest)?;
-        state.finished = frame.is_none() || self.body.is_end_stream();
+        let frame = frame
+            .transpose()
+            .map_err(|error| if error.is::<Stalled>() { Reason::SlowBody } else { Reason::BadRequest })?;
+        state.finished = frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream();
         let length = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
         self.allowance = self.allowance.checked_sub(length as u64).ok_or(Reason::BodyTooLarge)?;
         Poll::Ready(Ok(frame))
@@ -141,7 +206,7 @@ impl Body for Upload {
             });
         };
         let frame = ready!(client.poll_next(context)).map_err(|fault| {
-            client.progress.0.lock().fault = Some(fault);
+            client.progress.state.lock().fault = Some(fault);
             fault.cause().into()
         });
         Poll::Ready(frame.transpose())
@@ -151,7 +216,7 @@ impl Body for Upload {
         match &self.0 {
             Source::None => true,
             Source::Bytes(_) => false,
-            Source::Client(client) => client.body.is_end_stream(),
+            Source::Client(_) => self.size_hint().exact() == Some(0),
         }
     }
 
@@ -159,7 +224,12 @@ impl Body for Upload {
         match &self.0 {
             Source::None => SizeHint::with_exact(0),
             Source::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Source::Client(client) => client.body.size_hint(),
+            Source::Client(client) => {
+                let buffered =
+                    client.buffered.iter().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>();
+                let whole = client.body.size_hint().exact().map(|left| left + buffered as u64);
+                whole.map(SizeHint::with_exact).unwrap_or_default()
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::policy::fields::{from_text, from_texts, to_text};
 use crate::policy::freshness::FreshnessInfo;
 use crate::policy::vary::Variant;
 use crate::purge::PurgeState;
-use crate::store::{Budget, CHUNK, Content, FileBody, Head, Meta, Object, SEGMENT, Slicing};
+use crate::store::{Budget, Content, FileBody, Head, Meta, Object, Part, SEGMENT, Slicing};
 
 const MAGIC: &[u8; 12] = b"SELVEDGE\x01\0\0\0";
 const PREAMBLE: usize = 64;
@@ -142,8 +142,7 @@ impl Opened {
     pub fn into_object(mut self, budget: &Arc<Budget>) -> io::Result<Object> {
         let Preamble { record_length, body_length, body_sum, .. } = self.preamble;
         let length = body_length as usize;
-        let small = (u64::from(body_length) <= CHUNK).then(|| budget.charge(length as u64));
-        let Some(mut charge) = small.or_else(|| budget.reserve(length as u64)) else {
+        let Some(mut charge) = budget.reserve(Part::Bodies, length as u64) else {
             self.reader.may_block.then_some(()).ok_or(io::ErrorKind::WouldBlock)?;
             let start = PREAMBLE as u64 + u64::from(record_length);
             let body =

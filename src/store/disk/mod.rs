@@ -30,6 +30,7 @@ use self::reader::Reader;
 pub use self::writer::Writer;
 use super::{Budget, Meta, Object};
 use crate::config;
+use crate::net::descriptors::is_our_shortage;
 use crate::observe::{Count, Counters};
 use crate::policy::Key;
 use crate::purge::Ledger;
@@ -349,9 +350,7 @@ impl Disk {
     /// Retires a file that cannot be opened, unless the fault is that descriptors have run out.
     fn open_file(&self, name: Name, to_write: bool) -> Result<Option<File>, OutOfDescriptors> {
         match File::options().read(true).write(to_write).open(self.folder.path(name)) {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENFILE | libc::EMFILE)) => {
-                self.report(Err(error)).ok_or(OutOfDescriptors)
-            }
+            Err(error) if is_our_shortage(&error) => self.report(Err(error)).ok_or(OutOfDescriptors),
             opened => Ok(self.or_retire(name, opened)),
         }
     }
@@ -370,6 +369,9 @@ impl Disk {
         // One that was evicted a moment ago is no fault.
         if result.is_err() && !self.state.lock().index.contains(name.id) {
             return None;
+        }
+        if result.as_ref().is_err_and(is_our_shortage) {
+            return self.report(result);
         }
         self.report(result.inspect_err(|_| self.retire(name.id.key, Some(name.id.order))))
     }

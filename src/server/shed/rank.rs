@@ -1,0 +1,112 @@
+//! Which clients are dropped first. It does no I/O.
+
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
+
+use crate::server::pace::Wait;
+
+/// Any client that has made no step in this long has stopped.
+const STOPPED: Duration = Duration::from_secs(20);
+/// One that has never kept up is given this long, if it is alone.
+const ALONE: Duration = Duration::from_secs(10);
+/// Behind this many others from one address, it is given much less.
+const CROWD: usize = 8;
+const QUIET_READER: Duration = Duration::from_millis(100);
+const QUIET_SENDER: Duration = Duration::from_millis(500);
+const TRICKLE: Duration = Duration::from_secs(3);
+
+/// From the first to be dropped to the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// It does not read, or does not send.
+    Stalled,
+    /// It is between requests.
+    Idle,
+    /// It is one of a crowd, and has yet to move. It may be on a slow link, so it goes only when others are refused.
+    Suspect,
+    /// It moves, or may be about to.
+    Slow,
+    /// It has not been waited for long enough to tell.
+    New,
+}
+
+/// Of the clients that are being waited for, how many share this one's connection and its address, and how many of
+/// those began to wait before it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Company {
+    pub on_connection: usize,
+    pub at_address: usize,
+    pub ahead_at_address: usize,
+}
+
+pub fn class_of(wait: &Wait, company: Company) -> Class {
+    let grace = if wait.for_upload { QUIET_SENDER } else { QUIET_READER };
+    let is_suspect = !wait.has_kept_up
+        && company.ahead_at_address >= CROWD
+        && (wait.since_byte >= grace || wait.since_step >= TRICKLE);
+    let is_sure = company.on_connection >= CROWD || wait.since_step >= TRICKLE;
+    if wait.since_step >= if wait.has_kept_up { STOPPED } else { ALONE } || (is_suspect && is_sure) {
+        Class::Stalled
+    } else if is_suspect {
+        Class::Suspect
+    } else if wait.in_all >= 2 * grace {
+        Class::Slow
+    } else {
+        Class::New
+    }
+}
+
+/// The least goes first. Those who hold most go before others, and newcomers before those who have waited longer.
+pub fn order(class: Class, wait: &Wait, company: Company) -> impl Ord + use<> {
+    let began: (Reverse<Option<Instant>>, Instant) =
+        (Reverse((class != Class::Idle).then_some(wait.began)), wait.began);
+    let [on_connection, at_address] =
+        [company.on_connection, company.at_address].map(|count| Reverse(count.max(1).ilog2()));
+    (class, on_connection, at_address, wait.since_step < STOPPED, wait.has_kept_up, began)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wait(in_all: f64, since_step: f64, has_kept_up: bool) -> Wait {
+        let [in_all, since_step] = [in_all, since_step].map(Duration::from_secs_f64);
+        Wait {
+            for_upload: false,
+            began: Instant::now() - in_all,
+            in_all,
+            since_byte: since_step,
+            since_step,
+            has_kept_up,
+        }
+    }
+
+    const ONE: Company = Company { on_connection: 1, at_address: 1, ahead_at_address: 0 };
+    const MANY: Company = Company { on_connection: 1, at_address: 100, ahead_at_address: 50 };
+
+    #[test]
+    fn a_phone_is_slow_and_a_crowd_that_never_reads_is_stalled() {
+        let trickle = Wait { since_byte: Duration::ZERO, ..wait(4.0, 4.0, false) };
+        for (wait, company, expected) in [
+            (wait(0.05, 0.05, false), MANY, Class::New),
+            (wait(0.15, 0.15, false), MANY, Class::Suspect),
+            (wait(0.15, 0.15, false), Company { on_connection: 128, ..MANY }, Class::Stalled),
+            (wait(6.0, 6.0, false), Company { ahead_at_address: 2, ..MANY }, Class::Slow),
+            (Wait { for_upload: true, ..wait(0.15, 0.15, false) }, MANY, Class::New),
+            (wait(6.0, 6.0, false), ONE, Class::Slow),
+            (wait(11.0, 11.0, false), ONE, Class::Stalled),
+            (wait(60.0, 6.0, true), MANY, Class::Slow),
+            (wait(60.0, 21.0, true), ONE, Class::Stalled),
+            (trickle, MANY, Class::Stalled),
+        ] {
+            assert_eq!(class_of(&wait, company), expected, "{wait:?}");
+        }
+    }
+
+    #[test]
+    fn those_who_hold_most_go_first_and_then_the_newest() {
+        let key = |age, company| order(Class::Stalled, &wait(age, age, false), company);
+        assert!(key(5.0, Company { on_connection: 128, ..MANY }) < key(1.0, MANY));
+        assert!(key(1.0, MANY) < key(5.0, MANY) && key(5.0, MANY) < key(1.0, ONE));
+    }
+}

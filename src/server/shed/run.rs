@@ -1,0 +1,187 @@
+//! The task that makes room. Each round it surveys the clients and drops a few, and then measures again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::rank::Class;
+use super::survey::{Kind, Waiting, survey};
+use super::turns::free_turns;
+use crate::observe::Count;
+use crate::server::Front;
+use crate::store::peak::Thrift;
+use crate::store::{Part, Store};
+
+/// Rounds are at least this far apart, and take at most a tenth of the time.
+const PAUSE: Duration = Duration::from_millis(10);
+/// It goes on looking for this long after a shortage, since a reader may stall only after taking its turn.
+const VIGIL: Duration = Duration::from_secs(1);
+/// How long it waits for newcomers to show themselves stalled, before it turns to those who are not.
+const READERS_SHOW: Duration = Duration::from_millis(300);
+const SENDERS_SHOW: Duration = Duration::from_millis(700);
+/// An address with this many slow responses may lose some when bodies need the room.
+const GREEDY: usize = 32;
+
+/// Since when each shortage has gone without anyone stalled to drop.
+#[derive(Default)]
+struct Unrelieved {
+    bodies: Option<Instant>,
+    uploads: Option<Instant>,
+    downloads: Option<Instant>,
+    memory: Option<Instant>,
+}
+
+struct Round<'a> {
+    front: &'a Front,
+    all: Vec<Waiting>,
+}
+
+pub async fn make_room(front: Arc<Front>, store: Arc<Store>) {
+    loop {
+        front.budget.shortage.notified().await;
+        let (mut last_short, mut unrelieved, mut thrift) = (Instant::now(), Unrelieved::default(), None);
+        while last_short.elapsed() < VIGIL {
+            let started = Instant::now();
+            let round = Round { front: &front, all: survey(front.visitors.all()) };
+            let lacks_places = round.for_turns() | round.for_descriptors();
+            let lacks_memory = round.for_bodies(&store, &mut unrelieved.bodies)
+                | round.for_uploads(&mut unrelieved.uploads)
+                | round.for_downloads(&mut unrelieved.downloads)
+                | round.for_memory(&store, &mut unrelieved.memory);
+            drop(round);
+            if lacks_memory {
+                thrift.get_or_insert_with(Thrift::begin);
+            }
+            last_short = if lacks_places || lacks_memory { started } else { last_short };
+            tokio::time::sleep(PAUSE.max(started.elapsed() * 9)).await;
+        }
+        [Part::Bodies, Part::Uploads].into_iter().for_each(|part| front.budget.set_exhausted(part, false));
+    }
+}
+
+/// Each of these says whether there was a shortage.
+impl Round<'_> {
+    fn for_turns(&self) -> bool {
+        let (victims, is_crowded) = free_turns(&self.all);
+        self.drop_all(victims, "turns at the origin");
+        is_crowded
+    }
+
+    fn for_bodies(&self, store: &Store, unrelieved: &mut Option<Instant>) -> bool {
+        let budget = &store.budget;
+        if !budget.take_wanted(Part::Bodies) && !budget.is_exceeded(Part::Bodies) {
+            return false;
+        }
+        store.settle();
+        let holds = |waiting: &Waiting| waiting.holds_bodies;
+        // What waits for the disk holds room too, and will give it up by itself.
+        let is_writing = store.disk.iter().any(|disk| disk.size().2 > 0);
+        let is_relieved = self.drop_worst(Class::Suspect, holds, 0.0, "memory for bodies") || is_writing;
+        let is_exhausted = has_waited(unrelieved, is_relieved, READERS_SHOW)
+            && !self.drop_some(
+                Class::Slow,
+                |it| holds(it) && it.company.at_address >= GREEDY,
+                0.0,
+                "memory for bodies",
+            );
+        budget.set_exhausted(Part::Bodies, is_exhausted);
+        true
+    }
+
+    fn for_uploads(&self, unrelieved: &mut Option<Instant>) -> bool {
+        let (budget, share) = (&self.front.budget, self.excess_share(Part::Uploads));
+        let is_wanted = budget.take_wanted(Part::Uploads);
+        if !is_wanted && share == 0.0 {
+            return false;
+        }
+        let holds = |waiting: &Waiting| waiting.kind == Kind::Upload;
+        let is_relieved = self.drop_worst(worst_if(is_wanted), holds, share, "memory for uploads");
+        budget.set_exhausted(Part::Uploads, has_waited(unrelieved, is_relieved || !is_wanted, SENDERS_SHOW));
+        true
+    }
+
+    fn for_downloads(&self, unrelieved: &mut Option<Instant>) -> bool {
+        let (share, is_full) =
+            (self.excess_share(Part::Downloads), self.front.budget.is_exceeded(Part::Downloads));
+        let (holds, what) = (|waiting: &Waiting| waiting.holds_downloads, "memory for downloads");
+        let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full), holds, share, what);
+        if has_waited(unrelieved, is_relieved || !is_full, READERS_SHOW) {
+            self.drop_some(Class::Slow, holds, share, what);
+        }
+        share > 0.0
+    }
+
+    /// Stored objects give way to visitors who move, but not to those who do not.
+    fn for_memory(&self, store: &Store, unrelieved: &mut Option<Instant>) -> bool {
+        let (budget, share, what) =
+            (&store.budget, self.excess_share(Part::Connections), "`cache.visitor_memory`");
+        let is_full = budget.is_nearly_full();
+        let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full), |_| true, share, what);
+        let has_waited = has_waited(unrelieved, is_relieved, SENDERS_SHOW);
+        let may_evict = (has_waited || is_full) && budget.may_borrow();
+        let has_evicted = may_evict && store.evict(budget.excess(Part::Connections));
+        if has_waited && is_full && !has_evicted {
+            self.drop_some(Class::Slow, |_| true, share, what);
+        }
+        share > 0.0
+    }
+
+    fn for_descriptors(&self) -> bool {
+        let (count, limit) = (self.front.visitors.count(), self.front.connection_limit());
+        let share = count.saturating_sub(limit - limit / 8) as f64 / count.max(1) as f64;
+        if share > 0.0 {
+            self.drop_worst(
+                worst_if(count >= limit - limit / 16),
+                Waiting::is_connection,
+                share,
+                "connections",
+            );
+        }
+        share > 0.0
+    }
+
+    /// Drops some of the first class that has any, up to the class `worst`.
+    fn drop_worst(&self, worst: Class, holds: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
+        let mut classes =
+            [Class::Stalled, Class::Idle, Class::Suspect].into_iter().filter(|class| *class <= worst);
+        classes.any(|class| self.drop_some(class, &holds, share, what))
+    }
+
+    /// How much of what a part holds has to go.
+    fn excess_share(&self, part: Part) -> f64 {
+        let budget = &self.front.budget;
+        let used = if part == Part::Connections { budget.for_visitors() } else { budget.used(part) };
+        budget.excess(part) as f64 / used.max(1) as f64
+    }
+
+    /// Drops the first `share` of those in a class that hold what is short, or a few if that is more.
+    fn drop_some(&self, class: Class, holds: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
+        let mut victims: Vec<_> =
+            self.all.iter().filter(|waiting| waiting.class == class && holds(waiting)).collect();
+        // What others have just given up has yet to show in the account.
+        let is_relieved = victims.iter().any(|waiting| waiting.is_dropped.get());
+        let few = if class == Class::Slow { 1.0 / 64.0 } else { 1.0 / 8.0 };
+        let count = (victims.len() as f64 * share.max(few)).ceil() as usize;
+        victims.truncate(count);
+        self.drop_all(victims, what) || is_relieved
+    }
+
+    fn drop_all(&self, mut victims: Vec<&Waiting>, what: &str) -> bool {
+        victims.retain(|waiting| !waiting.is_dropped.get());
+        victims.iter().for_each(|waiting| waiting.drop_client());
+        if !victims.is_empty() {
+            self.front.counters.add(Count::ClientsDropped, victims.len() as u64);
+            tracing::warn!("the edge is short of {what}, so it is dropping slow or idle clients");
+        }
+        !victims.is_empty()
+    }
+}
+
+fn worst_if(is_urgent: bool) -> Class {
+    if is_urgent { Class::Suspect } else { Class::Idle }
+}
+
+/// Whether a shortage has gone unrelieved for `patience`.
+fn has_waited(unrelieved: &mut Option<Instant>, is_relieved: bool, patience: Duration) -> bool {
+    *unrelieved = if is_relieved { None } else { unrelieved.or(Some(Instant::now())) };
+    unrelieved.is_some_and(|since| since.elapsed() >= patience)
+}

@@ -1,0 +1,72 @@
+//! One HTTP/2 stream, from its request until its client has taken the last byte. hyper gives each a task, and
+//! ending that task resets the stream.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+
+use super::footprint::{self, Footprint};
+use super::pace::Pace;
+use super::registry::{Registration, Registry};
+
+pub struct Stream {
+    pub pace: Pace,
+    /// How much its connection had written when this stream was last seen to move.
+    pub written_when_moving: AtomicU64,
+    task: OnceLock<AbortHandle>,
+    footprint: Arc<Footprint>,
+    _registration: Registration<Stream>,
+}
+
+/// One connection's.
+#[derive(Default)]
+pub struct Streams {
+    pub open: Arc<Registry<Stream>>,
+    /// The stream whose task hyper is about to start.
+    starting: Mutex<Option<Arc<Stream>>>,
+}
+
+/// Starts streams' tasks for hyper, which does so straight after it has handed us the request.
+#[derive(Clone)]
+pub struct Spawner(pub Arc<Streams>);
+
+impl Streams {
+    /// `None` if there is no room for one more.
+    pub fn add(&self, footprint: &Arc<Footprint>, written: u64) -> Option<Arc<Stream>> {
+        footprint.try_add(footprint::STREAM).then_some(())?;
+        let (pace, task, footprint) = (Pace::default(), OnceLock::new(), footprint.clone());
+        let stream = self.open.add(|_registration| Stream {
+            pace,
+            written_when_moving: written.into(),
+            task,
+            footprint,
+            _registration,
+        });
+        *self.starting.lock() = Some(stream.clone());
+        Some(stream)
+    }
+}
+
+impl Stream {
+    /// False if it is too late: the h2 crate has been given its last byte, and keeps that until the client reads it.
+    pub fn reset(&self) -> bool {
+        self.task.get().filter(|task| !task.is_finished()).map(AbortHandle::abort).is_some()
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.footprint.remove(footprint::STREAM);
+    }
+}
+
+impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Spawner {
+    fn execute(&self, future: F) {
+        let task = tokio::spawn(future);
+        if let Some(stream) = self.0.starting.lock().take() {
+            stream.task.set(task.abort_handle()).ok();
+        }
+    }
+}
