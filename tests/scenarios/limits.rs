@@ -121,13 +121,7 @@ fn a_loop_is_detected_but_two_edges_in_a_row_work() {
 #[test]
 fn running_out_of_descriptors_is_survived() {
     let origin = Origin::new(|_| cached("page"));
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("edge.toml"), Rig::toml("", "").replace("ORIGIN", &origin.url()))
-        .unwrap();
-    let script = format!("ulimit -n 64 && exec '{}' serve", env!("CARGO_BIN_EXE_selvedge"));
-    let edge = Binary::from_command(
-        std::process::Command::new("sh").args(["-c", &script]).current_dir(folder.path()),
-    );
+    let edge = Binary::with_descriptors(64, "", &origin);
     let mut kept = edge.get("/").connection.unwrap();
     let flood: Vec<_> = (0..100).map(|_| Connection::raw(edge.address(), "")).collect();
     edge.process.after("cannot accept connections for now");

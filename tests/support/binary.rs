@@ -116,6 +116,24 @@ impl Binary {
         Self::in_folder(folder)
     }
 
+    /// As `configured`, in a process that may open this many files.
+    pub fn with_descriptors(limit: usize, site: &str, origin: &Origin) -> Self {
+        let folder = Arc::new(tempfile::tempdir().unwrap());
+        std::fs::write(folder.path().join("edge.toml"), Rig::toml("", site).replace("ORIGIN", &origin.url()))
+            .unwrap();
+        let script = format!("ulimit -n {limit} && exec '{}' serve", env!("CARGO_BIN_EXE_selvedge"));
+        Self::watch(
+            Process::start(Command::new("sh").args(["-c", &script]).current_dir(folder.path())),
+            folder,
+        )
+    }
+
+    /// A line of the kernel's status for the process, such as `VmRSS`, in MiB.
+    pub fn mebibytes(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.child.id())).unwrap();
+        status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     /// Serves the folder's edge.toml.
     pub fn in_folder(folder: Arc<tempfile::TempDir>) -> Self {
         Self::watch(Process::start(selvedge(&["serve"]).current_dir(folder.path())), folder)

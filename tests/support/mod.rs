@@ -3,6 +3,7 @@
 
 mod binary;
 mod client;
+mod frames;
 mod origin;
 mod rig;
 mod tls;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use self::binary::{Binary, Process, run, selvedge};
 pub use self::client::{Connection, Reply, Request, all_at_once};
+pub use self::frames::{Event, Http2};
 pub use self::origin::{Gate, Origin, Script, cached, ok, reserve_port, status};
 pub use self::rig::{EdgeApi, Rig, TOKEN, start_time};
 pub use self::tls::{Authority, h2_get};
