@@ -17,7 +17,7 @@ from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 
-from . import chart, disk, fleet, hit_ratio, instructions, memory, purge_time, report, soak, speed
+from . import chart, disk, fleet, hit_ratio, instructions, memory, purge_time, report, siege, soak, speed
 from .process import PACKAGES, Failure, find
 from .rig import BENCHES, Rig, progress
 from .servers import NAMES, PROGRAMS
@@ -33,6 +33,7 @@ RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
     "disk-hits": disk.hits,
     "disk-start": disk.start,
     "fleet-purge": fleet.run,
+    "siege": siege.run,
     "soak": soak.run,
 }
 
@@ -40,10 +41,10 @@ RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     add = parser.add_argument
-    names = f"{', '.join(RUNNERS)}; `speed` is hit-1k to log (default: all but soak)"
+    names = f"{', '.join(RUNNERS)}; `speed` is hit-1k to log (default: all but siege and soak)"
     add("workloads", nargs="*", metavar="WORKLOAD", help=names)
     add("--rounds", type=int, default=3, metavar="N", help="interleaved rounds (default: 3)")
-    add("--seconds", type=int, metavar="S", help="length of a round (default: 2; tls 10, soak 600)")
+    add("--seconds", type=int, metavar="S", help="length of a round (default: 2; tls 10, siege 5, soak 600)")
     add(
         "--servers", default=",".join(NAMES), metavar="A,B", help="default: %(default)s; selvedge always runs"
     )
@@ -56,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1, metavar="F", help="multiply object counts, for a quick trial")
     options = parser.parse_args()
 
-    asked = options.workloads or [name for name in RUNNERS if name != "soak"]
+    asked = options.workloads or [name for name in RUNNERS if name not in ("siege", "soak")]
     options.workloads = [name for word in asked for name in (WORKLOADS if word == "speed" else [word])]
     options.servers = list({"selvedge", *options.servers.lower().split(",")})
     for what, given, known in (("workload", options.workloads, RUNNERS), ("server", options.servers, NAMES)):
@@ -73,6 +74,8 @@ def parse_arguments() -> argparse.Namespace:
         options.servers = ["selvedge"]
     if options.workloads == ["instructions"]:
         options.servers = [kind for kind in options.servers if kind in instructions.SERVERS]
+    if options.workloads == ["siege"]:
+        options.servers = [kind for kind in options.servers if kind in siege.SERVERS]
     if (options.baseline or options.profiles) and "instructions" not in options.workloads:
         parser.error("--baseline and --profiles need the workload `instructions`")
     if options.profiles and not options.profiles.is_dir():
@@ -122,7 +125,7 @@ def scratch_parent() -> str | None:
 def run_all(rig: Rig, workloads: list[str], chart_file: Path | None) -> bool:
     """One workload's failure does not cost the others' results."""
     print(report.setting(rig), flush=True)
-    if workloads not in (["soak"], ["instructions"]):
+    if workloads not in (["soak"], ["instructions"], ["siege"]):
         print(report.method(rig), flush=True)
     sections, sound = [], True
     for name in workloads:

@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 from .process import find, spawn
 from .rig import MIB, Rig
 
-FILES = {"100k": 100 << 10, "001m": MIB, "020m": 20 * MIB}
+FILES = {"100k": 100 << 10, "200k": 200 << 10, "001m": MIB, "005m": 5 * MIB, "020m": 20 * MIB}
 
 
 def path(kind: str, number: int) -> str:
@@ -55,13 +55,16 @@ class Origin:
 
 
 @contextmanager
-def start_origin(rig: Rig) -> Iterator[Origin]:
+def start_origin(rig: Rig, held_port: int = 1) -> Iterator[Origin]:
+    """`held_port` is where the siege serves the paths under /held/."""
     directory, port = rig.directory("origin"), rig.free_port()
     for kind in FILES:
         (directory / kind).write_bytes(file(kind))
     tags = [f"t{number}" for number in range(1000)]
     halves = {"first_tags": " ".join(tags[:500]), "second_tags": " ".join(tags[500:])}
-    config = rig.configure("origin.conf", directory, port=port, padding=PADDING, **halves)
+    config = rig.configure(
+        "origin.conf", directory, port=port, held_port=held_port, padding=PADDING, **halves
+    )
     with spawn([find("nginx"), "-e", "stderr", "-c", config], rig.load_core, directory) as process:
         process.await_port(port)
         yield Origin(port)

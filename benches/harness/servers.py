@@ -20,6 +20,16 @@ NAMES = {
 }
 PROGRAMS = {"nginx": "nginx", "varnish": "varnishd", "haproxy": "haproxy"}
 DISK_MIB = 4096
+BESIEGED = """
+[[site.rule]]
+path = "/005m/*"
+compress = true
+
+[[webhook]]
+name = "cms"
+provider = "token"
+secret = "the-benchmark-secret"
+"""
 
 # Varnish has no access log to turn off, but writes these records to shared memory for every request.
 VARNISH_RECORDS = """
@@ -40,6 +50,8 @@ class Settings:
     """Where Selvedge or nginx keeps its files, which outlive it."""
     wrapper: tuple[str, ...] = ()
     """A command that runs the server, such as valgrind."""
+    siege: bool = False
+    """Every server takes many connections, and HTTP/2 without TLS; nginx on `tls_port`."""
     # The rest are Selvedge's.
     access: str = "off"
     stall_log: bool = False
@@ -71,7 +83,11 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
     match kind:
         case "selvedge":
             disk = f'[disk]\npath = "{settings.disk}"\nsize = "{DISK_MIB}MiB"\n' if settings.disk else ""
-            config = configure("selvedge.toml", sections=disk + settings.cluster)
+            config = configure(
+                "selvedge.toml",
+                sections=disk + settings.cluster,
+                more_site=BESIEGED if settings.siege else "",
+            )
             command = [str(rig.binary), "serve", "--config", config]
         case "nginx":
             open_files = max(100, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1500, 200_000))
@@ -79,6 +95,8 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
                 "nginx.conf",
                 user=getpass.getuser(),
                 open_files=open_files,
+                connections=100_000 if settings.siege else 1024,
+                ssl="" if settings.siege else "ssl",
                 cache=settings.disk or directory / "cache",
                 cache_mib=DISK_MIB if settings.disk else settings.memory_mib,
             )
@@ -96,6 +114,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
                 "thread_pool_min=200",
                 "timeout_idle=600",
                 f"vsl_mask={mask}",
+                *(["feature=+http2", "h2_max_concurrent_streams=128"] if settings.siege else []),
             ):
                 command += ["-p", parameter]
         case _:
