@@ -5,7 +5,19 @@ use crate::purge::Purge;
 
 pub fn add_query(mut purge: Purge, query: &str) -> Result<Purge, String> {
     form_urlencoded::parse(query.as_bytes())
-        .try_for_each(|(name, value)| set_field(&mut purge, &name, &value))?;
+        .zip(form_urlencoded::parse(query.replace('+', "%2B").as_bytes()))
+        .try_for_each(|((name, spaced), (_, literal))| {
+            // A `+` is a space if a program wrote it, and itself if a person did. At the end it is no space.
+            let is_ambiguous = spaced != literal && !matches!(&*name, "site" | "host" | "hosts");
+            if is_ambiguous {
+                set_field(&mut purge, &name, &literal)?;
+            }
+            if is_ambiguous && literal.ends_with('+') {
+                Ok(())
+            } else {
+                set_field(&mut purge, &name, &spaced)
+            }
+        })?;
     Ok(purge)
 }
 

@@ -105,7 +105,12 @@ impl PurgeEntry {
         }
         // A selector that no message can hold is widened, never lost.
         if encoded.len() > limit {
-            selectors.iter_mut().for_each(|selector| selector.what = What::All);
+            for selector in selectors {
+                selector.what = selector.what.shortened_by(encoded.len() - limit);
+                let widened =
+                    if selector.what == What::All { "everything in its scope" } else { "its own start" };
+                tracing::warn!("a selector is longer than NATS takes in one message, so {widened} is purged");
+            }
         }
         vec![(self.id, encode(&self))]
     }

@@ -51,9 +51,15 @@ impl Config {
                     && old.origins.iter().any(|origin| new.origins.contains(origin))
             };
             let find = || alike().find(|old| old.origins == new.origins).or_else(|| alike().find(became));
-            if let Some(old) = inherited.entry((new.settings, &new.origins)).or_insert_with(find) {
-                route.fingerprint = old.fingerprint;
-            }
+            let choose = || match find() {
+                Some(old) => old.fingerprint,
+                // Other origins have inherited this route's own keys, and have stored their pages under them.
+                None if alike().any(|old| old.fingerprint == new.fingerprint) => {
+                    fastrand::u64(..).to_le_bytes()
+                }
+                None => new.fingerprint,
+            };
+            route.fingerprint = *inherited.entry((new.settings, &new.origins)).or_insert_with(choose);
         }
     }
 

@@ -30,7 +30,7 @@ pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limi
 pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};
 pub(crate) use self::site::{Site, SiteLimits, Sites};
 use self::table::{Source, Table};
-pub(crate) use self::template::Template;
+pub(crate) use self::template::{Template, Unexpanded};
 use self::tls::Tls;
 pub(crate) use self::values::{Glob, Secret};
 

@@ -19,7 +19,19 @@ pub struct Template {
     is_url: bool,
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unexpanded {
+    #[error("the payload has no such field")]
+    Missing,
+    #[error("it gives more than {MAX_RESULTS} results or 32 MiB")]
+    TooMany,
+}
+
 impl Template {
+    pub fn has_placeholder(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
     pub fn parse(text: &str) -> Parsed<Self> {
         let (mut parts, mut rest) = (vec![], text);
         while let Some((before, after)) = rest.split_once('{') {
@@ -48,7 +60,7 @@ impl Template {
     }
 
     /// One text for each combination of the values that the placeholders find.
-    pub fn expand(&self, payload: &Value) -> Result<Vec<String>, String> {
+    pub fn expand(&self, payload: &Value) -> Result<Vec<String>, Unexpanded> {
         let mut results = vec![String::new()];
         let mut literal_text = String::new();
         for (before, path) in &self.parts {
@@ -63,17 +75,14 @@ impl Template {
                 values = values.iter().flat_map(|value| spellings_in_url(value)).collect();
             }
             if values.is_empty() {
-                return Err(format!("skipped {}: the payload has no such field", self.text));
+                return Err(Unexpanded::Missing);
             }
             let bytes = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
             let size = bytes(&results)
                 .saturating_mul(values.len())
                 .saturating_add(bytes(&values).saturating_mul(results.len()));
             if results.len().saturating_mul(values.len()) > MAX_RESULTS || size > MAX_RESULT_BYTES {
-                return Err(format!(
-                    "skipped {}: it gives more than {MAX_RESULTS} results or 32 MiB",
-                    self.text
-                ));
+                return Err(Unexpanded::TooMany);
             }
             let joined = |start: &String, value: &String| {
                 // Some systems store a slug with its leading slash.

@@ -29,6 +29,15 @@ pub fn is_presigned(query: &str) -> bool {
     query.split('&').any(|parameter| query::name(parameter).to_ascii_lowercase().ends_with("signature"))
 }
 
+/// Whether a signed URL lists a condition or a range among the headers that it covers.
+pub fn presigns_conditions(query: &str) -> bool {
+    let lists = query
+        .split('&')
+        .map(str::to_ascii_lowercase)
+        .filter(|parameter| query::name(parameter).ends_with("signedheaders"));
+    is_presigned(query) && lists.into_iter().any(|list| list.contains("if-") || list.contains("range"))
+}
+
 fn has_scheme(value: &HeaderValue, schemes: &[&str]) -> bool {
     let scheme = value.as_bytes().split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default();
     schemes.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))

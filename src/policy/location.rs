@@ -135,3 +135,17 @@ fn resolve(request: &Request, reference: &HeaderValue) -> Option<(Host, String)>
     let target = if as_sent { reference } else { &url[url::Position::BeforePath..url::Position::AfterQuery] };
     Some((Host::parse(authority, url.scheme() == "https")?, target.to_owned()))
 }
+
+/// A target with its escapes in upper case, as browsers write them.
+pub fn with_usual_escapes(target: &str) -> String {
+    let mut parts = target.split('%');
+    parts
+        .next()
+        .into_iter()
+        .map(str::to_owned)
+        .chain(parts.map(|part| {
+            let (digits, rest) = part.split_at_checked(2).unwrap_or(("", part));
+            format!("%{}{rest}", digits.to_ascii_uppercase())
+        }))
+        .collect()
+}

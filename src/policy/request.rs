@@ -114,7 +114,11 @@ impl Request {
         let has_credentials = has_credentials(&headers, route, &seen);
         let is_signed = has_credentials && credentials::may_be_signed(&headers);
         let mut stripped_query = String::new();
-        if !is_signed && let Some(rewritten) = query::rewrite(target.as_str(), &route.keying) {
+        let rewritten = query::rewrite(target.as_str(), &route.keying);
+        // Stored under a target that no purge names, its response could not be purged.
+        let is_unkeyed =
+            is_signed && rewritten.as_ref().is_some_and(|rewritten| rewritten.target != target.as_str());
+        if !is_signed && let Some(rewritten) = rewritten {
             target = rewritten.target.try_into().map_err(|_| Reason::BadRequest)?;
             stripped_query = rewritten.stripped;
         }
@@ -125,8 +129,11 @@ impl Request {
             strip_cookies(&mut headers, route);
         }
         // A fetch for the store would change these parts of the request, and so could break a signature.
-        let must_go_unchanged = (method == Method::HEAD
-            && (has_credentials || target.query().is_some_and(credentials::is_presigned)))
+        let must_go_unchanged = is_unkeyed
+            || ((seen.conditional || seen.range)
+                && target.query().is_some_and(credentials::presigns_conditions))
+            || (method == Method::HEAD
+                && (has_credentials || target.query().is_some_and(credentials::is_presigned)))
             || (is_signed
                 && (seen.conditional
                     || seen.range

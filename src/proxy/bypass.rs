@@ -88,7 +88,7 @@ impl Bypass {
             let route =
                 sites.route_for(&sites.all[route.site_id], target.split('?').next().unwrap_or_default());
             let keyed = query::rewrite(&target, &route.keying).map(|rewritten| rewritten.target);
-            for target in keyed.iter().chain([&target]) {
+            for target in keyed.iter().chain([&target, &location::with_usual_escapes(&target)]) {
                 keys.extend(
                     [false, true].map(|https| Key::of_url(route, https, host.header().as_bytes(), target)),
                 );

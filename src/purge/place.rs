@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use super::{Scope, What};
-use crate::config::{Site, Sites, values};
+use crate::config::{Keying, Site, Sites, values};
 use crate::policy::{Host, query};
 
 pub struct Place {
@@ -35,7 +35,8 @@ impl Place {
         }
         typed.add_root();
         let selected = if typed.target.contains('?') {
-            typed.keyed(sites).chain([typed.target.clone()]).map(What::Target).collect()
+            let spellings = typed.keyed(sites).chain([typed.target.clone()]);
+            spellings.flat_map(|target| [as_forms_send(&target), target]).map(What::Target).collect()
         } else {
             vec![What::Path(typed.target.clone())]
         };
@@ -64,7 +65,17 @@ impl Place {
                 typed.path()
             ));
         }
-        let selected = keyed.into_iter().chain([typed.target.clone()]).map(What::Prefix).collect();
+        let has_parameters = typed.target.split_once('?').is_some_and(|(_, query)| !query.is_empty());
+        if has_parameters
+            && (keyed.iter().any(|keyed| *keyed != typed.target)
+                || typed.keyings(sites).any(|keying| keying.sort_query))
+        {
+            return Err(format!(
+                "`sort_query` or `strip_query` changes the queries that start as {text:?} does; give \"{}?\" as the prefix, or each URL",
+                typed.path()
+            ));
+        }
+        let selected = [as_forms_send(&typed.target), typed.target.clone()].map(What::Prefix).into();
         // Taken for every host, the prefix `/` would be the whole site.
         let is_root = typed.target == "/";
         Ok(typed.into_place(selected, is_root))
@@ -118,9 +129,13 @@ impl<'a> Typed<'a> {
 
     /// The target as each site's requests for it would be keyed, where settings change it.
     fn keyed(&self, sites: &Sites) -> impl Iterator<Item = String> {
-        let could_hold = sites.all.iter().filter(|other| self.site.is_none_or(|site| site.id == other.id));
-        let keying = could_hold.map(|site| &sites.route_for(site, self.path()).keying);
-        keying.filter_map(|keying| Some(query::rewrite(&self.target, keying)?.target))
+        self.keyings(sites).filter_map(|keying| Some(query::rewrite(&self.target, keying)?.target))
+    }
+
+    /// The settings for its path on each site that could hold it.
+    fn keyings<'s>(&self, sites: &'s Sites) -> impl Iterator<Item = &'s Keying> {
+        let could_hold = self.site.map_or(&sites.all[..], |site| &sites.all[site.id..=site.id]);
+        could_hold.iter().map(|site| &sites.route_for(site, self.path()).keying)
     }
 
     fn into_place(self, selected: Vec<What>, keeps_host: bool) -> Place {
@@ -129,6 +144,13 @@ impl<'a> Typed<'a> {
         let shown = format!("{}{}", host.as_deref().unwrap_or_default(), self.target);
         Place { scope: host.map_or_else(|| scope_of(self.site), Scope::Host), selected, shown }
     }
+}
+
+/// A form writes a space in a query as `+`.
+fn as_forms_send(target: &str) -> String {
+    target
+        .split_once('?')
+        .map_or_else(|| target.into(), |(path, query)| format!("{path}?{}", query.replace("%20", "+")))
 }
 
 /// Whether it has a scheme, and then its authority and the rest.
@@ -143,17 +165,21 @@ fn parse_host(authority: &str) -> Option<String> {
     Host::parse(&values::ascii_host(authority), false).map(|host| host.name().to_owned())
 }
 
-/// It has a port, is an address, or ends in what could be a top-level domain and is no common file extension.
+/// It has a port, is an address, or ends in a common top-level domain. A folder such as `docs.v2` does not.
 fn looks_like_host(authority: &str) -> bool {
-    let is_domain = |ending: &str| {
-        ending.starts_with(char::is_alphabetic)
-            && !["php", "html", "htm", "asp", "aspx", "jsp", "cgi", "xml", "json", "js", "css", "txt"]
-                .contains(&ending)
+    const COMMON: &str = "app biz blog cloud com dev edu example gov info internal local localhost net news online org \
+        shop site store tech test xyz";
+    let is_domain = |ending: &str| match ending.as_bytes() {
+        [a, b] => a.is_ascii_alphabetic() && b.is_ascii_alphabetic() && !["js", "md", "py"].contains(&ending),
+        _ => COMMON.split(' ').any(|known| known.eq_ignore_ascii_case(ending)),
     };
-    authority.contains(':')
+    authority.rsplit_once(':').is_some_and(|(_, port)| !port.is_empty())
         || authority == "localhost"
         || authority.parse::<IpAddr>().is_ok()
-        || authority.trim_end_matches('.').rsplit_once('.').is_some_and(|(_, ending)| is_domain(ending))
+        || authority
+            .trim_end_matches('.')
+            .rsplit_once('.')
+            .is_some_and(|(name, ending)| !name.is_empty() && is_domain(ending))
 }
 
 fn site_serving<'a>(host: &str, named: Option<&Site>, sites: &'a Sites) -> Result<&'a Site, String> {

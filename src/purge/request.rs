@@ -65,6 +65,11 @@ impl Purge {
         !self.all && [&self.tags, &self.urls, &self.prefixes, &self.hosts].iter().all(|list| list.is_empty())
     }
 
+    pub(crate) fn is_too_large(&self) -> bool {
+        [&self.tags, &self.urls, &self.prefixes, &self.hosts].map(Vec::len).iter().sum::<usize>()
+            > MAX_SELECTORS
+    }
+
     /// The selectors, and the purge as understood.
     pub(crate) fn resolve(&self, sites: &Sites) -> Result<(Selection, Self), PurgeError> {
         self.try_resolve(sites).map_err(PurgeError::Invalid)
@@ -135,7 +140,7 @@ impl Purge {
 
     fn check_size(&self) -> Result<(), String> {
         let all = || [&self.tags, &self.urls, &self.prefixes, &self.hosts].into_iter().flatten();
-        if all().count() > MAX_SELECTORS {
+        if self.is_too_large() {
             Err(format!("a purge may name at most {MAX_SELECTORS} tags, URLs, prefixes and hosts"))
         } else if all().any(|text| text.len() > MAX_SELECTOR_LENGTH) {
             Err(format!("a tag or URL may be at most {MAX_SELECTOR_LENGTH} bytes long"))

@@ -65,6 +65,15 @@ impl What {
     pub const TARGET: usize = 3;
     pub const PREFIX: usize = 4;
 
+    /// A selector that covers this one and is at least `bytes` shorter.
+    pub fn shortened_by(&self, bytes: usize) -> Self {
+        let (Self::Path(url) | Self::Target(url) | Self::Prefix(url)) = self else { return Self::All };
+        // The kind's name may grow by two letters, and an escape must not be cut in half.
+        let start = &url[..url.floor_char_boundary(url.len().saturating_sub(bytes + 2))];
+        let end = start.rfind('%').filter(|at| at + 3 > start.len()).unwrap_or(start.len());
+        Self::Prefix(start[..end].into())
+    }
+
     /// Its kind, and its text in the form that is compared.
     pub fn parts(&self) -> (usize, Cow<'_, [u8]>) {
         match self {

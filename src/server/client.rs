@@ -147,7 +147,7 @@ impl Client {
             Ok(request) => request,
             Err(reason) => return Either::Left(synthetic::refusal(reason)),
         };
-        let pinned = self.logins.apply(&mut request);
+        let pinned = self.logins.apply(&mut request, &config.server);
         let expects_continue = has_body && request.headers.contains_key(header::EXPECT);
         let downstream = || {
             let mut upload = Upload::none();

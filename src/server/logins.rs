@@ -6,29 +6,31 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use crate::config::Server;
 use crate::observe::Reason;
 use crate::origin::Pinned;
-use crate::policy::Request;
+use crate::policy::{Audience, Request};
 
-/// A trusted proxy may send several visitors over one connection, so a login is also tied to its visitor's address.
+/// A trusted proxy may send several visitors over one connection, even from one address. So there a login
+/// serves only the requests that carry credentials, and only from its own visitor's address.
 #[derive(Default)]
 pub struct Logins(OnceLock<Mutex<(IpAddr, Arc<Pinned>)>>);
 
 impl Logins {
     /// If the request is part of a login, keeps it from the cache and returns the origin connections for it.
     #[inline]
-    pub fn apply(&self, request: &mut Request) -> Option<Arc<Pinned>> {
+    pub fn apply(&self, request: &mut Request, server: &Server) -> Option<Arc<Pinned>> {
         let (client, logs_in) = (request.arrival.client, request.bypass == Some(Reason::ConnectionLogin));
         let mut login =
             if logs_in { self.0.get_or_init(|| (client, Arc::default()).into()) } else { self.0.get()? }
                 .lock();
+        if !logs_in && server.trusts(request.arrival.peer) {
+            return None;
+        }
         if login.0 != client {
-            if !logs_in {
-                return None;
-            }
             *login = (client, Arc::default());
         }
-        request.bypass = Some(Reason::ConnectionLogin);
+        (request.bypass, request.audience) = (Some(Reason::ConnectionLogin), Audience::Credentials);
         Some(login.1.clone())
     }
 }

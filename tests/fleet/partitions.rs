@@ -196,4 +196,9 @@ fn a_purge_is_split_to_fit_the_streams_own_limit() {
     fleet.nodes[0]
         .purge(json!({ "tags": (0..1000).map(|index| format!("tag-{index}")).collect::<Vec<_>>() }));
     assert_eq!(caches(), ["MISS", "HIT"]);
+
+    let long = format!("/q?{}", "%C3%A9".repeat(1500));
+    fleet.nodes[1].get(&long);
+    fleet.nodes[0].purge(json!({ "urls": long }));
+    assert_eq!((fleet.nodes[1].get(&long).cache(), caches()), ("MISS".into(), ["HIT"; 2].map(String::from)));
 }

@@ -190,3 +190,48 @@ fn a_tag_with_a_space_is_purged_by_its_whole_name() {
         assert_eq!(rig.get("/").cache(), "MISS", "{header}");
     }
 }
+
+#[test]
+fn a_folder_is_not_taken_for_a_host_nor_a_sorted_query_for_a_prefix() {
+    let rig = Rig::with("strip_query = 'utm*'\n[[site.rule]]\npath = '/sorted'\nsort_query = true", |_| {
+        cached("page")
+    });
+    for prefix in [".well-known/a", "docs.v2/api", "john.doe/a", "http:/b", "/sorted?q=a", "/s?q=a&utm=x"] {
+        let reply = rig.admin("POST /purge").body(json!({ "prefixes": prefix }).to_string()).send();
+        assert!(
+            reply.status == 400 && ["write ", "give "].iter().any(|advice| reply.text().contains(advice)),
+            "{prefix}"
+        );
+    }
+    rig.purge(json!({ "prefixes": ["/sorted?", "/s?q=a", "example.co.uk/a", "cms:3000/a"] }));
+}
+
+#[test]
+fn a_plus_is_purged_as_itself_and_as_a_space() {
+    let (rig, pages) = (rig(""), ["/c++", "/cat", "/a+b", "/a%20b", "/s?q=a+b"]);
+    let misses = || pages.into_iter().filter(|page| rig.get(page).cache() == "MISS").collect::<Vec<_>>();
+    misses();
+    for (query, expected) in
+        [("prefix=/c++", &pages[..1]), ("url=/a+b", &pages[2..4]), ("url=/s?q=a%20b", &pages[4..])]
+    {
+        assert_eq!(rig.admin(&format!("POST /purge?{query}")).send().status, 200);
+        assert_eq!(misses(), expected);
+    }
+}
+
+#[test]
+fn a_delivery_that_names_too_much_or_fills_no_template_purges_its_site() {
+    let hook = format!(
+        "[[webhook]]\nname = 'posts'\nprovider = 'strapi'\nsecret = '{TOKEN}'\ntags = ['post-{{$.id}}', 'home']"
+    );
+    let hooks = format!("{hook}\n[[webhook]]\nname = 'token'\nprovider = 'token'\nsecret = '{TOKEN}'");
+    let rig = Rig::with(&hooks, |_| cached("page"));
+    let many = |count| (0..count).map(|number| format!("/{number}")).collect::<Vec<_>>();
+    let deliver =
+        |hook, body: Value| rig.admin(&format!("POST /hooks/{hook}")).body(body.to_string()).send().json();
+    assert_eq!(deliver("posts", json!({ "id": 1 }))["tags"], json!(["post-1", "home"]));
+    assert_eq!(deliver("posts", json!({ "previous": 1 }))["all"], true);
+    assert_eq!(deliver("token", json!({ "tags": many(100_001) }))["all"], true);
+    assert_eq!(deliver("token", json!({ "tags": many(99_999), "urls": many(2) }))["all"], true);
+    assert!(deliver("token", json!({ "tags": "a", "url": "/b" }))["skipped"].to_string().contains("`url`"));
+}

@@ -32,15 +32,13 @@ fn then_on(previous: Reply, request: Request) -> Reply {
 fn a_connection_that_is_logged_in_serves_its_own_client_alone() {
     let other = Origin::new(ntlm);
     let site = format!("origins = ['ORIGIN', '{}']", other.url());
-    let rig =
-        Rig::configured("server.threads = 1\nserver.trusted_proxies = '127.0.0.1'", &site, Origin::new(ntlm));
+    let rig = Rig::configured("server.threads = 1", &site, Origin::new(ntlm));
     let strangers = || [(); 4].map(|()| rig.get("/").text());
     let first = rig.get_with("/", "authorization: NTLM first");
     assert_eq!((first.text(), strangers()), ("challenged".into(), ["anonymous"; 4].map(String::from)));
     let third = then_on(first, rig.request("/").with("authorization: NTLM third"));
     let later = then_on(third, rig.request("/"));
     assert_eq!((later.summary(), later.detail()), ("BYPASS private".into(), "connection-login".into()));
-    assert_eq!(then_on(later, rig.request("/").with("x-forwarded-for: 203.0.113.9")).text(), "anonymous");
     assert_eq!(rig.get_with("POST /", "authorization: Negotiate ticket").text(), "private");
     assert_eq!(strangers(), ["anonymous"; 4]);
 }
@@ -311,4 +309,59 @@ fn a_loop_over_more_than_fits_still_gets_hits_and_stats_blames_memory() {
     let hits = (0..8 * 60).filter(|index| edge.get(&format!("/{}", index % 60)).cache() == "HIT").count();
     assert!(hits > 8 * 60 / 4, "{hits} hits");
     assert!(edge.command(&["stats"]).1.contains("memory is too small"));
+}
+
+#[test]
+fn a_login_on_a_trusted_proxys_connection_serves_no_request_without_credentials() {
+    let rig = Rig::configured("server.trusted_proxies = '127.0.0.1'", "", Origin::new(ntlm));
+    let from = |address: &str| rig.request("/").with(&format!("x-forwarded-for: {address}"));
+    let first = from("203.0.113.1").with("authorization: NTLM first").send();
+    let third = then_on(first, from("203.0.113.1").with("authorization: NTLM third"));
+    assert_eq!(third.text(), "private");
+    let neighbour = then_on(third, from("203.0.113.1"));
+    assert_eq!(neighbour.text(), "anonymous");
+    assert_eq!(then_on(neighbour, from("203.0.113.9").with("authorization: NTLM third")).text(), "anonymous");
+}
+
+#[test]
+fn a_logged_in_connections_page_is_not_compressed_for_another_site() {
+    let rig = Rig::with("compress = true", |_| ok("text ".repeat(200)).with("content-type: text/html"));
+    let request =
+        |site| rig.request("/").with("accept-encoding: gzip").with(&format!("sec-fetch-site: {site}"));
+    let login = request("same-origin").with("authorization: Negotiate ticket").send();
+    assert_eq!(login.header("content-encoding"), "gzip");
+    assert_eq!(then_on(login, request("cross-site")).header("content-encoding"), "");
+}
+
+#[test]
+fn a_signed_request_stores_nothing_under_a_target_that_no_purge_names() {
+    let rig = Rig::with("strip_query = 'utm*'\nsort_query = true", |_| {
+        ok("").with("cache-control: public, max-age=60")
+    });
+    let twice = |target| [(); 2].map(|()| rig.get_with(target, "authorization: Token abc").cache());
+    assert_eq!(
+        ["/?a=1&utm=x", "/?b=1&a=1", "/?a=1&b=1"].map(twice),
+        [["MISS"; 2], ["MISS"; 2], ["MISS", "HIT"]]
+    );
+}
+
+#[test]
+fn a_presigned_url_keeps_the_conditions_that_it_signs_and_a_passed_host_its_spelling() {
+    let rig = Rig::answering(cached("file"));
+    rig.get_with(
+        "/?X-Amz-Signature=1&X-Amz-SignedHeaders=host%3Bif-none-match",
+        "if-none-match: \"a\"\nhost: Site.test:80",
+    );
+    assert_eq!(
+        ["if-none-match", "host"].map(|name| rig.origin.last().header(name)),
+        ["\"a\"", "Site.test:80"]
+    );
+}
+
+#[test]
+fn a_move_removes_its_destination_however_its_escapes_are_written() {
+    let rig = Rig::answering(cached("file"));
+    rig.get("/caf%C3%A9");
+    rig.get_with("MOVE /draft", "destination: /caf%c3%a9");
+    assert_eq!(rig.get("/caf%C3%A9").cache(), "MISS");
 }

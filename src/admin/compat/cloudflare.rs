@@ -68,6 +68,17 @@ pub async fn answer(call: &Call<'_>) -> Result<Response, ApiError> {
         _ => return Err(call.no_route()),
     };
     let Body { tags, hosts, prefixes, files, purge_everything } = parse_json(&call.body)?;
+    // Cloudflare's prefixes begin with a host, whatever it looks like.
+    let is_bare = |prefix: &str| {
+        !prefix.contains("://")
+            && prefix
+                .split_once('/')
+                .is_some_and(|(host, _)| host.contains('.') && host.ends_with(char::is_alphabetic))
+    };
+    let prefixes = prefixes
+        .into_iter()
+        .map(|prefix| if is_bare(&prefix) { format!("https://{prefix}") } else { prefix })
+        .collect();
     let urls = files.into_iter().map(|(File::Url(url) | File::Variant { url })| url).collect();
     let (id, _) = call
         .purge(Purge { tags, hosts, prefixes, urls, all: purge_everything, soft, ..Purge::default() })

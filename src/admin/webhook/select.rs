@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::storyblok;
-use crate::config::{Provider, Sites, Template, Webhook};
+use crate::config::{Provider, Sites, Template, Unexpanded, Webhook};
 use crate::purge::Purge;
 
 const MAX_NOTES: usize = 20;
@@ -18,13 +18,19 @@ pub fn whole_site(hook: &Webhook, why: String) -> (Purge, Vec<String>) {
 /// The purge, and notes on what was left out. A template that fails, or one bad value, does not stop the others.
 pub fn by_templates(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, Vec<String>) {
     let mut notes = vec![];
+    // Whether any template has a placeholder, whether one of those found a value, and whether one found too many.
+    let (mut asks, mut is_told, mut is_too_much) = (false, false, false);
     let mut expand = |templates: &[Template]| -> Vec<String> {
-        templates
-            .iter()
-            .flat_map(|template| {
-                template.expand(payload).map_err(|note| notes.push(note)).unwrap_or_default()
-            })
-            .collect()
+        let each = |template: &Template| {
+            let expanded = template.expand(payload);
+            asks |= template.has_placeholder();
+            is_told |= template.has_placeholder() && expanded.is_ok();
+            is_too_much |= expanded == Err(Unexpanded::TooMany);
+            expanded
+                .map_err(|why| notes.push(format!("skipped {}: {why}", template.text)))
+                .unwrap_or_default()
+        };
+        templates.iter().flat_map(each).collect()
     };
     let (tags, urls, prefixes) = (expand(&hook.tags), expand(&hook.urls), expand(&hook.prefixes));
     let (site, is_token) = (Some(hook.site.to_string()), hook.provider == Provider::Token);
@@ -35,10 +41,19 @@ pub fn by_templates(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, V
         || !hook.has_default_templates
         || storyblok::add_urls(payload, &mut purge.urls);
     notes.extend(purge.remove_strays(sites).into_iter().map(|cause| format!("skipped a value: {cause}")));
+    if is_token && hook.has_default_templates {
+        let mistaken =
+            ["tag", "url", "prefix", "host", "hosts"].into_iter().filter(|field| !payload[field].is_null());
+        notes.extend(
+            mistaken.map(|field| format!("skipped `{field}`: the fields are tags, urls, prefixes and all")),
+        );
+    }
     // The body of a `token` hook is written for us, so one that selects nothing is its sender's mistake.
-    if !is_complete || (purge.is_empty() && !is_token) {
-        let (wide, note) = whole_site(hook, "the delivery does not say which pages have changed".into());
-        purge = wide;
+    let is_vague = !is_complete || (!is_token && (purge.is_empty() || (asks && !is_told)));
+    if is_vague || is_too_much || purge.is_too_large() {
+        let why = if is_vague { "does not say which pages have changed" } else { "names too many things" };
+        let (wide, note) = whole_site(hook, format!("the delivery {why}"));
+        purge = Purge { soft, ..wide };
         notes.splice(..0, note);
     }
     notes.truncate(MAX_NOTES);
