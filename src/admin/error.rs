@@ -110,7 +110,7 @@ pub async fn read_body(body: Body, limit: usize, budget: &Arc<Budget>) -> Result
             let length = bytes.len() + data.len();
             if length > bytes.capacity() {
                 let room = length.max((2 * bytes.len()).min(most));
-                if room > ALWAYS_READ && !charge.grow_to(room as u64).await {
+                if room > ALWAYS_READ && !charge.grow_for_upload(room as u64, true).await {
                     return Err(ApiError::new(
                         StatusCode::SERVICE_UNAVAILABLE,
                         "too many large bodies are being read",

@@ -158,7 +158,7 @@ impl Cache {
         let eviction =
             table.get("eviction", |text| values::choice(text, &policies))?.unwrap_or(Eviction::TinyLfu);
         let max_object = table.get("max_object", values::size)?.unwrap_or((memory / 5).min(64 << 20));
-        let visitor_memory = table.get("visitor_memory", values::memory)?.unwrap_or(memory / 8 + (32 << 20));
+        let visitor_memory = table.get("visitor_memory", values::memory)?.unwrap_or(memory / 8 + (24 << 20));
         table.finish()?;
         if max_object > (memory / 2).min(1 << 30) {
             return Err(table.error("max_object", "can be at most half of `cache.memory`, and at most 1GiB"));

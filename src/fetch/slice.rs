@@ -15,17 +15,14 @@ use crate::observe::Reason;
 use crate::origin::OriginBody;
 use crate::policy::conditional::Validators;
 use crate::policy::{Audience, encoding, fields, range, storability};
-use crate::store::{Charge, Content, Head, Meta, Object, Part, SEGMENT};
-
-/// A slice that finds no room breaks a response off, so slices may pass the limit by this much.
-const SLACK: u64 = 8 << 20;
+use crate::store::{Charge, Content, Head, Meta, Object, Part, SEGMENT, Slack};
 
 pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
     let (budget, whole, range) = (&fetch.fetcher.store.budget, &slice.head.meta, slice.range());
     let content = async {
         let (length, mut reserved) = (range.end - range.start, budget.charge(Part::Bodies, 0));
         budget
-            .with_room(Part::Bodies, || reserved.try_grow_within(length, SLACK).then_some(()))
+            .with_room(Part::Bodies, || reserved.try_grow_within(length, Slack::Slice).then_some(()))
             .await
             .ok_or(Reason::Overloaded)?;
         read(request(fetch, slice).await?, length as usize, reserved).await

@@ -21,7 +21,6 @@ use crate::store::Charge;
 
 /// An HTTP/2 client can make us write this little without reading any response.
 const CONTROL_FRAME: usize = 64;
-const MANY_STREAMS: usize = 8;
 const MAX_RECORDED_HEAD: usize = 256 << 10;
 /// A connection keeps a buffer of up to this size between requests.
 const KEPT_HEAD_BUFFER: usize = 2 << 10;
@@ -136,7 +135,7 @@ impl Activity {
 
     /// Whether it has many requests in hand.
     pub fn is_busy(&self) -> bool {
-        self.is_multiplexed() && self.streams.open.count() > MANY_STREAMS
+        self.is_multiplexed() && self.streams.are_many()
     }
 
     /// How many bytes it has been given to send.

@@ -178,6 +178,14 @@ impl Client {
 impl Pending {
     fn finish(self, mut answer: Answer, front: &Arc<Front>) -> Response<Tracked> {
         answer.fit_to(&self.method);
+        // It might be left unsent. Refusing it now is better than cutting it off, or than refusing small requests.
+        if answer.response.body().remaining() > Some(footprint::UNSENT)
+            && self.method.is_safe()
+            && front.budget.is_nearly_full()
+        {
+            front.budget.shortage.notify_one();
+            answer = synthetic::overloaded();
+        }
         let Answer { mut response, outcome, tunnel } = answer;
         outcome.stamp(response.headers_mut());
         let (status, took) = (response.status(), self.started.elapsed());

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::store::{Charge, RESERVE};
+use crate::store::{Charge, Slack};
 
 pub const ACCEPTED: u64 = 6 << 10;
 pub const TLS: u64 = 16 << 10;
@@ -31,11 +31,7 @@ impl Footprint {
         Self { state: charge.map(|charge| Mutex::new((charge.bytes(), charge))), read_buffer: 0.into() }
     }
 
-    pub fn try_add(&self, bytes: u64) -> bool {
-        self.try_add_within(bytes, 0)
-    }
-
-    fn try_add_within(&self, bytes: u64, slack: u64) -> bool {
+    pub fn try_add(&self, bytes: u64, slack: Slack) -> bool {
         let Some(state) = &self.state else { return true };
         let (needed, charge) = &mut *state.lock();
         let fits = charge.try_grow_within(*needed + bytes, slack);
@@ -74,7 +70,8 @@ impl Footprint {
             let size = bytes.next_power_of_two().max(FIRST_BUFFER);
             self.read_buffer.store(size, Relaxed);
             // A connection that has been accepted gets to send a usual request, so that it can be told of a refusal.
-            self.try_add_within(2 * (size - before) as u64, if size == FIRST_BUFFER { RESERVE } else { 0 })
+            let slack = if size <= 2 * FIRST_BUFFER { Slack::Reserve } else { Slack::LeaveLast };
+            self.try_add(2 * (size - before) as u64, slack)
         }
     }
 }

@@ -14,7 +14,7 @@ use super::workers::Assignment;
 use super::{Front, Port, Workers, connection, footprint};
 use crate::net::descriptors;
 use crate::observe::Count;
-use crate::store::Part;
+use crate::store::{Part, Slack};
 
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 2\r\ncontent-length: 0\r\n\r\n";
@@ -98,7 +98,10 @@ impl Port {
         if self.private.is_some() {
             return Ok((Arc::new(Activity::new(peer, is_tls, None, assignment, None)), runtime));
         }
-        charge.try_grow_within(bytes, 0).then_some(()).ok_or("`cache.visitor_memory` is used up")?;
+        charge
+            .try_grow_within(bytes, Slack::Newcomer)
+            .then_some(())
+            .ok_or("`cache.visitor_memory` is used up")?;
         Ok((
             front.visitors.add(|entry| Activity::new(peer, is_tls, Some(charge), assignment, Some(entry))),
             runtime,

@@ -30,6 +30,8 @@ pub struct State {
     pub is_passing: bool,
     /// Whether it keeps no stored or filling body in memory.
     pub is_unstored: bool,
+    /// The length of a large response that is sent from memory.
+    pub pinned: u64,
     /// Its upload is to fail, to make room for others.
     pub is_cut_off: bool,
     /// It has been told to end, to make room for others.

@@ -10,6 +10,9 @@ use tokio::task::AbortHandle;
 use super::footprint::{self, Footprint};
 use super::pace::Pace;
 use super::registry::{Registration, Registry};
+use crate::store::Slack;
+
+const MANY: usize = 8;
 
 pub struct Stream {
     pub pace: Pace,
@@ -33,9 +36,14 @@ pub struct Streams {
 pub struct Spawner(pub Arc<Streams>);
 
 impl Streams {
+    pub fn are_many(&self) -> bool {
+        self.open.count() > MANY
+    }
+
     /// `None` if there is no room for one more.
     pub fn add(&self, footprint: &Arc<Footprint>, written: u64) -> Option<Arc<Stream>> {
-        footprint.try_add(footprint::STREAM).then_some(())?;
+        let slack = if self.are_many() { Slack::LeaveLast } else { Slack::Reserve };
+        footprint.try_add(footprint::STREAM, slack).then_some(())?;
         let (pace, task, footprint) = (Pace::default(), OnceLock::new(), footprint.clone());
         let stream = self.open.add(|_registration| Stream {
             pace,

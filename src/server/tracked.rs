@@ -22,6 +22,7 @@ use crate::store::{Body, Budget, Part, Polled};
 
 /// What a request is counted for anyway covers a piece of this size.
 const UNCOUNTED: usize = 2 << 10;
+const LARGE: u64 = 512 << 10;
 /// The most that goes in one HTTP/2 frame.
 const FRAME: usize = 16 << 10;
 /// A response that has sent this much slows down while memory is short.
@@ -90,6 +91,12 @@ impl Tracked {
             (pace.slot, pace.is_passing, pace.is_unstored) =
                 (body.slot(), !body.is_counted(), !body.is_counted());
         }
+        if !is_small
+            && let Some(length @ LARGE..) = body.remaining()
+            && body.is_counted()
+        {
+            open.paced().pace().lock().pinned = length;
+        }
         let needs_flow = !is_small && (open.paced().stream.is_some() || !matches!(body, Body::Bytes(_)));
         let flow =
             needs_flow.then(|| Box::new(Flow { budget: budget.clone(), tail: Bytes::new(), pause: None }));
@@ -121,7 +128,7 @@ impl Tracked {
             // It goes on after each pause, or responses that all wait for each other's room would never end.
             if self.sent >= PAUSES_AFTER
                 && !self.body.is_counted()
-                && flow.budget.is_exceeded(Part::Downloads)
+                && (flow.budget.is_exceeded(Part::Downloads) || flow.budget.is_nearly_full())
             {
                 ready!(
                     flow.pause

@@ -9,15 +9,14 @@ use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-/// A reservation of up to this size may pass a limit by `RESERVE`, so that large ones cannot keep small ones out.
+/// A reservation of up to this size has `Slack::Reserve`.
 const SMALL: u64 = 32 << 10;
-pub const RESERVE: u64 = 2 << 20;
 /// How long a reservation waits while room is being made.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The same, if no room could be made last time. That may have changed since.
 const LEAST_PATIENCE: Duration = Duration::from_millis(50);
+const SLOW_UPLOAD_PATIENCE: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_millis(5);
-/// An upload's data goes on arriving while it waits, so only this many may.
 const MAX_WAITING_UPLOADS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +30,20 @@ pub enum Part {
     Uploads,
     /// Responses that are passing through, and compression.
     Downloads,
+}
+
+/// How far a reservation may go.
+#[derive(Clone, Copy)]
+pub enum Slack {
+    /// It stops short of the limit, by what is kept for new connections.
+    LeaveLast,
+    None,
+    /// For a new connection. Downloads are counted as they come and not reserved, so they do not keep it out.
+    Newcomer,
+    /// The same, and it may pass the limit a little, so that large ones cannot keep small ones out.
+    Reserve,
+    /// A slice that finds no room breaks a response off, so it may pass the limit by more.
+    Slice,
 }
 
 pub struct Budget {
@@ -112,19 +125,19 @@ impl Budget {
         match part {
             Part::Bodies | Part::Heads => self.used(part).saturating_sub(limit),
             Part::Uploads | Part::Downloads => self.used(part).saturating_sub(limit - limit / 4),
-            Part::Connections => (self.allowance / 4).saturating_sub_signed(self.free(part)),
+            Part::Connections => (self.allowance / 4).saturating_sub_signed(self.free(part, 0)),
         }
     }
 
     /// Whether there is room even for those who already have much.
     pub fn has_plenty(&self) -> bool {
         self.used(Part::Connections) < self.allowance / 2
-            || self.free(Part::Connections) > self.allowance as i64
+            || self.free(Part::Connections, 0) > self.allowance as i64
     }
 
     /// Whether new connections will soon be refused.
     pub fn is_nearly_full(&self) -> bool {
-        self.free(Part::Connections) < (self.allowance / 8) as i64
+        self.free(Part::Connections, 0) < self.last_room()
     }
 
     /// Whether evicting objects would give visitors more room.
@@ -149,8 +162,6 @@ impl Budget {
         if let Some(done) = attempt() {
             return Some(done);
         }
-        let _waiting =
-            if part == Part::Uploads { Some(self.waiting_uploads.try_acquire().ok()?) } else { None };
         let began = Instant::now();
         while began.elapsed()
             < if self.exhausted.load(Relaxed) & part.bit() == 0 { PATIENCE } else { LEAST_PATIENCE }
@@ -176,13 +187,20 @@ impl Budget {
         }
     }
 
+    /// What is kept for new connections and small requests.
+    fn last_room(&self) -> i64 {
+        (self.allowance / 8) as i64
+    }
+
     /// The room that is left for a part, by all the limits that bind it.
-    fn free(&self, part: Part) -> i64 {
-        let (own, visitors) = (self.limit(part) as i64 - self.used(part) as i64, self.for_visitors() as i64);
+    fn free(&self, part: Part, overlooked: u64) -> i64 {
+        let (own, visitors) = (
+            self.limit(part) as i64 - self.used(part) as i64,
+            self.for_visitors() as i64 - overlooked as i64,
+        );
         let in_all = (self.memory + self.allowance) as i64 - self.used(Part::Bodies) as i64 - visitors;
         let for_visitors = in_all.min(self.limit(Part::Connections) as i64 - visitors);
-        // The last of the room is for new connections, which may want only a hit.
-        let last = (self.allowance / 8) as i64;
+        let last = self.last_room();
         match part {
             Part::Bodies => own.min(in_all - last),
             Part::Connections => for_visitors,
@@ -212,18 +230,26 @@ impl Charge {
 
     /// False, and unchanged, if there is no room.
     pub fn try_grow_to(&mut self, bytes: u64) -> bool {
-        self.try_grow_within(bytes, if bytes <= SMALL { RESERVE } else { 0 })
+        self.try_grow_within(bytes, if bytes <= SMALL { Slack::Reserve } else { Slack::None })
     }
 
-    /// As `try_grow_to`, but it may pass the limit by `slack`.
-    pub fn try_grow_within(&mut self, bytes: u64, slack: u64) -> bool {
+    pub fn try_grow_within(&mut self, bytes: u64, slack: Slack) -> bool {
         let before = self.bytes;
         if bytes <= before {
             return true;
         }
         // It is counted first, so that two threads cannot both take the last of the room.
         self.set(bytes);
-        let fits = self.budget.free(self.part) + slack as i64 >= 0;
+        let (budget, part) = (&self.budget, self.part);
+        let downloads = || budget.used(Part::Downloads).min(budget.limit(Part::Downloads));
+        let fits = 0
+            <= match slack {
+                Slack::LeaveLast => budget.free(part, 0) - budget.last_room(),
+                Slack::None => budget.free(part, 0),
+                Slack::Newcomer => budget.free(part, downloads()),
+                Slack::Reserve => budget.free(part, downloads()) + (2 << 20),
+                Slack::Slice => budget.free(part, 0) + (8 << 20),
+            };
         if !fits {
             self.set(before);
             self.budget.wanted.fetch_or(self.part.bit(), Relaxed);
@@ -235,6 +261,24 @@ impl Charge {
     /// As `try_grow_to`, waiting while room is being made.
     pub async fn grow_to(&mut self, bytes: u64) -> bool {
         self.budget.clone().with_room(self.part, || self.try_grow_to(bytes).then_some(())).await.is_some()
+    }
+
+    /// As `grow_to`, for an upload. A fast one's data goes on piling up meanwhile, so only a few of those may wait.
+    /// A slow one has cost its visitor much time already, so it waits longer.
+    pub async fn grow_for_upload(&mut self, bytes: u64, is_fast: bool) -> bool {
+        let (budget, began) = (self.budget.clone(), Instant::now());
+        if is_fast {
+            return match budget.waiting_uploads.try_acquire() {
+                Ok(_waiting) => self.grow_to(bytes).await,
+                Err(_) => self.try_grow_to(bytes),
+            };
+        }
+        while !self.grow_to(bytes).await {
+            if began.elapsed() > SLOW_UPLOAD_PATIENCE {
+                return false;
+            }
+        }
+        true
     }
 
     /// Moves up to `bytes` of this charge into one of its own.

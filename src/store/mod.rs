@@ -14,7 +14,7 @@ mod recent_keys;
 pub mod sweeper;
 
 pub use self::body::{Body, BodyStream, InMemory, Polled};
-pub use self::budget::{Budget, Charge, Part, RESERVE};
+pub use self::budget::{Budget, Charge, Part, Slack};
 pub use self::file_body::{CHUNK, FileBody};
 pub use self::get::{Query, Stored};
 pub use self::head::Head;

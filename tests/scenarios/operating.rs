@@ -162,3 +162,21 @@ fn one_origin_more_or_less_keeps_a_site_and_any_other_change_of_keys_is_announce
         assert_eq!(caches(&edge)[0], expected[0], "{to}, after a restart");
     }
 }
+
+#[test]
+fn going_back_to_an_earlier_origin_keeps_no_page_of_the_later_one() {
+    let [first, second] = ["first", "second"].map(|name| Origin::new(move |_| cached(name)));
+    let edge = Binary::configured("", "", &first);
+    let reload = |origins: &[String]| {
+        std::fs::write(edge.path("edge.toml"), Rig::toml("", &format!("origins = {origins:?}"))).unwrap();
+        edge.admin("POST /reload").send().json()["emptied"].clone()
+    };
+    reload(&[first.url(), second.url()]);
+    reload(&[second.url()]);
+    assert_eq!(edge.get("/").text(), "second");
+    assert_eq!(
+        (reload(&[first.url()]), edge.get("/").summary()),
+        (json!(["site default"]), "MISS first".into())
+    );
+    assert_eq!((reload(&[first.url()]), edge.get("/").cache()), (json!([]), "HIT".into()));
+}

@@ -51,6 +51,18 @@ fn those_who_do_not_read_lose_their_room_and_the_rest_still_share_a_fetch() {
 }
 
 #[test]
+fn a_few_who_pin_large_bodies_and_never_read_lose_them_too() {
+    let (body, origin) = (pattern(3 << 20), Origin::new(|_| cached(pattern(3 << 20))));
+    let rig = Rig::configured("cache.memory = '16MiB'", "", origin);
+    let _stalled: Vec<_> = (0..5).map(|number| rig.request(&format!("/{number}")).open()).collect();
+    rig.settle();
+    rig.purge(json!({ "all": true }));
+    let reply = rig.get("/page");
+    assert!(reply.body == body && reply.detail().is_empty(), "{}", reply.cache_status());
+    assert!(figure(&rig, "clients_dropped") > 0);
+}
+
+#[test]
 fn large_heads_that_wait_are_bounded_and_keep_no_ordinary_request_out() {
     let gate = Gate::new();
     let slow = cached("slow").after(&gate);

@@ -43,6 +43,7 @@ struct FromClient {
     buffered: VecDeque<Frame<Bytes>>,
     /// For what may arrive while the origin is not reading.
     _window: Option<Charge>,
+    began: Instant,
     allowance: u64,
     stall: Stall,
     /// Runs while we wait for the origin's leave to send.
@@ -64,7 +65,25 @@ struct State {
     fault: Option<Reason>,
     continued: bool,
     finished: bool,
+    /// Bytes that hyper has been given and has not written.
+    unsent: u64,
     gated: Option<Waker>,
+}
+
+struct Unsent(Bytes, Arc<Progress>);
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        let mut state = self.1.state.lock();
+        state.unsent -= self.0.len() as u64;
+        state.gated.take().into_iter().for_each(Waker::wake);
+    }
 }
 
 impl Upload {
@@ -81,6 +100,7 @@ impl Upload {
             body,
             buffered: VecDeque::new(),
             _window: None,
+            began: Instant::now(),
             allowance: limits.request_body,
             stall: Stall::new(limits.body_timeout),
             gate: expects_continue.then(|| Stall::new(CONTINUE_PATIENCE)),
@@ -102,7 +122,7 @@ impl Upload {
         if !client.progress.is_finished() {
             let mut window = budget.charge(Part::Uploads, 0);
             let bytes = length.unwrap_or(u64::MAX).min(UPLOAD_WINDOW.into());
-            window.grow_to(bytes).await.then_some(()).ok_or(Reason::Overloaded)?;
+            window.grow_for_upload(bytes, client.is_fast()).await.then_some(()).ok_or(Reason::Overloaded)?;
             client._window = Some(window);
         }
         Ok(())
@@ -141,6 +161,28 @@ impl Progress {
 }
 
 impl FromClient {
+    /// Whether it has reached the size that is read ahead in so short a time.
+    fn is_fast(&self) -> bool {
+        self.began.elapsed() < Duration::from_secs(1)
+    }
+
+    /// Gives the next frame once the origin has taken most of those before. hyper would queue a megabyte.
+    fn poll_to_send(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Reason>> {
+        let mut state = self.progress.state.lock();
+        if state.unsent > SMALL && !state.finished {
+            state.gated = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        let is_last = state.finished;
+        drop(state);
+        let frame = ready!(self.poll_next(context))?;
+        let counted = |data: Bytes| {
+            self.progress.state.lock().unsent += data.len() as u64;
+            Bytes::from_owner(Unsent(data, self.progress.clone()))
+        };
+        Poll::Ready(Ok(if is_last { frame } else { frame.map(|frame| frame.map_data(counted)) }))
+    }
+
     async fn read_ahead(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
         let (mut start, mut charge, mut trailers) = (vec![], budget.charge(Part::Uploads, 0), None);
         while start.len() as u64 <= SMALL && !self.progress.is_finished() {
@@ -149,7 +191,11 @@ impl FromClient {
                     let length = start.len() + data.len();
                     let room = length.max((2 * start.len()).min(SMALL as usize));
                     if length > start.capacity() {
-                        charge.grow_to(room as u64).await.then_some(()).ok_or(Reason::Overloaded)?;
+                        charge
+                            .grow_for_upload(room as u64, self.is_fast())
+                            .await
+                            .then_some(())
+                            .ok_or(Reason::Overloaded)?;
                         start.reserve_exact(room - start.len());
                     }
                     start.extend_from_slice(&data);
@@ -205,7 +251,7 @@ impl Body for Upload {
                 _ => None,
             });
         };
-        let frame = ready!(client.poll_next(context)).map_err(|fault| {
+        let frame = ready!(client.poll_to_send(context)).map_err(|fault| {
             client.progress.state.lock().fault = Some(fault);
             fault.cause().into()
         });

@@ -22,7 +22,7 @@ pub enum Class {
     Stalled,
     /// It is between requests.
     Idle,
-    /// It is one of a crowd, and has yet to move. It may be on a slow link, so it goes only when others are refused.
+    /// It seems not to move, but may be on a slow link. So it goes only when others would be refused.
     Suspect,
     /// It moves, or may be about to.
     Slow,
@@ -44,10 +44,13 @@ pub fn class_of(wait: &Wait, company: Company) -> Class {
     let is_suspect = !wait.has_kept_up
         && company.ahead_at_address >= CROWD
         && (wait.since_byte >= grace || wait.since_step >= TRICKLE);
+    // No buffer hides a sender's pace, so silence tells against it even if it is alone.
+    let has_stopped_sending =
+        wait.for_upload && (wait.since_step >= TRICKLE || (wait.since_byte >= grace && !wait.has_kept_up));
     let is_sure = company.on_connection >= CROWD || wait.since_step >= TRICKLE;
     if wait.since_step >= if wait.has_kept_up { STOPPED } else { ALONE } || (is_suspect && is_sure) {
         Class::Stalled
-    } else if is_suspect {
+    } else if is_suspect || has_stopped_sending {
         Class::Suspect
     } else if wait.in_all >= 2 * grace {
         Class::Slow
@@ -93,6 +96,8 @@ mod tests {
             (wait(0.15, 0.15, false), Company { on_connection: 128, ..MANY }, Class::Stalled),
             (wait(6.0, 6.0, false), Company { ahead_at_address: 2, ..MANY }, Class::Slow),
             (Wait { for_upload: true, ..wait(0.15, 0.15, false) }, MANY, Class::New),
+            (Wait { for_upload: true, ..wait(0.6, 0.6, false) }, ONE, Class::Suspect),
+            (Wait { for_upload: true, ..wait(60.0, 1.5, true) }, MANY, Class::Slow),
             (wait(6.0, 6.0, false), ONE, Class::Slow),
             (wait(11.0, 11.0, false), ONE, Class::Stalled),
             (wait(60.0, 6.0, true), MANY, Class::Slow),

@@ -18,7 +18,8 @@ const VIGIL: Duration = Duration::from_secs(1);
 /// How long it waits for newcomers to show themselves stalled, before it turns to those who are not.
 const READERS_SHOW: Duration = Duration::from_millis(300);
 const SENDERS_SHOW: Duration = Duration::from_millis(700);
-/// An address with this many slow responses may lose some when bodies need the room.
+/// When bodies need the room, an address with this many slow responses may lose some. So may a reader of a
+/// large body who has never kept up.
 const GREEDY: usize = 32;
 
 /// Since when each shortage has gone without anyone stalled to drop.
@@ -76,13 +77,12 @@ impl Round<'_> {
         // What waits for the disk holds room too, and will give it up by itself.
         let is_writing = store.disk.iter().any(|disk| disk.size().2 > 0);
         let is_relieved = self.drop_worst(Class::Suspect, holds, 0.0, "memory for bodies") || is_writing;
+        let is_greedy = |it: &Waiting| {
+            it.company.ahead_at_address >= GREEDY
+                || (!it.wait.has_kept_up && it.pinned >= budget.limit(Part::Bodies) / 32)
+        };
         let is_exhausted = has_waited(unrelieved, is_relieved, READERS_SHOW)
-            && !self.drop_some(
-                Class::Slow,
-                |it| holds(it) && it.company.at_address >= GREEDY,
-                0.0,
-                "memory for bodies",
-            );
+            && !self.drop_some(Class::Slow, |it| holds(it) && is_greedy(it), 0.0, "memory for bodies");
         budget.set_exhausted(Part::Bodies, is_exhausted);
         true
     }
@@ -117,7 +117,9 @@ impl Round<'_> {
         let is_full = budget.is_nearly_full();
         let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full), |_| true, share, what);
         let has_waited = has_waited(unrelieved, is_relieved, SENDERS_SHOW);
-        let may_evict = (has_waited || is_full) && budget.may_borrow();
+        let may_be_stalled =
+            self.all.iter().filter(|waiting| matches!(waiting.kind, Kind::Response | Kind::Upload));
+        let may_evict = (has_waited || (is_full && may_be_stalled.count() < GREEDY)) && budget.may_borrow();
         let has_evicted = may_evict && store.evict(budget.excess(Part::Connections));
         if has_waited && is_full && !has_evicted {
             self.drop_some(Class::Slow, |_| true, share, what);

@@ -26,6 +26,8 @@ pub struct Waiting {
     /// Whether its responses hold room under `Part::Bodies`, and under `Part::Downloads`.
     pub holds_bodies: bool,
     pub holds_downloads: bool,
+    /// The length of those that are large and in memory.
+    pub pinned: u64,
     /// Its responses' places at origins.
     pub slots: Vec<Arc<SharedSlot>>,
     /// The cap under which its upload has a place.
@@ -149,6 +151,7 @@ impl Waiting {
             kind,
             holds_bodies: false,
             holds_downloads: false,
+            pinned: 0,
             slots: vec![],
             upload_cap: None,
             is_dropped: false.into(),
@@ -166,6 +169,7 @@ impl Waiting {
         } else {
             self.slots.extend(pace.slot.clone());
             self.holds_bodies |= !pace.is_unstored;
+            self.pinned += pace.pinned;
             self.holds_downloads |= pace.is_passing;
         }
     }
