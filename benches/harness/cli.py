@@ -17,7 +17,20 @@ from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 
-from . import chart, disk, fleet, hit_ratio, instructions, memory, purge_time, report, siege, soak, speed
+from . import (
+    chart,
+    disk,
+    fleet,
+    hit_ratio,
+    instructions,
+    memory,
+    purge_time,
+    report,
+    scale,
+    siege,
+    soak,
+    speed,
+)
 from .process import PACKAGES, Failure, find
 from .rig import BENCHES, Rig, progress
 from .servers import NAMES, PROGRAMS
@@ -33,6 +46,7 @@ RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
     "disk-hits": disk.hits,
     "disk-start": disk.start,
     "fleet-purge": fleet.run,
+    "scale": scale.run,
     "siege": siege.run,
     "soak": soak.run,
 }
@@ -70,7 +84,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{program} is not a program")
     if options.chart and not (options.chart.parent.is_dir() and WORKLOADS.keys() & options.workloads):
         parser.error("--chart needs a speed workload, and a path in a directory that exists")
-    if options.workloads == ["soak"]:
+    if options.workloads in (["soak"], ["scale"]):
         options.servers = ["selvedge"]
     if options.workloads == ["instructions"]:
         options.servers = [kind for kind in options.servers if kind in instructions.SERVERS]

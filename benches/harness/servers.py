@@ -60,6 +60,8 @@ class Settings:
     origin_timeout: str = "60s"
     cluster: str = ""
     """The whole section."""
+    site: str = ""
+    """More keys of the site, and then any other tables."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
             config = configure(
                 "selvedge.toml",
                 sections=disk + settings.cluster,
-                more_site=BESIEGED if settings.siege else "",
+                more_site=BESIEGED if settings.siege else settings.site,
             )
             command = [str(rig.binary), "serve", "--config", config]
         case "nginx":
