@@ -20,7 +20,7 @@ use crate::purge::journal::Repeat;
 const STRIPES: usize = 256;
 /// The fewest purge marks that one site may have. With a disk they last longer, until every file has been checked.
 const MARKS: usize = 1 << 17;
-const MARKS_WITH_DISK: usize = 400_000;
+const MARKS_WITH_DISK: usize = 800_000;
 const MAX_TALLIES: usize = 1024;
 
 pub struct Store {

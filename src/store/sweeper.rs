@@ -33,7 +33,9 @@ impl Sweeper {
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 store.settle();
                 store.mirrors.tend();
-                marks.set((store.ledger.marks() * Ledger::BYTES_PER_MARK) as u64);
+                // One site's purges may cost the others stored objects, but must not keep their visitors out.
+                let most = store.budget.limit(Part::Connections) / 4;
+                marks.set(most.min((store.ledger.marks() * Ledger::BYTES_PER_MARK) as u64));
                 let crowded = store.ledger.is_crowded();
                 let rested =
                     ended.elapsed() >= took * if crowded { CROWDED_REST_FACTOR } else { REST_FACTOR };
