@@ -56,6 +56,10 @@ pub fn can_spare_outgoing() -> bool {
     OUTGOING.available_permits() > PLAN.outgoing / 4
 }
 
+pub fn are_all_outgoing_taken() -> bool {
+    OUTGOING.available_permits() == 0
+}
+
 pub fn for_file() -> io::Result<Descriptor> {
     FILES.try_acquire().map_err(|_| shortage())
 }

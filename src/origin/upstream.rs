@@ -19,7 +19,7 @@ use super::transport::{Connection, Spelling};
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;
-use crate::net::descriptors::is_our_shortage;
+use crate::net::descriptors::{self, is_our_shortage};
 use crate::observe::{Count, Counters, Latency, Reason};
 use crate::policy::{fields, storability};
 use crate::store::Budget;
@@ -143,6 +143,9 @@ impl Upstream {
                 None => backend.reuse(&self.settings, now, started, header_lines),
             };
             let reused = pooled.is_some();
+            if !reused && !descriptors::can_spare_outgoing() {
+                self.budget.shortage.notify_one();
+            }
             let mut connection = match pooled {
                 Some(connection) => connection,
                 None => match Box::pin(backend.connect(&self.settings, now, header_lines)).await {

@@ -158,6 +158,11 @@ impl Ledger {
         self.marks() > self.marks_per_site / 2
     }
 
+    /// Whether they should be dropped even though that keeps fetches in flight from being stored.
+    pub fn is_nearly_full(&self) -> bool {
+        self.marks() > self.marks_per_site - self.marks_per_site / 8
+    }
+
     /// Puts a purge in force and returns its sequence. The cost does not depend on what it covers.
     /// Its marks are not limited, so use it only for purges that are known to fit.
     pub fn apply(&self, selection: &Selection, now: Time) -> u64 {

@@ -42,6 +42,7 @@ pub struct State {
     unsent: usize,
     first_waited: Option<Instant>,
     waiting_since: Option<Instant>,
+    last_wait_ended: Option<Instant>,
     /// The earlier waits together, and that sum at the last byte and at the last step.
     waited: Duration,
     at_byte: Duration,
@@ -111,9 +112,15 @@ impl State {
         })
     }
 
+    pub fn has_waited_within(&self, span: Duration, now: Instant) -> bool {
+        self.last_wait_ended.is_some_and(|ended| now.saturating_duration_since(ended) < span)
+    }
+
     fn update(&mut self) {
         if self.unsent == 0 && self.upload_waker.is_none() {
-            self.waited += self.waiting_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+            if let Some(since) = self.waiting_since.take() {
+                self.waited += *self.last_wait_ended.insert(Instant::now()) - since;
+            }
         } else {
             self.first_waited.get_or_insert(*self.waiting_since.get_or_insert_with(Instant::now));
         }

@@ -12,12 +12,13 @@ use tokio::time::Instant;
 /// A reservation of up to this size has `Slack::Reserve`.
 const SMALL: u64 = 32 << 10;
 /// How long a reservation waits while room is being made.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(3);
 /// The same, if no room could be made last time. That may have changed since.
 const LEAST_PATIENCE: Duration = Duration::from_millis(50);
 const SLOW_UPLOAD_PATIENCE: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_millis(5);
-const MAX_WAITING_UPLOADS: usize = 16;
+/// What may pile up for an upload while it waits for room.
+const WAITING_UPLOAD: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
@@ -84,7 +85,7 @@ impl Part {
 impl Budget {
     pub fn new(memory: u64, allowance: u64) -> Arc<Self> {
         let (used, peak, wanted, exhausted, shortage) = Default::default();
-        let waiting_uploads = Semaphore::new(MAX_WAITING_UPLOADS);
+        let waiting_uploads = Semaphore::new((allowance / 2 / WAITING_UPLOAD).max(16) as usize);
         Arc::new(Self { used, peak, memory, allowance, wanted, exhausted, waiting_uploads, shortage })
     }
 
@@ -263,7 +264,7 @@ impl Charge {
         self.budget.clone().with_room(self.part, || self.try_grow_to(bytes).then_some(())).await.is_some()
     }
 
-    /// As `grow_to`, for an upload. A fast one's data goes on piling up meanwhile, so only a few of those may wait.
+    /// As `grow_to`, for an upload. A fast one's data goes on piling up meanwhile, so only so many may wait.
     /// A slow one has cost its visitor much time already, so it waits longer.
     pub async fn grow_for_upload(&mut self, bytes: u64, is_fast: bool) -> bool {
         let (budget, began) = (self.budget.clone(), Instant::now());

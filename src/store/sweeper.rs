@@ -44,7 +44,11 @@ impl Sweeper {
                     swept = sweep(&store);
                     (ended, took) = (Instant::now(), started.elapsed());
                 }
-                let spared = if crowded { swept } else { oldest_lease().unwrap_or(swept).min(swept) };
+                let spared = if store.ledger.is_nearly_full() {
+                    swept
+                } else {
+                    oldest_lease().unwrap_or(swept).min(swept)
+                };
                 let spared = store.disk.iter().map(|disk| disk.floor()).fold(spared, u64::min);
                 if spared > store.ledger.floor() {
                     store.ledger.forget_through(spared);

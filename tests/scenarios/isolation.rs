@@ -60,11 +60,13 @@ fn a_selector_that_is_purged_again_takes_no_more_room() {
     rig.get_with("/", "host: www.shop.test");
     let _slow = rig.request("/slow").start();
     gate.expect(1);
-    for count in [60_000, 85_000] {
+    for count in [70_000, 85_000] {
         assert!(shop_purges(&rig, json!({ "tags": numbered("t#", 0..count) }))["widened"].is_null());
     }
     assert_eq!(rig.get_with("/", "host: www.shop.test").cache(), "HIT");
     gate.open();
+    rig.until_stat("/purge_marks", 0);
+    assert_eq!(rig.get("/slow").cache(), "HIT", "the other site's fetch was spared");
 }
 
 #[test]

@@ -63,6 +63,40 @@ fn a_few_who_pin_large_bodies_and_never_read_lose_them_too() {
 }
 
 #[test]
+fn readers_who_keep_reading_are_not_cut_for_room_or_for_turns() {
+    for (settings, site, lifetime) in
+        [("cache.memory = '16MiB'", "", "max-age=60"), ("", "max_fetches = 2", "no-store")]
+    {
+        let body = ok(pattern(3 << 20)).with(&format!("cache-control: {lifetime}"));
+        let rig = Rig::configured(
+            settings,
+            &format!("queue_timeout = '1h'\n{site}"),
+            Origin::new(move |_| body.clone()),
+        );
+        let read = |number| {
+            let mut reply = rig.request(&format!("/{number}")).open();
+            for length in (0..3 << 20).step_by(64 << 10) {
+                reply.read_at_least(length);
+                // The pause is the reader's pace, which is what is under test.
+                std::thread::sleep(std::time::Duration::from_millis(20));
+            }
+            assert_eq!(reply.finish().unwrap().body.len(), 3 << 20);
+        };
+        std::thread::scope(|scope| (0..8).for_each(|number| _ = scope.spawn(move || read(number))));
+    }
+}
+
+#[test]
+fn stalled_uploads_give_up_their_descriptors_to_other_requests() {
+    let origin = Origin::new(|_| ok("page"));
+    let edge = Binary::with_descriptors(256, "origin_connect_timeout = '1h'\norigin_timeout = '1h'", &origin);
+    let _stalled: Vec<_> = (0..80).map(|_| stalled_upload(&edge, "/", 70_000)).collect();
+    until("they have most of the descriptors", || origin.connections() > 45);
+    assert_eq!(edge.get("/").text(), "page");
+    edge.process.after("short of open files");
+}
+
+#[test]
 fn large_heads_that_wait_are_bounded_and_keep_no_ordinary_request_out() {
     let gate = Gate::new();
     let slow = cached("slow").after(&gate);

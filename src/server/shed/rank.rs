@@ -13,6 +13,10 @@ const ALONE: Duration = Duration::from_secs(10);
 const CROWD: usize = 8;
 const QUIET_READER: Duration = Duration::from_millis(100);
 const QUIET_SENDER: Duration = Duration::from_millis(500);
+/// A client that makes its steps faster than this moves at more than 10 KB/s.
+pub const BRISK: Duration = Duration::from_millis(1600);
+/// An address with this many slow responses may lose some that it is reading.
+pub const GREEDY: usize = 32;
 const TRICKLE: Duration = Duration::from_secs(3);
 
 /// From the first to be dropped to the last.
@@ -46,7 +50,7 @@ pub fn class_of(wait: &Wait, company: Company) -> Class {
         && (wait.since_byte >= grace || wait.since_step >= TRICKLE);
     // No buffer hides a sender's pace, so silence tells against it even if it is alone.
     let has_stopped_sending =
-        wait.for_upload && (wait.since_step >= TRICKLE || (wait.since_byte >= grace && !wait.has_kept_up));
+        wait.for_upload && (wait.since_step >= TRICKLE || (wait.since_byte >= BRISK && !wait.has_kept_up));
     let is_sure = company.on_connection >= CROWD || wait.since_step >= TRICKLE;
     if wait.since_step >= if wait.has_kept_up { STOPPED } else { ALONE } || (is_suspect && is_sure) {
         Class::Stalled
@@ -96,7 +100,8 @@ mod tests {
             (wait(0.15, 0.15, false), Company { on_connection: 128, ..MANY }, Class::Stalled),
             (wait(6.0, 6.0, false), Company { ahead_at_address: 2, ..MANY }, Class::Slow),
             (Wait { for_upload: true, ..wait(0.15, 0.15, false) }, MANY, Class::New),
-            (Wait { for_upload: true, ..wait(0.6, 0.6, false) }, ONE, Class::Suspect),
+            (Wait { for_upload: true, ..wait(1.1, 1.1, false) }, ONE, Class::Slow),
+            (Wait { for_upload: true, ..wait(1.7, 1.7, false) }, ONE, Class::Suspect),
             (Wait { for_upload: true, ..wait(60.0, 1.5, true) }, MANY, Class::Slow),
             (wait(6.0, 6.0, false), ONE, Class::Slow),
             (wait(11.0, 11.0, false), ONE, Class::Stalled),

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::rank::Class;
+use super::rank::{BRISK, Class, GREEDY};
 use super::survey::{Kind, Waiting, survey};
 use super::turns::free_turns;
+use crate::net::descriptors;
 use crate::observe::Count;
 use crate::server::Front;
 use crate::store::peak::Thrift;
@@ -17,10 +18,9 @@ const PAUSE: Duration = Duration::from_millis(10);
 const VIGIL: Duration = Duration::from_secs(1);
 /// How long it waits for newcomers to show themselves stalled, before it turns to those who are not.
 const READERS_SHOW: Duration = Duration::from_millis(300);
-const SENDERS_SHOW: Duration = Duration::from_millis(700);
-/// When bodies need the room, an address with this many slow responses may lose some. So may a reader of a
-/// large body who has never kept up.
-const GREEDY: usize = 32;
+const SENDERS_SHOW: Duration = Duration::from_millis(1800);
+/// How long a dropped client may take to give up its place.
+const LEAVING: Duration = Duration::from_millis(40);
 
 /// Since when each shortage has gone without anyone stalled to drop.
 #[derive(Default)]
@@ -29,6 +29,8 @@ struct Unrelieved {
     uploads: Option<Instant>,
     downloads: Option<Instant>,
     memory: Option<Instant>,
+    /// When a client was last dropped for its place at an origin.
+    dropped_for_places: Option<Instant>,
 }
 
 struct Round<'a> {
@@ -43,7 +45,7 @@ pub async fn make_room(front: Arc<Front>, store: Arc<Store>) {
         while last_short.elapsed() < VIGIL {
             let started = Instant::now();
             let round = Round { front: &front, all: survey(front.visitors.all()) };
-            let lacks_places = round.for_turns() | round.for_descriptors();
+            let lacks_places = round.for_places(&mut unrelieved.dropped_for_places) | round.for_connections();
             let lacks_memory = round.for_bodies(&store, &mut unrelieved.bodies)
                 | round.for_uploads(&mut unrelieved.uploads)
                 | round.for_downloads(&mut unrelieved.downloads)
@@ -61,10 +63,26 @@ pub async fn make_room(front: Arc<Front>, store: Arc<Store>) {
 
 /// Each of these says whether there was a shortage.
 impl Round<'_> {
-    fn for_turns(&self) -> bool {
-        let (victims, is_crowded) = free_turns(&self.all);
-        self.drop_all(victims, "turns at the origin");
-        is_crowded
+    /// For turns at origins, and for the descriptors that reach them.
+    fn for_places(&self, last_dropped: &mut Option<Instant>) -> bool {
+        let ((victims, is_crowded), lacks_descriptors) =
+            (free_turns(&self.all), !descriptors::can_spare_outgoing());
+        if last_dropped.is_none_or(|time| time.elapsed() >= LEAVING) {
+            let holds =
+                |it: &Waiting| it.upload_cap.is_some() || it.slots.iter().any(|slot| slot.cap().is_some());
+            let (is_out, what) = (descriptors::are_all_outgoing_taken(), "open files");
+            let has_dropped = self.drop_all(victims, "turns at the origin")
+                || (lacks_descriptors && self.drop_worst(worst_if(is_out), holds, 0.0, what))
+                || (is_out
+                    && self.drop_some(
+                        Class::Slow,
+                        |it| holds(it) && it.company.ahead_at_address >= GREEDY,
+                        0.0,
+                        what,
+                    ));
+            *last_dropped = has_dropped.then(Instant::now);
+        }
+        is_crowded || lacks_descriptors
     }
 
     fn for_bodies(&self, store: &Store, unrelieved: &mut Option<Instant>) -> bool {
@@ -77,12 +95,14 @@ impl Round<'_> {
         // What waits for the disk holds room too, and will give it up by itself.
         let is_writing = store.disk.iter().any(|disk| disk.size().2 > 0);
         let is_relieved = self.drop_worst(Class::Suspect, holds, 0.0, "memory for bodies") || is_writing;
-        let is_greedy = |it: &Waiting| {
-            it.company.ahead_at_address >= GREEDY
-                || (!it.wait.has_kept_up && it.pinned >= budget.limit(Part::Bodies) / 32)
+        // A reader who moves briskly keeps its body, and the newcomer's passes through unstored.
+        let is_greedy = |it: &Waiting, pause| {
+            let is_large = !it.wait.has_kept_up && it.pinned >= budget.limit(Part::Bodies) / 32;
+            holds(it) && it.wait.since_step >= pause && (is_large || it.company.ahead_at_address >= GREEDY)
         };
         let is_exhausted = has_waited(unrelieved, is_relieved, READERS_SHOW)
-            && !self.drop_some(Class::Slow, |it| holds(it) && is_greedy(it), 0.0, "memory for bodies");
+            && !self.drop_some(Class::Slow, |it| is_greedy(it, BRISK), 0.0, "memory for bodies")
+            && !self.all.iter().any(|it| is_greedy(it, READERS_SHOW));
         budget.set_exhausted(Part::Bodies, is_exhausted);
         true
     }
@@ -127,7 +147,7 @@ impl Round<'_> {
         share > 0.0
     }
 
-    fn for_descriptors(&self) -> bool {
+    fn for_connections(&self) -> bool {
         let (count, limit) = (self.front.visitors.count(), self.front.connection_limit());
         let share = count.saturating_sub(limit - limit / 8) as f64 / count.max(1) as f64;
         if share > 0.0 {

@@ -17,6 +17,9 @@ use crate::server::stream::Stream;
 /// A client may be about to use a connection that has been idle for less.
 const IDLE: Duration = Duration::from_secs(2);
 
+/// A socket that was blocked so lately is only between two writes, and its streams are waiting for their turns.
+const BETWEEN_WRITES: Duration = Duration::from_millis(100);
+
 /// A request, or a connection that has none or that is blocked as a whole.
 pub struct Waiting {
     pub class: Class,
@@ -57,7 +60,7 @@ pub fn survey(connections: Vec<Arc<Activity>>) -> Vec<Waiting> {
             all.push(whole);
         } else if streams.is_empty() {
             all.extend(Waiting::between_requests(connection, now));
-        } else {
+        } else if !connection.pace.lock().has_waited_within(BETWEEN_WRITES, now) {
             all.extend(streams.into_iter().filter_map(|stream| Waiting::of(connection, Some(stream), now)));
             let count = all.len() - first;
             all[first..].iter_mut().for_each(|waiting| waiting.company.on_connection = count);
@@ -67,9 +70,7 @@ pub fn survey(connections: Vec<Arc<Activity>>) -> Vec<Waiting> {
     all.sort_by_key(|waiting| waiting.wait.began);
     for waiting in all.iter_mut().filter(|waiting| waiting.kind != Kind::Idle) {
         let count = by_address.entry(waiting.address).or_default();
-        // The streams of a connection that is blocked as a whole are a crowd by themselves.
-        waiting.company.ahead_at_address =
-            *count + if waiting.stream.is_some() { 0 } else { waiting.company.on_connection - 1 };
+        waiting.company.ahead_at_address = *count;
         *count += if waiting.stream.is_some() { 1 } else { waiting.company.on_connection };
     }
     for waiting in &mut all {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::rank::Class;
+use super::rank::{BRISK, Class, GREEDY};
 use super::survey::Waiting;
 use crate::net::Cap;
 
@@ -57,8 +57,13 @@ impl<'a> Site<'a> {
         let holders =
             self.holders.iter().map(|(waiting, _)| *waiting).filter(|waiting| waiting.class <= worst);
         let mut victims: Vec<_> = holders.take(excess + self.uploads_queued).collect();
+        let may_go = |it: &&Waiting| {
+            it.class == Class::Slow
+                && (it.company.ahead_at_address >= GREEDY
+                    || (it.wait.since_step >= BRISK && !it.wait.has_kept_up))
+        };
         if victims.is_empty() && wanted > 0 {
-            victims.extend(with_turns().filter(|waiting| waiting.class == Class::Slow).take(excess));
+            victims.extend(with_turns().filter(may_go).take(excess));
         }
         victims
     }
