@@ -151,6 +151,11 @@ impl Budget {
         charge.try_grow_to(bytes).then_some(charge)
     }
 
+    /// As `reserve`, for what does nearly as well without the room. Nobody is dropped to make it.
+    pub fn reserve_spare(self: &Arc<Self>, part: Part, bytes: u64) -> Option<Charge> {
+        (self.free(part, 0) >= bytes as i64).then(|| self.reserve(part, bytes)).flatten()
+    }
+
     /// For what is small and already in memory. Eviction, or dropping a client, makes up for it.
     pub fn charge(self: &Arc<Self>, part: Part, bytes: u64) -> Charge {
         let mut charge = Charge { budget: self.clone(), part, bytes: 0 };

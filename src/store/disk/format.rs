@@ -142,7 +142,7 @@ impl Opened {
     pub fn into_object(mut self, budget: &Arc<Budget>) -> io::Result<Object> {
         let Preamble { record_length, body_length, body_sum, .. } = self.preamble;
         let length = body_length as usize;
-        let Some(mut charge) = budget.reserve(Part::Bodies, length as u64) else {
+        let Some(mut charge) = budget.reserve_spare(Part::Bodies, length as u64) else {
             self.reader.may_block.then_some(()).ok_or(io::ErrorKind::WouldBlock)?;
             let start = PREAMBLE as u64 + u64::from(record_length);
             let body =
