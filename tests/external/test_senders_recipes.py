@@ -166,6 +166,6 @@ def test_nextjs_on_contentful(programs: Programs) -> None:
         until("the page is new", lambda: site.get("/hello").body == b"new")
         assert site.see("/hello?_rsc=1x", headers={"RSC": "1"}) == ("200 MISS", "rsc new")
 
-        rendered = "late"
+        published = "late"
         until("the purge is repeated", lambda: site.get("/hello").body == b"late")
         assert site.see("/_next/static/main.js") == ("200 HIT", "old")
