@@ -46,8 +46,11 @@ def resident(server: servers.Server) -> int:
     return server.process.memory("RssAnon")
 
 
-def download(server: servers.Server, number: int, together: threading.Barrier) -> None:
-    """Of four readers, two are fast, one reads at about 4 MiB/s and one stops for 3 s after the head."""
+def download(server: servers.Server, number: int, together: threading.Barrier) -> bool:
+    """Of four readers, two are fast, one reads at about 4 MiB/s and one stops for 3 s after the head.
+
+    False if the reader was dropped, which only one that stops may be.
+    """
     path = origin.path("020m", number)
     expected, offset = origin.body(path), 0
     together.wait(60)
@@ -56,12 +59,18 @@ def download(server: servers.Server, number: int, together: threading.Barrier) -
         response = connection.getresponse()
         if number % 4 == 0:
             time.sleep(3)
-        while (chunk := response.read(256 << 10)) and expected.startswith(chunk, offset):
-            offset += len(chunk)
-            if number % 4 == 1:
-                time.sleep(1 / 16)
+        try:
+            while (chunk := response.read(256 << 10)) and expected.startswith(chunk, offset):
+                offset += len(chunk)
+                if number % 4 == 1:
+                    time.sleep(1 / 16)
+        except ConnectionResetError as error:
+            if number % 4 == 0:
+                return False
+            raise Failure(f"{path}: a reader who kept reading was dropped after {offset} bytes") from error
     if response.status != 200 or offset != len(expected):
         raise Failure(f"{path}: status {response.status}, with {offset} right bytes of {len(expected)}")
+    return True
 
 
 def downloads(rig: Rig, server: servers.Server) -> str:
@@ -69,8 +78,8 @@ def downloads(rig: Rig, server: servers.Server) -> str:
     client.fill(server, "page", pages)
     together = threading.Barrier(readers)
     with ThreadPoolExecutor(readers) as pool:
-        list(pool.map(lambda number: download(server, number, together), range(readers)))
-    return f"{readers} concurrent 20 MiB downloads, after {pages:,} pages of 1 KiB"
+        dropped = readers - sum(pool.map(lambda number: download(server, number, together), range(readers)))
+    return f"{readers} concurrent 20 MiB downloads after {pages:,} pages of 1 KiB; {dropped} dropped"
 
 
 def tiny_objects(rig: Rig, server: servers.Server) -> str:
