@@ -88,7 +88,7 @@ impl Port {
         let (is_tls, mut charge) = (self.tls.is_some(), front.budget.charge(Part::Connections, 0));
         let public_limit = if self.beside_visitors { front.connection_limit() } else { 0 };
         let limit = public_limit + self.private.as_ref().map_or(0, |_| descriptors::plan().private);
-        if front.visitors.count() >= public_limit - public_limit / 8 {
+        if self.beside_visitors && front.visitors.count() >= public_limit - public_limit / 8 {
             front.budget.shortage.notify_one();
         }
         let assignment =
