@@ -44,7 +44,8 @@ struct FromClient {
     /// For what may arrive while the origin is not reading.
     _window: Option<Charge>,
     began: Instant,
-    allowance: u64,
+    received: u64,
+    limit: u64,
     stall: Stall,
     /// Runs while we wait for the origin's leave to send.
     gate: Option<Stall>,
@@ -101,7 +102,8 @@ impl Upload {
             buffered: VecDeque::new(),
             _window: None,
             began: Instant::now(),
-            allowance: limits.request_body,
+            received: 0,
+            limit: limits.request_body,
             stall: Stall::new(limits.body_timeout),
             gate: expects_continue.then(|| Stall::new(CONTINUE_PATIENCE)),
             progress: Arc::default(),
@@ -161,9 +163,8 @@ impl Progress {
 }
 
 impl FromClient {
-    /// Whether it has reached the size that is read ahead in so short a time.
     fn is_fast(&self) -> bool {
-        self.began.elapsed() < Duration::from_secs(1)
+        is_fast(self.received, self.began.elapsed())
     }
 
     /// Gives the next frame once the origin has taken most of those before. hyper would queue a megabyte.
@@ -231,10 +232,16 @@ impl FromClient {
             .transpose()
             .map_err(|error| if error.is::<Stalled>() { Reason::SlowBody } else { Reason::BadRequest })?;
         state.finished = frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream();
-        let length = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
-        self.allowance = self.allowance.checked_sub(length as u64).ok_or(Reason::BodyTooLarge)?;
-        Poll::Ready(Ok(frame))
+        self.received += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+        Poll::Ready(if self.received > self.limit { Err(Reason::BodyTooLarge) } else { Ok(frame) })
     }
+}
+
+/// Whether an upload comes at a rate that fills the read-ahead within a second. One more packet is assumed to be on
+/// its way, so that an upload that has only just begun is not taken for slow.
+fn is_fast(received: u64, elapsed: Duration) -> bool {
+    const PACKET: u64 = 1500;
+    elapsed.as_secs_f64() < (received + PACKET).min(SMALL) as f64 / SMALL as f64
 }
 
 impl Body for Upload {
@@ -277,5 +284,20 @@ impl Body for Upload {
                 whole.map(SizeHint::with_exact).unwrap_or_default()
             }
         }
+    }
+}
+
+#[test]
+fn an_upload_is_slow_by_its_rate_even_in_its_first_second() {
+    for (received, millis, expected) in [
+        (0, 1, true),
+        (1_000, 1, true),
+        (2_000, 100, false),
+        (9_000, 800, false),
+        (16_000, 100, true),
+        (100_000, 900, true),
+        (100_000, 1_100, false),
+    ] {
+        assert_eq!(is_fast(received, Duration::from_millis(millis)), expected, "{received} in {millis} ms");
     }
 }
