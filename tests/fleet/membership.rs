@@ -12,16 +12,18 @@ fn member_count(node: &Binary) -> usize {
 #[test]
 fn a_joining_node_fills_from_the_previous_owners_and_a_leaving_one_drains() {
     let mut fleet = Fleet::new(2, PATIENT, |request| page(request.target()));
-    let visit =
-        |node: &Binary| (0..40).map(|index| node.get(&format!("/{index}")).cache()).collect::<Vec<_>>();
-    visit(&fleet.nodes[0]);
+    // Keys depend on the origin's port. A page that the first node owned would stay a hit there, and
+    // never reach the newcomer, so all of these are the second node's.
+    let paths: Vec<_> = (0..40).map(|index| fleet.path_of(1, &format!("/{index}"))).collect();
+    let fetches = fleet.origin.count();
     fleet.add("cluster.weight = 2");
-    assert_eq!((visit(&fleet.nodes[0]), fleet.origin.count()), (vec!["HIT".to_owned(); 40], 40));
+    assert!(paths.iter().all(|path| fleet.nodes[0].get(path).cache() == "HIT"));
+    assert_eq!(fleet.origin.count(), fetches);
     let share = members(&cluster(&fleet.nodes[0]))[2]["share"].as_f64().unwrap();
-    assert!(
-        (0.47..0.53).contains(&share) && fleet.nodes[2].stats()["objects"].as_u64().unwrap() > 5,
-        "{share}"
-    );
+    assert!((0.47..0.53).contains(&share), "{share}");
+    let taken_over = fleet.nodes[2].stats()["peer_requests_served"].as_u64().unwrap() as usize;
+    assert!(taken_over > 0);
+    fleet.nodes[2].until_stat("/objects", taken_over);
     let (path, gate) = (fleet.path_of(2, "/slow"), Gate::new());
     try_purge(&fleet.nodes[0]);
     fleet.origin.answer(page("slow").after(&gate));
