@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use super::environment::{DEFAULT_FILE, admin_token};
 use super::output::{Failure, say};
+use super::print::hide_secrets;
 use crate::config::{Config, Overrides};
 
 /// Check a configuration, with its certificates and secrets, without starting
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  selvedge check /etc/selvedge/edge.toml\n  selvedge check draft.toml --against /etc/selvedge/edge.toml"
+    after_help = "Examples:\n  selvedge check /etc/selvedge/edge.toml\n  selvedge check --print\n  selvedge check draft.toml --against /etc/selvedge/edge.toml"
 )]
 pub struct Check {
     /// The file to check [default: ./edge.toml]
@@ -20,6 +21,9 @@ pub struct Check {
     /// The file that is in force now, to learn which stored copies the change would empty
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
+    /// Print the configuration in force, with presets expanded and secrets hidden
+    #[arg(long, conflicts_with = "against")]
+    print: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -39,6 +43,12 @@ impl Check {
             let emptied = config.emptied_since(&earlier);
             Ok((config, Some(emptied)))
         });
+        if self.print && checked.is_ok() {
+            let mut settings = Config::expanded(&file)?;
+            hide_secrets(&mut settings);
+            say(if self.json { format!("{:#}", serde_json::json!(settings)) } else { settings.to_string() });
+            return Ok(());
+        }
         match (&checked, self.json) {
             (Ok((config, emptied)), true) => {
                 say(serde_json::json!({ "valid": true, "sites": describe_sites(config), "emptied": emptied }))

@@ -6,6 +6,7 @@ mod diagnostics;
 mod environment;
 mod explain;
 mod output;
+mod print;
 mod purge;
 mod repeats;
 mod serve;

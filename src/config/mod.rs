@@ -6,6 +6,7 @@ mod lineage;
 mod origin_url;
 mod overrides;
 pub(crate) mod pem;
+mod preset;
 mod route;
 mod rule_index;
 mod sections;
@@ -19,6 +20,10 @@ pub(crate) mod tls;
 pub(crate) mod values;
 
 use std::path::{Path, PathBuf};
+
+use serde::de::{Deserialize, IntoDeserializer};
+use toml::Spanned;
+use toml::de::{DeArray, DeValue};
 
 pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
 pub use self::error::ConfigError;
@@ -74,6 +79,21 @@ impl Config {
     /// Only where the admin API is, so that a client needs none of the server's other secrets.
     pub(crate) fn admin_endpoint(file: Option<&Path>, overrides: &Overrides) -> Result<Admin, ConfigError> {
         source(file)?.with_root(|mut root| Admin::read_endpoint(&mut root.table("admin")?, overrides))
+    }
+
+    /// The file as written, with its presets expanded. It holds secrets.
+    pub(crate) fn expanded(file: &Path) -> Result<toml::Table, ConfigError> {
+        Source::read(file)?.with_root(|mut root| {
+            let mut entries = root.entries().cloned().unwrap_or_default();
+            let mut sites = DeArray::new();
+            for mut site in root.tables("site")? {
+                let expanded = preset::expand(&mut site)?.or_else(|| site.entries().cloned());
+                sites.push(Spanned::new(0..0, DeValue::Table(expanded.unwrap_or_default())));
+            }
+            entries.insert(Spanned::new(0..0, "site".into()), Spanned::new(0..0, DeValue::Array(sites)));
+            toml::Table::deserialize(Spanned::new(0..0, entries).into_deserializer())
+                .map_err(|error| ConfigError(format!("{}: {}", file.display(), error.message())))
+        })
     }
 
     pub(crate) fn digest_of(file: &Path) -> Result<String, ConfigError> {

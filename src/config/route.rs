@@ -62,6 +62,8 @@ pub struct Breaker {
 #[derive(Clone, Debug, Default)]
 pub struct Bypass {
     pub always: Option<bool>,
+    /// Whether `bypass = false` on an earlier rule lifts this rule's.
+    pub yields: bool,
     pub cookies: Option<Vec<Glob>>,
     pub headers: Option<Vec<Glob>>,
     pub query: Option<Vec<Glob>>,
@@ -233,8 +235,13 @@ impl Upstream {
 
 impl Bypass {
     fn read(table: &mut Table<'_>) -> Result<Self> {
+        let always = table.get("bypass", |text| match text {
+            "unless-lifted" => Ok((true, true)),
+            _ => values::flag(text).map(|flag| (flag, false)),
+        })?;
         Ok(Self {
-            always: table.get("bypass", values::flag)?,
+            always: always.map(|(always, _)| always),
+            yields: always.is_some_and(|(_, yields)| yields),
             cookies: table.list("bypass_cookies", values::glob)?,
             headers: table.list("bypass_headers", lower_case_glob)?,
             query: table.list("bypass_query", values::glob)?,

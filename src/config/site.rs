@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::rule_index::RuleIndex;
 use super::table::{Parsed, Result, Table};
-use super::{ConfigError, Overrides, Route, values};
+use super::{ConfigError, Overrides, Route, preset, values};
 
 #[derive(Clone, Debug)]
 pub struct Site {
@@ -110,8 +110,11 @@ impl Sites {
             tables.push(root.table("site")?);
         }
         let mut sites = Self::default();
-        for table in tables {
-            sites.add(table, overrides)?;
+        for mut table in tables {
+            match preset::expand(&mut table)? {
+                Some(expanded) => sites.add(table.with_entries(&expanded), overrides)?,
+                None => sites.add(table, overrides)?,
+            }
         }
         Ok(sites)
     }

@@ -85,6 +85,18 @@ impl<'a> Table<'a> {
         self.entries.is_some()
     }
 
+    pub fn entries(&self) -> Option<&'a DeTable<'a>> {
+        self.entries
+    }
+
+    /// This table with other entries, such as those of a preset beside its own.
+    pub fn with_entries<'b>(self, entries: &'b DeTable<'b>) -> Table<'b>
+    where
+        'a: 'b,
+    {
+        Table { entries: Some(entries), ..self }
+    }
+
     /// Whether `key` holds a table of its own, rather than a value or a reference to one.
     pub fn has_table(&self, key: &str) -> bool {
         self.peek(key).and_then(|value| value.get_ref().as_table()).is_some_and(|t| reference(t).is_none())
@@ -250,7 +262,8 @@ impl<'a> Table<'a> {
     }
 }
 
-fn items<'a>(value: &'a Value<'a>) -> &'a [Value<'a>] {
+/// The items of a list, or else the value alone.
+pub fn items<'v, 'a>(value: &'v Value<'a>) -> &'v [Value<'a>] {
     match value.get_ref() {
         DeValue::Array(items) => items,
         _ => std::slice::from_ref(value),

@@ -8,13 +8,15 @@ use crate::config::values::is_any;
 use crate::config::{Bypass, Route, Sites};
 use crate::observe::Reason;
 
-/// Every matching rule's bypass holds. So does the site's, except for the kinds that the rule in force sets to nothing.
+/// Every matching rule's bypass holds, and so does the site's. The rule in force lifts those kinds that it sets to
+/// nothing, from the site and from rules that yield.
 pub fn by_rule(sites: &Sites, route: &Route, headers: &HeaderMap, target: &PathAndQuery) -> Option<Reason> {
     let (none, path) = (Bypass::default(), target.path());
     // The origin may read `/static/../account` as a page that the rule does not cover.
     let may_climb = || percent_encoding::percent_decode_str(path).decode_utf8_lossy().contains("..");
     sites.matching(&sites.all[route.site_id], path).find_map(|other| {
-        let is_lifted = other.paths.is_empty() && route.bypass.lifts_any() && !may_climb();
+        let is_lifted =
+            (other.paths.is_empty() || other.bypass.yields) && route.bypass.lifts_any() && !may_climb();
         reason(&other.bypass, if is_lifted { &route.bypass } else { &none }, headers, target.query())
     })
 }

@@ -17,6 +17,7 @@ mod freshness;
 mod isolation;
 mod limits;
 mod operating;
+mod presets;
 mod privacy;
 mod proxying;
 mod purging;

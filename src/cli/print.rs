@@ -1,0 +1,40 @@
+//! `selvedge check --print`: a configuration as TOML again, without its secrets.
+
+use toml::{Table, Value};
+
+use crate::observe::without_secrets;
+
+const HIDDEN: &str = "***";
+
+pub fn hide_secrets(table: &mut Table) {
+    table.iter_mut().for_each(|(key, value)| hide(key, value, false));
+}
+
+fn hide(key: &str, value: &mut Value, in_secret: bool) {
+    // Headers for an origin are where its credentials go.
+    let is_secret = in_secret
+        || ["token", "secret", "password"].iter().any(|ending| key.ends_with(ending))
+        || matches!(key, "request_headers" | "headers");
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| hide(key, item, in_secret)),
+        // Where a value comes from is no secret.
+        Value::Table(table) if is_reference(table) && !matches!(key, "set" | "headers") => {}
+        Value::Table(table) => {
+            let shows = |name: &str| key == "request_headers" && name == "remove";
+            table.iter_mut().for_each(|(name, value)| hide(name, value, is_secret && !shows(name)));
+        }
+        _ if is_secret => *value = HIDDEN.into(),
+        Value::String(url) if key == "nats" => {
+            if let Some((login, server)) = url.rsplit_once('@') {
+                let scheme = login.find("://").map_or("", |end| &login[..end + 3]);
+                *url = format!("{scheme}{HIDDEN}@{server}");
+            }
+        }
+        Value::String(url) if matches!(key, "url" | "health_check") => *url = without_secrets(url.as_bytes()),
+        _ => {}
+    }
+}
+
+fn is_reference(table: &Table) -> bool {
+    table.len() == 1 && (table.contains_key("env") || table.contains_key("file"))
+}

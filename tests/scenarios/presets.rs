@@ -1,0 +1,133 @@
+//! `preset`, and `selvedge check --print`.
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn echo(request: &Message) -> Script {
+    ok(request.header("cookie"))
+}
+
+fn print(text: &str) -> (i32, String) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("edge.toml"), text).unwrap();
+    run(selvedge(&["check", "--print"]).current_dir(folder.path()).env("FROM_ENV", "hunter2"))
+}
+
+#[test]
+fn wordpress_is_one_line() {
+    let rig = Rig::with("preset = 'wordpress'", echo);
+    for path in ["/hello/", "/wp-json/wp/v2/posts", "/wp-administrators/"] {
+        rig.get_with(path, "cookie: _ga=1");
+        assert_eq!(
+            rig.get_with(&format!("{path}?utm_source=a"), "cookie: _ga=2").summary(),
+            "HIT ",
+            "{path}"
+        );
+    }
+    for path in ["/wp-admin/", "/blog/wp-login.php", "/cart/", "/wp-json/wc/store/cart", "/?p=1&preview=true"]
+    {
+        assert_eq!(rig.get_with(path, "cookie: a=1").summary(), "BYPASS a=1", "{path}");
+    }
+    for header in
+        ["cookie: wordpress_logged_in_5c=ed", "cookie: woocommerce_items_in_cart=1", "x-wp-nonce: 1"]
+    {
+        assert_eq!(rig.get_with("/wp-json/wp/v2/posts", header).cache(), "BYPASS", "{header}");
+    }
+    let other_plugin =
+        ["cookie: a=1", "", ""].map(|header| rig.get_with("/wp-json/forms/token", header).summary());
+    assert_eq!(other_plugin, ["MISS a=1", "MISS ", "MISS "]);
+}
+
+#[test]
+fn a_sites_own_keys_win_and_its_bypasses_join_the_presets() {
+    let rig = Rig::with("preset = 'ghost'\nttl = 5\nbypass_cookies = 'mine'\nstrip_query = []", echo);
+    rig.get("/");
+    assert_eq!(["/", "/?utm_source=a"].map(|path| rig.get(path).cache()), ["HIT", "MISS"]);
+    rig.advance(6);
+    assert_eq!(rig.get("/").cache(), "MISS");
+    for cookie in ["mine", "ghost-members-ssr"] {
+        assert_eq!(rig.get_with("/", &format!("cookie: {cookie}=1")).cache(), "BYPASS");
+    }
+    let lifted = Rig::with("preset = 'ghost'\nbypass_cookies = []", echo);
+    assert_eq!(lifted.get_with("/", "cookie: ghost-members-ssr=1").cache(), "MISS");
+}
+
+#[test]
+fn a_sites_own_rules_come_first_and_keep_what_the_preset_gives_pages() {
+    let rules = "[[site.rule]]\npath = '/r/news*'\nbypass = false\n[[site.rule]]\npath = '*'\ntags = 'mine'";
+    let rig = Rig::with(&format!("preset = 'ghost'\n{rules}"), echo);
+    for (path, tag) in [("/r/news", "pages"), ("/post", "pages"), ("/post", "mine")] {
+        rig.get(path);
+        assert_eq!(rig.get(path).cache(), "HIT", "{path}");
+        rig.purge(json!({ "tags": tag }));
+        assert_eq!(rig.get(path).cache(), "MISS", "{path}");
+    }
+    // Only a rule that says so lifts a bypass.
+    for path in ["/ghost/", "/r/other", "/r/news/../../ghost/"] {
+        assert_eq!(rig.get(path).cache(), "BYPASS", "{path}");
+    }
+}
+
+#[test]
+fn what_is_printed_is_the_same_configuration_without_its_preset() {
+    for preset in ["wordpress", "nextjs", "ghost", "drupal", "wagtail", "strapi"] {
+        let text =
+            format!("[[site]]\npreset = '{preset}'\norigins = 'web:1'\n[[site.rule]]\npath = '/a'\nttl = 5");
+        let (code, printed) = print(&text);
+        assert!(
+            code == 0 && printed.contains("bypass_cookies = [") && !printed.contains("preset"),
+            "{printed}"
+        );
+        assert_eq!(print(&printed), (0, printed.clone()));
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [("short.toml", text), ("long.toml", printed)] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        let (_, said) =
+            run(selvedge(&["check", "long.toml", "--against", "short.toml"]).current_dir(folder.path()));
+        assert!(said.contains("keeps every stored copy"), "{said}");
+    }
+}
+
+#[test]
+fn no_secret_is_printed() {
+    let (code, printed) = print(
+        r#"admin = { token = "hunter2-a", site_tokens = [{ site = "default", token = "hunter2-b" }] }
+        cluster = { nats = ["nats://me:hunter2@a:1", "hunter2@b:1"], secret = 222222222222 }
+        [[site]]
+        origins = "web:1"
+        health_check = "/up?token=hunter2"
+        request_headers = { set = { Authorization = "hunter2", env = "hunter2" }, remove = ["X-Gone"] }
+        response_headers.set.X-Frame-Options = "DENY"
+        [[webhook]]
+        name = "a"
+        provider = "token"
+        secret = ["hunter2", { env = "FROM_ENV" }]
+        notify = { url = "http://web:1/?secret=hunter2", headers = { file = "hunter2" } }
+        [[compat]]
+        dialect = "fastly"
+        listen = 1
+        token = "hunter2"
+        "#,
+    );
+    assert!(code == 0 && !printed.contains("hunter2") && !printed.contains("2222"), "{printed}");
+    for shown in ["nats://***@a:1", "FROM_ENV", "X-Gone", "DENY", "site = \"default\""] {
+        assert!(printed.contains(shown), "{printed}");
+    }
+}
+
+#[test]
+fn a_mistake_beside_a_preset_names_its_own_line() {
+    for (rest, expected) in [
+        ("preset = 'wordpres'", "edge.toml:3: `site.preset`: \"wordpres\" is not one of wordpress, nextjs"),
+        ("preset = 'ghost'\nttl = 'soon'", "edge.toml:4: `site.ttl`"),
+        ("preset = 'nextjs'\nkey_headers = 'a b'", "edge.toml:4: `site.key_headers`"),
+        ("preset = 'ghost'\n[[site.rule]]\nttl = 5", "edge.toml:4: `site.rule.path`: is missing"),
+        ("[[site.rule]]\npath = '/'\npreset = 'ghost'", "edge.toml:5: unknown key `site.rule.preset`"),
+        ("prest = 'ghost'", "did you mean `preset`?"),
+    ] {
+        let (code, said) = print(&format!("[[site]]\norigins = 'web:1'\n{rest}"));
+        assert!(code == 2 && said.contains(expected), "{said}");
+    }
+}
