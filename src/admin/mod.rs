@@ -1,6 +1,7 @@
 //! The admin API, and the little of it that the public ports expose.
 
 mod access;
+mod audit;
 mod cluster;
 mod compat;
 mod error;
@@ -9,6 +10,7 @@ mod metrics;
 mod objects;
 mod parameters;
 pub mod peer;
+mod progress;
 mod purge;
 pub mod sitemap;
 mod state;
@@ -31,9 +33,9 @@ use serde_json::json;
 #[cfg(any(test, fuzzing))]
 pub use self::compat::pattern;
 use self::error::ApiError;
+pub use self::progress::PROGRESS_TYPE;
 pub use self::state::{Admin, Changes, Peer};
 use self::state::{Reply, Shared};
-pub use self::warm::PROGRESS_TYPE;
 
 impl Admin {
     pub fn router(self: &Arc<Self>) -> Router {
@@ -48,6 +50,7 @@ impl Admin {
             .route("/cluster", get(cluster::describe))
             .route("/cluster/members/{node}", delete(cluster::remove))
             .route("/warm", post(warm::warm))
+            .route("/audit", post(audit::audit))
             .route("/reload", post(reload).get(reload))
             .route_layer(middleware::from_fn_with_state(self.clone(), access::require_admin))
             .route("/", get(status::page))

@@ -90,7 +90,7 @@ pub fn tag_names(found: &[u8]) -> Vec<String> {
 }
 
 /// Goes through the live objects that a selection covers, by the ledger's own rules. Scans take turns.
-async fn fold<T: Default + Send + 'static>(
+pub async fn fold<T: Default + Send + 'static>(
     store: &Arc<Store>,
     selection: Selection,
     add: impl Fn(&mut T, Key, &Meta, u64) + Send + 'static,

@@ -3,28 +3,24 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::Json;
-use axum::body::Body;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderValue, header};
 use http_body_util::BodyExt;
 use serde::{Deserialize, Serialize};
-use tokio::time::MissedTickBehavior;
+use tokio::time::Interval;
 
 use super::error::{ApiError, parse_json, read_body};
+use super::progress::{self, MAX_PROBLEMS, Problem};
 use super::sitemap;
 use super::state::{Admin, Shared};
 use crate::observe::{Reason, Verdict};
 use crate::policy::accept;
 
-pub const PROGRESS_TYPE: &str = "application/x-ndjson";
 const MAX_BODY: usize = 64 << 20;
 const AT_ONCE: usize = 8;
-const MAX_PROBLEMS: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,12 +44,6 @@ struct Progress {
     problems: Vec<Problem>,
 }
 
-#[derive(Clone, Serialize)]
-struct Problem {
-    url: String,
-    cause: String,
-}
-
 enum Warmed {
     Stored,
     AlreadyStored,
@@ -62,12 +52,10 @@ enum Warmed {
 }
 
 pub async fn warm(State(admin): Shared, request: axum::extract::Request) -> Result<Response, ApiError> {
-    let streamed = request.headers().get(header::ACCEPT).is_some_and(|accept| accept == PROGRESS_TYPE);
+    let (head, body) = request.into_parts();
     let Order { sitemap, mut urls, rate } =
-        parse_json(&read_body(request.into_body(), MAX_BODY, &admin.store.budget).await?)?;
-    let rate = Some(rate.unwrap_or(10.0)).filter(|rate| (0.001..=1e6).contains(rate));
-    let rate =
-        rate.ok_or_else(|| ApiError::bad_request("`rate` is requests a second, from 0.001 to 1000000"))?;
+        parse_json(&read_body(body, MAX_BODY, &admin.store.budget).await?)?;
+    let pace = progress::pace(rate.unwrap_or(10.0))?;
     if (sitemap.is_none() && urls.is_empty()) || urls.len() > sitemap::MAX_URLS {
         return Err(ApiError::bad_request(format!(
             "give a `sitemap`, or from 1 to {} `urls`",
@@ -85,7 +73,7 @@ pub async fn warm(State(admin): Shared, request: axum::extract::Request) -> Resu
     let mut progress = Progress { total: urls.len() + unread.len(), ..Progress::default() };
     unread.into_iter().for_each(|(url, cause)| progress.add(url, Warmed::Failed(cause)));
     let start = progress.clone();
-    let steps = stream::iter([start]).chain(paced(admin, urls, rate).map(move |(url, warmed)| {
+    let steps = stream::iter([start]).chain(paced(admin, urls, pace).map(move |(url, warmed)| {
         progress.add(url, warmed);
         let is_last = progress.done == progress.total;
         Progress {
@@ -93,17 +81,10 @@ pub async fn warm(State(admin): Shared, request: axum::extract::Request) -> Resu
             ..progress
         }
     }));
-    if !streamed {
-        return Ok(Json(steps.fold(Progress::default(), async |_, step| step).await).into_response());
-    }
-    let lines = steps.map(|step| serde_json::to_string(&step).map(|line| line + "\n"));
-    Ok(([(header::CONTENT_TYPE, PROGRESS_TYPE)], Body::from_stream(lines)).into_response())
+    Ok(progress::answer(&head.headers, steps).await)
 }
 
-fn paced(admin: Arc<Admin>, urls: Vec<String>, rate: f64) -> impl Stream<Item = (String, Warmed)> {
-    let mut pace = tokio::time::interval(Duration::from_secs_f64(1.0 / rate));
-    // Time lost to a slow origin is not made up with a burst.
-    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+fn paced(admin: Arc<Admin>, urls: Vec<String>, mut pace: Interval) -> impl Stream<Item = (String, Warmed)> {
     let ticks = stream::poll_fn(move |context| pace.poll_tick(context).map(Some));
     let warm = move |(url, _): (String, _)| {
         let admin = admin.clone();

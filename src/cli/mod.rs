@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand. It exits 0, 1 (failed) or 2 (usage or configuration).
 
+mod audit;
 mod check;
 mod client;
 mod diagnostics;
@@ -7,6 +8,7 @@ mod environment;
 mod explain;
 mod output;
 mod print;
+mod progress;
 mod purge;
 mod repeats;
 mod serve;
@@ -40,6 +42,7 @@ enum Command {
     Check(check::Check),
     Purge(purge::PurgeCommand),
     Explain(explain::Explain),
+    Audit(audit::Audit),
     Warm(warm::Warm),
     Stats(stats::Stats),
     /// Print a script that completes commands and flags in a shell
@@ -66,6 +69,7 @@ pub fn main() -> ExitCode {
                 say(String::from_utf8_lossy(&script));
                 Ok(())
             }
+            Command::Audit(audit) => audit.run().await,
             Command::Warm(warm) => warm.run().await,
             Command::Stats(stats) => stats.run().await,
         }

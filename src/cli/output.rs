@@ -27,6 +27,11 @@ pub fn rows(rows: Vec<(&str, String)>) -> String {
     rows.into_iter().map(row).collect::<Vec<_>>().join("\n")
 }
 
+/// A JSON string, made safe for a terminal.
+pub fn printable(text: &serde_json::Value) -> String {
+    text.as_str().unwrap_or_default().replace('\t', " ").replace(char::is_control, "?")
+}
+
 /// Unlike `println!`, this does not panic when the reader has gone, as after `| head`.
 pub fn say(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").ok();

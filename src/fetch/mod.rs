@@ -22,6 +22,6 @@ pub use self::call::{Call, Manner, Purpose, SLICE, Slice};
 pub use self::fetcher::Fetcher;
 pub use self::pass::{allow_stream, forward, pass};
 pub use self::peer::stored_at_owner;
-pub use self::probe::{Examined, probe};
+pub use self::probe::{Examined, ask_plainly, probe};
 pub use self::request::{FetchRequest, LeaderResult};
 pub use self::run::{accept, run};

@@ -1,4 +1,4 @@
-//! Asking the origin on behalf of `explain`. The response is judged as a fetch would judge it, and not stored.
+//! Asking the origin on behalf of `explain` and `audit`. Nothing is stored.
 
 use http::response::Parts;
 use http::{HeaderMap, Method, StatusCode};
@@ -9,6 +9,7 @@ use super::assess::{assess, sliced_length, split_head};
 use super::origin::{self, Asking};
 use super::{Call, Fetcher};
 use crate::observe::Reason;
+use crate::origin::Received;
 use crate::policy::encoding;
 use crate::policy::freshness::FreshnessInfo;
 use crate::store::Meta;
@@ -34,10 +35,16 @@ impl Examined {
     }
 }
 
-pub async fn probe(fetcher: &Fetcher, call: &Call) -> Result<Examined, Reason> {
+/// The GET that a miss would send, with no condition or range.
+pub async fn ask_plainly(fetcher: &Fetcher, call: &Call) -> Result<Received, Reason> {
     let gzip = encoding::wants_gzip_from_origin(&call.request.headers, call.route());
     let headers = || origin::headers(fetcher, call, Asking { gzip, ..Asking::default() });
-    let (response, requested) = origin::send(call, Method::GET, &headers, None).await?;
+    origin::send(call, Method::GET, &headers, None).await
+}
+
+/// Judges the response as a fetch would.
+pub async fn probe(fetcher: &Fetcher, call: &Call) -> Result<Examined, Reason> {
+    let (response, requested) = ask_plainly(fetcher, call).await?;
     let is_sliced = sliced_length(fetcher, call, &response, None, true).is_some();
     let (Parts { status, headers, .. }, mut body) = response.into_parts();
     let mut kept = assess(fetcher, call, status, &headers, requested)

@@ -4,6 +4,7 @@
 mod support;
 
 mod admin;
+mod auditing;
 mod bodies;
 mod certificates;
 mod coalescing;
