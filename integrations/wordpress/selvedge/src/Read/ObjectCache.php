@@ -1,0 +1,127 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Read;
+
+/**
+ * Stands in front of WordPress's object cache and reports what is asked of it. No hook fires when a post is
+ * loaded, but every load goes through here, whether the cache has it or not.
+ *
+ * The arguments have no types because they are passed on as they come, to a cache that may be a plugin's.
+ */
+final class ObjectCache
+{
+    private object $selvedgeCache;
+    private Loads $selvedgeLoads;
+
+    /** Null if loads cannot be watched, so that every page must count as depending on everything. */
+    public static function install(Loads $loads): ?self
+    {
+        if (!self::canWatch()) {
+            return null;
+        }
+        $watcher = new self();
+        $watcher->selvedgeCache = $GLOBALS['wp_object_cache'];
+        $watcher->selvedgeLoads = $loads;
+        $GLOBALS['wp_object_cache'] = $watcher;
+        return $watcher;
+    }
+
+    /** A cache of another class may be checked for its type, and one may not use the global at all. */
+    public static function canWatch(): bool
+    {
+        $cache = $GLOBALS['wp_object_cache'] ?? null;
+        if (!is_object($cache) || get_class($cache) !== 'WP_Object_Cache') {
+            return false;
+        }
+        if (!wp_using_ext_object_cache()) {
+            return true;
+        }
+        $GLOBALS['wp_object_cache'] = new class {
+            public function __call(string $method, array $arguments): string
+            {
+                return 'watched';
+            }
+        };
+        try {
+            return wp_cache_get('probe', 'selvedge') === 'watched';
+        } catch (\Throwable $error) {
+            return false;
+        } finally {
+            $GLOBALS['wp_object_cache'] = $cache;
+        }
+    }
+
+    public function isInstalled(): bool
+    {
+        return $GLOBALS['wp_object_cache'] === $this;
+    }
+
+    /** @return mixed */
+    public function get($key, $group = 'default', $force = false, &$found = null, ...$more)
+    {
+        // Most gets are of options, which purge the whole site when they matter.
+        if ($group !== 'options') {
+            $this->selvedgeLoads->asked((string) $key, (string) $group);
+        }
+        return $this->selvedgeCache->get($key, $group, $force, $found, ...$more);
+    }
+
+    /**
+     * A user who is looked up by name is cached by id without being asked for by id.
+     *
+     * @return mixed
+     */
+    public function add($key, $data, $group = 'default', ...$more)
+    {
+        if ($group === 'users') {
+            $this->selvedgeLoads->asked((string) $key, $group);
+        }
+        return $this->selvedgeCache->add($key, $data, $group, ...$more);
+    }
+
+    /**
+     * So are the posts of a query that fetched whole rows.
+     *
+     * @return mixed
+     */
+    public function add_multiple(array $data, $group = '', ...$more)
+    {
+        if ($group === 'posts') {
+            $this->selvedgeLoads->posts(array_filter(array_keys($data), 'is_int'));
+        }
+        return $this->selvedgeCache->add_multiple($data, $group, ...$more);
+    }
+
+    /** @return mixed */
+    public function get_multiple($keys, $group = 'default', ...$more)
+    {
+        if ($group === 'posts') {
+            $this->selvedgeLoads->posts(array_filter((array) $keys, 'is_numeric'));
+        }
+        return $this->selvedgeCache->get_multiple($keys, $group, ...$more);
+    }
+
+    /** @return mixed */
+    public function __call(string $method, array $arguments)
+    {
+        return $this->selvedgeCache->$method(...$arguments);
+    }
+
+    /** @return mixed */
+    public function __get(string $name)
+    {
+        return $this->selvedgeCache->$name;
+    }
+
+    public function __set(string $name, $value): void
+    {
+        $this->selvedgeCache->$name = $value;
+    }
+
+    public function __isset(string $name): bool
+    {
+        return isset($this->selvedgeCache->$name);
+    }
+}

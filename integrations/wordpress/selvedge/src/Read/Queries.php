@@ -1,0 +1,179 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Read;
+
+use Selvedge\Tags;
+use WP_Comment_Query;
+use WP_Post;
+use WP_Query;
+use WP_Term_Query;
+use WP_User_Query;
+
+/**
+ * Tags a page with the lists that it asks for. A new post is in no stored page, so only a list's tag can purge
+ * the pages that should now show it.
+ */
+final class Queries
+{
+    private Page $page;
+    private Callers $callers;
+
+    public static function register(Page $page, Callers $callers): void
+    {
+        $self = new self();
+        $self->page = $page;
+        $self->callers = $callers;
+        // These fire before WordPress looks for a cached result, and also when a query suppresses filters.
+        $filters = [
+            'posts_pre_query' => 'posts', 'terms_pre_query' => 'terms', 'comments_pre_query' => 'comments',
+            'users_pre_query' => 'users', 'get_comment' => 'comment', 'comment_feed_where' => 'commentFeed',
+            'get_previous_post_where' => 'adjacent', 'get_next_post_where' => 'adjacent',
+            'getarchives_where' => 'archives', 'get_pages' => 'pages', 'wp_count_posts' => 'counts',
+            'get_usernumposts' => 'authorsCount', 'pre_option_sticky_posts' => 'sticky', 'query' => 'sql',
+            'get_lastpostmodified' => 'lastChange', 'get_lastcommentmodified' => 'lastChange',
+        ];
+        foreach ($filters as $filter => $method) {
+            add_filter($filter, static function ($value = null, ...$more) use ($self, $method) {
+                // Plugins fire these filters too, with arguments of their own. That must not break a page.
+                try {
+                    $self->$method($value, ...$more);
+                } catch (\TypeError $error) {
+                    $self->page->addShared(Tags::UNKNOWN);
+                }
+                return $value;
+            }, PHP_INT_MAX, 5);
+        }
+        foreach (['get_calendar' => 'list-post', 'is_multi_author' => 'authors'] as $filter => $tag) {
+            add_filter($filter, static function ($value) use ($page, $tag) {
+                $page->add($tag);
+                return $value;
+            });
+        }
+        add_action('parse_request', static function (\WP $request) use ($page): void {
+            // A new page with this slug would take the URL from a post that has it.
+            $page->add(Tags::slug(basename((string) $request->request)));
+        });
+    }
+
+    private function posts($given, WP_Query $query): void
+    {
+        $ignoresTotal = $query->get('no_found_rows') || $query->is_feed
+            || $this->callers->of('WP_Query::__construct') === 'render_block_core_post_template';
+        $part = $this->callers->includes(['wp_get_nav_menu_items']) ? 'link' : 'post';
+        $this->page->add(...PostList::tags($query, !$ignoresTotal, $part));
+    }
+
+    private function terms($given, WP_Term_Query $query): void
+    {
+        $asked = $query->query_vars;
+        $taxonomies = (array) $asked['taxonomy'] ?: ['any'];
+        if ($asked['object_ids']) {
+            // Filling the cache for a list of posts shows nothing yet.
+            $isShown = $this->callers->use() !== Callers::NOTHING;
+            $isShown && $this->page->add(...preg_filter('/^/', 'meta-', wp_parse_id_list($asked['object_ids'])));
+            $isShown && $asked['fields'] !== 'all' && $this->page->add(...preg_filter('/^/', 'terms-', $taxonomies));
+        } elseif ($asked['slug'] && !$asked['hide_empty']) {
+            $this->page->add(...array_map([Tags::class, 'slug'], array_map('strval', (array) $asked['slug'])));
+        } elseif ($asked['include'] && !$asked['hide_empty']) {
+            $this->page->add(...preg_filter('/^/', 'termlink-', wp_parse_id_list($asked['include'])));
+        } else {
+            $this->page->add(...preg_filter('/^/', 'terms-', $taxonomies));
+        }
+        if (!empty($asked['show_count']) || $asked['pad_counts'] || $asked['orderby'] === 'count') {
+            $this->page->add(...preg_filter('/^/', 'counts-', $taxonomies));
+        }
+    }
+
+    private function comments($given, WP_Comment_Query $query): void
+    {
+        $posts = array_filter(wp_parse_id_list($query->query_vars['post_id'] ?: $query->query_vars['post__in'] ?: []));
+        if ($posts) {
+            $this->page->add(...preg_filter('/^/', 'comments-', $posts));
+        } elseif (!$this->callers->includes(['WP_Comment_Query::fill_descendants', 'WP_Comment::get_children'])) {
+            $this->page->add('comments');
+        }
+    }
+
+    private function comment(object $comment): void
+    {
+        $this->page->add('comments-' . (int) $comment->comment_post_ID);
+    }
+
+    private function commentFeed($where, WP_Query $query): void
+    {
+        $this->page->add($query->is_singular && $query->posts ? "comments-{$query->posts[0]->ID}" : 'comments');
+    }
+
+    private function users($given, WP_User_Query $query): void
+    {
+        $this->page->addShared('users');
+        if (strpos($query->query_from . $query->query_where, 'post_author') !== false) {
+            $this->page->add(strpos($query->query_orderby, 'post_count') === false ? 'authors' : 'list-any');
+        }
+    }
+
+    /** The links to the previous and the next post. */
+    private function adjacent($where, $inSameTerm, $excludedTerms, $taxonomy, WP_Post $post): void
+    {
+        $hook = substr((string) current_filter(), 0, -strlen('where'));
+        $isByDateAlone = !$inSameTerm && !$excludedTerms && !has_filter("{$hook}join") && !has_filter("{$hook}sort")
+            && count(array_merge(...array_values($GLOBALS['wp_filter']["{$hook}where"]->callbacks))) === 1;
+        $this->page->add($isByDateAlone ? "beside-$post->ID" : "write-$post->post_type");
+    }
+
+    private function archives($where, array $asked): void
+    {
+        if (in_array($asked['type'], ['postbypost', 'alpha'], true)) {
+            $this->page->add("write-{$asked['post_type']}");
+        } elseif (in_array($asked['type'], ['monthly', 'yearly'], true) && !$asked['show_post_count']) {
+            $this->page->add("months-{$asked['post_type']}");
+        } else {
+            $this->page->add("list-{$asked['post_type']}");
+        }
+    }
+
+    /** Before WordPress 6.3, get_pages() wrote its own SQL. */
+    private function pages($pages, array $asked): void
+    {
+        $type = $asked['post_type'];
+        $isPlain = !$asked['meta_key'] && !$asked['meta_value'] && !$asked['authors']
+            && (array) $asked['post_status'] === ['publish']
+            && !preg_match('/modified|comment|author|name/', (string) $asked['sort_column']);
+        $columns = ["$type.post_title", "$type.menu_order", "$type.post_parent"];
+        $this->page->add(...($isPlain ? ["list-$type", ...$columns] : ["write-$type"]));
+    }
+
+    private function counts($counts, string $type): void
+    {
+        $this->page->add("write-$type");
+    }
+
+    private function authorsCount($count, $user): void
+    {
+        $this->page->add('by-' . (int) $user);
+    }
+
+    private function sticky(): void
+    {
+        // A query reads this option whether it uses it or not, and a post's own tags cover its being sticky.
+        in_array($this->callers->of('get_option'), ['WP_Query::get_posts', 'is_sticky'], true)
+            || $this->page->add('sticky');
+    }
+
+    private function lastChange(): void
+    {
+        // There it only makes a feed's validators.
+        $this->callers->includes(['WP::send_headers']) || $this->page->addShared(Tags::UNKNOWN);
+    }
+
+    /** A theme's or a plugin's own SQL on WordPress's content could depend on any of it. */
+    private function sql(string $sql): void
+    {
+        $tables = '/\b(?:FROM|JOIN)\s+`?\w*(?:posts|postmeta|terms|term_\w+|termmeta|comments|commentmeta|users)\b/i';
+        if (preg_match($tables, $sql) && !$this->callers->isCoresSql()) {
+            $this->page->addShared(Tags::UNKNOWN);
+        }
+    }
+}

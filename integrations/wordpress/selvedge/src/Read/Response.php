@@ -1,0 +1,99 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Read;
+
+use Selvedge\Tags;
+
+/**
+ * Holds a page back until it is complete, and then gives it its tags.
+ */
+final class Response
+{
+    /** Output beyond this is sent as it comes, so that a download does not fill memory. */
+    private const MAX_BUFFERED = 4 << 20;
+    private const FALLBACK = Tags::ALL . ' ' . Tags::UNKNOWN;
+
+    private Page $page;
+    private ?ObjectCache $cache;
+    private int $noCacheCalls = 0;
+    private bool $isCoresRedirect = false;
+
+    public static function mayBeCached(): bool
+    {
+        $isRead = in_array($_SERVER['REQUEST_METHOD'] ?? '', ['GET', 'HEAD'], true);
+        return $isRead && PHP_SAPI !== 'cli' && !is_admin() && !wp_doing_cron() && !headers_sent();
+    }
+
+    public static function begin(): void
+    {
+        $response = new self();
+        $response->page = new Page();
+        $callers = new Callers();
+        $response->cache = ObjectCache::install(new Loads($response->page, $callers));
+        Queries::register($response->page, $callers);
+        add_action('selvedge_tag', [$response->page, 'addOwn']);
+        add_filter('nocache_headers', static function ($headers) use ($response) {
+            $response->noCacheCalls++;
+            return $headers;
+        });
+        add_filter('x_redirect_by', static function ($by) use ($response, $callers) {
+            $response->isCoresRedirect = $callers->includes(['redirect_canonical', 'wp_old_slug_redirect']);
+            return $by;
+        });
+        // This stands if something sends the headers before the page is complete.
+        header('Surrogate-Key: ' . self::FALLBACK, false);
+        ob_start([$response, 'beforeOutput'], self::MAX_BUFFERED);
+    }
+
+    /** PHP calls this when our buffer is flushed, which is after every buffer that was opened later. */
+    public function beforeOutput(string $output, int $phase): string
+    {
+        if (headers_sent()) {
+            return $output;
+        }
+        $others = array_diff(self::sent('Surrogate-Key'), [self::FALLBACK]);
+        $status = (int) http_response_code();
+        if (self::isPersonal()) {
+            header_remove('Surrogate-Key');
+            header('Cache-Control: no-cache, must-revalidate, max-age=0, no-store, private');
+        } elseif ($status === 304) {
+            // Nothing was rendered. Without the header, the edge keeps the tags that it has.
+            header_remove('Surrogate-Key');
+        } elseif (($phase & PHP_OUTPUT_HANDLER_FINAL) && did_action('shutdown')) {
+            // What makes a URL missing or moved is the absence of something, which no load shows.
+            $isKnown = $status < 300 && $this->cache && $this->cache->isInstalled();
+            header('Surrogate-Key: ' . implode(' ', array_merge($others, $this->page->tags($isKnown))));
+            $this->allowBriefStorage($status);
+        }
+        return $output;
+    }
+
+    private static function isPersonal(): bool
+    {
+        $query = $GLOBALS['wp_the_query'] ?? null;
+        return (defined('DONOTCACHEPAGE') && DONOTCACHEPAGE)
+            || !empty($GLOBALS['current_user']->ID)
+            || ($query && ($query->is_preview || ($query->is_singular && !empty($query->post->post_password))));
+    }
+
+    /** WordPress forbids storing a 404, and gives its redirects no lifetime, because it cannot purge them. */
+    private function allowBriefStorage(int $status): void
+    {
+        $directives = self::sent('Cache-Control');
+        $isCores404 = $status === 404 && $this->noCacheCalls === 1
+            && $directives === [wp_get_nocache_headers()['Cache-Control'] ?? null];
+        $isCoresRedirect = $status === 301 && $this->isCoresRedirect && !$directives;
+        if (($isCores404 || $isCoresRedirect) && !$_COOKIE && !self::sent('Surrogate-Control')) {
+            header('Surrogate-Control: max-age=60');
+            $isCores404 && header('Cache-Control: no-cache');
+        }
+    }
+
+    /** @return string[] The values of a header so far. */
+    private static function sent(string $name): array
+    {
+        return array_values(preg_filter("/^$name:\\s*/i", '', headers_list()));
+    }
+}

@@ -1,0 +1,105 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge;
+
+/**
+ * The names that pages and purges share.
+ */
+final class Tags
+{
+    /** On everything that this WordPress serves. */
+    public const ALL = 'wp';
+    /** On pages of which it is not known what they read. Every purge names it. */
+    public const UNKNOWN = 'wp-any';
+    /** The most posts that a list can show and still count as one of the latest posts. */
+    public const MAX_LATEST = 30;
+
+    /** nginx answers 502 if PHP's headers pass 4 KiB, and cookies and other headers need room too. */
+    private const MAX_BYTES = 2500;
+    private const MAX_FOLDS = 3;
+    private const NUMBERED = '/^((?:b\d+-)?(?:post|link|meta|term|termlink|in|user|comments)-)(\d+)$/';
+
+    /** On every page of one site of a network. */
+    public static function blog(int $id): string
+    {
+        return "blog-$id";
+    }
+
+    /** Each site of a network numbers its own posts and terms. */
+    public static function prefix(): string
+    {
+        $blog = get_current_blog_id();
+        return $blog === 1 ? '' : "b$blog-";
+    }
+
+    /** Posts and terms that are looked up by slug, whether or not one is found. */
+    public static function slug(string $slug): string
+    {
+        return 'slug-' . substr(md5(strtolower(rawurldecode($slug))), 0, 6);
+    }
+
+    /** Lists that are filtered or ordered by this meta key. */
+    public static function metaKey(string $key): string
+    {
+        return 'key-' . rawurlencode(substr($key, 0, 40));
+    }
+
+    /**
+     * Shortens a page's tags to fit a header: post-120 to post-129 become post-12x, and then post-1xx.
+     *
+     * @param string[] $tags
+     * @return string[]
+     */
+    public static function fold(array $tags): array
+    {
+        $folds = [];
+        $folded = $tags;
+        while (strlen(implode(' ', $folded)) > self::MAX_BYTES) {
+            $families = [];
+            $others = [];
+            foreach ($tags as $tag) {
+                if (preg_match(self::NUMBERED, $tag, $parts)) {
+                    $families[$parts[1]][self::range($parts, $folds[$parts[1]] ?? 0)] = true;
+                } else {
+                    $others[] = $tag;
+                }
+            }
+            $folded = array_merge($others, ...array_map('array_keys', array_values($families)));
+            if (strlen(implode(' ', $folded)) <= self::MAX_BYTES) {
+                break;
+            }
+            $sizes = array_diff_key(array_map('count', $families), array_intersect($folds, [self::MAX_FOLDS]));
+            if (!$sizes) {
+                return [self::ALL, self::UNKNOWN];
+            }
+            $largest = array_search(max($sizes), $sizes, true);
+            $folds[$largest] = ($folds[$largest] ?? 0) + 1;
+        }
+        return $folded;
+    }
+
+    /**
+     * A purge's tags, with every range into which a page may have folded them.
+     *
+     * @param string[] $tags
+     * @return string[]
+     */
+    public static function withRanges(array $tags): array
+    {
+        $all = array_fill_keys($tags, true);
+        foreach ($tags as $tag) {
+            for ($folds = 1; $folds <= self::MAX_FOLDS && preg_match(self::NUMBERED, $tag, $parts); $folds++) {
+                $all[self::range($parts, $folds)] = true;
+            }
+        }
+        return array_map('strval', array_keys($all));
+    }
+
+    /** @param string[] $parts The matches of NUMBERED. */
+    private static function range(array $parts, int $folds): string
+    {
+        return $parts[1] . intdiv((int) $parts[2], 10 ** $folds) . str_repeat('x', $folds);
+    }
+}

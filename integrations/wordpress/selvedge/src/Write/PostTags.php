@@ -1,0 +1,116 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Write;
+
+use Selvedge\Tags;
+
+/**
+ * The tags that a request's changes to one site's posts purge. It compares each post's row before the request
+ * with its row now, so the order of the writes does not matter.
+ */
+final class PostTags
+{
+    private const TEXT_COLUMNS = ['post_content', 'post_excerpt', 'post_modified', 'comment_count'];
+    private const LINK_COLUMNS = [
+        'post_title', 'post_name', 'post_parent', 'post_author', 'post_password', 'post_mime_type', 'menu_order',
+        'comment_status', 'ping_status',
+    ];
+    /** A change of one of these makes a post arrive in lists or leave them. */
+    private const PLACE_COLUMNS = ['post_status', 'post_type', 'post_date'];
+    private const UNSEEN_TYPES = ['revision', 'customize_changeset', 'user_request'];
+    /** WordPress keeps what it makes of these between requests, so a page does not always load them. */
+    private const SITE_WIDE_TYPES = ['wp_global_styles', 'wp_template', 'wp_template_part', 'wp_font_face'];
+    /** When more posts than this arrive or leave, the site is purged, in place of a query for each. */
+    private const MAX_MOVED = 100;
+
+    /** @var string[] */
+    private array $tags = [];
+    /** @var array[] The public rows, old and new, of the posts that arrived or left. */
+    private array $moved = [];
+    private bool $isSiteWide = false;
+
+    /**
+     * @param array<int, PostChange> $changes By post id.
+     * @return string[]|null Null for the whole site.
+     */
+    public static function of(array $changes): ?array
+    {
+        global $wpdb;
+        $ids = implode(',', array_keys($changes));
+        $rows = $wpdb->get_results("SELECT * FROM $wpdb->posts WHERE ID IN ($ids)", ARRAY_A);
+        $self = new self();
+        $self->isSiteWide = (bool) $wpdb->last_error;
+        $rows = array_column((array) $rows, null, 'ID');
+        foreach ($changes as $id => $change) {
+            $self->post($id, $change, $rows[$id] ?? null);
+        }
+        if ($self->isSiteWide || count($self->moved) > self::MAX_MOVED) {
+            return null;
+        }
+        return array_merge($self->tags, Lists::tags($self->moved, $ids));
+    }
+
+    private function post(int $id, PostChange $change, ?array $after): void
+    {
+        $before = $change->hasBefore ? $change->before : $after;
+        $differs = static fn(string $name): bool => (string) ($before[$name] ?? '') !== (string) ($after[$name] ?? '');
+        $all = array_merge(self::TEXT_COLUMNS, self::LINK_COLUMNS, self::PLACE_COLUMNS);
+        $columns = array_filter($all, $differs);
+        if (!$columns && $change->wasCleaned && !$change->isExplained && $after) {
+            // Something wrote it, and its old row is unknown. It may even have been public.
+            [$columns, $before] = [$all, ['post_status' => 'publish'] + $after];
+        }
+        $isReal = static fn(?array $row): bool =>
+            $row && $row['post_status'] !== 'auto-draft' && !in_array($row['post_type'], self::UNSEEN_TYPES, true);
+        $rows = array_filter([$before, $after], $isReal);
+        if (!$rows || (!$columns && !$change->metaKeys && !$change->terms)) {
+            return;
+        }
+        $isLinkChanged = (bool) array_diff($columns, self::TEXT_COLUMNS);
+        $this->add("post-$id", 'write-any');
+        $isLinkChanged && $this->add("link-$id");
+        ($change->metaKeys || $change->terms) && $this->add("meta-$id");
+        foreach ($rows as $row) {
+            $this->add("write-{$row['post_type']}", Tags::slug((string) $row['post_name']));
+            $row['post_type'] === 'product_variation' && $this->add("post-{$row['post_parent']}");
+            $this->isSiteWide = $this->isSiteWide || in_array($row['post_type'], self::SITE_WIDE_TYPES, true);
+            if ($row['post_name'] !== '' && array_intersect($columns, ['post_name', 'post_parent', 'post_status'])) {
+                $this->add('paths');
+            }
+            if (in_array($row['post_status'], ['publish', 'inherit'], true)) {
+                $this->lists($row, $columns, $change);
+            }
+        }
+    }
+
+    /** @param string[] $columns Those that changed. */
+    private function lists(array $row, array $columns, PostChange $change): void
+    {
+        $this->add(...preg_filter('/^/', 'in-', $change->terms));
+        foreach (array_keys($change->metaKeys) as $key) {
+            $this->add(Tags::metaKey((string) $key));
+        }
+        $hasMoved = (bool) array_intersect($columns, self::PLACE_COLUMNS);
+        if ($hasMoved) {
+            $this->moved[] = $row;
+        } else {
+            foreach ($columns as $column) {
+                $this->add("{$row['post_type']}.$column", "any.$column");
+            }
+        }
+        if ($hasMoved || in_array('post_author', $columns, true)) {
+            $this->add("by-{$row['post_author']}");
+            $hasMoved || $this->add('authors');
+        }
+        if ($hasMoved || in_array('post_parent', $columns, true)) {
+            $this->add("under-{$row['post_parent']}");
+        }
+    }
+
+    private function add(string ...$tags): void
+    {
+        array_push($this->tags, ...$tags);
+    }
+}
