@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 from harness import HERE, ROOT, Edge, Programs, Reply, binary, fetch, free_port, run
 
 HOST = "example.com"
+RECIPES = ROOT / "examples" / "recipes"
 ANALYTICS = "_ga=GA1.1.{0}.1700000000; _ga_X1Y2Z3=GS1.1.{0}; _fbp=fb.1.{0}; sbjs_session=pgs%3D{0}"
 
 
@@ -86,14 +88,15 @@ def serve_recipe(
     env: Mapping[str, str] | None = None,
     compat_port: int | None = None,
     edits: Mapping[str, str] | None = None,
+    folder: Path = RECIPES,
 ) -> Site:
     """Checks a recipe as it is, and serves it with our addresses and with `edits`."""
-    path = ROOT / "examples" / "recipes" / f"{name}.toml"
+    path = folder / f"{name}.toml"
     run(binary("selvedge"), "check", path, env=env)
     compat = f"127.0.0.1:{compat_port or free_port()}"
     settings = re.sub(r"http://127\.0\.0\.1:\d+", origin_url, path.read_text())
-    settings = settings.replace('"127.0.0.1:6081"', f'"{compat}"')
     for old, new in (edits or {}).items():
         assert old in settings
         settings = settings.replace(old, new)
+    settings = settings.replace('"127.0.0.1:6081"', f'"{compat}"')
     return Site(programs.edge(settings, env=env), f"http://{compat}")

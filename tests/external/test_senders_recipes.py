@@ -1,13 +1,21 @@
-"""Each recipe in examples/recipes, in front of a mock that has its CMS's cookies and headers."""
+"""Each recipe, now and as released, in front of a mock with its CMS's cookies and headers."""
 
 import hmac
 import json
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Programs, fetch, until
-from senders import HOST, Asked, Site, origin, serve_recipe, signed
+from harness import HERE, Programs, binary, fetch, run, until
+from senders import HOST, RECIPES, Asked, Site, origin, serve_recipe, signed
+
+RELEASED = HERE / "released-recipes"
+
+
+@pytest.fixture(params=[RECIPES, RELEASED], ids=["now", "released"])
+def folder(request: pytest.FixtureRequest) -> Path:
+    return request.param
 
 
 def assert_bypasses(site: Site, page: str, cookies: list[str], targets: list[str]) -> None:
@@ -25,14 +33,16 @@ def cookies_of(asked: Asked) -> str:
 
 
 def test_every_recipe_has_a_test() -> None:
-    names = {path.stem for path in (ROOT / "examples" / "recipes").iterdir()}
+    names = {path.stem for path in RECIPES.iterdir()}
     assert names == {"wordpress", "ghost", "drupal", "nextjs-contentful", "strapi", "wagtail"}
 
 
-def test_wordpress(programs: Programs) -> None:
+def test_wordpress_with_proxy_cache_purge(programs: Programs, folder: Path) -> None:
     version = "old"
     with origin(lambda asked: ({}, version + cookies_of(asked))) as url:
-        site = serve_recipe(programs, "wordpress", url)
+        compat = '[[compat]]\ndialect = "varnish"\nlisten = "127.0.0.1:6081"\nallow = ["127.0.0.1/32"]'
+        edits = {'preset = "wordpress"': f'preset = "wordpress"\n{compat}'} if folder == RECIPES else {}
+        site = serve_recipe(programs, "wordpress", url, edits=edits, folder=folder)
         site.fill("/hello/", "/cartoons/")
         cookies = ["wordpress_logged_in_5c=ed", "wp-postpass_5c=x", "comment_author_5c=Al"]
         cookies += ["wp_woocommerce_session_5c=t_1", "woocommerce_items_in_cart=1", "woocommerce_cart_hash=9"]
@@ -51,7 +61,7 @@ def test_wordpress(programs: Programs) -> None:
         assert site.see("/cartoons/") == ("200 MISS", "new")
 
 
-def test_ghost(programs: Programs) -> None:
+def test_ghost(programs: Programs, folder: Path) -> None:
     version = "old"
 
     def ghost(asked: Asked) -> tuple[dict[str, str], str]:
@@ -63,7 +73,7 @@ def test_ghost(programs: Programs) -> None:
         return {"Cache-Control": f"public, max-age={lifetime}"}, version + cookies_of(asked)
 
     with origin(ghost) as url:
-        site = serve_recipe(programs, "ghost", url, {"GHOST_WEBHOOK_SECRET": "ghost-secret"})
+        site = serve_recipe(programs, "ghost", url, {"GHOST_WEBHOOK_SECRET": "ghost-secret"}, folder=folder)
         site.fill("/", "/hello/", "/assets/screen.css")
         cookies = ["ghost-members-ssr=1f; ghost-members-ssr.sig=x", "ghost-private=1"]
         assert_bypasses(site, "/hello/", cookies, ["/ghost/", "/members/api/member/", "/p/1f/"])
@@ -82,7 +92,7 @@ def test_ghost(programs: Programs) -> None:
         assert site.see("/hello/") == ("200 MISS", "newer")
 
 
-def test_drupal(programs: Programs) -> None:
+def test_drupal(programs: Programs, folder: Path) -> None:
     version = "old"
 
     def drupal(asked: Asked) -> tuple[dict[str, str], str]:
@@ -97,7 +107,7 @@ def test_drupal(programs: Programs) -> None:
         return headers, version + cookies_of(asked)
 
     with origin(drupal) as url:
-        site = serve_recipe(programs, "drupal", url)
+        site = serve_recipe(programs, "drupal", url, folder=folder)
         site.fill("/node/1", "/node/10")
         assert_bypasses(site, "/node/1", ["SESS5c=ed", "SSESS5c=ed"], ["/admin/content", "/user/login"])
         public, personal = site.get("/node/1").headers, site.get("/node/1", "SESS5c=ed").headers
@@ -124,10 +134,14 @@ NO_TEMPLATES = {'urls = ["/articles/{$.entry.slug}"]\ntags = ["listings"]\n': ""
     ],
     ids=["templates", "everything", "directus"],
 )
-def test_strapi(programs: Programs, payload: object, edits: dict[str, str], other: tuple[str, str]) -> None:
+def test_strapi(
+    programs: Programs, folder: Path, payload: object, edits: dict[str, str], other: tuple[str, str]
+) -> None:
     version = "old"
     with origin(lambda asked: ({}, version + cookies_of(asked))) as url:
-        site = serve_recipe(programs, "strapi", url, {"STRAPI_WEBHOOK_SECRET": "shared"}, edits=edits)
+        site = serve_recipe(
+            programs, "strapi", url, {"STRAPI_WEBHOOK_SECRET": "shared"}, edits=edits, folder=folder
+        )
         site.fill("/", "/articles/hello", "/articles/other")
         assert_bypasses(site, "/articles/hello", ["session=ed", "preview=1"], [])
 
@@ -138,7 +152,7 @@ def test_strapi(programs: Programs, payload: object, edits: dict[str, str], othe
         assert site.see("/articles/other") == other
 
 
-def test_nextjs_on_contentful(programs: Programs) -> None:
+def test_nextjs_on_contentful(programs: Programs, folder: Path) -> None:
     published = rendered = "old"
 
     def nextjs(asked: Asked) -> tuple[dict[str, str], str]:
@@ -151,7 +165,9 @@ def test_nextjs_on_contentful(programs: Programs) -> None:
 
     with origin(nextjs) as url:
         env = {"CONTENTFUL_SIGNING_SECRET": "a" * 64, "REVALIDATE_SECRET": "shared"}
-        site = serve_recipe(programs, "nextjs-contentful", url, env, edits={'["20s"]': '["3s"]'})
+        site = serve_recipe(
+            programs, "nextjs-contentful", url, env, edits={'["20s"]': '["3s"]'}, folder=folder
+        )
         site.fill("/hello", "/_next/static/main.js")
         assert_bypasses(site, "/hello", ["__prerender_bypass=1f", "__next_preview_data=x"], ["/api/draft"])
         for target in ("/hello", "/hello?_rsc=1x"):
@@ -169,3 +185,10 @@ def test_nextjs_on_contentful(programs: Programs) -> None:
         published = "late"
         until("the purge is repeated", lambda: site.get("/hello").body == b"late")
         assert site.see("/_next/static/main.js") == ("200 HIT", "old")
+
+
+def test_the_released_wagtail_recipe_means_what_the_preset_does() -> None:
+    change = run(
+        binary("selvedge"), "check", RECIPES / "wagtail.toml", "--against", RELEASED / "wagtail.toml"
+    )
+    assert "keeps every stored copy" in change
