@@ -21,8 +21,7 @@ const PLUGIN_FILE = __FILE__;
 
 spl_autoload_register(static function (string $class): void {
     if (strpos($class, 'Selvedge\\') === 0) {
-        $file = __DIR__ . '/src/' . strtr(substr($class, strlen('Selvedge\\')), '\\', '/') . '.php';
-        is_file($file) && require $file;
+        include __DIR__ . '/src/' . strtr(substr($class, strlen('Selvedge\\')), '\\', '/') . '.php';
     }
 });
 
@@ -32,7 +31,8 @@ if (Read\Response::mayBeCached()) {
     Read\Response::begin();
 }
 
-// The toolbar and the block editor's check are used outside wp-admin, but only by users who are logged in.
+add_action('rest_api_init', [Admin\Notices::class, 'addRoute']);
+// The toolbar is also shown outside wp-admin.
 add_action('init', static function (): void {
     if (is_user_logged_in()) {
         Admin\Toolbar::register();

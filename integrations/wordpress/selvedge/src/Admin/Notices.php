@@ -21,12 +21,15 @@ final class Notices
             $needs = ['wp-api-fetch', 'wp-core-data', 'wp-data', 'wp-notices'];
             wp_enqueue_script('selvedge', plugins_url('editor.js', PLUGIN_FILE), $needs, '0.1.0', true);
         });
-        add_action('rest_api_init', static function (): void {
-            register_rest_route('selvedge/v1', '/status', [
-                'callback' => static fn(): array => ['warning' => self::warning()],
-                'permission_callback' => static fn(): bool => current_user_can('edit_posts'),
-            ]);
-        });
+    }
+
+    /** The block editor asks this after each save. */
+    public static function addRoute(): void
+    {
+        register_rest_route('selvedge/v1', '/status', [
+            'callback' => static fn(): array => ['warning' => self::warning()],
+            'permission_callback' => static fn(): bool => current_user_can('edit_posts'),
+        ]);
     }
 
     public static function show(): void

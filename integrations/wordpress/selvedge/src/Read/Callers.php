@@ -17,14 +17,16 @@ final class Callers
     public const LINKS = 1;
     public const EVERYTHING = 2;
 
-    private const DEPTH = 18;
+    public const DEPTH = 16;
+
+    private const OWN = [self::class => 1, Loads::class => 1, ObjectCache::class => 1, Queries::class => 1];
 
     private const LINK_FUNCTIONS = [
         'get_permalink', 'get_the_title', 'get_page_uri', 'get_page_link', 'get_post_ancestors', 'get_post_status',
         'get_post_type', 'get_the_date', 'get_post_class', 'get_body_class', 'get_privacy_policy_url',
         'get_adjacent_post_link', 'has_post_thumbnail', 'get_post_thumbnail_id', 'post_password_required',
         'wp_get_nav_menu_items', 'get_term_link', 'get_the_term_list', 'get_the_category_list',
-        'get_the_category_rss', 'has_term', 'wp_list_categories', 'wp_dropdown_categories',
+        'get_the_category_rss', 'get_post_format', 'has_term', 'wp_list_categories', 'wp_dropdown_categories',
         'WP_Tax_Query::transform_query', 'WP_Widget_Recent_Posts::widget', 'WP_Widget_Recent_Comments::widget',
         'WP_Widget_Pages::widget', 'render_block_core_page_list', 'render_block_core_latest_posts',
         'render_block_core_latest_comments', 'render_block_core_navigation_link', 'render_block_core_post_title',
@@ -54,50 +56,55 @@ final class Callers
         add_filter('render_block_data', [$this, 'beforeBlock'], PHP_INT_MAX);
     }
 
-    public function useOnlyLinks(): bool
+    /**
+     * A load counts as partial only if nothing but WordPress's own code lies between it and a listed function.
+     *
+     * @param int ...$depths How far up the stack to look, at each try. The cost grows with the depth.
+     */
+    public function use(int ...$depths): int
     {
-        return $this->use() !== self::EVERYTHING;
-    }
-
-    /** A load counts as partial only if nothing but WordPress's own code lies between it and a listed function. */
-    public function use(): int
-    {
-        foreach (debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, self::DEPTH) as $frame) {
-            $name = isset($frame['class']) ? "{$frame['class']}::{$frame['function']}" : $frame['function'];
-            if (isset($this->uses[$name])) {
-                return $this->uses[$name];
-            }
-            // A plugin's object cache is called from a file of the plugin's.
-            $file = $frame['file'] ?? $this->core;
-            if (strpos($file, $this->core) !== 0 && strpos($frame['class'] ?? '', __NAMESPACE__) !== 0) {
-                break;
+        foreach ($depths as $depth) {
+            foreach (\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, $depth) as $frame) {
+                $class = $frame['class'] ?? '';
+                $use = $this->uses[$class ? "$class::{$frame['function']}" : $frame['function']] ?? null;
+                if ($use !== null) {
+                    return $use;
+                }
+                // Our own frames are called from our files, or from the file of a plugin's object cache.
+                if (!isset(self::OWN[$class]) && !\str_starts_with($frame['file'] ?? $this->core, $this->core)) {
+                    return self::EVERYTHING;
+                }
             }
         }
         return self::EVERYTHING;
     }
 
-    /** @param string[] $names */
-    public function includes(array $names): bool
+    /** @param string[] $functions Their names, without any class. */
+    public function includes(array $functions): bool
     {
-        return (bool) array_intersect($this->names(), $names);
+        $frames = \debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, self::DEPTH);
+        return (bool) \array_intersect(\array_column($frames, 'function'), $functions);
     }
 
-    /** The function that called `$name`. */
-    public function of(string $name): string
+    /** What called `$function`, if both are within `$depth` frames. */
+    public function of(string $function, int $depth): string
     {
-        $names = $this->names();
-        $position = array_search($name, $names, true);
-        return $position === false ? '' : $names[$position + 1] ?? '';
+        $frames = \debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, $depth);
+        $position = \array_search($function, \array_column($frames, 'function'), true);
+        $caller = $position === false ? [] : $frames[$position + 1] ?? [];
+        return (isset($caller['class']) ? "{$caller['class']}::" : '') . ($caller['function'] ?? '');
     }
 
     /** Whether the SQL that is being sent was written by WordPress itself. */
     public function isCoresSql(): bool
     {
         $file = '';
-        foreach (debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, 9) as $frame) {
-            $file = is_a($frame['class'] ?? '', 'wpdb', true) ? $frame['file'] ?? '' : $file;
+        // The outermost of the database's own methods was called by whoever wrote it.
+        foreach (\array_slice(\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 8), 5) as $frame) {
+            $isDatabase = isset($frame['class']) && $GLOBALS['wpdb'] instanceof $frame['class'];
+            $file = $isDatabase ? $frame['file'] ?? '' : $file;
         }
-        return strpos($file, $this->core) === 0;
+        return \str_starts_with($file, $this->core);
     }
 
     /**
@@ -123,15 +130,5 @@ final class Callers
             && ($block['attrs']['displayType'] ?? '') !== 'modified'
             && !isset($block['attrs']['metadata']['bindings'])
             && array_filter($inner, [self::class, 'showsOnlyLinks']) === $inner;
-    }
-
-    /** @return string[] */
-    private function names(): array
-    {
-        $names = [];
-        foreach (debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, self::DEPTH) as $frame) {
-            $names[] = isset($frame['class']) ? "{$frame['class']}::{$frame['function']}" : $frame['function'];
-        }
-        return $names;
     }
 }

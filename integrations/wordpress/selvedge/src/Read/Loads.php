@@ -7,81 +7,119 @@ namespace Selvedge\Read;
 use Selvedge\Tags;
 
 /**
- * Tags a page with the posts, terms and users that it loads.
+ * Tags a page with the posts, terms and users that it loads. It runs hundreds of times for a page, so it looks at
+ * as little of the stack as it can.
  */
 final class Loads
 {
     /** Functions that cache a list, and whose lists Queries hears of by their hooks. */
     private const KNOWN_LISTS = [
-        'WP_Query::generate_cache_key', 'WP_Query::get_posts', 'WP_Term_Query::generate_cache_key',
-        'WP_Term_Query::get_terms', 'WP_Comment_Query::get_comments', 'WP_Comment_Query::fill_descendants',
-        'WP_User_Query::generate_cache_key', 'WP_User_Query::query', 'get_adjacent_post', 'wp_get_archives',
-        'get_pages', 'count_user_posts', '_find_post_by_old_slug', '_find_post_by_old_date',
+        'WP_Query' => 1, 'WP_Term_Query' => 1, 'WP_Comment_Query' => 1, 'WP_User_Query' => 1,
+        'get_adjacent_post' => 1, 'wp_get_archives' => 1, 'get_pages' => 1, 'count_user_posts' => 1,
+        '_find_post_by_old_slug' => 1, '_find_post_by_old_date' => 1,
     ];
 
     private Page $page;
     private Callers $callers;
+    private bool $isQueryForLinks = false;
 
     public function __construct(Page $page, Callers $callers)
     {
         $this->page = $page;
         $this->callers = $callers;
+        add_filter('terms_pre_query', [$this, 'beforeTermQuery'], PHP_INT_MAX);
+        add_filter('get_the_terms', [$this, 'postsTerms'], PHP_INT_MIN);
     }
 
-    public function asked(string $key, string $group): void
+    /** @return bool False if loading it again could add another tag. */
+    public function asked(string $key, string $group): bool
     {
         if ($key === 'last_changed') {
-            $this->listed($group);
-        } elseif (!is_numeric($key)) {
-            return;
+            return $this->listed($group);
+        } elseif (!\is_numeric($key)) {
+            return true;
         } elseif ($group === 'posts') {
-            if (!$this->page->has("post-$key")) {
-                $this->page->add($this->callers->useOnlyLinks() ? "link-$key" : "post-$key");
-            }
+            $isWhole = $this->page->has("post-$key") || $this->callers->use(7, Callers::DEPTH) === Callers::EVERYTHING;
+            $this->page->add($isWhole ? "post-$key" : "link-$key");
+            return $isWhole;
         } elseif ($group === 'terms') {
-            $use = $this->page->has("term-$key") ? Callers::NOTHING : $this->callers->use();
-            if ($use !== Callers::NOTHING) {
-                $this->page->add($use === Callers::LINKS ? "termlink-$key" : "term-$key");
-            }
+            $isWhole = $this->page->has("term-$key") || !$this->isTermsLink();
+            $this->page->add($isWhole ? "term-$key" : "termlink-$key");
+            return $isWhole;
         } elseif ($group === 'post_meta') {
             $this->page->add("meta-$key");
-        } elseif (substr($group, -14) === '_relationships') {
-            $isTagged = $this->page->has("post-$key") || $this->page->has("meta-$key");
-            $isTagged || $this->callers->use() === Callers::NOTHING || $this->page->add("meta-$key");
+        } elseif (\str_ends_with($group, '_relationships') && !$this->page->has("post-$key")) {
+            $isUsed = $this->callers->use(6) !== Callers::NOTHING;
+            $isUsed && $this->page->add("meta-$key");
+            return $isUsed;
         } elseif ($group === 'term_meta') {
             $this->page->add("termlink-$key");
         } elseif ($group === 'users' || $group === 'user_meta') {
             $this->page->addShared("user-$key");
         }
+        return true;
     }
 
     /** @param int[] $ids */
     public function posts(array $ids): void
     {
+        $ids = \array_filter($ids, fn($id): bool => !$this->page->has("post-$id"));
         // A query keeps the rows that it fetched. Anything else asks again for a preloaded post if it uses it.
-        if (!$ids || !in_array($this->callers->of('_prime_post_caches'), ['', 'WP_Query::get_posts'], true)) {
+        if (!$ids || !\in_array($this->callers->of('_prime_post_caches', 9), ['', 'WP_Query::get_posts'], true)) {
             return;
         }
-        $part = $this->callers->useOnlyLinks() ? 'link' : 'post';
+        $part = $this->callers->use(Callers::DEPTH) === Callers::EVERYTHING ? 'post' : 'link';
         foreach ($ids as $id) {
             $this->page->add("$part-$id");
         }
     }
 
-    /** Code that caches a list asks when its kind of thing last changed, so this finds lists that have no hook. */
-    private function listed(string $group): void
+    /**
+     * A query loads many terms, which are judged together here.
+     *
+     * @return mixed What it is given.
+     */
+    public function beforeTermQuery($terms)
     {
-        if (!in_array($group, ['posts', 'terms', 'comment', 'users'], true)) {
-            return;
+        $this->isQueryForLinks = $this->callers->use(12) !== Callers::EVERYTHING;
+        return $terms;
+    }
+
+    /** @return mixed The terms of a post, unchanged. */
+    public function postsTerms($terms)
+    {
+        if (\is_array($terms) && $this->callers->use(7) === Callers::EVERYTHING) {
+            $this->page->add(...\preg_filter('/^/', 'term-', \array_column($terms, 'term_id')));
         }
-        $asker = $this->callers->of('wp_cache_get_last_changed');
+        return $terms;
+    }
+
+    /** Whether the term that is being loaded is wanted for less than its number of posts. */
+    private function isTermsLink(): bool
+    {
+        // The frames are this, `asked`, ObjectCache::get, wp_cache_get, WP_Term::get_instance and get_term.
+        $caller = \debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 6)[5]['file'] ?? '';
+        if (\str_ends_with($caller, 'class-wp-term-query.php')) {
+            return $this->isQueryForLinks;
+        }
+        // Those functions load a post's terms, or a term's link or ancestors.
+        return \str_ends_with($caller, 'wp-includes/taxonomy.php') || $this->callers->use(10) !== Callers::EVERYTHING;
+    }
+
+    /** Code that caches a list asks when its kind of thing last changed, so this finds lists that have no hook. */
+    private function listed(string $group): bool
+    {
+        if (!\in_array($group, ['posts', 'terms', 'comment', 'users'], true)) {
+            return true;
+        }
+        $asker = $this->callers->of('wp_cache_get_last_changed', 8);
         if ($asker === 'get_page_by_path') {
             // Queries knows the slugs in the page's own URL, and those that a query names.
-            $isKnown = in_array($this->callers->of($asker), ['WP::parse_request', 'WP_Query::get_posts',
-                'WP_Query::parse_query'], true);
-            $isKnown || $this->page->add('paths');
-        } elseif (!in_array($asker, self::KNOWN_LISTS, true)) {
+            $known = ['WP::parse_request', 'WP_Query::get_posts', 'WP_Query::parse_query'];
+            \in_array($this->callers->of($asker, 9), $known, true) || $this->page->add('paths');
+        } elseif (!isset(self::KNOWN_LISTS[\explode('::', $asker)[0]])) {
             $this->page->addShared(Tags::UNKNOWN);
         }
+        return false;
     }
 }

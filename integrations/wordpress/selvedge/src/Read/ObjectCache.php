@@ -8,12 +8,15 @@ namespace Selvedge\Read;
  * Stands in front of WordPress's object cache and reports what is asked of it. No hook fires when a post is
  * loaded, but every load goes through here, whether the cache has it or not.
  *
+ * Its properties are prefixed so that they hide none of the real cache's.
  * The arguments have no types because they are passed on as they come, to a cache that may be a plugin's.
  */
 final class ObjectCache
 {
     private object $selvedgeCache;
     private Loads $selvedgeLoads;
+    /** @var array<string, bool> The keys of which another get can tell nothing new. */
+    private array $selvedgeSettled = [];
 
     /** Null if loads cannot be watched, so that every page must count as depending on everything. */
     public static function install(Loads $loads): ?self
@@ -25,6 +28,9 @@ final class ObjectCache
         $watcher->selvedgeCache = $GLOBALS['wp_object_cache'];
         $watcher->selvedgeLoads = $loads;
         $GLOBALS['wp_object_cache'] = $watcher;
+        add_action('switch_blog', static function () use ($watcher): void {
+            $watcher->selvedgeSettled = [];
+        });
         return $watcher;
     }
 
@@ -63,7 +69,10 @@ final class ObjectCache
     {
         // Most gets are of options, which purge the whole site when they matter.
         if ($group !== 'options') {
-            $this->selvedgeLoads->asked((string) $key, (string) $group);
+            $name = "$group $key";
+            if (empty($this->selvedgeSettled[$name])) {
+                $this->selvedgeSettled[$name] = $this->selvedgeLoads->asked((string) $key, (string) $group);
+            }
         }
         return $this->selvedgeCache->get($key, $group, $force, $found, ...$more);
     }

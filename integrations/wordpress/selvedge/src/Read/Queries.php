@@ -60,8 +60,8 @@ final class Queries
     private function posts($given, WP_Query $query): void
     {
         $ignoresTotal = $query->get('no_found_rows') || $query->is_feed
-            || $this->callers->of('WP_Query::__construct') === 'render_block_core_post_template';
-        $part = $this->callers->includes(['wp_get_nav_menu_items']) ? 'link' : 'post';
+            || $this->callers->of('__construct', 9) === 'render_block_core_post_template';
+        $part = $query->get('post__in') && $this->callers->includes(['wp_get_nav_menu_items']) ? 'link' : 'post';
         $this->page->add(...PostList::tags($query, !$ignoresTotal, $part));
     }
 
@@ -71,7 +71,7 @@ final class Queries
         $taxonomies = (array) $asked['taxonomy'] ?: ['any'];
         if ($asked['object_ids']) {
             // Filling the cache for a list of posts shows nothing yet.
-            $isShown = $this->callers->use() !== Callers::NOTHING;
+            $isShown = $this->callers->use(11) !== Callers::NOTHING;
             $isShown && $this->page->add(...preg_filter('/^/', 'meta-', wp_parse_id_list($asked['object_ids'])));
             $isShown && $asked['fields'] !== 'all' && $this->page->add(...preg_filter('/^/', 'terms-', $taxonomies));
         } elseif ($asked['slug'] && !$asked['hide_empty']) {
@@ -91,7 +91,7 @@ final class Queries
         $posts = array_filter(wp_parse_id_list($query->query_vars['post_id'] ?: $query->query_vars['post__in'] ?: []));
         if ($posts) {
             $this->page->add(...preg_filter('/^/', 'comments-', $posts));
-        } elseif (!$this->callers->includes(['WP_Comment_Query::fill_descendants', 'WP_Comment::get_children'])) {
+        } elseif (!$this->callers->includes(['fill_descendants', 'get_children'])) {
             $this->page->add('comments');
         }
     }
@@ -158,14 +158,15 @@ final class Queries
     private function sticky(): void
     {
         // A query reads this option whether it uses it or not, and a post's own tags cover its being sticky.
-        in_array($this->callers->of('get_option'), ['WP_Query::get_posts', 'is_sticky'], true)
+        $this->page->has('sticky')
+            || in_array($this->callers->of('get_option', 7), ['WP_Query::get_posts', 'is_sticky'], true)
             || $this->page->add('sticky');
     }
 
     private function lastChange(): void
     {
         // There it only makes a feed's validators.
-        $this->callers->includes(['WP::send_headers']) || $this->page->addShared(Tags::UNKNOWN);
+        $this->callers->includes(['send_headers']) || $this->page->addShared(Tags::UNKNOWN);
     }
 
     /** A theme's or a plugin's own SQL on WordPress's content could depend on any of it. */

@@ -12,7 +12,7 @@ use Selvedge\Tags;
 final class Response
 {
     /** Output beyond this is sent as it comes, so that a download does not fill memory. */
-    private const MAX_BUFFERED = 4 << 20;
+    private const MAX_BUFFERED = 1 << 20;
     private const FALLBACK = Tags::ALL . ' ' . Tags::UNKNOWN;
 
     private Page $page;
@@ -82,10 +82,12 @@ final class Response
     private function allowBriefStorage(int $status): void
     {
         $directives = self::sent('Cache-Control');
-        $isCores404 = $status === 404 && $this->noCacheCalls === 1
+        // An old slug is a 404 before it is a redirect. A second call would be a plugin's wish, which stands.
+        $isCores404 = $this->noCacheCalls === 1 && !empty($GLOBALS['wp_the_query']->is_404)
             && $directives === [wp_get_nocache_headers()['Cache-Control'] ?? null];
-        $isCoresRedirect = $status === 301 && $this->isCoresRedirect && !$directives;
-        if (($isCores404 || $isCoresRedirect) && !$_COOKIE && !self::sent('Surrogate-Control')) {
+        $isCoresRedirect = $status === 301 && $this->isCoresRedirect && ($isCores404 || !$directives);
+        $isCores = $isCoresRedirect || ($status === 404 && $isCores404);
+        if ($isCores && !$_COOKIE && !self::sent('Surrogate-Control')) {
             header('Surrogate-Control: max-age=60');
             $isCores404 && header('Cache-Control: no-cache');
         }

@@ -10,8 +10,6 @@ use WP_Comment;
 use WP_Post;
 use WP_Term;
 
-use const Selvedge\PLUGIN_FILE;
-
 /**
  * Listens for writes. Each method is named in ACTIONS, and takes the arguments of its action.
  */
@@ -78,8 +76,6 @@ final class Hooks
         add_action('shutdown', static fn() => $changes->send(is_admin() || wp_doing_cron()), 0);
         add_action('shutdown', static fn() => $changes->send(), PHP_INT_MAX);
         add_action(Outbox::RETRY_EVENT, static fn() => PHP_SAPI === 'cli' && $changes->send(true));
-        // Pages that were stored before this have no tags. The edge's preset gives them this one.
-        register_activation_hook(PLUGIN_FILE, static fn() => $changes->sharedTag(Tags::ALL));
     }
 
     private function beforePost($id): void
@@ -249,6 +245,7 @@ final class Hooks
         $this->changes->site();
     }
 
+    /** This plugin's own activation counts too, since the pages that were stored before it have no other tag. */
     private function everything(): void
     {
         $this->changes->sharedTag(Tags::ALL);
