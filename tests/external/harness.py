@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
+APPS = ROOT / "target" / "apps"
 PATIENCE = 30.0
 T = TypeVar("T")
 
@@ -149,6 +150,7 @@ class Edge:
     url: str
     admin: str
     tls_url: str | None
+    config: Path | None = None
 
     @property
     def tls_port(self) -> int:
@@ -158,7 +160,8 @@ class Edge:
 
     def command(self, *arguments: str) -> str:
         """Runs an admin command, such as `purge`, against this edge."""
-        return run(binary("selvedge"), *arguments, "--admin", urlsplit(self.admin).netloc)
+        file = ("--config", self.config) if self.config else ()
+        return run(binary("selvedge"), *arguments, "--admin", urlsplit(self.admin).netloc, *file)
 
 
 class Programs:
@@ -173,16 +176,18 @@ class Programs:
         self.started.append(Process(command, log, env))
         return self.started[-1]
 
-    def edge(self, settings: str, port: int = 0, env: Mapping[str, str] | None = None) -> Edge:
+    def edge(
+        self, settings: str, port: int = 0, env: Mapping[str, str] | None = None, admin_port: int = 0
+    ) -> Edge:
         """Serves `settings` as edge.toml. Flags choose the plain and admin ports."""
         config = self.folder / "edge.toml"
         config.write_text(settings)
-        ports = ("--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0")
+        ports = ("--listen", f"127.0.0.1:{port}", "--admin", f"127.0.0.1:{admin_port}")
         process = self.start(binary("selvedge"), "serve", "--config", config, *ports, env=env)
         admin = process.prints(r"admin API on (http://\S+)")[1]
         secure = re.search(r"listening on (https://\S+)", process.output())
         url = process.prints(r"listening on (http://\S+)")[1]
-        return Edge(process, url, admin, secure[1] if secure else None)
+        return Edge(process, url, admin, secure[1] if secure else None, config)
 
     def edge_for(self, origin: str) -> Edge:
         """An edge on default settings in front of the URL `origin`."""
@@ -212,6 +217,17 @@ class Programs:
             """
         )
         self.start("nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "stderr").listens(port)
+        return port
+
+    def mariadb(self, database: str) -> int:
+        """Starts MariaDB with an empty database and no passwords, and returns its port."""
+        port, options = free_port(), ["--no-defaults", f"--datadir={self.folder / 'mariadb'}"]
+        options += ["--user=root"] * (os.geteuid() == 0)
+        options += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"]
+        run("mariadb-install-db", *options, "--skip-test-db", timeout=120)
+        options += ["--skip-grant-tables", "--socket=socket", "--bind-address=127.0.0.1", f"--port={port}"]
+        self.start("mariadbd", *options).prints("ready for connections")
+        run("mariadb", "--no-defaults", "-h127.0.0.1", f"-P{port}", "-e", f"CREATE DATABASE {database}")
         return port
 
     def newsroom(self) -> Edge:

@@ -1,0 +1,332 @@
+"""The WordPress plugin: privacy, an edge that is away, odd pages, a network, and its admin pages."""
+
+import json
+import re
+import socket
+from collections.abc import Iterator
+from random import Random
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+from playwright.sync_api import Page, expect
+
+import wordpress_actions as edits
+from browser import chromium
+from editing import Action
+from editing import Page as Url
+from harness import Programs, fetch
+from wordpress import PASSWORD, SITE_TOKEN, WordPress
+
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+
+
+@pytest.fixture
+def site(programs: Programs) -> Iterator[WordPress]:
+    site = WordPress(programs, "6.8", "twentytwentyfive")
+    site.activate()
+    yield site
+    assert site.complaints() == []
+
+
+def cookies(reply) -> dict[str, str]:
+    return {"Cookie": "; ".join(line.split(";")[0] for line in reply.headers.get_all("set-cookie"))}
+
+
+def log_in(site: WordPress, user: str) -> dict[str, str]:
+    form = urlencode({"log": user, "pwd": PASSWORD}).encode()
+    return cookies(fetch(f"{site.url}/wp-login.php", FORM, "POST", form))
+
+
+def post_id(site: WordPress, slug: str) -> int:
+    return site.rest(f"GET posts?slug={slug}")[0]["id"]
+
+
+def fill(site: WordPress, *paths: str) -> None:
+    """The first render may write something, which purges it."""
+    for path in paths:
+        assert [fetch(site.url + path).headers["x-cache"] for _ in range(3)][-1] == "HIT", path
+
+
+def outcomes(site: WordPress, *paths: str) -> list[str]:
+    return [fetch(site.url + path).headers["x-cache"] for path in paths]
+
+
+def add_plugin(site: WordPress, code: str) -> None:
+    (site.content / "mu-plugins" / "more.php").write_text(f"<?php {code}")
+
+
+@pytest.mark.parametrize("version", ["6.1", "6.8"])
+@pytest.mark.parametrize("preset", [True, False], ids=["preset", "careless settings"])
+def test_an_editor_a_preview_and_a_cart_are_never_stored_or_shared(
+    programs: Programs, version: str, preset: bool
+) -> None:
+    site = WordPress(programs, version, "twentytwentythree")
+    site.activate()
+    if not preset:
+        site.edge.process.kill()
+        programs.edge(f'[[site]]\norigins = "{site.origin}"\nttl = "1h"\nkey_cookies = "*"', site.port)
+    editor = log_in(site, "editor")
+    draft = site.rest("POST posts", title="Unannounced", content="Draft text")["id"]
+    site.rest(f"POST posts/{post_id(site, 'story-3')}", password="open", content="Protected text")
+    unlock = fetch(
+        f"{site.url}/wp-login.php?action=postpass",
+        {**FORM, "Referer": site.url},
+        "POST",
+        b"post_password=open",
+    )
+    for path, visitor, personal in [
+        ("/", editor, b'id="wpadminbar"'),
+        (f"/?p={draft}&preview=true", editor, b"Draft text"),
+        (f"/?p={draft}", editor, b"Draft text"),
+        ("/story-3/", cookies(unlock), b"Protected text"),
+        ("/basket/", {"Cookie": "woocommerce_cart_hash=two-mugs"}, b"two-mugs"),
+    ]:
+        for _ in range(2):
+            own = fetch(site.url + path, visitor)
+            assert personal in own.body, path
+            assert not re.search("hit|stored", own.headers["cache-status"]), path
+            assert personal not in fetch(site.url + path).body, path
+    assert outcomes(site, "/basket/", "/story-3/") == ["MISS", "MISS"]
+
+
+def test_a_save_is_one_purge_after_all_its_writes(site: WordPress) -> None:
+    post, before = post_id(site, "story-7"), len(site.purges())
+    site.rest(f"POST posts/{post}", title="New", categories=[2], tags=[], meta={"rating": 9})
+    assert len(site.purges()) == before + 1
+    # The REST API writes terms and meta last.
+    assert {f"link-{post}", "in-2", "key-rating"} <= set(site.purges()[0]["selectors"]["tags"])
+    site.php("get_default_post_to_edit('post', true);")
+    site.php(
+        "set_transient('a', 1); update_option('counter', 2); update_post_meta($id, '_edit_lock', 3);", id=post
+    )
+    log_in(site, "editor")
+    assert len(site.purges()) == before + 1
+
+
+def test_missing_pages_and_old_slugs_are_stored_until_they_change(site: WordPress) -> None:
+    post = post_id(site, "story-7")
+    site.rest(f"POST posts/{post}", slug="second")
+    fill(site, "/story-7/", "/third/")
+    site.rest(f"POST posts/{post}", slug="third")
+    assert fetch(f"{site.url}/story-7/").headers["location"] == f"{site.url}/third/"
+    assert fetch(f"{site.url}/third/").outcome == "200 MISS"
+
+
+def test_a_feed_keeps_its_tags_through_a_304(site: WordPress) -> None:
+    fill(site, "/feed/")
+    site.edge.command("purge", "--all", "--soft")
+    assert outcomes(site, "/feed/") == ["REVALIDATED"]
+    site.rest("POST categories/2", name="Renamed")
+    assert b"Renamed" in fetch(f"{site.url}/feed/").body
+
+
+@pytest.mark.parametrize("trouble", ["is down", "never answers"])
+def test_a_purge_is_kept_while_the_edge(site: WordPress, trouble: str) -> None:
+    post = post_id(site, "story-7")
+    site.edge.process.kill()
+    with socket.create_server(("127.0.0.1", site.admin_port if trouble == "never answers" else 0)):
+        for title in ("First", "Second"):
+            assert (
+                site.php(
+                    "return wp_update_post(['ID' => $id, 'post_title' => $title]);", id=post, title=title
+                )
+                == post
+            )
+    assert len(site.php(r"return Selvedge\Outbox::kept();")) == 1
+    assert site.php("return wp_next_scheduled('selvedge_retry');")
+    site.start_edge()
+    assert "may still see old pages" in site.rest("GET /wp-json/selvedge/v1/status")["warning"]
+    site.run_cron()
+    assert f"link-{post}" in site.purges()[-1]["selectors"]["tags"]
+    assert site.rest("GET /wp-json/selvedge/v1/status") == {"warning": ""}
+
+
+def test_one_edge_that_is_away_does_not_hold_back_another(site: WordPress) -> None:
+    site.configure(SELVEDGE_URL=f"127.0.0.1:1, {site.edge.admin}/")
+    fill(site, "/story-7/", "/story-20/")
+    site.rest(f"POST posts/{post_id(site, 'story-7')}", content="New")
+    assert outcomes(site, "/story-7/", "/story-20/") == ["MISS", "HIT"]
+    purges = len(site.purges())
+    site.php(r"Selvedge\Outbox::send([]);")
+    assert len(site.purges()) == purges
+
+
+def test_a_page_of_very_many_posts_fits_nginx_and_is_still_purged(site: WordPress) -> None:
+    fill(site, "/story-7/")
+    ids = site.php(
+        """$product = ['post_status' => 'publish', 'post_type' => 'product'];
+        return array_map(fn($n) => wp_insert_post($product + ['post_title' => "P$n"]), range(1, 700));"""
+    )
+    sitemap = "/wp-sitemap-posts-product-1.xml"
+    fill(site, sitemap, "/story-7/")
+    assert re.search(r"post-\d+x", fetch(site.origin + sitemap, {"Host": site.host}).headers["surrogate-key"])
+    site.rest(f"POST product/{ids[333]}", slug="renamed")
+    assert b"/renamed/" in fetch(site.url + sitemap).body
+    assert outcomes(site, "/story-7/") == ["HIT"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "add_action('template_redirect', 'wp_ob_end_flush_all');",
+        "add_action('template_redirect', function () { echo str_repeat(' ', 2 << 20); });",
+        "class Other extends WP_Object_Cache {} $GLOBALS['wp_object_cache'] = new Other();",
+    ],
+    ids=["sent early", "very large", "unknown object cache"],
+)
+def test_a_page_whose_loads_are_not_known_is_purged_by_every_change(site: WordPress, code: str) -> None:
+    add_plugin(site, code)
+    fill(site, "/story-7/")
+    site.rest(f"POST posts/{post_id(site, 'story-20')}", content="New")
+    assert outcomes(site, "/story-7/") == ["MISS"]
+
+
+def test_a_plugin_can_tag_and_purge_data_of_its_own(site: WordPress) -> None:
+    add_plugin(
+        site,
+        """add_action('wp', fn() => is_page('contact') && do_action('selvedge_tag', 'opening hours'));
+        add_filter('selvedge_meta_purges', fn($purges, $key) => $purges && $key !== 'views', 10, 2);
+        add_filter('selvedge_option_purges', fn($purges, $name) => $purges || $name === 'banner', 10, 2);""",
+    )
+    fill(site, "/contact/", "/story-7/")
+    site.php(
+        "do_action('selvedge_purge', 'opening hours'); update_post_meta($id, 'views', 1);",
+        id=post_id(site, "story-7"),
+    )
+    assert outcomes(site, "/contact/", "/story-7/") == ["MISS", "HIT"]
+    site.php("update_option('banner', 'Sale');")
+    assert outcomes(site, "/contact/", "/story-7/") == ["MISS", "MISS"]
+
+
+def test_the_sites_of_a_network_purge_their_own_pages(site: WordPress) -> None:
+    site.php("""foreach ($wpdb->tables('ms_global') as $table => $name) { $wpdb->$table = $name; }
+        install_network();
+        populate_network(1, $_SERVER['HTTP_HOST'], 'admin@example.com', 'Network');""")
+    site.configure(
+        MULTISITE=True, SUBDOMAIN_INSTALL=False, DOMAIN_CURRENT_SITE=site.host, PATH_CURRENT_SITE="/"
+    )
+    site.php("update_site_option('using_application_passwords', true);")
+    site.activate()
+    post = post_id(site, "story-7")
+    # It has the same id as a post of the first site, and shows the newest post of that site.
+    site.php(
+        """switch_to_blog(wpmu_create_blog($_SERVER['HTTP_HOST'], '/second/', 'Second', 1, ['public' => 1]));
+        wp_insert_post(['import_id' => $id, 'post_title' => 'Twin', 'post_status' => 'publish']);
+        $page = ['post_type' => 'page', 'post_status' => 'publish'];
+        wp_insert_post($page + ['post_title' => 'Mirror', 'post_content' => '[first]']);
+        update_option('permalink_structure', '/%postname%/');
+        delete_option('rewrite_rules');""",
+        id=post,
+    )
+    add_plugin(
+        site,
+        """add_shortcode('first', function () {
+        switch_to_blog(1); $title = get_posts()[0]->post_title; restore_current_blog(); return $title; });""",
+    )
+    first = urlsplit(site.rest(f"GET posts/{post}")["link"]).path
+    paths = [first, "/second/twin/", "/second/mirror/"]
+    fill(site, *paths)
+    site.rest(f"POST /second/wp-json/wp/v2/posts/{post}", content="New twin")
+    assert outcomes(site, *paths) == ["HIT", "MISS", "HIT"]
+    site.rest(f"POST posts/{post}", content="New story")
+    assert outcomes(site, *paths) == ["MISS", "HIT", "HIT"]
+    site.rest("POST /second/wp-json/wp/v2/settings", title="Renamed")
+    assert outcomes(site, *paths) == ["HIT", "MISS", "MISS"]
+
+    trial = site.trial()
+    trial.pages = lambda: [Url(path) for path in ["/", "/second/", "/second/feed/", *paths]]
+    trial.fill()
+    across = Action(
+        "write from another site", lambda site, _: site.php("switch_to_blog(2); wp_trash_post($id);", id=post)
+    )
+    for action in (edits.ACTIONS[0], across):
+        step = trial.step(action, site, Random(1))
+        assert (step.changed > 0, step.stale) == (True, [])
+
+
+@pytest.fixture
+def page() -> Iterator[Page]:
+    with chromium() as browser:
+        yield browser.new_page()
+
+
+def sign_in(page: Page, site: WordPress, user: str) -> None:
+    page.context.request.post(f"{site.url}/wp-login.php", form={"log": user, "pwd": PASSWORD})
+
+
+def test_an_administrator_sets_it_up_on_its_page_and_is_told_of_each_mistake(
+    programs: Programs, page: Page
+) -> None:
+    site = WordPress(programs, "6.8", "twentytwentyfive", constants=False)
+    site.activate()
+    sign_in(page, site, "admin")
+    page.goto(f"{site.url}/wp-admin/options-general.php?page=selvedge")
+    expect(page.locator(".notice-warning", has_text="Selvedge purges nothing")).to_be_visible()
+    for url, token, expected in [
+        ("127.0.0.1:1", "", "cannot be reached"),
+        (site.url, "", "is not the admin API"),
+        ('"><script>document.title=1</script>', "", "cannot be reached"),
+        (site.edge.admin, "wrong", "401: the token is wrong"),
+        (f" {site.edge.admin}/purge ", f" {SITE_TOKEN} ", "Saved. The edge accepts purges"),
+        (site.edge.admin, "", "Saved. The edge accepts purges"),
+    ]:
+        page.get_by_label("Admin API").fill(url)
+        page.get_by_label("Token").fill(token)
+        page.get_by_role("button", name="Save Changes").click()
+        expect(page.locator(".notice-error, .notice-success")).to_contain_text(expected)
+        expect(page.get_by_label("Admin API")).to_have_value(url.strip())
+    assert SITE_TOKEN not in page.content()
+    page.get_by_role("button", name="Test the connection").click()
+    expect(page.locator(".notice-success")).to_have_text("The edge accepts purges for this site.")
+    expect(page.locator(".notice-warning", has_text="Selvedge")).to_have_count(0)
+
+    stored = ["/about/", "/contact/", "/wp-includes/css/dashicons.css"]
+    fill(site, *stored)
+    page.get_by_label("Path of the page").fill("/about/")
+    page.get_by_role("button", name="Purge this page").click()
+    expect(page.locator(".notice-success")).to_have_text("Selvedge purged the page.")
+    assert outcomes(site, *stored) == ["MISS", "HIT", "HIT"]
+    page.get_by_role("button", name="Purge the site").click()
+    expect(page.locator(".notice-success")).to_have_text("Selvedge purged the site.")
+    assert outcomes(site, *stored) == ["MISS"] * 3
+    assert site.complaints() == []
+
+
+def test_the_buttons_need_the_capability_and_the_nonce(site: WordPress) -> None:
+    fill(site, "/about/", "/contact/")
+    editor = log_in(site, "editor")
+    seen = fetch(f"{site.url}/about/", editor).body.decode()
+    assert "Purge the site" not in seen
+    link = re.findall(r"href='([^']*selvedge_purge_page[^']*)'", seen)[0].replace("&#038;", "&")
+    purges = len(site.purges())
+    assert fetch(link.replace("_wpnonce=", "_wpnonce=0"), editor).status == 403
+    assert fetch(link).status == 400
+    for user, actions in [("author", ["purge_page"]), ("editor", ["purge_site", "save", "test"])]:
+        login = log_in(site, user)
+        for action in actions:
+            # A nonce that is right for this user, so that only the capability is missing.
+            code = """parse_str(strtr($cookies, ';', '&'), $_COOKIE);
+                wp_set_current_user(wp_validate_auth_cookie('', 'logged_in'));
+                return wp_create_nonce($action);"""
+            nonce = site.php(code, cookies=login["Cookie"], action=f"selvedge_{action}")
+            reply = fetch(
+                f"{site.url}/wp-admin/admin-post.php?action=selvedge_{action}&path=/&_wpnonce={nonce}", login
+            )
+            assert (reply.status, b"not allowed" in reply.body) == (403, True)
+    assert json.loads(fetch(f"{site.url}/wp-json/selvedge/v1/status").body)["code"] == "rest_forbidden"
+    assert len(site.purges()) == purges
+    assert fetch(link, editor).status == 302
+    assert outcomes(site, "/about/", "/contact/") == ["MISS", "HIT"]
+
+
+def test_the_block_editor_says_when_a_purge_has_not_arrived(site: WordPress, page: Page) -> None:
+    site.configure(SELVEDGE_URL="127.0.0.1:1")
+    sign_in(page, site, "editor")
+    page.goto(f"{site.url}/wp-admin/post.php?action=edit&post={post_id(site, 'story-7')}")
+    page.wait_for_function("window.wp?.data?.select('core/editor')?.getCurrentPostId()")
+    page.evaluate("wp.data.dispatch('core/editor').editPost({ title: 'Edited' })")
+    page.evaluate("wp.data.dispatch('core/editor').savePost()")
+    warning = page.locator(".components-notice.is-warning")
+    expect(warning).to_contain_text("visitors may still see old pages")
+    assert "127.0.0.1:1" not in warning.inner_text()
+    assert site.rest("GET posts?slug=story-7")[0]["title"]["rendered"] == "Edited"
