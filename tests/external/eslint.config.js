@@ -3,5 +3,9 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  { files: ["src/**"], languageOptions: { globals: globals.browser } },
+  { files: ["src/**", "integrations/wordpress/**"], languageOptions: { globals: globals.browser } },
+  {
+    files: ["tests/external/apps/next/**/*.{js,jsx,mjs}"],
+    languageOptions: { globals: globals.node, parserOptions: { ecmaFeatures: { jsx: true } } },
+  },
 ];

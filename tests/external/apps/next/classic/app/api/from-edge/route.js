@@ -1,0 +1,3 @@
+export { POST } from "../../../../revalidate";
+
+export const runtime = "edge";

@@ -1,0 +1,3 @@
+import { read } from "../cms";
+
+export const tagged = (path, ...tags) => read(path, { cache: "force-cache", next: { tags } });

@@ -1,0 +1,1 @@
+../../../../classic/app/api/revalidate/route.js

@@ -1,0 +1,1 @@
+../../classic/app/page.jsx
