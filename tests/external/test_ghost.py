@@ -1,0 +1,235 @@
+"""Real Ghost behind its recipe, purged by its signed webhook."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from random import Random
+from typing import Any
+
+import pytest
+
+from editing import Action, Page, Trial
+from harness import APPS, Programs, fetch, free_port, until
+from senders import RECIPES
+
+SEED = int(os.environ.get("EDIT_SEED", "1"))
+SECRET = "ghost-webhook-secret"
+OWNER = {"name": "Owner", "email": "owner@example.com", "password": "a long enough phrase 7"}
+
+
+def variables(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """Ghost takes each setting from a variable such as `server__port`."""
+    flat: dict[str, str] = {}
+    for name, value in settings.items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        flat |= variables(value, f"{prefix}{name}__") if isinstance(value, dict) else {prefix + name: text}
+    return flat
+
+
+class Ghost:
+    def __init__(self, programs: Programs) -> None:
+        (folder,) = APPS.glob("ghost-*[0-9]")
+        shutil.copytree(folder / "content", programs.folder / "content")
+        port, origin_port = free_port(), free_port()
+        self.url, self.origin = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{origin_port}"
+        recipe = (RECIPES / "ghost.toml").read_text().replace("http://127.0.0.1:2368", self.origin)
+        recipe = 'log.access = "off"\n' + recipe.replace("example.com", "127.0.0.1")
+        self.edge = programs.edge(recipe, port, {"GHOST_WEBHOOK_SECRET": SECRET})
+        database = {
+            "host": "127.0.0.1",
+            "port": programs.mariadb("ghost"),
+            "user": "root",
+            "database": "ghost",
+        }
+        settings = {
+            "url": self.url,
+            "server": {"host": "127.0.0.1", "port": origin_port},
+            "database": {"client": "mysql", "connection": {**database, "password": ""}},
+            "paths": {"contentPath": str(programs.folder / "content")},
+            "logging": {"transports": ["stdout"]},
+            "mail": {"transport": "stub"},
+            "security": {"staffDeviceVerification": False},
+            "times": {"cannotScheduleAPostBeforeInMinutes": 0},
+            # It is to ask nothing of any other server.
+            "privacy": {"useTinfoil": True},
+            "updateCheck": {"url": self.origin},
+        }
+        env = {"NODE_ENV": "production", **variables(settings)}
+        server = programs.start("env", "-C", folder, "node", "index.js", env=env)
+        server.until("it has booted", lambda: "Ghost booted" in server.output(), 120)
+        self.cookie, self.last_date = "", datetime(2024, 1, 1, tzinfo=UTC)
+        self.api("POST authentication/setup", setup=[{**OWNER, "blogTitle": "The Daily Test"}])
+        self.api("POST session", username=OWNER["email"], password=OWNER["password"])
+        for number in range(20):
+            self.write("posts", title=f"Story {number}", status="published", tags=[f"topic-{number % 4}"])
+
+    def add_webhook(self) -> None:
+        integration = self.api("POST integrations", integrations=[{"name": "Selvedge"}])["integrations"][0]
+        hook = {"event": "site.changed", "target_url": f"{self.url}/.selvedge/hooks/ghost", "secret": SECRET}
+        self.api("POST webhooks", webhooks=[{**hook, "integration_id": integration["id"]}])
+
+    def api(self, line: str, **fields: object) -> Any:
+        """Straight to Ghost. The edge would purge by a header of the answer, and hide a lost webhook."""
+        method, route, query = [*re.split("[ ?]", line), ""][:3]
+        headers = {
+            "Host": self.url[7:],
+            "Origin": self.url,
+            "Cookie": self.cookie,
+            "Content-Type": "application/json",
+        }
+        body = json.dumps(fields).encode() if fields else None
+        reply = fetch(f"{self.origin}/ghost/api/admin/{route}/?{query}", headers, method, body)
+        assert reply.status < 300, reply.body
+        self.cookie = reply.headers.get("set-cookie", self.cookie).split(";")[0]
+        return json.loads(reply.body) if "json" in reply.headers.get("content-type", "") else None
+
+    def all(self, kind: str) -> list[Any]:
+        only = {
+            "posts": "status:published",
+            "pages": "status:published",
+            "tags": "slug:~'topic'",
+            "users": "",
+        }
+        return list(self.api(f"GET {kind}?limit=all&order=created_at&filter={only[kind]}")[kind])
+
+    def write(self, kind: str, old: Any = None, **fields: object) -> Any:
+        line = f"PUT {kind}/{old['id']}" if old else f"POST {kind}"
+        fields |= {"updated_at": old["updated_at"]} if old else {}
+        if kind == "posts" and not old:
+            # Ghost lists the posts of one second in any order.
+            self.last_date += timedelta(days=1)
+            fields["published_at"] = self.last_date.isoformat()
+        if text := fields.pop("text", None):
+            paragraph = {
+                "type": "paragraph",
+                "version": 1,
+                "children": [{"type": "text", "text": text, "format": 0}],
+            }
+            fields["lexical"] = json.dumps({"root": {"type": "root", "version": 1, "children": [paragraph]}})
+        return self.api(line, **{kind: [fields]})[kind][0]
+
+    def deliveries(self) -> int:
+        purges = json.loads(fetch(f"{self.edge.admin}/purges").body)["purges"]
+        return max((purge["id"] for purge in purges if purge["source"].startswith("webhook")), default=0)
+
+    def trial(self) -> Trial:
+        def pages() -> list[Page]:
+            urls = [item["url"] for kind in ("posts", "pages", "tags", "users") for item in self.all(kind)]
+            paths = [
+                "/",
+                "/page/2/",
+                "/rss/",
+                "/sitemap-posts.xml",
+                "/sitemap-pages.xml",
+                "/sitemap-tags.xml",
+                "/tag/topic-1/rss/",
+            ]
+            paths += ["/soon/", "/assets/built/screen.css", "/public/cards.min.css"]
+            return [Page(path) for path in paths + [url.removeprefix(self.url) for url in urls]]
+
+        # A feed has the time at which it was made.
+        return Trial(self.edge, self.origin, pages, lambda body: re.sub(rb"<lastBuildDate>[^<]*", b"", body))
+
+
+def edit(kind: str, **fields: object) -> Callable[[Ghost, Random], object]:
+    """Sets fields of any one item. `{}` in a text stands for a random number."""
+
+    def run(ghost: Ghost, chance: Random) -> object:
+        filled = json.loads(json.dumps(fields).replace("{}", str(chance.randrange(10**8))))
+        return ghost.write(kind, chance.choice(ghost.all(kind)), **filled)
+
+    return run
+
+
+def publish(kind: str, **fields: object) -> Callable[[Ghost, Random], object]:
+    return lambda ghost, chance: ghost.write(
+        kind, title=f"New {chance.random()}", **{"status": "published", **fields}
+    )
+
+
+def schedule(ghost: Ghost, chance: Random) -> None:
+    due = (datetime.now(UTC) + timedelta(seconds=3)).isoformat(timespec="seconds")
+    post = publish("posts", slug="soon", status="draft")(ghost, chance)
+    post = ghost.write("posts", post, status="scheduled", published_at=due)
+    until("it is published", lambda: post["id"] in [post["id"] for post in ghost.all("posts")])
+
+
+def delete(kind: str) -> Callable[[Ghost, Random], object]:
+    return lambda ghost, chance: ghost.api(f"DELETE {kind}/{chance.choice(ghost.all(kind))['id']}")
+
+
+def setting(key: str, value: Callable[[Random], str]) -> Callable[[Ghost, Random], object]:
+    return lambda ghost, chance: ghost.api("PUT settings", settings=[{"key": key, "value": value(chance)}])
+
+
+def delivered(name: str, run: Callable[[Ghost, Random], object]) -> Action[Ghost]:
+    """Ghost sends its webhook after it has answered."""
+
+    def run_and_wait(ghost: Ghost, chance: Random) -> None:
+        before = ghost.deliveries()
+        run(ghost, chance)
+        until(f"the webhook for '{name}' arrives", lambda: ghost.deliveries() > before)
+
+    return Action(name, run_and_wait)
+
+
+ACTIONS = [
+    delivered("publish a post", publish("posts", tags=["topic-1"])),
+    delivered("publish on a schedule", schedule),
+    delivered("publish a page", publish("pages")),
+    delivered("edit a text", edit("posts", text="Text {}")),
+    delivered("change a title", edit("posts", title="Title {}")),
+    delivered("change a slug", edit("posts", slug="slug-{}")),
+    delivered("change a post's tags", edit("posts", tags=["topic-{}"])),
+    delivered("keep a post for members", edit("posts", visibility="members", text="Paid {}")),
+    delivered("unpublish a post", edit("posts", status="draft")),
+    delivered("delete a post", delete("posts")),
+    delivered("rename a tag", edit("tags", name="Topic {}")),
+    delivered("delete a tag", delete("tags")),
+    delivered("rename an author", edit("users", name="Owner {}")),
+    delivered("rename the site", setting("title", lambda chance: f"Site {chance.random()}")),
+    delivered(
+        "change the navigation",
+        setting("navigation", lambda chance: json.dumps([{"label": str(chance.random()), "url": "/"}])),
+    ),
+    Action("save a draft", publish("posts", status="draft"), changes_pages=False),
+]
+
+
+@pytest.fixture
+def ghost(programs: Programs) -> Ghost:
+    return Ghost(programs)
+
+
+def test_no_page_is_stale_with_the_webhook_and_some_are_without(ghost: Ghost) -> None:
+    without = ghost.trial()
+    without.fill()
+    assert without.step(Action("no webhook", edit("posts", title="Unheard")), ghost, Random(SEED)).stale
+    ghost.add_webhook()
+    ghost.edge.command("purge", "--all")
+    trial = ghost.trial()
+    trial.run(ACTIONS, ghost, SEED)
+    assert trial.stale == {}
+    assert fetch(f"{ghost.url}/assets/built/screen.css").outcome == "200 HIT"
+
+
+def test_the_admin_a_preview_and_a_members_page_are_never_stored_or_shared(ghost: Ghost) -> None:
+    draft = ghost.write("posts", title="Unannounced", status="draft")
+    paid = ghost.write("posts", title="Paid", status="published", visibility="members", text="For members")
+    member = ghost.api("POST members", members=[{"email": "member@example.com"}])["members"][0]
+    link = ghost.api(f"GET members/{member['id']}/signin_urls")["member_signin_urls"][0]["url"]
+    cookies = "; ".join(line.split(";")[0] for line in fetch(link).headers.get_all("set-cookie") or [])
+    for _ in range(2):
+        seen = fetch(paid["url"], {"Cookie": cookies})
+        assert (seen.outcome, b"<p>For members" in seen.body) == ("200 BYPASS", True)
+        assert b"<p>For members" not in fetch(paid["url"]).body
+        assert fetch(draft["url"]).outcome == "200 BYPASS"
+        me = f"{ghost.url}/ghost/api/admin/users/me/"
+        assert [fetch(me, {"Cookie": ghost.cookie}).outcome, fetch(me).outcome] == [
+            "200 BYPASS",
+            "403 BYPASS",
+        ]
+    assert fetch(paid["url"]).outcome == "200 HIT"
