@@ -30,7 +30,14 @@ fn hide(key: &str, value: &mut Value, in_secret: bool) {
                 *url = format!("{scheme}{HIDDEN}@{server}");
             }
         }
-        Value::String(url) if matches!(key, "url" | "health_check") => *url = without_secrets(url.as_bytes()),
+        // The path of a deploy hook is its secret.
+        Value::String(url) if key == "url" => {
+            let host = url.find("://").map_or(0, |scheme| scheme + 3);
+            if let Some(path) = url[host..].find(['/', '?']) {
+                url.replace_range(host + path.., &format!("/{HIDDEN}"));
+            }
+        }
+        Value::String(url) if key == "health_check" => *url = without_secrets(url.as_bytes()),
         _ => {}
     }
 }

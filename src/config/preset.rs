@@ -36,6 +36,11 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
     let mut site = site.clone();
     site.remove("preset");
     let (mut own_rules, mut preset_rules) = (take_rules(&mut site), take_rules(&mut preset));
+    if site.get("bypass").is_some() {
+        // A rule that lifts the preset's bypass would lift the site's own too.
+        preset_rules
+            .retain(|rule| rule.get_ref().get("bypass").is_none_or(|value| !value.get_ref().is_bool()));
+    }
     // A preset's rule for `*` describes its pages. Only one rule applies to a path, so the site's own
     // rules must be given those settings too.
     if let Some(DeValue::Table(pages)) = preset_rules.last_mut().map(Spanned::get_mut)

@@ -34,9 +34,16 @@ fn wordpress_is_one_line() {
     {
         assert_eq!(rig.get_with("/wp-json/wp/v2/posts", header).cache(), "BYPASS", "{header}");
     }
-    let other_plugin =
-        ["cookie: a=1", "", ""].map(|header| rig.get_with("/wp-json/forms/token", header).summary());
-    assert_eq!(other_plugin, ["MISS a=1", "MISS ", "MISS "]);
+}
+
+#[test]
+fn a_plugins_rest_route_is_bypassed_whatever_else_the_site_sets() {
+    for more in ["", "ttl = 60", "[[site.rule]]\npath = '*'\ncompress = true"] {
+        let rig = Rig::with(&format!("preset = 'wordpress'\n{more}"), echo);
+        assert_eq!(rig.get_with("/wp-json/shop/wishlist", "cookie: a=1").summary(), "BYPASS a=1", "{more}");
+    }
+    let rig = Rig::with("preset = 'wordpress'\nbypass = true", echo);
+    assert_eq!(rig.get("/wp-json/wp/v2/posts").cache(), "BYPASS");
 }
 
 #[test]
@@ -104,7 +111,7 @@ fn no_secret_is_printed() {
         name = "a"
         provider = "token"
         secret = ["hunter2", { env = "FROM_ENV" }]
-        notify = { url = "http://web:1/?secret=hunter2", headers = { file = "hunter2" } }
+        notify = { url = "http://web:1/hunter2?a=hunter2", headers = { file = "hunter2" } }
         [[compat]]
         dialect = "fastly"
         listen = 1

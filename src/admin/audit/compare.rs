@@ -24,6 +24,12 @@ static WORD: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?:{date})?{time}|[\w+/=.:%-]+|\s+|(?s:.)")).expect("the pattern is constant")
 });
 
+/// A token at the end of a text, as the value of a name such as `_wpnonce` or `csrf-token`.
+static NAMED_NONCE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?:[Nn]once|NONCE|[Cc]srf|CSRF)[\w-]*(?:[\\"'\s:=(]|value=|content=)+[\w-]{10,}$"#)
+        .expect("the pattern is constant")
+});
+
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Difference {
     pub stored: String,
@@ -88,12 +94,8 @@ impl<'a> Words<'a> {
 
     /// A nonce may last for hours, as WordPress's do, so two fetches cannot show that it changes. Its name can.
     fn is_nonce(&self, word: usize) -> bool {
-        let start = self.text.floor_char_boundary(self.offset(word).saturating_sub(32));
-        let named = self.text[start..self.offset(word + 1)].to_ascii_lowercase();
-        let word = self.words[word];
-        word.len() >= 10
-            && word.contains(|letter: char| letter.is_ascii_digit())
-            && ["nonce", "csrf"].iter().any(|name| named.contains(name))
+        let start = self.text.floor_char_boundary(self.offset(word).saturating_sub(CONTEXT));
+        NAMED_NONCE.is_match(&self.text[start..self.offset(word + 1)])
     }
 
     /// The part of its line that shows where `words` begin.
@@ -132,6 +134,7 @@ mod tests {
                 "January 1, 2026 at 8:00:01 am",
                 "January 1, 2026 at 8:00:02 am",
             ],
+            ["?a=1&_wpnonce=0a1b2c3d4e&", "?a=1&_wpnonce=ffee99aa11&", "?a=1&_wpnonce=ffee99aa11&"],
             ["in 0.12 s, é 7", "in 0.3 s, é 12", "in 1.05 s, é 13"],
             [
                 r#"name="_wpnonce" value="0a1b2c3d4e""#,
@@ -152,6 +155,8 @@ mod tests {
             ["a1", "b2 added", "c3 added"],
             ["Posted 2025-12-31 23:59:58", "Posted 2026-01-01 08:00:01", "Posted 2026-01-01 08:00:01"],
             ["nonce='a1'>Mississippi", "nonce='b2'>Connecticut", "nonce='c3'>Connecticut"],
+            ["'/annonces/100000001'", "'/annonces/100000002'", "'/annonces/100000002'"],
+            ["nonce='n'>price=1001.00", "nonce='n'>price=1002.00", "nonce='n'>price=1002.00"],
             ["", "text", "text"],
             ["text", "", ""],
         ] {
