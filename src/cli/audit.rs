@@ -42,8 +42,8 @@ impl Audit {
         let report = progress::follow(&self.client, "/audit", order, |step| step["finished"] == true).await?;
         say(if self.client.json { format!("{report:#}") } else { describe(&report, self.purge) });
         if report["stale_count"] != 0 {
-            let advice = "a purge of one of a page's tags should have followed the change that it lacks";
-            Err(Failure::Failed(format!("{} stale; {advice}", report["stale_count"])))
+            let advice = if self.purge { "" } else { "; --purge removes them" };
+            Err(Failure::Failed(format!("no purge reached the stale pages when they changed{advice}")))
         } else if report["failed"] != 0 {
             Err(Failure::Failed(format!("{} could not be compared", report["failed"])))
         } else {

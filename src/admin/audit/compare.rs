@@ -60,7 +60,8 @@ pub fn differences(stored: &str, fetched: &str, later: &[String]) -> Vec<Differe
             return resized.iter().any(|range| range.start <= new.start && new.end <= range.end);
         }
         old.clone().zip(new.clone()).all(|(old, new)| {
-            is_volatile[new] || (stored.words[old].len() == fetched.words[new].len() && fetched.is_nonce(new))
+            is_volatile[new]
+                || (stored.words[old].len() == fetched.words[new].len() && fetched.is_named_volatile(new))
         })
     };
     let (mut found, mut shown_until) = (vec![], 0);
@@ -93,9 +94,11 @@ impl<'a> Words<'a> {
     }
 
     /// A nonce may last for hours, as WordPress's do, so two fetches cannot show that it changes. Its name can.
-    fn is_nonce(&self, word: usize) -> bool {
+    fn is_named_volatile(&self, word: usize) -> bool {
         let start = self.text.floor_char_boundary(self.offset(word).saturating_sub(CONTEXT));
-        NAMED_NONCE.is_match(&self.text[start..self.offset(word + 1)])
+        // A feed says when it was made, and an origin that caches it says the same twice.
+        self.text[..self.offset(word)].ends_with("<lastBuildDate>")
+            || NAMED_NONCE.is_match(&self.text[start..self.offset(word + 1)])
     }
 
     /// The part of its line that shows where `words` begin.
@@ -135,6 +138,11 @@ mod tests {
                 "January 1, 2026 at 8:00:02 am",
             ],
             ["?a=1&_wpnonce=0a1b2c3d4e&", "?a=1&_wpnonce=ffee99aa11&", "?a=1&_wpnonce=ffee99aa11&"],
+            [
+                "<lastBuildDate>Tue, 29 Dec 2026 04:49:14 GMT",
+                "<lastBuildDate>Wed, 30 Dec 2026 04:49:17 GMT",
+                "<lastBuildDate>Wed, 30 Dec 2026 04:49:17 GMT",
+            ],
             ["in 0.12 s, é 7", "in 0.3 s, é 12", "in 1.05 s, é 13"],
             [
                 r#"name="_wpnonce" value="0a1b2c3d4e""#,
