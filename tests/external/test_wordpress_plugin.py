@@ -166,16 +166,55 @@ def test_a_page_of_very_many_posts_fits_nginx_and_is_still_purged(site: WordPres
 
 
 @pytest.mark.parametrize(
-    "code",
-    [
-        "add_action('template_redirect', 'wp_ob_end_flush_all');",
-        "add_action('template_redirect', function () { echo str_repeat(' ', 2 << 20); });",
-        "class Other extends WP_Object_Cache {} $GLOBALS['wp_object_cache'] = new Other();",
-    ],
-    ids=["sent early", "very large", "unknown object cache"],
+    "start",
+    ["wp_ob_end_flush_all(); echo 'Hello';", "while (@ob_end_clean());", "echo str_repeat(' ', 5 << 20);"],
+    ids=["sent early", "buffer discarded", "very large"],
 )
-def test_a_page_whose_loads_are_not_known_is_purged_by_every_change(site: WordPress, code: str) -> None:
-    add_plugin(site, code)
+def test_a_page_that_turns_personal_after_its_buffer_has_gone_is_not_stored(
+    site: WordPress, start: str
+) -> None:
+    add_plugin(site, f"add_action('template_redirect', function () {{ {start} }});")
+    assert outcomes(site, *["/basket/"] * 3) == ["MISS"] * 3
+
+
+def test_what_templates_ask_of_wordpress_in_other_ways_is_purged_too(site: WordPress) -> None:
+    post = post_id(site, "story-7")
+    upload = edits.upload(site, Random(1))
+    publish = "wp_insert_post(['post_title' => 'New', 'post_status' => 'publish', 'post_author' => 2]);"
+    attach = f"""$_REQUEST['media'] = [{upload}];
+        add_filter('wp_redirect', function () {{ echo 'null'; exit; }});
+        wp_media_attach_action({post});"""
+    cases = [
+        ("get_term_children(3, 'category')", "wp_create_category('Tennis', 3);"),
+        ("get_lastpostdate()", publish),
+        ("wp_list_authors(['optioncount' => true, 'echo' => false])", publish),
+        ("count_users()", "wp_create_user('new', 'password');"),
+        (f"array_keys(get_attached_media('image', {post}))", attach),
+        ("get_terms(['taxonomy' => ['a' => 'category', 'post_tag']])", "wp_add_post_tags(12, 'new');"),
+    ]
+    shown = ", ".join(f"fn() => {shown}" for shown, _ in cases)
+    add_plugin(
+        site,
+        f"add_action('wp_loaded', fn() => isset($_GET['n']) && exit(json_encode([{shown}][$_GET['n']]())));",
+    )
+    for number, (shown, edit) in enumerate(cases):
+        fill(site, f"/?n={number}")
+        before = fetch(f"{site.url}/?n={number}").body
+        site.php(edit)
+        assert fetch(f"{site.url}/?n={number}").body != before, shown
+
+
+def test_an_upload_opening_the_editor_and_a_users_preferences_purge_no_page(site: WordPress) -> None:
+    add_plugin(site, "add_action('wp_head', 'is_multi_author');")
+    fill(site, "/story-9/")
+    edits.upload(site, Random(1))
+    site.php("WP_Theme_JSON_Resolver::get_user_global_styles_post_id();")
+    site.php("update_user_meta(2, 'manageedit-postcolumnshidden', ['date']);")
+    assert outcomes(site, "/story-9/") == ["HIT"]
+
+
+def test_under_an_unknown_object_cache_every_change_purges_every_page(site: WordPress) -> None:
+    add_plugin(site, "class Other extends WP_Object_Cache {} $GLOBALS['wp_object_cache'] = new Other();")
     fill(site, "/story-7/")
     site.rest(f"POST posts/{post_id(site, 'story-20')}", content="New")
     assert outcomes(site, "/story-7/") == ["MISS"]
@@ -260,12 +299,14 @@ def test_an_administrator_sets_it_up_on_its_page_and_is_told_of_each_mistake(
     site = WordPress(programs, "6.8", "twentytwentyfive", constants=False)
     site.activate()
     sign_in(page, site, "admin")
-    page.goto(f"{site.url}/wp-admin/options-general.php?page=selvedge")
+    page.goto(f"{site.url}/wp-admin/plugins.php")
+    page.locator("[data-slug=selvedge]").get_by_role("link", name="Settings").click()
     expect(page.locator(".notice-warning", has_text="Selvedge purges nothing")).to_be_visible()
     for url, token, expected in [
         ("127.0.0.1:1", "", "cannot be reached"),
         (site.url, "", "is not the admin API"),
         ('"><script>document.title=1</script>', "", "cannot be reached"),
+        (site.edge.admin, "", "it needs a token"),
         (site.edge.admin, "wrong", "401: the token is wrong"),
         (f" {site.edge.admin}/purge ", f" {SITE_TOKEN} ", "Saved. The edge accepts purges"),
         (site.edge.admin, "", "Saved. The edge accepts purges"),
@@ -282,7 +323,7 @@ def test_an_administrator_sets_it_up_on_its_page_and_is_told_of_each_mistake(
 
     stored = ["/about/", "/contact/", "/wp-includes/css/dashicons.css"]
     fill(site, *stored)
-    page.get_by_label("Path of the page").fill("/about/")
+    page.get_by_label("Path of the page").fill(f" {site.url}/about#team ")
     page.get_by_role("button", name="Purge this page").click()
     expect(page.locator(".notice-success")).to_have_text("Selvedge purged the page.")
     assert outcomes(site, *stored) == ["MISS", "HIT", "HIT"]

@@ -63,6 +63,9 @@ class Edge {
     if (!isAdmin) {
       throw new Error(`it answered ${response.statusCode}, and is not the admin API, whose port is 8081 by default`);
     }
+    if (response.statusCode === 401) {
+      throw new Error(token ? "SELVEDGE_TOKEN is wrong" : "the edge needs a token; set SELVEDGE_TOKEN");
+    }
     // 202 is a fleet's answer when a node has yet to confirm. That node gets the purge from the fleet's log.
     if (response.statusCode !== 200 && response.statusCode !== 202) {
       throw new Error(`it answered ${response.statusCode}: ${body.slice(0, 500)}`);

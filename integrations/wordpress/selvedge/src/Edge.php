@@ -44,6 +44,9 @@ final class Edge
             $message = __('%1$s answered %2$d, and is not the admin API, whose port is 8081 by default', 'selvedge');
             return new WP_Error('wrong-server', sprintf($message, $name, $status));
         }
+        if ($status === 401 && !$token) {
+            $answer['error'] = __('it needs a token; enter one under Settings, Selvedge', 'selvedge');
+        }
         /* translators: 1: the edge's address, 2: an HTTP status, 3: an error */
         $message = sprintf(__('%1$s answered %2$d: %3$s', 'selvedge'), $name, $status, $answer['error']);
         return new WP_Error(in_array($status, [400, 413], true) ? 'refused' : 'failed', $message);

@@ -34,8 +34,9 @@ final class Notices
 
     public static function show(): void
     {
-        $warning = current_user_can('edit_posts') ? self::warning() : '';
-        foreach (array_filter([self::takeResult(), $warning ? ['warning', $warning] : null]) as [$kind, $text]) {
+        $result = self::takeResult();
+        $warning = current_user_can('edit_posts') && ($result[0] ?? '') !== 'error' ? self::warning() : '';
+        foreach (array_filter([$result, $warning ? ['warning', $warning] : null]) as [$kind, $text]) {
             printf('<div class="notice notice-%s"><p>%s</p></div>', esc_attr($kind), esc_html($text));
         }
     }

@@ -9,6 +9,8 @@ use Selvedge\Outbox;
 use Selvedge\Read\ObjectCache;
 use Selvedge\Settings;
 
+use const Selvedge\PLUGIN_FILE;
+
 /**
  * Settings, Selvedge. In a network it is in the network's admin, since all sites share the edge.
  */
@@ -24,6 +26,11 @@ final class SettingsPage
         add_action(is_multisite() ? 'network_admin_menu' : 'admin_menu', static function (): void {
             $parent = is_multisite() ? 'settings.php' : 'options-general.php';
             add_submenu_page($parent, 'Selvedge', 'Selvedge', self::capability(), 'selvedge', [self::class, 'show']);
+        });
+        $links = (is_multisite() ? 'network_admin_' : '') . 'plugin_action_links_' . plugin_basename(PLUGIN_FILE);
+        add_filter($links, static function (array $links): array {
+            $url = network_admin_url((is_multisite() ? 'settings.php' : 'options-general.php') . '?page=selvedge');
+            return [sprintf('<a href="%s">%s</a>', esc_url($url), esc_html__('Settings', 'selvedge'))] + $links;
         });
         add_action('admin_post_selvedge_save', [self::class, 'save']);
         add_action('admin_post_selvedge_test', [self::class, 'test']);

@@ -48,13 +48,15 @@ final class Toolbar
     public static function purgePage(): void
     {
         self::authorise('selvedge_purge_page', self::PAGE_CAPABILITY);
-        $path = is_string($_REQUEST['path'] ?? null) ? wp_unslash($_REQUEST['path']) : '';
-        if (!preg_match('~^/(?!/)[^\s#]*$~', $path)) {
-            wp_die(esc_html__('Write the path of a page, such as /about/.', 'selvedge'), '', 400);
-        }
+        $typed = is_string($_REQUEST['path'] ?? null) ? trim(wp_unslash($_REQUEST['path'])) : '';
         // The edge would refuse a final star as a mistaken prefix.
-        $errors = Outbox::send(['urls' => [str_replace('*', '%2A', $path)]]);
-        self::finish($errors, __('Selvedge purged the page.', 'selvedge'));
+        $target = str_replace('*', '%2A', (string) preg_replace('~^https?://[^/?]*|#.*~is', '', $typed));
+        [$path, $query] = explode('?', $target, 2) + ['', ''];
+        $path = trim($path, '/');
+        $query = $query === '' ? '' : "?$query";
+        // People seldom know whether their URLs end in a slash.
+        $urls = $path === '' ? ["/$query"] : ["/$path$query", "/$path/$query"];
+        self::finish(Outbox::send(['urls' => $urls]), __('Selvedge purged the page.', 'selvedge'));
     }
 
     public static function purgeSite(): void

@@ -31,7 +31,7 @@ final class Callers
         'WP_Widget_Pages::widget', 'render_block_core_page_list', 'render_block_core_latest_posts',
         'render_block_core_latest_comments', 'render_block_core_navigation_link', 'render_block_core_post_title',
         'render_block_core_post_terms', 'render_block_core_post_template',
-        'WP_Navigation_Block_Renderer::has_submenus',
+        'WP_Navigation_Block_Renderer::has_submenus', 'WP_Tax_Query::clean_query',
     ];
 
     /** What they load is asked for again if it is used. */

@@ -89,7 +89,7 @@ final class Loads
     public function postsTerms($terms)
     {
         if (\is_array($terms) && $this->callers->use(7) === Callers::EVERYTHING) {
-            $this->page->add(...\preg_filter('/^/', 'term-', \array_column($terms, 'term_id')));
+            $this->page->addEach('term-', \array_column($terms, 'term_id'));
         }
         return $terms;
     }

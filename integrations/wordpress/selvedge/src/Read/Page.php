@@ -34,6 +34,14 @@ final class Page
         }
     }
 
+    /** @param array<int|string> $names */
+    public function addEach(string $kind, array $names): void
+    {
+        foreach ($names as $name) {
+            $this->tags[$this->prefix . $kind . $name] = true;
+        }
+    }
+
     /** A tag that is the same on every site of a network. */
     public function addShared(string $tag): void
     {

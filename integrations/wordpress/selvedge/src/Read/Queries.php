@@ -33,13 +33,15 @@ final class Queries
             'getarchives_where' => 'archives', 'get_pages' => 'pages', 'wp_count_posts' => 'counts',
             'get_usernumposts' => 'authorsCount', 'pre_option_sticky_posts' => 'sticky', 'query' => 'sql',
             'get_lastpostmodified' => 'lastChange', 'get_lastcommentmodified' => 'lastChange',
+            'get_lastpostdate' => 'lastChange', 'pre_count_users' => 'usersCount',
+            'pre_wp_list_authors_post_counts_query' => 'authors',
         ];
         foreach ($filters as $filter => $method) {
             add_filter($filter, static function ($value = null, ...$more) use ($self, $method) {
                 // Plugins fire these filters too, with arguments of their own. That must not break a page.
                 try {
                     $self->$method($value, ...$more);
-                } catch (\TypeError $error) {
+                } catch (\Throwable $error) {
                     $self->page->addShared(Tags::UNKNOWN);
                 }
                 return $value;
@@ -51,6 +53,13 @@ final class Queries
                 return $value;
             });
         }
+        add_action('registered_taxonomy', static function ($taxonomy) use ($page, $callers): void {
+            // get_term_children() reads this option. A query for posts does too, and has tags of its own for it.
+            add_filter("pre_option_{$taxonomy}_children", static function ($value) use ($page, $callers, $taxonomy) {
+                $callers->use(10) === Callers::EVERYTHING && $page->add("terms-$taxonomy");
+                return $value;
+            });
+        });
         add_action('parse_request', static function (\WP $request) use ($page): void {
             // A new page with this slug would take the URL from a post that has it.
             $page->add(Tags::slug(basename((string) $request->request)));
@@ -62,7 +71,7 @@ final class Queries
         $ignoresTotal = $query->get('no_found_rows') || $query->is_feed
             || $this->callers->of('__construct', 9) === 'render_block_core_post_template';
         $part = $query->get('post__in') && $this->callers->includes(['wp_get_nav_menu_items']) ? 'link' : 'post';
-        $this->page->add(...PostList::tags($query, !$ignoresTotal, $part));
+        $this->page->addEach('', PostList::tags($query, !$ignoresTotal, $part));
     }
 
     private function terms($given, WP_Term_Query $query): void
@@ -72,17 +81,17 @@ final class Queries
         if ($asked['object_ids']) {
             // Filling the cache for a list of posts shows nothing yet.
             $isShown = $this->callers->use(11) !== Callers::NOTHING;
-            $isShown && $this->page->add(...preg_filter('/^/', 'meta-', wp_parse_id_list($asked['object_ids'])));
-            $isShown && $asked['fields'] !== 'all' && $this->page->add(...preg_filter('/^/', 'terms-', $taxonomies));
+            $isShown && $this->page->addEach('meta-', wp_parse_id_list($asked['object_ids']));
+            $isShown && $asked['fields'] !== 'all' && $this->page->addEach('terms-', $taxonomies);
         } elseif ($asked['slug'] && !$asked['hide_empty']) {
-            $this->page->add(...array_map([Tags::class, 'slug'], array_map('strval', (array) $asked['slug'])));
+            $this->page->addEach('', array_map([Tags::class, 'slug'], array_map('strval', (array) $asked['slug'])));
         } elseif ($asked['include'] && !$asked['hide_empty']) {
-            $this->page->add(...preg_filter('/^/', 'termlink-', wp_parse_id_list($asked['include'])));
+            $this->page->addEach('termlink-', wp_parse_id_list($asked['include']));
         } else {
-            $this->page->add(...preg_filter('/^/', 'terms-', $taxonomies));
+            $this->page->addEach('terms-', $taxonomies);
         }
         if (!empty($asked['show_count']) || $asked['pad_counts'] || $asked['orderby'] === 'count') {
-            $this->page->add(...preg_filter('/^/', 'counts-', $taxonomies));
+            $this->page->addEach('counts-', $taxonomies);
         }
     }
 
@@ -90,7 +99,7 @@ final class Queries
     {
         $posts = array_filter(wp_parse_id_list($query->query_vars['post_id'] ?: $query->query_vars['post__in'] ?: []));
         if ($posts) {
-            $this->page->add(...preg_filter('/^/', 'comments-', $posts));
+            $this->page->addEach('comments-', $posts);
         } elseif (!$this->callers->includes(['fill_descendants', 'get_children'])) {
             $this->page->add('comments');
         }
@@ -153,6 +162,16 @@ final class Queries
     private function authorsCount($count, $user): void
     {
         $this->page->add('by-' . (int) $user);
+    }
+
+    private function usersCount(): void
+    {
+        $this->page->addShared('users');
+    }
+
+    private function authors($counts, array $asked): void
+    {
+        $this->page->add(...($asked['optioncount'] ? ['list-any', 'any.post_author'] : ['authors']));
     }
 
     private function sticky(): void

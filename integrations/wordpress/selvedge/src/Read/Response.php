@@ -12,8 +12,10 @@ use Selvedge\Tags;
 final class Response
 {
     /** Output beyond this is sent as it comes, so that a download does not fill memory. */
-    private const MAX_BUFFERED = 1 << 20;
+    private const MAX_BUFFERED = 4 << 20;
     private const FALLBACK = Tags::ALL . ' ' . Tags::UNKNOWN;
+    /** Only the edge reads this. The second word tells it from a plugin's. */
+    private const INCOMPLETE = 'no-store, selvedge-incomplete';
 
     private Page $page;
     private ?ObjectCache $cache;
@@ -42,7 +44,8 @@ final class Response
             $response->isCoresRedirect = $callers->includes(['redirect_canonical', 'wp_old_slug_redirect']);
             return $by;
         });
-        // This stands if something sends the headers before the page is complete.
+        // These stand if something sends the headers before the page is complete. The rest of it may yet be personal.
+        self::sent('CDN-Cache-Control') || header('CDN-Cache-Control: ' . self::INCOMPLETE);
         header('Surrogate-Key: ' . self::FALLBACK, false);
         ob_start([$response, 'beforeOutput'], self::MAX_BUFFERED);
     }
@@ -55,13 +58,17 @@ final class Response
         }
         $others = array_diff(self::sent('Surrogate-Key'), [self::FALLBACK]);
         $status = (int) http_response_code();
+        $isComplete = ($phase & PHP_OUTPUT_HANDLER_FINAL) && did_action('shutdown');
+        if ($isComplete && self::sent('CDN-Cache-Control') === [self::INCOMPLETE]) {
+            header_remove('CDN-Cache-Control');
+        }
         if (self::isPersonal()) {
             header_remove('Surrogate-Key');
             header('Cache-Control: no-cache, must-revalidate, max-age=0, no-store, private');
         } elseif ($status === 304) {
             // Nothing was rendered. Without the header, the edge keeps the tags that it has.
             header_remove('Surrogate-Key');
-        } elseif (($phase & PHP_OUTPUT_HANDLER_FINAL) && did_action('shutdown')) {
+        } elseif ($isComplete) {
             // What makes a URL missing or moved is the absence of something, which no load shows.
             $isKnown = $status < 300 && $this->cache && $this->cache->isInstalled();
             header('Surrogate-Key: ' . implode(' ', array_merge($others, $this->page->tags($isKnown))));

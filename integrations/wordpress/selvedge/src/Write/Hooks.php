@@ -20,6 +20,7 @@ final class Hooks
         'postCleaned' => ['clean_post_cache'],
         'postInserted' => ['wp_insert_post'],
         'attachmentAdded' => ['add_attachment'],
+        'attached' => ['wp_media_attach_action'],
         'postRecounted' => ['wp_update_comment_count'],
         'postSaved' => ['wp_after_insert_post'],
         'file' => ['delete_attachment'],
@@ -42,6 +43,7 @@ final class Hooks
         'site' => ['switch_theme', 'customize_save_after', 'add_link', 'edit_link', 'deleted_link',
             'woocommerce_settings_saved'],
         'everything' => ['upgrader_process_complete', 'activated_plugin', 'deactivated_plugin'],
+        'fileEdit' => ['load-theme-editor.php', 'load-plugin-editor.php', 'wp_ajax_edit-theme-plugin-file'],
         'products' => [
             'woocommerce_product_set_stock', 'woocommerce_variation_set_stock', 'woocommerce_product_set_stock_status',
             'woocommerce_variation_set_stock_status', 'woocommerce_update_product',
@@ -62,14 +64,15 @@ final class Hooks
                 // Plugins fire these actions too, with arguments of their own. That must not break a save.
                 try {
                     $self->$method(...$arguments);
-                } catch (\TypeError $error) {
+                } catch (\Throwable $error) {
                     $self->changes->site();
                 }
                 // One of them is a filter.
                 return $arguments[0] ?? null;
             };
             foreach ($actions as $action) {
-                add_action($action, $listener, 10, 3);
+                // WordPress's own handler of a file edit ends the request.
+                add_action($action, $listener, $method === 'fileEdit' ? 0 : 10, 3);
             }
         }
         // First before WordPress ends the response, and again for what other plugins write at shutdown.
@@ -98,6 +101,12 @@ final class Hooks
     {
         $change = $this->changes->post((int) $id);
         [$change->before, $change->hasBefore, $change->isExplained] = [null, true, true];
+    }
+
+    /** The Media Library sets an upload's parent by SQL. */
+    private function attached($action, $id, $parent): void
+    {
+        $this->changes->tag("post-$id", "link-$id", "under-$parent", 'attachment.post_parent', 'write-attachment');
     }
 
     private function postRecounted($id): void
@@ -249,6 +258,12 @@ final class Hooks
     private function everything(): void
     {
         $this->changes->sharedTag(Tags::ALL);
+    }
+
+    /** WordPress has no action for a file that its editors have saved. */
+    private function fileEdit(): void
+    {
+        isset($_POST['newcontent']) && current_user_can('edit_themes') && $this->everything();
     }
 
     /** WooCommerce writes stock by SQL. Its actions pass a product, an id or a list of ids. */

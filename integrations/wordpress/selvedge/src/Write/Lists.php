@@ -29,6 +29,10 @@ final class Lists
             $terms = $wpdb->prepare("SELECT term_taxonomy_id FROM $wpdb->term_relationships WHERE object_id = %d", $id);
             array_push($tags, ...preg_filter('/^/', 'in-', $wpdb->get_col($terms)));
 
+            if ($row['post_status'] !== 'publish') {
+                // It is an upload, which is in none of the lists below.
+                continue;
+            }
             $public = $wpdb->prepare("FROM $wpdb->posts WHERE post_type = %s AND post_status = 'publish'", $type);
             array_push($tags, ...preg_filter('/^/', 'beside-', self::neighbours($public, $date)));
             $others = "SELECT ID $public AND ID NOT IN ($written)";

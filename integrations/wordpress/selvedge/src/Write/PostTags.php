@@ -65,6 +65,10 @@ final class PostTags
         $isReal = static fn(?array $row): bool =>
             $row && $row['post_status'] !== 'auto-draft' && !in_array($row['post_type'], self::UNSEEN_TYPES, true);
         $rows = array_filter([$before, $after], $isReal);
+        // Opening the editor for the first time makes a post of this type, with only a version and a marker.
+        if (!$before && ($after['post_type'] ?? '') === 'wp_global_styles') {
+            $rows = count((array) json_decode($after['post_content'], true)) > 2 ? $rows : [];
+        }
         if (!$rows || (!$columns && !$change->metaKeys && !$change->terms)) {
             return;
         }

@@ -27,14 +27,14 @@ final class Relevance
     private const NEVER_OPTIONS = '/^(_transient_|_site_transient_|cron$|rewrite_rules$)/';
     private const EDITORS_POST_META = '/^_(edit_lock|edit_last|encloseme|pingme|wp_trash_meta_\w+)$/';
     private const PERSONAL_USER_META = '/session_tokens|user-settings|persisted_preferences|dashboard_|_per_page$'
-        . '|^(closedpostboxes|metaboxhidden|meta-box-order|screen_layout|manage\w+columnshidden|nav_menu_recently)'
+        . '|^(closedpostboxes|metaboxhidden|meta-box-order|screen_layout|manage.+columnshidden|nav_menu_recently)'
+        . '|media_library_mode$|^show_welcome_panel$|last_login$'
         . '|^(_application_passwords|dismissed_|community-events|wc_last_active|last_update$|_woocommerce_)/';
 
     public static function option(string $name): bool
     {
-        // Whatever is saved on a settings page is taken to be a setting, whichever plugin it belongs to.
-        $isSetting = isset($GLOBALS['wp_registered_settings'][$name])
-            || (($GLOBALS['pagenow'] ?? '') === 'options.php' && isset($_POST[$name]));
+        // An option that is registered as a setting, or is a field of an admin form, may be any plugin's.
+        $isSetting = isset($GLOBALS['wp_registered_settings'][$name]) || (is_admin() && isset($_POST[$name]));
         $matters = $isSetting || in_array($name, self::OPTIONS, true) || preg_match(self::OPTION_PREFIXES, $name);
         return !preg_match(self::NEVER_OPTIONS, $name) && apply_filters('selvedge_option_purges', $matters, $name);
     }
