@@ -78,6 +78,10 @@ final class Queries
     {
         $asked = $query->query_vars;
         $taxonomies = (array) $asked['taxonomy'] ?: ['any'];
+        if ($taxonomies === ['wp_theme']) {
+            // It says which theme a template or style is of, and a change of those purges the whole site.
+            return;
+        }
         if ($asked['object_ids']) {
             // Filling the cache for a list of posts shows nothing yet.
             $isShown = $this->callers->use(11) !== Callers::NOTHING;
