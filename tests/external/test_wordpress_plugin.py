@@ -186,7 +186,8 @@ def test_what_templates_ask_of_wordpress_in_other_ways_is_purged_too(site: WordP
         wp_media_attach_action({post});"""
     cases = [
         ("get_term_children(3, 'category')", "wp_create_category('Tennis', 3);"),
-        ("get_lastpostdate()", publish),
+        # Of posts alone, since the site's pages may have been made within this second.
+        ("get_lastpostdate('server', 'post')", publish),
         ("wp_list_authors(['optioncount' => true, 'echo' => false])", publish),
         ("count_users()", "wp_create_user('new', 'password');"),
         (f"array_keys(get_attached_media('image', {post}))", attach),
