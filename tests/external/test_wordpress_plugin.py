@@ -221,6 +221,16 @@ def test_under_an_unknown_object_cache_every_change_purges_every_page(site: Word
     assert outcomes(site, "/story-7/") == ["MISS"]
 
 
+def test_a_page_reads_the_options_that_it_has_just_written(site: WordPress) -> None:
+    steps = """$seen = [get_option('motto')];
+        add_option('motto', 'one'); $seen[] = get_option('motto');
+        update_option('motto', 'two'); $seen[] = get_option('motto');
+        $GLOBALS['wpdb']->update('wp_options', ['option_value' => 'three'], ['option_name' => 'motto']);
+        wp_cache_flush(); $seen[] = get_option('motto');"""
+    add_plugin(site, f"add_action('template_redirect', function () {{ {steps} exit(json_encode($seen)); }});")
+    assert json.loads(fetch(f"{site.url}/").body) == [False, "one", "two", "three"]
+
+
 def test_a_plugin_can_tag_and_purge_data_of_its_own(site: WordPress) -> None:
     add_plugin(
         site,

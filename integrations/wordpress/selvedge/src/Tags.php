@@ -15,6 +15,11 @@ final class Tags
     public const UNKNOWN = 'wp-any';
     /** The most posts that a list can show and still count as one of the latest posts. */
     public const MAX_LATEST = 30;
+    /**
+     * A change to a post of these types purges the whole site, so no page needs tags for them. WordPress keeps
+     * what it makes of them between requests, and a page does not always load them.
+     */
+    public const SITE_WIDE_TYPES = ['wp_global_styles', 'wp_template', 'wp_template_part', 'wp_font_face'];
 
     /** nginx answers 502 if PHP's headers pass 4 KiB, and cookies and other headers need room too. */
     private const MAX_BYTES = 2500;

@@ -17,6 +17,8 @@ final class ObjectCache
     private Loads $selvedgeLoads;
     /** @var array<string, bool> The keys of which another get can tell nothing new. */
     private array $selvedgeSettled = [];
+    /** @var array<string, array> What WordPress's own cache holds, by reference, or nothing. */
+    private array $selvedgeHeld = [];
 
     /** Null if loads cannot be watched, so that every page must count as depending on everything. */
     public static function install(Loads $loads): ?self
@@ -27,6 +29,12 @@ final class ObjectCache
         $watcher = new self();
         $watcher->selvedgeCache = $GLOBALS['wp_object_cache'];
         $watcher->selvedgeLoads = $loads;
+        // A plugin's cache may have the same class name, and in a network the keys have prefixes.
+        $file = (string) (new \ReflectionClass($watcher->selvedgeCache))->getFileName();
+        if (\str_ends_with($file, 'wp-includes/class-wp-object-cache.php') && !is_multisite()) {
+            $held = \Closure::bind(fn&(): array => $this->cache, $watcher->selvedgeCache, 'WP_Object_Cache');
+            $watcher->selvedgeHeld = &$held();
+        }
         $GLOBALS['wp_object_cache'] = $watcher;
         add_action('switch_blog', static function () use ($watcher): void {
             $watcher->selvedgeSettled = [];
@@ -67,8 +75,15 @@ final class ObjectCache
     /** @return mixed */
     public function get($key, $group = 'default', $force = false, &$found = null, ...$more)
     {
-        // Most gets are of options, which purge the whole site when they matter.
-        if ($group !== 'options') {
+        if ($group === 'options') {
+            // Options purge the whole site when they matter. A page asks for these two up to 1,700 times, and
+            // passing each on would be up to a quarter of what the plugin costs.
+            if (($key === 'alloptions' || $key === 'notoptions') && isset($this->selvedgeHeld['options'][$key])) {
+                $found = true;
+                $this->selvedgeCache->cache_hits++;
+                return $this->selvedgeHeld['options'][$key];
+            }
+        } else {
             $name = "$group $key";
             if (empty($this->selvedgeSettled[$name])) {
                 $this->selvedgeSettled[$name] = $this->selvedgeLoads->asked((string) $key, (string) $group);

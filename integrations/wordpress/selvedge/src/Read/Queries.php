@@ -68,6 +68,9 @@ final class Queries
 
     private function posts($given, WP_Query $query): void
     {
+        if (in_array($query->get('post_type'), Tags::SITE_WIDE_TYPES, true)) {
+            return;
+        }
         $ignoresTotal = $query->get('no_found_rows') || $query->is_feed
             || $this->callers->of('__construct', 9) === 'render_block_core_post_template';
         $part = $query->get('post__in') && $this->callers->includes(['wp_get_nav_menu_items']) ? 'link' : 'post';

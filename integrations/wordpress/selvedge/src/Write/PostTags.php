@@ -20,8 +20,6 @@ final class PostTags
     /** A change of one of these makes a post arrive in lists or leave them. */
     private const PLACE_COLUMNS = ['post_status', 'post_type', 'post_date'];
     private const UNSEEN_TYPES = ['revision', 'customize_changeset', 'user_request'];
-    /** WordPress keeps what it makes of these between requests, so a page does not always load them. */
-    private const SITE_WIDE_TYPES = ['wp_global_styles', 'wp_template', 'wp_template_part', 'wp_font_face'];
     /** When more posts than this arrive or leave, the site is purged, in place of a query for each. */
     private const MAX_MOVED = 100;
 
@@ -79,7 +77,7 @@ final class PostTags
         foreach ($rows as $row) {
             $this->add("write-{$row['post_type']}", Tags::slug((string) $row['post_name']));
             $row['post_type'] === 'product_variation' && $this->add("post-{$row['post_parent']}");
-            $this->isSiteWide = $this->isSiteWide || in_array($row['post_type'], self::SITE_WIDE_TYPES, true);
+            $this->isSiteWide = $this->isSiteWide || in_array($row['post_type'], Tags::SITE_WIDE_TYPES, true);
             if ($row['post_name'] !== '' && array_intersect($columns, ['post_name', 'post_parent', 'post_status'])) {
                 $this->add('paths');
             }
