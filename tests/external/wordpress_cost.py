@@ -11,7 +11,7 @@ import pytest
 from harness import Programs, fetch
 from wordpress import WordPress
 
-ROUNDS = 150
+ROUNDS = 300
 PATHS = ["/", "/story-9/", "/feed/"]
 SWITCH = (
     "<?php add_filter('option_active_plugins', fn($all) => isset($_SERVER['HTTP_X_WITHOUT']) ? [] : $all);"
