@@ -23,13 +23,13 @@ final class SettingsPage
 
     public static function register(): void
     {
-        add_action(is_multisite() ? 'network_admin_menu' : 'admin_menu', static function (): void {
-            $parent = is_multisite() ? 'settings.php' : 'options-general.php';
+        $parent = is_multisite() ? 'settings.php' : 'options-general.php';
+        add_action(is_multisite() ? 'network_admin_menu' : 'admin_menu', static function () use ($parent): void {
             add_submenu_page($parent, 'Selvedge', 'Selvedge', self::capability(), 'selvedge', [self::class, 'show']);
         });
         $links = (is_multisite() ? 'network_admin_' : '') . 'plugin_action_links_' . plugin_basename(PLUGIN_FILE);
-        add_filter($links, static function (array $links): array {
-            $url = network_admin_url((is_multisite() ? 'settings.php' : 'options-general.php') . '?page=selvedge');
+        add_filter($links, static function (array $links) use ($parent): array {
+            $url = network_admin_url("$parent?page=selvedge");
             return [sprintf('<a href="%s">%s</a>', esc_url($url), esc_html__('Settings', 'selvedge'))] + $links;
         });
         add_action('admin_post_selvedge_save', [self::class, 'save']);
