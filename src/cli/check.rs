@@ -21,7 +21,7 @@ pub struct Check {
     /// The file that is in force now, to learn which stored copies the change would empty
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
-    /// Print the configuration in force, with presets expanded and secrets hidden
+    /// Print the configuration in force, with presets and includes expanded and secrets hidden
     #[arg(long, conflicts_with = "against")]
     print: bool,
     /// Print the result as JSON

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod error;
+mod include;
 mod lineage;
 mod origin_url;
 mod overrides;
@@ -27,6 +28,7 @@ use toml::de::{DeArray, DeValue};
 
 pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
 pub use self::error::ConfigError;
+use self::include::{Files, LISTS, Roots};
 pub(crate) use self::lineage::Lineage;
 pub(crate) use self::origin_url::OriginUrl;
 pub(crate) use self::overrides::Overrides;
@@ -34,7 +36,7 @@ pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream
 pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
 pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};
 pub(crate) use self::site::{Site, SiteLimits, Sites};
-use self::table::{Source, Table};
+use self::table::Source;
 pub(crate) use self::template::{Template, Unexpanded};
 use self::tls::Tls;
 pub(crate) use self::values::{Glob, Secret};
@@ -69,11 +71,11 @@ impl Config {
 
     /// Reads the text of an edge.toml. Paths in it are relative to the working directory.
     pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
-        Source::inline(text.to_owned()).with_root(|root| Self::read(root, None, Overrides::default()))
+        Self::read(&Files::read(Source::inline(text.to_owned()))?, None, Overrides::default())
     }
 
     pub(crate) fn assemble(file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
-        source(file)?.with_root(|root| Self::read(root, file, overrides))
+        Self::read(&Files::read(source(file)?)?, file, overrides)
     }
 
     /// Only where the admin API is, so that a client needs none of the server's other secrets.
@@ -81,23 +83,26 @@ impl Config {
         source(file)?.with_root(|mut root| Admin::read_endpoint(&mut root.table("admin")?, overrides))
     }
 
-    /// The file as written, with its presets expanded. It holds secrets.
+    /// The file as written, with its presets and includes expanded. It holds secrets.
     pub(crate) fn expanded(file: &Path) -> Result<toml::Table, ConfigError> {
-        Source::read(file)?.with_root(|mut root| {
-            let mut entries = root.entries().cloned().unwrap_or_default();
-            let mut sites = DeArray::new();
-            for mut site in root.tables("site")? {
-                let expanded = preset::expand(&mut site)?.or_else(|| site.entries().cloned());
-                sites.push(Spanned::new(0..0, DeValue::Table(expanded.unwrap_or_default())));
+        Files::read(Source::read(file)?)?.with_roots(|Roots { main, lists }| {
+            let mut entries = main.entries().cloned().unwrap_or_default();
+            entries.remove("include");
+            for (name, tables) in LISTS.into_iter().zip(lists).filter(|(_, tables)| !tables.is_empty()) {
+                let mut list = DeArray::new();
+                for mut table in tables {
+                    let expanded = preset::expand(&mut table)?.or_else(|| table.entries().cloned());
+                    list.push(Spanned::new(0..0, DeValue::Table(expanded.unwrap_or_default())));
+                }
+                entries.insert(Spanned::new(0..0, name.into()), Spanned::new(0..0, DeValue::Array(list)));
             }
-            entries.insert(Spanned::new(0..0, "site".into()), Spanned::new(0..0, DeValue::Array(sites)));
             toml::Table::deserialize(Spanned::new(0..0, entries).into_deserializer())
                 .map_err(|error| ConfigError(format!("{}: {}", file.display(), error.message())))
         })
     }
 
     pub(crate) fn digest_of(file: &Path) -> Result<String, ConfigError> {
-        Source::read(file)?.with_root(|root| Ok(root.digest()))
+        Ok(Files::read(Source::read(file)?)?.digest())
     }
 
     pub(crate) fn read_again(&self) -> Result<Self, ConfigError> {
@@ -148,12 +153,21 @@ impl Config {
         differing
     }
 
-    fn read(mut root: Table<'_>, file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
+    fn read(files: &Files, file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
+        files.with_roots(|roots| Self::from_roots(roots, files.digest(), file, overrides))
+    }
+
+    fn from_roots(
+        roots: Roots<'_>,
+        digest: String,
+        file: Option<&Path>,
+        overrides: Overrides,
+    ) -> Result<Self, ConfigError> {
+        let Roots { main: mut root, lists: [sites, webhooks, compat] } = roots;
         let [server, tls, admin, log, cache, disk, cluster, limits] =
             ["server", "tls", "admin", "log", "cache", "disk", "cluster", "limits"]
                 .map(|name| root.table(name));
-        let [webhooks, compat] = ["webhook", "compat"].map(|name| root.tables(name));
-        let sites = Sites::read(&mut root, &overrides)?;
+        let sites = Sites::read(sites, &mut root, &overrides)?;
         root.finish()?;
         if sites.all.is_empty() {
             return Err(
@@ -169,10 +183,10 @@ impl Config {
             disk: Disk::read(disk?)?,
             cluster: Cluster::read(cluster?)?,
             limits: Limits::read(limits?)?,
-            webhooks: Webhook::read_all(webhooks?, &sites)?,
-            compat: compat?.into_iter().map(|table| Compat::read(table, &sites)).collect::<Result<_, _>>()?,
+            webhooks: Webhook::read_all(webhooks, &sites)?,
+            compat: compat.into_iter().map(|table| Compat::read(table, &sites)).collect::<Result<_, _>>()?,
             sites,
-            digest: root.digest(),
+            digest,
             file: file.map(Path::to_owned),
             overrides,
         };

@@ -99,8 +99,11 @@ impl Sites {
         self.all.iter().map(|site| &*site.name).collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn read(root: &mut Table<'_>, overrides: &Overrides) -> Result<Self> {
-        let mut tables = root.tables("site")?;
+    pub(super) fn read<'a>(
+        mut tables: Vec<Table<'a>>,
+        root: &mut Table<'a>,
+        overrides: &Overrides,
+    ) -> Result<Self> {
         if tables.len() > 1 && (overrides.origin.is_some() || overrides.origin_host.is_some()) {
             let message =
                 "--origin and --origin-host (and their variables) cannot choose among several sites";

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -47,16 +46,18 @@ impl Source {
 
     /// Parses the text and hands its top-level table to `read`.
     pub fn with_root<T>(&self, read: impl FnOnce(Table<'_>) -> Result<T>) -> Result<T> {
+        read(self.root(&self.parse()?))
+    }
+
+    pub fn parse(&self) -> Result<DeTable<'_>> {
         // The parser's own rendering quotes the line, which may hold a secret.
         let root = DeTable::parse(&self.text)
             .map_err(|error| self.syntax_error(error.span().map_or(0, |span| span.start), error.message()))?;
-        read(Table {
-            source: self,
-            path: String::new(),
-            offset: 0,
-            entries: Some(root.get_ref()),
-            known: vec![],
-        })
+        Ok(root.into_inner())
+    }
+
+    pub fn root<'a>(&'a self, entries: &'a DeTable<'a>) -> Table<'a> {
+        Table { source: self, path: String::new(), offset: 0, entries: Some(entries), known: vec![] }
     }
 
     fn syntax_error(&self, offset: usize, message: &str) -> ConfigError {
@@ -77,10 +78,6 @@ impl Source {
 }
 
 impl<'a> Table<'a> {
-    pub fn digest(&self) -> String {
-        hex::encode(&Sha256::digest(&self.source.text)[..8])
-    }
-
     pub fn is_present(&self) -> bool {
         self.entries.is_some()
     }
@@ -172,6 +169,11 @@ impl<'a> Table<'a> {
     /// Fails on the first key that nothing has read. Call it before complaining of missing keys,
     /// since a misspelling is the likelier cause.
     pub fn finish(&self) -> Result<()> {
+        self.finish_with(format_args!("the keys here are {}", self.known.join(", ")))
+    }
+
+    /// As `finish`, with `advice` for a key that is like none of ours.
+    pub fn finish_with(&self, advice: impl Display) -> Result<()> {
         let mut keys = self.entries.into_iter().flat_map(|entries| entries.keys());
         let Some(unknown) = keys.find(|key| !self.known.contains(&key.get_ref().as_ref())) else {
             return Ok(());
@@ -181,7 +183,8 @@ impl<'a> Table<'a> {
         let closest = self.known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
         let advice = match closest {
             Some(known) if similarity(known) > 0.84 => format!("did you mean `{known}`?"),
-            _ => format!("the keys here are {}", self.known.join(", ")),
+            _ if typed == "include" && !self.path.is_empty() => "move it above the first [table]".into(),
+            _ => advice.to_string(),
         };
         let key = self.path_to(unknown.get_ref());
         Err(self.source.error(unknown.span().start, format_args!("unknown key `{key}`; {advice}")))

@@ -119,9 +119,9 @@ fn the_manual_names_every_key() {
         "{SITE}[[site.rule]]\npath = '/'\nredirect.to = '/a'
         [[webhook]]\nname = 'a'\nprovider = 'token'\nsecret = 'a'\n[[compat]]\ndialect = 'fastly'\nlisten = 1\ntoken = 'a'"
     );
-    let source = Source::inline(text);
-    source.with_root(|root| Config::read(root, None, Overrides::default())).unwrap();
-    let keys = source.known_keys.take();
+    let files = Files::read(Source::inline(text)).unwrap();
+    Config::read(&files, None, Overrides::default()).unwrap();
+    let keys = files.main.known_keys.take();
     let is_named = |key: &&String| {
         let last = key.rsplit('.').next().unwrap();
         [format!("`{last}`"), format!("`{key}`"), format!("[{key}]"), format!("{last} = ")]

@@ -1,0 +1,78 @@
+//! `include`: edge.toml together with the files that it names.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::table::{Parsed, Result, Source, Table};
+
+/// The lists that an included file may add to.
+pub const LISTS: [&str; 3] = ["site", "webhook", "compat"];
+
+pub struct Files {
+    pub main: Source,
+    included: Vec<Source>,
+}
+
+/// The top-level table of edge.toml, and the tables of each of `LISTS` from all the files.
+pub struct Roots<'a> {
+    pub main: Table<'a>,
+    pub lists: [Vec<Table<'a>>; 3],
+}
+
+impl Files {
+    pub fn read(main: Source) -> Result<Self> {
+        let paths = main.with_root(|mut root| root.list("include", |text| matching(&main.folder, text)))?;
+        let mut seen: HashSet<_> = Path::new(&main.name).canonicalize().into_iter().collect();
+        let is_new = |path: &PathBuf| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone()));
+        let paths = paths.into_iter().flatten().flatten().filter(is_new);
+        let included = paths.map(|path| Source::read(&path)).collect::<Result<_>>()?;
+        Ok(Self { main, included })
+    }
+
+    /// Identifies the text of all the files.
+    pub fn digest(&self) -> String {
+        let texts: Vec<_> = [&self.main].into_iter().chain(&self.included).map(|file| &*file.text).collect();
+        hex::encode(&Sha256::digest(texts.join("\0"))[..8])
+    }
+
+    pub fn with_roots<T>(&self, read: impl FnOnce(Roots<'_>) -> Result<T>) -> Result<T> {
+        let parsed = self.included.iter().map(Source::parse).collect::<Result<Vec<_>>>()?;
+        let entries = self.main.parse()?;
+        let (mut main, mut lists) = (self.main.root(&entries), LISTS.map(|_| vec![]));
+        main.list("include", |_| Ok(()))?;
+        take_lists(&mut main, &mut lists)?;
+        for (source, entries) in self.included.iter().zip(&parsed) {
+            let mut root = source.root(entries);
+            take_lists(&mut root, &mut lists)?;
+            root.finish_with("an included file holds only [[site]], [[webhook]] and [[compat]]")?;
+        }
+        read(Roots { main, lists })
+    }
+}
+
+fn take_lists<'a>(root: &mut Table<'a>, lists: &mut [Vec<Table<'a>>; 3]) -> Result<()> {
+    LISTS.into_iter().zip(lists).try_for_each(|(name, list)| root.tables(name).map(|more| list.extend(more)))
+}
+
+/// The files that a pattern names, in alphabetical order. It may name none, as long as its folder is there.
+fn matching(folder: &Path, pattern: &str) -> Parsed<Vec<PathBuf>> {
+    let whole = folder.join(pattern);
+    let is_literal = |path: &Path| !path.to_string_lossy().contains(['*', '?', '[']);
+    let fixed = folder.join(Path::new(pattern).ancestors().find(|path| is_literal(path)).unwrap_or(folder));
+    if let Err(error) = Path::new(".").join(&fixed).metadata() {
+        return Err(format!("cannot read {}: {error}", fixed.display()));
+    }
+    if whole.is_dir() {
+        let example = Path::new(pattern).join("*.toml");
+        return Err(format!("{pattern:?} is a folder; write {example:?}"));
+    }
+    let escaped = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    // Editors keep their locks and drafts in hidden files.
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let found = glob::glob_with(&escaped.to_string_lossy(), options)
+        .map_err(|error| format!(r#"{pattern:?} is not a pattern such as "sites/*.toml": {}"#, error.msg))?;
+    let files = found.filter(|path| !path.as_ref().is_ok_and(|path| path.is_dir()));
+    files.collect::<std::result::Result<_, _>>().map_err(|error| error.to_string())
+}
