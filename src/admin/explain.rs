@@ -1,6 +1,7 @@
 //! `POST /explain`: an explanation as JSON, with its conclusion in plain words.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use axum::Json;
 use axum::extract::State;
@@ -14,7 +15,7 @@ use super::state::{Reply, Shared};
 use crate::config::values;
 use crate::fetch::{Call, Examined, Purpose};
 use crate::observe::{Reason, Verdict};
-use crate::policy::{Request, advice, tags, vary};
+use crate::policy::{Request, advice, steps, tags, vary};
 use crate::proxy::{self, Explanation};
 
 const MAX_BODY: usize = 1 << 20;
@@ -25,6 +26,7 @@ const MAX_HEADERS: usize = 100;
 struct Question {
     url: String,
     headers: Option<Headers>,
+    client: Option<IpAddr>,
 }
 
 #[derive(Deserialize)]
@@ -38,11 +40,13 @@ enum Headers {
 }
 
 pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
-    let Question { url, headers } =
+    let Question { url, headers, client } =
         parse_json(&read_body(request.into_body(), MAX_BODY, &admin.store.budget).await?)?;
     let snapshot = admin.snapshot.load_full();
     let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
-    let request = admin.request_for(&url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;
+    let mut request =
+        admin.request_for(&url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;
+    request.arrival.client = client.map_or(request.arrival.client, |client| client.to_canonical());
     let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
     let (explanation, request, route, now) =
         (proxy::explain(&admin.proxy, &call).await, &call.request, call.route(), admin.clock.now());
@@ -81,6 +85,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags)),
         "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
         "warnings": warnings,
+        "steps": steps::steps(request, &snapshot.config),
         "removed": advice::removed(&typed, request),
         "config_digest": snapshot.config.digest,
     })))

@@ -1,5 +1,9 @@
 //! `selvedge explain`.
 
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::client::Client;
@@ -19,13 +23,22 @@ pub struct Explain {
     /// A header of the request; may be repeated
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
     headers: Vec<String>,
+    /// The visitor's address, for `allow` and `deny` [default: the first trusted proxy's, or 127.0.0.1]
+    #[arg(long = "client", value_name = "IP")]
+    address: Option<IpAddr>,
+    /// A login for `basic_auth`
+    #[arg(short, long, value_name = "NAME:PASSWORD")]
+    user: Option<String>,
     #[command(flatten)]
     client: Client,
 }
 
 impl Explain {
-    pub(super) async fn run(self) -> Result<(), Failure> {
-        let question = json!({ "url": self.url, "headers": self.headers });
+    pub(super) async fn run(mut self) -> Result<(), Failure> {
+        self.headers
+            .extend(self.user.map(|login| format!("Authorization: Basic {}", STANDARD.encode(login))));
+        let mut question = json!({ "url": self.url, "headers": self.headers });
+        self.address.inspect(|address| question["client"] = json!(address));
         let answer = self.client.show("/explain", Some(question), describe).await?;
         if let Some(file) = self.client.file()
             && answer["config_digest"] != Config::digest_of(&file)?
@@ -75,6 +88,7 @@ fn describe(answer: &Value) -> String {
         ("Lifetime", lifetime.unwrap_or_default()),
         ("Tags", list(&answer["tags"]).join(", ")),
     ];
+    lines.extend(list(&answer["steps"]).into_iter().map(|step| ("Step", step)));
     lines.extend(list(&answer["removed"]).into_iter().map(|removed| ("Removed", removed)));
     for copy in answer["variants"].as_array().into_iter().flatten() {
         let varied = Some(list(&copy["vary"]).join(", ")).filter(|names| !names.is_empty());

@@ -13,7 +13,9 @@ pub fn hide_secrets(table: &mut Table) {
 fn hide(key: &str, value: &mut Value, in_secret: bool) {
     // Headers for an origin are where its credentials go.
     let is_secret = in_secret
-        || ["token", "secret", "password"].iter().any(|ending| key.ends_with(ending))
+        || ["token", "secret", "password", "access_key", "secret_key"]
+            .iter()
+            .any(|ending| key.ends_with(ending))
         || matches!(key, "request_headers" | "headers");
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| hide(key, item, in_secret)),

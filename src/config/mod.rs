@@ -2,10 +2,12 @@
 
 mod cluster;
 mod error;
+mod guard;
 mod include;
 mod lineage;
 mod origin_url;
 mod overrides;
+mod passwords;
 pub(crate) mod pem;
 mod preset;
 mod route;
@@ -28,10 +30,12 @@ use toml::de::{DeArray, DeValue};
 
 pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
 pub use self::error::ConfigError;
+pub(crate) use self::guard::{Guard, folded};
 use self::include::{Files, LISTS, Roots};
 pub(crate) use self::lineage::Lineage;
 pub(crate) use self::origin_url::OriginUrl;
 pub(crate) use self::overrides::Overrides;
+pub(crate) use self::passwords::User;
 pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};
 pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
 pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};

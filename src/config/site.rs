@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::rule_index::RuleIndex;
 use super::table::{Parsed, Result, Table};
-use super::{ConfigError, Overrides, Route, preset, values};
+use super::{ConfigError, Guard, Overrides, Route, preset, values};
 
 #[derive(Clone, Debug)]
 pub struct Site {
@@ -21,6 +21,8 @@ pub struct Site {
     routes: Range<usize>,
     index: Option<Box<RuleIndex>>,
     pub has_bypass: bool,
+    /// The site's own and its rules', each with the position of its route.
+    pub guards: Vec<(usize, Arc<Guard>)>,
     pub limits: SiteLimits,
     /// Memory set aside for this site alone.
     pub memory: Option<u64>,
@@ -129,6 +131,7 @@ impl Sites {
         let name: Arc<str> = table.get("name", values::name)?.unwrap_or_else(unnamed).into();
         let mut fallback = Route::with_defaults(id, name.clone());
         fallback.read(&mut table)?;
+        let own_guard = Guard::read(&mut table, &[])?;
         let limits = SiteLimits::read(&mut table)?;
         let memory = table.get("memory", values::memory)?;
         let rules = table.tables("rule")?;
@@ -146,10 +149,13 @@ impl Sites {
         }
         self.claim_hosts(id, &hosts, &table)?;
 
-        let first = self.routes.len();
+        let (first, mut guards) = (self.routes.len(), vec![]);
         for rule in rules {
-            self.push_route(read_rule(rule, &fallback)?);
+            let (route, guard) = read_rule(rule, &fallback)?;
+            guards.extend(guard.map(|guard| (self.routes.len(), guard)));
+            self.push_route(route);
         }
+        guards.extend(own_guard.map(|guard| (self.routes.len(), guard)));
         self.push_route(fallback);
         let has_bypass = self.routes[first..].iter().any(|route| route.bypass.is_set());
         self.by_name.insert(name.to_ascii_lowercase(), id);
@@ -161,6 +167,7 @@ impl Sites {
             routes: first..self.routes.len(),
             index,
             has_bypass,
+            guards,
             limits,
             memory,
         });
@@ -213,10 +220,11 @@ impl SiteLimits {
     }
 }
 
-fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<Route> {
+fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Arc<Guard>>)> {
     let paths = table.list("path", values::path_glob)?.filter(|paths| !paths.is_empty());
     let mut route = fallback.clone();
     route.read(&mut table)?;
+    let guard = Guard::read(&mut table, paths.as_deref().unwrap_or_default())?;
     table.finish()?;
     route.paths = table.require("path", paths, r#""/api/*""#)?;
     let ends_in_only_star =
@@ -229,7 +237,7 @@ fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<Route> {
         );
     }
     require_origin(&route, &table)?;
-    Ok(route)
+    Ok((route, guard))
 }
 
 fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {

@@ -99,6 +99,11 @@ impl<'a> Table<'a> {
         self.peek(key).and_then(|value| value.get_ref().as_table()).is_some_and(|t| reference(t).is_none())
     }
 
+    /// Whether `key` holds `{ env = ... }` or `{ file = ... }`.
+    pub fn is_reference(&self, key: &str) -> bool {
+        self.peek(key).and_then(|value| reference(value.get_ref().as_table()?)).is_some()
+    }
+
     pub fn get<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Result<Option<T>> {
         self.take(key).map(|value| self.parse(key, value, &parse)).transpose()
     }

@@ -103,6 +103,11 @@ reasons! {
     // The edge answered by itself.
     Redirect "redirect" "The edge redirects this URL itself." "";
     Edge "edge" "The edge answers this request itself." "";
+    Forbidden "forbidden" "This address may not ask for this URL."
+        "Change `allow` or `deny`, or behind a proxy set `trusted_proxies`. `explain --client ADDRESS` asks as another visitor.";
+    Unauthorized "unauthorized" "This URL needs a name and a password."
+        "Send those of a user in `basic_auth`, as `explain --user NAME:PASSWORD` does.";
+    TooManyPasswords "too-many-passwords" "Too many passwords are waiting to be checked." "";
     BadHost "bad-host" "The Host header is missing, repeated, malformed, or at odds with the URL." "";
     UnknownHost "unknown-host" "No site serves this host." "Add it to a site's `hosts`.";
     BadRequest "bad-request" "The request is malformed, or its length is ambiguous." "";

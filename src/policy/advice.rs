@@ -112,7 +112,8 @@ pub fn clock_warning(known: Duration, response: Option<&HeaderMap>, now: Time) -
 pub fn removed(typed: &HeaderMap, request: &Request) -> Vec<String> {
     let is_kept = |name: &str| fields::cookies(&request.headers).any(|(kept, _)| kept == name);
     let edited = typed.keys().filter(|name| {
-        ![header::HOST, header::COOKIE].contains(name) && !request.headers.contains_key(*name)
+        let is_login = *name == header::AUTHORIZATION && request.guarded.is_some();
+        !is_login && ![header::HOST, header::COOKIE].contains(name) && !request.headers.contains_key(*name)
     });
     let cookies = fields::cookies(typed).filter(|(name, _)| !is_kept(name));
     let parameters = request.stripped_query.split('&').filter(|parameter| !parameter.is_empty());

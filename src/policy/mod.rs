@@ -1,6 +1,7 @@
 //! The rules of HTTP caching as pure functions: no I/O, no clock, no shared state.
 
 pub mod accept;
+pub mod access;
 pub mod advice;
 mod arrival;
 mod bypass;
@@ -11,12 +12,14 @@ pub mod encoding;
 pub mod fields;
 pub mod forwarding;
 pub mod freshness;
+mod guarded_path;
 mod host;
 mod key;
 pub mod location;
 pub mod query;
 pub mod range;
 mod request;
+pub mod steps;
 pub mod storability;
 pub mod tags;
 #[cfg(test)]

@@ -2,12 +2,14 @@
 //! reaches the origin can differ from what a response is stored under.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
+use super::access::Guarded;
 use super::cache_control::Directives;
 use super::{Arrival, Host, Key, KeyBuilder, arrival, bypass, credentials, fields, query};
 use crate::config::values::is_any;
@@ -27,6 +29,8 @@ pub struct Request {
     pub key: Key,
     /// A digest of the extra key parts, when the request has any.
     pub partition: Option<Key>,
+    /// The guards that a visitor must pass.
+    pub guarded: Option<Arc<Guarded>>,
     pub audience: Audience,
     /// Why the cache stays out of it altogether.
     pub bypass: Option<Reason>,
@@ -95,6 +99,11 @@ impl Request {
             let joined = fields::joined(&headers, header::COOKIE, b"; ").unwrap_or_default();
             headers.insert(header::COOKIE, fields::text_value(joined));
         }
+        let guarded = if site.guards.is_empty() {
+            None
+        } else {
+            Guarded::find(&config.sites, route, target.path(), &mut headers)
+        };
         let by_rule =
             if site.has_bypass { bypass::by_rule(&config.sites, route, &headers, &target) } else { None };
         let bypass = match () {
@@ -158,6 +167,7 @@ impl Request {
             conditional: seen.conditional,
             only_if_cached: asked.only_if_cached,
             route: route.id,
+            guarded,
             arrival,
             method,
             version,

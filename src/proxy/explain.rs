@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::Proxy;
+use super::{Proxy, access, synthetic};
 use crate::cache::{Cache, Decision, Hit, Miss};
 use crate::fetch::{self, Call, Examined};
 use crate::observe::{Reason, Verdict};
@@ -26,7 +26,7 @@ type Finding = (Verdict, Option<Reason>, Option<Examined>);
 pub async fn explain(proxy: &Proxy, call: &Arc<Call>) -> Explanation {
     let (cache, (decision, stored)) = (&proxy.cache, proxy.cache.dry_run(call).await);
     let (verdict, reason, response) = match decision {
-        _ if let Some(reason) = kept_from_cache(proxy, call) => (Verdict::Bypass, Some(reason), None),
+        _ if let Some(reason) = kept_from_cache(proxy, call).await => (Verdict::Bypass, Some(reason), None),
         Decision::Serve(hit) => served(&hit),
         Decision::Refuse(reason, _) => (Verdict::Miss, Some(reason), None),
         Decision::Pass(reason, miss) => ask_origin(cache, call, &miss, Some(reason)).await,
@@ -37,10 +37,16 @@ pub async fn explain(proxy: &Proxy, call: &Arc<Call>) -> Explanation {
     Explanation { verdict, reason, response, copies: copies.cloned().collect() }
 }
 
-fn kept_from_cache(proxy: &Proxy, call: &Call) -> Option<Reason> {
+async fn kept_from_cache(proxy: &Proxy, call: &Call) -> Option<Reason> {
     if call.request.target.path().starts_with(location::OWN_PATHS) {
         Some(Reason::Edge)
-    } else if let Some(answer) = proxy.own_answer(&call.snapshot, &call.request) {
+    } else if let Some(answer) = proxy.https_redirect(&call.snapshot, &call.request) {
+        answer.outcome.reason
+    } else if let Some(guarded) = &call.request.guarded
+        && let Err(reason) = access::check(guarded, call.request.arrival.client).decide(&proxy.verifier).await
+    {
+        Some(reason)
+    } else if let Some(answer) = synthetic::own_answer(&call.request, call.route()) {
         answer.outcome.reason
     } else if proxy.has_looped(&call.request) {
         Some(Reason::Loop)

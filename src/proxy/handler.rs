@@ -6,7 +6,9 @@ use std::time::Instant;
 use futures_util::future::{BoxFuture, Either};
 use http::StatusCode;
 
+use super::access::{self, Access};
 use super::bypass::Bypass;
+use super::verifier::Verifier;
 use super::{reserve_for_request, synthetic};
 use crate::cache::{Cache, Failure};
 use crate::clock::Time;
@@ -15,11 +17,16 @@ use crate::fetch::{Call, Manner};
 use crate::invalidate::Invalidator;
 use crate::observe::{Count, Counters, Outcome, Reason};
 use crate::origin::{ConfigSnapshot, Downstream};
+use crate::policy::access::mark_private;
 use crate::policy::{Request, fields, forwarding, location, vary};
+use crate::store::Charge;
+
+pub type Answering = Either<Answer, BoxFuture<'static, Answer>>;
 
 pub struct Proxy {
     pub cache: Arc<Cache>,
     pub(super) deliverer: Deliverer,
+    pub(super) verifier: Verifier,
     bypass: Arc<Bypass>,
     counters: Arc<Counters>,
     /// Where `tls.redirect_http` sends visitors.
@@ -35,20 +42,62 @@ impl Proxy {
     ) -> Arc<Self> {
         let (deliverer, counters) = (Deliverer::new(cache.clone(), threads), cache.counters.clone());
         let bypass = Arc::new(Bypass { cache: cache.clone(), invalidator });
-        Arc::new(Self { cache, deliverer, bypass, counters, https_port })
+        Arc::new(Self { cache, deliverer, verifier: Verifier::default(), bypass, counters, https_port })
     }
 
     /// A visitor's request. What memory can answer is answered here, with no task, lock or boxed future.
     pub fn handle(
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
+        request: Request,
+        downstream: impl FnOnce() -> (Downstream, Manner),
+        now: Time,
+    ) -> Answering {
+        self.counters.top.count(now, || request.url());
+        // This comes first, so that no password is asked for in the clear.
+        if let Some(answer) = self.https_redirect(snapshot, &request) {
+            return Either::Left(answer);
+        }
+        match request.guarded.as_ref().map(|guarded| access::check(guarded, request.arrival.client)) {
+            None | Some(Access::Granted) => self.serve(snapshot, request, downstream, now),
+            Some(Access::Refused(reason)) => Either::Left(refuse(reason, &request, snapshot)),
+            Some(undecided) => self.serve_once_decided(undecided, snapshot.clone(), request, downstream()),
+        }
+    }
+
+    fn serve_once_decided(
+        self: &Arc<Self>,
+        access: Access,
+        snapshot: Arc<ConfigSnapshot>,
+        request: Request,
+        downstream: (Downstream, Manner),
+    ) -> Answering {
+        let (proxy, Some(charge)) = (self.clone(), self.reserve(&request, &downstream.1)) else {
+            return Either::Left(synthetic::overloaded());
+        };
+        Either::Right(Box::pin(async move {
+            if let Err(reason) = access.decide(&proxy.verifier).await {
+                return refuse(reason, &request, &snapshot);
+            }
+            drop(charge);
+            match proxy.serve(&snapshot, request, || downstream, proxy.cache.clock.now()) {
+                Either::Left(answer) => answer,
+                Either::Right(answering) => answering.await,
+            }
+        }))
+    }
+
+    /// A request that has been let in.
+    #[inline]
+    fn serve(
+        self: &Arc<Self>,
+        snapshot: &Arc<ConfigSnapshot>,
         mut request: Request,
         downstream: impl FnOnce() -> (Downstream, Manner),
         now: Time,
-    ) -> Either<Answer, BoxFuture<'static, Answer>> {
-        self.counters.top.count(now, || request.url());
-        if let Some(answer) = self.own_answer(snapshot, &request) {
-            return Either::Left(answer);
+    ) -> Answering {
+        if let Some(answer) = synthetic::own_answer(&request, snapshot.route(&request)) {
+            return Either::Left(edit_headers(answer, &request, snapshot));
         }
         if request.bypass.is_none()
             && let Some(hit) = self.cache.hit(snapshot, &request, now)
@@ -58,11 +107,7 @@ impl Proxy {
             return Either::Left(edit_headers(answer, &request, snapshot));
         }
         let (proxy, (downstream, manner)) = (self.clone(), downstream());
-        // Each line also takes a place in the header map.
-        let head = fields::size(&request.headers)
-            + 64 * request.headers.len() as u64
-            + request.target.as_str().len() as u64;
-        let Some(charge) = reserve_for_request(&self.cache.store.budget, head, manner.is_one_of_many) else {
+        let Some(charge) = self.reserve(&request, &manner) else {
             return Either::Left(synthetic::overloaded());
         };
         let call = Call::of_visitor(snapshot.clone(), request, manner);
@@ -77,17 +122,20 @@ impl Proxy {
         }))
     }
 
-    /// What the edge answers without the cache or the origin.
-    pub(super) fn own_answer(&self, snapshot: &ConfigSnapshot, request: &Request) -> Option<Answer> {
+    fn reserve(&self, request: &Request, manner: &Manner) -> Option<Charge> {
+        // Each line also takes a place in the header map.
+        let head = fields::size(&request.headers)
+            + 64 * request.headers.len() as u64
+            + request.target.as_str().len() as u64;
+        reserve_for_request(&self.cache.store.budget, head, manner.is_one_of_many)
+    }
+
+    pub(super) fn https_redirect(&self, snapshot: &ConfigSnapshot, request: &Request) -> Option<Answer> {
         // The origin may be answering ACME challenges of its own, which must stay on port 80.
-        if snapshot.config.tls.redirect_http
+        let applies = snapshot.config.tls.redirect_http
             && !request.arrival.https
-            && !request.target.path().starts_with(location::ACME_PATHS)
-        {
-            return Some(synthetic::redirect(location::https_redirect(request, self.https_port)));
-        }
-        let redirect = location::rule_redirect(request, snapshot.route(request))?;
-        Some(edit_headers(synthetic::redirect(redirect), request, snapshot))
+            && !request.target.path().starts_with(location::ACME_PATHS);
+        applies.then(|| synthetic::redirect(location::https_redirect(request, self.https_port)))
     }
 
     /// Answers a request that may have to wait.
@@ -112,6 +160,10 @@ impl Proxy {
     }
 }
 
+fn refuse(reason: Reason, request: &Request, snapshot: &ConfigSnapshot) -> Answer {
+    edit_headers(synthetic::refusal_on(snapshot.route(request), reason), request, snapshot)
+}
+
 /// What the route adds to every answer, whatever its source.
 #[inline]
 fn edit_headers(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot) -> Answer {
@@ -129,5 +181,8 @@ fn edit_headers(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot
         vary::add(headers, "Cookie");
     }
     route.response_headers.apply(headers);
+    if request.guarded.is_some() {
+        mark_private(headers);
+    }
     answer
 }

@@ -1,16 +1,18 @@
-//! One request from top to bottom: the edge's own answers, then bypass or the cache, then error pages and
-//! header edits.
+//! One request from top to bottom: access, the edge's own answers, then bypass or the cache, then error pages
+//! and header edits.
 
+mod access;
 mod admission;
 mod bypass;
 mod explain;
 mod handler;
 mod peer_server;
 pub mod synthetic;
+mod verifier;
 mod warm;
 
 pub use self::admission::reserve_for_request;
 pub use self::explain::{Explanation, explain};
-pub use self::handler::Proxy;
+pub use self::handler::{Answering, Proxy};
 pub use self::peer_server::answer_peer;
 pub use self::warm::warm;

@@ -3,13 +3,31 @@
 use http::{HeaderValue, Response, StatusCode, header};
 
 use crate::cache::Failure;
+use crate::config::Route;
 use crate::deliver::Answer;
 use crate::observe::{Outcome, Reason};
+use crate::policy::{Request, fields, location};
 use crate::store::Body;
+
+/// What a route answers without the cache or the origin.
+#[inline]
+pub fn own_answer(request: &Request, route: &Route) -> Option<Answer> {
+    location::rule_redirect(request, route).map(redirect)
+}
 
 /// For a request that goes no further.
 pub fn refusal(reason: Reason) -> Answer {
     error_page(Failure::new(reason, Outcome::local(reason)))
+}
+
+/// For a request that has a site, and goes no further.
+pub fn refusal_on(route: &Route, reason: Reason) -> Answer {
+    let mut answer = refusal(reason);
+    if reason == Reason::Unauthorized {
+        let challenge = format!(r#"Basic realm="{}", charset="UTF-8""#, route.site);
+        answer.response.headers_mut().insert(header::WWW_AUTHENTICATE, fields::text_value(challenge));
+    }
+    answer
 }
 
 /// It has no body, which a client that does not read could make us hold.
@@ -59,7 +77,9 @@ fn status_for(reason: Reason) -> StatusCode {
         Reason::RequestHeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
         Reason::UrlTooLong => StatusCode::URI_TOO_LONG,
         Reason::UnknownHost => StatusCode::MISDIRECTED_REQUEST,
-        Reason::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+        Reason::Forbidden => StatusCode::FORBIDDEN,
+        Reason::Unauthorized => StatusCode::UNAUTHORIZED,
+        Reason::RateLimited | Reason::TooManyPasswords => StatusCode::TOO_MANY_REQUESTS,
         Reason::OriginBusy | Reason::OriginDown | Reason::TooManyWaiters | Reason::Overloaded => {
             StatusCode::SERVICE_UNAVAILABLE
         }

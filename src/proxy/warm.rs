@@ -8,14 +8,14 @@ use crate::deliver::Answer;
 use crate::fetch::{Call, Purpose};
 use crate::observe::Reason;
 use crate::origin::{ConfigSnapshot, Downstream};
-use crate::policy::{Request, location};
+use crate::policy::Request;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 
-/// Answers `request` as a visitor's would be, waiting for a moment when the origin has room.
+/// Answers `request` as a visitor's would be once past any guard, waiting for a moment when the origin has room.
 pub async fn warm(proxy: &Proxy, snapshot: &Arc<ConfigSnapshot>, request: Request) -> Answer {
-    if let Some(redirect) = location::rule_redirect(&request, snapshot.route(&request)) {
-        return synthetic::redirect(redirect);
+    if let Some(answer) = synthetic::own_answer(&request, snapshot.route(&request)) {
+        return answer;
     }
     let call = Call::new(snapshot.clone(), request, Purpose::WarmUp);
     loop {

@@ -32,7 +32,7 @@ use crate::observe::{Count, Logged, Outcome, Reason};
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Downstream, Upload};
 use crate::policy::{Arrival, Request, fields, location};
-use crate::proxy::{reserve_for_request, synthetic};
+use crate::proxy::{Answering, reserve_for_request, synthetic};
 use crate::store::{Body, BodyStream, InMemory, Polled};
 
 /// One connection's view of the edge.
@@ -59,7 +59,6 @@ struct Pending {
 }
 
 type Reply = Result<Response<Tracked>, Infallible>;
-type Answering = Either<Answer, BoxFuture<'static, Answer>>;
 
 impl Client {
     pub fn handle(

@@ -15,6 +15,7 @@ mod disk;
 mod disk_faults;
 mod explaining;
 mod freshness;
+mod guarding;
 mod including;
 mod isolation;
 mod limits;

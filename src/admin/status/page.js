@@ -185,6 +185,7 @@ const explanation = (answer) => [
   ["Lifetime", answer.lifetime && `${answer.lifetime.seconds} s, from ${answer.lifetime.from}`],
   ["Tags", answer.tags.join(", ")],
   ["Copies", answer.variants.length ? String(answer.variants.length) : ""],
+  ...answer.steps.map((/** @type {string} */ text) => ["Step", text]),
   ...answer.warnings.map((/** @type {string} */ text) => ["Warning", text]),
 ];
 
