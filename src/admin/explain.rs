@@ -95,6 +95,9 @@ fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
     let kept = explanation.response.as_ref().is_some_and(|response| response.kept.is_ok());
     let sentence = match (explanation.verdict, explanation.reason, other_owner) {
         (Verdict::Hit, ..) => "Cached: a fresh copy answers this request.",
+        (Verdict::Stale, Some(Reason::Maintenance), _) => {
+            "Cached, but stale: the copy is served during maintenance."
+        }
         (Verdict::Stale, Some(_), _) => "Cached, but stale: the copy is served because the origin fails.",
         (Verdict::Revalidated, ..) => {
             "Cached, but the origin is asked first, and its validator shows no change."

@@ -82,7 +82,7 @@ pub fn describe_sites(config: &Config) -> Vec<String> {
         format!(
             "site {}: {hosts} -> {}{rules}",
             site.name,
-            if origins.is_empty() { "a redirect" } else { &origins }
+            if origins.is_empty() { "the edge's own answer" } else { &origins }
         )
     };
     config.sites.all.iter().map(describe).collect()

@@ -23,7 +23,9 @@ fn hide(key: &str, value: &mut Value, in_secret: bool) {
         Value::Table(table) if is_reference(table) && !matches!(key, "set" | "headers") => {}
         Value::Table(table) => {
             let shows = |name: &str| key == "request_headers" && name == "remove";
-            table.iter_mut().for_each(|(name, value)| hide(name, value, is_secret && !shows(name)));
+            // Every visitor is sent the headers of `respond`.
+            let entries = table.iter_mut().filter(|_| key != "respond");
+            entries.for_each(|(name, value)| hide(name, value, is_secret && !shows(name)));
         }
         _ if is_secret => *value = HIDDEN.into(),
         Value::String(url) if key == "nats" => {

@@ -1,5 +1,6 @@
 //! edge.toml, validated once into types that cannot be wrong.
 
+mod by_status;
 mod cluster;
 mod error;
 mod guard;
@@ -7,6 +8,7 @@ mod include;
 mod lineage;
 mod origin_url;
 mod overrides;
+mod own_answers;
 mod passwords;
 pub(crate) mod pem;
 mod preset;
@@ -20,6 +22,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tls;
+mod upstream;
 pub(crate) mod values;
 
 use std::path::{Path, PathBuf};
@@ -35,14 +38,16 @@ use self::include::{Files, LISTS, Roots};
 pub(crate) use self::lineage::Lineage;
 pub(crate) use self::origin_url::OriginUrl;
 pub(crate) use self::overrides::Overrides;
+pub(crate) use self::own_answers::{ErrorPages, OwnAnswer, Page};
 pub(crate) use self::passwords::User;
-pub(crate) use self::route::{Breaker, Bypass, Keying, Lifetimes, Route, Upstream, origin_host};
+pub(crate) use self::route::{Bypass, Keying, Lifetimes, Route};
 pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
 pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};
 pub(crate) use self::site::{Site, SiteLimits, Sites};
 use self::table::Source;
 pub(crate) use self::template::{Template, Unexpanded};
 use self::tls::Tls;
+pub(crate) use self::upstream::{Breaker, Upstream, origin_host};
 pub(crate) use self::values::{Glob, Secret};
 
 /// A checked configuration.

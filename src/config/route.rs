@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
-use rustls::pki_types::CertificateDer;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use sha2::{Digest, Sha256};
 
+use super::own_answers::Redirect;
 use super::table::{Parsed, Result, Table};
 use super::values::{self, Glob};
-use super::{OriginUrl, pem};
+use super::{ErrorPages, OriginUrl, OwnAnswer, Upstream};
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -34,28 +34,8 @@ pub struct Route {
     pub honor_client_no_cache: bool,
     pub coalesce: bool,
     pub compress: bool,
-    pub redirect: Option<Redirect>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Upstream {
-    pub origins: Vec<OriginUrl>,
-    pub host: Option<HeaderValue>,
-    /// When empty, the system's roots are trusted.
-    pub ca: Vec<CertificateDer<'static>>,
-    pub timeout: Duration,
-    pub connect_timeout: Duration,
-    pub idle_timeout: Duration,
-    pub health_check: Option<String>,
-    pub health_interval: Duration,
-    pub breaker: Breaker,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Breaker {
-    pub failures: usize,
-    pub cooldown: Duration,
-    pub counts_5xx: bool,
+    pub own_answer: Option<Box<OwnAnswer>>,
+    pub error_pages: ErrorPages,
 }
 
 /// Each is `None` where it is not written, since `false` or an empty list on a rule lifts the site's.
@@ -103,12 +83,6 @@ pub struct HeaderEdits {
     pub remove: Vec<HeaderName>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Redirect {
-    pub to: String,
-    pub status: StatusCode,
-}
-
 impl Route {
     pub fn with_defaults(site_id: usize, site: Arc<str>) -> Self {
         let seconds = Duration::from_secs;
@@ -118,18 +92,7 @@ impl Route {
             site,
             paths: vec![],
             fingerprint: [0; 8],
-            upstream: Upstream {
-                origins: vec![],
-                host: None,
-                ca: vec![],
-                timeout: seconds(60),
-                connect_timeout: seconds(5),
-                // Below the 5 s after which Node and Apache close an idle connection.
-                idle_timeout: seconds(4),
-                health_check: None,
-                health_interval: seconds(2),
-                breaker: Breaker { failures: 5, cooldown: seconds(2), counts_5xx: false },
-            },
+            upstream: Upstream::default(),
             bypass: Bypass::default(),
             keying: Keying::default(),
             lifetimes: Lifetimes {
@@ -155,7 +118,8 @@ impl Route {
             honor_client_no_cache: false,
             coalesce: true,
             compress: false,
-            redirect: None,
+            own_answer: None,
+            error_pages: ErrorPages::default(),
         }
     }
 
@@ -174,8 +138,19 @@ impl Route {
         table.set("honor_client_no_cache", &mut self.honor_client_no_cache, values::flag)?;
         table.set("coalesce", &mut self.coalesce, values::flag)?;
         table.set("compress", &mut self.compress, values::flag)?;
-        self.redirect = Redirect::read(table)?.or(self.redirect.take());
-        Ok(())
+        if table.has("origins") {
+            // A site may refuse everything but the paths that its rules send somewhere.
+            self.own_answer.take_if(|answer| matches!(**answer, OwnAnswer::Respond(_)));
+        }
+        self.own_answer = OwnAnswer::read(table)?.map(Box::new).or(self.own_answer.take());
+        self.error_pages.read(table)
+    }
+
+    pub fn redirect(&self) -> Option<&Redirect> {
+        match self.own_answer.as_deref()? {
+            OwnAnswer::Redirect(redirect) => Some(redirect),
+            OwnAnswer::Respond(_) => None,
+        }
     }
 
     /// Digests the settings that decide which request a stored copy answers, and which purges reach it.
@@ -209,27 +184,6 @@ impl Route {
         }
         let digest = hasher.finalize();
         std::array::from_fn(|index| digest[index])
-    }
-}
-
-impl Upstream {
-    fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
-        if let Some(origins) = table.list("origins", OriginUrl::parse)? {
-            self.origins = origins;
-            // Another server is unlikely to answer the same check.
-            self.health_check = None;
-        }
-        let path = table.path_parser();
-        table.set("origin_host", &mut self.host, origin_host)?;
-        table.set("origin_ca", &mut self.ca, |text| pem::read_certificates(&path(text)?))?;
-        table.set("origin_timeout", &mut self.timeout, values::timeout)?;
-        table.set("origin_connect_timeout", &mut self.connect_timeout, values::timeout)?;
-        table.set("origin_idle_timeout", &mut self.idle_timeout, values::duration)?;
-        table.set("health_check", &mut self.health_check, health_path)?;
-        table.set("health_interval", &mut self.health_interval, values::timeout)?;
-        table.set("breaker_failures", &mut self.breaker.failures, values::positive_count)?;
-        table.set("breaker_cooldown", &mut self.breaker.cooldown, values::duration)?;
-        table.set("breaker_counts_5xx", &mut self.breaker.counts_5xx, values::flag)
     }
 }
 
@@ -294,9 +248,9 @@ impl Lifetimes {
 
 impl HeaderEdits {
     fn read(&mut self, mut table: Table<'_>) -> Result<()> {
-        let set =
-            table.pairs("set", |name, value| Ok((editable_header(name)?, values::header_value(value)?)))?;
-        let remove = table.list("remove", editable_header)?.unwrap_or_default();
+        let set = table
+            .pairs("set", |name, value| Ok((values::editable_header(name)?, values::header_value(value)?)))?;
+        let remove = table.list("remove", values::editable_header)?.unwrap_or_default();
         self.set.retain(|(name, _)| !remove.contains(name) && set.iter().all(|(newer, _)| newer != name));
         self.set.extend(set);
         self.remove.extend(remove);
@@ -313,43 +267,6 @@ impl HeaderEdits {
     }
 }
 
-impl Redirect {
-    fn read(table: &mut Table<'_>) -> Result<Option<Self>> {
-        const STATUSES: &[(&str, StatusCode)] = &[
-            ("301", StatusCode::MOVED_PERMANENTLY),
-            ("302", StatusCode::FOUND),
-            ("303", StatusCode::SEE_OTHER),
-            ("307", StatusCode::TEMPORARY_REDIRECT),
-            ("308", StatusCode::PERMANENT_REDIRECT),
-        ];
-        let location = |text: &str| match values::as_browsers_send(&values::with_ascii_host(text)) {
-            url if url.starts_with('/') || url.contains("://") => Ok(url.into_owned()),
-            _ => Err(format!(r#"{text:?} is not a URL or a path, such as "/new/*""#)),
-        };
-        let mut status = StatusCode::MOVED_PERMANENTLY;
-        if !table.has_table("redirect") {
-            return Ok(table.get("redirect", location)?.map(|to| Self { to, status }));
-        }
-        let mut table = table.table("redirect")?;
-        let to = table.get("to", location)?;
-        table.set("status", &mut status, |text| values::choice(text, STATUSES))?;
-        table.finish()?;
-        Ok(Some(Self { to: table.require("to", to, r#""/new""#)?, status }))
-    }
-}
-
-pub fn origin_host(text: &str) -> Parsed<HeaderValue> {
-    match text.parse::<http::uri::Authority>() {
-        Ok(_) => values::header_value(text),
-        Err(_) => Err(format!(r#"{text:?} is not a host name, such as "example.com""#)),
-    }
-}
-
-fn health_path(text: &str) -> Parsed<String> {
-    let valid = text.starts_with('/') && text.parse::<http::Uri>().is_ok();
-    valid.then(|| text.to_owned()).ok_or_else(|| format!(r#"{text:?} is not a path, such as "/healthz""#))
-}
-
 fn lower_case_glob(text: &str) -> Parsed<Glob> {
     values::glob(&text.to_ascii_lowercase())
 }
@@ -359,15 +276,4 @@ fn tag(text: &str) -> Parsed<String> {
         return Err(format!("{text:?} is not a tag; write one line of text"));
     }
     Ok(text.to_ascii_lowercase())
-}
-
-fn editable_header(text: &str) -> Parsed<HeaderName> {
-    match values::header_name(text)? {
-        header::HOST => Err("Host is set with `origin_host`".into()),
-        name
-        @ (header::CONTENT_LENGTH | header::TRANSFER_ENCODING | header::CONNECTION | header::UPGRADE) => {
-            Err(format!("{name} frames the message and cannot be edited"))
-        }
-        name => Ok(name),
-    }
 }

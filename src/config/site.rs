@@ -155,6 +155,13 @@ impl Sites {
             guards.extend(guard.map(|guard| (self.routes.len(), guard)));
             self.push_route(route);
         }
+        let replacing = || {
+            self.routes[first..].iter().chain([&fallback]).filter(|route| route.error_pages.replace_origins)
+        };
+        if replacing().next().is_some() && replacing().all(|route| route.error_pages.pages.0.is_empty()) {
+            let advice = r#"has no page to show; add error_pages = { "5xx" = { file = "down.html" } }"#;
+            return Err(table.error("replace_origin_errors", advice));
+        }
         guards.extend(own_guard.map(|guard| (self.routes.len(), guard)));
         self.push_route(fallback);
         let has_bypass = self.routes[first..].iter().any(|route| route.bypass.is_set());
@@ -229,7 +236,7 @@ fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Ar
     route.paths = table.require("path", paths, r#""/api/*""#)?;
     let ends_in_only_star =
         |path: &values::Glob| path.to_string().find('*').is_some_and(|at| at + 1 == path.to_string().len());
-    if route.redirect.as_ref().is_some_and(|redirect| redirect.to.contains('*'))
+    if route.redirect().is_some_and(|redirect| redirect.to.contains('*'))
         && !route.paths.iter().all(ends_in_only_star)
     {
         return Err(
@@ -241,7 +248,7 @@ fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Ar
 }
 
 fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {
-    let served = route.redirect.is_some() || !route.upstream.origins.is_empty();
+    let served = route.own_answer.is_some() || !route.upstream.origins.is_empty();
     table.require("origins", served.then_some(()), r#"["http://127.0.0.1:3000"]"#)
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use toml::Spanned;
@@ -13,6 +14,12 @@ type Value<'a> = Spanned<DeValue<'a>>;
 pub type Result<T> = std::result::Result<T, ConfigError>;
 /// What a value's parser returns: the value, or what would have been right.
 pub type Parsed<T> = std::result::Result<T, String>;
+
+/// A page or a body exactly as it is written, with the name of its file if it has one.
+pub type Content<'a> = (Vec<u8>, Option<&'a str>);
+
+/// Every answer shares one copy, which stays in memory.
+const MAX_CONTENT: u64 = 4 << 20;
 
 /// The text of a configuration file.
 pub struct Source {
@@ -94,6 +101,10 @@ impl<'a> Table<'a> {
         Table { entries: Some(entries), ..self }
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.peek(key).is_some()
+    }
+
     /// Whether `key` holds a table of its own, rather than a value or a reference to one.
     pub fn has_table(&self, key: &str) -> bool {
         self.peek(key).and_then(|value| value.get_ref().as_table()).is_some_and(|t| reference(t).is_none())
@@ -171,6 +182,32 @@ impl<'a> Table<'a> {
             .collect()
     }
 
+    pub fn content(&mut self, key: &'static str) -> Result<Option<Content<'a>>> {
+        let content = self.take(key).map(|value| self.content_of(value.get_ref()));
+        content.transpose().map_err(|message| self.error(key, message))
+    }
+
+    /// A table of contents under keys that the user chooses.
+    pub fn contents<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str, Content<'a>) -> Parsed<T>,
+    ) -> Result<Vec<T>> {
+        let table = self.table(key)?;
+        let read = |name: &str, value| {
+            table
+                .content_of(value)
+                .and_then(|content| parse(name, content))
+                .map_err(|message| table.error(name, message))
+        };
+        table
+            .entries
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| read(name.get_ref(), value.get_ref()))
+            .collect()
+    }
+
     /// Fails on the first key that nothing has read. Call it before complaining of missing keys,
     /// since a misspelling is the likelier cause.
     pub fn finish(&self) -> Result<()> {
@@ -244,6 +281,20 @@ impl<'a> Table<'a> {
     fn parse<T>(&self, key: &str, value: &Value<'_>, parse: &impl Fn(&str) -> Parsed<T>) -> Result<T> {
         let parsed = self.text_of(value.get_ref()).and_then(|text| parse(text.trim()));
         parsed.map_err(|message| self.error_at(value.span().start, key, message))
+    }
+
+    fn content_of(&self, value: &'a DeValue<'a>) -> Parsed<Content<'a>> {
+        let Some(("file", name)) = value.as_table().and_then(reference) else {
+            return Ok((self.text_of(value)?.into(), None));
+        };
+        let (path, mut bytes) = (self.source.folder.join(name), vec![]);
+        std::fs::File::open(&path)
+            .and_then(|file| file.take(MAX_CONTENT + 1).read_to_end(&mut bytes))
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        if bytes.len() as u64 > MAX_CONTENT {
+            return Err(format!("{} is larger than 4 MiB; serve it from an origin", path.display()));
+        }
+        Ok((bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec(), Some(name)))
     }
 
     /// Every scalar is parsed from text, so that any of them can come from a variable or a file.

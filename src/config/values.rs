@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, header};
 use ipnet::IpNet;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use sha2::{Digest, Sha256};
@@ -159,6 +159,17 @@ pub fn with_ascii_host(url: &str) -> String {
 
 pub fn header_name(text: &str) -> Parsed<HeaderName> {
     text.parse().map_err(|_| format!("{text:?} is not a header name"))
+}
+
+pub fn editable_header(text: &str) -> Parsed<HeaderName> {
+    match header_name(text)? {
+        header::HOST => Err("Host is set with `origin_host`".into()),
+        name
+        @ (header::CONTENT_LENGTH | header::TRANSFER_ENCODING | header::CONNECTION | header::UPGRADE) => {
+            Err(format!("{name} frames the message and cannot be edited"))
+        }
+        name => Ok(name),
+    }
 }
 
 pub fn header_value(text: &str) -> Parsed<HeaderValue> {

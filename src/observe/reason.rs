@@ -102,6 +102,8 @@ reasons! {
 
     // The edge answered by itself.
     Redirect "redirect" "The edge redirects this URL itself." "";
+    Respond "respond" "The `respond` setting answers this URL." "";
+    Maintenance "maintenance" "The site is under maintenance, so its origin is not asked." "Remove `maintenance = true` and reload.";
     Edge "edge" "The edge answers this request itself." "";
     Forbidden "forbidden" "This address may not ask for this URL."
         "Change `allow` or `deny`, or behind a proxy set `trusted_proxies`. `explain --client ADDRESS` asks as another visitor.";

@@ -82,7 +82,8 @@ impl Origins {
                     own.len() - 1
                 });
                 // Last is the site's own check, which is the one that people expect to count.
-                own[index].1 = route.upstream.health_check.as_ref().map(|_| route.id).or(own[index].1);
+                let check = route.upstream.health_check.as_ref().filter(|_| !route.upstream.maintenance);
+                own[index].1 = check.map(|_| route.id).or(own[index].1);
                 own[index].0.clone()
             };
             let backends = route.upstream.origins.iter().map(&mut backend_for).collect();

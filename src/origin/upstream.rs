@@ -91,6 +91,9 @@ impl Upstream {
     }
 
     pub async fn send(&self, request: OriginRequest<'_>) -> Result<Received, Reason> {
+        if self.settings.maintenance {
+            return Err(Reason::Maintenance);
+        }
         let slot = match request.downstream.upload.progress() {
             Some(progress) if !progress.is_finished() => {
                 let (slot, cap) = Box::pin(self.limits.enter_transfer()).await?;

@@ -125,7 +125,8 @@ impl Freshness<'_> {
     /// Whether it may be served when the origin has failed for `reason`.
     pub fn survives(&self, reason: Reason, now: Time) -> bool {
         let window = if reason == Reason::OriginError { self.terms.on_error } else { self.terms.on_outage };
-        self.is_fresh(now) || self.is_within(window.max(self.terms.while_revalidating), now)
+        let at_any_age = reason == Reason::Maintenance && !self.terms.forbids_stale;
+        at_any_age || self.is_fresh(now) || self.is_within(window.max(self.terms.while_revalidating), now)
     }
 
     /// Seconds until it is stale, rounded so that a fresh copy's age and ttl add up to its lifetime.

@@ -95,7 +95,7 @@ pub fn restore_query(
 
 /// A rule's redirect. A `*` in it takes what the path's final `*` matched; the query is kept.
 pub fn rule_redirect(request: &Request, route: &Route) -> Option<(StatusCode, HeaderValue)> {
-    let (redirect, path) = (route.redirect.as_ref()?, request.target.path());
+    let (redirect, path) = (route.redirect()?, request.target.path());
     let pattern = route.paths.iter().find(|glob| glob.matches(path)).map_or("/*".into(), ToString::to_string);
     let rest = pattern.strip_suffix('*').and_then(|prefix| path.strip_prefix(prefix)).unwrap_or_default();
     let mut location = match redirect.to.split_once('*') {

@@ -1,9 +1,37 @@
 //! The settings that act on a request before and after the cache, in words, for `explain`.
 
 use super::Request;
-use crate::config::{Config, Route};
+use crate::config::{Config, OwnAnswer, Route};
 
 pub fn steps(request: &Request, config: &Config) -> Vec<String> {
+    let route = &config.sites.routes[request.route];
+    let mut steps = guards(request, config);
+    match route.own_answer.as_deref() {
+        Some(OwnAnswer::Redirect(redirect)) => steps.push(format!("`redirect` answers {}.", redirect.status)),
+        Some(OwnAnswer::Respond(respond)) => steps.push(format!("`respond` answers {}.", respond.status)),
+        None => steps.extend(toward_origin(route)),
+    }
+    let statuses = route.error_pages.pages.keys();
+    if !statuses.is_empty() {
+        let whose = if route.error_pages.replace_origins {
+            "the edge's and, by `replace_origin_errors`, the origin's"
+        } else {
+            "the edge's own"
+        };
+        steps.push(format!("`error_pages` would replace {whose} pages for {}.", listed(&statuses)));
+    }
+    steps
+}
+
+fn toward_origin(route: &Route) -> Vec<String> {
+    let (upstream, mut steps) = (&route.upstream, vec![]);
+    if upstream.maintenance {
+        steps.push("`maintenance` leaves the origin alone: a stored copy answers, or else 503.".into());
+    }
+    steps
+}
+
+fn guards(request: &Request, config: &Config) -> Vec<String> {
     let mut steps = vec![];
     for (route, guard) in request.guarded.iter().flat_map(|guarded| &guarded.guards) {
         let scope = scope(&config.sites.routes[*route]);

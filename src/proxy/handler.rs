@@ -9,7 +9,7 @@ use http::StatusCode;
 use super::access::{self, Access};
 use super::bypass::Bypass;
 use super::verifier::Verifier;
-use super::{reserve_for_request, synthetic};
+use super::{error_pages, reserve_for_request, synthetic};
 use crate::cache::{Cache, Failure};
 use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
@@ -140,7 +140,8 @@ impl Proxy {
 
     /// Answers a request that may have to wait.
     pub(super) async fn answer(&self, call: &Arc<Call>, downstream: Downstream) -> Answer {
-        let answer = self.bypass_or_cache(call, downstream).await.unwrap_or_else(synthetic::error_page);
+        let answer = self.bypass_or_cache(call, downstream).await;
+        let answer = answer.unwrap_or_else(|failure| synthetic::error_page_on(call.route(), failure));
         edit_headers(answer, &call.request, &call.snapshot)
     }
 
@@ -168,10 +169,14 @@ fn refuse(reason: Reason, request: &Request, snapshot: &ConfigSnapshot) -> Answe
 #[inline]
 fn edit_headers(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot) -> Answer {
     let (route, sites, status) = (snapshot.route(request), &snapshot.config.sites, answer.response.status());
-    let headers = answer.response.headers_mut();
-    if status != StatusCode::OK && answer.outcome.reason != Some(Reason::Redirect) {
-        location::name_visitors_host(request, route, sites, headers);
+    if status != StatusCode::OK && !matches!(answer.outcome.reason, Some(Reason::Redirect | Reason::Respond))
+    {
+        location::name_visitors_host(request, route, sites, answer.response.headers_mut());
+        if route.error_pages.replace_origins {
+            error_pages::replace(&mut answer.response, &route.error_pages);
+        }
     }
+    let headers = answer.response.headers_mut();
     if !request.stripped_query.is_empty() && status.is_redirection() {
         location::restore_query(request, route, sites, headers);
     }

@@ -4,6 +4,7 @@
 mod access;
 mod admission;
 mod bypass;
+mod error_pages;
 mod explain;
 mod handler;
 mod peer_server;

@@ -2,8 +2,9 @@
 
 use http::{HeaderValue, Response, StatusCode, header};
 
+use super::error_pages;
 use crate::cache::Failure;
-use crate::config::Route;
+use crate::config::{OwnAnswer, Route};
 use crate::deliver::Answer;
 use crate::observe::{Outcome, Reason};
 use crate::policy::{Request, fields, location};
@@ -12,7 +13,17 @@ use crate::store::Body;
 /// What a route answers without the cache or the origin.
 #[inline]
 pub fn own_answer(request: &Request, route: &Route) -> Option<Answer> {
-    location::rule_redirect(request, route).map(redirect)
+    let OwnAnswer::Respond(respond) = route.own_answer.as_deref()? else {
+        return location::rule_redirect(request, route).map(redirect);
+    };
+    let mut response = Response::new(Body::empty());
+    *response.status_mut() = respond.status;
+    match &respond.page {
+        Some(page) => error_pages::fill(&mut response, page),
+        None => error_pages::replace(&mut response, &route.error_pages),
+    }
+    response.headers_mut().extend(respond.headers.clone());
+    Some(Answer::new(response, Outcome::local(Reason::Respond)))
 }
 
 /// For a request that goes no further.
@@ -20,13 +31,19 @@ pub fn refusal(reason: Reason) -> Answer {
     error_page(Failure::new(reason, Outcome::local(reason)))
 }
 
-/// For a request that has a site, and goes no further.
+/// As `refusal`, with the site's own page.
 pub fn refusal_on(route: &Route, reason: Reason) -> Answer {
-    let mut answer = refusal(reason);
+    error_page_on(route, Failure::new(reason, Outcome::local(reason)))
+}
+
+/// As `error_page`, with the site's own page.
+pub fn error_page_on(route: &Route, failure: Failure) -> Answer {
+    let (reason, mut answer) = (failure.reason, error_page(failure));
     if reason == Reason::Unauthorized {
         let challenge = format!(r#"Basic realm="{}", charset="UTF-8""#, route.site);
         answer.response.headers_mut().insert(header::WWW_AUTHENTICATE, fields::text_value(challenge));
     }
+    error_pages::replace(&mut answer.response, &route.error_pages);
     answer
 }
 
@@ -49,7 +66,8 @@ pub fn error_page(Failure { reason, outcome, must_revalidate }: Failure) -> Answ
     let headers = answer.response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
-        headers.insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
+        let seconds = if reason == Reason::Maintenance { "60" } else { "2" };
+        headers.insert(header::RETRY_AFTER, HeaderValue::from_static(seconds));
     }
     answer
 }
@@ -80,9 +98,11 @@ fn status_for(reason: Reason) -> StatusCode {
         Reason::Forbidden => StatusCode::FORBIDDEN,
         Reason::Unauthorized => StatusCode::UNAUTHORIZED,
         Reason::RateLimited | Reason::TooManyPasswords => StatusCode::TOO_MANY_REQUESTS,
-        Reason::OriginBusy | Reason::OriginDown | Reason::TooManyWaiters | Reason::Overloaded => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
+        Reason::OriginBusy
+        | Reason::OriginDown
+        | Reason::TooManyWaiters
+        | Reason::Overloaded
+        | Reason::Maintenance => StatusCode::SERVICE_UNAVAILABLE,
         Reason::OriginTimeout | Reason::OnlyIfCached => StatusCode::GATEWAY_TIMEOUT,
         Reason::Loop => StatusCode::LOOP_DETECTED,
         _ => StatusCode::BAD_GATEWAY,

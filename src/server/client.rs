@@ -26,12 +26,13 @@ use super::tracked::{Entry, Tracked};
 use super::{Front, footprint, tunnel};
 use crate::admin::Peer;
 use crate::clock::Time;
+use crate::config::Config;
 use crate::deliver::Answer;
 use crate::fetch::Manner;
 use crate::observe::{Count, Logged, Outcome, Reason};
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Downstream, Upload};
-use crate::policy::{Arrival, Request, fields, location};
+use crate::policy::{Arrival, Host, Request, fields, location};
 use crate::proxy::{Answering, reserve_for_request, synthetic};
 use crate::store::{Body, BodyStream, InMemory, Polled};
 
@@ -115,10 +116,10 @@ impl Client {
             && head_size(&request) > config.limits.head_size
         {
             // hyper checks its limit only while a head is incomplete.
-            return Either::Left(synthetic::refusal(Reason::RequestHeadTooLarge));
+            return Either::Left(self.refuse(&request, Reason::RequestHeadTooLarge, config));
         }
         if has_body && let Err(reason) = check_body(&request, raw_head, config.limits.request_body) {
-            return Either::Left(synthetic::refusal(reason));
+            return Either::Left(self.refuse(&request, reason, config));
         }
         let path = request.uri().path();
         if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
@@ -171,6 +172,15 @@ impl Client {
             )
         };
         front.proxy.handle(snapshot, request, downstream, pending.arrived)
+    }
+
+    /// With the error page of the request's site, if it names one.
+    fn refuse(&self, request: &http::Request<Incoming>, reason: Reason, config: &Config) -> Answer {
+        let host = Host::of_request(request.uri(), request.headers().get(header::HOST), self.tls);
+        match host.and_then(|host| config.sites.for_host(host.name())) {
+            Some(site) => synthetic::refusal_on(config.sites.route_for(site, request.uri().path()), reason),
+            None => synthetic::refusal(reason),
+        }
     }
 }
 

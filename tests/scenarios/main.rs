@@ -20,6 +20,7 @@ mod including;
 mod isolation;
 mod limits;
 mod operating;
+mod own_answers;
 mod presets;
 mod privacy;
 mod proxying;
