@@ -3,13 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use sha2::{Digest, Sha256};
 
+use super::by_status::{self, ByStatus, Statuses};
 use super::own_answers::Redirect;
 use super::table::{Parsed, Result, Table};
 use super::values::{self, Glob};
 use super::{ErrorPages, OriginUrl, OwnAnswer, Upstream};
+
+/// These answer something in the request that the key does not cover, or RFC 6585 forbids storing them.
+pub const NEVER_STORED: [u16; 7] = [304, 412, 416, 428, 429, 431, 511];
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -67,8 +71,9 @@ pub struct Lifetimes {
     /// The `Cache-Control` that browsers get in place of the origin's.
     pub browser: Option<HeaderValue>,
     pub negative_ttl: Option<Duration>,
-    pub max_404_ttl: Duration,
-    pub max_5xx_ttl: Duration,
+    pub status_ttl: ByStatus<Duration>,
+    pub max_404_ttl: Option<Duration>,
+    pub max_5xx_ttl: Option<Duration>,
     pub stale_while_revalidate: Option<Duration>,
     pub stale_if_error: Option<Duration>,
     pub stale_if_unreachable: Duration,
@@ -101,8 +106,9 @@ impl Route {
                 max_ttl: None,
                 browser: None,
                 negative_ttl: None,
-                max_404_ttl: seconds(60),
-                max_5xx_ttl: seconds(10),
+                status_ttl: ByStatus::default(),
+                max_404_ttl: None,
+                max_5xx_ttl: None,
                 stale_while_revalidate: None,
                 stale_if_error: None,
                 stale_if_unreachable: seconds(3600),
@@ -125,7 +131,7 @@ impl Route {
 
     /// Overlays the keys that sites and rules share.
     pub fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
-        self.upstream.read(table)?;
+        self.upstream.read(table, &self.paths)?;
         // Not inherited: a request is checked against the site's and every matching rule's.
         self.bypass = Bypass::read(table)?;
         self.keying.read(table)?;
@@ -144,6 +150,17 @@ impl Route {
         }
         self.own_answer = OwnAnswer::read(table)?.map(Box::new).or(self.own_answer.take());
         self.error_pages.read(table)
+    }
+
+    /// Call it once nothing more will inherit from the route.
+    pub fn complete(&mut self) {
+        if let Some(s3) = &mut self.upstream.s3 {
+            // A bucket never sees these, so its answer cannot be personal.
+            self.request_headers.remove.extend([header::AUTHORIZATION, header::COOKIE]);
+            s3.edits = self.request_headers.set.iter().map(|(name, _)| name.clone()).collect();
+            s3.edits.extend(self.upstream.host.as_ref().map(|_| header::HOST));
+        }
+        self.fingerprint = self.fingerprint_with(&self.upstream.origins);
     }
 
     pub fn redirect(&self) -> Option<&Redirect> {
@@ -182,6 +199,14 @@ impl Route {
             // No setting can hold a line break or a NUL.
             hasher.update(part.join("\n") + "\0");
         }
+        // Later settings add nothing while they are unset.
+        let Upstream { rewrite, index, s3, .. } = &self.upstream;
+        let later = [
+            rewrite.as_ref().map(|rewrite| format!("rewrite {} {}", rewrite.prefixes.join(" "), rewrite.to)),
+            index.as_ref().map(|index| format!("index {index}")),
+            s3.as_ref().map(|_| "s3".into()),
+        ];
+        later.into_iter().flatten().for_each(|part| hasher.update(part + "\0"));
         let digest = hasher.finalize();
         std::array::from_fn(|index| digest[index])
     }
@@ -235,6 +260,8 @@ impl Lifetimes {
         table.set("max_ttl", &mut self.max_ttl, values::duration)?;
         table.set("browser_ttl", &mut self.browser, cache_control)?;
         table.set("negative_ttl", &mut self.negative_ttl, values::duration)?;
+        self.status_ttl
+            .overlay(table.pairs("status_ttl", |key, ttl| Ok((storable(key)?, values::duration(ttl)?)))?);
         table.set("max_404_ttl", &mut self.max_404_ttl, values::duration)?;
         table.set("max_5xx_ttl", &mut self.max_5xx_ttl, values::duration)?;
         table.set("stale_while_revalidate", &mut self.stale_while_revalidate, values::duration)?;
@@ -264,6 +291,15 @@ impl HeaderEdits {
         for (name, value) in &self.set {
             headers.insert(name, value.clone());
         }
+    }
+}
+
+fn storable(key: &str) -> Parsed<Statuses> {
+    match by_status::statuses(key, 200)? {
+        one if one.len() == 1 && (*one.start() == 206 || NEVER_STORED.contains(one.start())) => {
+            Err(format!("a {key} answers one request and is never stored; remove it"))
+        }
+        statuses => Ok(statuses),
     }
 }
 

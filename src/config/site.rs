@@ -183,7 +183,7 @@ impl Sites {
 
     fn push_route(&mut self, mut route: Route) {
         route.id = self.routes.len();
-        route.fingerprint = route.fingerprint_with(&route.upstream.origins);
+        route.complete();
         self.routes.push(route);
     }
 
@@ -229,11 +229,11 @@ impl SiteLimits {
 
 fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Arc<Guard>>)> {
     let paths = table.list("path", values::path_glob)?.filter(|paths| !paths.is_empty());
-    let mut route = fallback.clone();
+    let mut route = Route { paths: paths.clone().unwrap_or_default(), ..fallback.clone() };
     route.read(&mut table)?;
-    let guard = Guard::read(&mut table, paths.as_deref().unwrap_or_default())?;
+    let guard = Guard::read(&mut table, &route.paths)?;
     table.finish()?;
-    route.paths = table.require("path", paths, r#""/api/*""#)?;
+    table.require("path", paths, r#""/api/*""#)?;
     let ends_in_only_star =
         |path: &values::Glob| path.to_string().find('*').is_some_and(|at| at + 1 == path.to_string().len());
     if route.redirect().is_some_and(|redirect| redirect.to.contains('*'))

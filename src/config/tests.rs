@@ -51,6 +51,12 @@ fn a_mistake_names_its_line_its_key_and_what_would_be_right() {
             "`site.error_pages.404`: cannot read gone.html",
         ),
         ("replace_origin_errors = true", 3, "has no page to show"),
+        ("rewrite = 'bucket/*'", 3, "is not a path such as"),
+        ("rewrite = '/a/*?b'", 3, "with no host, query"),
+        ("[[site.rule]]\npath = '/a*'\nrewrite = '/b/*'", 5, "needs a `path` that ends in /*"),
+        ("index = 'index.html index.php'", 3, "is not the name of one file"),
+        ("s3 = { region = 'a', access_key = 'a' }", 3, "`site.s3.secret_key`: is missing; write"),
+        ("status_ttl = { 429 = 5 }", 3, "is never stored"),
         ("allow = []", 3, "leave it out to allow everyone"),
         ("allow = '10.0.0.*'", 3, "is not an address or network"),
         ("allow = '10.0.0.0/8'\ndeny = '0.0.0.0/0'", 4, "`allow` alone already refuses everyone else"),
@@ -124,6 +130,8 @@ fn keys_change_only_with_the_settings_that_shape_them() {
         "strip_cookies = '*'",
         "origin_host = 'a'",
         "tags = 'a'",
+        "rewrite = '/a/*'",
+        "index = 'a'",
         "request_headers.set.a = 'b'",
     ] {
         assert_ne!(fingerprint(different), fingerprint(""), "{different}");

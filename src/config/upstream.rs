@@ -6,7 +6,7 @@ use http::HeaderValue;
 use rustls::pki_types::CertificateDer;
 
 use super::table::{Parsed, Result, Table};
-use super::{OriginUrl, pem, values};
+use super::{Glob, OriginUrl, Rewrite, S3, pem, rewrite, values};
 
 #[derive(Clone, Debug)]
 pub struct Upstream {
@@ -22,6 +22,9 @@ pub struct Upstream {
     pub breaker: Breaker,
     /// Nothing is sent to the origins.
     pub maintenance: bool,
+    pub rewrite: Option<Rewrite>,
+    pub index: Option<String>,
+    pub s3: Option<S3>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,17 +49,23 @@ impl Default for Upstream {
             health_interval: seconds(2),
             breaker: Breaker { failures: 5, cooldown: seconds(2), counts_5xx: false },
             maintenance: false,
+            rewrite: None,
+            index: None,
+            s3: None,
         }
     }
 }
 
 impl Upstream {
-    pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+    pub(super) fn read(&mut self, table: &mut Table<'_>, paths: &[Glob]) -> Result<()> {
         if let Some(origins) = table.list("origins", OriginUrl::parse)? {
             self.origins = origins;
-            // Another server is unlikely to answer the same check.
-            self.health_check = None;
+            // These describe one server, and another is unlikely to be the same.
+            (self.health_check, self.rewrite, self.index, self.s3) = Default::default();
         }
+        self.rewrite = Rewrite::read(table, paths)?.or(self.rewrite.take());
+        table.set("index", &mut self.index, rewrite::index)?;
+        self.s3 = S3::read(table.table("s3")?)?.or(self.s3.take());
         let path = table.path_parser();
         table.set("origin_host", &mut self.host, origin_host)?;
         table.set("origin_ca", &mut self.ca, |text| pem::read_certificates(&path(text)?))?;

@@ -66,7 +66,7 @@ reasons! {
     Expired "expired" "The response is already stale on arrival, and has no validator to check it by."
         "Have the origin send a longer lifetime, or set `ttl` for the path.";
     Status "status" "Responses with this status are not stored unless the origin gives them a lifetime."
-        "Have the origin send `Cache-Control: s-maxage=60` with it. For 404 and 410, `negative_ttl` also works.";
+        "Have the origin send `Cache-Control: s-maxage=60` with it, or set `status_ttl`.";
     ContentType "content-type"
         "A rule for this file extension gives the lifetime, but the response is another type of content."
         "Have the origin send the matching `Content-Type`, or a lifetime of its own.";
@@ -110,6 +110,9 @@ reasons! {
     Unauthorized "unauthorized" "This URL needs a name and a password."
         "Send those of a user in `basic_auth`, as `explain --user NAME:PASSWORD` does.";
     TooManyPasswords "too-many-passwords" "Too many passwords are waiting to be checked." "";
+    OutsidePrefix "outside-prefix" "The path has `..`, which could lead out of what `rewrite` allows." "";
+    BucketMethod "bucket-method" "A bucket is only read, by GET or HEAD." "";
+    NoObject "no-object" "The path names no object in the bucket." "If it is a folder, set `index`.";
     BadHost "bad-host" "The Host header is missing, repeated, malformed, or at odds with the URL." "";
     UnknownHost "unknown-host" "No site serves this host." "Add it to a site's `hosts`.";
     BadRequest "bad-request" "The request is malformed, or its length is ambiguous." "";

@@ -6,6 +6,7 @@ mod health;
 mod limits;
 mod passing;
 mod pinned;
+mod s3;
 mod skew;
 mod snapshot;
 pub mod transport;

@@ -16,12 +16,12 @@ use smallvec::SmallVec;
 use super::health::Attempt;
 use super::transport::connect::{MAX_HEADER_LINES, USUAL_HEADER_LINES};
 use super::transport::{Connection, Spelling};
-use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload};
+use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload, s3};
 use crate::clock::{Clock, Time};
 use crate::config;
 use crate::net::descriptors::{self, is_our_shortage};
 use crate::observe::{Count, Counters, Latency, Reason};
-use crate::policy::{fields, storability};
+use crate::policy::{fields, rewrite, storability};
 use crate::store::Budget;
 
 pub struct Upstream {
@@ -94,6 +94,8 @@ impl Upstream {
         if self.settings.maintenance {
             return Err(Reason::Maintenance);
         }
+        let target = rewrite::origin_target(&request.method, request.target, &self.settings)?;
+        let request = OriginRequest { target: &target, ..request };
         let slot = match request.downstream.upload.progress() {
             Some(progress) if !progress.is_finished() => {
                 let (slot, cap) = Box::pin(self.limits.enter_transfer()).await?;
@@ -117,6 +119,9 @@ impl Upstream {
         response.body_mut().hold(slot);
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             fields::remove_hop_by_hop(response.headers_mut());
+        }
+        if self.settings.s3.is_some() {
+            response = Box::pin(s3::screen(response, target.path(), &self.budget)).await?;
         }
         Ok((response, requested))
     }
@@ -175,7 +180,7 @@ impl Upstream {
             };
             attempt.connected();
             failure = Reason::OriginUnreachable;
-            match self.exchange(&mut connection, &mut request, started).await {
+            match self.exchange(backend, &mut connection, &mut request, started).await {
                 Ok(response) => {
                     self.counters.observe(Latency::Origin, started.elapsed());
                     backend.skew.observe(response.headers(), now);
@@ -251,6 +256,7 @@ impl Upstream {
 
     async fn exchange(
         &self,
+        backend: &Backend,
         connection: &mut Connection,
         request: &mut OriginRequest<'_>,
         started: Instant,
@@ -260,6 +266,12 @@ impl Upstream {
         *outgoing.method_mut() = request.method.clone();
         *outgoing.uri_mut() = request.target.clone().into();
         *outgoing.headers_mut() = (request.headers)();
+        if let Some(keys) = &self.settings.s3
+            && let Err(error) = s3::sign(&mut outgoing, keys, &backend.url, self.clock.now())
+        {
+            tracing::warn!("cannot sign a request for {}: {error}", backend.url);
+            return Err(Fault::Client(Reason::OriginUnreachable));
+        }
         if outgoing.body().size_hint().exact().is_none() {
             // hyper would drop such a body from a GET.
             outgoing.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));

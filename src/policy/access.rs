@@ -24,7 +24,7 @@ pub struct Guarded {
 impl Guarded {
     /// `route` is the one in force for `path`.
     pub fn find(sites: &Sites, route: &Route, path: &str, headers: &mut HeaderMap) -> Option<Arc<Self>> {
-        let reading = std::cell::LazyCell::new(|| Reading::of(path, None));
+        let reading = std::cell::LazyCell::new(|| Reading::of(path, route.upstream.index.as_deref()));
         let holds = |(_, guard): &&(usize, Arc<Guard>)| {
             guard.paths.is_empty() || guard.paths.iter().any(|pattern| reading.may_be(pattern))
         };

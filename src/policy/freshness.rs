@@ -47,6 +47,7 @@ pub enum Source {
     LastModified,
     Ttl,
     DefaultTtl,
+    StatusTtl,
     NegativeTtl,
     MaxTtl,
     ErrorCap,
@@ -160,7 +161,15 @@ impl Freshness<'_> {
 impl Source {
     /// Whether the lifetime counts from the response's birth, not from its receipt.
     pub fn is_the_origins(self) -> bool {
-        !matches!(self, Self::Ttl | Self::DefaultTtl | Self::NegativeTtl | Self::MaxTtl | Self::ErrorCap)
+        !matches!(
+            self,
+            Self::Ttl
+                | Self::DefaultTtl
+                | Self::StatusTtl
+                | Self::NegativeTtl
+                | Self::MaxTtl
+                | Self::ErrorCap
+        )
     }
 
     pub fn describe(self) -> &'static str {
@@ -174,6 +183,7 @@ impl Source {
             Self::LastModified => "a guess: a tenth of the time since Last-Modified, at most 10 minutes",
             Self::Ttl => "the `ttl` setting",
             Self::DefaultTtl => "the `default_ttl` setting",
+            Self::StatusTtl => "the `status_ttl` setting",
             Self::NegativeTtl => "the `negative_ttl` setting",
             Self::MaxTtl => "the `max_ttl` setting, which is shorter than what was given",
             Self::ErrorCap => "the cap on errors' lifetimes (`max_404_ttl` or `max_5xx_ttl`)",

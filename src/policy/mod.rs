@@ -19,6 +19,7 @@ pub mod location;
 pub mod query;
 pub mod range;
 mod request;
+pub mod rewrite;
 pub mod steps;
 pub mod storability;
 pub mod tags;

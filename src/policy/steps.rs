@@ -1,6 +1,6 @@
 //! The settings that act on a request before and after the cache, in words, for `explain`.
 
-use super::Request;
+use super::{Request, rewrite};
 use crate::config::{Config, OwnAnswer, Route};
 
 pub fn steps(request: &Request, config: &Config) -> Vec<String> {
@@ -9,7 +9,7 @@ pub fn steps(request: &Request, config: &Config) -> Vec<String> {
     match route.own_answer.as_deref() {
         Some(OwnAnswer::Redirect(redirect)) => steps.push(format!("`redirect` answers {}.", redirect.status)),
         Some(OwnAnswer::Respond(respond)) => steps.push(format!("`respond` answers {}.", respond.status)),
-        None => steps.extend(toward_origin(route)),
+        None => steps.extend(toward_origin(request, route)),
     }
     let statuses = route.error_pages.pages.keys();
     if !statuses.is_empty() {
@@ -23,10 +23,28 @@ pub fn steps(request: &Request, config: &Config) -> Vec<String> {
     steps
 }
 
-fn toward_origin(route: &Route) -> Vec<String> {
+fn toward_origin(request: &Request, route: &Route) -> Vec<String> {
     let (upstream, mut steps) = (&route.upstream, vec![]);
     if upstream.maintenance {
         steps.push("`maintenance` leaves the origin alone: a stored copy answers, or else 503.".into());
+    }
+    let changes = [
+        ("`rewrite`", upstream.rewrite.is_some()),
+        ("`index`", upstream.index.is_some() && request.target.path().ends_with('/')),
+        ("`s3`", upstream.s3.is_some()),
+    ];
+    let changes: Vec<_> = changes.into_iter().filter_map(|(name, acts)| acts.then_some(name)).collect();
+    if !changes.is_empty() {
+        steps.push(match rewrite::origin_target(&request.method, &request.target, upstream) {
+            Ok(target) => format!("By {}, the origin is asked for {target}", listed(&changes)),
+            Err(_) => format!("By {}, the origin is not asked for this path.", listed(&changes)),
+        });
+    }
+    if let Some(s3) = &upstream.s3 {
+        steps.push(format!(
+            "`s3` signs the request for {}, and leaves out its query, cookies and credentials.",
+            s3.region
+        ));
     }
     steps
 }

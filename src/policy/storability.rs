@@ -9,10 +9,12 @@ use super::cache_control::Binding;
 use super::freshness::{FreshnessInfo, Source};
 use super::{Audience, Request, fields, vary};
 use crate::clock::Time;
-use crate::config::Route;
+use crate::config::{NEVER_STORED, Route};
 use crate::observe::Reason;
 
 const MAX_GUESS: Duration = Duration::from_secs(600);
+/// The longest that a 4xx and a 5xx are kept, unless a setting says otherwise.
+const USUAL_ERROR_CAPS: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(10)];
 /// How long `negative_ttl` keeps a server error at most.
 const FAILURE_TTL: Duration = Duration::from_secs(3);
 
@@ -64,8 +66,7 @@ impl Candidate<'_> {
             && !directives.withheld.contains(&header::SET_COOKIE);
         let refusals = [
             (self.status == StatusCode::PARTIAL_CONTENT, Reason::Partial),
-            // These answer something in the request that the key does not cover, or RFC 6585 forbids it.
-            (matches!(self.status.as_u16(), ..200 | 304 | 412 | 416 | 428 | 429 | 431 | 511), Reason::Status),
+            (self.status.is_informational() || NEVER_STORED.contains(&self.status.as_u16()), Reason::Status),
             (fields::is_event_stream(self.headers), Reason::EventStream),
             (directives.private, Reason::Private),
             // RFC 9111, 5.2.2.3.
@@ -183,11 +184,13 @@ impl Candidate<'_> {
             let lifetime = (date.since(modified) / 10).min(MAX_GUESS);
             (by_status || binding.directives.public).then_some((born + lifetime, Source::LastModified))
         };
-        let has_rule = lifetimes.ttl.or(lifetimes.default_ttl).is_some();
+        let status_ttl = lifetimes.status_ttl.get(self.status).copied();
+        let has_rule = lifetimes.ttl.or(lifetimes.default_ttl).or(status_ttl).is_some();
         let (ttl, default_ttl) =
             if rule_applies { (lifetimes.ttl, lifetimes.default_ttl) } else { (None, None) };
         from_rule(ttl, Source::Ttl)
             .or(given.map(|(lifetime, source)| (born + lifetime, source)))
+            .or(from_rule(status_ttl, Source::StatusTtl).filter(|_| rule_applies || !success))
             .or(from_rule(default_ttl, Source::DefaultTtl))
             .or(from_rule(negative, Source::NegativeTtl))
             .or_else(guess)
@@ -200,10 +203,12 @@ impl Candidate<'_> {
 
     fn capped(&self, expires: Time, source: Source) -> (Time, Source) {
         let lifetimes = &self.route.lifetimes;
-        let error_cap =
-            if self.status.is_client_error() { lifetimes.max_404_ttl } else { lifetimes.max_5xx_ttl };
-        let caps =
-            [(lifetimes.max_ttl, Source::MaxTtl), (self.is_error().then_some(error_cap), Source::ErrorCap)];
+        let error_cap = self.is_error().then(|| {
+            let class = usize::from(!self.status.is_client_error());
+            let usual = (source != Source::StatusTtl).then_some(USUAL_ERROR_CAPS[class]);
+            [lifetimes.max_404_ttl, lifetimes.max_5xx_ttl][class].or(usual)
+        });
+        let caps = [(lifetimes.max_ttl, Source::MaxTtl), (error_cap.flatten(), Source::ErrorCap)];
         let caps = caps.into_iter().filter_map(|(cap, source)| Some((self.received + cap?, source)));
         caps.fold((expires, source), |shortest, cap| if cap.0 < shortest.0 { cap } else { shortest })
     }

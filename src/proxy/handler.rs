@@ -18,6 +18,7 @@ use crate::invalidate::Invalidator;
 use crate::observe::{Count, Counters, Outcome, Reason};
 use crate::origin::{ConfigSnapshot, Downstream};
 use crate::policy::access::mark_private;
+use crate::policy::rewrite::restore_location;
 use crate::policy::{Request, fields, forwarding, location, vary};
 use crate::store::Charge;
 
@@ -172,6 +173,9 @@ fn edit_headers(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot
     if status != StatusCode::OK && !matches!(answer.outcome.reason, Some(Reason::Redirect | Reason::Respond))
     {
         location::name_visitors_host(request, route, sites, answer.response.headers_mut());
+        if let Some(rewrite) = &route.upstream.rewrite {
+            restore_location(&request.host, request.target.path(), rewrite, answer.response.headers_mut());
+        }
         if route.error_pages.replace_origins {
             error_pages::replace(&mut answer.response, &route.error_pages);
         }

@@ -65,6 +65,9 @@ pub fn error_page(Failure { reason, outcome, must_revalidate }: Failure) -> Answ
     let mut answer = page(status, reason, outcome);
     let headers = answer.response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    if reason == Reason::BucketMethod {
+        headers.insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+    }
     if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
         let seconds = if reason == Reason::Maintenance { "60" } else { "2" };
         headers.insert(header::RETRY_AFTER, HeaderValue::from_static(seconds));
@@ -89,7 +92,9 @@ fn page(status: StatusCode, reason: Reason, outcome: Outcome) -> Answer {
 
 fn status_for(reason: Reason) -> StatusCode {
     match reason {
-        Reason::BadHost | Reason::BadRequest => StatusCode::BAD_REQUEST,
+        Reason::BucketMethod => StatusCode::METHOD_NOT_ALLOWED,
+        Reason::NoObject => StatusCode::NOT_FOUND,
+        Reason::BadHost | Reason::BadRequest | Reason::OutsidePrefix => StatusCode::BAD_REQUEST,
         Reason::SlowBody => StatusCode::REQUEST_TIMEOUT,
         Reason::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Reason::RequestHeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,

@@ -28,6 +28,7 @@ mod purging;
 mod races;
 mod readme;
 mod revalidation;
+mod rewriting;
 mod rules;
 mod selectors;
 mod shielding;

@@ -1,0 +1,135 @@
+//! `rewrite`, `index`, `status_ttl` and `s3`. A real bucket checks the signatures in tests/external.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const S3: &str = "s3 = { region = 'eu-west-1', access_key = 'AKID', secret_key = 'hunter2' }\n";
+
+fn echo(request: &Message) -> Script {
+    cached(request.target())
+}
+
+#[test]
+fn the_origin_is_asked_for_the_rewritten_path_and_purges_use_the_visitors() {
+    let site = "rewrite = '/site/*'\nindex = 'index.html'
+        [[site.rule]]\npath = '/assets/*'\nttl = 5
+        [[site.rule]]\npath = ['/d/*', '/docs/*']\nrewrite = '/manual/*'
+        [[site.rule]]\npath = '/app*'\nrewrite = '/shell.html'
+        [[site.rule]]\npath = '/api/*'\norigins = 'ORIGIN'
+        [[site.rule]]\npath = '/secret/index.html'\ndeny = '127.0.0.1'";
+    let rig = Rig::with(site, echo);
+    for (sent, asked) in [
+        ("/", "/site/index.html"),
+        ("/a%2Fb/?q=/", "/site/a%2Fb/index.html?q=/"),
+        ("/assets/a.css", "/site/assets/a.css"),
+        ("/docs/a", "/manual/a"),
+        ("POST /d/a", "/manual/a"),
+        ("/app/a/b", "/shell.html"),
+        ("/api/", "/api/"),
+    ] {
+        assert_eq!(rig.get(sent).text(), asked);
+    }
+    assert_eq!(rig.get("/secret/").status, 403);
+    for path in ["/../a", "/docs/%2e%2e/a", "/docs/..%2Fa", "/docs/..;/a", "/a\\..\\..\\b", "/%252e%252e/a"] {
+        assert_eq!((rig.get(path).status, rig.get(path).detail()), (400, "outside-prefix".into()), "{path}");
+    }
+    rig.purge(json!({ "urls": ["/manual/a"] }));
+    rig.purge(json!({ "urls": ["/"] }));
+    assert_eq!([rig.get("/docs/a").cache(), rig.get("/").cache()], ["HIT", "MISS"]);
+    let explained = rig.admin("POST /explain").body(r#"{"url": "/docs/"}"#).send().json();
+    assert_eq!(
+        explained["steps"],
+        json!(["By `rewrite`, `index`, the origin is asked for /manual/index.html"])
+    );
+}
+
+#[test]
+fn a_redirect_under_the_rewritten_prefix_names_the_visitors_path() {
+    let site = "rewrite = '/site/*'\n[[site.rule]]\npath = '/app/*'\nrewrite = '/*'";
+    let rig = Rig::with(site, |request| status(302).with(&format!("location: {}", request.header("x-to"))));
+    for (path, written, expected) in [
+        ("/a", "/site/a/", "/a/"),
+        ("/a", "http://site.test/site/a/?b", "http://site.test/a/?b"),
+        ("/a", "/site//evil.test", "/evil.test"),
+        ("/a", "/elsewhere", "/elsewhere"),
+        ("/app/a", "/login", "/app/login"),
+        ("/app/a", "/app/login", "/app/login"),
+        ("/app/a", "//other.test/login", "//other.test/login"),
+        ("/app/a", "http://site.test.example/login", "http://site.test.example/login"),
+    ] {
+        assert_eq!(rig.get_with(path, &format!("x-to: {written}")).header("location"), expected);
+    }
+}
+
+#[test]
+fn status_ttl_gives_a_lifetime_only_where_the_origin_gives_none() {
+    let site = "status_ttl = { 301 = '1d', 404 = '10m', 4xx = 7 }\n[[site.rule]]\npath = '*/capped'\nmax_404_ttl = 30";
+    let rig = Rig::with(site, |request| {
+        let script = status(request.target()[1..4].parse().unwrap());
+        match &request.target()[4..] {
+            "/given" => script.with("cache-control: max-age=3"),
+            "/private" => script.with("cache-control: private"),
+            _ => script,
+        }
+    });
+    for (path, expected) in [
+        ("/301", "hit; ttl=86400"),
+        ("/404", "hit; ttl=600"),
+        ("/403", "hit; ttl=7"),
+        ("/404/capped", "hit; ttl=30"),
+        ("/301/given", "hit; ttl=3"),
+        ("/301/private", "detail=private"),
+        ("/302", "detail=status"),
+        ("/429", "detail=status"),
+    ] {
+        rig.get(path);
+        let again = rig.get(path).cache_status();
+        assert!(again.ends_with(expected), "{path}: {again}");
+    }
+}
+
+#[test]
+fn the_signature_is_lent_only_to_reading_an_object_under_the_prefix() {
+    let site =
+        format!("{S3}rewrite = '/bucket/site/*'\nrequest_headers.set.x-amz-request-payer = 'requester'");
+    let rig = Rig::with(&site, echo);
+    let sent =
+        "x-amz-copy-source: /other\nx-http-method-override: DELETE\ncookie: a=1\nauthorization: Bearer a";
+    assert_eq!(rig.get_with("/a+b%20(1).txt?acl", sent).summary(), "MISS /bucket/site/a%2Bb%20%281%29.txt");
+    let asked = rig.origin.last();
+    assert!(["x-amz-copy-source", "x-http-method-override", "cookie"].iter().all(|name| !asked.has(name)));
+    assert_eq!(asked.header("host"), rig.origin.address.to_string());
+    assert!(
+        asked
+            .header("authorization")
+            .contains("SignedHeaders=host;x-amz-content-sha256;x-amz-date;x-amz-request-payer,")
+    );
+    assert_eq!(rig.get_with("/a+b%20(1).txt?acl", sent).cache(), "HIT");
+
+    for method in ["PUT", "POST", "DELETE", "OPTIONS"] {
+        let refused = rig.request(&format!("{method} /a")).body("x").send();
+        assert_eq!((refused.status, refused.header("allow")), (405, "GET, HEAD".into()));
+    }
+    for path in ["/", "/?list-type=2", "/a/", "/a%2F", "/.", "/a//b", "/%00", "/%ff"] {
+        assert_eq!((rig.get(path).status, rig.get(path).detail()), (404, "no-object".into()), "{path}");
+    }
+    assert_eq!(rig.origin.count(), 1);
+}
+
+#[test]
+fn a_buckets_error_shows_its_code_and_not_our_key() {
+    let error = "<Error><Code>SignatureDoesNotMatch</Code><AWSAccessKeyId>AKID</AWSAccessKeyId></Error>";
+    let rig = Rig::with(S3, move |_| status(403).then(error).with("content-type: application/xml"));
+    assert_eq!(rig.get("/a").text(), "403 Forbidden\nThe bucket answered SignatureDoesNotMatch.\n");
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, Rig::toml("", S3).replace("ORIGIN", "a:1")).unwrap();
+    let (code, printed) = run(selvedge(&["check", "--print"]).arg(file.path()));
+    assert!(
+        code == 0
+            && printed.contains("eu-west-1")
+            && !printed.contains("AKID")
+            && !printed.contains("hunter2")
+    );
+}
