@@ -122,5 +122,5 @@ fn reachable(address: SocketAddr) -> OriginUrl {
         ip if ip.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
         ip => ip,
     };
-    OriginUrl { https: false, host: host.to_string(), port: address.port() }
+    OriginUrl { https: false, host: host.to_string(), port: address.port(), socket: None }
 }

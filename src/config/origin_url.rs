@@ -1,11 +1,13 @@
-//! The address of an origin: scheme, host and port, and never a path.
+//! The address of an origin: scheme, host and port, or a Unix socket.
 
 use std::fmt;
 use std::net::Ipv6Addr;
+use std::path::{Path, PathBuf};
 
 use http::Uri;
 
 use super::table::Parsed;
+use super::values;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct OriginUrl {
@@ -13,14 +15,24 @@ pub struct OriginUrl {
     /// A name or an address, without brackets.
     pub host: String,
     pub port: u16,
+    /// Connected to in place of the host and port.
+    pub socket: Option<PathBuf>,
 }
 
 impl OriginUrl {
+    /// As `parse`, or a Unix socket whose path is relative to `folder`.
+    pub fn of_origin(text: &str, folder: &Path) -> Parsed<Self> {
+        match values::socket_path(text, folder)? {
+            None => Self::parse(text),
+            socket => Ok(Self { https: false, host: "localhost".into(), port: 80, socket }),
+        }
+    }
+
     pub fn parse(text: &str) -> Parsed<Self> {
         match Self::parse_with_target(text)? {
             (origin, target) if target == "/" => Ok(origin),
             (origin, _) => Err(format!(
-                "an origin has no path, since visitors' paths pass unchanged; write \"{origin}\""
+                "an origin has no path, since visitors' paths pass unchanged; write \"{origin}\", and for a prefix set `rewrite`"
             )),
         }
     }
@@ -53,7 +65,10 @@ impl OriginUrl {
         let port = authority.port_u16().unwrap_or(if https { 443 } else { 80 });
         let target =
             uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
-        Ok((Self { https, host: host.trim_matches(['[', ']']).to_ascii_lowercase(), port }, target))
+        Ok((
+            Self { https, host: host.trim_matches(['[', ']']).to_ascii_lowercase(), port, socket: None },
+            target,
+        ))
     }
 
     /// As it stands in a `Host` header.
@@ -65,6 +80,9 @@ impl OriginUrl {
 
 impl fmt::Display for OriginUrl {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = &self.socket {
+            return write!(out, "unix:{}", path.display());
+        }
         write!(out, "{}://{}", if self.https { "https" } else { "http" }, self.authority())
     }
 }

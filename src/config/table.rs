@@ -155,6 +155,11 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
+    /// What paths in its file are relative to.
+    pub fn folder(&self) -> &'a Path {
+        &self.source.folder
+    }
+
     /// A parser for paths, which are relative to the file.
     pub fn path_parser(&self) -> impl Fn(&str) -> Parsed<PathBuf> + use<'a> {
         let folder = &self.source.folder;

@@ -25,6 +25,7 @@ pub struct Upstream {
     pub rewrite: Option<Rewrite>,
     pub index: Option<String>,
     pub s3: Option<S3>,
+    pub http2: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,16 +53,18 @@ impl Default for Upstream {
             rewrite: None,
             index: None,
             s3: None,
+            http2: false,
         }
     }
 }
 
 impl Upstream {
     pub(super) fn read(&mut self, table: &mut Table<'_>, paths: &[Glob]) -> Result<()> {
-        if let Some(origins) = table.list("origins", OriginUrl::parse)? {
+        let folder = table.folder();
+        if let Some(origins) = table.list("origins", |text| OriginUrl::of_origin(text, folder))? {
             self.origins = origins;
             // These describe one server, and another is unlikely to be the same.
-            (self.health_check, self.rewrite, self.index, self.s3) = Default::default();
+            (self.health_check, self.rewrite, self.index, self.s3, self.http2) = Default::default();
         }
         self.rewrite = Rewrite::read(table, paths)?.or(self.rewrite.take());
         table.set("index", &mut self.index, rewrite::index)?;
@@ -69,6 +72,7 @@ impl Upstream {
         let path = table.path_parser();
         table.set("origin_host", &mut self.host, origin_host)?;
         table.set("origin_ca", &mut self.ca, |text| pem::read_certificates(&path(text)?))?;
+        table.set("origin_http2", &mut self.http2, values::flag)?;
         table.set("origin_timeout", &mut self.timeout, values::timeout)?;
         table.set("origin_connect_timeout", &mut self.connect_timeout, values::timeout)?;
         table.set("origin_idle_timeout", &mut self.idle_timeout, values::duration)?;

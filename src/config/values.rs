@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, header};
@@ -133,6 +134,26 @@ pub fn address(text: &str) -> Parsed<SocketAddr> {
     };
     let resolved = full.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
     resolved.ok_or_else(|| format!(r#"{text:?} is not an address and port, such as "127.0.0.1:8080""#))
+}
+
+/// The path in `unix:/run/app.sock`, if the text has that form. `unix:80` is a host and a port.
+pub fn socket_path(text: &str, folder: &Path) -> Parsed<Option<PathBuf>> {
+    if let Some((_, path)) = text.split_once("://unix:/") {
+        return Err(format!(
+            r#"a socket has no scheme; write "unix:/{}""#,
+            path.split(':').next().unwrap_or_default()
+        ));
+    }
+    let is_path = |path: &&str| path.trim_end_matches('/').parse::<u16>().is_err();
+    let Some(path) = text.trim().strip_prefix("unix:").filter(is_path) else { return Ok(None) };
+    // Rebuilding it drops the extra slashes of `unix:///run/app.sock`.
+    let whole: PathBuf = folder.join(path).components().collect();
+    if path.is_empty() || std::os::unix::net::SocketAddr::from_pathname(&whole).is_err() {
+        return Err(format!(
+            r#"{text:?} needs a path of about 100 bytes at most, such as "unix:/run/app.sock""#
+        ));
+    }
+    Ok(Some(whole))
 }
 
 pub fn network(text: &str) -> Parsed<IpNet> {

@@ -45,6 +45,8 @@ pub fn send<'a>(
         headers,
         spelling: call.manner.spelling.as_ref(),
         downstream,
+        is_upgrade: false,
+        takes_trailers: false,
         priority,
         first_origin,
     })

@@ -20,6 +20,8 @@ pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> 
             headers: &headers,
             spelling: call.manner.spelling.as_ref(),
             downstream,
+            is_upgrade: request.upgrade.is_some(),
+            takes_trailers: call.route().upstream.http2 && fields::takes_trailers(&request.headers),
             priority,
             first_origin: None,
         })
@@ -41,9 +43,11 @@ pub async fn pass(fetcher: &Fetcher, call: &Call, reason: Reason) -> LeaderResul
     FetchResult::new(fetched, Some(status))
 }
 
-/// Moves an event stream from the site's fetches to its streams, so that it cannot starve pages.
+/// Moves an event stream or a gRPC call from the site's fetches to its streams, so that it cannot starve pages.
 pub fn allow_stream(call: &Call, response: &mut Response<OriginBody>) -> Result<(), Reason> {
-    if fields::is_event_stream(response.headers()) {
+    if fields::is_event_stream(response.headers())
+        || (call.route().upstream.http2 && fields::is_grpc(response.headers()))
+    {
         response.body_mut().hold(call.upstream().limits.enter_stream()?);
         response.body_mut().allow_silence(call.snapshot.config.server.idle_timeout);
     }

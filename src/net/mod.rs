@@ -6,6 +6,7 @@ mod mirror;
 mod socket;
 mod stall;
 mod tls;
+pub mod unix;
 
 pub use self::cap::{Cap, SharedSlot, Slot};
 pub use self::mirror::Mirrors;

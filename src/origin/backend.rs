@@ -11,12 +11,13 @@ use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 
 use super::health::Health;
+use super::s3;
 use super::skew::Skew;
-use super::transport::{Connection, Pool, Resolver, Upload, connect};
+use super::transport::{Connection, Needs, Pool, Resolver, Upload, connect};
 use crate::clock::Time;
 use crate::config::{self, OriginUrl, Route, Site};
-use crate::net::client_tls;
 use crate::net::descriptors::{self, is_our_shortage};
+use crate::net::{client_tls, unix};
 use crate::policy::fields::text_value;
 
 pub struct Backend {
@@ -66,11 +67,17 @@ impl Backend {
         settings: &config::Upstream,
         now: Time,
         instant: Instant,
-        header_lines: usize,
+        needs: Needs,
     ) -> Option<Connection> {
-        let connection = std::iter::from_fn(|| self.pool.take(instant, header_lines))
-            .find(|idle| self.resolver.is_current(idle.address))?;
-        if self.resolver.is_due(now) {
+        let connection = loop {
+            match self.pool.take(instant, needs)? {
+                moved if moved.address.is_some_and(|address| !self.resolver.is_current(address)) => {
+                    self.pool.retire(&moved)
+                }
+                connection => break connection,
+            }
+        };
+        if connection.address.is_some() && self.resolver.is_due(now) {
             let (this, patience) = (self.clone(), settings.connect_timeout);
             tokio::spawn(async move { this.resolver.refresh(now, patience).await });
         }
@@ -81,16 +88,25 @@ impl Backend {
         &self,
         settings: &config::Upstream,
         now: Time,
-        header_lines: usize,
+        needs: Needs,
     ) -> io::Result<Connection> {
         let patience = settings.connect_timeout.min(settings.timeout);
+        if let Some(path) = &self.url.socket {
+            let descriptor = descriptors::for_outgoing(patience).await?;
+            return connect::over(
+                tokio::time::timeout(patience, unix::connect(path)).await??,
+                needs,
+                Some(descriptor),
+            )
+            .await;
+        }
         self.resolver.refresh(now, patience).await?;
         let make = || client_tls(&self.ca).map(Arc::new).map_err(|error| error.to_string());
         let tls = self.url.https.then(|| self.tls.get_or_init(make).clone());
         let tls = tls.transpose().map_err(io::Error::other)?.map(|config| (config, &*self.url.host));
         let addresses = self.resolver.addresses();
         let descriptor = descriptors::for_outgoing(patience).await?;
-        let opening = connect::open(&addresses, tls, settings.idle_timeout, header_lines, Some(descriptor));
+        let opening = connect::open(&addresses, tls, needs, Some(descriptor));
         let opened = tokio::time::timeout(patience, opening).await;
         opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())
     }
@@ -122,13 +138,20 @@ impl Backend {
     }
 
     async fn check(&self, settings: &config::Upstream, host: HeaderValue, now: Time) -> io::Result<()> {
-        let request = Request::get(settings.health_check.as_deref().unwrap_or("/"))
+        let mut request = Request::get(settings.health_check.as_deref().unwrap_or("/"))
             .header(header::HOST, host)
             .header(header::USER_AGENT, "selvedge-health-check")
             .body(Upload::none())
             .map_err(io::Error::other)?;
-        let mut connection = self.connect(settings, now, connect::MAX_HEADER_LINES).await?;
-        let status = connection.sender.send_request(request).await.map_err(io::Error::other)?.status();
+        if let Some(keys) = &settings.s3 {
+            s3::sign(&mut request, keys, &self.url, now).map_err(io::Error::other)?;
+        }
+        let needs = Needs {
+            header_lines: connect::MAX_HEADER_LINES,
+            http2: settings.http2,
+            idle_timeout: Duration::ZERO,
+        };
+        let status = self.connect(settings, now, needs).await?.ask(request).await?.status();
         if status.as_u16() < 400 { Ok(()) } else { Err(io::Error::other(format!("it answered {status}"))) }
     }
 }

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 
 use super::transport::Connection;
+use super::transport::http2::WINDOW;
 use super::{Backend, Pinned};
 use crate::net::{BoxError, SharedSlot, Slot, Stall};
 use crate::store::{Budget, Charge, Part};
@@ -130,23 +131,37 @@ impl Body for OriginBody {
             }
         };
         let frame = ready!(self.stall.watch(polled, context))?;
+        let arrived =
+            frame.iter().flatten().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>() as u64;
         if frame.is_none() || self.is_end_stream() {
             self.release();
-        } else if let Some(Ok(frame)) = &frame {
+        } else if self.connection.as_ref().is_some_and(|(connection, _)| connection.is_multiplexed()) {
+            let most = u64::from(WINDOW);
+            let window = match self.size_hint().exact() {
+                Some(left) => left.min(most),
+                None => (self.charge.bytes() + 3 * arrived).min(most),
+            };
+            self.charge.set(window);
+        } else {
             // hyper holds the next piece, and a buffer for the one after it.
-            let buffers =
-                (3 * frame.data_ref().map_or(0, Bytes::len) as u64).clamp(self.charge.bytes(), BUFFERS);
+            let buffers = (3 * arrived).clamp(self.charge.bytes(), BUFFERS);
             self.charge.set(buffers);
         }
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.size_hint().exact() == Some(0)
+        match &self.inner {
+            // Over HTTP/2, trailers may follow the last byte.
+            Inner::Direct(body) => body.is_end_stream(),
+            Inner::Relayed(_, left) => *left == Some(0),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.inner {
+            // Over HTTP/2, hyper takes the `Content-Length` of a HEAD or a 304 for that of a body.
+            Inner::Direct(body) if body.is_end_stream() => SizeHint::with_exact(0),
             Inner::Direct(body) => body.size_hint(),
             Inner::Relayed(_, left) => left.map(SizeHint::with_exact).unwrap_or_default(),
         }

@@ -51,7 +51,11 @@ impl BodyStream for Passing {
     }
 
     fn remaining(&self) -> Option<u64> {
-        let whole = || Some(self.rest.size_hint().exact()? + self.first.len() as u64);
+        let whole = || {
+            let left = self.rest.size_hint().exact()? + self.first.len() as u64;
+            // With nothing left it would be taken to have ended, and its trailers would be lost.
+            (left > 0 || self.rest.is_end_stream()).then_some(left)
+        };
         self.part.as_ref().map(|part| part.end - part.start).or_else(whole)
     }
 

@@ -24,8 +24,7 @@ impl Pinned {
     pub(super) async fn take(&self, backend: &Arc<Backend>) -> Option<Connection> {
         let (_, mut connection) =
             self.0.lock().extract_if(.., |(other, _)| Arc::ptr_eq(backend, other)).next()?;
-        connection.sender.ready().await.ok()?;
-        Some(connection)
+        connection.ready().await.then_some(connection)
     }
 
     pub(super) fn put(&self, backend: Arc<Backend>, connection: Connection) {

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::health::Attempt;
 use super::transport::connect::{MAX_HEADER_LINES, USUAL_HEADER_LINES};
-use super::transport::{Connection, Spelling};
+use super::transport::{Connection, Needs, Spelling};
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload, s3};
 use crate::clock::{Clock, Time};
 use crate::config;
@@ -48,6 +48,9 @@ pub struct OriginRequest<'a> {
     pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
     pub spelling: Option<&'a Spelling>,
     pub downstream: Downstream,
+    pub is_upgrade: bool,
+    /// The client has said `TE: trailers`, which gRPC servers insist on.
+    pub takes_trailers: bool,
     pub priority: Priority,
     /// Which to try first, in place of the one whose turn it is.
     pub first_origin: Option<usize>,
@@ -145,10 +148,13 @@ impl Upstream {
             let (backend, started) = (&self.backends[index], Instant::now());
             let is_usual = may_repeat && pinned.is_none() && !backend.has_long_heads.load(Relaxed);
             let header_lines = if is_usual { USUAL_HEADER_LINES } else { MAX_HEADER_LINES };
+            // Neither a login of the connection nor a switch of protocols is possible over HTTP/2.
+            let http2 = self.settings.http2 && pinned.is_none() && !request.is_upgrade;
+            let needs = Needs { header_lines, http2, idle_timeout: self.settings.idle_timeout };
             let pooled = match &pinned {
                 _ if fresh => None,
                 Some(pinned) => Box::pin(pinned.take(backend)).await,
-                None => backend.reuse(&self.settings, now, started, header_lines),
+                None => backend.reuse(&self.settings, now, started, needs),
             };
             let reused = pooled.is_some();
             if !reused && !descriptors::can_spare_outgoing() {
@@ -156,7 +162,7 @@ impl Upstream {
             }
             let mut connection = match pooled {
                 Some(connection) => connection,
-                None => match Box::pin(backend.connect(&self.settings, now, header_lines)).await {
+                None => match Box::pin(self.connect(backend, now, needs, fresh)).await {
                     Ok(connection) => connection,
                     Err(error) if is_our_shortage(&error) => {
                         tracing::warn!(
@@ -180,7 +186,13 @@ impl Upstream {
             };
             attempt.connected();
             failure = Reason::OriginUnreachable;
-            match self.exchange(backend, &mut connection, &mut request, started).await {
+            let exchanged = self.exchange(backend, &mut connection, &mut request, started).await;
+            // A server may refuse a stream on a connection that has only just opened.
+            let reused = reused || (connection.is_multiplexed() && !fresh);
+            if matches!(exchanged, Err(Fault::Unsent(_) | Fault::Closed(_) | Fault::Timeout)) {
+                backend.pool.retire(&connection);
+            }
+            match exchanged {
                 Ok(response) => {
                     self.counters.observe(Latency::Origin, started.elapsed());
                     backend.skew.observe(response.headers(), now);
@@ -204,7 +216,9 @@ impl Upstream {
                     self.counters.add(Count::OriginRetries, 1);
                 }
                 Err(Fault::Invalid(error))
-                    if error.is_parse_too_large() && connection.header_lines < MAX_HEADER_LINES =>
+                    if error.is_parse_too_large()
+                        && connection.opened_for.header_lines < MAX_HEADER_LINES
+                        && !connection.is_multiplexed() =>
                 {
                     backend.has_long_heads.store(true, Relaxed);
                     self.counters.add(Count::OriginRetries, 1);
@@ -236,6 +250,17 @@ impl Upstream {
             }
         }
         Err(failure)
+    }
+
+    async fn connect(
+        &self,
+        backend: &Backend,
+        now: Time,
+        needs: Needs,
+        fresh: bool,
+    ) -> std::io::Result<Connection> {
+        let opening = backend.connect(&self.settings, now, needs);
+        if needs.http2 && !fresh { backend.pool.open_shared(needs, opening).await } else { opening.await }
     }
 
     fn choose(
@@ -283,10 +308,10 @@ impl Upstream {
                 }
             });
         }
-        if let Some(spelling) = request.spelling {
-            *connection.spelling.lock() = Some(spelling.clone());
+        if request.takes_trailers && connection.is_multiplexed() {
+            outgoing.headers_mut().insert(header::TE, HeaderValue::from_static("trailers"));
         }
-        let mut sending = pin!(connection.sender.try_send_request(outgoing));
+        let mut sending = pin!(connection.send(outgoing, request.spelling));
         let mut deadline = started + self.settings.timeout;
         let mut error = loop {
             match tokio::time::timeout_at(deadline.into(), &mut sending).await {

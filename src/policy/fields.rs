@@ -118,6 +118,15 @@ pub fn media_type(content_type: Option<&[u8]>) -> String {
     String::from_utf8_lossy(essence.trim_ascii()).to_ascii_lowercase()
 }
 
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let media_type = media_type(headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
+    media_type.split('+').next() == Some("application/grpc")
+}
+
+pub fn takes_trailers(headers: &HeaderMap) -> bool {
+    list(headers, header::TE).any(|coding| coding.eq_ignore_ascii_case(b"trailers"))
+}
+
 pub fn is_event_stream(headers: &HeaderMap) -> bool {
     let starts_with = |value: &HeaderValue, kind: &[u8]| {
         value.as_bytes().get(..kind.len()).is_some_and(|start| start.eq_ignore_ascii_case(kind))

@@ -6,6 +6,9 @@ use crate::config::{Config, OwnAnswer, Route};
 pub fn steps(request: &Request, config: &Config) -> Vec<String> {
     let route = &config.sites.routes[request.route];
     let mut steps = guards(request, config);
+    if config.server.proxy_protocol {
+        steps.insert(0, "By `proxy_protocol`, a trusted proxy names the client as it connects.".into());
+    }
     match route.own_answer.as_deref() {
         Some(OwnAnswer::Redirect(redirect)) => steps.push(format!("`redirect` answers {}.", redirect.status)),
         Some(OwnAnswer::Respond(respond)) => steps.push(format!("`respond` answers {}.", respond.status)),
@@ -40,6 +43,11 @@ fn toward_origin(request: &Request, route: &Route) -> Vec<String> {
             Err(_) => format!("By {}, the origin is not asked for this path.", listed(&changes)),
         });
     }
+    if upstream.http2 {
+        steps.push("By `origin_http2`, the origin is asked over HTTP/2.".into());
+    }
+    let sockets = upstream.origins.iter().filter(|origin| origin.socket.is_some());
+    steps.extend(sockets.map(|origin| format!("The origin is the Unix socket {origin}")));
     if let Some(s3) = &upstream.s3 {
         steps.push(format!(
             "`s3` signs the request for {}, and leaves out its query, cookies and credentials.",

@@ -32,6 +32,9 @@ impl Bypass {
         reason: Reason,
     ) -> Sent {
         if downstream.upload.progress().is_some() {
+            if call.route().upstream.http2 && fields::is_grpc(&call.request.headers) {
+                downstream.upload.allow_silence(call.snapshot.config.server.idle_timeout);
+            }
             let buffered = Box::pin(downstream.upload.buffer(&self.cache.store.budget)).await;
             buffered.map_err(|failure| Failure::new(failure, forwarded(call, reason)))?;
         }
@@ -40,7 +43,11 @@ impl Bypass {
         }
         // It runs as a task, so that the store hears of the change even if the client leaves.
         let (this, call) = (self.clone(), call.clone());
-        let sent = tokio::spawn(async move { this.forward(&call, downstream, reason).await }).await;
+        let sent = self
+            .invalidator
+            .changes
+            .spawn(async move { this.forward(&call, downstream, reason).await })
+            .await;
         sent.unwrap_or_else(|_| {
             Err(Failure::new(Reason::OriginUnreachable, Outcome::forwarded(Forward::Method)))
         })

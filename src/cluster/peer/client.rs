@@ -16,11 +16,13 @@ use rustls::ClientConfig;
 use super::wire::PING;
 use crate::cluster::Signer;
 use crate::config::OriginUrl;
-use crate::origin::transport::{Connection, Pool, Upload, connect};
+use crate::origin::transport::{Connection, Needs, Pool, Upload, connect};
 
 /// How long a node that has failed is left alone.
 const REST: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const NEEDS: Needs =
+    Needs { header_lines: connect::MAX_HEADER_LINES, http2: false, idle_timeout: IDLE_TIMEOUT };
 
 pub struct Peer {
     url: OriginUrl,
@@ -65,7 +67,7 @@ impl Peer {
     }
 
     async fn send(self: &Arc<Self>, path: &str, body: Bytes) -> io::Result<Response<PeerBody>> {
-        let mut pooled = self.pool.take(Instant::now(), 0);
+        let mut pooled = self.pool.take(Instant::now(), NEEDS);
         loop {
             let request = Request::post(path)
                 .header(header::HOST, self.url.authority())
@@ -79,7 +81,7 @@ impl Peer {
                 Some(connection) => connection,
                 None => self.connect().await?,
             };
-            match connection.sender.send_request(request.map_err(io::Error::other)?).await {
+            match connection.ask(request.map_err(io::Error::other)?).await {
                 Ok(response) => {
                     return Ok(response.map(|body| PeerBody {
                         body,
@@ -88,17 +90,17 @@ impl Peer {
                     }));
                 }
                 Err(_) if reused => {}
-                Err(error) => return Err(io::Error::other(error)),
+                Err(error) => return Err(error),
             }
         }
     }
 
     async fn connect(&self) -> io::Result<Connection> {
-        let (OriginUrl { https, host, port }, dialer) = (&self.url, &self.dialer);
+        let (OriginUrl { https, host, port, .. }, dialer) = (&self.url, &self.dialer);
         let addresses: Vec<_> = tokio::net::lookup_host((&**host, *port)).await?.collect();
         let tls = https.then(|| (dialer.tls.clone(), dialer.tls_name.as_deref().unwrap_or(host)));
         let descriptor = crate::net::descriptors::for_outgoing(IDLE_TIMEOUT).await?;
-        connect::open(&addresses, tls, IDLE_TIMEOUT, connect::MAX_HEADER_LINES, Some(descriptor)).await
+        connect::open(&addresses, tls, NEEDS, Some(descriptor)).await
     }
 
     async fn while_alive<T>(self: &Arc<Self>, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{Request, Response, header};
 use hyper::body::Incoming;
 
-use super::{Connection, Upload, connect};
+use super::{Needs, Upload, connect};
 use crate::config::OriginUrl;
 use crate::policy::fields::text_value;
 
@@ -16,14 +16,10 @@ use crate::policy::fields::text_value;
 pub async fn call(server: &OriginUrl, mut request: Request<Bytes>) -> io::Result<Response<Incoming>> {
     let addresses: Vec<_> = tokio::net::lookup_host((&*server.host, server.port)).await?.collect();
     let tls = server.https.then(|| crate::net::client_tls(&[])).transpose()?;
-    let Connection { mut sender, .. } = connect::open(
-        &addresses,
-        tls.map(|config| (Arc::new(config), &*server.host)),
-        Duration::ZERO,
-        connect::USUAL_HEADER_LINES,
-        None,
-    )
-    .await?;
+    let needs =
+        Needs { header_lines: connect::USUAL_HEADER_LINES, http2: false, idle_timeout: Duration::ZERO };
+    let mut connection =
+        connect::open(&addresses, tls.map(|config| (Arc::new(config), &*server.host)), needs, None).await?;
     request.headers_mut().insert(header::HOST, text_value(server.authority()));
-    sender.send_request(request.map(Upload::bytes)).await.map_err(io::Error::other)
+    connection.ask(request.map(Upload::bytes)).await
 }

@@ -1,4 +1,4 @@
-//! Opening an HTTP/1.1 connection, over TLS that is always verified.
+//! Opening a connection, over TLS that is always verified.
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -9,15 +9,19 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use hyper::client::conn::http1::{Builder, SendRequest};
+use http::uri::Scheme;
+use hyper::client::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
-use super::{Connection, Spelling, Upload};
+use super::connection::Sender;
+use super::http2::Multiplexed;
+use super::{Connection, Needs, Spelling};
 use crate::net::Socket;
 use crate::net::descriptors::Descriptor;
 
@@ -36,28 +40,28 @@ const HEAD_START: Duration = Duration::from_millis(250);
 pub async fn open(
     addresses: &[SocketAddr],
     tls: Option<(Arc<ClientConfig>, &str)>,
-    idle_timeout: Duration,
-    header_lines: usize,
+    needs: Needs,
     descriptor: Option<Descriptor>,
 ) -> io::Result<Connection> {
     let stream = first_to_accept(addresses).await?;
     stream.set_nodelay(true)?;
-    let (address, stream) = (stream.peer_addr()?, Socket::new(stream, None));
-    let spelling = Arc::<Mutex<_>>::default();
-    let sender = match tls {
-        None => handshake(stream, spelling.clone(), header_lines, descriptor).await?,
-        Some((config, host)) => {
-            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            handshake(
-                tokio_rustls::TlsConnector::from(config).connect(name, stream).await?,
-                spelling.clone(),
-                header_lines,
-                descriptor,
-            )
-            .await?
-        }
+    let address = Some(stream.peer_addr()?);
+    let Some((config, host)) = tls else {
+        return Ok(Connection { address, ..over(stream, needs, descriptor).await? });
     };
-    Ok(Connection { sender, address, idle_timeout, header_lines, spelling })
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    let offered = if needs.http2 { vec![b"h2".to_vec(), b"http/1.1".to_vec()] } else { vec![] };
+    let stream =
+        TlsConnector::from(config).with_alpn(offered).connect(name, Socket::new(stream, None)).await?;
+    let http2 = (stream.get_ref().1.alpn_protocol() == Some(b"h2")).then_some(Scheme::HTTPS);
+    Ok(Connection { sender: handshake(stream, http2, needs, descriptor).await?, address, opened_for: needs })
+}
+
+/// Speaks HTTP, without TLS, on a stream that is connected.
+pub async fn over(stream: TcpStream, needs: Needs, descriptor: Option<Descriptor>) -> io::Result<Connection> {
+    let sender =
+        handshake(Socket::new(stream, None), needs.http2.then_some(Scheme::HTTP), needs, descriptor).await?;
+    Ok(Connection { sender, address: None, opened_for: needs })
 }
 
 async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
@@ -77,21 +81,26 @@ async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 
 async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    spelling: Arc<Mutex<Option<Spelling>>>,
-    header_lines: usize,
+    http2: Option<Scheme>,
+    needs: Needs,
     _descriptor: Option<Descriptor>,
-) -> io::Result<SendRequest<Upload>> {
+) -> io::Result<Sender> {
+    let spelling = Arc::<Mutex<_>>::default();
+    let stream =
+        OriginStream { stream: stream.take(0), spelling: spelling.clone(), head: vec![], _descriptor };
+    if let Some(scheme) = http2 {
+        return Multiplexed::handshake(stream, scheme, MAX_HEAD as u32).await.map(Sender::Http2);
+    }
     let mut builder = Builder::new();
-    builder.max_buf_size(MAX_HEAD).max_headers(header_lines).preserve_header_case(true);
+    builder.max_buf_size(MAX_HEAD).max_headers(needs.header_lines).preserve_header_case(true);
     // RFC 9112, 5.1 and 5.2: a proxy repairs these two rather than passing them on.
     builder
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true);
-    let io = TokioIo::new(OriginStream { stream: stream.take(0), spelling, head: vec![], _descriptor });
-    let (sender, connection) = builder.handshake(io).await.map_err(io::Error::other)?;
+    let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     // Its errors reach the request that they affect.
     tokio::spawn(async { connection.with_upgrades().await.ok() });
-    Ok(sender)
+    Ok(Sender::Http1(sender, spelling))
 }
 
 struct OriginStream<S> {

@@ -2,13 +2,16 @@
 
 mod call;
 pub mod connect;
+mod connection;
+pub mod http2;
 mod pool;
 mod resolver;
 mod spelling;
 mod upload;
 
 pub use self::call::call;
-pub use self::pool::{Connection, Pool};
+pub use self::connection::{Connection, Needs};
+pub use self::pool::Pool;
 pub use self::resolver::Resolver;
 pub use self::spelling::Spelling;
 pub use self::upload::{Progress, UPLOAD_WINDOW, Upload};

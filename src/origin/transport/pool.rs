@@ -1,65 +1,81 @@
 //! Idle connections to one origin. Each thread reuses its own, so that a request and the task that
 //! drives its connection never have to wake each other across threads.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use hyper::client::conn::http1::SendRequest;
 use parking_lot::Mutex;
 
-use super::{Spelling, Upload};
+use super::{Connection, Needs};
 use crate::net::descriptors;
 use crate::observe::thread_slot;
 
 const MAX_IDLE_PER_THREAD: usize = 256;
 
-pub struct Connection {
-    pub sender: SendRequest<Upload>,
-    pub address: SocketAddr,
-    /// How long it may sit unused.
-    pub idle_timeout: Duration,
-    /// The most header lines that it reads.
-    pub header_lines: usize,
-    /// How the next request's header names are to be written.
-    pub spelling: Arc<Mutex<Option<Spelling>>>,
+#[derive(Default)]
+struct OfThread {
+    /// Its connections and when each expires, oldest first.
+    idle: Mutex<Vec<(Connection, Instant)>>,
+    opening: tokio::sync::Mutex<()>,
 }
 
-/// One thread's connections and when each expires, oldest first.
-type Idle = Mutex<Vec<(Connection, Instant)>>;
-
 pub struct Pool {
-    by_thread: Box<[Idle]>,
+    by_thread: Box<[OfThread]>,
     /// So that the many origins that are seldom used cost nothing to tend.
     may_hold_any: AtomicBool,
 }
 
 impl Pool {
     pub fn new(threads: usize) -> Self {
-        let by_thread = (0..(threads + 1).next_power_of_two()).map(|_| Mutex::default()).collect();
+        let by_thread = (0..(threads + 1).next_power_of_two()).map(|_| OfThread::default()).collect();
         Self { by_thread, may_hold_any: false.into() }
     }
 
-    pub fn take(&self, now: Instant, header_lines: usize) -> Option<Connection> {
-        let mut idle = self.own().lock();
-        let usable = idle.iter().rposition(|(connection, expiry)| {
-            now < *expiry && connection.header_lines >= header_lines && connection.sender.is_ready()
-        })?;
-        Some(idle.remove(usable).0)
+    /// An HTTP/2 connection stays in the pool, to be shared.
+    pub fn take(&self, now: Instant, needs: Needs) -> Option<Connection> {
+        let mut idle = self.own().idle.lock();
+        let usable =
+            idle.iter().rposition(|(connection, expiry)| now < *expiry && connection.can_take(needs))?;
+        Some(idle[usable].0.share().unwrap_or_else(|| idle.remove(usable).0))
     }
 
+    /// Only a response that has ended renews a shared connection, so one that has gone silent soon expires.
     pub fn put(&self, connection: Connection) {
-        let mut idle = self.own().lock();
+        let (mut idle, idle_timeout) = (self.own().idle.lock(), connection.opened_for.idle_timeout);
+        if connection.is_multiplexed() {
+            idle.retain(|(other, _)| !other.is_same(&connection));
+        }
         if idle.len() < MAX_IDLE_PER_THREAD
-            && !connection.sender.is_closed()
-            && !connection.idle_timeout.is_zero()
+            && !connection.is_closed()
+            && !idle_timeout.is_zero()
             && descriptors::can_spare_outgoing()
         {
-            let expiry = Instant::now() + connection.idle_timeout;
-            idle.push((connection, expiry));
+            idle.push((connection, Instant::now() + idle_timeout));
             self.may_hold_any.store(true, Relaxed);
         }
+    }
+
+    /// Opens a connection that may be shared. Those who come meanwhile wait for it, and open their own only
+    /// if it is of no use to them.
+    pub async fn open_shared(
+        &self,
+        needs: Needs,
+        open: impl Future<Output = io::Result<Connection>>,
+    ) -> io::Result<Connection> {
+        let turn = self.own().opening.try_lock();
+        if turn.is_err() {
+            drop(self.own().opening.lock().await);
+            if let Some(shared) = self.take(Instant::now(), needs) {
+                return Ok(shared);
+            }
+        }
+        open.await.inspect(|connection| connection.share().into_iter().for_each(|shared| self.put(shared)))
+    }
+
+    /// Stops others from sharing a connection that has failed a request.
+    pub fn retire(&self, connection: &Connection) {
+        self.own().idle.lock().retain(|(other, _)| !other.is_same(connection));
     }
 
     pub fn close_expired(&self) {
@@ -68,14 +84,14 @@ impl Pool {
         }
         self.may_hold_any.store(false, Relaxed);
         let now = Instant::now();
-        for idle in &self.by_thread {
-            let mut idle = idle.lock();
-            idle.retain(|(connection, expiry)| now < *expiry && !connection.sender.is_closed());
+        for thread in &self.by_thread {
+            let mut idle = thread.idle.lock();
+            idle.retain(|(connection, expiry)| now < *expiry && !connection.is_closed());
             self.may_hold_any.fetch_or(!idle.is_empty(), Relaxed);
         }
     }
 
-    fn own(&self) -> &Idle {
+    fn own(&self) -> &OfThread {
         &self.by_thread[thread_slot() % self.by_thread.len()]
     }
 }

@@ -26,6 +26,9 @@ pub const UPLOAD_WINDOW: u32 = 256 << 10;
 /// How long an origin has to answer `Expect: 100-continue` before we send anyway (RFC 9110, 10.1.1).
 const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long a gRPC call has to arrive whole, as most do, before it is sent on as a stream.
+const DIALOGUE_PATIENCE: Duration = Duration::from_millis(20);
+
 #[derive(Default)]
 pub struct Upload(Source);
 
@@ -47,6 +50,8 @@ struct FromClient {
     received: u64,
     limit: u64,
     stall: Stall,
+    /// Its client may wait for an answer before it sends more.
+    is_dialogue: bool,
     /// Runs while we wait for the origin's leave to send.
     gate: Option<Stall>,
     progress: Arc<Progress>,
@@ -105,9 +110,18 @@ impl Upload {
             received: 0,
             limit: limits.request_body,
             stall: Stall::new(limits.body_timeout),
+            is_dialogue: false,
             gate: expects_continue.then(|| Stall::new(CONTINUE_PATIENCE)),
             progress: Arc::default(),
         })))
+    }
+
+    /// For a gRPC call, whose messages may be far apart.
+    pub fn allow_silence(&mut self, limit: Duration) {
+        if let Source::Client(client) = &mut self.0 {
+            client.stall.set_limit(limit);
+            client.is_dialogue = true;
+        }
     }
 
     /// Reads a small body to its end. Of any other it reads the start, and reserves room for what follows.
@@ -187,7 +201,14 @@ impl FromClient {
     async fn read_ahead(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
         let (mut start, mut charge, mut trailers) = (vec![], budget.charge(Part::Uploads, 0), None);
         while start.len() as u64 <= SMALL && !self.progress.is_finished() {
-            match poll_fn(|context| self.poll_next(context)).await?.map(Frame::into_data) {
+            let deadline = self.is_dialogue.then(|| self.began + DIALOGUE_PATIENCE);
+            let next = poll_fn(|context| self.poll_next(context));
+            let frame = match deadline {
+                Some(deadline) => tokio::time::timeout_at(deadline.into(), next).await,
+                None => Ok(next.await),
+            };
+            let Ok(frame) = frame else { break };
+            match frame?.map(Frame::into_data) {
                 Some(Ok(data)) => {
                     let length = start.len() + data.len();
                     let room = length.max((2 * start.len()).min(SMALL as usize));
