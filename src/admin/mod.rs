@@ -6,6 +6,7 @@ mod cluster;
 mod compat;
 mod error;
 mod explain;
+mod handover;
 mod metrics;
 mod objects;
 mod parameters;

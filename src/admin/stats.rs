@@ -43,6 +43,7 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "disk": disk,
         "cluster": admin.cluster.as_ref().map(|cluster| json!({ "members": cluster.members.load().all.len(), "fault": *cluster.fault.lock() })),
         "version": env!("CARGO_PKG_VERSION"),
+        "pid": std::process::id(),
         "uptime_seconds": admin.started.elapsed().as_secs(),
         "requests": cacheable + bypassed,
         "hits": hits,

@@ -1,6 +1,7 @@
 //! The one way in for every purge. When `purge` returns, the purge is in force and on record; with a
 //! disk, durable; and in a cluster, in the log.
 
+mod handover;
 mod history;
 mod order;
 mod repeats;
@@ -13,10 +14,13 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
+use tokio::sync::RwLock;
+use tokio_util::task::TaskTracker;
 
+pub use self::handover::{Handed, Heir, nobody};
 use self::history::History;
 pub use self::history::{Handled, Record};
-pub use self::order::{BeforeRepeat, Order};
+pub use self::order::{BeforeRepeat, Order, Receipt};
 use self::repeats::Repeats;
 pub use self::replica::LogReplica;
 use crate::clock::{Clock, Time};
@@ -45,14 +49,10 @@ pub struct Invalidator {
     repeats: Repeats,
     /// More purges missed the log than could be kept, so one of everything waits in their place.
     owes_everything: AtomicBool,
-}
-
-pub struct Receipt {
-    pub id: u64,
-    /// The members of the cluster that have not confirmed it.
-    pub unconfirmed: Vec<String>,
-    /// What else was purged for lack of room, in words.
-    pub widened: Option<String>,
+    /// Unsafe requests that are at the origin, whose answers may yet cause a purge.
+    pub changes: TaskTracker,
+    /// Set once the edge has retired. Every purge holds it for reading until it is durable.
+    heir: RwLock<Option<Heir>>,
 }
 
 impl Invalidator {
@@ -64,7 +64,7 @@ impl Invalidator {
         snapshot: Arc<ArcSwap<ConfigSnapshot>>,
         waiting: Vec<Repeat>,
     ) -> Arc<Self> {
-        let (widened, history, repeats, owes_everything) = Default::default();
+        let (widened, history, repeats, owes_everything, changes, heir) = Default::default();
         let flights = Flights::new(store.ledger.clone());
         let this = Self {
             store,
@@ -77,6 +77,8 @@ impl Invalidator {
             history,
             repeats,
             owes_everything,
+            changes,
+            heir,
         };
         for Repeat { id, due, order } in waiting {
             // What waited for `notify` to answer will never hear from it now.
@@ -173,9 +175,47 @@ impl Invalidator {
     /// As `forget`, and resolves once their files are deleted, so that a crash cannot bring them back.
     pub async fn forget_durably(&self, site: &str, keys: &[Key]) {
         self.forget(site, keys);
-        if let Some(disk) = &self.store.disk {
-            disk.delete_retired(keys).await;
+        match (&*self.heir.read().await, &self.store.disk) {
+            (Some(heir), _) => _ = heir(Handed::Changed { site: site.into(), keys: keys.into() }).await,
+            (None, Some(disk)) => disk.delete_retired(keys).await,
+            (None, None) => {}
         }
+    }
+
+    /// Waits for the purges that are being applied. Every later one goes to `heir`, and the journal is left alone.
+    pub async fn retire(&self, heir: Heir) {
+        *self.heir.write().await = Some(heir);
+    }
+
+    /// Gives the heir the repeats that wait for a time, and with `held` also those that wait for `notify`.
+    pub async fn hand_over_repeats(&self, held: bool) {
+        let Some(heir) = self.heir.read().await.clone() else { return };
+        for (id, due, order) in self.repeats.take(|_, due| held || due != Time::NEVER) {
+            let due = if due == Time::NEVER { WHEN_LINKED } else { due };
+            heir(Handed::Repeat { id, due, order: Order::clone(&order) }).await.ok();
+        }
+    }
+
+    /// The heir's side.
+    pub async fn take_over(self: &Arc<Self>, handed: Handed) -> Result<Receipt, String> {
+        match handed {
+            Handed::Purge(order) => {
+                return self.apply(&order).await.map_err(|error| match error {
+                    PurgeError::Incomplete(why) => why,
+                    other => other.to_string(),
+                });
+            }
+            Handed::Changed { site, keys } => self.forget_durably(&site, &keys).await,
+            // With a disk, the journal has brought most of them already.
+            Handed::Repeat { id, .. } if self.repeats.has(id) => {}
+            Handed::Repeat { id, due, order } => {
+                let (heir, change) = (self.heir.read().await, self.wait(id, due, Arc::new(order)));
+                if let (None, Some(disk), Some(change)) = (&*heir, &self.store.disk, change) {
+                    disk.journal.commit(change).await?;
+                }
+            }
+        }
+        Ok(Receipt::default())
     }
 
     /// A task of its own, so that a sender who hangs up cannot leave it half done.
@@ -186,6 +226,14 @@ impl Invalidator {
     }
 
     async fn log_or_apply(&self, mut order: Order, mut changes: Vec<Change>) -> Result<Receipt, PurgeError> {
+        let heir = self.heir.read().await;
+        if let Some(heir) = &*heir {
+            let source = order.source.clone();
+            let handed = heir(Handed::Purge(order)).await;
+            return handed
+                .inspect_err(|why| self.refuse(&source, why.clone()))
+                .map_err(PurgeError::Incomplete);
+        }
         let before = self.store.ledger.sequence();
         let appended = match &self.cluster {
             Some(cluster) => Some(cluster.append(order.selection.clone(), order.about()).await),

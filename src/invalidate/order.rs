@@ -19,6 +19,15 @@ pub struct Order {
     pub before_repeat: Option<BeforeRepeat>,
 }
 
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct Receipt {
+    pub id: u64,
+    /// The members of the cluster that have not confirmed it.
+    pub unconfirmed: Vec<String>,
+    /// What else was purged for lack of room, in words.
+    pub widened: Option<String>,
+}
+
 pub type BeforeRepeat = Arc<dyn Fn() -> BoxFuture<'static, String> + Send + Sync>;
 
 impl Order {

@@ -33,6 +33,10 @@ impl Repeats {
         fits
     }
 
+    pub fn has(&self, id: u64) -> bool {
+        self.0.lock().orders.iter().any(|(known, ..)| *known == id)
+    }
+
     pub fn take(&self, wanted: impl Fn(u64, Time) -> bool) -> Vec<(u64, Time, Arc<Order>)> {
         let mut pending = self.0.lock();
         let taken: Vec<_> = pending.orders.extract_if(.., |(id, due, _)| wanted(*id, *due)).collect();

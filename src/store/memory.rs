@@ -232,6 +232,14 @@ impl Store {
         [&self.shared, &self.errors].into_iter().chain(shares).for_each(Pool::settle);
     }
 
+    /// Frees every object in memory. Responses that are being sent keep theirs.
+    pub fn clear_memory(&self) {
+        for pool in self.pools() {
+            pool.iter().for_each(|(key, _)| pool.put(key, vec![]));
+            pool.settle();
+        }
+    }
+
     /// Evicts about `bytes` of objects, in no order, for visitors' sake. False if there were none.
     /// A site with a share of its own keeps it.
     pub fn evict(&self, bytes: u64) -> bool {

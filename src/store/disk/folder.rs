@@ -5,6 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::config::Lineage;
 use crate::policy::Key;
@@ -15,6 +16,7 @@ const MARKER: &str = "selvedge-format";
 const SUFFIX: &str = ".selvedge";
 const ROUTES: &str = "selvedge-routes.json";
 const DRAFT: &str = "selvedge-draft";
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Folder {
     pub root: PathBuf,
@@ -37,37 +39,52 @@ pub struct Name {
 }
 
 impl Folder {
+    /// Waits for a process that is stopping to let go of it.
     pub fn open(root: &Path) -> Result<Self, String> {
-        let failed = |error: io::Error| format!("cannot use the cache folder {}: {error}", root.display());
-        fs::create_dir_all(root).map_err(failed)?;
-        let mut marker =
-            File::options().read(true).append(true).create(true).open(root.join(MARKER)).map_err(failed)?;
-        marker.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                format!("another selvedge is using {}; give each its own `disk.path`", root.display())
-            }
-            TryLockError::Error(error) => failed(error),
-        })?;
-        let mut stated = vec![];
-        io::Read::read_to_end(&mut marker, &mut stated).map_err(failed)?;
-        match String::from_utf8_lossy(&stated).trim().parse::<u32>() {
-            Ok(newer) if newer > FORMAT => {
-                let advice = "it is left untouched: run a newer selvedge, or change `disk.path`";
-                return Err(format!(
-                    "{} has disk format {newer}, and this version reads up to {FORMAT}; {advice}",
-                    root.display()
-                ));
-            }
-            Ok(_) => {}
-            // New or damaged. Each file states its own format too, so a full disk need not stop us here.
-            Err(_) => {
-                _ = marker
-                    .set_len(0)
-                    .and_then(|()| writeln!(marker, "{FORMAT}"))
-                    .and_then(|()| marker.sync_all())
+        let (marker, started) = (Self::unlocked(root)?.marker, Instant::now());
+        while let Err(error) = marker.try_lock() {
+            match error {
+                TryLockError::WouldBlock if started.elapsed() < PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(5))
+                }
+                TryLockError::WouldBlock => {
+                    return Err(format!(
+                        "another selvedge is using {}; give each its own `disk.path`",
+                        root.display()
+                    ));
+                }
+                TryLockError::Error(error) => return Err(unusable(root, &error)),
             }
         }
-        Ok(Self { root: root.into(), marker })
+        let folder = Self { root: root.into(), marker };
+        if folder.format()?.is_none() {
+            // New or damaged. Each file states its own format too, so a full disk need not stop us here.
+            let mut marker = &folder.marker;
+            _ = marker
+                .set_len(0)
+                .and_then(|()| writeln!(marker, "{FORMAT}"))
+                .and_then(|()| marker.sync_all());
+        }
+        Ok(folder)
+    }
+
+    /// Finds what would stop `open`, other than the lock.
+    pub fn unlocked(root: &Path) -> Result<Self, String> {
+        let marker = fs::create_dir_all(root)
+            .and_then(|()| File::options().append(true).create(true).open(root.join(MARKER)));
+        let folder = Self { root: root.into(), marker: marker.map_err(|error| unusable(root, &error))? };
+        folder.format().map(|_| folder)
+    }
+
+    fn format(&self) -> Result<Option<u32>, String> {
+        let stated = fs::read(self.root.join(MARKER)).map_err(|error| unusable(&self.root, &error))?;
+        match String::from_utf8_lossy(&stated).trim().parse().ok() {
+            Some(newer) if newer > FORMAT => Err(format!(
+                "{} has disk format {newer}, and this version reads up to {FORMAT}; it is left untouched: run a newer selvedge, or change `disk.path`",
+                self.root.display()
+            )),
+            format => Ok(format),
+        }
     }
 
     pub fn journal(&self) -> PathBuf {
@@ -165,6 +182,10 @@ impl Name {
         let (order, variant, size) = (number()?, number()?.try_into().ok()?, number()?.try_into().ok()?);
         Some(Self { id: Id { key, order }, variant, size }).filter(|name| name.text() == text)
     }
+}
+
+fn unusable(root: &Path, error: &io::Error) -> String {
+    format!("cannot use the cache folder {}: {error}", root.display())
 }
 
 fn unless_gone(result: io::Result<()>) -> io::Result<()> {

@@ -67,6 +67,8 @@ pub struct Disk {
     /// How many writes in a row have failed, and why the last did.
     failed_writes: Mutex<(usize, String)>,
     folder_is_gone: AtomicBool,
+    /// The folder has been let go, and may be another process's.
+    is_released: AtomicBool,
     ledger: Arc<Ledger>,
     budget: Arc<Budget>,
     counters: Arc<Counters>,
@@ -83,6 +85,11 @@ struct State {
 }
 
 impl Disk {
+    /// Finds what would stop `open` even once no other process has the folder.
+    pub fn check(settings: &config::Disk) -> Result<(), String> {
+        Folder::unlocked(&settings.path).map(drop)
+    }
+
     /// Puts the journal's purges back in force. The index is loaded later, as it is needed.
     pub fn open(
         settings: &config::Disk,
@@ -109,6 +116,7 @@ impl Disk {
             failing,
             failed_writes,
             folder_is_gone,
+            is_released: false.into(),
             ledger,
             budget,
             counters,
@@ -130,7 +138,7 @@ impl Disk {
     }
 
     pub fn is_in_use(&self) -> bool {
-        self.journal.fault().is_none() && !self.folder_is_gone.load(SeqCst)
+        self.journal.fault().is_none() && !self.folder_is_gone.load(SeqCst) && !self.is_released.load(SeqCst)
     }
 
     /// Why nothing is being written.
@@ -235,7 +243,7 @@ impl Disk {
             state.index.of_key(key).partition(|name| name.variant == variant);
         replaced.extend(others.into_iter().skip(max_variants - 1));
         replaced.into_iter().for_each(|name| state.index.retire(name.id));
-        if object.is_worth_writing() && self.is_in_use() {
+        if object.is_worth_writing() && self.is_in_use() && !state.stopping {
             if state.queued_bytes < MAX_QUEUED {
                 state.index.promise(id, variant);
                 state.queued_bytes += object.stored_weight();
