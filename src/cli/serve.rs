@@ -1,16 +1,21 @@
 //! `selvedge serve`.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
 
+use futures_util::FutureExt;
+use futures_util::future::Either;
 use http::HeaderValue;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::diagnostics::Diagnostics;
 use super::environment::{admin_token, default_file};
 use super::output::Failure;
-use crate::Edge;
-use crate::config::{self, Config, OriginUrl, Overrides, values};
+use crate::config::{self, Config, Listen, OriginUrl, Overrides, values};
+use crate::edge::ports::{Ports, Role};
+use crate::edge::upgrade::{Predecessor, Service};
+use crate::edge::{StartError, systemd};
 
 /// Run the edge
 #[derive(clap::Args)]
@@ -19,7 +24,7 @@ use crate::config::{self, Config, OriginUrl, Overrides, values};
   selvedge serve --config /etc/selvedge/edge.toml
 
 Flags beat variables, which beat the file. The admin token is `admin.token` or SELVEDGE_ADMIN_TOKEN.
-SIGHUP reloads the file; SIGTERM drains and exits.")]
+SIGHUP reloads the file; SIGUSR2 hands over to the binary now at this path; SIGTERM drains and exits.")]
 pub struct Serve {
     /// The configuration [default: ./edge.toml, unless an origin is given]
     #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
@@ -31,8 +36,8 @@ pub struct Serve {
     #[arg(long, env = "SELVEDGE_ORIGIN_HOST", value_name = "HOST", value_parser = config::origin_host)]
     origin_host: Option<HeaderValue>,
     /// Where visitors connect; may be repeated [default: 127.0.0.1:8080]
-    #[arg(long, env = "SELVEDGE_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = values::address)]
-    listen: Vec<SocketAddr>,
+    #[arg(long, env = "SELVEDGE_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = |text: &str| Listen::parse(text, Path::new("")))]
+    listen: Vec<Listen>,
     /// Where visitors connect if neither --listen nor the file says
     #[arg(long, env = "SELVEDGE_DEFAULT_LISTEN", value_name = "ADDR", value_parser = values::address)]
     default_listen: Option<SocketAddr>,
@@ -46,41 +51,73 @@ pub struct Serve {
 
 impl Serve {
     pub(super) async fn run(self) -> Result<(), Failure> {
-        let config = self.configuration()?;
-        let _diagnostics = Diagnostics::install()?;
-        // Many systems start programs with room for only 1,024 sockets.
-        rlimit::increase_nofile_limit(u64::MAX).ok();
-        // Handled, a write past `ulimit -f` fails as on a full disk instead of ending the process.
-        let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-        let [mut terminate, mut interrupt, mut hang_up] = [
+        let (activated, predecessor) = (systemd::activated_ports()?, Predecessor::find()?);
+        let [mut terminate, mut interrupt, mut hang_up, mut upgrade] = [
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
             signal(SignalKind::hangup())?,
+            signal(SignalKind::user_defined2())?,
         ];
-        let sites = super::check::describe_sites(&config);
-        let edge = Edge::start(config).await.map_err(|error| Failure::Failed(error.to_string()))?;
-        sites.iter().for_each(|site| tracing::info!("{site}"));
-        edge.addresses().iter().for_each(|address| tracing::info!("listening on http://{address}"));
-        edge.tls_addresses().iter().for_each(|address| tracing::info!("listening on https://{address}"));
-        edge.compat_addresses().iter().for_each(|address| tracing::info!("compat port on http://{address}"));
-        tracing::info!("admin API on http://{}", edge.admin_address());
-        loop {
-            tokio::select! {
-                _ = hang_up.recv() => drop(edge.reload()),
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-            }
+        // Handled, a write past `ulimit -f` fails as on a full disk instead of ending the process.
+        let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+        let _diagnostics = Diagnostics::install()?;
+        // Many systems start programs with room for only 1,024 sockets.
+        rlimit::increase_nofile_limit(u64::MAX).ok();
+        let started = self.start(activated, predecessor.as_ref()).await;
+        if let (Some(predecessor), Err(Failure::Failed(why) | Failure::Usage(why))) = (predecessor, &started)
+        {
+            predecessor.say_failed(why).await;
         }
-        tracing::info!("shutting down; press Ctrl-C to stop at once");
+        let mut service = started?;
+        let finishing = loop {
+            tokio::select! {
+                _ = hang_up.recv() => drop(service.edge.reload()),
+                _ = upgrade.recv() => match service.upgrade().await.map_err(failed)? {
+                    ControlFlow::Continue(same) => service = same,
+                    ControlFlow::Break(retired) => {
+                        if terminate.recv().now_or_never().is_some() {
+                            retired.terminate_successor();
+                        }
+                        break Either::Left(retired.finish(terminate.recv().map(drop)));
+                    }
+                },
+                _ = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
+                    tracing::info!("shutting down; press Ctrl-C to stop at once");
+                    break Either::Right(service.shut_down());
+                }
+            }
+        };
         tokio::select! {
-            () = edge.shutdown() => Ok(()),
+            () = finishing => Ok(()),
             _ = interrupt.recv() => Err(Failure::Failed("interrupted while draining".into())),
         }
     }
 
+    async fn start(self, activated: Ports, predecessor: Option<&Predecessor>) -> Result<Service, Failure> {
+        let config = self.configuration()?;
+        let sites = super::check::describe_sites(&config);
+        let service = Service::start(config, activated, predecessor).await.map_err(failed)?;
+        sites.iter().for_each(|site| tracing::info!("{site}"));
+        for (role, what, scheme) in [
+            (Role::Plain, "listening", "http"),
+            (Role::Tls, "listening", "https"),
+            (Role::Compat, "compat port", "http"),
+            (Role::Admin, "admin API", "http"),
+        ] {
+            for place in service.ports().places(role) {
+                match place {
+                    Listen::Tcp(address) => tracing::info!("{what} on {scheme}://{address}"),
+                    socket => tracing::info!("{what} on {socket} for {scheme}"),
+                }
+            }
+        }
+        Ok(service)
+    }
+
     fn configuration(self) -> Result<Config, Failure> {
         // Parsed here rather than by clap, which would print a password in it.
-        let origin = self.origin.as_deref().filter(|text| !text.is_empty()).map(OriginUrl::parse).transpose();
+        let origin = self.origin.as_deref().filter(|text| !text.is_empty());
+        let origin = origin.map(|text| OriginUrl::of_origin(text, Path::new(""))).transpose();
         let origin = origin.map_err(|error| Failure::Usage(format!("--origin: {error}")))?;
         let file = self.config.or_else(|| origin.is_none().then(default_file)?);
         if file.is_none() && origin.is_none() {
@@ -99,4 +136,8 @@ impl Serve {
         };
         Ok(Config::assemble(file.as_deref(), overrides)?)
     }
+}
+
+fn failed(error: StartError) -> Failure {
+    Failure::Failed(error.to_string())
 }

@@ -9,17 +9,20 @@ use ipnet::IpNet;
 
 use super::table::{Parsed, Result, Table};
 use super::values::{self, Secret};
-use super::{Overrides, Sites};
+use super::{Listen, Overrides, Sites};
 
 #[derive(Clone, Debug)]
 pub struct Server {
-    pub listen: Vec<SocketAddr>,
+    pub listen: Vec<Listen>,
+    /// Whether connections from trusted proxies start with a PROXY header.
+    pub proxy_protocol: bool,
     pub threads: usize,
     pub trusted_proxies: Vec<IpNet>,
     pub trusted_headers: Vec<HeaderName>,
     pub idle_timeout: Duration,
     pub shutdown_delay: Duration,
     pub shutdown_timeout: Duration,
+    pub upgrade_timeout: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -77,25 +80,41 @@ pub struct Limits {
 impl Server {
     pub(super) fn read(mut table: Table<'_>, overrides: &Overrides) -> Result<Self> {
         let mut server = Self {
-            listen: vec![overrides.default_listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080)))],
+            listen: vec![Listen::Tcp(
+                overrides.default_listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080))),
+            )],
+            proxy_protocol: false,
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             trusted_proxies: vec![],
             trusted_headers: ["x-forwarded-for", "x-forwarded-proto"].map(HeaderName::from_static).into(),
             idle_timeout: Duration::from_secs(620),
             shutdown_delay: Duration::ZERO,
             shutdown_timeout: Duration::from_secs(20),
+            upgrade_timeout: Duration::from_secs(3600),
         };
-        table.set_list("listen", &mut server.listen, values::address)?;
+        let folder = table.folder();
+        table.set_list("listen", &mut server.listen, |text| Listen::parse(text, folder))?;
+        table.set("proxy_protocol", &mut server.proxy_protocol, values::flag)?;
         table.set("threads", &mut server.threads, |text| values::count_in(text, 1, 1024))?;
         table.set_list("trusted_proxies", &mut server.trusted_proxies, values::network)?;
         table.set_list("trusted_headers", &mut server.trusted_headers, values::header_name)?;
         table.set("idle_timeout", &mut server.idle_timeout, values::timeout)?;
         table.set("shutdown_delay", &mut server.shutdown_delay, values::duration)?;
         table.set("shutdown_timeout", &mut server.shutdown_timeout, values::duration)?;
+        table.set("upgrade_timeout", &mut server.upgrade_timeout, values::duration)?;
         if !overrides.listen.is_empty() {
             server.listen.clone_from(&overrides.listen);
         }
-        table.finish().map(|()| server)
+        table.finish()?;
+        if server.proxy_protocol && server.trusted_proxies.is_empty() {
+            let advice = r#"is believed only from `trusted_proxies`; add trusted_proxies = ["10.0.0.0/8"], or "127.0.0.1" for a Unix socket"#;
+            return Err(table.error("proxy_protocol", advice));
+        }
+        Ok(server)
+    }
+
+    pub fn expects_proxy_header(&self, peer: IpAddr) -> bool {
+        self.proxy_protocol && self.trusts(peer)
     }
 
     pub fn trusts(&self, peer: IpAddr) -> bool {

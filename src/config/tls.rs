@@ -1,6 +1,5 @@
 //! `[tls]`: certificates are read with the file, so that `check` finds a bad one.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,11 +9,11 @@ use rustls::sign::CertifiedKey;
 
 use super::pem::{read_certificates, read_certified_key};
 use super::table::{Result, Table};
-use super::{OriginUrl, Sites, values};
+use super::{Listen, OriginUrl, Sites, values};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tls {
-    pub listen: Vec<SocketAddr>,
+    pub listen: Vec<Listen>,
     pub certs: Vec<CertificateFiles>,
     pub acme: Option<Acme>,
     pub redirect_http: bool,
@@ -43,7 +42,8 @@ pub struct Acme {
 
 impl Tls {
     pub(super) fn read(mut table: Table<'_>, sites: &Sites) -> Result<Self> {
-        let listen = table.list("listen", values::address)?;
+        let folder = table.folder();
+        let listen = table.list("listen", |text| Listen::parse(text, folder))?;
         let certs =
             table.tables("certs")?.into_iter().map(CertificateFiles::read).collect::<Result<Vec<_>>>()?;
         let acme = Acme::read(table.table("acme")?)?;

@@ -45,9 +45,14 @@ impl Membership {
         }
     }
 
-    pub async fn leave(self) {
-        self.following.abort();
-        self.following.await.ok();
-        self.cluster.leave().await;
+    /// Resolves once the log is no longer followed. The future that it gives tells the other nodes.
+    pub async fn leave(self) -> impl Future<Output = ()> {
+        let Self { cluster, following, _thread: thread } = self;
+        following.abort();
+        following.await.ok();
+        async move {
+            cluster.leave().await;
+            drop(thread);
+        }
     }
 }

@@ -1,11 +1,15 @@
 //! Wires the parts into a running edge, and hands lower ones what they need of higher ones.
 
 mod error;
+mod listening;
 mod membership;
+pub(crate) mod ports;
 mod reload;
+pub(crate) mod systemd;
+pub(crate) mod upgrade;
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -15,26 +19,30 @@ use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 
 pub use self::error::StartError;
+use self::listening::Listening;
 use self::membership::Membership;
+use self::ports::{Ports, Role};
 use self::reload::Reloader;
 use crate::admin::{self, Admin, Changes};
 use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Listen};
 use crate::fetch::Fetcher;
-use crate::invalidate::{Invalidator, Receipt};
+use crate::invalidate::{Heir, Invalidator, Receipt, nobody};
 use crate::observe::{AccessLog, Counters};
 use crate::origin::{ConfigSnapshot, Origins, Surroundings};
 use crate::proxy::Proxy;
 use crate::purge::{Purge, PurgeError};
-use crate::server::{self, Certificates, Fleet, Front, Port, Worker, Workers};
+use crate::server::{self, Certificates, Fleet, Front, Port, Relay, Worker, Workers};
 use crate::store::Store;
-use crate::store::disk::Writer;
+use crate::store::disk::{Disk, Writer};
 use crate::store::peak::{self, Peak};
 use crate::store::sweeper::Sweeper;
 
 const TICK: Duration = Duration::from_millis(100);
+/// How long a shutdown keeps the disk and the cluster for the purges that unsafe requests in flight may cause.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A running edge. It has threads of its own, so it works under any async runtime. Dropping it
 /// stops it at once; [`Edge::shutdown`] lets requests finish first.
@@ -63,23 +71,22 @@ impl Edge {
     }
 
     /// As [`Edge::start`], judging freshness by `clock`.
-    pub async fn start_with_clock(mut config: Config, clock: Clock) -> Result<Self, StartError> {
+    pub async fn start_with_clock(config: Config, clock: Clock) -> Result<Self, StartError> {
+        let ports = Self::prepare(&config, Ports::default())?;
+        Self::serve(config, clock, &ports).await
+    }
+
+    /// All of a start that can be done while another process still serves.
+    fn prepare(config: &Config, inherited: Ports) -> Result<Ports, StartError> {
         config.tls.acme.iter().try_for_each(server::check_writable).map_err(StartError)?;
-        let plain = bind_all("server.listen (--listen)", &config.server.listen)?;
-        let secure = bind_all("tls.listen", &config.tls.listen)?;
-        let admin_listener = bind("admin.listen (--admin)", config.admin.listen, &[])?;
-        let compat =
-            bind_all("compat.listen", &config.compat.iter().map(|port| port.listen).collect::<Vec<_>>())?;
-        let local = |listeners: &[TcpListener]| {
-            listeners.iter().map(TcpListener::local_addr).collect::<io::Result<Vec<_>>>()
-        };
-        let (addresses, tls_addresses, admin_address) =
-            (local(&plain)?, local(&secure)?, admin_listener.local_addr()?);
+        config.disk.iter().try_for_each(Disk::check).map_err(StartError)?;
+        Ports::open(config, inherited)
+    }
 
-        let compat_addresses = local(&compat)?;
-
-        let for_peers =
-            config.cluster.as_ref().map(|cluster| bind("cluster.listen", cluster.listen, &[])).transpose()?;
+    async fn serve(mut config: Config, clock: Clock, ports: &Ports) -> Result<Self, StartError> {
+        let local = |role| ports.places(role).iter().filter_map(Listen::tcp).collect::<Vec<_>>();
+        let [addresses, tls_addresses, compat_addresses] = [Role::Plain, Role::Tls, Role::Compat].map(local);
+        let admin_address = local(Role::Admin).pop().unwrap_or(config.admin.listen);
 
         let threads = config.server.threads;
         let (running, threads_ended) = mpsc::channel(1);
@@ -102,9 +109,8 @@ impl Edge {
             .clone()
             .map(|disk| Writer::start(disk, move |key| memory.is_in_memory(key)))
             .transpose()?;
-        let cluster = config.cluster.clone().zip(for_peers.as_ref());
-        let cluster = cluster
-            .map(|(settings, port)| Cluster::new(settings, port.local_addr()?, threads, clock.clone()));
+        let cluster = config.cluster.clone().zip(local(Role::Peers).pop());
+        let cluster = cluster.map(|(settings, bound)| Cluster::new(settings, bound, threads, clock.clone()));
         let cluster = cluster.transpose()?;
         let surroundings =
             Surroundings { clock: clock.clone(), counters: counters.clone(), budget: store.budget.clone() };
@@ -163,6 +169,8 @@ impl Edge {
             certificates: certificates.clone(),
             own_routes: admin.public_router(),
             connections: Default::default(),
+            tunnels: Default::default(),
+            successor: Default::default(),
             draining: Default::default(),
             is_draining: false.into(),
         });
@@ -170,8 +178,9 @@ impl Edge {
         let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
 
         let fleet = Fleet::new(certificates.clone(), cluster.clone());
+        let mut listening = Listening { ports, front: &front, opened: vec![] };
         let mut membership = None;
-        if let Some((cluster, listener)) = cluster.zip(for_peers) {
+        if let Some(cluster) = cluster {
             peer_certificates.set_files(&cluster.settings.peer_certificates());
             let tls = cluster.settings.tls.as_ref().map(|_| peer_certificates.acceptor()).transpose()?;
             let acme = fleet.clone();
@@ -180,21 +189,23 @@ impl Edge {
                 cluster.clone(),
                 Arc::new(move |message| acme.answer(message)),
             );
-            Port { private: Some(router), ..Port::public(tls) }.open(listener, &workers, &front)?;
+            listening.open(Role::Peers, &workers, |_, place| Port {
+                tls: tls.clone(),
+                beside_visitors: true,
+                ..Port::private(router.clone(), place)
+            })?;
             // Before any visitor is served, so that no purge can pass this node by.
             membership = Some(Membership::join(cluster, &admin, running).await?);
         }
-        for listener in plain {
-            Port::public(None).open(listener, &workers, &front)?;
-        }
-        for listener in secure {
-            Port::public(Some(certificates.acceptor()?)).open(listener, &workers, &front)?;
-        }
-        Port::private(admin.router()).open(admin_listener, &control, &front)?;
-        for (index, listener) in compat.into_iter().enumerate() {
-            Port::private(admin.compat_router(index)).open(listener, &control, &front)?;
-        }
-        control.first().spawn(server::keep_certified(front.clone(), fleet));
+        let acceptor = certificates.acceptor()?;
+        listening.open(Role::Plain, &workers, |_, _| Port::public(None))?;
+        listening.open(Role::Tls, &workers, |_, _| Port::public(Some(acceptor.clone())))?;
+        listening.open(Role::Admin, &control, |_, place| Port::private(admin.router(), place))?;
+        listening
+            .open(Role::Compat, &control, |index, place| Port::private(admin.compat_router(index), place))?;
+        listening.open_relay(admin.handover_router(), &workers)?;
+        let certifying = server::keep_certified(front.clone(), fleet);
+        control.first().spawn(front.draining.clone().run_until_cancelled_owned(certifying));
         control.first().spawn(tend(admin.clone(), workers.on_each()));
         Ok(Self {
             addresses,
@@ -212,7 +223,7 @@ impl Edge {
         })
     }
 
-    /// Where it serves plain HTTP, in the order of `server.listen`.
+    /// Where it serves plain HTTP, in the order of `server.listen`. Unix sockets are left out.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
     }
@@ -242,33 +253,79 @@ impl Edge {
         if unconfirmed.is_empty() { Ok(id) } else { Err(PurgeError::Unconfirmed(unconfirmed)) }
     }
 
-    /// Turns `/readyz` off, waits `server.shutdown_delay`, stops accepting, and gives requests
+    /// Turns `/readyz` off, waits `server.shutdown_delay`, lets go of the ports and the disk, and gives requests
     /// `server.shutdown_timeout` to finish.
     pub async fn shutdown(mut self) {
         self.admin.ready.store(false, SeqCst);
-        let (front, disk_writer, membership) =
-            (self.front.clone(), self.disk_writer.take(), self.membership.take());
-        let cluster = self.admin.cluster.clone();
+        let (cluster, settings) =
+            (self.admin.cluster.clone(), self.front.snapshot.load().config.server.clone());
         self.run(async move {
-            let settings = front.snapshot.load().config.server.clone();
-            if let Some(cluster) = cluster {
-                cluster.begin_draining().await;
-            }
+            OptionFuture::from(cluster.as_deref().map(Cluster::begin_draining)).await;
             tokio::time::sleep(settings.shutdown_delay).await;
-            if tokio::time::timeout(settings.shutdown_timeout, front.drain()).await.is_err() {
-                tracing::warn!("closing {} connections that did not finish in time", front.connections.len());
+        })
+        .await;
+        let deadline = Instant::now() + settings.shutdown_timeout;
+        self.retire(None).await;
+        self.finish(async move { tokio::time::sleep_until(deadline.into()).await }).await;
+    }
+
+    /// When this resolves, another process may take the ports, the disk and this node's name.
+    async fn retire(&mut self, successor: Option<Relay>) {
+        let (admin, disk_writer, membership) =
+            (self.admin.clone(), self.disk_writer.take(), self.membership.take());
+        self.front.retire(successor.clone());
+        self.run(async move {
+            let invalidator = &admin.invalidator;
+            invalidator.changes.close();
+            if successor.is_none() && (disk_writer.is_some() || membership.is_some()) {
+                tokio::time::timeout(CHANGE_PATIENCE, invalidator.changes.wait()).await.ok();
             }
-            OptionFuture::from(membership.map(Membership::leave)).await;
-            let finish = move || {
-                front.access_log.flush();
-                disk_writer.map(Writer::finish)
+            let heir =
+                |relay: Relay| -> Heir { Arc::new(move |handed| Box::pin(relay.clone().hand_on(handed))) };
+            invalidator.retire(successor.map_or_else(nobody, heir)).await;
+            let leaving = OptionFuture::from(OptionFuture::from(membership.map(Membership::leave)).await);
+            _ = tokio::join!(leaving, tokio::task::spawn_blocking(|| disk_writer.map(Writer::finish)));
+        })
+        .await;
+    }
+
+    /// Lets a retired edge's responses finish, until `deadline`, and ends its threads.
+    async fn finish(self, deadline: impl Future<Output = ()> + Send + 'static) {
+        let (admin, front) = (self.admin.clone(), self.front.clone());
+        self.run(async move {
+            let (store, invalidator) = (admin.store.clone(), &admin.invalidator);
+            tokio::task::spawn_blocking(move || store.clear_memory());
+            let drained = async {
+                tokio::join!(invalidator.hand_over_repeats(false), front.drained());
+                if front.successor.get().is_some() {
+                    invalidator.changes.wait().await;
+                }
+                invalidator.hand_over_repeats(true).await;
             };
-            tokio::task::spawn_blocking(finish).await.ok();
+            tokio::select! {
+                biased;
+                () = drained => {}
+                () = deadline => {
+                    let open = front.connections.len() + front.tunnels.len();
+                    tracing::warn!("closing {open} connections that did not finish in time");
+                }
+            }
+            tokio::task::spawn_blocking(move || front.access_log.flush()).await.ok();
         })
         .await;
         let Self { workers, control, mut threads_ended, .. } = self;
         drop((workers, control));
         threads_ended.recv().await;
+    }
+
+    /// The configuration in force.
+    fn config(&self) -> Config {
+        self.front.snapshot.load().config.clone()
+    }
+
+    fn on_own_runtime<T>(&self, make: impl FnOnce() -> T) -> T {
+        let _context = self.control.first().enter();
+        make()
     }
 
     pub(crate) fn reload(&self) -> Result<Changes, ConfigError> {
@@ -290,21 +347,6 @@ impl std::fmt::Debug for Edge {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.debug_struct("Edge").field("addresses", &self.addresses).finish_non_exhaustive()
     }
-}
-
-fn bind_all(setting: &str, addresses: &[SocketAddr]) -> Result<Vec<TcpListener>, StartError> {
-    addresses.iter().map(|address| bind(setting, *address, addresses)).collect()
-}
-
-fn bind(setting: &str, address: SocketAddr, beside: &[SocketAddr]) -> Result<TcpListener, StartError> {
-    server::bind(address, beside).map_err(|error| {
-        let advice = match error.kind() {
-            io::ErrorKind::AddrInUse => "stop the program that has the port, or change",
-            io::ErrorKind::PermissionDenied => "grant CAP_NET_BIND_SERVICE for ports below 1024, or change",
-            _ => "check",
-        };
-        StartError(format!("cannot listen on {address}: {error}; {advice} {setting}"))
-    })
 }
 
 async fn tend(admin: Arc<Admin>, on_each_worker: impl Fn(fn())) {

@@ -1,6 +1,7 @@
 //! Sockets and their timeouts, for visitors and origins alike.
 
 mod cap;
+mod channel;
 pub mod descriptors;
 mod mirror;
 mod socket;
@@ -9,6 +10,7 @@ mod tls;
 pub mod unix;
 
 pub use self::cap::{Cap, SharedSlot, Slot};
+pub use self::channel::Channel;
 pub use self::mirror::Mirrors;
 pub use self::socket::Socket;
 pub use self::stall::{Stall, Stalled};

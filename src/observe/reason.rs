@@ -48,6 +48,7 @@ reasons! {
     Signed "signed" "The request's credentials may sign parts that a fetch for the store would change, so it is forwarded as it is." "";
     RequestNoStore "request-no-store" "The request says `Cache-Control: no-store`." "";
     ReadOnly "read-only" "The request's User-Agent matches `read_only_user_agents`." "";
+    Draining "draining" "This process is stopping, and another may already have taken purges that it has not." "";
     OnlyIfCached "only-if-cached" "The request asks for a stored response only, and there is none." "";
 
     // The response may not be stored.

@@ -107,7 +107,8 @@ fn status_for(reason: Reason) -> StatusCode {
         | Reason::OriginDown
         | Reason::TooManyWaiters
         | Reason::Overloaded
-        | Reason::Maintenance => StatusCode::SERVICE_UNAVAILABLE,
+        | Reason::Maintenance
+        | Reason::Draining => StatusCode::SERVICE_UNAVAILABLE,
         Reason::OriginTimeout | Reason::OnlyIfCached => StatusCode::GATEWAY_TIMEOUT,
         Reason::Loop => StatusCode::LOOP_DETECTED,
         _ => StatusCode::BAD_GATEWAY,

@@ -4,27 +4,25 @@
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::net::IpAddr;
-use std::ops::Range;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Context;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
 use http::{Method, Response, StatusCode, Version, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use tower::ServiceExt;
 
 use super::activity::{Activity, Open, RawHead};
 use super::inbound::Inbound;
 use super::logins::Logins;
+use super::relay::{Destination, Ticket};
+use super::relayed::Relayed;
+use super::routed::route;
 use super::tracked::{Entry, Tracked};
 use super::{Front, footprint, tunnel};
-use crate::admin::Peer;
 use crate::clock::Time;
 use crate::config::Config;
 use crate::deliver::Answer;
@@ -34,7 +32,7 @@ use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Downstream, Upload};
 use crate::policy::{Arrival, Host, Request, fields, location};
 use crate::proxy::{Answering, reserve_for_request, synthetic};
-use crate::store::{Body, BodyStream, InMemory, Polled};
+use crate::store::{Body, InMemory};
 
 /// One connection's view of the edge.
 pub struct Client {
@@ -42,6 +40,7 @@ pub struct Client {
     pub peer: IpAddr,
     pub tls: bool,
     pub private: Option<axum::Router>,
+    pub destination: Destination,
     pub activity: Arc<Activity>,
     pub logins: Logins,
 }
@@ -70,6 +69,14 @@ impl Client {
         let upgrade = request.extensions_mut().remove::<OnUpgrade>();
         let open = self.activity.open(multiplexed, upgrade.is_some() || !request.body().is_end_stream());
         let raw_head = self.activity.raw_head();
+        let is_draining = self.front.is_draining.load(SeqCst);
+        if is_draining && let Some(relay) = self.front.successor.get() {
+            let ticket = Ticket { destination: self.destination.clone(), peer: self.peer, tls: self.tls };
+            let relayed =
+                Relayed { ticket, request, spelling: raw_head.bytes().map(Spelling::of), upgrade, open };
+            let answering = relayed.answer(relay.clone(), self.front.clone());
+            return Either::Right(Box::pin(async { Ok(answering.await) }));
+        }
         if let Some(router) = &self.private {
             let (routed, budget) = (route(router, request, self.peer, &open), self.front.budget.clone());
             return Either::Right(Box::pin(async move {
@@ -87,10 +94,10 @@ impl Client {
             logged: Logged::of(&request, snapshot.config.access_log),
             upgrade,
         };
-        if pending.arrival.client != self.peer {
+        if pending.arrival.client != self.activity.peer {
             pending.open.paced().pace().lock().client = Some(pending.arrival.client);
         }
-        match self.answer(request, &raw_head, &pending, &snapshot) {
+        match self.answer(request, &raw_head, &pending, &snapshot, is_draining) {
             Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front)))),
             Either::Right(answering) => {
                 let front = self.front.clone();
@@ -105,6 +112,7 @@ impl Client {
         raw_head: &RawHead<'_>,
         pending: &Pending,
         snapshot: &Arc<ConfigSnapshot>,
+        is_draining: bool,
     ) -> Answering {
         let (front, config) = (&self.front, &snapshot.config);
         let has_body = !request.body().is_end_stream();
@@ -147,6 +155,9 @@ impl Client {
             Ok(request) => request,
             Err(reason) => return Either::Left(synthetic::refusal(reason)),
         };
+        if is_draining {
+            request.bypass.get_or_insert(Reason::Draining);
+        }
         let pinned = self.logins.apply(&mut request, &config.server);
         let expects_continue = has_body && request.headers.contains_key(header::EXPECT);
         let downstream = || {
@@ -205,7 +216,7 @@ impl Pending {
         if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
             let idle_timeout = front.snapshot.load().config.server.idle_timeout;
             self.open.activity().footprint.add(footprint::TUNNEL);
-            tokio::spawn(tunnel::run(client, *origin, self.open.activity().clone(), idle_timeout));
+            front.tunnels.spawn(tunnel::run(client, *origin, self.open.activity().clone(), idle_timeout));
         }
         if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
             || matches!(
@@ -234,33 +245,6 @@ impl Pending {
         };
         response.map(|body| Tracked::new(body, self.open, deferred, &front.budget))
     }
-}
-
-fn route(
-    router: &axum::Router,
-    request: http::Request<Incoming>,
-    peer: IpAddr,
-    open: &Open,
-) -> impl Future<Output = Response<Body>> + use<> {
-    let mut request = request.map(|body| Inbound { body, paced: open.paced().clone() });
-    request.extensions_mut().insert(Peer(peer));
-    router.clone().oneshot(request).map(|Ok(response)| response.map(|body| Body::stream(Routed(body))))
-}
-
-/// A body that the admin API made.
-struct Routed(axum::body::Body);
-
-impl BodyStream for Routed {
-    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
-        Pin::new(&mut self.0).poll_frame(context).map_err(Into::into)
-    }
-
-    fn remaining(&self) -> Option<u64> {
-        self.0.size_hint().exact()
-    }
-
-    /// No range is ever taken of one.
-    fn restrict(&mut self, _: Range<u64>) {}
 }
 
 fn head_size(request: &http::Request<Incoming>) -> u64 {

@@ -1,10 +1,12 @@
 //! One connection, from handshake to close. It is dropped when the client keeps it waiting too long.
 
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
+use std::time::Duration;
 
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -19,24 +21,58 @@ use super::http1::Lenient;
 use super::stream::Spawner;
 use super::watchdog::Watchdog;
 use super::watched::Watched;
-use super::{Front, Port};
+use super::{Front, Port, proxy_protocol};
 use crate::config::Config;
 use crate::net::Socket;
 use crate::origin::transport::UPLOAD_WINDOW;
 
 const MAX_STREAMS: u32 = 128;
+/// After an upgrade, an HTTP/1 connection is closed once it has idled this long. Closing it sooner would often
+/// cross with its next request.
+const RETIRED_IDLE: Duration = Duration::from_secs(5);
 
-pub async fn serve(stream: TcpStream, activity: Arc<Activity>, port: Port, front: Arc<Front>) {
-    let (peer, tls) = (activity.peer, activity.is_tls);
-    let client = Client { peer, tls, private: port.private, activity, logins: Default::default(), front };
+pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, front: Arc<Front>) {
+    let (mut peer, tls) = (activity.peer, port.relayed_tls.unwrap_or(activity.is_tls));
+    if port.private.is_none()
+        && port.relayed_tls.is_none()
+        && front.snapshot.load().config.server.expects_proxy_header(peer)
+    {
+        let Some(client) = Box::pin(proxied_client(&mut stream, peer, &front)).await else { return };
+        peer = client;
+    }
+    let client = Client {
+        peer,
+        tls,
+        private: port.private,
+        destination: port.destination,
+        activity,
+        logins: Default::default(),
+        front,
+    };
     let stream = Socket::new(stream, (!client.tls).then(|| client.front.mirrors.clone()));
     let Some(acceptor) = port.tls else { return Box::pin(speak_http(stream, client)).await };
     let patience = client.front.snapshot.load().config.limits.handshake_timeout;
-    let handshake =
-        client.front.draining.run_until_cancelled(tokio::time::timeout(patience, acceptor.accept(stream)));
+    let handshake = async {
+        let mut handshake = pin!(tokio::time::timeout(patience, acceptor.accept(stream)));
+        match client.front.draining.run_until_cancelled(&mut handshake).await {
+            None if client.front.successor.get().is_some() => Some(handshake.await),
+            ended => ended,
+        }
+    };
     if let Some(Ok(Ok(stream))) = Box::pin(handshake).await {
         Box::pin(speak_http(stream, client)).await;
     }
+}
+
+async fn proxied_client(stream: &mut TcpStream, proxy: IpAddr, front: &Front) -> Option<IpAddr> {
+    let patience = front.snapshot.load().config.limits.handshake_timeout;
+    let read = tokio::time::timeout(patience, proxy_protocol::read_client(stream)).await.ok()?;
+    if read.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::InvalidData) {
+        tracing::warn!(
+            "{proxy} is in `trusted_proxies` and sent no PROXY header, which `proxy_protocol` requires"
+        );
+    }
+    Some(read.ok()?.unwrap_or(proxy))
 }
 
 async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, client: Client) {
@@ -62,9 +98,13 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static
             return Poll::Ready(());
         }
         if !closing && front.is_draining.load(Relaxed) {
-            closing = true;
-            connection.as_mut().graceful_shutdown();
-            context.waker().wake_by_ref();
+            if front.successor.get().is_some() && !activity.is_multiplexed() {
+                watchdog.limit_idling(RETIRED_IDLE);
+            } else {
+                closing = true;
+                connection.as_mut().graceful_shutdown();
+                context.waker().wake_by_ref();
+            }
         }
         watchdog.poll_expired(&activity, context)
     })

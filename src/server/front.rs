@@ -1,7 +1,7 @@
 //! What all connections share.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::Certificates;
 use super::activity::Activity;
 use super::registry::Registry;
+use super::relay::Relay;
 use crate::clock::Clock;
 use crate::net::{Mirrors, descriptors};
 use crate::observe::{AccessLog, Counters};
@@ -31,6 +32,9 @@ pub struct Front {
     /// Answers `PURGE` and `/.selvedge/` on the public ports.
     pub own_routes: axum::Router,
     pub connections: TaskTracker,
+    pub tunnels: TaskTracker,
+    /// The way to the process that has taken over. It is set before `is_draining`.
+    pub successor: OnceLock<Relay>,
     pub draining: CancellationToken,
     pub is_draining: AtomicBool,
 }
@@ -41,11 +45,20 @@ impl Front {
         self.snapshot.load().config.limits.connections.min(descriptors::plan().visitors)
     }
 
-    /// Stops accepting, and resolves when every connection has finished its requests.
-    pub async fn drain(&self) {
+    /// Stops accepting. No later request is answered from the store: it goes to `successor`, or else to the origin.
+    pub fn retire(&self, successor: Option<Relay>) {
+        successor.map(|relay| self.successor.set(relay));
         self.is_draining.store(true, SeqCst);
         self.draining.cancel();
+    }
+
+    /// Resolves when every connection has finished its requests, and after an upgrade every tunnel too.
+    pub async fn drained(&self) {
         self.connections.close();
         self.connections.wait().await;
+        if self.successor.get().is_some() {
+            self.tunnels.close();
+            self.tunnels.wait().await;
+        }
     }
 }

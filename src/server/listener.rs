@@ -1,53 +1,90 @@
 //! Accepting connections. Nothing that goes wrong with one, or with descriptors, ends the loop.
 
 use std::io::{self, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream};
+use socket2::Socket;
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::runtime::Handle;
 
 use super::activity::Activity;
+use super::relay::Ticket;
 use super::workers::Assignment;
 use super::{Front, Port, Workers, connection, footprint};
-use crate::net::descriptors;
+use crate::net::{Channel, descriptors, unix};
 use crate::observe::Count;
 use crate::store::{Part, Slack};
 
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 2\r\ncontent-length: 0\r\n\r\n";
 
-pub fn bind(address: SocketAddr, beside: &[SocketAddr]) -> io::Result<std::net::TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        // `[::]` takes IPv4 too, unless that is listed by itself.
-        socket.set_only_v6(beside.iter().any(|other| other.is_ipv4() && other.port() == address.port()))?;
+enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    fn new(socket: Socket) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        if socket.local_addr()?.is_unix() {
+            UnixListener::from_std(OwnedFd::from(socket).into()).map(Self::Unix)
+        } else {
+            TcpListener::from_std(socket.into()).map(Self::Tcp)
+        }
     }
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(8192)?;
-    Ok(socket.into())
+
+    async fn accept(&self) -> io::Result<(TcpStream, IpAddr)> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                stream.set_nodelay(true).ok();
+                Ok((stream, peer.ip().to_canonical()))
+            }
+            Self::Unix(listener) => {
+                Ok((unix::as_stream(listener.accept().await?.0.into_std()?)?, unix::PEER))
+            }
+        }
+    }
+}
+
+/// Takes the connections that earlier processes relay, each as if it had come to its own port.
+pub fn accept_relayed(
+    relay: Socket,
+    ports: &[(Port, &Workers)],
+    runtime: &Handle,
+    front: &Arc<Front>,
+) -> io::Result<()> {
+    let _context = runtime.enter();
+    let (relay, own) = (Channel::new(relay)?, front.clone());
+    let ports: Vec<_> = ports.iter().map(|(port, workers)| (port.clone(), workers.assigner())).collect();
+    let accepting = async move {
+        loop {
+            if let Ok((Ticket { destination, peer, tls }, Some(socket))) = relay.receive().await
+                && let Some((port, assign)) = ports.iter().find(|(port, _)| port.destination == destination)
+                && let Ok(stream) = unix::as_stream(socket)
+            {
+                Port { tls: None, relayed_tls: Some(tls), ..port.clone() }.take(stream, peer, assign, &own);
+            }
+        }
+    };
+    front.connections.spawn(front.draining.clone().run_until_cancelled_owned(accepting));
+    Ok(())
 }
 
 impl Port {
-    pub fn open(
-        self,
-        listener: std::net::TcpListener,
-        workers: &Workers,
-        front: &Arc<Front>,
-    ) -> io::Result<()> {
+    pub fn open(self, listener: Socket, workers: &Workers, front: &Arc<Front>) -> io::Result<()> {
         let _context = workers.first().enter();
-        let accepting = self.accept(TcpListener::from_std(listener)?, workers.assigner(), front.clone());
+        let accepting = self.accept(Listener::new(listener)?, workers.assigner(), front.clone());
         front.connections.spawn(front.draining.clone().run_until_cancelled_owned(accepting));
         Ok(())
     }
 
     async fn accept(
         self,
-        listener: TcpListener,
+        listener: Listener,
         assign: impl Fn(usize) -> Option<Assignment>,
         front: Arc<Front>,
     ) {
@@ -65,14 +102,24 @@ impl Port {
                 }
             };
             failing = false;
-            match self.admit(peer.ip().to_canonical(), &assign, &front) {
-                Ok(admitted) => _ = self.hand_over(stream, admitted, &front),
-                Err(cause) => {
-                    tracing::warn!("cannot accept connections for now: {cause}");
-                    front.counters.add(Count::ConnectionsRefused, 1);
-                    if self.tls.is_none() {
-                        stream.into_std().and_then(|mut stream| stream.write(BUSY)).ok();
-                    }
+            self.take(stream, peer, &assign, &front);
+        }
+    }
+
+    fn take(
+        &self,
+        stream: TcpStream,
+        peer: IpAddr,
+        assign: impl Fn(usize) -> Option<Assignment>,
+        front: &Arc<Front>,
+    ) {
+        match self.admit(peer, assign, front) {
+            Ok(admitted) => _ = self.hand_over(stream, admitted, front),
+            Err(cause) => {
+                tracing::warn!("cannot accept connections for now: {cause}");
+                front.counters.add(Count::ConnectionsRefused, 1);
+                if self.tls.is_none() {
+                    stream.into_std().and_then(|mut stream| stream.write(BUSY)).ok();
                 }
             }
         }
@@ -114,7 +161,6 @@ impl Port {
         (activity, runtime): (Arc<Activity>, Handle),
         front: &Arc<Front>,
     ) -> io::Result<()> {
-        stream.set_nodelay(true)?;
         let stream = if runtime.id() == Handle::current().id() {
             stream
         } else {

@@ -7,11 +7,10 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::activity::Activity;
-use crate::net::Slot;
 
 pub async fn run(
     client: OnUpgrade,
-    (origin, _slot): (OnUpgrade, Slot),
+    (origin, _slot): (OnUpgrade, impl Send),
     activity: Arc<Activity>,
     idle_timeout: Duration,
 ) {

@@ -38,6 +38,10 @@ impl Watchdog {
         }
     }
 
+    pub fn limit_idling(&mut self, limit: Duration) {
+        self.idle = self.idle.min(limit);
+    }
+
     pub fn poll_expired(&mut self, activity: &Activity, context: &mut Context<'_>) -> Poll<()> {
         let phase = activity.phase();
         let limit = match phase {

@@ -1,0 +1,127 @@
+//! The listening sockets: taken over from an earlier process or from systemd where they match, or else bound.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use socket2::{Domain, Socket, Type};
+
+use super::StartError;
+use crate::config::{Config, Listen};
+use crate::server;
+
+/// How long a process that has just been told to stop has to let go of a port.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// It goes to the next release in an upgrade, so its names must stay.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Plain,
+    Tls,
+    Admin,
+    Compat,
+    Peers,
+    /// The two ends of the relay, by which earlier processes reach the one that serves.
+    RelayIn,
+    RelayOut,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Label {
+    pub role: Role,
+    /// Its setting has port 0.
+    pub is_any_port: bool,
+    /// It is systemd's. If no setting names it, it serves plain HTTP.
+    pub is_activated: bool,
+}
+
+#[derive(Default)]
+pub struct Ports(pub Vec<(Label, Socket)>);
+
+impl Ports {
+    pub fn open(config: &Config, mut inherited: Self) -> Result<Self, StartError> {
+        let compat: Vec<_> = config.compat.iter().map(|port| Listen::Tcp(port.listen)).collect();
+        let peers: Vec<_> = config.cluster.iter().map(|cluster| Listen::Tcp(cluster.listen)).collect();
+        let mut ports = Self::default();
+        for (role, setting, places) in [
+            (Role::Plain, "server.listen (--listen)", &config.server.listen[..]),
+            (Role::Tls, "tls.listen", &config.tls.listen),
+            (Role::Admin, "admin.listen (--admin)", &[Listen::Tcp(config.admin.listen)]),
+            (Role::Compat, "compat.listen", &compat),
+            (Role::Peers, "cluster.listen", &peers),
+        ] {
+            for place in places {
+                let is_any_port = place.tcp().is_some_and(|address| address.port() == 0);
+                let (is_activated, socket) = match inherited.take(role, place) {
+                    Some((label, socket)) => (label.is_activated, socket),
+                    None => (false, bind(setting, place, places)?),
+                };
+                ports.0.push((Label { role, is_any_port, is_activated }, socket));
+            }
+        }
+        for (label, socket) in inherited.0 {
+            match label.role {
+                Role::RelayIn | Role::RelayOut => ports.0.push((label, socket)),
+                Role::Plain if label.is_activated => ports.0.push((label, socket)),
+                // It was for TLS or for operators, so it must not start to serve visitors in the clear.
+                _ => {}
+            }
+        }
+        if ports.of(Role::RelayIn).next().is_none() {
+            let label = |role| Label { role, is_any_port: false, is_activated: false };
+            let (relay_in, relay_out) = Socket::pair(Domain::UNIX, Type::DGRAM, None)?;
+            ports.0.extend([(label(Role::RelayIn), relay_in), (label(Role::RelayOut), relay_out)]);
+        }
+        Ok(ports)
+    }
+
+    /// In the order of their setting.
+    pub fn of(&self, role: Role) -> impl Iterator<Item = &Socket> {
+        self.0.iter().filter(move |(label, _)| label.role == role).map(|(_, socket)| socket)
+    }
+
+    pub fn places(&self, role: Role) -> Vec<Listen> {
+        self.of(role).filter_map(server::place_of).collect()
+    }
+
+    fn take(&mut self, role: Role, wanted: &Listen) -> Option<(Label, Socket)> {
+        let matches = |(label, socket): &(Label, Socket)| match (server::place_of(socket), wanted) {
+            (Some(Listen::Tcp(has)), Listen::Tcp(wanted)) if wanted.port() == 0 => {
+                label.is_any_port && label.role == role && has.ip() == wanted.ip()
+            }
+            // `ListenStream=80` gives `[::]:80`, and `:80` here means `0.0.0.0:80`.
+            (Some(Listen::Tcp(has)), Listen::Tcp(wanted))
+                if label.is_activated && has.ip().is_unspecified() =>
+            {
+                has.port() == wanted.port() && wanted.ip().is_unspecified()
+            }
+            (has, wanted) => has.as_ref() == Some(wanted),
+        };
+        Some(self.0.remove(self.0.iter().position(matches)?))
+    }
+}
+
+fn bind(setting: &str, place: &Listen, beside: &[Listen]) -> Result<Socket, StartError> {
+    let started = Instant::now();
+    loop {
+        let error = match server::bind(place, beside) {
+            Ok(socket) => return Ok(socket),
+            Err(error) => error,
+        };
+        let advice = match (error.kind(), place) {
+            (io::ErrorKind::AddrInUse, _) if started.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(5));
+                continue;
+            }
+            (io::ErrorKind::AddrInUse, _) => "stop the program that has the port, or change",
+            (io::ErrorKind::PermissionDenied, Listen::Tcp(_)) => {
+                "grant CAP_NET_BIND_SERVICE for ports below 1024, or change"
+            }
+            (io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound, _) => {
+                "make its folder, writable by this user, or change"
+            }
+            _ => "check",
+        };
+        return Err(StartError(format!("cannot listen on {place}: {error}; {advice} {setting}")));
+    }
+}

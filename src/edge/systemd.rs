@@ -1,0 +1,34 @@
+//! Socket activation and readiness, for systemd. Without its variables, none of this does anything.
+
+use std::io;
+
+use listenfd::ListenFd;
+use sd_notify::NotifyState;
+use socket2::Socket;
+
+use super::ports::{Label, Ports, Role};
+
+/// It edits the environment, so call it before any thread starts.
+pub fn activated_ports() -> io::Result<Ports> {
+    let (mut passed, mut ports) = (ListenFd::from_env(), Ports::default());
+    for index in 0..passed.len() {
+        let socket = match passed.take_tcp_listener(index) {
+            Ok(listener) => listener.map(Socket::from),
+            Err(_) => passed.take_unix_listener(index)?.map(Socket::from),
+        };
+        let label = Label { role: Role::Plain, is_any_port: false, is_activated: true };
+        ports.0.extend(socket.map(|socket| (label, socket)));
+    }
+    Ok(ports)
+}
+
+pub fn is_supervising() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some()
+}
+
+/// Says that the service is ready, and which process it now is.
+pub fn announce(process: u32) {
+    if let Err(error) = sd_notify::notify(&[NotifyState::MainPid(process), NotifyState::Ready]) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}

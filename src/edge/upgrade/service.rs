@@ -1,0 +1,146 @@
+//! The edge as a process: it starts, may hand over to another, and finishes what it has begun.
+
+use std::future::pending;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::predecessor::Predecessor;
+use super::successor::Successor;
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::edge::ports::{Ports, Role};
+use crate::edge::{Edge, StartError, systemd};
+use crate::server::Relay;
+
+pub struct Service {
+    pub edge: Edge,
+    /// Kept to be handed on.
+    ports: Ports,
+    earlier: Retired,
+}
+
+/// Edges that only finish their responses.
+#[derive(Default)]
+pub struct Retired {
+    edges: TaskTracker,
+    terminating: CancellationToken,
+    successor: Option<Successor>,
+}
+
+impl Service {
+    /// `activated` are the sockets from systemd.
+    pub async fn start(
+        config: Config,
+        activated: Ports,
+        old: Option<&Predecessor>,
+    ) -> Result<Self, StartError> {
+        let inherited = if let Some(old) = old { old.ports().await? } else { activated };
+        let ports = Edge::prepare(&config, inherited)?;
+        if let Some(old) = old {
+            old.take_over().await?;
+        }
+        let edge = Edge::serve(config, Clock::default(), &ports).await?;
+        match old {
+            Some(old) => old.say_serving().await,
+            None => systemd::announce(std::process::id()),
+        }
+        Ok(Self { edge, ports, earlier: Retired::default() })
+    }
+
+    pub fn ports(&self) -> &Ports {
+        &self.ports
+    }
+
+    /// Breaks if another process has taken over. It fails only if this one could not start again in its place.
+    pub async fn upgrade(mut self) -> Result<std::ops::ControlFlow<Retired, Self>, StartError> {
+        let (new, relay) = match self.prepare_successor().await {
+            Ok(prepared) => prepared,
+            Err(why) => return Ok(self.go_on(&why)),
+        };
+        self.edge.retire(Some(relay)).await;
+        let config = self.edge.config();
+        self.earlier.add(self.edge);
+        if let Err(why) = new.release().await {
+            new.reap();
+            self.edge = Edge::serve(config, Clock::default(), &self.ports).await?;
+            return Ok(self.go_on(&why));
+        }
+        systemd::announce(new.id());
+        tracing::info!(
+            "upgraded: process {} serves now, and process {} finishes its responses",
+            new.id(),
+            std::process::id()
+        );
+        Ok(std::ops::ControlFlow::Break(Retired { successor: Some(new), ..self.earlier }))
+    }
+
+    async fn prepare_successor(&self) -> Result<(Successor, Relay), String> {
+        let relay = self.ports.of(Role::RelayOut).next().ok_or("there is no relay")?.try_clone();
+        let relay = relay.and_then(|socket| self.edge.on_own_runtime(|| Relay::new(socket)));
+        let (relay, new) = (relay.map_err(|error| error.to_string())?, Successor::start()?);
+        tracing::info!("upgrading: process {} is starting", new.id());
+        match new.prepare(&self.ports).await {
+            Ok(()) => Ok((new, relay)),
+            Err(why) => {
+                new.reap();
+                Err(why)
+            }
+        }
+    }
+
+    fn go_on(self, why: &str) -> std::ops::ControlFlow<Retired, Self> {
+        tracing::error!("not upgraded, so process {} goes on: {why}", std::process::id());
+        std::ops::ControlFlow::Continue(self)
+    }
+
+    pub async fn shut_down(self) {
+        drop(self.ports);
+        self.earlier.terminating.cancel();
+        tokio::join!(self.edge.shutdown(), self.earlier.finish(pending()));
+    }
+}
+
+impl Retired {
+    fn add(&self, edge: Edge) {
+        let (settings, terminating) = (edge.config().server, self.terminating.clone());
+        self.edges.spawn(edge.finish(async move {
+            let terminated = async {
+                terminating.cancelled().await;
+                tokio::time::sleep(settings.shutdown_timeout).await;
+            };
+            tokio::time::timeout(settings.upgrade_timeout, terminated).await.ok();
+        }));
+    }
+
+    /// For a signal to stop that came while the service was changing hands.
+    pub fn terminate_successor(&self) {
+        self.successor.iter().for_each(Successor::terminate);
+        self.terminating.cancel();
+    }
+
+    /// Once `terminated`, responses have only `shutdown_timeout` more.
+    pub async fn finish(self, terminated: impl Future<Output = ()>) {
+        let successor_failed = async {
+            if let Some(new) = self.successor {
+                // systemd sees its main process end only once that is its own child, which takes this one's exit.
+                if new.ended().await.is_some() && systemd::is_supervising() {
+                    return;
+                }
+                new.reap();
+            }
+            pending().await
+        };
+        let hurry = async {
+            terminated.await;
+            self.terminating.cancel();
+            pending::<()>().await;
+        };
+        self.edges.close();
+        tokio::select! {
+            () = self.edges.wait() => {}
+            () = successor_failed => {}
+            () = hurry => {}
+        }
+    }
+}

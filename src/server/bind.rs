@@ -1,0 +1,58 @@
+//! Opening a listening socket.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::Path;
+
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::config::Listen;
+
+const BACKLOG: i32 = 8192;
+
+pub fn bind(place: &Listen, beside: &[Listen]) -> io::Result<Socket> {
+    let socket = match place {
+        Listen::Unix(path) => bind_unix(path)?,
+        Listen::Tcp(address) => {
+            let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
+            socket.set_reuse_address(true)?;
+            if address.is_ipv6() {
+                // `[::]` takes IPv4 too, unless that is listed by itself.
+                let mut others = beside.iter().filter_map(Listen::tcp);
+                socket.set_only_v6(others.any(|other| other.is_ipv4() && other.port() == address.port()))?;
+            }
+            socket.bind(&(*address).into())?;
+            socket
+        }
+    };
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}
+
+pub fn place_of(socket: &Socket) -> Option<Listen> {
+    let address = socket.local_addr().ok()?;
+    address.as_socket().map(Listen::Tcp).or_else(|| Some(Listen::Unix(address.as_pathname()?.into())))
+}
+
+/// The file outlives its process, so one that nobody listens on is replaced.
+fn bind_unix(path: &Path) -> io::Result<Socket> {
+    let (address, new) = (SockAddr::unix(path)?, || Socket::new(Domain::UNIX, Type::STREAM, None));
+    if let Ok(found) = fs::symlink_metadata(path) {
+        found
+            .file_type()
+            .is_socket()
+            .then_some(())
+            .ok_or(io::Error::other("a file that is no socket is there"))?;
+        let probe = new()?;
+        probe.set_nonblocking(true)?;
+        if probe.connect(&address).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            fs::remove_file(path)?;
+        }
+    }
+    let socket = new()?;
+    socket.bind(&address)?;
+    // As with a port, any local user may connect. The folder's permissions can narrow that.
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Ok(socket)
+}

@@ -1,0 +1,66 @@
+//! One client's request, on its way to the process that has taken over.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+
+use super::activity::Open;
+use super::inbound::Inbound;
+use super::relay::{Relay, Ticket};
+use super::routed::Routed;
+use super::tracked::Tracked;
+use super::{Front, tunnel};
+use crate::observe::Reason;
+use crate::origin::Upload;
+use crate::origin::transport::Spelling;
+use crate::proxy::synthetic;
+use crate::store::Body;
+
+pub struct Relayed {
+    pub ticket: Ticket,
+    pub request: http::Request<Incoming>,
+    pub spelling: Option<Spelling>,
+    pub upgrade: Option<OnUpgrade>,
+    pub open: Open,
+}
+
+impl Relayed {
+    /// The other process counts and logs it.
+    pub async fn answer(self, relay: Relay, front: Arc<Front>) -> Response<Tracked> {
+        let Self { ticket, request, spelling, upgrade, open } = self;
+        let snapshot = front.snapshot.load_full();
+        let idle_timeout = snapshot.config.server.idle_timeout;
+        let request = request.map(|body| {
+            if body.is_end_stream() {
+                return Upload::none();
+            }
+            let inbound = Inbound { body, paced: open.paced().clone() };
+            let mut upload = Upload::from_client(inbound.boxed(), false, &snapshot.config.limits);
+            // The other process applies the usual limit.
+            upload.allow_silence(idle_timeout);
+            upload
+        });
+        let mut response = match relay.send(&ticket, request, spelling).await {
+            Ok(response) => response.map(|body| Body::stream(Routed(axum::body::Body::new(body)))),
+            Err(error) => {
+                tracing::warn!("cannot relay a request to the process that took over: {error}");
+                let mut answer = synthetic::refusal(Reason::Draining);
+                answer.outcome.stamp(answer.response.headers_mut());
+                answer.response
+            }
+        };
+        match upgrade {
+            Some(client) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                let other = hyper::upgrade::on(&mut response);
+                front.tunnels.spawn(tunnel::run(client, (other, ()), open.activity().clone(), idle_timeout));
+            }
+            _ if open.activity().is_multiplexed() => {}
+            _ => _ = response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close")),
+        }
+        response.map(|body| Tracked::new(body, open, None, &front.budget))
+    }
+}
