@@ -36,5 +36,7 @@ mod slices;
 mod staleness;
 mod stalling;
 mod transparency;
+mod transports;
+mod upgrading;
 mod warming;
 mod webhooks;

@@ -61,6 +61,14 @@ impl Request {
         self.start()?.reply(self.line.starts_with("HEAD"))?.finish()
     }
 
+    /// Sends it to a Unix socket in place of its address.
+    pub fn by_socket(&self, path: &std::path::Path) -> Reply {
+        let mut connection =
+            Connection(BufReader::new(Box::new(std::os::unix::net::UnixStream::connect(path).unwrap())));
+        connection.write(self.bytes());
+        connection.whole_reply()
+    }
+
     /// Returns once the head has arrived.
     pub fn open(&self) -> Reply {
         self.start().unwrap().reply(false).unwrap()

@@ -7,6 +7,7 @@ mod frames;
 mod origin;
 mod rig;
 mod tls;
+mod upgrade;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ pub use self::frames::{Event, Http2};
 pub use self::origin::{Gate, Origin, Script, cached, ok, reserve_port, status};
 pub use self::rig::{EdgeApi, Rig, TOKEN, start_time};
 pub use self::tls::{Authority, h2_get};
+pub use self::upgrade::Upgradable;
 pub use self::wire::Message;
 
 /// No test waits this long unless it has already failed.

@@ -1,0 +1,80 @@
+//! The real binary behind a link, so that a test can put another program at its path and upgrade to that.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use super::{Binary, EdgeApi, Origin, Process, Rig, until};
+
+/// Every process that it becomes ends with it.
+pub struct Upgradable(pub Binary);
+
+impl Upgradable {
+    /// Takes the same settings as `Rig::configured`.
+    pub fn configured(top: &str, site: &str, origin: &Origin) -> Self {
+        Self::with_variables(&[], top, site, origin)
+    }
+
+    pub fn with_variables(variables: &[(&str, &str)], top: &str, site: &str, origin: &Origin) -> Self {
+        let folder = Arc::new(tempfile::tempdir().unwrap());
+        std::fs::write(
+            folder.path().join("edge.toml"),
+            Rig::toml(top, site).replace("ORIGIN", &origin.url()),
+        )
+        .unwrap();
+        symlink(env!("CARGO_BIN_EXE_selvedge"), folder.path().join("selvedge")).unwrap();
+        let mut command = Command::new("./selvedge");
+        command
+            .arg("serve")
+            .env_clear()
+            .envs(variables.iter().copied())
+            .current_dir(folder.path())
+            .process_group(0);
+        Self(Binary::watch(Process::start(&mut command), folder))
+    }
+
+    /// Puts a shell script at the binary's path, or with `None` the binary again.
+    pub fn install(&self, script: Option<&str>) {
+        let path = self.path("selvedge");
+        std::fs::remove_file(&path).ok();
+        let Some(script) = script else { return symlink(env!("CARGO_BIN_EXE_selvedge"), path).unwrap() };
+        // Another program writes it, since a file that any thread of ours has open for writing cannot be run.
+        let draft = self.path("draft");
+        std::fs::write(&draft, format!("#!/bin/sh\n{script}\n")).unwrap();
+        assert!(Command::new("cp").arg(draft).arg(&path).status().unwrap().success());
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub fn serving(&self) -> Pid {
+        Pid::from_raw(self.stats()["pid"].as_i64().unwrap() as i32).unwrap()
+    }
+
+    /// Sends SIGUSR2, and returns what the old process then says.
+    pub fn upgrade(&self) -> String {
+        let said = || {
+            let output = self.process.output();
+            output.lines().filter(|line| line.contains("upgraded")).map(str::to_owned).collect::<Vec<_>>()
+        };
+        let before = said().len();
+        kill_process(self.serving(), Signal::USR2).unwrap();
+        until("the upgrade has ended", || said().len() > before);
+        said().pop().unwrap()
+    }
+}
+
+impl std::ops::Deref for Upgradable {
+    type Target = Binary;
+
+    fn deref(&self) -> &Binary {
+        &self.0
+    }
+}
+
+impl Drop for Upgradable {
+    fn drop(&mut self) {
+        kill_process_group(Pid::from_child(&self.process.child), Signal::KILL).ok();
+    }
+}
