@@ -11,7 +11,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 
 use super::health::Health;
-use super::s3;
+use super::signing;
 use super::skew::Skew;
 use super::transport::{Connection, Needs, Pool, Resolver, Upload, connect};
 use crate::clock::Time;
@@ -144,7 +144,7 @@ impl Backend {
             .body(Upload::none())
             .map_err(io::Error::other)?;
         if let Some(keys) = &settings.s3 {
-            s3::sign(&mut request, keys, &self.url, now).map_err(io::Error::other)?;
+            signing::sign(&mut request, keys, &self.url, now).map_err(io::Error::other)?;
         }
         let needs = Needs {
             header_lines: connect::MAX_HEADER_LINES,

@@ -2,11 +2,12 @@
 
 mod backend;
 mod body;
+mod bucket;
 mod health;
 mod limits;
 mod passing;
 mod pinned;
-mod s3;
+mod signing;
 mod skew;
 mod snapshot;
 pub mod transport;

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::health::Attempt;
 use super::transport::connect::{MAX_HEADER_LINES, USUAL_HEADER_LINES};
 use super::transport::{Connection, Needs, Spelling};
-use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload, s3};
+use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload, bucket, signing};
 use crate::clock::{Clock, Time};
 use crate::config;
 use crate::net::descriptors::{self, is_our_shortage};
@@ -124,7 +124,7 @@ impl Upstream {
             fields::remove_hop_by_hop(response.headers_mut());
         }
         if self.settings.s3.is_some() {
-            response = Box::pin(s3::screen(response, target.path(), &self.budget)).await?;
+            response = Box::pin(bucket::screen(response, target.path(), &self.budget)).await?;
         }
         Ok((response, requested))
     }
@@ -292,7 +292,7 @@ impl Upstream {
         *outgoing.uri_mut() = request.target.clone().into();
         *outgoing.headers_mut() = (request.headers)();
         if let Some(keys) = &self.settings.s3
-            && let Err(error) = s3::sign(&mut outgoing, keys, &backend.url, self.clock.now())
+            && let Err(error) = signing::sign(&mut outgoing, keys, &backend.url, self.clock.now())
         {
             tracing::warn!("cannot sign a request for {}: {error}", backend.url);
             return Err(Fault::Client(Reason::OriginUnreachable));
