@@ -219,6 +219,12 @@ class Programs:
         self.start("nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "stderr").listens(port)
         return port
 
+    def certificate(self, *hosts: str) -> None:
+        """Writes a self-signed site.pem, and its site.key."""
+        names = ",".join(f"DNS:{host}" for host in hosts)
+        options = f"-x509 -newkey rsa:2048 -noenc -subj /CN=test -addext subjectAltName={names}".split()
+        run("openssl", "req", *options, "-keyout", self.folder / "site.key", "-out", self.folder / "site.pem")
+
     def mariadb(self, database: str) -> int:
         """Starts MariaDB with an empty database and no passwords, and returns its port."""
         port, options = free_port(), ["--no-defaults", f"--datadir={self.folder / 'mariadb'}"]

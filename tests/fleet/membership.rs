@@ -30,12 +30,30 @@ fn a_joining_node_fills_from_the_previous_owners_and_a_leaving_one_drains() {
     let waiting = fleet.nodes[0].request(&path).spawn();
     gate.expect(1);
     fleet.nodes[2].process.signal("TERM");
-    until("it takes no more", || members(&cluster(&fleet.nodes[0]))[2]["state"] == "not-serving");
+    until("it has left", || member_count(&fleet.nodes[0]) == 2);
     assert_eq!(try_purge(&fleet.nodes[0]).status, 200);
     gate.open();
     assert_eq!((waiting.join().unwrap().text(), fleet.fetches_of(&path)), ("slow".into(), 2));
     assert_eq!(fleet.nodes[2].process.exit_code(), Some(0));
     assert_eq!((try_purge(&fleet.nodes[0]).status, member_count(&fleet.nodes[0])), (200, 2));
+}
+
+#[test]
+fn an_upgraded_node_keeps_its_name_and_misses_no_purge() {
+    let fleet = Fleet::new(1, "", |_| page("0"));
+    let file = format!("disk = {{ path = 'cache', size = '8MiB' }}\n{}", fleet.file("edge-1", ""));
+    let node = Upgradable::with_file(&[], &file);
+    let paths: Vec<_> = (0..8).map(|number| format!("/{number}")).collect();
+    for version in 1..=5 {
+        paths.iter().for_each(|path| drop([(); 4].map(|()| node.get(path))));
+        fleet.origin.answer(page(version.to_string()));
+        std::thread::scope(|threads| {
+            threads.spawn(|| assert!(node.upgrade().contains("serves now")));
+            until("a purge is confirmed", || try_purge(&fleet.nodes[0]).status == 200);
+            assert!(paths.iter().all(|path| node.get(path).text() == version.to_string()));
+        });
+    }
+    assert_eq!((try_purge(&node).status, member_count(&fleet.nodes[0]), member_count(&node)), (200, 2, 2));
 }
 
 #[test]

@@ -266,7 +266,10 @@ fn systemd_is_told_of_the_start_and_of_the_new_main_process() {
     let (path, mut told) = (folder.path().join("notify"), [0; 100]);
     let systemd = UnixDatagram::bind(&path).unwrap();
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
-    let edge = Upgradable::with_variables(&[("NOTIFY_SOCKET", path.to_str().unwrap())], "", "", &origin);
+    let edge = Upgradable::with_file(
+        &[("NOTIFY_SOCKET", path.to_str().unwrap())],
+        &Rig::toml("", "").replace("ORIGIN", &origin.url()),
+    );
     for _ in 0..2 {
         let length = systemd.recv(&mut told).unwrap();
         assert_eq!(

@@ -15,16 +15,12 @@ pub struct Upgradable(pub Binary);
 impl Upgradable {
     /// Takes the same settings as `Rig::configured`.
     pub fn configured(top: &str, site: &str, origin: &Origin) -> Self {
-        Self::with_variables(&[], top, site, origin)
+        Self::with_file(&[], &Rig::toml(top, site).replace("ORIGIN", &origin.url()))
     }
 
-    pub fn with_variables(variables: &[(&str, &str)], top: &str, site: &str, origin: &Origin) -> Self {
+    pub fn with_file(variables: &[(&str, &str)], text: &str) -> Self {
         let folder = Arc::new(tempfile::tempdir().unwrap());
-        std::fs::write(
-            folder.path().join("edge.toml"),
-            Rig::toml(top, site).replace("ORIGIN", &origin.url()),
-        )
-        .unwrap();
+        std::fs::write(folder.path().join("edge.toml"), text).unwrap();
         symlink(env!("CARGO_BIN_EXE_selvedge"), folder.path().join("selvedge")).unwrap();
         let mut command = Command::new("./selvedge");
         command
