@@ -109,7 +109,7 @@ fn under_load_an_upgrade_that_fails_changes_nothing_and_says_why() {
             assert_eq!(edge.serving(), first);
         };
         for (script, why) in
-            [(DIES_EARLY, "status 7"), ("kill -SEGV $$", "signal 11"), (DIES_LATE, "status 3")]
+            [(DIES_EARLY, "status: 7"), ("kill -SEGV $$", "signal: 11"), (DIES_LATE, "status: 3")]
         {
             edge.install(Some(script));
             fails(why);
@@ -262,7 +262,8 @@ fn after_sigterm_another_process_has_the_ports_and_the_disk_while_a_download_fin
 
 #[test]
 fn systemd_is_told_of_the_start_and_of_the_new_main_process() {
-    let (origin, folder) = (Origin::new(|_| ok("")), tempfile::tempdir().unwrap());
+    let (origin, folder) =
+        (Origin::new(|_| ok("a").pause(&Gate::new()).then("b")), tempfile::tempdir().unwrap());
     let (path, mut told) = (folder.path().join("notify"), [0; 100]);
     let systemd = UnixDatagram::bind(&path).unwrap();
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -278,4 +279,17 @@ fn systemd_is_told_of_the_start_and_of_the_new_main_process() {
         );
         edge.upgrade();
     }
+    // systemd supervises only its own children, so the new process must not be the old one's.
+    let (old, _download) = (edge.serving(), edge.request("/held").open());
+    edge.upgrade();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", edge.serving())).unwrap();
+    let parent = status.split_once("PPid:").unwrap().1.split_whitespace().next().unwrap();
+    assert!(
+        parent != old.to_string()
+            && !std::fs::read_to_string(format!("/proc/{parent}/cmdline"))
+                .unwrap_or_default()
+                .contains("./selvedge")
+    );
+    edge.install(Some(DIES_LATE));
+    assert!(edge.upgrade().contains("status: 3"));
 }

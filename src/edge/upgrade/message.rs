@@ -10,6 +10,8 @@ pub const VARIABLE: &str = "SELVEDGE_TAKE_OVER";
 /// The two may be different releases, so these must stay as they are.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
+    /// From the shell that starts the new process under systemd.
+    Started(u32),
     /// It comes with the socket.
     Port(Label),
     NoMorePorts,

@@ -1,12 +1,14 @@
 //! The edge as a process: it starts, may hand over to another, and finishes what it has begun.
 
 use std::future::pending;
+use std::ops::ControlFlow;
 
+use rustix::process::Signal;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::predecessor::Predecessor;
-use super::successor::Successor;
+use super::successor::{Successor, send_signal};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::edge::ports::{Ports, Role};
@@ -25,7 +27,7 @@ pub struct Service {
 pub struct Retired {
     edges: TaskTracker,
     terminating: CancellationToken,
-    successor: Option<Successor>,
+    successor: Option<u32>,
 }
 
 impl Service {
@@ -53,8 +55,8 @@ impl Service {
     }
 
     /// Breaks if another process has taken over. It fails only if this one could not start again in its place.
-    pub async fn upgrade(mut self) -> Result<std::ops::ControlFlow<Retired, Self>, StartError> {
-        let (new, relay) = match self.prepare_successor().await {
+    pub async fn upgrade(mut self) -> Result<ControlFlow<Retired, Self>, StartError> {
+        let (mut new, relay) = match self.prepare_successor().await {
             Ok(prepared) => prepared,
             Err(why) => return Ok(self.go_on(&why)),
         };
@@ -62,36 +64,37 @@ impl Service {
         let config = self.edge.config();
         self.earlier.add(self.edge);
         if let Err(why) = new.release().await {
-            new.reap();
+            new.kill();
             self.edge = Edge::serve(config, Clock::default(), &self.ports).await?;
             return Ok(self.go_on(&why));
         }
-        systemd::announce(new.id());
+        let id = new.id;
+        new.detach();
+        systemd::announce(id);
         tracing::info!(
-            "upgraded: process {} serves now, and process {} finishes its responses",
-            new.id(),
+            "upgraded: process {id} serves now, and process {} finishes its responses",
             std::process::id()
         );
-        Ok(std::ops::ControlFlow::Break(Retired { successor: Some(new), ..self.earlier }))
+        Ok(ControlFlow::Break(Retired { successor: Some(id), ..self.earlier }))
     }
 
     async fn prepare_successor(&self) -> Result<(Successor, Relay), String> {
         let relay = self.ports.of(Role::RelayOut).next().ok_or("there is no relay")?.try_clone();
         let relay = relay.and_then(|socket| self.edge.on_own_runtime(|| Relay::new(socket)));
-        let (relay, new) = (relay.map_err(|error| error.to_string())?, Successor::start()?);
-        tracing::info!("upgrading: process {} is starting", new.id());
+        let (relay, mut new) = (relay.map_err(|error| error.to_string())?, Successor::start()?);
+        tracing::info!("upgrading");
         match new.prepare(&self.ports).await {
             Ok(()) => Ok((new, relay)),
             Err(why) => {
-                new.reap();
+                new.kill();
                 Err(why)
             }
         }
     }
 
-    fn go_on(self, why: &str) -> std::ops::ControlFlow<Retired, Self> {
+    fn go_on(self, why: &str) -> ControlFlow<Retired, Self> {
         tracing::error!("not upgraded, so process {} goes on: {why}", std::process::id());
-        std::ops::ControlFlow::Continue(self)
+        ControlFlow::Continue(self)
     }
 
     pub async fn shut_down(self) {
@@ -115,22 +118,12 @@ impl Retired {
 
     /// For a signal to stop that came while the service was changing hands.
     pub fn terminate_successor(&self) {
-        self.successor.iter().for_each(Successor::terminate);
+        self.successor.inspect(|new| send_signal(*new, Signal::TERM));
         self.terminating.cancel();
     }
 
     /// Once `terminated`, responses have only `shutdown_timeout` more.
     pub async fn finish(self, terminated: impl Future<Output = ()>) {
-        let successor_failed = async {
-            if let Some(new) = self.successor {
-                // systemd sees its main process end only once that is its own child, which takes this one's exit.
-                if new.ended().await.is_some() && systemd::is_supervising() {
-                    return;
-                }
-                new.reap();
-            }
-            pending().await
-        };
         let hurry = async {
             terminated.await;
             self.terminating.cancel();
@@ -139,7 +132,6 @@ impl Retired {
         self.edges.close();
         tokio::select! {
             () = self.edges.wait() => {}
-            () = successor_failed => {}
             () = hurry => {}
         }
     }

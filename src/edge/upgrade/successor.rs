@@ -5,19 +5,26 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{Pid, Signal, kill_process};
 use socket2::{Domain, Socket, Type};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::message::{Message, VARIABLE};
 use crate::edge::ports::Ports;
+use crate::edge::systemd;
 use crate::net::Channel;
 
 /// For each of the two steps. Joining a cluster may take half of it.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// systemd waits only for a main process that is its own child, and kills any other at a stop. So a shell stands
+/// between us and the new process, and is ended before we name that: systemd then adopts it.
+const GO_BETWEEN: &str = r#"exec 3<&0; "$@" <&3 3<&- & printf '{"Started":%s}' $! >&3; wait $!"#;
+
 pub struct Successor {
+    /// The new process, or the shell that waits for it.
     child: Child,
+    pub id: u32,
     channel: Channel,
 }
 
@@ -30,46 +37,43 @@ impl Successor {
                     .into(),
             );
         }
-        let mut arguments = std::env::args_os();
-        let program = arguments.next().unwrap_or_default();
+        let shell =
+            ["/bin/sh", "-c", GO_BETWEEN, "selvedge"].into_iter().filter(|_| systemd::is_supervising());
+        let mut words = shell.map(Into::into).chain(std::env::args_os());
+        let program = words.next().unwrap_or_default();
         let start = || {
             let (ours, theirs) = Socket::pair(Domain::UNIX, Type::DGRAM, None)?;
             let (channel, mut command) = (Channel::new(ours)?, Command::new(&program));
-            command
-                .args(arguments)
-                .env(VARIABLE, std::process::id().to_string())
-                .stdin(OwnedFd::from(theirs));
-            io::Result::Ok(Self { channel, child: command.spawn()? })
+            command.args(words).env(VARIABLE, std::process::id().to_string()).stdin(OwnedFd::from(theirs));
+            command.spawn().map(|child| Self { id: child.id(), child, channel })
         };
-        start().map_err(|error| format!("cannot start {}: {error}", program.display()))
-    }
-
-    pub fn id(&self) -> u32 {
-        self.child.id()
+        start().map_err(|error: io::Error| format!("cannot start {}: {error}", program.display()))
     }
 
     /// Resolves once it needs only the disk.
-    pub async fn prepare(&self, ports: &Ports) -> Result<(), String> {
-        let send = async {
-            for (label, socket) in &ports.0 {
-                self.channel.send(&Message::Port(*label), Some(socket.as_fd())).await?;
-            }
-            self.channel.send(&Message::NoMorePorts, None).await
-        };
-        self.answer_to(send).await
+    pub async fn prepare(&mut self, ports: &Ports) -> Result<(), String> {
+        let sockets = ports.0.iter().map(|(label, socket)| (Message::Port(*label), Some(socket)));
+        self.answer_to(sockets.chain([(Message::NoMorePorts, None)])).await
     }
 
     /// Resolves once it serves.
-    pub async fn release(&self) -> Result<(), String> {
-        self.answer_to(self.channel.send(&Message::Released, None)).await
+    pub async fn release(&mut self) -> Result<(), String> {
+        self.answer_to([(Message::Released, None)].into_iter()).await
     }
 
-    async fn answer_to(&self, send: impl Future<Output = io::Result<()>>) -> Result<(), String> {
+    async fn answer_to(
+        &mut self,
+        messages: impl Iterator<Item = (Message, Option<&Socket>)>,
+    ) -> Result<(), String> {
+        let Self { child, id, channel } = self;
         let answer = async {
-            // If it has gone, its last message or its exit says why.
-            send.await.ok();
+            for (message, socket) in messages {
+                // If it has gone, its last message or its exit says why.
+                channel.send(&message, socket.map(AsFd::as_fd)).await.ok();
+            }
             loop {
-                match self.channel.receive().await {
+                match channel.receive().await {
+                    Ok((Message::Started(started), _)) => *id = started,
                     Ok((Message::Prepared | Message::Serving, _)) => break Ok(()),
                     Ok((Message::Failed(why), _)) => break Err(why),
                     _ => tokio::task::yield_now().await,
@@ -79,35 +83,47 @@ impl Successor {
         tokio::select! {
             biased;
             answer = answer => answer,
-            ending = self.ended() => Err(format!("the new process {} before it served", ending.unwrap_or("exited"
-                .into()))),
+            ending = ended(child) => Err(format!("the new process ended before it served ({ending})")),
             () = tokio::time::sleep(PATIENCE) => Err(format!("the new process was not ready in {} s", PATIENCE.as_secs())),
         }
     }
 
-    /// Resolves when it has ended, with how if that was a failure. It is left for `reap`.
-    pub async fn ended(&self) -> Option<String> {
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let mut signals = signal(SignalKind::child()).ok()?;
-        loop {
-            if let Some(status) = waitid(WaitId::Pid(Pid::from_child(&self.child)), options).ok()? {
-                return match (status.exit_status(), status.terminating_signal()) {
-                    (Some(0), _) => None,
-                    (Some(code), _) => Some(format!("exited with status {code}")),
-                    (None, signal) => Some(format!("was ended by signal {}", signal.unwrap_or_default())),
-                };
-            }
-            signals.recv().await;
+    /// Lets it go on alone.
+    pub fn detach(mut self) {
+        if self.id == self.child.id() {
+            tokio::spawn(async move { ended(&mut self.child).await });
+        } else {
+            self.end_child();
         }
     }
 
-    pub fn terminate(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
+    pub fn kill(mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            send_signal(self.id, Signal::KILL);
+        }
+        self.end_child();
     }
 
-    /// Kills it if it still runs.
-    pub fn reap(mut self) {
+    fn end_child(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();
     }
+}
+
+pub fn send_signal(process: u32, signal: Signal) {
+    Pid::from_raw(process.cast_signed()).map(|process| kill_process(process, signal));
+}
+
+/// Resolves with how it ended.
+async fn ended(child: &mut Child) -> String {
+    let wait = async {
+        let mut signals = signal(SignalKind::child())?;
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return io::Result::Ok(status.to_string());
+            }
+            signals.recv().await;
+        }
+    };
+    wait.await.unwrap_or_else(|error| error.to_string())
 }
