@@ -1,11 +1,12 @@
 //! `selvedge check`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::environment::{DEFAULT_FILE, admin_token};
 use super::output::{Failure, say};
 use super::print::hide_secrets;
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Guard, Overrides};
 
 /// Check a configuration, with its certificates and secrets, without starting
 #[derive(clap::Args)]
@@ -74,7 +75,8 @@ pub fn describe_sites(config: &Config) -> Vec<String> {
         let origins = routes.last().into_iter().flat_map(|route| &route.upstream.origins);
         let origins = origins.map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let hosts = if site.hosts.is_empty() { "any host".into() } else { site.hosts.join(", ") };
-        let rules = match routes.len() - 1 {
+        let is_rule_alone = |guard: &&Arc<Guard>| routes.iter().all(|route| route.paths != guard.written);
+        let rules = match routes.len() - 1 + site.guards.iter().filter(is_rule_alone).count() {
             0 => String::new(),
             1 => " (1 rule)".into(),
             count => format!(" ({count} rules)"),

@@ -1,10 +1,10 @@
 //! `allow`, `deny` and `basic_auth`: who may ask for a site or for a rule's paths.
 
-use std::sync::Arc;
-
 use ipnet::IpNet;
 use percent_encoding::percent_decode;
+use toml::de::DeTable;
 
+use super::Route;
 use super::passwords::Passwords;
 use super::table::{Result, Table};
 use super::values::{self, Glob};
@@ -18,12 +18,14 @@ pub struct Guard {
     pub allow: Vec<IpNet>,
     pub deny: Vec<IpNet>,
     pub passwords: Option<Passwords>,
-    /// The rule's patterns, folded. Empty for a whole site.
+    /// The rule's patterns. Empty for a whole site.
+    pub written: Vec<Glob>,
+    /// The same and their aliases, folded.
     pub paths: Vec<Glob>,
 }
 
 impl Guard {
-    pub(super) fn read(table: &mut Table<'_>, paths: &[Glob]) -> Result<Option<Arc<Self>>> {
+    pub(super) fn read(table: &mut Table<'_>, paths: &[Glob]) -> Result<Option<Self>> {
         let allow = table.list("allow", values::network)?;
         if allow.as_ref().is_some_and(Vec::is_empty) {
             let advice = r#"is empty; leave it out to allow everyone, or write deny = ["0.0.0.0/0", "::/0"] to allow nobody"#;
@@ -41,18 +43,64 @@ impl Guard {
         }
         let (path, is_given) = (table.path_parser(), table.is_reference("basic_auth"));
         let passwords = table.get("basic_auth", |text| {
-            // A variable may hold either a file's path or its lines.
-            if is_given && text.contains(':') {
-                Passwords::parse(text)
-            } else {
-                Passwords::read(&path(text)?)
+            match text {
+                // A variable may hold either a file's path or its lines.
+                lines if lines.contains(':') && is_given => Passwords::parse(lines),
+                login if login.contains(':') => {
+                    Err("is a file's path, not a login; make one with `htpasswd -B -c FILE NAME`".into())
+                }
+                "false" | "off" => {
+                    Err("no rule lifts a guard; set `basic_auth` only on the paths that need it".into())
+                }
+                file => Passwords::read(&path(file)?),
             }
         })?;
-        let paths =
-            paths.iter().map(|path| Glob::new(&folded(&path.to_string()).unwrap_or("*".into()))).collect();
         let is_set = !allow.is_empty() || !deny.is_empty() || passwords.is_some();
-        Ok(is_set.then(|| Arc::new(Self { allow, deny, passwords, paths })))
+        let folded_paths = paths.iter().map(|path| fold_pattern(&path.to_string())).collect();
+        Ok(is_set.then(|| Self { allow, deny, passwords, written: paths.into(), paths: folded_paths }))
     }
+
+    /// Also covers the visitors' paths that a rule's `rewrite` turns into its own. A rewrite whose fixed part
+    /// already lies under the guarded path publishes that on purpose. `routes` are the site's.
+    pub(super) fn cover_aliases(&mut self, routes: &[Route]) {
+        for pattern in self.written.iter().map(Glob::to_string) {
+            let in_force = |route: &&Route| route.paths.is_empty() || values::is_any(&route.paths, &pattern);
+            let Some(own) = routes.iter().find(in_force).map(|route| &route.upstream) else { continue };
+            let at_origin = match own
+                .rewrite
+                .as_ref()
+                .map(|rewrite| (&rewrite.prefixes[..], rewrite.to.strip_suffix('*')))
+            {
+                None => pattern.clone(),
+                Some(([prefix], Some(before))) if prefix == "/" => {
+                    [before, pattern.trim_start_matches('/')].concat()
+                }
+                Some(_) => continue,
+            };
+            let same_origin = routes
+                .iter()
+                .filter(|route| route.upstream.origins.iter().any(|url| own.origins.contains(url)));
+            for rewrite in same_origin.filter_map(|route| route.upstream.rewrite.as_ref()) {
+                let rest = rewrite.to.strip_suffix('*').and_then(|before| at_origin.strip_prefix(before));
+                for (prefix, rest) in rewrite.prefixes.iter().flat_map(|prefix| Some(prefix).zip(rest)) {
+                    let alias = fold_pattern(&[prefix, rest].concat());
+                    if rest != "*" && !self.paths.contains(&alias) {
+                        self.paths.push(alias);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Whether a rule holds a guard and nothing else. It then leaves its paths to the rules after it.
+pub fn is_only_guard(rule: &DeTable<'_>) -> bool {
+    rule.len() > 1
+        && rule.keys().all(|key| ["path", "allow", "deny", "basic_auth"].contains(&&**key.get_ref()))
+}
+
+fn fold_pattern(pattern: &str) -> Glob {
+    Glob::new(&folded(pattern).unwrap_or("*".into()))
 }
 
 /// A path with its escapes decoded, in one letter case, and without the tabs and line breaks that URL parsers

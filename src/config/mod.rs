@@ -184,6 +184,9 @@ impl Config {
                 .map(|name| root.table(name));
         let sites = Sites::read(sites, &mut root, &overrides)?;
         root.finish()?;
+        if sites.all.is_empty() && root.has("include") {
+            return Err(root.error("include", "matches no file that has a [[site]], and there is none here"));
+        }
         if sites.all.is_empty() {
             return Err(
                 root.error("site", r#"is missing; add [[site]] with origins = ["http://127.0.0.1:3000"]"#)

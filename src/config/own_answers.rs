@@ -40,7 +40,10 @@ pub struct ErrorPages {
 
 impl OwnAnswer {
     pub(super) fn read(table: &mut Table<'_>) -> Result<Option<Self>> {
-        match (Redirect::read(table)?, Respond::read(table.table("respond")?)?) {
+        match (
+            Redirect::read(table)?,
+            Respond::read(table.table_like("respond", r#"{ status = 200, body = "text" }"#)?)?,
+        ) {
             (Some(_), Some(_)) => {
                 Err(table.error("respond", "cannot stand beside `redirect`; keep one of them"))
             }
@@ -92,18 +95,20 @@ impl Page {
 
 impl ErrorPages {
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
-        let pages = table.contents("error_pages", |key, content| {
-            if let (text, None) = &content
-                && let Ok(name) = str::from_utf8(text)
-                && (name.ends_with(".html") || name.ends_with(".htm"))
-                && !name.contains(' ')
-            {
-                return Err(format!(
-                    "would show the words {name:?}; to show that file, write {{ file = {name:?} }}"
-                ));
-            }
-            Ok((statuses(key, 400)?, Page::new(content, "text/html")?))
-        })?;
+        let pages = table.table_like("error_pages", r#"{ "5xx" = { file = "down.html" } }"#)?.contents(
+            |key, content| {
+                if let (text, None) = &content
+                    && let Ok(name) = str::from_utf8(text)
+                    && (name.ends_with(".html") || name.ends_with(".htm"))
+                    && !name.contains(' ')
+                {
+                    return Err(format!(
+                        "would show the words {name:?}; to show that file, write {{ file = {name:?} }}"
+                    ));
+                }
+                Ok((statuses(key, 400)?, Page::new(content, "text/html")?))
+            },
+        )?;
         self.pages.overlay(pages);
         table.set("replace_origin_errors", &mut self.replace_origins, values::flag)
     }

@@ -4,6 +4,7 @@
 use toml::Spanned;
 use toml::de::{DeArray, DeTable, DeValue};
 
+use super::guard::is_only_guard;
 use super::table::{Parsed, Result, Table, items};
 use super::values;
 
@@ -57,7 +58,9 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
             }
         }
         for rule in &mut own_rules {
-            if let DeValue::Table(rule) = rule.get_mut() {
+            if let DeValue::Table(rule) = rule.get_mut()
+                && !is_only_guard(rule)
+            {
                 fill(rule, pages.iter().filter(|(key, _)| key.get_ref() != "path"));
             }
         }

@@ -32,10 +32,14 @@ impl Rewrite {
 
 fn path(text: &str) -> Parsed<String> {
     let path = values::as_browsers_send(text);
-    let is_path = path.starts_with('/') && !path.contains(['?', '#']) && path.parse::<PathAndQuery>().is_ok();
+    let is_path = path.starts_with('/')
+        && !path.contains(['?', '#'])
+        && !path.contains("//")
+        && !path.contains("$1")
+        && path.parse::<PathAndQuery>().is_ok();
     if !is_path || path.matches('*').count() > 1 || path.split('/').any(|name| matches!(name, "." | "..")) {
         return Err(format!(
-            r#"{text:?} is not a path such as "/bucket/*", with no host, query, `..` or second *"#
+            r#"{text:?} is not a path such as "/bucket/*", with no host, query, $1, `..` or second *"#
         ));
     }
     Ok(path.into())
@@ -45,6 +49,7 @@ pub fn index(text: &str) -> Parsed<Option<String>> {
     let name = values::as_browsers_send(text);
     if name.contains(['/', '?', '#', '*'])
         || text.contains(' ')
+        || matches!(text, "true" | "false" | "." | "..")
         || format!("/{name}").parse::<PathAndQuery>().is_err()
     {
         return Err(format!(r#"{text:?} is not the name of one file, such as "index.html""#));

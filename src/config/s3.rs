@@ -27,7 +27,7 @@ impl S3 {
         let (access_key, secret_key) =
             (table.get("access_key", key)?, table.get("secret_key", values::secret)?);
         let session_token = table.get("session_token", key)?;
-        table.finish()?;
+        table.finish_with(r#"the keys here are region, access_key, secret_key and session_token; the endpoint goes in `origins`, and the bucket in rewrite = "/BUCKET/*""#)?;
         let complete = || {
             Ok(Self {
                 region: table.require("region", region, r#""us-east-1""#)?,

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::guard::is_only_guard;
 use super::rule_index::RuleIndex;
 use super::table::{Parsed, Result, Table};
-use super::{ConfigError, Guard, Overrides, Route, preset, values};
+use super::{ConfigError, Guard, Overrides, Rewrite, Route, preset, values};
 
 #[derive(Clone, Debug)]
 pub struct Site {
@@ -21,8 +22,8 @@ pub struct Site {
     routes: Range<usize>,
     index: Option<Box<RuleIndex>>,
     pub has_bypass: bool,
-    /// The site's own and its rules', each with the position of its route.
-    pub guards: Vec<(usize, Arc<Guard>)>,
+    /// The site's own and its rules'.
+    pub guards: Vec<Arc<Guard>>,
     pub limits: SiteLimits,
     /// Memory set aside for this site alone.
     pub memory: Option<u64>,
@@ -142,18 +143,21 @@ impl Sites {
         }
         fallback.upstream.host = overrides.origin_host.clone().or(fallback.upstream.host);
         require_origin(&fallback, &table)?;
+        self.claim_hosts(id, &hosts, &table)?;
         if self.named(&name).is_some() {
             return Err(
                 table.error("name", format_args!("another site is named {name:?}; give each its own name"))
             );
         }
-        self.claim_hosts(id, &hosts, &table)?;
 
         let (first, mut guards) = (self.routes.len(), vec![]);
         for rule in rules {
+            let has_route = !rule.entries().is_some_and(is_only_guard);
             let (route, guard) = read_rule(rule, &fallback)?;
-            guards.extend(guard.map(|guard| (self.routes.len(), guard)));
-            self.push_route(route);
+            guards.extend(guard);
+            if has_route {
+                self.push_route(route);
+            }
         }
         let replacing = || {
             self.routes[first..].iter().chain([&fallback]).filter(|route| route.error_pages.replace_origins)
@@ -162,8 +166,9 @@ impl Sites {
             let advice = r#"has no page to show; add error_pages = { "5xx" = { file = "down.html" } }"#;
             return Err(table.error("replace_origin_errors", advice));
         }
-        guards.extend(own_guard.map(|guard| (self.routes.len(), guard)));
         self.push_route(fallback);
+        guards.iter_mut().for_each(|guard| guard.cover_aliases(&self.routes[first..]));
+        let guards = own_guard.into_iter().chain(guards).map(Arc::new).collect();
         let has_bypass = self.routes[first..].iter().any(|route| route.bypass.is_set());
         self.by_name.insert(name.to_ascii_lowercase(), id);
         let index = RuleIndex::new(&self.routes[first..]);
@@ -227,7 +232,7 @@ impl SiteLimits {
     }
 }
 
-fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Arc<Guard>>)> {
+fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Guard>)> {
     let paths = table.list("path", values::path_glob)?.filter(|paths| !paths.is_empty());
     let mut route = Route { paths: paths.clone().unwrap_or_default(), ..fallback.clone() };
     route.read(&mut table)?;
@@ -248,6 +253,14 @@ fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Ar
 }
 
 fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {
+    if let (Some(_), Some(Rewrite { to, .. })) = (&route.upstream.s3, &route.upstream.rewrite)
+        && let Some(prefix) =
+            to.strip_suffix('*').filter(|prefix| !prefix.ends_with('/')).or(to.strip_suffix('/'))
+    {
+        return Err(
+            table.error("rewrite", format_args!(r#"is not a folder of the bucket; write "{prefix}/*""#))
+        );
+    }
     let served = route.own_answer.is_some() || !route.upstream.origins.is_empty();
     table.require("origins", served.then_some(()), r#"["http://127.0.0.1:3000"]"#)
 }

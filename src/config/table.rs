@@ -174,6 +174,11 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// As `table`, with an example for one who has written a value there.
+    pub fn table_like(&mut self, key: &'static str, example: &str) -> Result<Table<'a>> {
+        self.table(key).map_err(|error| ConfigError(format!("{error}; write {key} = {example}")))
+    }
+
     pub fn tables(&mut self, key: &'static str) -> Result<Vec<Table<'a>>> {
         self.take(key).map_or(&[][..], items).iter().map(|value| self.nested(key, value)).collect()
     }
@@ -192,21 +197,14 @@ impl<'a> Table<'a> {
         content.transpose().map_err(|message| self.error(key, message))
     }
 
-    /// A table of contents under keys that the user chooses.
-    pub fn contents<T>(
-        &mut self,
-        key: &'static str,
-        parse: impl Fn(&str, Content<'a>) -> Parsed<T>,
-    ) -> Result<Vec<T>> {
-        let table = self.table(key)?;
+    /// Its contents, under keys that the user chooses.
+    pub fn contents<T>(&self, parse: impl Fn(&str, Content<'a>) -> Parsed<T>) -> Result<Vec<T>> {
         let read = |name: &str, value| {
-            table
-                .content_of(value)
+            self.content_of(value)
                 .and_then(|content| parse(name, content))
-                .map_err(|message| table.error(name, message))
+                .map_err(|message| self.error(name, message))
         };
-        table
-            .entries
+        self.entries
             .into_iter()
             .flatten()
             .map(|(name, value)| read(name.get_ref(), value.get_ref()))

@@ -68,7 +68,11 @@ impl Upstream {
         }
         self.rewrite = Rewrite::read(table, paths)?.or(self.rewrite.take());
         table.set("index", &mut self.index, rewrite::index)?;
-        self.s3 = S3::read(table.table("s3")?)?.or(self.s3.take());
+        self.s3 = S3::read(table.table_like(
+            "s3",
+            r#"{ region = "us-east-1", access_key = { env = "KEY" }, secret_key = { env = "SECRET" } }"#,
+        )?)?
+        .or(self.s3.take());
         let path = table.path_parser();
         table.set("origin_host", &mut self.host, origin_host)?;
         table.set("origin_ca", &mut self.ca, |text| pem::read_certificates(&path(text)?))?;

@@ -157,8 +157,18 @@ pub fn socket_path(text: &str, folder: &Path) -> Parsed<Option<PathBuf>> {
 }
 
 pub fn network(text: &str) -> Parsed<IpNet> {
+    // Clients' addresses are compared as IPv4 where they are only mapped into IPv6.
+    let canonical = |network: IpNet| match network.addr().to_canonical() {
+        same if same == network.addr() => network,
+        mapped => network
+            .prefix_len()
+            .checked_sub(96)
+            .and_then(|length| IpNet::new(mapped, length).ok())
+            .unwrap_or(network),
+    };
     text.parse()
         .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map(canonical)
         .map_err(|_| format!(r#"{text:?} is not an address or network, such as "10.0.0.0/8""#))
 }
 

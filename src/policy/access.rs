@@ -15,8 +15,7 @@ use crate::config::{Guard, Route, Sites};
 
 #[derive(Debug)]
 pub struct Guarded {
-    /// Each with the position of its route.
-    pub guards: SmallVec<[(usize, Arc<Guard>); 2]>,
+    pub guards: SmallVec<[Arc<Guard>; 2]>,
     /// It is taken out of the request, so that the page is cached and the origin never sees the password.
     authorization: Option<HeaderValue>,
 }
@@ -25,12 +24,12 @@ impl Guarded {
     /// `route` is the one in force for `path`.
     pub fn find(sites: &Sites, route: &Route, path: &str, headers: &mut HeaderMap) -> Option<Arc<Self>> {
         let reading = std::cell::LazyCell::new(|| Reading::of(path, route.upstream.index.as_deref()));
-        let holds = |(_, guard): &&(usize, Arc<Guard>)| {
+        let holds = |guard: &&Arc<Guard>| {
             guard.paths.is_empty() || guard.paths.iter().any(|pattern| reading.may_be(pattern))
         };
         let guards: SmallVec<_> = sites.all[route.site_id].guards.iter().filter(holds).cloned().collect();
         let mut guarded = Self { guards, authorization: None };
-        if guarded.guards.iter().any(|(_, guard)| guard.passwords.is_some()) {
+        if guarded.guards.iter().any(|guard| guard.passwords.is_some()) {
             guarded.authorization = headers.remove(header::AUTHORIZATION);
             guarded.authorization.iter_mut().for_each(|value| value.set_sensitive(true));
         }
@@ -39,9 +38,7 @@ impl Guarded {
 
     pub fn admits(&self, client: IpAddr) -> bool {
         let has = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&client));
-        self.guards
-            .iter()
-            .all(|(_, guard)| !has(&guard.deny) && (guard.allow.is_empty() || has(&guard.allow)))
+        self.guards.iter().all(|guard| !has(&guard.deny) && (guard.allow.is_empty() || has(&guard.allow)))
     }
 
     /// The name and the password that were sent (RFC 7617).

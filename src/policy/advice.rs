@@ -27,7 +27,8 @@ pub fn warnings(
     let is_asset = ["image/", "font/", "video/", "audio/", "css", "javascript"]
         .iter()
         .any(|kind| media_type.contains(kind));
-    let keeps_cookies = !route.keying.strip_cookies.iter().any(|pattern| *pattern == "*");
+    let keeps_cookies = !route.request_headers.remove.contains(&header::COOKIE)
+        && !route.keying.strip_cookies.iter().any(|pattern| *pattern == "*");
     let sets_cookie = response.contains_key(header::SET_COOKIE) && !route.strip_set_cookie;
     let parameters = || request.target.query().unwrap_or_default().split('&');
     warn(

@@ -17,18 +17,23 @@ impl Reading {
     /// `index` is the file that is asked for in place of a folder.
     pub fn of(path: &str, index: Option<&str>) -> Self {
         let Some(path) = folded(path) else { return Self::Unknown };
-        let folder = format!("{}/", path.trim_end_matches('/'));
-        let index =
-            index.filter(|_| path.ends_with('/')).and_then(folded).map(|index| folder.clone() + &index);
+        let index = index.and_then(folded);
+        let (parent, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        let as_index = index.as_ref().filter(|_| name.is_empty()).map(|index| [parent, index].concat());
+        let is_index = name.starts_with("index.") || index.is_some_and(|index| index == name);
         let is_ambiguous = path.contains(|c: char| c.is_control() || r"\;?#".contains(c))
             || ["//", ":$"].iter().chain(&SCRIPTS).any(|part| path.contains(part))
             // Windows ignores dots and spaces at the end of a name.
             || path.split('/').any(|segment| segment.ends_with(['.', ' ']));
         if is_ambiguous {
-            return Self::Ambiguous(index.unwrap_or(path).replace('\\', "/"));
+            return Self::Ambiguous(as_index.unwrap_or(path).replace('\\', "/"));
         }
         // Many frameworks answer the same with and without a final slash.
-        Self::Plain([folder[..folder.len() - 1].to_owned(), folder].into_iter().chain(index).collect())
+        let both =
+            |path: &str| [path.trim_end_matches('/').to_owned(), format!("{}/", path.trim_end_matches('/'))];
+        Self::Plain(
+            [&*path].into_iter().chain(is_index.then_some(parent)).flat_map(both).chain(as_index).collect(),
+        )
     }
 
     /// `pattern` is folded.

@@ -42,7 +42,7 @@ fn changed_target(
     if settings.s3.is_some() {
         matches!(*method, Method::GET | Method::HEAD).then_some(()).ok_or(Reason::BucketMethod)?;
         // The query is left out, since it is how a listing or an object's ACL is asked for.
-        path = object_path(&path, settings.rewrite.is_some()).ok_or(Reason::NoObject)?;
+        path = object_path(&path, settings.rewrite.as_ref()).ok_or(Reason::NoObject)?;
     } else if let Some(query) = target.query() {
         path.extend(["?", query]);
     }
@@ -58,11 +58,12 @@ fn rewritten(path: &str, rewrite: &Rewrite) -> Result<String, Reason> {
 }
 
 /// The one spelling of a path that can only name an object.
-fn object_path(path: &str, has_prefix: bool) -> Option<String> {
+fn object_path(path: &str, rewrite: Option<&Rewrite>) -> Option<String> {
     let key = percent_decode_str(path).decode_utf8().ok()?;
     let has_names = key.strip_prefix('/')?.split(['/', '\\']).all(|name| !matches!(name.trim(), "" | "."));
     // MinIO's admin API is there, and takes the same signature.
-    let is_admin = !has_prefix && key.starts_with("/minio/");
+    let is_admin =
+        key.starts_with("/minio/") && rewrite.is_none_or(|rewrite| !rewrite.to.starts_with("/minio/"));
     (has_names && !is_admin && !may_climb(path) && !key.contains(char::is_control))
         .then(|| percent_encode(key.as_bytes(), ESCAPED_IN_KEYS).to_string())
 }

@@ -5,7 +5,7 @@ use crate::config::{Config, OwnAnswer, Route};
 
 pub fn steps(request: &Request, config: &Config) -> Vec<String> {
     let route = &config.sites.routes[request.route];
-    let mut steps = guards(request, config);
+    let mut steps = guards(request);
     if config.server.proxy_protocol {
         steps.insert(0, "By `proxy_protocol`, a trusted proxy names the client as it connects.".into());
     }
@@ -40,7 +40,9 @@ fn toward_origin(request: &Request, route: &Route) -> Vec<String> {
     if !changes.is_empty() {
         steps.push(match rewrite::origin_target(&request.method, &request.target, upstream) {
             Ok(target) => format!("By {}, the origin is asked for {target}", listed(&changes)),
-            Err(_) => format!("By {}, the origin is not asked for this path.", listed(&changes)),
+            Err(_) => {
+                return vec![format!("By {}, the origin is not asked for this path.", listed(&changes))];
+            }
         });
     }
     if upstream.http2 {
@@ -57,10 +59,10 @@ fn toward_origin(request: &Request, route: &Route) -> Vec<String> {
     steps
 }
 
-fn guards(request: &Request, config: &Config) -> Vec<String> {
+fn guards(request: &Request) -> Vec<String> {
     let mut steps = vec![];
-    for (route, guard) in request.guarded.iter().flat_map(|guarded| &guarded.guards) {
-        let scope = scope(&config.sites.routes[*route]);
+    for guard in request.guarded.iter().flat_map(|guarded| &guarded.guards) {
+        let scope = if guard.written.is_empty() { "the site".into() } else { listed(&guard.written) };
         if !guard.allow.is_empty() {
             steps.push(format!("`allow` on {scope} admits only {}.", listed(&guard.allow)));
         }
@@ -78,10 +80,6 @@ fn guards(request: &Request, config: &Config) -> Vec<String> {
         ));
     }
     steps
-}
-
-fn scope(route: &Route) -> String {
-    if route.paths.is_empty() { "the site".into() } else { listed(&route.paths) }
 }
 
 fn listed<T: ToString>(items: &[T]) -> String {

@@ -26,7 +26,7 @@ pub fn check(guarded: &Guarded, client: IpAddr) -> Access {
     if !guarded.admits(client) {
         return Access::Refused(Reason::Forbidden);
     }
-    let mut files = guarded.guards.iter().filter_map(|(_, guard)| guard.passwords.as_ref()).peekable();
+    let mut files = guarded.guards.iter().filter_map(|guard| guard.passwords.as_ref()).peekable();
     if files.peek().is_none() {
         return Access::Granted;
     }

@@ -1,12 +1,13 @@
 //! Hashes passwords one at a time, off the serving threads. A wrong one is followed by a rest, so guesses get a
-//! fixed share of one core. Clients take turns, so a client that guesses delays the others by one hash at a time.
+//! fixed share of one core. Users take turns, and so do each user's clients, so guesses at one user's password
+//! delay another user by one hash at a time.
 
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use crate::config::User;
 use crate::observe::Reason;
@@ -14,33 +15,36 @@ use crate::policy::subscriber;
 
 /// A wrong password is followed by this many times its work in rest.
 const REST_FACTOR: u32 = 4;
-const MAX_LINES: usize = 64;
+const MAX_CLIENTS_OF_USER: usize = 64;
 /// After a reload, a browser may send a whole page's requests before its password is known again.
-const MAX_IN_LINE: usize = 128;
+const MAX_REQUESTS_OF_CLIENT: usize = 128;
+/// Past this many in all, only a client's first request may wait.
 const MAX_WAITING: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// The requests of one client for one user. Only the first waits for the turn.
+/// Whoever is first in a line goes on to wait in the next: a client's, then a user's, then everyone's.
 type Line = Mutex<()>;
 
 #[derive(Default)]
 pub struct Verifier {
-    turn: Arc<Mutex<()>>,
-    lines: parking_lot::Mutex<HashMap<(IpAddr, usize), Weak<Line>>>,
+    everyone: Arc<Line>,
+    /// By the user's address in memory, and for a client's line also by the client.
+    lines: parking_lot::Mutex<HashMap<(usize, Option<IpAddr>), Weak<Line>>>,
 }
 
 impl Verifier {
     pub async fn verify(&self, client: IpAddr, user: Arc<User>, password: &[u8]) -> Result<bool, Reason> {
-        let line =
-            self.join((subscriber(client), Arc::as_ptr(&user).addr())).ok_or(Reason::TooManyPasswords)?;
-        let deadline = tokio::time::Instant::now() + PATIENCE;
-        let _first =
-            tokio::time::timeout_at(deadline, line.lock()).await.map_err(|_| Reason::TooManyPasswords)?;
+        let (id, deadline) = (Arc::as_ptr(&user).addr(), tokio::time::Instant::now() + PATIENCE);
+        let first_in = async |line: Option<Arc<Line>>| -> Result<OwnedMutexGuard<()>, Reason> {
+            let waiting = line.ok_or(Reason::TooManyPasswords)?.lock_owned();
+            tokio::time::timeout_at(deadline, waiting).await.map_err(|_| Reason::TooManyPasswords)
+        };
+        let _of_client = first_in(self.join((id, Some(subscriber(client))))).await?;
         if let Some(verdict) = user.recall(password) {
             return Ok(verdict);
         }
-        let turn = tokio::time::timeout_at(deadline, self.turn.clone().lock_owned()).await;
-        let turn = turn.map_err(|_| Reason::TooManyPasswords)?;
+        let _of_user = first_in(self.join((id, None))).await?;
+        let turn = first_in(Some(self.everyone.clone())).await?;
         let (password, (tell, told)) = (password.to_vec(), oneshot::channel());
         // The turn goes with the work, so a client that hangs up does not end it early.
         tokio::task::spawn_blocking(move || {
@@ -54,17 +58,19 @@ impl Verifier {
         told.await.map_err(|_| Reason::TooManyPasswords)
     }
 
-    fn join(&self, key: (IpAddr, usize)) -> Option<Arc<Line>> {
+    fn join(&self, key: (usize, Option<IpAddr>)) -> Option<Arc<Line>> {
         let mut lines = self.lines.lock();
         lines.retain(|_, line| line.strong_count() > 0);
-        if let Some(line) = lines.get(&key).and_then(Weak::upgrade) {
-            let waiting: usize = lines.values().map(Weak::strong_count).sum();
-            return (Arc::strong_count(&line) <= MAX_IN_LINE && waiting <= MAX_WAITING).then_some(line);
-        }
-        (lines.len() < MAX_LINES).then(|| {
+        let Some(line) = lines.get(&key).and_then(Weak::upgrade) else {
             let line = Arc::default();
             lines.insert(key, Arc::downgrade(&line));
-            line
-        })
+            return Some(line);
+        };
+        let most = match key.1 {
+            None => MAX_CLIENTS_OF_USER,
+            Some(_) if lines.values().map(Weak::strong_count).sum::<usize>() > MAX_WAITING => 0,
+            Some(_) => MAX_REQUESTS_OF_CLIENT,
+        };
+        (Arc::strong_count(&line) <= most).then_some(line)
     }
 }

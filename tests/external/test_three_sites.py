@@ -120,7 +120,7 @@ def test_the_bucket_accepts_the_signature_on_every_kind_of_read(programs: Progra
     assert "health check" not in edge.process.output()
 
 
-@pytest.mark.parametrize("prefix", ["", "/my-bucket/*", "/my-bucket/public/*"])
+@pytest.mark.parametrize("prefix", ["", "/*", "/my-bucket/*", "/my-bucket/public/*"])
 def test_a_visitor_can_do_nothing_else_with_it(programs: Programs, bucket: Bucket, prefix: str) -> None:
     edge = edge_for(programs, bucket, f'rewrite = "{prefix}"' if prefix else "")
     page = "/my-bucket/public/index.html".removeprefix(prefix.removesuffix("/*"))

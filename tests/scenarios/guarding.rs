@@ -183,6 +183,46 @@ fn guesses_wait_in_their_own_line_and_past_it_are_refused() {
 }
 
 #[test]
+fn guesses_from_many_addresses_at_one_user_do_not_lock_out_another() {
+    let file = htpasswd(&["ada", "bo"], 11);
+    let rig =
+        Rig::configured(BEHIND_PROXY, &format!("basic_auth = {:?}", file.path()), Origin::new(|_| ok("")));
+    let guess = |number| {
+        rig.request("/").with(&from(&format!("10.6.6.{number}"))).with(&login(&format!("ada:{number}")))
+    };
+    let _waiting: Vec<_> = (0..200).map(|number| guess(number).start().unwrap()).collect();
+    until("guesses are refused", || rig.stats()["reasons"]["too-many-passwords"].as_u64() >= Some(100));
+    assert_eq!(rig.get_with("/", &login("bo:secret")).status, 200);
+}
+
+#[test]
+fn a_rule_with_only_a_guard_leaves_its_paths_to_later_rules() {
+    for preset in ["", "preset = 'wordpress'"] {
+        let site = format!(
+            "{preset}\n[[site.rule]]\npath = '/*'\ndeny = '::ffff:10.6.6.6'\n[[site.rule]]\npath = '/.git/*'\nrespond.status = 404"
+        );
+        let rig = Rig::configured(BEHIND_PROXY, &site, Origin::new(|_| ok("")));
+        assert_eq!([rig.get("/.git/config").status, rig.get_with("/", &from("10.6.6.6")).status], [404, 403]);
+    }
+}
+
+#[test]
+fn neither_a_rewrite_nor_an_index_leads_round_a_guard() {
+    for (site, root) in [("", ""), ("rewrite = '/site/*'", "/site")] {
+        let site = format!(
+            "{site}\nindex = 'home.html'
+            [[site.rule]]\npath = ['/admin/*', '/paid/']\ndeny = '127.0.0.1'
+            [[site.rule]]\npath = '/v1/*'\nrewrite = '{root}/*'
+            [[site.rule]]\npath = '/logos/*'\nrewrite = '{root}/admin/logos/*'"
+        );
+        let rig = Rig::with(&site, |_| ok(""));
+        let guarded = ["/v1/admin/a", "/v1/%41dmin", "/v1/paid/", "/paid/home.html", "/paid/index.php"];
+        assert_eq!(guarded.map(|path| rig.get(path).status), [403; 5]);
+        assert_eq!(["/v1/a", "/logos/a", "/paid/a"].map(|path| rig.get(path).status), [200; 3]);
+    }
+}
+
+#[test]
 fn explain_asks_as_any_address() {
     let rig = Rig::with("[[site.rule]]\npath = '/staff/*'\nallow = '10.0.0.0/8'", |_| cached("page"));
     let explain =

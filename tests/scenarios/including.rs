@@ -58,7 +58,11 @@ fn a_mistake_names_the_file_and_the_line_that_it_is_in() {
             "sites/b.toml:4: `site.ttl`: \"soon\" is not a duration",
         ),
         ("sites/*.toml", format!("{good}ttl = 5m"), "sites/b.toml:4: `ttl`"),
-        ("sites/*.toml", format!("{good}{good}"), "sites/b.toml:4: `site.name`: another site is named"),
+        (
+            "sites/*.toml",
+            format!("{good}{good}"),
+            "sites/b.toml:5: `site.hosts`: a.test already belongs to the site",
+        ),
         (
             "sites/*.toml",
             format!("{good}[cache]"),
@@ -77,7 +81,7 @@ fn a_mistake_names_the_file_and_the_line_that_it_is_in() {
         ("stes/*.toml", good.clone(), "edge.toml:2: `include`: cannot read stes: No such file"),
         ("sites/c.toml", good.clone(), "edge.toml:2: `include`: cannot read sites/c.toml: No such file"),
         ("sites", good.clone(), r#"edge.toml:2: `include`: "sites" is a folder; write "sites/*.toml""#),
-        ("sites/*.conf", good.clone(), "`site`: is missing"),
+        ("sites/*.conf", good.clone(), "edge.toml:2: `include`: matches no file that has a [[site]]"),
     ] {
         let folder =
             folder(&[("edge.toml", &format!("\ninclude = '{include}'")), ("sites/b.toml", &included)]);
