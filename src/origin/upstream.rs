@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::health::Attempt;
 use super::transport::connect::{MAX_HEADER_LINES, USUAL_HEADER_LINES};
-use super::transport::{Connection, Needs, Spelling};
+use super::transport::{Connection, Needs, Spelling, http2};
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload, bucket, signing};
 use crate::clock::{Clock, Time};
 use crate::config;
@@ -68,7 +68,7 @@ pub struct Downstream {
 pub type Received = (Response<OriginBody>, Time);
 
 enum Fault {
-    /// The connection had closed before anything was written.
+    /// The connection had closed before anything was written, or the origin has said that it did nothing.
     Unsent(Upload),
     /// It closed with no response.
     Closed(hyper::Error),
@@ -225,7 +225,13 @@ impl Upstream {
                     continue;
                 }
                 Err(Fault::Closed(error) | Fault::Invalid(error)) => {
-                    tracing::warn!("origin {} gave no valid response: {}", backend.url, with_causes(&error));
+                    let by =
+                        if connection.is_multiplexed() { " over HTTP/2, as `origin_http2` asks" } else { "" };
+                    tracing::warn!(
+                        "origin {} gave no valid response{by}: {}",
+                        backend.url,
+                        with_causes(&error)
+                    );
                     return Err(if error.is_parse_too_large() {
                         Reason::OriginHeadTooLarge
                     } else {
@@ -311,6 +317,7 @@ impl Upstream {
         if request.takes_trailers && connection.is_multiplexed() {
             outgoing.headers_mut().insert(header::TE, HeaderValue::from_static("trailers"));
         }
+        let copy = if connection.is_multiplexed() { outgoing.body().copy() } else { None };
         let mut sending = pin!(connection.send(outgoing, request.spelling));
         let mut deadline = started + self.settings.timeout;
         let mut error = loop {
@@ -329,6 +336,12 @@ impl Upstream {
         Err(match (progress.and_then(|progress| progress.fault()), error.take_message()) {
             (Some(reason), _) => Fault::Client(reason),
             (None, Some(unsent)) => Fault::Unsent(unsent.into_body()),
+            (None, None)
+                if let Some(copy) = copy
+                    && http2::was_refused(error.error()) =>
+            {
+                Fault::Unsent(copy)
+            }
             (None, None) if error.error().is_parse() => Fault::Invalid(error.into_error()),
             (None, None) => Fault::Closed(error.into_error()),
         })

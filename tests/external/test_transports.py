@@ -63,6 +63,15 @@ def test_haproxy_names_the_client(programs: Programs, version: str) -> None:
     assert "WARN" not in edge.output()
 
 
+def test_no_post_is_lost_when_an_http2_origin_closes_its_connections(programs: Programs) -> None:
+    programs.nginx(f"listen unix:{programs.folder}/h2.sock http2; keepalive_requests 20; return 200 ok;")
+    edge = programs.edge('[[site]]\norigins = "unix:h2.sock"\norigin_http2 = true')
+    (programs.folder / "form").write_text("a=1")
+    report = run("ab", "-q", "-n1500", "-c40", "-p", programs.folder / "form", f"{edge.url}/", timeout=120)
+    assert re.findall(r"(?:Failed requests|Non-2xx responses): +(\d+)", report) == ["0"], report
+    assert (programs.folder / "access.log").read_text().count("POST") == 1500
+
+
 def shout(message: bytes, context: grpc.ServicerContext) -> bytes:
     if not message:
         context.abort(grpc.StatusCode.INVALID_ARGUMENT, "nothing to shout")

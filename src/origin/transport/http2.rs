@@ -82,3 +82,13 @@ impl Multiplexed {
         Arc::ptr_eq(&self.limit, &other.limit)
     }
 }
+
+/// Whether the server has said that it did not process the request, so that any method may be sent again
+/// (RFC 9113, 8.7). h2 gives a graceful GOAWAY as the error only of streams above the last that it names.
+pub fn was_refused(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.filter(|cause| cause.is_remote()).is_some_and(|cause| match cause.reason() {
+        Some(h2::Reason::NO_ERROR) => cause.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
+}

@@ -144,6 +144,20 @@ impl Upload {
         Ok(())
     }
 
+    /// The same body again, if all of it is in hand.
+    pub fn copy(&self) -> Option<Self> {
+        match &self.0 {
+            Source::None => Some(Self::none()),
+            Source::Bytes(bytes) => Some(Self::bytes(bytes.clone())),
+            Source::Client(client) if client.progress.is_finished() && client.buffered.len() <= 1 => client
+                .buffered
+                .front()
+                .map_or(Some(Bytes::new()), |frame| frame.data_ref().cloned())
+                .map(Self::bytes),
+            Source::Client(_) => None,
+        }
+    }
+
     pub fn progress(&self) -> Option<Arc<Progress>> {
         match &self.0 {
             Source::Client(client) => Some(client.progress.clone()),
