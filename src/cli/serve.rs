@@ -3,11 +3,14 @@
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 
 use futures_util::FutureExt;
 use futures_util::future::Either;
 use http::HeaderValue;
+use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use super::diagnostics::Diagnostics;
 use super::environment::{admin_token, default_file};
@@ -52,12 +55,9 @@ pub struct Serve {
 impl Serve {
     pub(super) async fn run(self) -> Result<(), Failure> {
         let (activated, predecessor) = (systemd::activated_ports()?, Predecessor::find()?);
-        let [mut terminate, mut interrupt, mut hang_up, mut upgrade] = [
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::hangup())?,
-            signal(SignalKind::user_defined2())?,
-        ];
+        let (stopping, interrupted) = watch_for_stop()?;
+        let [mut hang_up, mut upgrade] =
+            [signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?];
         // Handled, a write past `ulimit -f` fails as on a full disk instead of ending the process.
         let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let _diagnostics = Diagnostics::install()?;
@@ -71,25 +71,37 @@ impl Serve {
         let mut service = started?;
         let finishing = loop {
             tokio::select! {
-                _ = hang_up.recv() => drop(service.edge.reload()),
-                _ = upgrade.recv() => match service.upgrade().await.map_err(failed)? {
-                    ControlFlow::Continue(same) => service = same,
-                    ControlFlow::Break(retired) => {
-                        if terminate.recv().now_or_never().is_some() {
-                            retired.terminate_successor();
-                        }
-                        break Either::Left(retired.finish(terminate.recv().map(drop)));
-                    }
-                },
-                _ = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
+                biased;
+                () = stopping.cancelled() => {
                     tracing::info!("shutting down; press Ctrl-C to stop at once");
                     break Either::Right(service.shut_down());
                 }
+                _ = hang_up.recv() => drop(service.edge.reload()),
+                _ = upgrade.recv() => match service.upgrade(&stopping).await.map_err(failed)? {
+                    ControlFlow::Continue(same) => service = same,
+                    ControlFlow::Break(retired) => {
+                        let pending = [
+                            (Signal::HUP, hang_up.recv().now_or_never().is_some()),
+                            (Signal::USR2, upgrade.recv().now_or_never().is_some()),
+                            (Signal::TERM, stopping.is_cancelled()),
+                        ];
+                        pending.into_iter().filter(|(_, came)| *came).for_each(|(signal, _)| retired.pass_on(signal));
+                        break Either::Left(retired.finish(stopping.cancelled()));
+                    }
+                },
             }
         };
-        tokio::select! {
-            () = finishing => Ok(()),
-            _ = interrupt.recv() => Err(Failure::Failed("interrupted while draining".into())),
+        let mut finishing = pin!(interrupted.run_until_cancelled(finishing));
+        loop {
+            tokio::select! {
+                finished = &mut finishing => return finished.ok_or(Failure::Failed("interrupted while draining".into())),
+                _ = hang_up.recv() => {}
+                _ = upgrade.recv() => {}
+            }
+            tracing::warn!(
+                "process {} only finishes its responses, and ignores the signal",
+                std::process::id()
+            );
         }
     }
 
@@ -140,4 +152,21 @@ impl Serve {
 
 fn failed(error: StartError) -> Failure {
     Failure::Failed(error.to_string())
+}
+
+/// The first is cancelled by SIGTERM or Ctrl-C, and the second by a Ctrl-C after that.
+fn watch_for_stop() -> std::io::Result<(CancellationToken, CancellationToken)> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let tokens = (CancellationToken::new(), CancellationToken::new());
+    let (stopping, interrupted) = tokens.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        stopping.cancel();
+        interrupt.recv().await;
+        interrupted.cancel();
+    });
+    Ok(tokens)
 }

@@ -54,7 +54,7 @@ impl Ports {
                 let is_any_port = place.tcp().is_some_and(|address| address.port() == 0);
                 let (is_activated, socket) = match inherited.take(role, place) {
                     Some((label, socket)) => (label.is_activated, socket),
-                    None => (false, bind(setting, place, places)?),
+                    None => (false, bind(setting, place, places, &inherited)?),
                 };
                 ports.0.push((Label { role, is_any_port, is_activated }, socket));
             }
@@ -95,20 +95,27 @@ impl Ports {
             {
                 has.port() == wanted.port() && wanted.ip().is_unspecified()
             }
+            (_, Listen::Unix(path)) if !path.exists() => false,
             (has, wanted) => has.as_ref() == Some(wanted),
         };
         Some(self.0.remove(self.0.iter().position(matches)?))
     }
 }
 
-fn bind(setting: &str, place: &Listen, beside: &[Listen]) -> Result<Socket, StartError> {
-    let started = Instant::now();
+fn bind(setting: &str, place: &Listen, beside: &[Listen], inherited: &Ports) -> Result<Socket, StartError> {
+    let port = |place: &Listen| place.tcp().map(|address| address.port());
+    let mut held = inherited.0.iter().filter_map(|(_, socket)| server::place_of(socket));
+    let (is_ours, started) =
+        (held.any(|held| port(&held).is_some() && port(&held) == port(place)), Instant::now());
     loop {
         let error = match server::bind(place, beside) {
             Ok(socket) => return Ok(socket),
             Err(error) => error,
         };
         let advice = match (error.kind(), place) {
+            (io::ErrorKind::AddrInUse, _) if is_ours => {
+                "the edge has that port at another address, so restart it to change"
+            }
             (io::ErrorKind::AddrInUse, _) if started.elapsed() < PATIENCE => {
                 std::thread::sleep(Duration::from_millis(5));
                 continue;

@@ -14,7 +14,7 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::activity::Activity;
+use super::activity::{Activity, Phase};
 use super::batched::Batched;
 use super::client::Client;
 use super::http1::Lenient;
@@ -27,9 +27,11 @@ use crate::net::Socket;
 use crate::origin::transport::UPLOAD_WINDOW;
 
 const MAX_STREAMS: u32 = 128;
-/// After an upgrade, an HTTP/1 connection is closed once it has idled this long. Closing it sooner would often
+/// After an upgrade, a connection is closed once it has idled this long. Closing it sooner would often
 /// cross with its next request.
 const RETIRED_IDLE: Duration = Duration::from_secs(5);
+/// After SIGTERM, a client that has only just connected has this long to send its request.
+const STOPPING_PATIENCE: Duration = Duration::from_secs(1);
 
 pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, front: Arc<Front>) {
     let (mut peer, tls) = (activity.peer, port.relayed_tls.unwrap_or(activity.is_tls));
@@ -52,21 +54,27 @@ pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, f
     let stream = Socket::new(stream, (!client.tls).then(|| client.front.mirrors.clone()));
     let Some(acceptor) = port.tls else { return Box::pin(speak_http(stream, client)).await };
     let patience = client.front.snapshot.load().config.limits.handshake_timeout;
-    let handshake = async {
-        let mut handshake = pin!(tokio::time::timeout(patience, acceptor.accept(stream)));
-        match client.front.draining.run_until_cancelled(&mut handshake).await {
-            None if client.front.successor.get().is_some() => Some(handshake.await),
-            ended => ended,
-        }
-    };
+    let handshake = unless_stopping(&client.front, tokio::time::timeout(patience, acceptor.accept(stream)));
     if let Some(Ok(Ok(stream))) = Box::pin(handshake).await {
         Box::pin(speak_http(stream, client)).await;
     }
 }
 
+/// After SIGTERM, what comes before a connection's first request has only a moment more.
+async fn unless_stopping<T>(front: &Front, opening: impl Future<Output = T>) -> Option<T> {
+    let mut opening = pin!(opening);
+    match front.draining.run_until_cancelled(&mut opening).await {
+        None if front.successor.get().is_some() => Some(opening.await),
+        None => tokio::time::timeout(STOPPING_PATIENCE, opening).await.ok(),
+        opened => opened,
+    }
+}
+
 async fn proxied_client(stream: &mut TcpStream, proxy: IpAddr, front: &Front) -> Option<IpAddr> {
     let patience = front.snapshot.load().config.limits.handshake_timeout;
-    let read = tokio::time::timeout(patience, proxy_protocol::read_client(stream)).await.ok()?;
+    let read = unless_stopping(front, tokio::time::timeout(patience, proxy_protocol::read_client(stream)))
+        .await?
+        .ok()?;
     if read.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::InvalidData) {
         tracing::warn!(
             "{proxy} is in `trusted_proxies` and sent no PROXY header, which `proxy_protocol` requires"
@@ -98,9 +106,16 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static
             return Poll::Ready(());
         }
         if !closing && front.is_draining.load(Relaxed) {
-            if front.successor.get().is_some() && !activity.is_multiplexed() {
-                watchdog.limit_idling(RETIRED_IDLE);
-            } else {
+            watchdog.limit_idling(RETIRED_IDLE);
+            let stays_open = match (front.successor.get(), activity.phase()) {
+                (Some(_), _) => !activity.is_multiplexed(),
+                (None, Phase::AwaitingHead(_)) => {
+                    watchdog.limit_head(STOPPING_PATIENCE);
+                    true
+                }
+                (None, _) => false,
+            };
+            if !stays_open {
                 closing = true;
                 connection.as_mut().graceful_shutdown();
                 context.waker().wake_by_ref();

@@ -42,6 +42,10 @@ impl Watchdog {
         self.idle = self.idle.min(limit);
     }
 
+    pub fn limit_head(&mut self, limit: Duration) {
+        self.head = self.head.min(limit);
+    }
+
     pub fn poll_expired(&mut self, activity: &Activity, context: &mut Context<'_>) -> Poll<()> {
         let phase = activity.phase();
         let limit = match phase {

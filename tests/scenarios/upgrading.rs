@@ -241,22 +241,83 @@ fn after_sigterm_another_process_has_the_ports_and_the_disk_while_a_download_fin
         &origin,
     );
     old.get("/kept");
-    let mut late = old.get("/purged").connection.unwrap();
     let download = old.request("/download").open();
-    late.write("GET /purged HTTP/1.1\r\n");
-    old.get("/kept");
     old.process.signal("TERM");
 
     let new = Binary::in_folder(old.folder.clone());
     assert_eq!((new.address(), new.get("/kept").cache()), (address, "HIT".into()));
-    new.purge(json!({ "urls": ["/purged"] }));
-    std::io::Write::write_all(late.0.get_mut(), b"host: site.test\r\n\r\n").ok();
-    // The old process may close a connection that had no whole request, but may not answer it from its store.
-    assert!(late.reply(false).ok().is_none_or(|reply| reply.detail() == "draining"));
     gate.open();
     assert_eq!(
         (download.finish().unwrap().text(), old.process.exit_code()),
         ("first second".into(), Some(0))
+    );
+}
+
+#[test]
+fn after_sigterm_a_request_that_was_on_its_way_is_answered_and_not_from_the_store() {
+    let origin = Origin::new(|_| cached("page"));
+    // It has a second to arrive, which a busy machine may not manage.
+    until("one has arrived in time", || {
+        let edge = Binary::configured("", "", &origin);
+        let mut late = Connection::raw(edge.address(), "GET / HTTP/1.1\r\n");
+        edge.get("/");
+        edge.process.signal("TERM");
+        until("the port is closed", || std::net::TcpStream::connect(edge.address()).is_err());
+        std::io::Write::write_all(late.0.get_mut(), b"host: site.test\r\n\r\n").ok();
+        let Ok(reply) = late.reply(false) else { return false };
+        assert_eq!((reply.status, reply.cache(), reply.detail()), (200, "BYPASS".into(), "draining".into()));
+        true
+    });
+}
+
+#[test]
+fn a_download_in_slices_goes_on_from_the_disk_after_an_upgrade() {
+    let file = pattern(24 << 20);
+    let served = file.clone();
+    let origin = Origin::new(move |request| {
+        let Some((first, last)) = request.header("range").get(6..).and_then(|range| {
+            range
+                .split_once('-')
+                .map(|(first, last)| (first.parse::<usize>().unwrap(), last.parse::<usize>().unwrap()))
+        }) else {
+            return cached(&served).with("etag: \"1\"\naccept-ranges: bytes");
+        };
+        let range = format!("content-range: bytes {first}-{last}/{}", served.len());
+        status(206).then(&served[first..=last]).with("cache-control: max-age=60\netag: \"1\"").with(&range)
+    });
+    let edge = Upgradable::configured(&format!("{DISK}\ncache.max_object = '2MiB'"), "", &origin);
+    assert!(edge.get("/").body == file);
+    edge.until_stat("/disk/files", 25);
+    origin.stop();
+    let mut download = edge.request("/").open();
+    download.read_at_least(1000);
+    edge.upgrade();
+    assert!(download.finish().unwrap().body == file);
+}
+
+#[test]
+fn a_signal_during_an_upgrade_is_not_lost() {
+    let origin = Origin::new(|_| ok(""));
+    let begin = |script: &str| {
+        let edge = Upgradable::configured("", "", &origin);
+        edge.install(Some(script));
+        edge.process.signal("USR2");
+        edge.process.after("upgrading");
+        edge
+    };
+    let held = begin(&format!(
+        "until [ -e go ]; do sleep 0.01; done; exec '{}' serve",
+        env!("CARGO_BIN_EXE_selvedge")
+    ));
+    held.process.signal("HUP");
+    std::fs::write(held.path("go"), "").unwrap();
+    held.process.after("reloaded");
+
+    let mut hung = begin("exec sleep 600");
+    hung.process.signal("TERM");
+    assert_eq!(
+        (hung.process.after("goes on: "), hung.0.process.exit_code()),
+        ("it has been told to stop".into(), Some(0))
     );
 }
 

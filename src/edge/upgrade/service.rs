@@ -55,8 +55,11 @@ impl Service {
     }
 
     /// Breaks if another process has taken over. It fails only if this one could not start again in its place.
-    pub async fn upgrade(mut self) -> Result<ControlFlow<Retired, Self>, StartError> {
-        let (mut new, relay) = match self.prepare_successor().await {
+    pub async fn upgrade(
+        mut self,
+        stopping: &CancellationToken,
+    ) -> Result<ControlFlow<Retired, Self>, StartError> {
+        let (mut new, relay) = match self.prepare_successor(stopping).await {
             Ok(prepared) => prepared,
             Err(why) => return Ok(self.go_on(&why)),
         };
@@ -78,12 +81,13 @@ impl Service {
         Ok(ControlFlow::Break(Retired { successor: Some(id), ..self.earlier }))
     }
 
-    async fn prepare_successor(&self) -> Result<(Successor, Relay), String> {
+    async fn prepare_successor(&self, stopping: &CancellationToken) -> Result<(Successor, Relay), String> {
         let relay = self.ports.of(Role::RelayOut).next().ok_or("there is no relay")?.try_clone();
         let relay = relay.and_then(|socket| self.edge.on_own_runtime(|| Relay::new(socket)));
         let (relay, mut new) = (relay.map_err(|error| error.to_string())?, Successor::start()?);
         tracing::info!("upgrading");
-        match new.prepare(&self.ports).await {
+        let prepared = stopping.run_until_cancelled(new.prepare(&self.ports)).await;
+        match prepared.unwrap_or(Err("it has been told to stop".into())) {
             Ok(()) => Ok((new, relay)),
             Err(why) => {
                 new.kill();
@@ -116,10 +120,9 @@ impl Retired {
         }));
     }
 
-    /// For a signal to stop that came while the service was changing hands.
-    pub fn terminate_successor(&self) {
-        self.successor.inspect(|new| send_signal(*new, Signal::TERM));
-        self.terminating.cancel();
+    /// For a signal that came while the service was changing hands.
+    pub fn pass_on(&self, signal: Signal) {
+        self.successor.inspect(|new| send_signal(*new, signal));
     }
 
     /// Once `terminated`, responses have only `shutdown_timeout` more.

@@ -67,8 +67,6 @@ pub struct Disk {
     /// How many writes in a row have failed, and why the last did.
     failed_writes: Mutex<(usize, String)>,
     folder_is_gone: AtomicBool,
-    /// The folder has been let go, and may be another process's.
-    is_released: AtomicBool,
     ledger: Arc<Ledger>,
     budget: Arc<Budget>,
     counters: Arc<Counters>,
@@ -81,6 +79,8 @@ struct State {
     queued_bytes: u64,
     /// Keys that were invalidated before their shard was listed.
     unlisted_removals: Vec<Key>,
+    /// Nothing more is written. Responses that have begun still read, since a file never changes under its name
+    /// other than by a soft purge, and each read is checked.
     stopping: bool,
 }
 
@@ -116,7 +116,6 @@ impl Disk {
             failing,
             failed_writes,
             folder_is_gone,
-            is_released: false.into(),
             ledger,
             budget,
             counters,
@@ -138,7 +137,7 @@ impl Disk {
     }
 
     pub fn is_in_use(&self) -> bool {
-        self.journal.fault().is_none() && !self.folder_is_gone.load(SeqCst) && !self.is_released.load(SeqCst)
+        self.journal.fault().is_none() && !self.folder_is_gone.load(SeqCst)
     }
 
     /// Why nothing is being written.

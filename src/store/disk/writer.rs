@@ -77,7 +77,6 @@ fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
             }
         }
     }
-    disk.is_released.store(true, SeqCst);
     disk.journal.commit_blocking(Change::Close);
     disk.folder.unlock();
 }
