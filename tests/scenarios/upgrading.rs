@@ -218,13 +218,15 @@ fn a_purge_or_a_change_that_began_in_the_old_process_holds_in_the_new_one() {
 fn a_repeat_that_was_waiting_runs_once_in_the_new_process() {
     for top in [DISK, ""] {
         let origin = Origin::new(|_| cached("page"));
-        let hook = "[[webhook]]\nname = 'cms'\nprovider = 'token'\nsecret = 'a'\nall = true\nrepeat_after = ['3s', '4s']";
+        let hook =
+            "[[webhook]]\nname = 'cms'\nprovider = 'token'\nsecret = 'a'\nall = true\nrepeat_after = '5s'";
         let edge = Upgradable::configured(top, hook, &origin);
         let delivery = edge.request("POST /.selvedge/hooks/cms").with("authorization: Bearer a").body("{}");
         assert_eq!(delivery.send().status, 200);
         edge.upgrade();
         until("a repeat has run", || edge.stats()["purges"].as_u64() >= Some(1));
-        assert!(edge.stats()["purges"].as_u64() <= Some(2));
+        edge.purge(json!({ "all": true }));
+        assert_eq!(edge.stats()["purges"], 2);
     }
 }
 
