@@ -24,12 +24,13 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Whoever is first in a line goes on to wait in the next: a client's, then a user's, then everyone's.
 type Line = Mutex<()>;
+/// The user's address in memory, and for a client's line also the client.
+type Whose = (usize, Option<IpAddr>);
 
 #[derive(Default)]
 pub struct Verifier {
     everyone: Arc<Line>,
-    /// By the user's address in memory, and for a client's line also by the client.
-    lines: parking_lot::Mutex<HashMap<(usize, Option<IpAddr>), Weak<Line>>>,
+    lines: parking_lot::Mutex<HashMap<Whose, Weak<Line>>>,
 }
 
 impl Verifier {
@@ -58,7 +59,7 @@ impl Verifier {
         told.await.map_err(|_| Reason::TooManyPasswords)
     }
 
-    fn join(&self, key: (usize, Option<IpAddr>)) -> Option<Arc<Line>> {
+    fn join(&self, key: Whose) -> Option<Arc<Line>> {
         let mut lines = self.lines.lock();
         lines.retain(|_, line| line.strong_count() > 0);
         let Some(line) = lines.get(&key).and_then(Weak::upgrade) else {
