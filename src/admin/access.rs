@@ -64,6 +64,5 @@ pub fn by_token(headers: &HeaderMap, settings: &config::Admin) -> Result<Grant, 
 }
 
 pub fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
-    let (scheme, token) = fields::split_once(headers.get(header::AUTHORIZATION)?.as_bytes(), b' ')?;
-    scheme.eq_ignore_ascii_case(b"bearer").then_some(token.trim_ascii())
+    fields::credentials(headers.get(header::AUTHORIZATION)?, "bearer")
 }

@@ -21,11 +21,11 @@ fn hide(key: &str, value: &mut Value, in_secret: bool) {
         Value::Array(items) => items.iter_mut().for_each(|item| hide(key, item, in_secret)),
         // Where a value comes from is no secret.
         Value::Table(table) if is_reference(table) && !matches!(key, "set" | "headers") => {}
+        // Every visitor is sent the headers of `respond`.
+        Value::Table(_) if key == "respond" => {}
         Value::Table(table) => {
             let shows = |name: &str| key == "request_headers" && name == "remove";
-            // Every visitor is sent the headers of `respond`.
-            let entries = table.iter_mut().filter(|_| key != "respond");
-            entries.for_each(|(name, value)| hide(name, value, is_secret && !shows(name)));
+            table.iter_mut().for_each(|(name, value)| hide(name, value, is_secret && !shows(name)));
         }
         _ if is_secret => *value = HIDDEN.into(),
         Value::String(url) if key == "nats" => {

@@ -142,6 +142,7 @@ impl Sites {
             fallback.upstream.origins = vec![origin.clone()];
         }
         fallback.upstream.host = overrides.origin_host.clone().or(fallback.upstream.host);
+        check_bucket_folder(&fallback, &table)?;
         require_origin(&fallback, &table)?;
         self.claim_hosts(id, &hosts, &table)?;
         if self.named(&name).is_some() {
@@ -248,11 +249,12 @@ fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Gu
             table.error("redirect", r#"its * needs a `path` whose only * is at the end, such as "/old/*""#)
         );
     }
+    check_bucket_folder(&route, &table)?;
     require_origin(&route, &table)?;
     Ok((route, guard))
 }
 
-fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {
+fn check_bucket_folder(route: &Route, table: &Table<'_>) -> Result<()> {
     if let (Some(_), Some(Rewrite { to, .. })) = (&route.upstream.s3, &route.upstream.rewrite)
         && let Some(prefix) =
             to.strip_suffix('*').filter(|prefix| !prefix.ends_with('/')).or(to.strip_suffix('/'))
@@ -261,6 +263,10 @@ fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {
             table.error("rewrite", format_args!(r#"is not a folder of the bucket; write "{prefix}/*""#))
         );
     }
+    Ok(())
+}
+
+fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {
     let served = route.own_answer.is_some() || !route.upstream.origins.is_empty();
     table.require("origins", served.then_some(()), r#"["http://127.0.0.1:3000"]"#)
 }

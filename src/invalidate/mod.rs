@@ -37,6 +37,11 @@ use crate::store::Store;
 /// The due time of a repeat that waits only for the cluster's log to be there.
 const WHEN_LINKED: Time = Time(0);
 
+/// What waited for `notify` to answer will never hear from it there.
+fn due_in_next_process(due: Time) -> Time {
+    if due == Time::NEVER { WHEN_LINKED } else { due }
+}
+
 pub struct Invalidator {
     pub store: Arc<Store>,
     pub flights: Arc<Flights>,
@@ -81,9 +86,9 @@ impl Invalidator {
             heir,
         };
         for Repeat { id, due, order } in waiting {
-            // What waited for `notify` to answer will never hear from it now.
-            let due = if due == Time::NEVER { WHEN_LINKED } else { due };
-            serde_json::from_str(&order).map(|order| this.wait(id, due, Arc::new(order))).ok();
+            serde_json::from_str(&order)
+                .map(|order| this.wait(id, due_in_next_process(due), Arc::new(order)))
+                .ok();
         }
         Arc::new(this)
     }
@@ -191,8 +196,9 @@ impl Invalidator {
     pub async fn hand_over_repeats(&self, held: bool) {
         let Some(heir) = self.heir.read().await.clone() else { return };
         for (id, due, order) in self.repeats.take(|_, due| held || due != Time::NEVER) {
-            let due = if due == Time::NEVER { WHEN_LINKED } else { due };
-            heir(Handed::Repeat { id, due, order: Order::clone(&order) }).await.ok();
+            heir(Handed::Repeat { id, due: due_in_next_process(due), order: Order::clone(&order) })
+                .await
+                .ok();
         }
     }
 

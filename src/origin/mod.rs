@@ -84,8 +84,9 @@ impl Origins {
                     own.len() - 1
                 });
                 // Last is the site's own check, which is the one that people expect to count.
-                let check = route.upstream.health_check.as_ref().filter(|_| !route.upstream.maintenance);
-                own[index].1 = check.map(|_| route.id).or(own[index].1);
+                if route.upstream.health_check.is_some() && !route.upstream.maintenance {
+                    own[index].1 = Some(route.id);
+                }
                 own[index].0.clone()
             };
             let backends = route.upstream.origins.iter().map(&mut backend_for).collect();

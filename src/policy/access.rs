@@ -43,9 +43,8 @@ impl Guarded {
 
     /// The name and the password that were sent (RFC 7617).
     pub fn login(&self) -> Option<(String, Vec<u8>)> {
-        let (scheme, encoded) = fields::split_once(self.authorization.as_ref()?.as_bytes(), b' ')?;
-        scheme.eq_ignore_ascii_case(b"basic").then_some(())?;
-        let decoded = STANDARD.decode(encoded.trim_ascii()).ok()?;
+        let encoded = fields::credentials(self.authorization.as_ref()?, "basic")?;
+        let decoded = STANDARD.decode(encoded).ok()?;
         let (name, password) = fields::split_once(&decoded, b':')?;
         Some((str::from_utf8(name).ok()?.into(), password.into()))
     }

@@ -61,6 +61,12 @@ pub fn split_once(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
     text.iter().position(|&byte| byte == separator).map(|at| (&text[..at], &text[at + 1..]))
 }
 
+/// What follows `scheme` in an `Authorization` value, or nothing if it has another scheme.
+pub fn credentials<'a>(value: &'a HeaderValue, scheme: &str) -> Option<&'a [u8]> {
+    let (given, credentials) = split_once(value.as_bytes(), b' ')?;
+    given.eq_ignore_ascii_case(scheme.as_bytes()).then_some(credentials.trim_ascii())
+}
+
 /// Digits only. Too many of them give the largest number.
 pub fn number(text: &[u8]) -> Option<u64> {
     let push = |sum: u64, digit: &u8| sum.saturating_mul(10).saturating_add((digit - b'0').into());

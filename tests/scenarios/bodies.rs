@@ -249,10 +249,7 @@ fn an_upgrade_tunnels_only_after_the_origins_101() {
             ["Upgrade", "keep-alive, Upgrade"].map(|connection| upgrade(connection, "websocket"));
         for tunnel in &mut tunnels {
             assert_eq!((tunnel.status, tunnel.header("upgrade")), (101, "websocket".into()));
-            let (connection, mut echoed) = (tunnel.connection.as_mut().unwrap(), [0; 4]);
-            connection.write("ping");
-            connection.0.read_exact(&mut echoed).unwrap();
-            assert_eq!(&echoed, b"ping");
+            tunnel.connection.as_mut().unwrap().assert_echoes();
         }
         assert_eq!(upgrade("upgrade", "websocket").status, 503, "past max_streams");
         assert_eq!(upgrade("upgrade", "other").summary(), "BYPASS page");

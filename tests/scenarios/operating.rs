@@ -51,10 +51,7 @@ fn twenty_reloads_keep_the_cache_a_websocket_a_download_and_health() {
     }
     gate.open();
     assert_eq!(download.finish().unwrap().text(), "startend");
-    socket.write("ping");
-    let mut echo = [0; 4];
-    std::io::Read::read_exact(&mut socket.0, &mut echo).unwrap();
-    assert_eq!(&echo, b"ping");
+    socket.assert_echoes();
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use serde_json::json;
 
+use crate::bodies;
 use crate::support::*;
 
 const DISK: &str = "disk = { path = 'cache', size = '64MiB' }";
@@ -182,10 +183,7 @@ fn a_request_on_an_old_connection_is_answered_by_the_newest_process_as_its_own()
     late_tunnel.write(&opening.bytes()[1..]);
     let mut late_tunnel = late_tunnel.reply(false).unwrap().connection.unwrap();
     for tunnel in [&mut early_tunnel, &mut late_tunnel] {
-        tunnel.write("ping");
-        let mut echoed = [0; 4];
-        std::io::Read::read_exact(&mut tunnel.0, &mut echoed).unwrap();
-        assert_eq!(&echoed, b"ping");
+        tunnel.assert_echoes();
     }
 }
 
@@ -274,19 +272,8 @@ fn after_sigterm_a_request_that_was_on_its_way_is_answered_and_not_from_the_stor
 
 #[test]
 fn a_download_in_slices_goes_on_from_the_disk_after_an_upgrade() {
-    let file = pattern(24 << 20);
-    let served = file.clone();
-    let origin = Origin::new(move |request| {
-        let Some((first, last)) = request.header("range").get(6..).and_then(|range| {
-            range
-                .split_once('-')
-                .map(|(first, last)| (first.parse::<usize>().unwrap(), last.parse::<usize>().unwrap()))
-        }) else {
-            return cached(&served).with("etag: \"1\"\naccept-ranges: bytes");
-        };
-        let range = format!("content-range: bytes {first}-{last}/{}", served.len());
-        status(206).then(&served[first..=last]).with("cache-control: max-age=60\netag: \"1\"").with(&range)
-    });
+    let file = bodies::file_bytes(0..24 << 20);
+    let origin = Origin::new(|request| bodies::file(24 << 20, request));
     let edge = Upgradable::configured(&format!("{DISK}\ncache.max_object = '2MiB'"), "", &origin);
     assert!(edge.get("/").body == file);
     edge.until_stat("/disk/files", 25);

@@ -121,6 +121,15 @@ impl Connection {
         self.try_write(bytes).unwrap();
     }
 
+    /// For a tunnel whose origin sends back what it gets.
+    #[track_caller]
+    pub fn assert_echoes(&mut self) {
+        self.write("ping");
+        let mut echoed = [0; 4];
+        self.0.read_exact(&mut echoed).unwrap();
+        assert_eq!(&echoed, b"ping");
+    }
+
     fn try_write(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
         self.0.get_mut().write_all(bytes.as_ref())?;
         self.0.get_mut().flush()

@@ -1,6 +1,6 @@
 //! The edge as a process: it starts, may hand over to another, and finishes what it has begun.
 
-use std::future::pending;
+use std::future::ready;
 use std::ops::ControlFlow;
 
 use rustix::process::Signal;
@@ -65,7 +65,7 @@ impl Service {
         };
         self.edge.retire(Some(relay)).await;
         let config = self.edge.config();
-        self.earlier.add(self.edge);
+        self.earlier.add(self.edge, &config);
         if let Err(why) = new.release().await {
             new.kill();
             self.edge = Edge::serve(config, Clock::default(), &self.ports).await?;
@@ -103,14 +103,13 @@ impl Service {
 
     pub async fn shut_down(self) {
         drop(self.ports);
-        self.earlier.terminating.cancel();
-        tokio::join!(self.edge.shutdown(), self.earlier.finish(pending()));
+        tokio::join!(self.edge.shutdown(), self.earlier.finish(ready(())));
     }
 }
 
 impl Retired {
-    fn add(&self, edge: Edge) {
-        let (settings, terminating) = (edge.config().server, self.terminating.clone());
+    fn add(&self, edge: Edge, config: &Config) {
+        let (settings, terminating) = (config.server.clone(), self.terminating.clone());
         self.edges.spawn(edge.finish(async move {
             let terminated = async {
                 terminating.cancelled().await;
@@ -127,15 +126,11 @@ impl Retired {
 
     /// Once `terminated`, responses have only `shutdown_timeout` more.
     pub async fn finish(self, terminated: impl Future<Output = ()>) {
-        let hurry = async {
-            terminated.await;
-            self.terminating.cancel();
-            pending::<()>().await;
-        };
         self.edges.close();
         tokio::select! {
-            () = self.edges.wait() => {}
-            () = hurry => {}
+            () = self.edges.wait() => return,
+            () = terminated => self.terminating.cancel(),
         }
+        self.edges.wait().await;
     }
 }

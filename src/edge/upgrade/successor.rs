@@ -37,9 +37,9 @@ impl Successor {
                     .into(),
             );
         }
-        let shell =
-            ["/bin/sh", "-c", GO_BETWEEN, "selvedge"].into_iter().filter(|_| systemd::is_supervising());
-        let mut words = shell.map(Into::into).chain(std::env::args_os());
+        let shell: &[&str] =
+            if systemd::is_supervising() { &["/bin/sh", "-c", GO_BETWEEN, "selvedge"] } else { &[] };
+        let mut words = shell.iter().map(Into::into).chain(std::env::args_os());
         let program = words.next().unwrap_or_default();
         let start = || {
             let (ours, theirs) = Socket::pair(Domain::UNIX, Type::DGRAM, None)?;
