@@ -8,7 +8,7 @@ from .report import Section
 from .servers import NAMES
 
 MARGIN, TOP, COLUMNS = 24, 76, 2
-PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 420, 84, 250, 22
+PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 420, 90, 250, 22
 OURS, PEER, FLOOR, INK, FAINT = "#1f6feb", "#9aa4af", "#d5dae0", "#1f2328", "#59636e"
 
 

@@ -1,4 +1,4 @@
-"""Measures Selvedge beside nginx, Varnish and HAProxy, and prints Markdown.
+"""Measures Selvedge beside nginx, Varnish, HAProxy and Traffic Server, and prints Markdown.
 
 Exits with 1 if a run fails or an answer is wrong. A missed target is only reported.
 """
@@ -33,11 +33,12 @@ from . import (
 )
 from .process import PACKAGES, Failure, find
 from .rig import BENCHES, Rig, progress
-from .servers import NAMES, PROGRAMS
+from .servers import NAMES, NEW_NGINX, PROGRAMS
 from .workloads import WORKLOADS
 
 RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
     **{name: partial(speed.run, workload) for name, workload in WORKLOADS.items()},
+    "two-cores": speed.two_cores,
     "instructions": instructions.run,
     "purge-time": purge_time.run,
     "object-memory": memory.per_object,
@@ -55,7 +56,7 @@ RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     add = parser.add_argument
-    names = f"{', '.join(RUNNERS)}; `speed` is hit-1k to log (default: all but siege and soak)"
+    names = f"{', '.join(RUNNERS)}; `speed` is page to log (default: all but siege and soak)"
     add("workloads", nargs="*", metavar="WORKLOAD", help=names)
     add("--rounds", type=int, default=3, metavar="N", help="interleaved rounds (default: 3)")
     add("--seconds", type=int, metavar="S", help="length of a round (default: 2; tls 10, siege 5, soak 600)")
@@ -100,10 +101,14 @@ def parse_arguments() -> argparse.Namespace:
 def require_packages(workloads: list[str], servers: list[str]) -> None:
     programs = {"taskset", "openssl", *(PROGRAMS[kind] for kind in servers if kind in PROGRAMS)}
     programs |= {"nginx" for name in workloads if name != "soak"}
-    programs |= {"h2load" if name == "h2" else "wrk" for name in workloads if name in WORKLOADS}
-    programs |= {"wrk" for name in workloads if name == "disk-hits"}
+    for workload in (WORKLOADS[name] for name in workloads if name in WORKLOADS):
+        programs |= {"h2load", "curl"} if workload.is_h2 else {"wrk"}
+    programs |= {"wrk" for name in workloads if name in ("disk-hits", "two-cores")}
     programs |= {"nats-server" for name in workloads if name == "fleet-purge"}
     programs |= {"valgrind" for name in workloads if name == "instructions"}
+    if "nginx-1.31" in servers and not os.path.exists(PROGRAMS["nginx-1.31"]):
+        install = f"micromamba create --prefix {NEW_NGINX} --channel conda-forge nginx=1.31"
+        raise Failure(f"nginx 1.31 is missing: leave it out of --servers, or run {install}")
     missing = []
     for program in sorted(programs):
         try:

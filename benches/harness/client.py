@@ -2,13 +2,15 @@
 
 import itertools
 import selectors
+import shutil
 import socket
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection, HTTPSConnection
 
 from . import origin
+from .load import header_options
 from .process import Failure, find, output
 from .rig import TLS_CIPHER, Rig
 from .servers import Server
@@ -38,10 +40,20 @@ def check_bodies(
                 raise Failure(f"{server.kind} gave a wrong answer (status {response.status}) for {path}")
 
 
-def check_h2_body(server: Server, path: str) -> None:
-    command = [find("nghttp"), "--no-verify-peer", f"https://127.0.0.1:{server.tls_port}{path}"]
-    if output(command).encode() != origin.body(path):
-        raise Failure(f"{server.kind} gave a wrong answer over HTTP/2 for {path}")
+def check_h2_bodies(rig: Rig, server: Server, paths: Sequence[str], headers: Mapping[str, str]) -> None:
+    """One after another on one connection. With `--parallel`, curl 7.88 sometimes never finishes."""
+    folder = rig.directory("bodies")
+    command = [find("curl"), "--silent", "--show-error", "--noproxy", "*", "--http2"]
+    command += ["--cacert", rig.tls["cert"], "--write-out", "%{http_version} %{http_code}\n"]
+    command += header_options(headers)
+    for number, path in enumerate(paths):
+        command += ["--output", str(folder / str(number)), f"https://127.0.0.1:{server.tls_port}{path}"]
+    if (said := output(command)) != "2 200\n" * len(paths):
+        raise Failure(f"{server.kind} did not answer 200 over HTTP/2:\n{said}")
+    for number, path in enumerate(paths):
+        if (folder / str(number)).read_bytes() != origin.body(path):
+            raise Failure(f"{server.kind} gave a wrong answer over HTTP/2 for {path}")
+    shutil.rmtree(folder)
 
 
 def request_all(server: Server, paths: Iterable[str]) -> None:

@@ -13,7 +13,7 @@ from .memory import resident
 from .process import Failure, output
 from .report import Section, Target, spread
 from .rig import MIB, Rig, progress
-from .workloads import Contender, Ratio, Workload
+from .workloads import Contender, Workload, ahead
 
 KINDS = ("selvedge", "nginx")
 MEMORY_MIB = 64
@@ -86,7 +86,7 @@ def hits(rig: Rig) -> Section:
             "its files open and uses sendfile. No request may reach the origin, at least "
             f"{LEAST_READ_SHARE:.0%} of Selvedge's must read a file, and every body is compared at the end.",
             [Contender(servers.NAMES[kind], kind, "long", settings[kind]) for kind in KINDS],
-            [Ratio("Selvedge", "nginx", "≤", 1.3)],
+            [ahead(0.8)],
             objects=objects,
         )
         return speed.run(workload, rig, DiskEntry)

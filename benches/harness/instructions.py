@@ -18,6 +18,7 @@ KINDS = {"page": "Hit", "pass": "Pass-through"}
 """The origin's kind of object for each column."""
 SERVERS = ("selvedge", "nginx", "haproxy")
 TOLERANCE = 1.02
+GOALS = {"Hit": 18_000, "Pass-through": 42_000}
 
 
 def total(rig: Rig, source: origin.Origin, server: str, kind: str, requests: int) -> int:
@@ -80,6 +81,8 @@ def run(rig: Rig) -> Section:
             for work, new, old in zip(KINDS.values(), ours, baseline, strict=True):
                 goal = f"ours ≤ {TOLERANCE} × baseline"
                 section.targets.append(Target(work, goal, f"{new / old:.3f}×", new <= old * TOLERANCE))
+    for (work, most), count in zip(GOALS.items(), ours, strict=True):
+        section.targets.append(Target(work, f"at most {most:,} instructions", f"{count:,.0f}", count <= most))
     section.rows.append(["Selvedge", *(f"{count:,.0f}" for count in ours)])
     for name, counts in others.items():
         cells = (f"{count:,.0f} **{count / own:.2f}×**" for count, own in zip(counts, ours, strict=True))

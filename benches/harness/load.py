@@ -5,12 +5,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from . import origin
 from .process import Failure, find, output
-from .rig import BENCHES, TLS_CIPHER, Rig
+from .rig import BENCHES, KEY_EXCHANGE, TLS_CIPHER, Rig
 
 CONNECTIONS = 64
-H2_CONNECTIONS, H2_STREAMS = 8, 8
+H2_CONNECTIONS = 8
+NEW_CONNECTIONS_A_SECOND = 500
 MAX_HEAD = 600
+PIPELINE = 16
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class Load:
     p99_ms: float
 
 
+def header_options(headers: Mapping[str, str]) -> list[str]:
+    return [word for name, value in headers.items() for word in ("-H", f"{name}: {value}")]
+
+
 def wrk(
     rig: Rig, url: str, seconds: int, body_size: int, headers: Mapping[str, str], script: Sequence[str]
 ) -> Load:
@@ -27,30 +34,54 @@ def wrk(
     joined = rig.scratch / "wrk.lua"
     joined.write_text("".join((BENCHES / "lua" / name).read_text() for name in [*script[:1], "report.lua"]))
     command = [find("wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "10s", "-s", str(joined)]
-    for name, value in headers.items():
-        command += ["-H", f"{name}: {value}"]
+    command += header_options(headers)
     report = json.loads(output([*command, url, "--", *script[1:]], seconds + 60).splitlines()[-1])
     requests = report["requests"]
     if report["errors"] or report["refused"] or not requests:
         raise Failure(
             f"{report['errors']} socket errors and {report['refused']} error statuses in {requests}"
         )
-    if not requests * body_size < report["bytes"] <= (requests + CONNECTIONS) * (body_size + MAX_HEAD):
+    begun = requests + CONNECTIONS * (PIPELINE if "pipeline.lua" in script else 1)
+    if not requests * body_size < report["bytes"] <= begun * (body_size + MAX_HEAD):
         raise Failure(f"{report['bytes']} bytes do not fit {requests} bodies of {body_size}")
     return Load(requests, report["micros"] / 1e6, report["p99"] / 1e3)
 
 
-def h2load(rig: Rig, url: str, seconds: int, body_size: int) -> Load:
-    log = rig.scratch / "h2load.log"
+def h2load(
+    rig: Rig, port: int, paths: Sequence[str], headers: Mapping[str, str], passes: int, streams: int
+) -> Load:
+    """Each connection goes through `paths` that many times, with `streams` requests in hand."""
+    return run_h2load(rig, port, paths, headers, H2_CONNECTIONS * passes, [f"-c{H2_CONNECTIONS}", f"-m{streams}"])
+
+
+def handshakes(rig: Rig, port: int, path: str, headers: Mapping[str, str], seconds: int) -> Load:
+    """Connections arrive at a steady rate. Each makes a full handshake and one request."""
+    count = NEW_CONNECTIONS_A_SECOND * seconds
+    options = [f"-c{count}", f"--rate={NEW_CONNECTIONS_A_SECOND // 50}", "--rate-period=20ms"]
+    return run_h2load(rig, port, [path], headers, count, options)
+
+
+def run_h2load(
+    rig: Rig, port: int, paths: Sequence[str], headers: Mapping[str, str], passes: int, options: Sequence[str]
+) -> Load:
+    """The count of requests is fixed, so that the statuses and the bytes can be checked exactly."""
+    log, requests = rig.scratch / "h2load.log", passes * len(paths)
     log.unlink(missing_ok=True)
-    options = [f"-c{H2_CONNECTIONS}", f"-m{H2_STREAMS}", f"-D{seconds}", f"--tls13-ciphers={TLS_CIPHER}"]
-    said = output([find("h2load"), *options, f"--log-file={log}", url], seconds + 60)
-    counts = re.search(r"(\d+) succeeded, 0 failed, 0 errored, 0 timeout", said)
-    data = re.search(r"\((\d+)\) data", said)
-    if not (counts and data and "Application protocol: h2" in said and " 0 3xx, 0 4xx, 0 5xx" in said):
-        raise Failure(f"h2load saw errors:\n{said}")
-    requests = int(counts[1])
-    if not 0 < requests * body_size <= int(data[1]) <= (requests + H2_CONNECTIONS * H2_STREAMS) * body_size:
-        raise Failure(f"{data[1]} bytes do not fit {requests} bodies of {body_size}")
-    micros = sorted(int(line.split()[2]) for line in log.read_text().splitlines())
-    return Load(requests, seconds, micros[len(micros) * 99 // 100] / 1e3)
+    command = [find("h2load"), *options, f"-n{requests}", f"--log-file={log}", *header_options(headers)]
+    command += [f"--tls13-ciphers={TLS_CIPHER}", f"--groups={KEY_EXCHANGE}"]
+    said = output([*command, *(f"https://127.0.0.1:{port}{path}" for path in paths)], 300)
+    expected = [
+        "Application protocol: h2",
+        f"Cipher: {TLS_CIPHER}",
+        f"Server Temp Key: {KEY_EXCHANGE}",
+        f"{requests} succeeded, 0 failed, 0 errored, 0 timeout",
+        f"({passes * sum(len(origin.body(path)) for path in paths)}) data",
+    ]
+    rate = re.search(r"([\d.]+) req/s", said)
+    if not rate or not all(text in said for text in expected):
+        raise Failure(f"h2load did not report all of {expected}:\n{said}")
+    rows = [line.split() for line in log.read_text().splitlines()]
+    if any(status != "200" for _, status, _ in rows):
+        raise Failure("h2load got a status other than 200")
+    micros = sorted(int(took) for _, _, took in rows)
+    return Load(requests, requests / float(rate[1]), micros[len(micros) * 99 // 100] / 1e3)

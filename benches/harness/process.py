@@ -13,8 +13,8 @@ from pathlib import Path
 
 PACKAGES = {
     "h2load": "nghttp2-client",
-    "nghttp": "nghttp2-client",
     "taskset": "util-linux",
+    "traffic_server": "trafficserver",
     "varnishd": "varnish",
 }
 
@@ -69,6 +69,13 @@ class Process:
         self.require_alive()
         lines = (line for pid in self.tree() for line in Path(f"/proc/{pid}/status").read_text().splitlines())
         return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(field + ":"))
+
+    def pin(self, cores: set[int]) -> None:
+        """Moves every thread, whatever cores the program has chosen for it."""
+        for pid in self.tree():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                for thread in os.listdir(f"/proc/{pid}/task"):
+                    os.sched_setaffinity(int(thread), cores)
 
     def require_alive(self) -> None:
         if self.child.poll() is not None:

@@ -61,7 +61,8 @@ def setting(rig: Rig) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
     versions = [f"Selvedge {version(str(rig.binary), '--version')}"] + [
-        f"{NAMES[kind]} {version(find(program), '-V' if kind == 'varnish' else '-v')}"
+        f"{NAMES[kind.partition('-')[0]]} "
+        + version(find(program), "-V" if kind in ("varnish", "trafficserver") else "-v")
         for kind, program in PROGRAMS.items()
         if kind in rig.servers
     ]

@@ -16,6 +16,7 @@ from .process import Failure, find, output
 BENCHES = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
 TLS_CIPHER = "TLS_AES_256_GCM_SHA384"
+KEY_EXCHANGE = "X25519"
 
 
 class Template(string.Template):
@@ -65,18 +66,20 @@ class Rig:
     def configure(self, template: str, directory: Path, **values: object) -> str:
         """Fills in a file of templates/ and returns the path of the result."""
         text = Template((BENCHES / "templates" / template).read_text()).substitute(values, dir=directory)
-        (directory / template).write_text(text)
-        return str(directory / template)
+        filled = directory / Path(template).name
+        filled.write_text(text)
+        return str(filled)
 
     @cached_property
     def tls(self) -> dict[str, str]:
-        """One certificate and one cipher for every server, as template values."""
+        """One certificate, cipher and key exchange for every server, as template values."""
         cert, key, bundle = (self.scratch / name for name in ("site.crt", "site.key", "bundle.pem"))
         request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=localhost"
         names = "-addext subjectAltName=IP:127.0.0.1"
         output([find("openssl"), *request.split(), *names.split(), "-out", str(cert), "-keyout", str(key)])
         bundle.write_bytes(cert.read_bytes() + key.read_bytes())
-        return {"cert": str(cert), "key": str(key), "bundle": str(bundle), "cipher": TLS_CIPHER}
+        files = {"cert": str(cert), "key": str(key), "bundle": str(bundle)}
+        return files | {"cipher": TLS_CIPHER, "key_exchange": KEY_EXCHANGE}
 
 
 def progress(message: str) -> None:

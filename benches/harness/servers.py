@@ -9,16 +9,26 @@ from pathlib import Path
 
 from . import origin
 from .process import Process, find, spawn
-from .rig import Rig
+from .rig import BENCHES, Rig
 
 NAMES = {
     "selvedge": "Selvedge",
     "nginx": "nginx",
+    "nginx-1.31": "nginx 1.31",
     "varnish": "Varnish",
     "haproxy": "HAProxy",
+    "trafficserver": "Traffic Server",
     "floor": "floor",
 }
-PROGRAMS = {"nginx": "nginx", "varnish": "varnishd", "haproxy": "haproxy"}
+NEW_NGINX = BENCHES.parent / "target" / "bench-nginx"
+"""Where conda-forge's nginx is installed."""
+PROGRAMS = {
+    "nginx": "nginx",
+    "nginx-1.31": str(NEW_NGINX / "sbin" / "nginx"),
+    "varnish": "varnishd",
+    "haproxy": "haproxy",
+    "trafficserver": "traffic_server",
+}
 DISK_MIB = 4096
 BESIEGED = """
 [[site.rule]]
@@ -42,8 +52,8 @@ VARNISH_RECORDS = """
 @dataclass(frozen=True)
 class Settings:
     memory_mib: int = 1024
-    large_bodies: bool = False
-    """HAProxy gets larger buffers."""
+    buffer_kib: int = 16
+    """HAProxy's."""
     xkey: bool = False
     """Varnish indexes tags and accepts PURGE."""
     disk: Path | None = None
@@ -52,11 +62,12 @@ class Settings:
     """A command that runs the server, such as valgrind."""
     siege: bool = False
     """Every server takes many connections, and HTTP/2 without TLS; nginx on `tls_port`."""
+    threads: int = 1
+    """With more than one, the server also has the load's core."""
     # The rest are Selvedge's.
     access: str = "off"
     stall_log: bool = False
     eviction: str = "tinylfu"
-    threads: int = 1
     origin_timeout: str = "60s"
     cluster: str = ""
     """The whole section."""
@@ -91,21 +102,25 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
                 more_site=BESIEGED if settings.siege else settings.site,
             )
             command = [str(rig.binary), "serve", "--config", config]
-        case "nginx":
+        case "nginx" | "nginx-1.31":
             open_files = max(100, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1500, 200_000))
             config = configure(
                 "nginx.conf",
                 user=getpass.getuser(),
                 open_files=open_files,
-                connections=100_000 if settings.siege else 1024,
+                connections=100_000 if settings.siege else 4096,
                 ssl="" if settings.siege else "ssl",
                 cache=settings.disk or directory / "cache",
                 cache_mib=DISK_MIB if settings.disk else settings.memory_mib,
             )
-            command = [find("nginx"), "-e", "stderr", "-c", config]
+            command = [find(PROGRAMS[kind]), "-e", "stderr", "-c", config]
         case "haproxy":
-            config = configure("haproxy.cfg", buffer_size=(256 if settings.large_bodies else 16) << 10)
+            config = configure("haproxy.cfg", buffer_size=settings.buffer_kib << 10)
             command = [find("haproxy"), "-db", "-f", config]
+        case "trafficserver":
+            for template in (BENCHES / "templates" / kind).iterdir():
+                configure(f"{kind}/{template.name}")
+            command = [find("traffic_server"), f"--run-root={directory}/runroot.yaml"]
         case "varnish":
             config = configure("varnish-xkey.vcl" if settings.xkey else "varnish.vcl")
             command = [find("varnishd"), "-F", "-j", "none", "-T", "none", "-n", str(directory / "work")]
@@ -126,4 +141,5 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
         process.await_port(port)
         if kind == "selvedge":
             process.await_port(admin_port)
+        process.pin({rig.server_core, rig.load_core} if settings.threads > 1 else {rig.server_core})
         yield Server(kind, process, port, tls_port, admin_port)

@@ -1,5 +1,6 @@
 """Runs a speed workload: every contender is started and warmed, and then they take turns."""
 
+import math
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from statistics import median
@@ -8,7 +9,7 @@ from . import admin, client, load, origin, servers
 from .process import Failure
 from .report import Section, Target, spread
 from .rig import Rig, progress
-from .workloads import Contender, Workload
+from .workloads import TWO_CORES, Contender, Workload
 
 NUMBERS_PER_TURN = 10_000_000
 
@@ -21,12 +22,20 @@ class Entry:
     source: origin.Origin
     server: servers.Server
     turns: int = 0
+    rate: float = 1_000
+    """Requests a second in the last turn, from which h2load's next count is set."""
     micros: list[float] = field(default_factory=list)
     loads: list[load.Load] = field(default_factory=list)
 
     @property
     def objects(self) -> int:
         return self.rig.scaled(self.workload.objects)
+
+    @property
+    def page(self) -> list[str]:
+        """What an HTTP/2 connection asks for, again and again."""
+        kinds = self.workload.page or [self.contender.kind]
+        return [origin.path(kind, number) for number, kind in enumerate(kinds)]
 
     @property
     def measured_requests(self) -> int:
@@ -60,11 +69,7 @@ class Entry:
         )
         self.loads.append(done)
 
-        hits = self.workload.answers == "hit"
-        # HAProxy drops a few of many objects, too few to show in its time.
-        allowed = done.requests // 10_000 if self.server.kind == "haproxy" else 0
-        least, most = (0, allowed) if hits else (done.requests, done.requests + 2 * load.CONNECTIONS)
-        if not least <= fetches <= most:
+        if fetches not in self._expected_fetches(done.requests):
             raise Failure(f"{done.requests} requests made {fetches} origin fetches")
         self._check_bodies()
         if self.contender.settings.access != "off" and not self.contender.settings.stall_log:
@@ -74,13 +79,21 @@ class Entry:
             stored = client.sample("page", done.requests // 2, self.turns * NUMBERS_PER_TURN + 2)
             client.require_fetches(self.rig, self.source, self.server, stored, 0)
 
+    def _expected_fetches(self, requests: int) -> range:
+        if self.workload.is_h2:
+            passed = requests * sum(path.startswith("/pass/") for path in self.page) // len(self.page)
+            return range(passed, passed + 1)
+        if self.workload.answers != "hit":
+            return range(requests, requests + 2 * load.CONNECTIONS + 1)
+        # HAProxy drops a few of many objects, too few to show in its time.
+        return range(requests // 10_000 + 1 if self.server.kind == "haproxy" else 1)
+
     def _check_bodies(self) -> None:
-        paths = client.sample(self.contender.kind, self.objects)
-        client.check_bodies(
-            self.rig, self.server, paths, self.workload.headers, self.workload.protocol != "http"
-        )
-        if self.workload.protocol == "h2":
-            client.check_h2_body(self.server, origin.path(self.contender.kind, 0))
+        if self.workload.is_h2:
+            client.check_h2_bodies(self.rig, self.server, self.page, self.workload.headers)
+        else:
+            paths, tls = client.sample(self.contender.kind, self.objects), self.workload.protocol == "tls"
+            client.check_bodies(self.rig, self.server, paths, self.workload.headers, tls)
 
     def _check_log(self) -> None:
         with (self.server.process.errors.parent / "stdout").open("rb") as log:
@@ -93,11 +106,18 @@ class Entry:
         self.turns += 1
         path = origin.path(self.contender.kind, 0)
         size, url = len(origin.body(path)), f"https://127.0.0.1:{self.server.tls_port}{path}"
+        if self.workload.protocol == "handshake":
+            return load.handshakes(self.rig, self.server.tls_port, path, self.workload.headers, seconds)
         if self.workload.protocol == "h2":
-            return load.h2load(self.rig, url, seconds, size)
+            passes = math.ceil(self.rate * seconds / load.H2_CONNECTIONS / len(self.page))
+            done = load.h2load(
+                self.rig, self.server.tls_port, self.page, self.workload.headers, passes, self.workload.streams
+            )
+            self.rate = done.requests / done.seconds
+            return done
         if self.workload.protocol == "http":
             url = f"http://127.0.0.1:{self.server.port}{path}"
-        script = []
+        script = ["pipeline.lua"] if self.workload.pipelined else []
         if self.workload.answers == "miss":
             script = ["unique.lua", str(self.turns * NUMBERS_PER_TURN)]
         elif self.objects > 1:
@@ -134,7 +154,9 @@ def summarize(workload: Workload, entries: list[Entry], seconds: int) -> Section
     bases = [label for label in ("Selvedge", "floor") if label in cost]
     clients = f"wrk, {load.CONNECTIONS} connections"
     if workload.protocol == "h2":
-        clients = f"h2load, {load.H2_CONNECTIONS} connections of {load.H2_STREAMS} streams"
+        clients = f"h2load, {load.H2_CONNECTIONS} connections of {workload.streams} streams"
+    elif workload.protocol == "handshake":
+        clients = f"h2load, {load.NEW_CONNECTIONS_A_SECOND} new connections a second"
     columns = ["Server", "CPU µs per request", *(f"× {base}" for base in bases), "Requests/s", "p99 ms"]
     section = Section(workload.title, f"{workload.note} Load: {clients}, {seconds} s a round.", columns)
     for entry in entries:
@@ -149,8 +171,21 @@ def summarize(workload: Workload, entries: list[Entry], seconds: int) -> Section
             goal = "a stalled reader stalls no request: requests/s ≥ 0.5 × log off"
             section.targets.append(Target(workload.title, goal, f"{share:.2f}", share >= 0.5))
     for target in workload.targets:
-        if target.of in cost and target.to in cost:
-            ratio = cost[target.of] / cost[target.to]
-            goal = f"CPU: {target.of} {target.relation} {target.bound} × {target.to}"
+        if (rivals := [label for label in target.of if label in cost]) and target.to in cost:
+            cheapest = min(rivals, key=lambda label: cost[label])
+            ratio = cost[cheapest] / cost[target.to]
+            goal = f"CPU: {cheapest} {target.relation} {target.bound} × {target.to}"
             section.targets.append(Target(workload.title, goal, f"{ratio:.2f}", target.holds(ratio)))
+    return section
+
+
+def two_cores(rig: Rig) -> Section:
+    """A second thread should add as little to the cost of a hit as nginx's second worker does."""
+    section = run(TWO_CORES, rig)
+    cost = {label: median(micros) for label, micros in section.bars.items()}
+    if "nginx" in cost:
+        ours, theirs = (cost[f"{name} × 2"] / cost[name] for name in ("Selvedge", "nginx"))
+        goal = f"CPU on two cores over that on one ≤ nginx's {theirs:.2f}"
+        section.targets.append(Target(section.title, goal, f"{ours:.2f}", ours <= theirs))
+    section.bars.clear()
     return section

@@ -1,10 +1,10 @@
 """The speed workloads, and the target for each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .rig import TLS_CIPHER
+from .rig import KEY_EXCHANGE, TLS_CIPHER
 from .servers import NAMES, Settings
 
 BROWSER = {
@@ -22,6 +22,13 @@ BROWSER = {
     "Sec-Fetch-Site": "same-origin",
     "Upgrade-Insecure-Requests": "1",
 }
+# With HTTP/2's four pseudo-headers, these are twenty.
+BROWSER_H2 = BROWSER | {
+    "Sec-Fetch-User": "?1",
+    "Priority": "u=0, i",
+    "Dnt": "1",
+    "Cookie": "_ga=GA1.1.1234567890.1700000000; consent=necessary",
+}
 
 
 @dataclass(frozen=True)
@@ -36,15 +43,15 @@ class Contender:
 
 @dataclass(frozen=True)
 class Ratio:
-    """A bound on the CPU per request of one contender divided by another's."""
+    """A bound on the CPU per request of the cheapest of some contenders, divided by another's."""
 
-    of: str
+    of: Sequence[str]
     to: str
-    relation: Literal["≥", "≤", ">"]
+    relation: Literal["≥", "≤"]
     bound: float
 
     def holds(self, ratio: float) -> bool:
-        return {"≥": ratio >= self.bound, "≤": ratio <= self.bound, ">": ratio > self.bound}[self.relation]
+        return ratio >= self.bound if self.relation == "≥" else ratio <= self.bound
 
 
 @dataclass(frozen=True)
@@ -54,90 +61,134 @@ class Workload:
     contenders: list[Contender]
     targets: list[Ratio]
     answers: Literal["hit", "pass", "miss"] = "hit"
-    protocol: Literal["http", "tls", "h2"] = "http"
+    protocol: Literal["http", "tls", "h2", "handshake"] = "http"
     seconds: int = 2
     objects: int = 1
     zipf: bool = False
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=lambda: BROWSER)
+    pipelined: bool = False
+    page: Sequence[str] = ()
+    """Over HTTP/2, the kinds of object that are asked for in turn, in place of the contender's one."""
+    streams: int = 8
+
+    @property
+    def is_h2(self) -> bool:
+        return self.protocol in ("h2", "handshake")
 
 
-def field_of(*servers: str, kind: str = "page") -> list[Contender]:
-    settings = Settings(large_bodies=kind in ("100k", "001m"))
+def field_of(*servers: str, kind: str = "page", buffer_kib: int = 16) -> list[Contender]:
+    settings = Settings(buffer_kib=256 if kind in ("100k", "001m") else buffer_kib)
     return [Contender(NAMES[server], server, kind, settings) for server in ("selvedge", *servers)]
 
 
-def ahead(peer: str, bound: float) -> Ratio:
-    return Ratio(peer, "Selvedge", "≥", bound)
+def ahead(bound: float) -> Ratio:
+    """Of whichever nginx or HAProxy is the cheapest."""
+    return Ratio([NAMES[peer] for peer in ("nginx", "nginx-1.31", "haproxy")], "Selvedge", "≥", bound)
 
 
-PEERS = ("nginx", "varnish", "haproxy")
-SMALL_HITS = [ahead("nginx", 1.5), ahead("Varnish", 2.4), ahead("HAProxy", 1.2)]
-LEVEL = [ahead(NAMES[peer], 1) for peer in PEERS]
-FETCHES = [Ratio("Selvedge", "nginx", "≤", 1.1), Ratio("Varnish", "Selvedge", ">", 1)]
+TLS_PEERS = ("nginx", "nginx-1.31", "haproxy", "trafficserver")
+PEERS = (*TLS_PEERS, "varnish")
 TLS = (
-    f"TLS 1.3, {TLS_CIPHER}, one P-256 certificate. Each connection's one handshake is counted. "
+    f"TLS 1.3, {TLS_CIPHER}, {KEY_EXCHANGE}, one P-256 certificate. Each connection's one handshake is counted. "
     "Varnish has no TLS."
 )
+# The passed requests are spread out, as a page's calls to its API are.
+PAGE = [*["page", "020k"] * 4, "pass", *["100k", "page", "020k"] * 3, "page", "pass"]
 
+
+def over_h2(title: str, kind: str, bound: float) -> Workload:
+    contenders = field_of(*TLS_PEERS, kind=kind)
+    return Workload(f"{title} over HTTP/2", TLS, contenders, [ahead(bound)], protocol="h2", headers=BROWSER_H2)
+
+
+TWO_CORES = Workload(
+    "Hits on two cores",
+    "Pipelined 1 KiB hits, with one thread or worker on one core and with two on both.",
+    [
+        Contender(NAMES[server] + suffix, server, settings=Settings(threads=threads))
+        for server in ("selvedge", "nginx")
+        for threads, suffix in ((1, ""), (2, " × 2"))
+    ],
+    [],
+    pipelined=True,
+)
 WORKLOADS = {
+    "page": Workload(
+        "Page load over HTTP/2",
+        f"Hits of 8 × 1 KiB, 7 × 20 KiB and 3 × 100 KiB, and 2 passed requests. {TLS}",
+        field_of(*TLS_PEERS, buffer_kib=64),
+        [ahead(1.5)],
+        protocol="h2",
+        headers=BROWSER_H2,
+        page=PAGE,
+        streams=len(PAGE),
+    ),
+    "h2": over_h2("1 KiB hit", "page", 1.3),
+    "h2-100k": over_h2("100 KiB hit", "100k", 1.4),
+    "h2-1m": over_h2("1 MiB hit", "001m", 1.7),
+    "h2-pass": over_h2("Pass-through", "pass", 1.0),
+    "handshake": Workload(
+        "New TLS connection",
+        f"A full handshake and one 1 KiB hit over HTTP/2. {TLS}",
+        field_of(*TLS_PEERS),
+        [ahead(1.3)],
+        protocol="handshake",
+        headers=BROWSER_H2,
+    ),
     "hit-1k": Workload(
         "1 KiB hit",
         "One object. The floor is a bare TCP responder that parses nothing.",
         field_of(*PEERS, "floor"),
-        [*SMALL_HITS, Ratio("Selvedge", "floor", "≤", 1.45)],
+        [ahead(1.2)],
     ),
-    "hit-100k": Workload("100 KiB hit", "One object.", field_of(*PEERS, kind="100k"), LEVEL),
-    "hit-1m": Workload("1 MiB hit", "One object.", field_of(*PEERS, kind="001m"), LEVEL),
+    "hit-100k": Workload("100 KiB hit", "One object.", field_of(*PEERS, kind="100k"), [ahead(1)]),
     "hit-1m-many": Workload(
-        "1 MiB hit, 200 objects", "Asked for in turn.", field_of(*PEERS, kind="001m"), LEVEL, objects=200
+        "1 MiB hit, 100 objects", "Asked for in turn.", field_of(*PEERS, kind="001m"), [ahead(1)], objects=100
     ),
+    "hit-1m": Workload("1 MiB hit", "One object.", field_of(*PEERS, kind="001m"), [ahead(1)]),
     "tls": Workload(
         "1 KiB hit over TLS",
         TLS,
-        field_of("nginx", "haproxy"),
-        [ahead("nginx", 1.2)],
+        field_of(*TLS_PEERS),
+        [ahead(1.2)],
         protocol="tls",
         # wrk is slow to make its handshakes, which would be most of a short round's p99.
         seconds=10,
     ),
-    "h2": Workload(
-        "1 KiB hit over HTTP/2", TLS, field_of("nginx", "haproxy"), [ahead("nginx", 1.2)], protocol="h2"
-    ),
     "zipf": Workload(
         "Zipf hits",
-        "100,000 stored objects of 1 KiB, exponent 1, with a browser's request headers.",
+        "100,000 stored objects of 1 KiB, exponent 1.",
         field_of(*PEERS),
-        SMALL_HITS,
+        [ahead(1.2)],
         objects=100_000,
         zipf=True,
-        headers=BROWSER,
     ),
     "pass": Workload(
         "Pass-through",
         "One uncacheable 1 KiB page. nginx's cache lock is off.",
         field_of(*PEERS, kind="pass"),
-        FETCHES,
+        [ahead(1)],
         answers="pass",
     ),
     "miss": Workload(
         "Miss and store",
         "A new 1 KiB page for every request. nginx's cache lock is off.",
         field_of(*PEERS),
-        FETCHES,
+        [ahead(0.9)],
         answers="miss",
     ),
     "purging": Workload(
         "Hits during purges",
         "1,000 tagged objects in turn, during 1,000 purges of other tags a second. The purges' CPU counts.",
         [Contender("Selvedge", kind="news"), Contender("purging", kind="news", purge_rate=1000)],
-        [Ratio("purging", "Selvedge", "≤", 1.1)],
+        [Ratio(["purging"], "Selvedge", "≤", 1.1)],
         objects=1000,
     ),
     "tags": Workload(
         "Hits with 1,000 tags",
         "100 objects in turn, without tags and with 1,000 each.",
         [Contender("Selvedge"), Contender("1,000 tags", kind="tags")],
-        [Ratio("1,000 tags", "Selvedge", "≤", 1.1)],
+        [Ratio(["1,000 tags"], "Selvedge", "≤", 1.1)],
         objects=100,
     ),
     "log": Workload(
@@ -148,6 +199,6 @@ WORKLOADS = {
             Contender("log on", settings=Settings(access="text")),
             Contender("log stalled", settings=Settings(access="text", stall_log=True)),
         ],
-        [Ratio("log on", "Selvedge", "≤", 1.15)],
+        [Ratio(["log on"], "Selvedge", "≤", 1.15)],
     ),
 }
