@@ -39,7 +39,8 @@ pub fn sign<B: Default>(
         .iter()
         .filter(|(name, _)| *name == header::HOST || name.as_str().starts_with("x-amz-"));
     let signed = signed.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let url = format!("{bucket}{}", request.uri());
+    // Only its path and query are signed. A socket's own URL would not parse.
+    let url = format!("http://{}{}", bucket.authority(), request.uri());
     let signable = SignableRequest::new(request.method().as_str(), url, signed, SignableBody::Bytes(&[]))?;
     aws_sigv4::http_request::sign(signable, &parameters)?.into_parts().0.apply_to_request_http1x(request);
     Ok(())

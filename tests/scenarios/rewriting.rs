@@ -133,3 +133,20 @@ fn a_buckets_error_shows_its_code_and_not_our_key() {
             && !printed.contains("hunter2")
     );
 }
+
+#[test]
+fn a_bucket_on_a_unix_socket_is_asked_with_a_signature() {
+    use std::io::Write;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("bucket.sock");
+    let bucket = std::os::unix::net::UnixListener::bind(&path).unwrap();
+    let rig = Rig::configured("", &format!("origins = 'unix:{}'\n{S3}", path.display()), Origin::new(echo));
+    let serving = std::thread::spawn(move || {
+        let mut stream = std::io::BufReader::new(bucket.accept().unwrap().0);
+        let request = Message::read_head(&mut stream).unwrap();
+        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok").unwrap();
+        request.header("authorization")
+    });
+    assert_eq!(rig.get("/a").text(), "ok");
+    assert!(serving.join().unwrap().starts_with("AWS4-HMAC-SHA256 Credential=AKID/"));
+}
