@@ -214,9 +214,7 @@ impl Pending {
             front.mirrors.notice(response.body().pieces());
         }
         if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
-            let idle_timeout = front.snapshot.load().config.server.idle_timeout;
-            self.open.activity().footprint.add(footprint::TUNNEL);
-            front.tunnels.spawn(tunnel::run(client, *origin, self.open.activity().clone(), idle_timeout));
+            tunnel::start(client, *origin, self.open.activity(), front);
         }
         if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
             || matches!(

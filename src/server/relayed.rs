@@ -56,7 +56,7 @@ impl Relayed {
         match upgrade {
             Some(client) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
                 let other = hyper::upgrade::on(&mut response);
-                front.tunnels.spawn(tunnel::run(client, (other, ()), open.activity().clone(), idle_timeout));
+                tunnel::start(client, (other, ()), open.activity(), &front);
             }
             _ if open.activity().is_multiplexed() => {}
             _ => _ = response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close")),

@@ -7,8 +7,21 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::activity::Activity;
+use super::{Front, footprint};
 
-pub async fn run(
+/// `origin` comes with whatever must be held while the tunnel is open.
+pub fn start(
+    client: OnUpgrade,
+    origin: (OnUpgrade, impl Send + 'static),
+    activity: &Arc<Activity>,
+    front: &Front,
+) {
+    activity.footprint.add(footprint::TUNNEL);
+    let idle_timeout = front.snapshot.load().config.server.idle_timeout;
+    front.tunnels.spawn(run(client, origin, activity.clone(), idle_timeout));
+}
+
+async fn run(
     client: OnUpgrade,
     (origin, _slot): (OnUpgrade, impl Send),
     activity: Arc<Activity>,
