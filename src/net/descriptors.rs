@@ -18,7 +18,6 @@ pub struct Plan {
     pub outgoing: usize,
     /// Files on disk that clients are reading.
     pub files: usize,
-    pub mirrors: usize,
 }
 
 static PLAN: LazyLock<Plan> = LazyLock::new(|| {
@@ -32,12 +31,11 @@ static FILES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(PLAN.files))
 impl Plan {
     fn within(free: usize) -> Self {
         let share = |divisor: usize, most: usize| (free / divisor).clamp(2, most);
-        let (private, outgoing, files, mirrors) =
-            (share(16, 2048), share(4, 65_536), share(32, 4096), share(32, 256));
-        // For the journal, reads from disk, lookups of names, NATS, and connections that are being refused.
+        let (private, outgoing, files) = (share(16, 2048), share(4, 65_536), share(32, 4096));
+        // For the journal, mirrors, reads from disk, lookups of names, NATS, and connections that are being refused.
         let others = share(12, 256);
-        let visitors = free.saturating_sub(2 * private + outgoing + files + mirrors + others).max(2);
-        Self { visitors, private, outgoing, files, mirrors }
+        let visitors = free.saturating_sub(2 * private + outgoing + files + others).max(2);
+        Self { visitors, private, outgoing, files }
     }
 }
 
@@ -76,7 +74,7 @@ fn shortage() -> io::Error {
 #[test]
 fn the_shares_fit_and_most_go_to_visitors() {
     for free in [40, 230, 1000, 20_000, 1 << 20] {
-        let Plan { visitors, private, outgoing, files, mirrors } = Plan::within(free);
-        assert!(visitors + 2 * private + outgoing + files + mirrors < free && visitors > outgoing, "{free}");
+        let Plan { visitors, private, outgoing, files } = Plan::within(free);
+        assert!(visitors + 2 * private + outgoing + files < free && visitors > outgoing, "{free}");
     }
 }

@@ -1,18 +1,21 @@
-//! Copies of hot large bodies in memory files, which Linux sends without copying them again.
+//! Copies of hot large bodies in one memory file, which Linux sends without copying them again.
 //!
 //! A mirror is found by the address of the bytes that are being written. It keeps those bytes alive, so
-//! the address can mean nothing else, and its file never changes. What is sent is decided elsewhere: a
+//! the address can mean nothing else, and its part of the file never changes. What is sent is decided elsewhere: a
 //! purged body's mirror stays until it is idle, but no later request is given the bytes that lead to it.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use foldhash::HashSet;
 use parking_lot::Mutex;
+
+use super::memory_file::{Extent, MemoryFile};
 
 /// A mirror takes a second system call, which a short copy would not repay. The figure is an estimate.
 const MIN_LENGTH: usize = 32 << 10;
@@ -20,35 +23,41 @@ const RESPONSES_PER_SAMPLE: u8 = 8;
 const MAX_IDLE_TURNS: u32 = 100;
 /// The same, while other pieces are waiting for room.
 const MAX_IDLE_TURNS_IF_CROWDED: u32 = 5;
+/// The most mirrors, and the most pieces that are remembered as seen.
+const MAX_PIECES: usize = 4096;
+/// Once this much waits to be mirrored, no more is taken until the next turn.
+const MAX_COPIED_IN_A_TURN: usize = 32 << 20;
 
+#[derive(Default)]
 pub struct Mirrors {
-    /// The most bytes in files, and the most in samples.
-    room: usize,
-    /// Each takes a descriptor.
-    max_files: usize,
     by_address: ArcSwap<BTreeMap<usize, Arc<Mirror>>>,
-    /// Pieces sent since the last turn, and whether each was seen again.
-    samples: Mutex<BTreeMap<usize, (Bytes, bool)>>,
+    samples: Mutex<Samples>,
+    file: Mutex<MemoryFile>,
+}
+
+#[derive(Default)]
+struct Samples {
+    /// Digests of the pieces that have been sampled once. They keep no bytes alive.
+    seen: HashSet<u64>,
+    /// For how many turns those have been collected.
+    turns: u32,
+    /// Pieces that have been sampled again, by address.
+    hot: BTreeMap<usize, Bytes>,
 }
 
 struct Mirror {
     piece: Bytes,
-    file: File,
+    extent: Extent,
     idle_turns: AtomicU32,
 }
 
-/// A place in a mirror's file.
+/// A place in the file.
 pub struct Place {
     mirror: Arc<Mirror>,
     pub offset: u64,
 }
 
 impl Mirrors {
-    pub fn new(room: u64, max_files: usize) -> Self {
-        let room = room.try_into().unwrap_or(usize::MAX);
-        Self { room, max_files, by_address: ArcSwap::default(), samples: Mutex::default() }
-    }
-
     /// Hears of a whole body that is about to be sent where a mirror could be used. It never waits.
     pub fn notice(&self, pieces: &[Bytes]) {
         if pieces.first().is_some_and(|piece| piece.len() >= MIN_LENGTH)
@@ -60,111 +69,141 @@ impl Mirrors {
 
     fn sample(&self, pieces: &[Bytes]) {
         let Some(mut samples) = self.samples.try_lock() else { return };
-        let mut free = self.room - samples.values().map(|(piece, _)| piece.len()).sum::<usize>();
+        let mut waiting: usize = samples.hot.values().map(Bytes::len).sum();
         for piece in pieces.iter().filter(|piece| piece.len() >= MIN_LENGTH) {
             if let Some(place) = self.find(piece) {
                 place.mirror.idle_turns.store(0, Relaxed);
-            } else if let Some((_, again)) = samples.get_mut(&piece.as_ptr().addr()) {
-                *again = true;
-            } else if piece.len() <= free && samples.len() < self.max_files {
-                free -= piece.len();
-                samples.insert(piece.as_ptr().addr(), (piece.clone(), false));
+                continue;
+            }
+            // The allocator gives an address to one body after another, so the first bytes are digested too.
+            let address = piece.as_ptr().addr();
+            let digest = samples.seen.hasher().hash_one((address, &piece[..64]));
+            if samples.seen.remove(&digest) {
+                if waiting < MAX_COPIED_IN_A_TURN {
+                    waiting += piece.len();
+                    samples.hot.insert(address, piece.clone());
+                }
+            } else if samples.seen.len() < MAX_PIECES {
+                samples.seen.insert(digest);
             }
         }
     }
 
-    /// Where a file holds the same bytes as `part`, if that is worth using.
+    /// Where the file holds the same bytes as `part`, if that is worth using.
     pub fn find(&self, part: &[u8]) -> Option<Place> {
         (part.len() >= MIN_LENGTH).then_some(())?;
         let (mirrors, address) = (self.by_address.load(), part.as_ptr().addr());
         let (start, mirror) = mirrors.range(..=address).next_back()?;
         let offset = address - start;
         (offset + part.len() <= mirror.piece.len())
-            .then(|| Place { mirror: mirror.clone(), offset: offset as u64 })
+            .then(|| Place { mirror: mirror.clone(), offset: mirror.extent.start + offset as u64 })
     }
 
-    /// One turn: mirrors what was sampled twice since the last, and drops what has gone unused. It blocks.
-    pub fn tend(&self) {
-        let mut hot = std::mem::take(&mut *self.samples.lock());
-        hot.retain(|_, (_, again)| *again);
-        let mut mirrors = BTreeMap::clone(&self.by_address.load());
-        let pieces = mirrors.values().map(|mirror| &mirror.piece).chain(hot.values().map(|(piece, _)| piece));
-        let crowded =
-            mirrors.len() + hot.len() > self.max_files || pieces.map(Bytes::len).sum::<usize>() > self.room;
-        let max_idle = if crowded { MAX_IDLE_TURNS_IF_CROWDED } else { MAX_IDLE_TURNS };
-        mirrors.retain(|_, mirror| mirror.idle_turns.fetch_add(1, Relaxed) < max_idle);
-        let mut free = self.room - mirrors.values().map(|mirror| mirror.piece.len()).sum::<usize>();
-        for (address, (piece, _)) in hot {
-            if piece.len() <= free
-                && mirrors.len() < self.max_files
-                && let Ok(file) = memory_file().and_then(|mut file| file.write_all(&piece).map(|()| file))
+    /// One turn: drops what has gone unused, and mirrors what is hot, in at most `room` bytes. It blocks.
+    pub fn tend(&self, room: u64) {
+        let room = usize::try_from(room).unwrap_or(usize::MAX);
+        let mut hot = std::mem::take(&mut self.samples.lock().hot);
+        let before = self.by_address.load_full();
+        hot.retain(|address, piece| piece.len() <= room && !before.contains_key(address));
+        let wanted: usize = hot.values().map(Bytes::len).sum();
+
+        let mut kept: Vec<_> =
+            before.values().map(|mirror| (mirror.idle_turns.fetch_add(1, Relaxed), mirror)).collect();
+        kept.sort_unstable_by_key(|(idle, _)| *idle);
+        let mut used: usize = kept.iter().map(|(_, mirror)| mirror.piece.len()).sum();
+        while let Some(&(idle, mirror)) = kept.last() {
+            let is_crowded = used + wanted > room || kept.len() + hot.len() > MAX_PIECES;
+            if used <= room && idle < if is_crowded { MAX_IDLE_TURNS_IF_CROWDED } else { MAX_IDLE_TURNS } {
+                break;
+            }
+            used -= mirror.piece.len();
+            kept.pop();
+        }
+        let is_full = used + wanted > room - room / 8 || kept.len() + hot.len() >= MAX_PIECES;
+        self.samples.lock().age(is_full);
+        if hot.is_empty() && kept.len() == before.len() {
+            return;
+        }
+
+        let mut mirrors: BTreeMap<_, _> =
+            kept.into_iter().map(|(_, mirror)| (mirror.piece.as_ptr().addr(), mirror.clone())).collect();
+        for (address, piece) in hot {
+            if used + piece.len() <= room
+                && mirrors.len() < MAX_PIECES
+                && let Ok(extent) = self.file.lock().append(&piece)
             {
-                free -= piece.len();
-                mirrors.insert(address, Arc::new(Mirror { piece, file, idle_turns: 0.into() }));
+                used += piece.len();
+                mirrors.insert(address, Arc::new(Mirror { piece, extent, idle_turns: 0.into() }));
             }
         }
         self.by_address.store(Arc::new(mirrors));
     }
 }
 
-impl Place {
-    pub fn file(&self) -> &File {
-        &self.mirror.file
+impl Samples {
+    /// To take another's place, a piece must be sampled twice in one turn. Otherwise pieces that are equally
+    /// popular would be copied in and out without end.
+    fn age(&mut self, is_full: bool) {
+        self.turns += 1;
+        if is_full || self.turns >= MAX_IDLE_TURNS {
+            self.seen.clear();
+            self.turns = 0;
+        }
     }
 }
 
-#[cfg(target_os = "linux")]
-fn memory_file() -> io::Result<File> {
-    Ok(rustix::fs::memfd_create("selvedge-mirror", rustix::fs::MemfdFlags::CLOEXEC)?.into())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn memory_file() -> io::Result<File> {
-    Err(io::ErrorKind::Unsupported.into())
+impl Place {
+    pub fn file(&self) -> &File {
+        &self.mirror.extent.file
+    }
 }
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 
-    const MAX_FILES: usize = 256;
+    const PIECE: usize = 2 * MIN_LENGTH;
+    const AMPLE: usize = 1 << 30;
 
     fn piece() -> Bytes {
-        vec![7; 2 * MIN_LENGTH].into()
+        vec![7; PIECE].into()
     }
 
-    fn turn(mirrors: &Mirrors, pieces: &[Bytes], times: usize) {
+    fn turn(mirrors: &Mirrors, room: usize, pieces: &[Bytes], times: usize) {
         (0..times).for_each(|_| mirrors.sample(pieces));
-        mirrors.tend();
+        mirrors.tend(room as u64);
     }
 
     #[test]
-    fn only_what_is_seen_twice_in_a_turn_is_mirrored_and_only_while_it_is_used() {
-        let (mirrors, pieces) = (Mirrors::new(1 << 20, MAX_FILES), [piece()]);
-        (0..3).for_each(|_| turn(&mirrors, &pieces, 1));
-        assert!(mirrors.find(&pieces[0]).is_none());
-        turn(&mirrors, &pieces, 2);
-        (0..2 * MAX_IDLE_TURNS).for_each(|_| turn(&mirrors, &pieces, 1));
+    fn only_what_is_seen_twice_is_mirrored_and_only_while_it_is_used() {
+        let (mirrors, pieces) = (Mirrors::default(), [piece()]);
+        for _ in 0..2 {
+            turn(&mirrors, AMPLE, &pieces, 1);
+            (1..MAX_IDLE_TURNS).for_each(|_| turn(&mirrors, AMPLE, &[], 0));
+            assert!(pieces[0].is_unique());
+        }
+        (0..2 * MAX_IDLE_TURNS).for_each(|_| turn(&mirrors, AMPLE, &pieces, 1));
         assert!(mirrors.find(&pieces[0]).is_some());
-        (0..MAX_IDLE_TURNS).for_each(|_| mirrors.tend());
+        (0..MAX_IDLE_TURNS).for_each(|_| turn(&mirrors, AMPLE, &[], 0));
         assert!(pieces[0].is_unique());
     }
 
     #[test]
-    fn a_mirror_that_is_seldom_used_gives_way_to_a_hot_piece() {
-        let (mirrors, old, new) = (Mirrors::new(2 * MIN_LENGTH as u64, MAX_FILES), [piece()], [piece()]);
-        turn(&mirrors, &old, 2);
-        (0..MAX_IDLE_TURNS_IF_CROWDED).for_each(|_| turn(&mirrors, &new, 2));
+    fn a_mirror_that_is_seldom_used_gives_way_only_to_a_hot_piece() {
+        let (mirrors, old, new) = (Mirrors::default(), [piece()], [piece()]);
+        turn(&mirrors, PIECE, &old, 2);
+        (0..MAX_IDLE_TURNS_IF_CROWDED).for_each(|_| turn(&mirrors, PIECE, &new, 2));
+        (0..10).for_each(|_| turn(&mirrors, PIECE, &new, 1));
         assert!(mirrors.find(&old[0]).is_some());
-        turn(&mirrors, &new, 2);
+        turn(&mirrors, PIECE, &new, 2);
         assert!(mirrors.find(&old[0]).is_none() && mirrors.find(&new[0]).is_some());
     }
 
     #[test]
     fn only_bytes_that_lie_within_a_mirrored_piece_are_found() {
-        let (mirrors, whole) = (Mirrors::new(1 << 20, MAX_FILES), Bytes::from(vec![7; 4 * MIN_LENGTH]));
+        let (mirrors, whole) = (Mirrors::default(), Bytes::from(vec![7; 4 * MIN_LENGTH]));
         let (start, end) = (MIN_LENGTH, 3 * MIN_LENGTH);
-        turn(&mirrors, &[whole.slice(start..end)], 2);
+        turn(&mirrors, AMPLE, &[whole.slice(start..end)], 2);
         let offset = |part: &[u8]| mirrors.find(part).map(|place| place.offset);
         assert_eq!(offset(&whole[start..end]), Some(0));
         assert_eq!(offset(&whole[start + 5..end - 5]), Some(5));
@@ -174,11 +213,10 @@ mod tests {
     }
 
     #[test]
-    fn mirrors_are_bounded_in_bytes_and_in_number() {
-        for (room, expected) in [(7 * MIN_LENGTH as u64, 3), (u64::MAX, MAX_FILES)] {
-            let (mirrors, pieces) =
-                (Mirrors::new(room, MAX_FILES), Vec::from_iter((0..300).map(|_| piece())));
-            (0..2).for_each(|_| turn(&mirrors, &pieces, 2));
+    fn mirrors_follow_their_room_as_it_shrinks() {
+        let (mirrors, pieces) = (Mirrors::default(), Vec::from_iter((0..300).map(|_| piece())));
+        for (room, expected) in [(AMPLE, 300), (3 * PIECE + 5, 3), (0, 0)] {
+            turn(&mirrors, room, &pieces, 2);
             assert_eq!(pieces.iter().filter(|piece| !piece.is_unique()).count(), expected);
             assert_eq!(pieces.iter().filter(|piece| mirrors.find(piece).is_some()).count(), expected);
         }

@@ -3,6 +3,7 @@
 mod cap;
 mod channel;
 pub mod descriptors;
+mod memory_file;
 mod mirror;
 mod socket;
 mod stall;

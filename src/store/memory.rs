@@ -11,7 +11,7 @@ use super::disk::Disk;
 use super::pool::{Pool, Variants};
 use super::{Budget, Meta, Object, Part};
 use crate::config::Config;
-use crate::net::{Mirrors, descriptors};
+use crate::net::Mirrors;
 use crate::observe::{Count, Counters, Reason};
 use crate::policy::Key;
 use crate::purge::Ledger;
@@ -75,7 +75,7 @@ impl Store {
             ledger,
             budget,
             disk,
-            mirrors: Arc::new(Mirrors::new(cache.memory / 32, descriptors::plan().mirrors)),
+            mirrors: Arc::default(),
             shared: pool(scaled(cache.memory - shares().map(|(_, share)| share).sum::<u64>())),
             shares: shares().map(|(site, share)| (site, pool(scaled(share)))).collect(),
             errors: pool(for_objects / 20),
@@ -266,6 +266,13 @@ impl Store {
     /// Stored objects, fills, evicted bodies that are still being read, and purge marks.
     pub fn memory_used(&self) -> u64 {
         self.budget.used(Part::Bodies) + (self.ledger.marks() * Ledger::BYTES_PER_MARK) as u64
+    }
+
+    /// Mirrors have a little room of their own. They also get a quarter of what objects and visitors leave unused,
+    /// which leaves them time to give it back.
+    pub fn room_for_mirrors(&self) -> u64 {
+        let memory = self.budget.limit(Part::Bodies);
+        memory / 32 + (memory - memory / 5).saturating_sub(self.budget.total()) / 4
     }
 
     pub fn freed_by(&self, sequence: u64) -> u64 {

@@ -32,7 +32,7 @@ impl Sweeper {
             let mut marks = store.budget.charge(Part::Connections, 0);
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 store.settle();
-                store.mirrors.tend();
+                store.mirrors.tend(store.room_for_mirrors());
                 // One site's purges may cost the others stored objects, but must not keep their visitors out.
                 let most = store.budget.limit(Part::Connections) / 4;
                 marks.set(most.min((store.ledger.marks() * Ledger::BYTES_PER_MARK) as u64));

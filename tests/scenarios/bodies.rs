@@ -338,17 +338,22 @@ fn a_hot_large_body_is_sent_from_its_mirror_whole_in_ranges_and_never_after_a_pu
         move |_| script.clone()
     });
     let edge = Binary::configured("", "", &origin);
+    // The file, and where each mirror starts in it.
     let mirrors = || {
         let files = std::fs::read_dir(format!("/proc/{}/fd", edge.process.child.id())).unwrap();
         let is_mirror = |path: &std::path::PathBuf| {
             path.read_link().is_ok_and(|target| target.to_string_lossy().contains("selvedge-mirror"))
-                && path.metadata().is_ok_and(|file| file.len() == 256 << 10)
         };
-        Vec::from_iter(files.map(|file| file.unwrap().path()).filter(is_mirror))
+        let path = files.map(|file| file.unwrap().path()).find(is_mirror)?;
+        let file = std::fs::File::options().write(true).open(path).unwrap();
+        let data_from = |start| rustix::fs::seek(&file, rustix::fs::SeekFrom::Data(start)).ok();
+        let starts =
+            Vec::from_iter(std::iter::successors(data_from(0), |start| data_from(start + (4 << 20))));
+        Some((file, starts))
     };
     until("its pieces are mirrored", || {
         (0..8).for_each(|_| assert!(edge.get("/").body == body));
-        mirrors().len() == 4
+        mirrors().is_some_and(|(_, starts)| starts.len() == 4)
     });
 
     // Answers that pile up unread are sent in parts.
@@ -363,10 +368,9 @@ fn a_hot_large_body_is_sent_from_its_mirror_whole_in_ranges_and_never_after_a_pu
         assert!(edge.get_with("/", &range).body == body[part], "{range}");
     }
 
-    // Marking the files shows that they are what is sent.
-    for path in mirrors() {
-        std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"mirrored", 0).unwrap();
-    }
+    // Marking them shows that they are what is sent.
+    let (file, starts) = mirrors().unwrap();
+    starts.into_iter().for_each(|start| file.write_all_at(b"mirrored", start).unwrap());
     until("a mirror is sent", || edge.get("/").body.starts_with(b"mirrored"));
     edge.purge(json!({"all": true}));
     for verdict in ["MISS", "HIT"] {

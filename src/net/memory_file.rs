@@ -1,0 +1,86 @@
+//! One file in memory that holds many runs of bytes, so that together they take one descriptor.
+//!
+//! A socket refers to the file's pages until its client has them. So a place is never written twice, and freeing
+//! it only takes its pages out of the file.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+/// The largest huge page that Linux may use for the file. Freeing only part of one would zero bytes in place.
+/// The gaps take no memory.
+const ALIGNMENT: u64 = 512 << 20;
+
+#[derive(Default)]
+pub struct MemoryFile {
+    file: Option<Arc<File>>,
+    end: u64,
+}
+
+/// Its pages are freed when it is dropped.
+pub struct Extent {
+    pub file: Arc<File>,
+    pub start: u64,
+    length: u64,
+}
+
+impl MemoryFile {
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<Extent> {
+        let (start, length) = (self.end, (bytes.len() as u64).next_multiple_of(ALIGNMENT));
+        // Writing past this limit raises a signal, which would end a program that embeds us.
+        if start + length > rlimit::getrlimit(rlimit::Resource::FSIZE)?.0.min(i64::MAX as u64) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(Arc::new(create()?)),
+        };
+        self.end += length;
+        let extent = Extent { file: file.clone(), start, length };
+        extent.file.write_all_at(bytes, start).map(|()| extent)
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Drop for Extent {
+    fn drop(&mut self) {
+        use rustix::fs::{FallocateFlags, fallocate};
+        fallocate(
+            &self.file,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+            self.start,
+            self.length,
+        )
+        .ok();
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn create() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("selvedge-mirror", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn create() -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn bytes_that_are_on_their_way_outlast_their_extent() {
+    use std::io::Read;
+    use std::os::unix::fs::MetadataExt;
+
+    let (mut memory, (sender, mut receiver)) =
+        (MemoryFile::default(), std::os::unix::net::UnixStream::pair().unwrap());
+    let first = memory.append(&[1; 40_000]).unwrap();
+    let file = first.file.clone();
+    assert_eq!(rustix::fs::sendfile(&sender, &file, Some(&mut { first.start }), 40_000), Ok(40_000));
+    drop((first, sender));
+    assert_eq!(file.metadata().unwrap().blocks(), 0);
+    let _second = memory.append(&[2; 40_000]).unwrap();
+    let mut received = vec![];
+    receiver.read_to_end(&mut received).unwrap();
+    assert!(received == [1; 40_000]);
+}
