@@ -148,6 +148,7 @@ impl Backend {
         }
         let needs = Needs {
             header_lines: connect::MAX_HEADER_LINES,
+            header_case: false,
             http2: settings.http2,
             idle_timeout: Duration::ZERO,
         };

@@ -47,6 +47,8 @@ pub struct OriginRequest<'a> {
     /// Called once for each try.
     pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
     pub spelling: Option<&'a Spelling>,
+    /// Whether the response may go to a client that sees the letter case of header names.
+    pub keeps_header_case: bool,
     pub downstream: Downstream,
     pub is_upgrade: bool,
     /// The client has said `TE: trailers`, which gRPC servers insist on.
@@ -150,7 +152,12 @@ impl Upstream {
             let header_lines = if is_usual { USUAL_HEADER_LINES } else { MAX_HEADER_LINES };
             // Neither a login of the connection nor a switch of protocols is possible over HTTP/2.
             let http2 = self.settings.http2 && pinned.is_none() && !request.is_upgrade;
-            let needs = Needs { header_lines, http2, idle_timeout: self.settings.idle_timeout };
+            let needs = Needs {
+                header_lines,
+                header_case: request.keeps_header_case,
+                http2,
+                idle_timeout: self.settings.idle_timeout,
+            };
             let pooled = match &pinned {
                 _ if fresh => None,
                 Some(pinned) => Box::pin(pinned.take(backend)).await,

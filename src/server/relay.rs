@@ -54,7 +54,12 @@ impl Relay {
         self.0.send(ticket, Some(theirs.as_fd())).await?;
         drop(theirs);
         let http2 = request.version() == Version::HTTP_2;
-        let needs = Needs { header_lines: connect::MAX_HEADER_LINES, http2, idle_timeout: Duration::ZERO };
+        let needs = Needs {
+            header_lines: connect::MAX_HEADER_LINES,
+            header_case: true,
+            http2,
+            idle_timeout: Duration::ZERO,
+        };
         let mut connection = connect::over(unix::as_stream(ours)?, needs, None).await?;
         connection
             .send(request, spelling.as_ref())

@@ -223,6 +223,20 @@ fn a_head_that_is_only_passed_keeps_its_spelling() {
 }
 
 #[test]
+fn an_origin_connection_that_served_http_2_does_not_cost_a_later_client_its_header_names() {
+    let rig = Rig::answering(ok("page").with("X-MyApp-ID: 7"));
+    let over_http_2 = || {
+        let request = http::Request::get("http://site.test/").body("").unwrap();
+        assert_eq!(h2_get(rig.address(), None, request).headers()["x-myapp-id"], "7");
+    };
+    over_http_2();
+    let (mut client, mut response) = (TcpStream::connect(rig.address()).unwrap(), String::new());
+    client.write_all(b"GET / HTTP/1.1\r\nHost: site.test\r\nConnection: close\r\n\r\n").unwrap();
+    client.read_to_string(&mut response).unwrap();
+    assert!(response.contains("\r\nX-MyApp-ID: 7\r\n"), "{response}");
+}
+
+#[test]
 fn a_stalled_http_2_upload_does_not_block_another_on_its_connection() {
     use http_body_util::Full;
     use hyper_util::rt::{TokioExecutor, TokioIo};

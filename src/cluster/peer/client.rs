@@ -21,8 +21,12 @@ use crate::origin::transport::{Connection, Needs, Pool, Upload, connect};
 /// How long a node that has failed is left alone.
 const REST: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-const NEEDS: Needs =
-    Needs { header_lines: connect::MAX_HEADER_LINES, http2: false, idle_timeout: IDLE_TIMEOUT };
+const NEEDS: Needs = Needs {
+    header_lines: connect::MAX_HEADER_LINES,
+    header_case: false,
+    http2: false,
+    idle_timeout: IDLE_TIMEOUT,
+};
 
 pub struct Peer {
     url: OriginUrl,

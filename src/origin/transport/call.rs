@@ -16,8 +16,12 @@ use crate::policy::fields::text_value;
 pub async fn call(server: &OriginUrl, mut request: Request<Bytes>) -> io::Result<Response<Incoming>> {
     let addresses: Vec<_> = tokio::net::lookup_host((&*server.host, server.port)).await?.collect();
     let tls = server.https.then(|| crate::net::client_tls(&[])).transpose()?;
-    let needs =
-        Needs { header_lines: connect::USUAL_HEADER_LINES, http2: false, idle_timeout: Duration::ZERO };
+    let needs = Needs {
+        header_lines: connect::USUAL_HEADER_LINES,
+        header_case: false,
+        http2: false,
+        idle_timeout: Duration::ZERO,
+    };
     let mut connection =
         connect::open(&addresses, tls.map(|config| (Arc::new(config), &*server.host)), needs, None).await?;
     request.headers_mut().insert(header::HOST, text_value(server.authority()));

@@ -92,7 +92,7 @@ async fn handshake(
         return Multiplexed::handshake(stream, scheme, MAX_HEAD as u32).await.map(Sender::Http2);
     }
     let mut builder = Builder::new();
-    builder.max_buf_size(MAX_HEAD).max_headers(needs.header_lines).preserve_header_case(true);
+    builder.max_buf_size(MAX_HEAD).max_headers(needs.header_lines).preserve_header_case(needs.header_case);
     // RFC 9112, 5.1 and 5.2: a proxy repairs these two rather than passing them on.
     builder
         .allow_spaces_after_header_name_in_responses(true)

@@ -18,6 +18,8 @@ use super::{Spelling, Upload};
 pub struct Needs {
     /// The most header lines that it reads.
     pub header_lines: usize,
+    /// Whether the letter case of a response's header names is to be remembered. HTTP/2 has none to pass on.
+    pub header_case: bool,
     /// Over TLS, the server may still choose HTTP/1.1.
     pub http2: bool,
     /// How long it may sit unused.
@@ -75,7 +77,9 @@ impl Connection {
         self.opened_for.http2 == needs.http2
             && match &self.sender {
                 Sender::Http1(sender, _) => {
-                    self.opened_for.header_lines >= needs.header_lines && sender.is_ready()
+                    self.opened_for.header_lines >= needs.header_lines
+                        && self.opened_for.header_case >= needs.header_case
+                        && sender.is_ready()
                 }
                 Sender::Http2(sender) => sender.has_room(),
             }
