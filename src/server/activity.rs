@@ -54,6 +54,7 @@ struct Counts {
     working: Counter,
     writes: Counter,
     transfers: Counter,
+    turns: Counter,
     head_begun: AtomicBool,
     write_blocked: AtomicBool,
     multiplexed: AtomicBool,
@@ -166,6 +167,19 @@ impl Activity {
     /// Changes whenever bytes move either way.
     pub fn transfers(&self) -> u32 {
         self.counts.transfers.get()
+    }
+
+    /// Changes each time that the connection's task runs.
+    pub fn turn(&self) -> u32 {
+        self.counts.turns.get()
+    }
+
+    pub fn begin_turn(&self) {
+        self.counts.turns.add(1);
+    }
+
+    pub fn is_latest_answered(&self) -> bool {
+        !self.counts.unanswered.load(Relaxed)
     }
 
     pub fn open(self: &Arc<Self>, multiplexed: bool, has_sequel: bool) -> Open {

@@ -11,14 +11,13 @@ use std::time::Duration;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto::Builder;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::activity::{Activity, Phase};
-use super::batched::Batched;
+use super::batched::{Batched, Queue, TLS_BATCH};
 use super::client::Client;
+use super::executor::Executor;
 use super::http1::Lenient;
-use super::stream::Spawner;
 use super::watchdog::Watchdog;
 use super::watched::Watched;
 use super::{Front, Port, proxy_protocol};
@@ -55,7 +54,8 @@ pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, f
     let Some(acceptor) = port.tls else { return Box::pin(speak_http(stream, client)).await };
     let patience = client.front.snapshot.load().config.limits.handshake_timeout;
     let handshake = unless_stopping(&client.front, tokio::time::timeout(patience, acceptor.accept(stream)));
-    if let Some(Ok(Ok(stream))) = Box::pin(handshake).await {
+    if let Some(Ok(Ok(mut stream))) = Box::pin(handshake).await {
+        stream.get_mut().1.set_buffer_limit(Some(TLS_BATCH));
         Box::pin(speak_http(stream, client)).await;
     }
 }
@@ -83,11 +83,11 @@ async fn proxied_client(stream: &mut TcpStream, proxy: IpAddr, front: &Front) ->
     Some(read.ok()?.unwrap_or(proxy))
 }
 
-async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, client: Client) {
+async fn speak_http(stream: impl Queue + Send + 'static, client: Client) {
     let (front, activity) = (client.front.clone(), client.activity.clone());
     let (builder, mut watchdog) = {
         let config = &front.snapshot.load().config;
-        (builder(config, Spawner(activity.streams.clone())), Watchdog::new(config))
+        (builder(config, Executor(activity.clone())), Watchdog::new(config))
     };
     let io = TokioIo::new(Lenient::new(Watched {
         stream: Batched::new(stream, activity.clone()),
@@ -102,6 +102,7 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static
         if !std::mem::replace(&mut listening, true) {
             _ = draining.as_mut().poll(context);
         }
+        activity.begin_turn();
         if connection.as_mut().poll(context).is_ready() {
             return Poll::Ready(());
         }
@@ -126,9 +127,9 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static
     .await;
 }
 
-fn builder(config: &Config, spawner: Spawner) -> Builder<Spawner> {
+fn builder(config: &Config, executor: Executor) -> Builder<Executor> {
     let head_size = config.limits.head_size;
-    let mut builder = Builder::new(spawner);
+    let mut builder = Builder::new(executor);
     // The same size bounds what is queued for a slow reader.
     builder.http1().max_buf_size(head_size as usize).header_read_timeout(None).half_close(true);
     builder.http2().max_header_list_size(head_size.try_into().unwrap_or(u32::MAX));

@@ -8,6 +8,7 @@ mod certificates;
 mod chunk;
 mod client;
 mod connection;
+mod executor;
 mod footprint;
 mod front;
 mod half_close;

@@ -1,5 +1,5 @@
-//! One HTTP/2 stream, from its request until its client has taken the last byte. hyper gives each a task, and
-//! ending that task resets the stream.
+//! One HTTP/2 stream, from its request until its client has taken the last byte. One that has to wait has a task,
+//! and ending that task resets the stream.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
@@ -27,13 +27,9 @@ pub struct Stream {
 #[derive(Default)]
 pub struct Streams {
     pub open: Arc<Registry<Stream>>,
-    /// The stream whose task hyper is about to start.
+    /// The stream that hyper is about to start.
     starting: Mutex<Option<Arc<Stream>>>,
 }
-
-/// Starts streams' tasks for hyper, which does so straight after it has handed us the request.
-#[derive(Clone)]
-pub struct Spawner(pub Arc<Streams>);
 
 impl Streams {
     pub fn are_many(&self) -> bool {
@@ -55,6 +51,13 @@ impl Streams {
         *self.starting.lock() = Some(stream.clone());
         Some(stream)
     }
+
+    /// Hears that hyper has started the latest stream, and of its task if it needs one.
+    pub fn started(&self, task: Option<AbortHandle>) {
+        if let (Some(stream), Some(task)) = (self.starting.lock().take(), task) {
+            stream.task.set(task).ok();
+        }
+    }
 }
 
 impl Stream {
@@ -67,14 +70,5 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.footprint.remove(footprint::STREAM);
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Spawner {
-    fn execute(&self, future: F) {
-        let task = tokio::spawn(future);
-        if let Some(stream) = self.0.starting.lock().take() {
-            stream.task.set(task.abort_handle()).ok();
-        }
     }
 }

@@ -5,6 +5,7 @@ mod support;
 
 mod admin;
 mod auditing;
+mod batching;
 mod bodies;
 mod certificates;
 mod coalescing;

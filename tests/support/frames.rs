@@ -1,13 +1,40 @@
 //! An HTTP/2 client that writes its own frames, so that it can stall as no library would.
 
-use std::io::{Read, Write};
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::{Arc, Mutex};
 
 use super::PATIENCE;
 
 pub struct Http2 {
-    socket: TcpStream,
+    socket: Box<dyn Duplex>,
     next_stream: u32,
+    /// What has come of each stream's body.
+    pub bodies: HashMap<u32, Vec<u8>>,
+    /// Every byte that has come, before any decryption.
+    wire: Arc<Mutex<Vec<u8>>>,
+}
+
+trait Duplex: Read + Write + Send {}
+impl<S: Read + Write + Send> Duplex for S {}
+
+struct Recorded(TcpStream, Arc<Mutex<Vec<u8>>>);
+
+impl Read for Recorded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|count| self.1.lock().unwrap().extend(&buffer[..*count]))
+    }
+}
+
+impl Write for Recorded {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.0.write(data)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -23,9 +50,22 @@ pub enum Event {
 impl Http2 {
     /// Each stream may be sent `window` bytes until `allow` gives it more.
     pub fn connect(address: SocketAddr, window: u32) -> Self {
-        let mut this = Self { socket: TcpStream::connect(address).unwrap(), next_stream: 1 };
-        this.socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        this.socket.set_nodelay(true).unwrap();
+        Self::connect_over(None, address, window)
+    }
+
+    pub fn connect_over(tls: Option<Arc<rustls::ClientConfig>>, address: SocketAddr, window: u32) -> Self {
+        let (socket, wire) = (TcpStream::connect(address).unwrap(), Arc::<Mutex<_>>::default());
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_nodelay(true).unwrap();
+        let socket: Box<dyn Duplex> = match tls.map(Arc::unwrap_or_clone) {
+            None => Box::new(socket),
+            Some(mut tls) => {
+                tls.alpn_protocols = vec![b"h2".to_vec()];
+                let session = rustls::ClientConnection::new(tls.into(), "site.test".try_into().unwrap());
+                Box::new(rustls::StreamOwned::new(session.unwrap(), Recorded(socket, wire.clone())))
+            }
+        };
+        let mut this = Self { socket, next_stream: 1, bodies: HashMap::new(), wire };
         this.socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
         this.send(4, 0, 0, &[&[0, 4][..], &window.to_be_bytes()].concat());
         this.allow(0, 1 << 30);
@@ -70,7 +110,10 @@ impl Http2 {
                 (vec![0; u32::from_be_bytes([0, a, b, c]) as usize], u32::from_be_bytes(stream));
             match (self.socket.read_exact(&mut payload), kind) {
                 (Err(_), _) => return Event::Closed,
-                (_, 0) => return Event::Data(stream, payload.len(), flags & 1 == 1),
+                (_, 0) => {
+                    self.bodies.entry(stream).or_default().extend(&payload);
+                    return Event::Data(stream, payload.len(), flags & 1 == 1);
+                }
                 (_, 1) => return Event::Head(stream, payload[0] == 0x88),
                 (_, 3) => return Event::Reset(stream),
                 _ => {}
@@ -84,6 +127,24 @@ impl Http2 {
         let heads =
             events.filter_map(|event| if let Event::Head(_, is_ok) = event { Some(is_ok) } else { None });
         heads.take(count).filter(|is_ok| *is_ok).count()
+    }
+
+    /// Reads until `count` bodies have ended.
+    pub fn finish(&mut self, mut count: usize) {
+        while count > 0 {
+            match self.event() {
+                Event::Data(_, _, is_last) => count -= usize::from(is_last),
+                event => assert!(matches!(event, Event::Head(_, true)), "{event:?}"),
+            }
+        }
+    }
+
+    /// How many TLS records have come.
+    pub fn records(&self) -> usize {
+        let wire = self.wire.lock().unwrap();
+        let after =
+            |at: &usize| Some(at + 5 + usize::from(u16::from_be_bytes(*wire.get(at + 3..)?.first_chunk()?)));
+        std::iter::successors(Some(0), after).count() - 1
     }
 
     /// The edge may have dropped the connection, which the test sees when it reads.
