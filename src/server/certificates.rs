@@ -13,6 +13,7 @@ use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 use x509_parser::extensions::GeneralName;
 
+use super::ciphers;
 use crate::clock::Time;
 use crate::config::pem;
 use crate::config::tls::CertificateFiles;
@@ -156,7 +157,7 @@ impl Certificates {
 
     pub fn acceptor(self: &Arc<Self>) -> io::Result<TlsAcceptor> {
         let builder =
-            ServerConfig::builder_with_provider(pem::crypto()).with_safe_default_protocol_versions();
+            ServerConfig::builder_with_provider(ciphers::provider()).with_safe_default_protocol_versions();
         let mut config =
             builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(self.clone());
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];

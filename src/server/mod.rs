@@ -6,6 +6,7 @@ mod batched;
 mod bind;
 mod certificates;
 mod chunk;
+mod ciphers;
 mod client;
 mod connection;
 mod executor;
