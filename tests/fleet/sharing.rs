@@ -178,3 +178,19 @@ fn an_overloaded_owners_keys_spill_to_the_next_choice() {
     gate.open();
     assert!(replies().iter().all(|reply| reply.text() == "slow"));
 }
+
+#[test]
+fn a_response_that_is_not_stored_keeps_its_header_names_through_a_peer() {
+    use std::io::{Read, Write};
+    let fleet = Fleet::new(2, PATIENT, |_| page(""));
+    let path = fleet.path_of(0, "/page");
+    fleet.nodes[0].purge(json!({"all": true}));
+    fleet.origin.answer(ok("mine").with("cache-control: no-store\nX-MyApp-ID: 7"));
+    let asked = || fleet.nodes[1].stats()["peer_requests"].as_u64().unwrap();
+    let (before, mut response) = (asked(), String::new());
+    let mut client = std::net::TcpStream::connect(fleet.nodes[1].address()).unwrap();
+    client.write_all(&fleet.nodes[1].request(&path).with("connection: close").bytes()).unwrap();
+    client.read_to_string(&mut response).unwrap();
+    assert!(response.contains("\r\nX-MyApp-ID: 7\r\n"), "{response}");
+    assert!(asked() > before);
+}

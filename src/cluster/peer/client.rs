@@ -23,7 +23,7 @@ const REST: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const NEEDS: Needs = Needs {
     header_lines: connect::MAX_HEADER_LINES,
-    header_case: false,
+    header_case: true,
     http2: false,
     idle_timeout: IDLE_TIMEOUT,
 };
