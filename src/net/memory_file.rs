@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 /// The largest huge page that Linux may use for the file. Freeing only part of one would zero bytes in place.
@@ -22,11 +22,17 @@ pub struct MemoryFile {
 pub struct Extent {
     pub file: Arc<File>,
     pub start: u64,
+    /// The memory that it takes, which may be a whole huge page for a few bytes.
+    pub weight: usize,
     length: u64,
 }
 
 impl MemoryFile {
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<Extent> {
+        // Once it is empty it is begun again, since a limit on the size of files may leave few places.
+        if self.file.take_if(|file| Arc::strong_count(file) == 1).is_some() {
+            self.end = 0;
+        }
         let (start, length) = (self.end, (bytes.len() as u64).next_multiple_of(ALIGNMENT));
         // Writing past this limit raises a signal, which would end a program that embeds us.
         if start + length > rlimit::getrlimit(rlimit::Resource::FSIZE)?.0.min(i64::MAX as u64) {
@@ -37,8 +43,11 @@ impl MemoryFile {
             None => self.file.insert(Arc::new(create()?)),
         };
         self.end += length;
-        let extent = Extent { file: file.clone(), start, length };
-        extent.file.write_all_at(bytes, start).map(|()| extent)
+        let allocated = || file.metadata().map(|metadata| metadata.blocks() as usize * 512);
+        let (mut extent, before) = (Extent { file: file.clone(), start, weight: 0, length }, allocated()?);
+        file.write_all_at(bytes, start)?;
+        extent.weight = allocated()?.saturating_sub(before).max(bytes.len());
+        Ok(extent)
     }
 }
 
@@ -70,16 +79,18 @@ fn create() -> io::Result<File> {
 #[test]
 fn bytes_that_are_on_their_way_outlast_their_extent() {
     use std::io::Read;
-    use std::os::unix::fs::MetadataExt;
 
     let (mut memory, (sender, mut receiver)) =
         (MemoryFile::default(), std::os::unix::net::UnixStream::pair().unwrap());
     let first = memory.append(&[1; 40_000]).unwrap();
+    assert!(first.weight > 40_000);
     let file = first.file.clone();
     assert_eq!(rustix::fs::sendfile(&sender, &file, Some(&mut { first.start }), 40_000), Ok(40_000));
     drop((first, sender));
     assert_eq!(file.metadata().unwrap().blocks(), 0);
-    let _second = memory.append(&[2; 40_000]).unwrap();
+    assert_eq!(memory.append(&[2; 40_000]).unwrap().start, ALIGNMENT);
+    drop(file);
+    assert_eq!(memory.append(&[3; 40_000]).unwrap().start, 0);
     let mut received = vec![];
     receiver.read_to_end(&mut received).unwrap();
     assert!(received == [1; 40_000]);

@@ -110,13 +110,13 @@ impl Mirrors {
         let mut kept: Vec<_> =
             before.values().map(|mirror| (mirror.idle_turns.fetch_add(1, Relaxed), mirror)).collect();
         kept.sort_unstable_by_key(|(idle, _)| *idle);
-        let mut used: usize = kept.iter().map(|(_, mirror)| mirror.piece.len()).sum();
+        let mut used: usize = kept.iter().map(|(_, mirror)| mirror.extent.weight).sum();
         while let Some(&(idle, mirror)) = kept.last() {
             let is_crowded = used + wanted > room || kept.len() + hot.len() > MAX_PIECES;
             if used <= room && idle < if is_crowded { MAX_IDLE_TURNS_IF_CROWDED } else { MAX_IDLE_TURNS } {
                 break;
             }
-            used -= mirror.piece.len();
+            used -= mirror.extent.weight;
             kept.pop();
         }
         let is_full = used + wanted > room - room / 8 || kept.len() + hot.len() >= MAX_PIECES;
@@ -131,8 +131,9 @@ impl Mirrors {
             if used + piece.len() <= room
                 && mirrors.len() < MAX_PIECES
                 && let Ok(extent) = self.file.lock().append(&piece)
+                && used + extent.weight <= room
             {
-                used += piece.len();
+                used += extent.weight;
                 mirrors.insert(address, Arc::new(Mirror { piece, extent, idle_turns: 0.into() }));
             }
         }
