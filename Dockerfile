@@ -4,13 +4,18 @@ ARG BUILD_IMAGE=rust:1.95-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
+# `--build-arg PGO=no` builds once, without profile-guided optimisation.
+ARG PGO=yes
 WORKDIR /source
+RUN [ "$PGO" = no ] || { apt-get update && rustup component add llvm-tools \
+    && apt-get install --yes --no-install-recommends python3 nginx wrk nghttp2-client curl openssl; }
 COPY . .
-RUN cargo build --release --locked
+RUN if [ "$PGO" = no ]; then cargo build --release --locked && cp target/release/selvedge /; \
+    else benches/build && cp target/pgo/selvedge /; fi
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /source/target/release/selvedge /usr/local/bin/
+COPY --from=build /selvedge /usr/local/bin/
 # For disk.path, and for ACME's state. A named volume takes its owner from these.
 RUN install -d -o 65532 -g 65532 /var/cache/selvedge /var/lib/selvedge
 USER 65532:65532

@@ -1,0 +1,109 @@
+"""Builds Selvedge with profile-guided optimisation, and prints the binary's path.
+
+It builds a binary that counts its branches, runs the benchmarks' workloads on that, and builds again by
+the counts. It needs nginx, wrk, h2load, curl, openssl, and the llvm-profdata of rustc's own LLVM.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from . import disk, origin, servers, speed
+from .process import Failure, find, output
+from .rig import BENCHES, Rig, progress
+from .workloads import WORKLOADS, Contender, Workload
+
+TARGET = BENCHES.parent / "target" / "pgo"
+PROGRAMS = ("nginx", "wrk", "h2load", "curl", "openssl", "taskset")
+
+
+def rustc_says(field: str) -> str:
+    lines = output(["rustc", "-vV"]).splitlines()
+    return next(line.removeprefix(f"{field}: ") for line in lines if line.startswith(field))
+
+
+def find_profdata() -> str:
+    """A profile's format changes with LLVM's major version."""
+    major = rustc_says("LLVM version").partition(".")[0]
+    tools = Path(output(["rustc", "--print", "target-libdir"]).strip()).parent / "bin"
+    for name in (str(tools / "llvm-profdata"), f"llvm-profdata-{major}", "llvm-profdata"):
+        if (found := shutil.which(name)) and f"version {major}." in output([found, "merge", "--version"]):
+            return found
+    raise Failure(f"llvm-profdata {major} is missing: rustup component add llvm-tools, or put it on PATH")
+
+
+def build(folder: Path, flag: str) -> Path:
+    host = rustc_says("host")
+    # With --target, build scripts are left without the flag. The binary prints none of the messages that
+    # the feature removes. It is not in Cargo.toml, since a program that embeds us may want them.
+    command = ["cargo", "build", "--release", "--locked", "--bin", "selvedge", "--target", host]
+    command += ["--target-dir", str(folder), "--features", "tracing/release_max_level_info"]
+    flags = "\x1f".join([*os.environ.get("RUSTFLAGS", "").split(), flag])
+    subprocess.run(
+        command, cwd=BENCHES.parent, env=os.environ | {"CARGO_ENCODED_RUSTFLAGS": flags}, check=True
+    )
+    return folder / host / "release" / "selvedge"
+
+
+def exercise(rig: Rig, workload: Workload, contender: Contender, entry_type: type[speed.Entry]) -> None:
+    with (
+        origin.start_origin(rig) as source,
+        servers.start(rig, "selvedge", source.port, contender.settings) as server,
+    ):
+        entry = entry_type(rig, workload, contender, source, server)
+        entry.warm()
+        entry.measure(1)
+        # It writes its counts when it exits.
+        server.process.child.terminate()
+        server.process.child.wait(60)
+
+
+def train(binary: Path, scratch: Path) -> None:
+    cores = sorted(os.sched_getaffinity(0))
+    rig = Rig(
+        binary=binary,
+        floor=Path(),
+        servers=["selvedge"],
+        rounds=1,
+        seconds=1,
+        scale=0.1,
+        server_core=cores[0],
+        load_core=cores[-1],
+        scratch=scratch,
+        disk=scratch,
+        baseline=None,
+        profiles=None,
+    )
+    for workload in WORKLOADS.values():
+        for contender in workload.contenders:
+            if contender.server == "selvedge" and not contender.settings.stall_log:
+                progress(f"training: {workload.title}, {contender.label}")
+                exercise(rig, workload, contender, speed.Entry)
+    from_disk = Contender("Selvedge", kind="long", settings=servers.Settings(16, disk=scratch / "disk"))
+    exercise(replace(rig, scale=1), Workload("Disk", "", [], [], objects=1600), from_disk, disk.DiskEntry)
+
+
+def main() -> int:
+    argparse.ArgumentParser(prog="benches/build", description=__doc__).parse_args()
+    try:
+        profdata = find_profdata()
+        for program in PROGRAMS:
+            find(program)
+        counts = TARGET / "counts"
+        counting = build(TARGET / "counting", f"-Cprofile-generate={counts}")
+        shutil.rmtree(counts, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix="selvedge-train-") as scratch:
+            train(counting, Path(scratch))
+        # Left out by --sparse, a function that never ran is optimised as usual, and not as a cold one.
+        merged = TARGET / "selvedge.profdata"
+        output([profdata, "merge", "--sparse", "--output", str(merged), str(counts)], 300)
+        print(shutil.copy(build(TARGET / "trained", f"-Cprofile-use={merged}"), TARGET))
+    except (Failure, OSError, subprocess.SubprocessError) as failure:
+        print(f"benches/build: {failure}", file=sys.stderr)
+        return 1
+    return 0
