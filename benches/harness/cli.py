@@ -65,7 +65,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--binary", type=Path, metavar="PATH", help="selvedge, instead of a release build")
     add("--floor", type=Path, metavar="PATH", help="the floor, which --binary otherwise leaves out")
-    add("--baseline", type=Path, metavar="PATH", help="another selvedge, to compare `instructions` with")
+    add(
+        "--baseline",
+        type=Path,
+        metavar="PATH",
+        help="another selvedge, to compare speed and instructions with",
+    )
     add("--profiles", type=Path, metavar="DIR", help="keep callgrind's profiles of `instructions`")
     add("--chart", type=Path, metavar="FILE.svg", help="draw CPU per request")
     add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="for disk-* (default: %(default)s)")
@@ -91,8 +96,10 @@ def parse_arguments() -> argparse.Namespace:
         options.servers = [kind for kind in options.servers if kind in instructions.SERVERS]
     if options.workloads == ["siege"]:
         options.servers = [kind for kind in options.servers if kind in siege.SERVERS]
-    if (options.baseline or options.profiles) and "instructions" not in options.workloads:
-        parser.error("--baseline and --profiles need the workload `instructions`")
+    if options.baseline and not {*WORKLOADS, "two-cores", "instructions"} & {*options.workloads}:
+        parser.error("--baseline needs a speed workload or `instructions`")
+    if options.profiles and "instructions" not in options.workloads:
+        parser.error("--profiles needs the workload `instructions`")
     if options.profiles and not options.profiles.is_dir():
         parser.error(f"{options.profiles} is not a directory")
     return options

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -89,7 +90,8 @@ def hits(rig: Rig) -> Section:
             [ahead(0.8)],
             objects=objects,
         )
-        return speed.run(workload, rig, DiskEntry)
+        # A second Selvedge would find the folder locked.
+        return speed.run(workload, replace(rig, baseline=None), DiskEntry)
 
 
 class Stocked:

@@ -33,7 +33,17 @@ def wrk(
     """`script` is a file of lua/ followed by its arguments, or empty to repeat `url`."""
     joined = rig.scratch / "wrk.lua"
     joined.write_text("".join((BENCHES / "lua" / name).read_text() for name in [*script[:1], "report.lua"]))
-    command = [find("wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "10s", "-s", str(joined)]
+    command = ["env", f"OPENSSL_CONF={rig.configure('openssl.cnf', rig.scratch, **rig.tls)}"]
+    command += [
+        find("wrk"),
+        "-t1",
+        f"-c{CONNECTIONS}",
+        f"-d{seconds}s",
+        "--timeout",
+        "10s",
+        "-s",
+        str(joined),
+    ]
     command += header_options(headers)
     report = json.loads(output([*command, url, "--", *script[1:]], seconds + 60).splitlines()[-1])
     requests = report["requests"]
@@ -51,7 +61,9 @@ def h2load(
     rig: Rig, port: int, paths: Sequence[str], headers: Mapping[str, str], passes: int, streams: int
 ) -> Load:
     """Each connection goes through `paths` that many times, with `streams` requests in hand."""
-    return run_h2load(rig, port, paths, headers, H2_CONNECTIONS * passes, [f"-c{H2_CONNECTIONS}", f"-m{streams}"])
+    return run_h2load(
+        rig, port, paths, headers, H2_CONNECTIONS * passes, [f"-c{H2_CONNECTIONS}", f"-m{streams}"]
+    )
 
 
 def handshakes(rig: Rig, port: int, path: str, headers: Mapping[str, str], seconds: int) -> Load:

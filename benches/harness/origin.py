@@ -10,7 +10,14 @@ from http.client import HTTPConnection
 from .process import find, spawn
 from .rig import MIB, Rig
 
-FILES = {"020k": 20 << 10, "100k": 100 << 10, "200k": 200 << 10, "001m": MIB, "005m": 5 * MIB, "020m": 20 * MIB}
+FILES = {
+    "020k": 20 << 10,
+    "100k": 100 << 10,
+    "200k": 200 << 10,
+    "001m": MIB,
+    "005m": 5 * MIB,
+    "020m": 20 * MIB,
+}
 
 
 def path(kind: str, number: int) -> str:

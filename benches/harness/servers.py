@@ -65,6 +65,8 @@ class Settings:
     threads: int = 1
     """With more than one, the server also has the load's core."""
     # The rest are Selvedge's.
+    binary: Path | None = None
+    """Another build than the one under test."""
     access: str = "off"
     stall_log: bool = False
     eviction: str = "tinylfu"
@@ -101,7 +103,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
                 sections=disk + settings.cluster,
                 more_site=BESIEGED if settings.siege else settings.site,
             )
-            command = [str(rig.binary), "serve", "--config", config]
+            command = [str(settings.binary or rig.binary), "serve", "--config", config]
         case "nginx" | "nginx-1.31":
             open_files = max(100, min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1500, 200_000))
             config = configure(

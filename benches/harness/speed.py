@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from . import admin, client, load, origin, servers
@@ -111,7 +111,12 @@ class Entry:
         if self.workload.protocol == "h2":
             passes = math.ceil(self.rate * seconds / load.H2_CONNECTIONS / len(self.page))
             done = load.h2load(
-                self.rig, self.server.tls_port, self.page, self.workload.headers, passes, self.workload.streams
+                self.rig,
+                self.server.tls_port,
+                self.page,
+                self.workload.headers,
+                passes,
+                self.workload.streams,
             )
             self.rate = done.requests / done.seconds
             return done
@@ -129,9 +134,15 @@ class Entry:
 
 def run(workload: Workload, rig: Rig, entry_type: type[Entry] = Entry) -> Section:
     seconds, entries = rig.seconds or workload.seconds, []
+    contenders = list(workload.contenders)
+    if rig.baseline:
+        ours = contenders[0]
+        contenders.insert(
+            1, replace(ours, label="Baseline", settings=replace(ours.settings, binary=rig.baseline))
+        )
     with origin.start_origin(rig) as source, ExitStack() as stack:
         try:
-            for contender in workload.contenders:
+            for contender in contenders:
                 if contender.server in rig.servers:
                     server = stack.enter_context(
                         servers.start(rig, contender.server, source.port, contender.settings)

@@ -77,7 +77,8 @@ class Workload:
 
 
 def field_of(*servers: str, kind: str = "page", buffer_kib: int = 16) -> list[Contender]:
-    settings = Settings(buffer_kib=256 if kind in ("100k", "001m") else buffer_kib)
+    """Larger buffers help HAProxy with large bodies over HTTP/1.1, and not over HTTP/2."""
+    settings = Settings(buffer_kib=buffer_kib)
     return [Contender(NAMES[server], server, kind, settings) for server in ("selvedge", *servers)]
 
 
@@ -89,8 +90,8 @@ def ahead(bound: float) -> Ratio:
 TLS_PEERS = ("nginx", "nginx-1.31", "haproxy", "trafficserver")
 PEERS = (*TLS_PEERS, "varnish")
 TLS = (
-    f"TLS 1.3, {TLS_CIPHER}, {KEY_EXCHANGE}, one P-256 certificate. Each connection's one handshake is counted. "
-    "Varnish has no TLS."
+    f"TLS 1.3, {TLS_CIPHER}, {KEY_EXCHANGE}, one P-256 certificate. "
+    "Each connection's one handshake is counted. Varnish has no TLS."
 )
 # The passed requests are spread out, as a page's calls to its API are.
 PAGE = [*["page", "020k"] * 4, "pass", *["100k", "page", "020k"] * 3, "page", "pass"]
@@ -98,7 +99,9 @@ PAGE = [*["page", "020k"] * 4, "pass", *["100k", "page", "020k"] * 3, "page", "p
 
 def over_h2(title: str, kind: str, bound: float) -> Workload:
     contenders = field_of(*TLS_PEERS, kind=kind)
-    return Workload(f"{title} over HTTP/2", TLS, contenders, [ahead(bound)], protocol="h2", headers=BROWSER_H2)
+    return Workload(
+        f"{title} over HTTP/2", TLS, contenders, [ahead(bound)], protocol="h2", headers=BROWSER_H2
+    )
 
 
 TWO_CORES = Workload(
@@ -116,7 +119,7 @@ WORKLOADS = {
     "page": Workload(
         "Page load over HTTP/2",
         f"Hits of 8 × 1 KiB, 7 × 20 KiB and 3 × 100 KiB, and 2 passed requests. {TLS}",
-        field_of(*TLS_PEERS, buffer_kib=64),
+        field_of(*TLS_PEERS),
         [ahead(1.5)],
         protocol="h2",
         headers=BROWSER_H2,
@@ -141,11 +144,17 @@ WORKLOADS = {
         field_of(*PEERS, "floor"),
         [ahead(1.2)],
     ),
-    "hit-100k": Workload("100 KiB hit", "One object.", field_of(*PEERS, kind="100k"), [ahead(1)]),
-    "hit-1m-many": Workload(
-        "1 MiB hit, 100 objects", "Asked for in turn.", field_of(*PEERS, kind="001m"), [ahead(1)], objects=100
+    "hit-100k": Workload(
+        "100 KiB hit", "One object.", field_of(*PEERS, kind="100k", buffer_kib=256), [ahead(1)]
     ),
-    "hit-1m": Workload("1 MiB hit", "One object.", field_of(*PEERS, kind="001m"), [ahead(1)]),
+    "hit-1m-many": Workload(
+        "1 MiB hit, 100 objects",
+        "Asked for in turn.",
+        field_of(*PEERS, kind="001m", buffer_kib=256),
+        [ahead(1)],
+        objects=100,
+    ),
+    "hit-1m": Workload("1 MiB hit", "One object.", field_of(*PEERS, kind="001m", buffer_kib=256), [ahead(1)]),
     "tls": Workload(
         "1 KiB hit over TLS",
         TLS,
