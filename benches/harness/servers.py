@@ -112,6 +112,8 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
                 open_files=open_files,
                 connections=100_000 if settings.siege else 4096,
                 ssl="" if settings.siege else "ssl",
+                # Larger than its defaults, which saves it CPU but would cost it memory in a siege.
+                buffers="" if settings.siege else "http2_chunk_size 16k; output_buffers 2 128k;",
                 cache=settings.disk or directory / "cache",
                 cache_mib=DISK_MIB if settings.disk else settings.memory_mib,
             )
