@@ -97,10 +97,6 @@ pub fn is_claim(name: &HeaderName) -> bool {
         "x-url-scheme",
     ];
     let text = name.as_str();
-    // Most names are ruled out here, and every request to an origin has each of its own looked at.
-    if !matches!(text.as_bytes(), [b'x' | b'f' | b'p', ..]) {
-        return false;
-    }
     let forwarded = (text.starts_with("x-") || text.starts_with("x_")) && text[2..].starts_with("forwarded");
     forwarded || CLAIMS.iter().any(|claim| is_spelling_of(name, claim))
 }
