@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use http::Version;
+
 use crate::config::Route;
 use crate::observe::Reason;
 use crate::origin::transport::Spelling;
@@ -108,6 +110,11 @@ impl Call {
             Priority::Visitor if self.manner.is_one_of_many => Priority::Bulk,
             priority => priority,
         }
+    }
+
+    /// Whether its client can tell the letter case of a response's header names.
+    pub fn sees_header_case(&self) -> bool {
+        self.request.version != Version::HTTP_2
     }
 
     pub fn route(&self) -> &Route {

@@ -1,6 +1,6 @@
 //! Asking the origin for a response that may be stored.
 
-use http::{HeaderMap, Method, Version, header};
+use http::{HeaderMap, Method, header};
 
 use super::{Call, Fetcher};
 use crate::observe::Reason;
@@ -44,7 +44,7 @@ pub fn send<'a>(
         target,
         headers,
         spelling: call.manner.spelling.as_ref(),
-        keeps_header_case: call.request.version != Version::HTTP_2,
+        keeps_header_case: call.sees_header_case(),
         downstream,
         is_upgrade: false,
         takes_trailers: false,

@@ -1,6 +1,6 @@
 //! Sending a request to the origin as it is. Its response goes to that client alone, and is not stored.
 
-use http::{Response, Version};
+use http::Response;
 
 use super::{Call, Fetcher, LeaderResult};
 use crate::flight::{FetchResult, Fetched};
@@ -19,7 +19,7 @@ pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> 
             target,
             headers: &headers,
             spelling: call.manner.spelling.as_ref(),
-            keeps_header_case: call.request.version != Version::HTTP_2,
+            keeps_header_case: call.sees_header_case(),
             downstream,
             is_upgrade: request.upgrade.is_some(),
             takes_trailers: call.route().upstream.http2 && fields::takes_trailers(&request.headers),
