@@ -12,7 +12,7 @@ from .process import Failure
 from .report import Section, Target
 from .rig import MIB, Rig, progress
 
-OVERHEAD_TARGET = 817
+OVERHEAD_TARGET = 800
 LIMIT_MIB = 256
 
 

@@ -214,6 +214,19 @@ mod tests {
     }
 
     #[test]
+    fn mirrors_are_bounded_in_number() {
+        // Pieces that overlap have addresses of their own, and spare the test's memory.
+        let whole = Bytes::from(vec![7; MIN_LENGTH + 2 * MAX_PIECES]);
+        let pieces = Vec::from_iter((0..MAX_PIECES + 500).map(|at| whole.slice(at..at + MIN_LENGTH)));
+        let mirrors = Mirrors::default();
+        // In as few turns as may be, so that none is idle for long enough to give way.
+        for batch in pieces.chunks(MAX_COPIED_IN_A_TURN / MIN_LENGTH) {
+            turn(&mirrors, AMPLE, batch, 2);
+        }
+        assert_eq!(mirrors.by_address.load().len(), MAX_PIECES);
+    }
+
+    #[test]
     fn mirrors_follow_their_room_as_it_shrinks() {
         let (mirrors, pieces) = (Mirrors::default(), Vec::from_iter((0..300).map(|_| piece())));
         for (room, expected) in [(AMPLE, 300), (3 * PIECE + 5, 3), (0, 0)] {
