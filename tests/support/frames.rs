@@ -6,18 +6,16 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use super::PATIENCE;
+use super::client::Stream;
 
 pub struct Http2 {
-    socket: Box<dyn Duplex>,
+    socket: Box<dyn Stream>,
     next_stream: u32,
     /// What has come of each stream's body.
     pub bodies: HashMap<u32, Vec<u8>>,
     /// Every byte that has come, before any decryption.
     wire: Arc<Mutex<Vec<u8>>>,
 }
-
-trait Duplex: Read + Write + Send {}
-impl<S: Read + Write + Send> Duplex for S {}
 
 struct Recorded(TcpStream, Arc<Mutex<Vec<u8>>>);
 
@@ -57,7 +55,7 @@ impl Http2 {
         let (socket, wire) = (TcpStream::connect(address).unwrap(), Arc::<Mutex<_>>::default());
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_nodelay(true).unwrap();
-        let socket: Box<dyn Duplex> = match tls.map(Arc::unwrap_or_clone) {
+        let socket: Box<dyn Stream> = match tls.map(Arc::unwrap_or_clone) {
             None => Box::new(socket),
             Some(mut tls) => {
                 tls.alpn_protocols = vec![b"h2".to_vec()];
