@@ -122,7 +122,7 @@ class Entry:
             return done
         if self.workload.protocol == "http":
             url = f"http://127.0.0.1:{self.server.port}{path}"
-        script = ["pipeline.lua"] if self.workload.pipelined else []
+        script = ["pipeline.lua", str(load.PIPELINE)] if self.workload.pipelined else []
         if self.workload.answers == "miss":
             script = ["unique.lua", str(self.turns * NUMBERS_PER_TURN)]
         elif self.objects > 1:

@@ -1,7 +1,7 @@
 """The speed workloads, and the target for each."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from .rig import KEY_EXCHANGE, TLS_CIPHER
@@ -65,15 +65,22 @@ class Workload:
     seconds: int = 2
     objects: int = 1
     zipf: bool = False
-    headers: Mapping[str, str] = field(default_factory=lambda: BROWSER)
     pipelined: bool = False
     page: Sequence[str] = ()
     """Over HTTP/2, the kinds of object that are asked for in turn, in place of the contender's one."""
-    streams: int = 8
 
     @property
     def is_h2(self) -> bool:
         return self.protocol in ("h2", "handshake")
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return BROWSER_H2 if self.is_h2 else BROWSER
+
+    @property
+    def streams(self) -> int:
+        """A page is asked for all at once."""
+        return len(self.page) or 8
 
 
 def field_of(*servers: str, kind: str = "page", buffer_kib: int = 16) -> list[Contender]:
@@ -99,9 +106,7 @@ PAGE = [*["page", "020k"] * 4, "pass", *["100k", "page", "020k"] * 3, "page", "p
 
 def over_h2(title: str, kind: str, bound: float) -> Workload:
     contenders = field_of(*TLS_PEERS, kind=kind)
-    return Workload(
-        f"{title} over HTTP/2", TLS, contenders, [ahead(bound)], protocol="h2", headers=BROWSER_H2
-    )
+    return Workload(f"{title} over HTTP/2", TLS, contenders, [ahead(bound)], protocol="h2")
 
 
 TWO_CORES = Workload(
@@ -122,9 +127,7 @@ WORKLOADS = {
         field_of(*TLS_PEERS),
         [ahead(1.5)],
         protocol="h2",
-        headers=BROWSER_H2,
         page=PAGE,
-        streams=len(PAGE),
     ),
     "h2": over_h2("1 KiB hit", "page", 1.3),
     "h2-100k": over_h2("100 KiB hit", "100k", 1.4),
@@ -136,7 +139,6 @@ WORKLOADS = {
         field_of(*TLS_PEERS),
         [ahead(1.3)],
         protocol="handshake",
-        headers=BROWSER_H2,
     ),
     "hit-1k": Workload(
         "1 KiB hit",

@@ -1,8 +1,8 @@
--- Sends 16 requests in each write, so that the load leaves most of its core to the server.
+-- Sends args[1] requests in each write, so that the load leaves most of its core to the server.
 local batch
 
-function init()
-  batch = string.rep(wrk.format(), 16)
+function init(args)
+  batch = string.rep(wrk.format(), tonumber(args[1]))
 end
 
 function request()
