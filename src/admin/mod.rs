@@ -7,16 +7,19 @@ mod compat;
 mod error;
 mod explain;
 mod handover;
+mod history;
 mod metrics;
 mod objects;
 mod parameters;
 pub mod peer;
 mod progress;
 mod purge;
+mod scope;
 pub mod sitemap;
 mod state;
 mod stats;
 mod status;
+mod top;
 mod typed_url;
 mod warm;
 mod webhook;
@@ -43,7 +46,8 @@ impl Admin {
         Router::new()
             .route("/purges", get(purge::recent))
             .route("/stats", get(stats::stats))
-            .route("/top", get(stats::top))
+            .route("/history", get(history::history))
+            .route("/top", get(top::top))
             .route("/metrics", get(metrics::metrics))
             .route("/objects", get(objects::list))
             .route("/explain", post(explain::explain))

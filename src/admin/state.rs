@@ -11,12 +11,12 @@ use axum::extract::State;
 use serde_json::Value;
 
 use super::error::ApiError;
-use crate::clock::Clock;
+use crate::clock::{Clock, Time};
 use crate::cluster::Cluster;
 use crate::config::ConfigError;
 use crate::flight::Flights;
 use crate::invalidate::{Handled, Invalidator};
-use crate::observe::Counters;
+use crate::observe::{Counters, Timeline};
 use crate::origin::ConfigSnapshot;
 use crate::proxy::Proxy;
 use crate::store::Store;
@@ -31,7 +31,9 @@ pub struct Admin {
     pub counters: Arc<Counters>,
     pub clock: Clock,
     pub ready: AtomicBool,
-    pub started: Instant,
+    pub started: (Time, Instant),
+    /// The whole edge's. Each site's is with its counters.
+    pub timeline: Timeline,
     /// Stands in for a host when a site has none.
     pub public_address: std::net::SocketAddr,
     /// Reads the file again and says what it changes. With `true` it also puts it in force. It blocks.
@@ -53,6 +55,15 @@ pub type Shared = State<Arc<Admin>>;
 pub type Reply = Result<Json<Value>, ApiError>;
 
 impl Admin {
+    /// Brings the histories up to date. Call it on a timer.
+    pub fn sample(&self) {
+        let (snapshot, now) = (self.snapshot.load(), self.clock.now());
+        self.timeline.sample(&self.counters, now);
+        for site in snapshot.config.sites.all.iter().map(|site| snapshot.origins.counters_of(site.id)) {
+            site.timeline.sample(&site.own, now);
+        }
+    }
+
     /// Puts a refused purge on the record.
     pub(super) fn refused(&self, source: &str, error: ApiError) -> ApiError {
         let is_known = matches!(error.status.as_u16(), 400 | 503);

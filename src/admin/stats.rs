@@ -1,62 +1,25 @@
-//! `GET /stats` and `GET /top`: the counters, gauges and busiest URLs as JSON.
+//! `GET /stats`: the counters and gauges as JSON.
 
 use axum::Json;
-use axum::extract::State;
 use serde_json::{Map, Value, json};
 
-use super::state::Shared;
-use crate::observe::{Count, FORWARDS, Reason, Verdict};
+use super::scope::Scope;
+use crate::config::Site;
+use crate::observe::{Count, Counters, Gauge, Reason, Verdict};
+use crate::origin::Backend;
 
-pub async fn stats(State(admin): Shared) -> Json<Value> {
-    let snapshot = admin.snapshot.load();
-    let counters = &admin.counters;
-    let [hits, misses, stale, revalidated, bypassed] = Verdict::ALL.map(|verdict| counters.verdict(verdict));
-    let cacheable = hits + misses + stale + revalidated;
-    let reasons = Reason::ALL.iter().map(|reason| (reason.token().to_owned(), counters.reason(*reason)));
-    let reasons: Map<_, _> =
-        reasons.filter(|(_, count)| *count > 0).map(|(token, count)| (token, count.into())).collect();
-    let ((objects, stored_bytes), (flights, waiters)) = (admin.store.size(), admin.flights.size());
-    let sites = snapshot.origins.limits_by_site().iter().map(|(name, limits)| {
-        let (fetches, queued, streams) = limits.load();
-        json!({ "name": &**name, "fetches": fetches, "max_fetches": limits.settings.max_fetches, "queued": queued, "streams": streams, "transfers": limits.transfers() })
-    });
-    let origins = snapshot.origins.backends().iter();
-    let origins = origins.map(
-        |backend| json!({ "site": &*backend.site, "url": backend.url.to_string(), "up": backend.is_up() }),
-    );
-    let disk = admin.store.disk.as_ref().map(|disk| {
-        let (files, bytes, queued) = disk.size();
-        json!({
-            "files": files,
-            "bytes": bytes,
-            "limit": disk.capacity,
-            "queued": queued,
-            "reads": counters.count(Count::DiskReads),
-            "writes": counters.count(Count::DiskWrites),
-            "writes_skipped": counters.count(Count::DiskWritesSkipped),
-            "evictions": counters.count(Count::DiskEvictions),
-            "errors": counters.count(Count::DiskErrors),
-            "fault": disk.fault(),
-        })
-    });
-    Json(json!({
-        "disk": disk,
+pub async fn stats(scope: Scope) -> Json<Value> {
+    let Scope { admin, snapshot, .. } = &scope;
+    let (counters, (flights, waiters)) = (&admin.counters, admin.flights.size());
+    let (objects, stored_bytes) = admin.store.size();
+    let origins = snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site));
+    let whole_edge = json!({
+        "disk": disk(&scope),
         "cluster": admin.cluster.as_ref().map(|cluster| json!({ "members": cluster.members.load().all.len(), "fault": *cluster.fault.lock() })),
         "version": env!("CARGO_PKG_VERSION"),
         "pid": std::process::id(),
-        "uptime_seconds": admin.started.elapsed().as_secs(),
-        "requests": cacheable + bypassed,
-        "hits": hits,
-        "misses": misses,
-        "stale": stale,
-        "revalidated": revalidated,
-        "bypassed": bypassed,
-        "hit_ratio": (hits + stale) as f64 / cacheable.max(1) as f64,
-        "collapsed": counters.count(Count::Collapsed),
-        "shed": counters.count(Count::Shed),
-        "bytes_sent": counters.count(Count::BytesSent),
-        "origin_fetches": counters.count(Count::OriginFetches),
-        "origin_errors": counters.count(Count::OriginErrors),
+        "started": admin.started.0.rfc3339().to_string(),
+        "uptime_seconds": admin.started.1.elapsed().as_secs(),
         "peer_requests": counters.count(Count::PeerRequests),
         "peer_errors": counters.count(Count::PeerErrors),
         "peer_requests_served": counters.count(Count::PeerRequestsServed),
@@ -66,7 +29,6 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "stored_bytes": stored_bytes,
         "memory_bytes": admin.store.memory_used(),
         "memory_limit": snapshot.config.cache.memory,
-        "evictions": counters.count(Count::Evictions),
         "purges": counters.count(Count::Purges),
         "purges_widened": counters.count(Count::PurgesWidened),
         "purge_marks": admin.store.ledger.marks(),
@@ -75,29 +37,95 @@ pub async fn stats(State(admin): Shared) -> Json<Value> {
         "connections_refused": counters.count(Count::ConnectionsRefused),
         "clients_dropped": counters.count(Count::ClientsDropped),
         "visitor_memory_bytes": admin.store.budget.for_visitors(),
+    });
+    let scoped = json!({
+        "site": scope.name(),
+        "sites": scope.sites().map(|one| site(&scope, one)).collect::<Vec<_>>(),
+        "origins": origins.map(|backend| origin(backend)).collect::<Vec<_>>(),
+    });
+    let stored = scope.site().map(|_| stored(scope.counters()));
+    Json(merged([whole_edge, scoped, traffic(scope.counters())].into_iter().chain(stored)))
+}
+
+/// The figures that both the whole edge and a site have.
+fn traffic(counters: &Counters) -> Value {
+    let [hits, misses, stale, revalidated, bypassed] = Verdict::ALL.map(|verdict| counters.verdict(verdict));
+    let (cacheable, answers) = (hits + misses + stale + revalidated, counters.answers());
+    let reasons = Reason::ALL.iter().map(|reason| (reason.token().to_owned(), counters.reason(*reason)));
+    let reasons: Map<_, _> =
+        reasons.filter(|(_, count)| *count > 0).map(|(token, count)| (token, count.into())).collect();
+    let share = |count: u64| count as f64 / answers.total().max(1) as f64;
+    json!({
+        "requests": cacheable + bypassed,
+        "hits": hits,
+        "misses": misses,
+        "stale": stale,
+        "revalidated": revalidated,
+        "bypassed": bypassed,
+        "errors": answers.errors,
+        "hit_ratio": (hits + stale) as f64 / cacheable.max(1) as f64,
+        "shares": {
+            "hits": share(answers.hits),
+            "misses": share(answers.misses),
+            "bypasses": share(answers.bypasses),
+            "errors": share(answers.errors),
+        },
+        "waiting": counters.gauge(Gauge::Waiting),
+        "collapsed": counters.count(Count::Collapsed),
+        "shed": counters.count(Count::Shed),
+        "bytes_sent": counters.count(Count::BytesSent),
+        "origin_fetches": counters.count(Count::OriginFetches),
+        "origin_errors": counters.count(Count::OriginErrors),
+        "evictions": counters.count(Count::Evictions),
         "reasons": reasons,
-        "sites": sites.collect::<Vec<_>>(),
-        "origins": origins.collect::<Vec<_>>(),
+    })
+}
+
+fn stored(site: &Counters) -> Value {
+    json!({ "objects": site.gauge(Gauge::Objects), "stored_bytes": site.gauge(Gauge::StoredBytes) })
+}
+
+fn site(scope: &Scope, site: &Site) -> Value {
+    let origins = &scope.snapshot.origins;
+    let (counters, limits) = (&origins.counters_of(site.id).own, &origins.limits_by_site()[site.id].1);
+    let (fetches, queued, streams) = limits.load();
+    let load = json!({
+        "name": &*site.name,
+        "fetches": fetches,
+        "max_fetches": limits.settings.max_fetches,
+        "queued": queued,
+        "streams": streams,
+        "transfers": limits.transfers(),
+    });
+    merged([load, traffic(counters), stored(counters)])
+}
+
+fn origin(backend: &Backend) -> Value {
+    json!({ "site": &*backend.site, "url": backend.url.to_string(), "up": backend.is_up() })
+}
+
+fn disk(scope: &Scope) -> Option<Value> {
+    let (disk, counters) = (scope.admin.store.disk.as_ref()?, &scope.admin.counters);
+    let (files, bytes, queued) = disk.size();
+    Some(json!({
+        "files": files,
+        "bytes": bytes,
+        "limit": disk.capacity,
+        "queued": queued,
+        "reads": counters.count(Count::DiskReads),
+        "writes": counters.count(Count::DiskWrites),
+        "writes_skipped": counters.count(Count::DiskWritesSkipped),
+        "evictions": counters.count(Count::DiskEvictions),
+        "errors": counters.count(Count::DiskErrors),
+        "fault": disk.fault(),
     }))
 }
 
-pub async fn top(State(admin): Shared) -> Json<Value> {
-    const SHOWN: usize = 25;
-    let (top, now) = (&admin.counters.top, admin.clock.now());
-    let hottest = top.requested.lock().heaviest(SHOWN, now).into_iter();
-    let hottest = hottest.map(|(url, tally)| json!({ "url": url, "requests": tally.requests }));
-    let costliest = top.fetched.lock().heaviest(SHOWN, now).into_iter().map(
-        |((url, reason), tally)| json!({ "url": url, "reason": reason, "requests": tally.requests, "origin_ms": tally.weight }),
-    );
-    let reasons = top.causes.lock().heaviest(SHOWN, now).into_iter().map(|(token, tally)| {
-        let forwards = FORWARDS.iter().map(|forward| (forward.token(), forward.cause()));
-        let mut causes = Reason::ALL.iter().map(|reason| (reason.token(), reason.cause())).chain(forwards);
-        let cause = causes.find(|(known, _)| *known == token).map(|(_, cause)| cause);
-        json!({ "reason": token, "cause": cause, "requests": tally.requests, "origin_ms": tally.weight })
+/// The fields of several objects. A later one's replace an earlier one's.
+fn merged(objects: impl IntoIterator<Item = Value>) -> Value {
+    let fields = objects.into_iter().filter_map(|object| match object {
+        Value::Object(fields) => Some(fields),
+        _ => None,
     });
-    Json(json!({
-        "hottest": hottest.collect::<Vec<_>>(),
-        "costliest": costliest.collect::<Vec<_>>(),
-        "reasons": reasons.collect::<Vec<_>>(),
-    }))
+    fields.flatten().collect()
 }

@@ -64,7 +64,8 @@ impl Admin {
         let named = config.sites.all[0].hosts.iter().find(|host| !host.starts_with('*'));
         let is_unknown = !config.server.trusted_proxies.is_empty()
             || (named.is_none() && self.public_address.ip().is_unspecified());
-        let hottest = is_unknown.then(|| self.counters.top.requested.lock().heaviest(25, self.clock.now()));
+        let hottest =
+            is_unknown.then(|| self.proxy.top.requested.lock().heaviest(25, None, self.clock.now()));
         let seen = hottest.into_iter().flatten().find_map(|(url, _)| {
             let (scheme, rest) = url.split_once("://")?;
             let host = Host::parse(rest.split('/').next()?, scheme == "https")?;

@@ -223,7 +223,7 @@ impl Cache {
 
     async fn lead(self: &Arc<Self>, call: &Arc<Call>, permit: Permit, miss: &Miss) -> LeaderResult {
         if call.purpose.is_unattended() {
-            self.counters.add(Count::BackgroundRefreshes, 1);
+            call.upstream().counters.add(Count::BackgroundRefreshes, 1);
         }
         let (cache, call, permit) = (self.clone(), call.clone(), Arc::new(permit));
         let is_open = permit.scope.open;

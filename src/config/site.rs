@@ -70,6 +70,11 @@ impl Sites {
             .map(|id| &self.all[*id])
     }
 
+    /// As `named`, with what to write instead.
+    pub fn require(&self, name: &str) -> Parsed<&Site> {
+        self.named(name).ok_or_else(|| format!("no site is named {name:?}; the sites are {}", self.names()))
+    }
+
     /// The rules that match `path`, in order, and last the site's fallback.
     pub fn matching<'a>(&'a self, site: &Site, path: &str) -> impl Iterator<Item = &'a Route> {
         let matches =

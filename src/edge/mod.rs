@@ -30,7 +30,7 @@ use crate::cluster::Cluster;
 use crate::config::{Config, ConfigError, Listen};
 use crate::fetch::Fetcher;
 use crate::invalidate::{Heir, Invalidator, Receipt, nobody};
-use crate::observe::{AccessLog, Counters};
+use crate::observe::{AccessLog, Counters, CountersBySite, SPANS};
 use crate::origin::{ConfigSnapshot, Origins, Surroundings};
 use crate::proxy::Proxy;
 use crate::purge::{Purge, PurgeError};
@@ -41,6 +41,8 @@ use crate::store::peak::{self, Peak};
 use crate::store::sweeper::Sweeper;
 
 const TICK: Duration = Duration::from_millis(100);
+/// How often the counters are read for the charts. They are also read as each step of a chart ends.
+const SAMPLING: Duration = Duration::from_secs(1);
 /// How long a shutdown keeps the disk and the cluster for the purges that unsafe requests in flight may cause.
 const CHANGE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -95,9 +97,10 @@ impl Edge {
         let control = Workers::new(vec![Worker::start("selvedge-admin".into(), running.clone())?]);
 
         let counters = Arc::new(Counters::new(threads));
+        let by_site = Arc::new(CountersBySite::new(counters.clone(), threads));
         let certificates = Arc::new(Certificates::default());
         certificates.set_files(&config.tls.certs);
-        let (store, repeats) = Store::open(&config, counters.clone()).map_err(StartError)?;
+        let (store, repeats) = Store::open(&config, by_site.clone()).map_err(StartError)?;
         let store = Arc::new(store);
         if let Some(disk) = &store.disk {
             config.inherit(&disk.routes());
@@ -113,7 +116,7 @@ impl Edge {
         let cluster = cluster.map(|(settings, bound)| Cluster::new(settings, bound, threads, clock.clone()));
         let cluster = cluster.transpose()?;
         let surroundings =
-            Surroundings { clock: clock.clone(), counters: counters.clone(), budget: store.budget.clone() };
+            Surroundings { clock: clock.clone(), counters: by_site, budget: store.budget.clone() };
         let origins = Origins::new(&config, None, &surroundings);
         let snapshot = Arc::new(ArcSwap::from_pointee(ConfigSnapshot { config, origins }));
         let invalidator = Invalidator::new(
@@ -153,7 +156,8 @@ impl Edge {
             counters: counters.clone(),
             clock: clock.clone(),
             ready: true.into(),
-            started: Instant::now(),
+            started: (clock.now(), Instant::now()),
+            timeline: Default::default(),
             public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
             reload: Box::new(move |applies| reloader.reload(applies)),
         });
@@ -350,14 +354,19 @@ impl std::fmt::Debug for Edge {
 }
 
 async fn tend(admin: Arc<Admin>, on_each_worker: impl Fn(fn())) {
-    let mut peak = Peak::default();
+    let (mut peak, mut sampled) = (Peak::default(), Instant::now());
     loop {
+        let now = admin.clock.now();
+        if sampled.elapsed() >= SAMPLING || SPANS[0].step_at(now + 2 * TICK) > now {
+            sampled = Instant::now();
+            admin.sample();
+        }
         if peak.has_passed(&admin.store.budget) {
             on_each_worker(peak::give_back);
             peak::give_back();
         }
         let snapshot = admin.snapshot.load_full();
-        snapshot.origins.tend(&snapshot.config, admin.clock.now());
+        snapshot.origins.tend(&snapshot.config, now);
         admin.invalidator.start_due_repeats();
         tokio::time::sleep(TICK).await;
     }

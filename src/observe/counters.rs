@@ -1,11 +1,11 @@
 //! Counters that threads raise without sharing a cache line.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::StatusCode;
+use once_cell::race::OnceBox;
 
-use super::top::Top;
 use super::{Forward, Outcome, Reason, Verdict, thread_slot};
 
 /// Upper bounds of the latency histograms, in microseconds.
@@ -51,6 +51,16 @@ pub const FORWARDS: [Forward; 7] = [
     Forward::Partial,
 ];
 
+/// A figure that also falls.
+#[derive(Clone, Copy)]
+pub enum Gauge {
+    /// Visitors' requests that have no answer yet.
+    Waiting,
+    /// URLs in memory.
+    Objects,
+    StoredBytes,
+}
+
 #[derive(Clone, Copy)]
 pub enum Latency {
     /// From a request's head to its response's head.
@@ -59,16 +69,28 @@ pub enum Latency {
     Origin,
 }
 
+/// Answered requests in four parts that do not overlap. An error is any answer with a 5xx status.
+#[derive(Clone, Copy, Default, serde::Serialize)]
+pub struct Answers {
+    pub hits: u64,
+    pub misses: u64,
+    pub bypasses: u64,
+    pub errors: u64,
+}
+
+/// The whole edge's, or one site's.
 pub struct Counters {
-    pub top: Top,
-    shards: Box<[Shard]>,
+    /// Each is made on first use, so that a quiet site takes little memory.
+    shards: Box<[OnceBox<Shard>]>,
 }
 
 #[repr(align(128))]
 struct Shard {
-    verdicts: [AtomicU64; Verdict::ALL.len()],
+    /// For each verdict, the answers that were not errors and those that were.
+    verdicts: [[AtomicU64; 2]; Verdict::ALL.len()],
     status_classes: [AtomicU64; 10],
     counts: [AtomicU64; COUNTS],
+    gauges: [AtomicI64; 3],
     latencies: [Histogram; 2],
     forwards: [AtomicU64; FORWARDS.len()],
     reasons: [AtomicU64; Reason::ALL.len()],
@@ -82,27 +104,20 @@ struct Histogram {
 
 impl Counters {
     pub fn new(threads: usize) -> Self {
-        fn zeros<const N: usize>() -> [AtomicU64; N] {
-            std::array::from_fn(|_| AtomicU64::new(0))
-        }
-        let shard = |_| Shard {
-            verdicts: zeros(),
-            status_classes: zeros(),
-            counts: zeros(),
-            latencies: Default::default(),
-            forwards: zeros(),
-            reasons: zeros(),
-        };
-        Self { top: Top::default(), shards: (0..(threads + 1).next_power_of_two()).map(shard).collect() }
+        Self { shards: (0..(threads + 1).next_power_of_two()).map(|_| OnceBox::new()).collect() }
     }
 
     pub fn add(&self, count: Count, amount: u64) {
         self.shard().counts[count as usize].fetch_add(amount, Relaxed);
     }
 
+    pub fn shift(&self, gauge: Gauge, amount: i64) {
+        self.shard().gauges[gauge as usize].fetch_add(amount, Relaxed);
+    }
+
     pub fn answered(&self, outcome: &Outcome, status: StatusCode, took: Duration) {
         let shard = self.shard();
-        shard.verdicts[outcome.verdict as usize].fetch_add(1, Relaxed);
+        shard.verdicts[outcome.verdict as usize][usize::from(status.is_server_error())].fetch_add(1, Relaxed);
         shard.status_classes[usize::from(status.as_u16() / 100)].fetch_add(1, Relaxed);
         shard.latencies[Latency::Response as usize].observe(took);
         if let Some(forward) = outcome.forward {
@@ -125,7 +140,20 @@ impl Counters {
     }
 
     pub fn verdict(&self, verdict: Verdict) -> u64 {
-        self.sum(|shard| &shard.verdicts[verdict as usize])
+        self.answers_with(verdict, false) + self.answers_with(verdict, true)
+    }
+
+    pub fn answers(&self) -> Answers {
+        let [hits, misses, stale, revalidated, bypasses] =
+            Verdict::ALL.map(|verdict| self.answers_with(verdict, false));
+        let errors = Verdict::ALL.iter().map(|verdict| self.answers_with(*verdict, true)).sum();
+        Answers { hits: hits + stale, misses: misses + revalidated, bypasses, errors }
+    }
+
+    pub fn gauge(&self, gauge: Gauge) -> u64 {
+        let parts = self.shards.iter().filter_map(OnceBox::get);
+        // A fall on one thread may be read without the rise on another.
+        parts.map(|shard| shard.gauges[gauge as usize].load(Relaxed)).sum::<i64>().try_into().unwrap_or(0)
     }
 
     pub fn forward(&self, forward: Forward) -> u64 {
@@ -148,12 +176,38 @@ impl Counters {
         (Duration::from_micros(total), std::array::from_fn(bucket))
     }
 
+    fn answers_with(&self, verdict: Verdict, is_error: bool) -> u64 {
+        self.sum(|shard| &shard.verdicts[verdict as usize][usize::from(is_error)])
+    }
+
+    #[inline]
     fn shard(&self) -> &Shard {
-        &self.shards[thread_slot() & (self.shards.len() - 1)]
+        self.shards[thread_slot() & (self.shards.len() - 1)].get_or_init(Shard::new)
     }
 
     fn sum(&self, counter: impl Fn(&Shard) -> &AtomicU64) -> u64 {
-        self.shards.iter().map(|shard| counter(shard).load(Relaxed)).sum()
+        self.shards.iter().filter_map(OnceBox::get).map(|shard| counter(shard).load(Relaxed)).sum()
+    }
+}
+
+impl Answers {
+    pub fn total(&self) -> u64 {
+        self.hits + self.misses + self.bypasses + self.errors
+    }
+}
+
+impl Shard {
+    #[cold]
+    fn new() -> Box<Self> {
+        Box::new(Self {
+            verdicts: Default::default(),
+            status_classes: Default::default(),
+            counts: Default::default(),
+            gauges: Default::default(),
+            latencies: Default::default(),
+            forwards: Default::default(),
+            reasons: std::array::from_fn(|_| 0.into()),
+        })
     }
 }
 

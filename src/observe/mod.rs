@@ -7,17 +7,22 @@ mod outcome;
 mod reason;
 mod request_id;
 mod secrets;
+mod sites;
+mod timeline;
 mod top;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use self::access_log::AccessLog;
-pub use self::counters::{Count, Counters, FORWARDS, LATENCY_BOUNDS, Latency};
+pub use self::counters::{Count, Counters, FORWARDS, Gauge, LATENCY_BOUNDS, Latency};
 pub use self::log_line::{LogLine, Logged, push_address};
 pub use self::outcome::{Forward, Outcome, Verdict, X_CACHE};
 pub use self::reason::Reason;
 pub use self::request_id::RequestId;
 pub use self::secrets::without_secrets;
+pub use self::sites::{CountersBySite, SiteCounters};
+pub use self::timeline::{Activity, SPANS, Timeline};
+pub use self::top::{Tally, Top};
 
 /// A small number that differs between threads, for picking a shard.
 pub fn thread_slot() -> usize {

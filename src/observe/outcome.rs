@@ -79,6 +79,12 @@ impl Outcome {
         Self { reason: Some(reason), ..self }
     }
 
+    /// The reason to tell an operator. When the origin fails, whether its error may be stored is beside the point.
+    pub fn root_cause(&self) -> Option<Reason> {
+        let has_failed = self.origin_status.is_some_and(|status| status.is_server_error());
+        if has_failed { Some(Reason::OriginError) } else { self.reason }
+    }
+
     /// Adds `Age`, `Via`, `X-Cache` and `Cache-Status`, after those of any cache nearer the origin.
     pub fn stamp(&self, headers: &mut HeaderMap) {
         thread_local! {

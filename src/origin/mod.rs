@@ -26,6 +26,7 @@ pub use self::transport::{Upload, call};
 pub use self::upstream::{Downstream, OriginRequest, Received, Surroundings, Upstream};
 use crate::clock::Time;
 use crate::config::{Config, OriginUrl, Site};
+use crate::observe::SiteCounters;
 
 /// The running state behind every route of one configuration.
 pub struct Origins {
@@ -33,6 +34,8 @@ pub struct Origins {
     upstreams: Vec<Upstream>,
     /// By site.
     limits_by_site: Vec<(Arc<str>, Arc<OriginLimits>)>,
+    /// By site.
+    counters_by_site: Vec<Arc<SiteCounters>>,
     backends: Vec<Arc<Backend>>,
     /// The backends that have a health check, each with the route that sets it.
     checked: Vec<(Arc<Backend>, usize)>,
@@ -60,7 +63,11 @@ impl Origins {
             (site.name.clone(), Arc::new(kept.map_or_else(new, |kept| kept.reconfigured(site.limits))))
         };
         let limits_by_site = config.sites.all.iter().map(limits_for).collect();
-        let mut origins = Self { upstreams: vec![], limits_by_site, backends: vec![], checked: vec![] };
+        surroundings.counters.forget_unused();
+        let counters_by_site =
+            config.sites.all.iter().map(|site| surroundings.counters.named(&site.name)).collect();
+        let mut origins =
+            Self { upstreams: vec![], limits_by_site, counters_by_site, backends: vec![], checked: vec![] };
         for site in &config.sites.all {
             origins.add_site(config, site, known.remove(&*site.name).unwrap_or_default(), surroundings);
         }
@@ -90,8 +97,15 @@ impl Origins {
                 own[index].0.clone()
             };
             let backends = route.upstream.origins.iter().map(&mut backend_for).collect();
-            let limits = self.limits_by_site[site.id].1.clone();
-            self.upstreams.push(Upstream::new(route.upstream.clone(), backends, limits, surroundings));
+            let (limits, counters) =
+                (self.limits_by_site[site.id].1.clone(), self.counters_of(site.id).clone());
+            self.upstreams.push(Upstream::new(
+                route.upstream.clone(),
+                backends,
+                limits,
+                counters,
+                surroundings,
+            ));
         }
         for (backend, checked_by) in own {
             match checked_by {
@@ -109,6 +123,10 @@ impl Origins {
 
     pub fn limits_by_site(&self) -> &[(Arc<str>, Arc<OriginLimits>)] {
         &self.limits_by_site
+    }
+
+    pub fn counters_of(&self, site: usize) -> &Arc<SiteCounters> {
+        &self.counters_by_site[site]
     }
 
     pub fn backends(&self) -> &[Arc<Backend>] {

@@ -1,5 +1,7 @@
 //! The configuration of one moment, with the running state of its origins.
 
+use std::sync::Arc;
+
 use super::{Origins, Upstream};
 use crate::config::{Config, Route};
 use crate::policy::Request;
@@ -13,6 +15,11 @@ pub struct ConfigSnapshot {
 impl ConfigSnapshot {
     pub fn route(&self, request: &Request) -> &Route {
         &self.config.sites.routes[request.route]
+    }
+
+    /// A request's site and URL.
+    pub fn locate(&self, request: &Request) -> (Arc<str>, String) {
+        (self.route(request).site.clone(), request.url())
     }
 
     pub fn upstream(&self, request: &Request) -> &Upstream {

@@ -20,24 +20,24 @@ use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload, bucket,
 use crate::clock::{Clock, Time};
 use crate::config;
 use crate::net::descriptors::{self, is_our_shortage};
-use crate::observe::{Count, Counters, Latency, Reason};
+use crate::observe::{Count, CountersBySite, Latency, Reason, SiteCounters};
 use crate::policy::{fields, rewrite, storability};
 use crate::store::Budget;
 
 pub struct Upstream {
     pub limits: Arc<OriginLimits>,
+    pub counters: Arc<SiteCounters>,
     settings: config::Upstream,
     backends: Vec<Arc<Backend>>,
     next: AtomicUsize,
     clock: Clock,
-    counters: Arc<Counters>,
     budget: Arc<Budget>,
 }
 
 /// What every origin is handed, and what outlives a reload.
 pub struct Surroundings {
     pub clock: Clock,
-    pub counters: Arc<Counters>,
+    pub counters: Arc<CountersBySite>,
     pub budget: Arc<Budget>,
 }
 
@@ -84,9 +84,10 @@ impl Upstream {
         settings: config::Upstream,
         backends: Vec<Arc<Backend>>,
         limits: Arc<OriginLimits>,
-        Surroundings { clock, counters, budget }: &Surroundings,
+        counters: Arc<SiteCounters>,
+        Surroundings { clock, budget, .. }: &Surroundings,
     ) -> Self {
-        let (clock, counters, budget) = (clock.clone(), counters.clone(), budget.clone());
+        let (clock, budget) = (clock.clone(), budget.clone());
         Self { limits, settings, backends, next: 0.into(), clock, counters, budget }
     }
 

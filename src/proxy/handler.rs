@@ -15,7 +15,7 @@ use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{Call, Manner};
 use crate::invalidate::Invalidator;
-use crate::observe::{Count, Counters, Outcome, Reason};
+use crate::observe::{Count, Outcome, Reason, Top};
 use crate::origin::{ConfigSnapshot, Downstream};
 use crate::policy::access::mark_private;
 use crate::policy::rewrite::restore_location;
@@ -26,10 +26,10 @@ pub type Answering = Either<Answer, BoxFuture<'static, Answer>>;
 
 pub struct Proxy {
     pub cache: Arc<Cache>,
+    pub top: Top,
     pub(super) deliverer: Deliverer,
     pub(super) verifier: Verifier,
     bypass: Arc<Bypass>,
-    counters: Arc<Counters>,
     /// Where `tls.redirect_http` sends visitors.
     https_port: u16,
 }
@@ -41,9 +41,9 @@ impl Proxy {
         threads: usize,
         https_port: u16,
     ) -> Arc<Self> {
-        let (deliverer, counters) = (Deliverer::new(cache.clone(), threads), cache.counters.clone());
+        let (deliverer, top) = (Deliverer::new(cache.clone(), threads), Top::default());
         let bypass = Arc::new(Bypass { cache: cache.clone(), invalidator });
-        Arc::new(Self { cache, deliverer, verifier: Verifier::default(), bypass, counters, https_port })
+        Arc::new(Self { cache, deliverer, verifier: Verifier::default(), bypass, top, https_port })
     }
 
     /// A visitor's request. What memory can answer is answered here, with no task, lock or boxed future.
@@ -54,7 +54,7 @@ impl Proxy {
         downstream: impl FnOnce() -> (Downstream, Manner),
         now: Time,
     ) -> Answering {
-        self.counters.top.count(now, || request.url());
+        self.top.count(now, || snapshot.locate(&request));
         // This comes first, so that no password is asked for in the clear.
         if let Some(answer) = self.https_redirect(snapshot, &request) {
             return Either::Left(answer);
@@ -113,12 +113,15 @@ impl Proxy {
         };
         let call = Call::of_visitor(snapshot.clone(), request, manner);
         Either::Right(Box::pin(async move {
-            let (started, _charge) = (Instant::now(), charge);
+            let counters = &call.upstream().counters;
+            let (started, _charge, _waiting) = (Instant::now(), charge, counters.waiting());
             let answer = proxy.answer(&call, downstream).await;
             if matches!(answer.outcome.reason, Some(Reason::OriginBusy | Reason::TooManyWaiters)) {
-                proxy.counters.add(Count::Shed, 1);
+                counters.add(Count::Shed, 1);
             }
-            proxy.counters.top.count_cost(&answer.outcome, started.elapsed(), now, || call.request.url());
+            proxy
+                .top
+                .count_cost(&answer.outcome, started.elapsed(), now, || call.snapshot.locate(&call.request));
             answer
         }))
     }

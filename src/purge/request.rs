@@ -94,12 +94,7 @@ impl Purge {
 
     fn try_resolve(&self, sites: &Sites) -> Result<(Selection, Self), String> {
         self.check_size()?;
-        let site = self.site.as_deref().map(str::trim).map(|name| {
-            sites
-                .named(name)
-                .ok_or_else(|| format!("no site is named {name:?}; the sites are {}", sites.names()))
-        });
-        let site = site.transpose()?;
+        let site = self.site.as_deref().map(|name| sites.require(name.trim())).transpose()?;
         let mut selectors = vec![];
         let mut select = |scope, what| selectors.push(Selector { scope, what });
         let mut understood = Self {

@@ -16,18 +16,19 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::activity::{Activity, Open, RawHead};
+use super::entry::{Deferred, Entry};
 use super::inbound::Inbound;
 use super::logins::Logins;
 use super::relay::{Destination, Ticket};
 use super::relayed::Relayed;
 use super::routed::route;
-use super::tracked::{Entry, Tracked};
+use super::tracked::Tracked;
 use super::{Front, footprint, tunnel};
 use crate::clock::Time;
 use crate::config::Config;
 use crate::deliver::Answer;
 use crate::fetch::Manner;
-use crate::observe::{Count, Logged, Outcome, Reason};
+use crate::observe::{Logged, Outcome, Reason, SiteCounters};
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Downstream, Upload};
 use crate::policy::{Arrival, Host, Request, fields, location};
@@ -48,6 +49,8 @@ pub struct Client {
 /// What is kept of a request until it is answered.
 struct Pending {
     open: Open,
+    /// Its position in `Sites::all`, once that is known.
+    site: Option<usize>,
     method: Method,
     /// Whether its body will reach the socket as it is, without encryption or frames.
     verbatim: bool,
@@ -84,8 +87,9 @@ impl Client {
             }));
         }
         let snapshot = self.front.snapshot.load();
-        let pending = Pending {
+        let mut pending = Pending {
             open,
+            site: None,
             method: request.method().clone(),
             verbatim: !self.tls && !multiplexed,
             arrival: Arrival::new(self.peer, self.tls, request.headers(), &snapshot.config.server),
@@ -97,11 +101,15 @@ impl Client {
         if pending.arrival.client != self.activity.peer {
             pending.open.paced().pace().lock().client = Some(pending.arrival.client);
         }
-        match self.answer(request, &raw_head, &pending, &snapshot, is_draining) {
-            Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front)))),
+        let answering = self.answer(request, &raw_head, &mut pending, &snapshot, is_draining);
+        let site = pending.site.map(|site| snapshot.origins.counters_of(site));
+        match answering {
+            Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front, site)))),
             Either::Right(answering) => {
-                let front = self.front.clone();
-                Either::Right(Box::pin(async move { Ok(pending.finish(answering.await, &front)) }))
+                let (front, site) = (self.front.clone(), site.cloned());
+                Either::Right(Box::pin(
+                    async move { Ok(pending.finish(answering.await, &front, site.as_ref())) },
+                ))
             }
         }
     }
@@ -110,7 +118,7 @@ impl Client {
         &self,
         request: http::Request<Incoming>,
         raw_head: &RawHead<'_>,
-        pending: &Pending,
+        pending: &mut Pending,
         snapshot: &Arc<ConfigSnapshot>,
         is_draining: bool,
     ) -> Answering {
@@ -124,10 +132,10 @@ impl Client {
             && head_size(&request) > config.limits.head_size
         {
             // hyper checks its limit only while a head is incomplete.
-            return Either::Left(self.refuse(&request, Reason::RequestHeadTooLarge, config));
+            return Either::Left(self.refuse(&request, Reason::RequestHeadTooLarge, config, pending));
         }
         if has_body && let Err(reason) = check_body(&request, raw_head, config.limits.request_body) {
-            return Either::Left(self.refuse(&request, reason, config));
+            return Either::Left(self.refuse(&request, reason, config, pending));
         }
         let path = request.uri().path();
         if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
@@ -155,6 +163,7 @@ impl Client {
             Ok(request) => request,
             Err(reason) => return Either::Left(synthetic::refusal(reason)),
         };
+        pending.site = Some(snapshot.route(&request).site_id);
         if is_draining {
             request.bypass.get_or_insert(Reason::Draining);
         }
@@ -186,9 +195,17 @@ impl Client {
     }
 
     /// With the error page of the request's site, if it names one.
-    fn refuse(&self, request: &http::Request<Incoming>, reason: Reason, config: &Config) -> Answer {
+    fn refuse(
+        &self,
+        request: &http::Request<Incoming>,
+        reason: Reason,
+        config: &Config,
+        pending: &mut Pending,
+    ) -> Answer {
         let host = Host::of_request(request.uri(), request.headers().get(header::HOST), self.tls);
-        match host.and_then(|host| config.sites.for_host(host.name())) {
+        let site = host.and_then(|host| config.sites.for_host(host.name()));
+        pending.site = site.map(|site| site.id);
+        match site {
             Some(site) => synthetic::refusal_on(config.sites.route_for(site, request.uri().path()), reason),
             None => synthetic::refusal(reason),
         }
@@ -196,7 +213,12 @@ impl Client {
 }
 
 impl Pending {
-    fn finish(self, mut answer: Answer, front: &Arc<Front>) -> Response<Tracked> {
+    fn finish(
+        self,
+        mut answer: Answer,
+        front: &Arc<Front>,
+        site: Option<&Arc<SiteCounters>>,
+    ) -> Response<Tracked> {
         answer.fit_to(&self.method);
         // It might be left unsent. Refusing it now is better than cutting it off, or than refusing small requests.
         if answer.response.body().remaining() > Some(footprint::UNSENT)
@@ -210,6 +232,7 @@ impl Pending {
         outcome.stamp(response.headers_mut());
         let (status, took) = (response.status(), self.started.elapsed());
         front.counters.answered(&outcome, status, took);
+        site.inspect(|site| site.own.answered(&outcome, status, took));
         if self.verbatim && status == StatusCode::OK {
             front.mirrors.notice(response.body().pieces());
         }
@@ -235,11 +258,10 @@ impl Pending {
         // A body that is all in hand is as good as sent, and needs nothing kept for later.
         let deferred = match response.body() {
             Body::Bytes(InMemory::Whole(bytes)) => {
-                front.counters.add(Count::BytesSent, bytes.len() as u64);
-                entry.record(front, bytes.len() as u64, took);
+                entry.record(front, site.map(Arc::as_ref), bytes.len() as u64, took);
                 None
             }
-            _ => Some(Box::new((entry, front.clone()))),
+            _ => Some(Box::new(Deferred { entry, front: front.clone(), site: site.cloned() })),
         };
         response.map(|body| Tracked::new(body, self.open, deferred, &front.budget))
     }

@@ -9,6 +9,7 @@ mod chunk;
 mod ciphers;
 mod client;
 mod connection;
+mod entry;
 mod executor;
 mod footprint;
 mod front;

@@ -4,20 +4,16 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
 use http_body::{Body as _, Frame, SizeHint};
 use tokio::time::Sleep;
 
-use super::Front;
 use super::activity::Open;
 use super::chunk::Chunk;
-use crate::clock::Time;
+use super::entry::Deferred;
 use crate::net::BoxError;
-use crate::observe::{Count, LogLine, Logged, Outcome};
-use crate::policy::Arrival;
 use crate::store::{Body, Budget, Part, Polled};
 
 /// What a request is counted for anyway covers a piece of this size.
@@ -33,7 +29,7 @@ pub struct Tracked {
     body: Body,
     open: Open,
     sent: u64,
-    deferred: Option<Box<(Entry, Arc<Front>)>>,
+    deferred: Option<Box<Deferred>>,
     /// Held for one poll, so that hyper first sends what came before it.
     failure: Option<BoxError>,
     /// What only a body that is not all in hand needs.
@@ -47,40 +43,12 @@ struct Flow {
     pause: Option<Pin<Box<Sleep>>>,
 }
 
-/// A request and its answer, but for the body's size.
-pub struct Entry {
-    pub logged: Option<Logged>,
-    pub arrival: Arrival,
-    pub arrived: Time,
-    pub started: Instant,
-    pub status: StatusCode,
-    pub outcome: Outcome,
-}
-
-impl Entry {
-    pub fn record(&self, front: &Front, bytes: u64, took: Duration) {
-        if let Some(request) = &self.logged {
-            let (Arrival { id, client, .. }, outcome) = (self.arrival, &self.outcome);
-            front.access_log.record(&LogLine {
-                request,
-                id,
-                arrived: self.arrived,
-                client,
-                status: self.status,
-                outcome,
-                bytes,
-                took,
-            });
-        }
-    }
-}
-
 impl Tracked {
     #[inline]
     pub fn new(
         mut body: Body,
         mut open: Open,
-        deferred: Option<Box<(Entry, Arc<Front>)>>,
+        deferred: Option<Box<Deferred>>,
         budget: &Arc<Budget>,
     ) -> Self {
         open.answered();
@@ -182,9 +150,8 @@ impl http_body::Body for Tracked {
 
 impl Drop for Tracked {
     fn drop(&mut self) {
-        if let Some((entry, front)) = self.deferred.as_deref() {
-            front.counters.add(Count::BytesSent, self.sent);
-            entry.record(front, self.sent, entry.started.elapsed());
+        if let Some(Deferred { entry, front, site }) = self.deferred.as_deref() {
+            entry.record(front, site.as_deref(), self.sent, entry.started.elapsed());
         }
     }
 }

@@ -12,7 +12,7 @@ use super::pool::{Pool, Variants};
 use super::{Budget, Meta, Object, Part};
 use crate::config::Config;
 use crate::net::Mirrors;
-use crate::observe::{Count, Counters, Reason};
+use crate::observe::{Count, CountersBySite, Reason};
 use crate::policy::Key;
 use crate::purge::Ledger;
 use crate::purge::journal::Repeat;
@@ -37,7 +37,7 @@ pub struct Store {
     stripes: Box<[Mutex<()>]>,
     /// Objects freed by each recent purge.
     freed: Mutex<BTreeMap<u64, u64>>,
-    counters: Arc<Counters>,
+    counters: Arc<CountersBySite>,
 }
 
 /// How an object is to be put in.
@@ -53,7 +53,7 @@ pub struct Insertion<'a> {
 
 impl Store {
     /// With a disk, this also returns the repeats that were waiting when the last run ended.
-    pub fn open(config: &Config, counters: Arc<Counters>) -> Result<(Self, Vec<Repeat>), String> {
+    pub fn open(config: &Config, counters: Arc<CountersBySite>) -> Result<(Self, Vec<Repeat>), String> {
         let cache = config.cache;
         let pool = |bytes: u64| Pool::new(bytes, cache.eviction, counters.clone());
         // The rest is room for fills, for evicted bodies that are still being read, and for purge marks.
@@ -69,7 +69,7 @@ impl Store {
         let opened = config
             .disk
             .as_ref()
-            .map(|disk| Disk::open(disk, ledger.clone(), budget.clone(), counters.clone()));
+            .map(|disk| Disk::open(disk, ledger.clone(), budget.clone(), counters.edge.clone()));
         let (disk, repeats) = opened.transpose()?.unzip();
         let store = Self {
             ledger,
@@ -247,7 +247,9 @@ impl Store {
         for (key, variants) in self.shared.iter() {
             let _turn = self.stripe(key).lock();
             self.shared.put(key, vec![]);
-            self.counters.add(Count::Evictions, variants.len() as u64);
+            variants
+                .iter()
+                .for_each(|object| self.counters.named(&object.meta.site).add(Count::Evictions, 1));
             freed += variants.iter().map(|object| object.weight()).sum::<u64>();
             if freed >= bytes {
                 break;
@@ -301,7 +303,7 @@ impl Store {
     }
 
     fn tally(&self, purge: Option<u64>) {
-        self.counters.add(Count::ObjectsFreed, 1);
+        self.counters.edge.add(Count::ObjectsFreed, 1);
         let Some(sequence) = purge else { return };
         let mut freed = self.freed.lock();
         *freed.entry(sequence).or_default() += 1;

@@ -11,7 +11,7 @@ use moka::policy::EvictionPolicy;
 use super::{Object, RecentKeys, SEGMENT};
 use crate::clock::Time;
 use crate::config::Eviction;
-use crate::observe::{Count, Counters};
+use crate::observe::{Count, CountersBySite, Gauge};
 use crate::policy::Key;
 
 /// How many insertions back a refused key is remembered, roughly.
@@ -28,6 +28,7 @@ pub enum Variants {
 
 pub struct Pool {
     entries: moka::sync::Cache<Key, Variants, foldhash::fast::RandomState>,
+    counters: Arc<CountersBySite>,
     capacity: u64,
     /// Under TinyLFU, the keys that were last offered.
     offered: Option<RecentKeys>,
@@ -49,20 +50,19 @@ impl std::ops::Deref for Variants {
 }
 
 impl Pool {
-    pub fn new(capacity: u64, eviction: Eviction, counters: Arc<Counters>) -> Self {
-        let tiny_lfu = eviction == Eviction::TinyLfu;
+    pub fn new(capacity: u64, eviction: Eviction, counters: Arc<CountersBySite>) -> Self {
+        let (tiny_lfu, for_listener) = (eviction == Eviction::TinyLfu, counters.clone());
         let entries = moka::sync::Cache::builder()
             .max_capacity(capacity)
             .weigher(|_, variants: &Variants| weight(variants).try_into().unwrap_or(u32::MAX))
             .eviction_policy(if tiny_lfu { EvictionPolicy::tiny_lfu() } else { EvictionPolicy::lru() })
             .eviction_listener(move |_, variants: Variants, cause| {
-                if cause.was_evicted() {
-                    counters.add(Count::Evictions, variants.len() as u64);
-                }
+                count(&for_listener, &variants, -1, cause.was_evicted());
             })
             .build_with_hasher(Default::default());
         Self {
             entries,
+            counters,
             capacity,
             offered: tiny_lfu.then(|| RecentKeys::new(RECENT_KEYS, STEPS_PER_POOL / 8)),
             offered_bytes: 0.into(),
@@ -91,6 +91,7 @@ impl Pool {
             objects.pop();
         }
         let large = weight(&objects) > SEGMENT as u64;
+        count(&self.counters, &objects, 1, false);
         match objects.len() {
             0 => self.entries.invalidate(&key),
             1 => self.entries.insert(key, Variants::One(objects.remove(0))),
@@ -140,6 +141,20 @@ impl Pool {
     /// How many URLs it holds, and their bytes.
     pub fn size(&self) -> (u64, u64) {
         (self.entries.entry_count(), self.entries.weighted_size())
+    }
+}
+
+/// Counts one URL's objects for their site, as they come (`sign` is 1) or go (-1).
+fn count(counters: &CountersBySite, objects: &[Arc<Object>], sign: i64, are_evicted: bool) {
+    let Some(first) = objects.first() else { return };
+    let site = counters.named(&first.meta.site);
+    site.own.shift(Gauge::Objects, sign);
+    site.own.shift(
+        Gauge::StoredBytes,
+        sign * objects.iter().map(|object| object.stored_weight() as i64).sum::<i64>(),
+    );
+    if are_evicted {
+        site.add(Count::Evictions, objects.len() as u64);
     }
 }
 

@@ -40,4 +40,5 @@ mod transparency;
 mod transports;
 mod upgrading;
 mod warming;
+mod watching;
 mod webhooks;

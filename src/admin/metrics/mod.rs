@@ -1,5 +1,8 @@
 //! `GET /metrics`, for Prometheus. Label values come from fixed lists or the configuration, never from a visitor.
 
+mod family;
+mod sites;
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,13 +11,14 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use http::{StatusCode, header};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use self::family::{family, histograms};
 use super::error::ApiError;
 use super::state::{Admin, Shared};
-use crate::observe::{Count, FORWARDS, LATENCY_BOUNDS, Latency, Reason, Verdict};
+use crate::observe::{Count, FORWARDS, Latency, Reason, Verdict};
 
 const COUNTS: [(Count, &str, &str); 22] = [
     (Count::BytesSent, "sent_bytes", "Bytes of body sent to clients."),
@@ -52,8 +56,6 @@ const COUNTS: [(Count, &str, &str); 22] = [
 /// Reads the edge's own counters when it is scraped, so that requests pay nothing more.
 struct Metrics(Arc<Admin>);
 
-type Labels = Vec<(&'static str, String)>;
-
 pub async fn metrics(State(admin): Shared) -> Result<impl IntoResponse, ApiError> {
     let (mut registry, mut text) = (Registry::with_prefix("selvedge"), String::new());
     registry.register_collector(Box::new(Metrics(admin)));
@@ -65,7 +67,8 @@ pub async fn metrics(State(admin): Shared) -> Result<impl IntoResponse, ApiError
 impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         self.encode_counters(&mut out)?;
-        self.encode_gauges(&mut out)
+        self.encode_gauges(&mut out)?;
+        sites::encode(&self.0, &mut out)
     }
 }
 
@@ -89,22 +92,11 @@ impl Metrics {
         for (count, name, help) in COUNTS {
             counter(name, help, vec![(vec![], counters.count(count))])?;
         }
-        for (latency, name, help) in [
+        let latencies = [
             (Latency::Response, "response_seconds", "Time from a request's head to its response's head."),
             (Latency::Origin, "origin_response_seconds", "Time that origins take to send a head."),
-        ] {
-            let (sum, counts) = counters.histogram(latency);
-            let bounds = LATENCY_BOUNDS.iter().map(|micros| *micros as f64 / 1e6).chain([f64::INFINITY]);
-            let buckets: Vec<_> = bounds.zip(counts).collect();
-            let mut histogram = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
-            histogram.encode_histogram::<NoLabelSet>(
-                sum.as_secs_f64(),
-                counts.iter().sum(),
-                &buckets,
-                None,
-            )?;
-        }
-        Ok(())
+        ];
+        latencies.into_iter().try_for_each(|latency| histograms(out, latency, [(vec![], &**counters)]))
     }
 
     fn encode_gauges(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
@@ -116,7 +108,7 @@ impl Metrics {
             "The version that runs.",
             vec![(vec![("version", env!("CARGO_PKG_VERSION").into())], 1)],
         )?;
-        gauge("uptime_seconds", "Time since the edge started.", one(self.0.started.elapsed().as_secs()))?;
+        gauge("uptime_seconds", "Time since the edge started.", one(admin.started.1.elapsed().as_secs()))?;
         gauge("objects", "URLs in memory.", one(admin.store.size().0))?;
         gauge("memory_bytes", "Memory that the cache holds.", one(admin.store.memory_used()))?;
         gauge(
@@ -132,32 +124,6 @@ impl Metrics {
         )?;
         gauge("flights", "Fetches under way.", one(flights as u64))?;
         gauge("waiters", "Requests that wait for one of them.", one(waiters as u64))?;
-        let by_site = |figure: fn(&crate::origin::OriginLimits) -> usize| {
-            snapshot
-                .origins
-                .limits_by_site()
-                .iter()
-                .map(|(site, limits)| (vec![("site", site.to_string())], figure(limits) as u64))
-                .collect()
-        };
-        gauge("origin_active_requests", "Requests at a site's origins.", by_site(|limits| limits.load().0))?;
-        gauge(
-            "origin_max_requests",
-            "The setting max_fetches.",
-            by_site(|limits| limits.settings.max_fetches),
-        )?;
-        gauge("origin_queued_requests", "Requests that wait for a turn.", by_site(|limits| limits.load().1))?;
-        gauge("origin_streams", "Tunnels and event streams.", by_site(|limits| limits.load().2))?;
-        // Routes that trust different roots have a backend each, under the same labels.
-        let origins: std::collections::BTreeMap<_, _> = (snapshot.origins.backends().iter())
-            .map(|backend| {
-                (
-                    vec![("site", backend.site.to_string()), ("origin", backend.url.to_string())],
-                    backend.is_up().into(),
-                )
-            })
-            .collect();
-        gauge("origin_up", "Whether an origin is in use.", origins.into_iter().collect())?;
         if let Some(disk) = &admin.store.disk {
             let (files, bytes, _) = disk.size();
             gauge(
@@ -198,21 +164,4 @@ impl fmt::Debug for Metrics {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("Metrics")
     }
-}
-
-fn family(
-    out: &mut DescriptorEncoder<'_>,
-    kind: MetricType,
-    name: &str,
-    help: &str,
-    values: Vec<(Labels, u64)>,
-) -> fmt::Result {
-    let mut family = out.encode_descriptor(name, help, None, kind)?;
-    values.iter().try_for_each(|(labels, value)| {
-        let write = |sample: &mut prometheus_client::encoding::MetricEncoder<'_>| match kind {
-            MetricType::Counter => sample.encode_counter::<NoLabelSet, _, u64>(value, None),
-            _ => sample.encode_gauge(value),
-        };
-        if labels.is_empty() { write(&mut family) } else { write(&mut family.encode_family(labels)?) }
-    })
 }

@@ -1,0 +1,107 @@
+//! What an operator is told: each site's figures, their history, and what is wrong.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const TWO_SITES: &str = "name = 'news'\nhosts = ['site.test']\n\
+    [[site]]\nname = 'shop'\nhosts = ['shop.test']\norigins = ['ORIGIN']\nbypass_cookies = ['cart']";
+
+pub fn two_sites() -> Rig {
+    Rig::with(TWO_SITES, |request| if request.target() == "/broken" { status(500) } else { cached("12345") })
+}
+
+fn json(rig: &Rig, line: &str) -> Value {
+    rig.admin(line).send().json()
+}
+
+#[test]
+fn each_site_has_figures_of_its_own() {
+    let rig = two_sites();
+    drop(["/", "/", "/", "/a"].map(|path| rig.get(path)));
+    drop(["/", "/broken"].map(|path| rig.get_with(path, "host: shop.test")));
+    drop([(); 8].map(|()| rig.get_with("/", "host: shop.test\ncookie: cart=1")));
+    rig.get_with("/", "host: nobody.test");
+    let figures = |stats: &Value| {
+        ["requests", "hits", "bypassed", "errors", "origin_fetches", "origin_errors"]
+            .map(|name| stats[name].as_u64().unwrap())
+    };
+    let (all, shop) = (rig.stats(), json(&rig, "/stats?site=Shop"));
+    assert_eq!(
+        [&all, &all["sites"][0], &shop].map(figures),
+        [[15, 2, 9, 1, 12, 1], [4, 2, 0, 0, 2, 0], [10, 0, 8, 1, 10, 1]]
+    );
+    assert_eq!(shop["shares"], json!({ "hits": 0.0, "misses": 0.1, "bypasses": 0.8, "errors": 0.1 }));
+    assert_eq!(
+        (&shop["site"], &shop["objects"], &all["sites"][0]["objects"]),
+        (&json!("shop"), &json!(1), &json!(2))
+    );
+    assert_eq!((shop["sites"].as_array().unwrap().len(), shop["origins"].as_array().unwrap().len()), (1, 1));
+    assert_eq!(
+        json(&rig, "/top?site=shop")["hottest"][0],
+        json!({ "url": "http://shop.test/", "requests": 9 })
+    );
+    assert_eq!(
+        json(&rig, "/stats?site=blog")["error"],
+        "no site is named \"blog\"; the sites are news, shop"
+    );
+
+    let metrics = rig.admin("/metrics").send().text();
+    for line in [
+        "selvedge_requests_total{outcome=\"hit\"} 2",
+        "selvedge_site_requests_total{site=\"news\",outcome=\"hit\"} 2",
+        "selvedge_site_responses_total{site=\"shop\",class=\"5xx\"} 1",
+        "selvedge_site_sent_bytes_total{site=\"news\"} 20",
+        "selvedge_site_response_seconds_count{site=\"shop\"} 10",
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "{line}");
+    }
+    rig.purge(json!({ "all": true, "site": "news" }));
+    rig.until_stat("/sites/0/objects", 0);
+    assert_eq!([&rig.stats()["sites"][0]["stored_bytes"], &rig.stats()["sites"][1]["objects"]], [0, 1]);
+}
+
+#[test]
+fn a_sites_objects_are_counted_through_evictions_and_replacements() {
+    let rig = Rig::configured("cache.memory = '1MiB'", "", Origin::new(|_| cached(pattern(20_000))));
+    for round in 0..3 {
+        (0..120).for_each(|page| _ = rig.get(&format!("/{}", page * page % 83 + round * 20)));
+        rig.advance(61);
+    }
+    until("the site's figures are the store's", || {
+        let stats = rig.stats();
+        ["objects", "stored_bytes", "evictions"]
+            .iter()
+            .all(|name| stats[name] == stats["sites"][0][name] && stats[name] != 0)
+    });
+}
+
+#[test]
+fn the_history_reaches_back_a_day() {
+    let rig = two_sites();
+    let hits = |query: &str| {
+        let history = json(&rig, &format!("/history?{query}"));
+        let steps = history["steps"].as_array().unwrap();
+        (steps.len(), steps.iter().map(|step| step["hits"].as_u64().unwrap()).sum::<u64>())
+    };
+    drop(["/", "/", "/"].map(|path| rig.get(path)));
+    assert_eq!([hits(""), hits("site=news"), hits("site=shop")], [(1, 2), (1, 2), (1, 0)]);
+    rig.advance(3590);
+    drop(["/", "/"].map(|path| rig.get(path)));
+    assert_eq!([hits("span=5m"), hits("span=1h"), hits("span=1h&site=news")], [(151, 1), (180, 3), (180, 3)]);
+    rig.advance(3700);
+    assert_eq!([hits("span=1h").1, hits("span=24h").1], [0, 3]);
+    assert_eq!(json(&rig, "/history?span=2h")["error"], "`span`: \"2h\" is not 5m, 1h or 24h");
+}
+
+#[test]
+fn long_urls_are_kept_whole() {
+    let rig = Rig::answering(cached(""));
+    let paths = ["1", "2"].map(|end| format!("/{}{end}", "x".repeat(350)));
+    drop([0, 0, 1].map(|index| rig.get(&paths[index])));
+    let hottest = &json(&rig, "/top")["hottest"];
+    assert_eq!(
+        [0, 1].map(|row| hottest[row]["url"].clone()),
+        paths.map(|path| format!("http://site.test{path}"))
+    );
+}
