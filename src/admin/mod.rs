@@ -19,6 +19,7 @@ pub mod sitemap;
 mod state;
 mod stats;
 mod status;
+mod tail;
 mod top;
 mod typed_url;
 mod warm;
@@ -48,6 +49,7 @@ impl Admin {
             .route("/stats", get(stats::stats))
             .route("/history", get(history::history))
             .route("/top", get(top::top))
+            .route("/tail", get(tail::tail))
             .route("/metrics", get(metrics::metrics))
             .route("/objects", get(objects::list))
             .route("/explain", post(explain::explain))

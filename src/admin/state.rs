@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use axum::Json;
 use axum::extract::State;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::error::ApiError;
 use crate::clock::{Clock, Time};
@@ -16,7 +17,7 @@ use crate::cluster::Cluster;
 use crate::config::ConfigError;
 use crate::flight::Flights;
 use crate::invalidate::{Handled, Invalidator};
-use crate::observe::{Counters, Timeline};
+use crate::observe::{Counters, Tail, Timeline};
 use crate::origin::ConfigSnapshot;
 use crate::proxy::Proxy;
 use crate::store::Store;
@@ -30,7 +31,10 @@ pub struct Admin {
     pub cluster: Option<Arc<Cluster>>,
     pub counters: Arc<Counters>,
     pub clock: Clock,
+    pub tail: Arc<Tail>,
     pub ready: AtomicBool,
+    /// Cancelled when the edge stops taking requests.
+    pub draining: CancellationToken,
     pub started: (Time, Instant),
     /// The whole edge's. Each site's is with its counters.
     pub timeline: Timeline,

@@ -6,6 +6,7 @@ mod client;
 mod diagnostics;
 mod environment;
 mod explain;
+mod lines;
 mod output;
 mod print;
 mod progress;
@@ -13,6 +14,7 @@ mod purge;
 mod repeats;
 mod serve;
 mod stats;
+mod tail;
 mod warm;
 
 use std::process::ExitCode;
@@ -45,6 +47,7 @@ enum Command {
     Audit(audit::Audit),
     Warm(warm::Warm),
     Stats(stats::Stats),
+    Tail(tail::Tail),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "Examples:
   selvedge completions bash > ~/.local/share/bash-completion/completions/selvedge
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
             Command::Audit(audit) => audit.run().await,
             Command::Warm(warm) => warm.run().await,
             Command::Stats(stats) => stats.run().await,
+            Command::Tail(tail) => tail.run().await,
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -27,6 +27,20 @@ pub fn rows(rows: Vec<(&str, String)>) -> String {
     rows.into_iter().map(row).collect::<Vec<_>>().join("\n")
 }
 
+/// Such as "1 object" or "2 objects".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!(
+        "{count} {noun}{}",
+        if count == 1 {
+            ""
+        } else if noun.ends_with(['s', 'h']) {
+            "es"
+        } else {
+            "s"
+        }
+    )
+}
+
 /// A JSON string, made safe for a terminal.
 pub fn printable(text: &serde_json::Value) -> String {
     text.as_str().unwrap_or_default().replace('\t', " ").replace(char::is_control, "?")

@@ -155,7 +155,9 @@ impl Edge {
             cluster: cluster.clone(),
             counters: counters.clone(),
             clock: clock.clone(),
+            tail: Arc::default(),
             ready: true.into(),
+            draining: Default::default(),
             started: (clock.now(), Instant::now()),
             timeline: Default::default(),
             public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
@@ -175,7 +177,8 @@ impl Edge {
             connections: Default::default(),
             tunnels: Default::default(),
             successor: Default::default(),
-            draining: Default::default(),
+            draining: admin.draining.clone(),
+            tail: admin.tail.clone(),
             is_draining: false.into(),
         });
         control.first().spawn(server::make_room(front.clone(), store.clone()));

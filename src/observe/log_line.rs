@@ -1,6 +1,7 @@
 //! One request as a line of text, JSON or the combined format. Visitors' text cannot break the
 //! line or its quoting, and values that look like secrets are hidden.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::fmt::Write;
 use std::net::IpAddr;
@@ -8,10 +9,11 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, Version, header};
+use serde::Serialize;
 
 use super::outcome::push_number;
 use super::secrets::{push_url, without_secrets};
-use super::{Outcome, RequestId};
+use super::{Forward, Outcome, Reason, RequestId};
 use crate::clock::Time;
 use crate::config::AccessFormat;
 
@@ -31,17 +33,49 @@ pub struct LogLine<'a> {
     pub id: RequestId,
     pub arrived: Time,
     pub client: IpAddr,
+    pub https: bool,
+    pub site: Option<&'a str>,
     pub status: StatusCode,
     pub outcome: &'a Outcome,
     pub bytes: u64,
     pub took: Duration,
 }
 
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    time: String,
+    id: String,
+    client: IpAddr,
+    method: &'a str,
+    host: Cow<'a, str>,
+    target: String,
+    protocol: String,
+    status: u16,
+    bytes: u64,
+    duration_ms: f64,
+    cache: &'static str,
+    cache_status: String,
+    reason: Option<&'static str>,
+    referer: Option<String>,
+    user_agent: Option<Cow<'a, str>>,
+}
+
+#[derive(Serialize)]
+struct TailLine<'a> {
+    #[serde(flatten)]
+    logged: JsonLine<'a>,
+    site: Option<&'a str>,
+    scheme: &'static str,
+    cause: Option<&'static str>,
+}
+
 impl Logged {
-    pub fn of<B>(request: &Request<B>, format: AccessFormat) -> Option<Self> {
+    #[inline]
+    pub fn of<B>(request: &Request<B>, format: AccessFormat, is_watched: bool) -> Option<Self> {
         let headers: &HeaderMap = request.headers();
-        let detail = |name| (format != AccessFormat::Text).then(|| headers.get(name).cloned()).flatten();
-        (format != AccessFormat::Off).then(|| Self {
+        let detail =
+            |name| (is_watched || format != AccessFormat::Text).then(|| headers.get(name).cloned()).flatten();
+        (is_watched || format != AccessFormat::Off).then(|| Self {
             format,
             method: request.method().clone(),
             uri: request.uri().clone(),
@@ -50,6 +84,10 @@ impl Logged {
             referer: detail(header::REFERER),
             user_agent: detail(header::USER_AGENT),
         })
+    }
+
+    pub(super) fn path(&self) -> &str {
+        self.uri.path()
     }
 
     fn host(&self) -> &[u8] {
@@ -67,10 +105,21 @@ impl LogLine<'_> {
     pub(super) fn write(&self, out: &mut BytesMut) {
         match self.request.format {
             AccessFormat::Text => self.write_text(out),
-            AccessFormat::Json => self.write_json(out),
+            AccessFormat::Json => _ = serde_json::to_writer(out.writer(), &self.as_json()),
             AccessFormat::Combined => self.write_combined(out),
             AccessFormat::Off => return,
         }
+        out.put_u8(b'\n');
+    }
+
+    pub(super) fn write_for_tail(&self, out: &mut BytesMut) {
+        let cause = self.outcome.root_cause().map(Reason::cause).or(self.outcome.forward.map(Forward::cause));
+        let scheme = if self.https { "https" } else { "http" };
+        serde_json::to_writer(
+            out.writer(),
+            &TailLine { logged: self.as_json(), site: self.site, scheme, cause },
+        )
+        .ok();
         out.put_u8(b'\n');
     }
 
@@ -111,28 +160,26 @@ impl LogLine<'_> {
         write!(out, "\" {} {}", self.outcome.verdict.token(), self.id).ok();
     }
 
-    fn write_json(&self, out: &mut BytesMut) {
-        let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let mut cache_status = BytesMut::from("selvedge");
+    fn as_json(&self) -> JsonLine<'_> {
+        let (request, mut cache_status) = (self.request, BytesMut::from("selvedge"));
         self.outcome.write_parameters(&mut cache_status);
-        let line = serde_json::json!({
-            "time": self.arrived.rfc3339().to_string(),
-            "id": self.id.to_string(),
-            "client": self.client,
-            "method": self.request.method.as_str(),
-            "host": lossy(self.request.host()),
-            "target": without_secrets(self.request.target()),
-            "protocol": format!("{:?}", self.request.version),
-            "status": self.status.as_u16(),
-            "bytes": self.bytes,
-            "duration_ms": self.took.as_micros() as f64 / 1000.0,
-            "cache": self.outcome.verdict.token(),
-            "cache_status": lossy(&cache_status),
-            "reason": self.outcome.reason.map(|reason| reason.token()),
-            "referer": self.request.referer.as_ref().map(|url| without_secrets(url.as_bytes())),
-            "user_agent": self.request.user_agent.as_ref().map(|agent| lossy(agent.as_bytes())),
-        });
-        write!(out, "{line}").ok();
+        JsonLine {
+            time: self.arrived.rfc3339().to_string(),
+            id: self.id.to_string(),
+            client: self.client,
+            method: request.method.as_str(),
+            host: String::from_utf8_lossy(request.host()),
+            target: without_secrets(request.target()),
+            protocol: format!("{:?}", request.version),
+            status: self.status.as_u16(),
+            bytes: self.bytes,
+            duration_ms: self.took.as_micros() as f64 / 1000.0,
+            cache: self.outcome.verdict.token(),
+            cache_status: String::from_utf8_lossy(&cache_status).into_owned(),
+            reason: self.outcome.reason.map(Reason::token),
+            referer: request.referer.as_ref().map(|url| without_secrets(url.as_bytes())),
+            user_agent: request.user_agent.as_ref().map(|agent| String::from_utf8_lossy(agent.as_bytes())),
+        }
     }
 }
 

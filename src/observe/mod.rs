@@ -8,6 +8,7 @@ mod reason;
 mod request_id;
 mod secrets;
 mod sites;
+mod tail;
 mod timeline;
 mod top;
 
@@ -21,6 +22,7 @@ pub use self::reason::Reason;
 pub use self::request_id::RequestId;
 pub use self::secrets::without_secrets;
 pub use self::sites::{CountersBySite, SiteCounters};
+pub use self::tail::{Filter, MAX_WATCHERS, Tail};
 pub use self::timeline::{Activity, SPANS, Timeline};
 pub use self::top::{Tally, Top};
 

@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use super::{Count, Counters, Gauge, Latency, Timeline};
 
 pub struct SiteCounters {
+    pub name: Arc<str>,
     pub own: Counters,
     pub timeline: Timeline,
     edge: Arc<Counters>,
@@ -63,7 +64,10 @@ impl CountersBySite {
         }
         let (own, timeline, edge) = (Counters::new(self.threads), Timeline::default(), self.edge.clone());
         let mut by_name = self.by_name.write();
-        by_name.entry(name.clone()).or_insert_with(|| Arc::new(SiteCounters { own, timeline, edge })).clone()
+        by_name
+            .entry(name.clone())
+            .or_insert_with(|| Arc::new(SiteCounters { name: name.clone(), own, timeline, edge }))
+            .clone()
     }
 
     /// Drops those of sites that no configuration has and that have nothing in memory.

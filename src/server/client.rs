@@ -95,7 +95,7 @@ impl Client {
             arrival: Arrival::new(self.peer, self.tls, request.headers(), &snapshot.config.server),
             arrived: self.front.clock.now(),
             started: Instant::now(),
-            logged: Logged::of(&request, snapshot.config.access_log),
+            logged: Logged::of(&request, snapshot.config.access_log, self.front.tail.is_watched()),
             upgrade,
         };
         if pending.arrival.client != self.activity.peer {

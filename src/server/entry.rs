@@ -35,10 +35,13 @@ impl Entry {
             None => front.counters.add(Count::BytesSent, bytes),
         }
         if let Some(request) = &self.logged {
-            let (Arrival { id, client, .. }, outcome) = (self.arrival, &self.outcome);
-            let (arrived, status) = (self.arrived, self.status);
-            let line = LogLine { request, id, arrived, client, status, outcome, bytes, took };
+            let (Arrival { id, client, https, .. }, outcome) = (self.arrival, &self.outcome);
+            let (arrived, status, site) = (self.arrived, self.status, site.map(|site| &*site.name));
+            let line = LogLine { request, id, arrived, client, https, site, status, outcome, bytes, took };
             front.access_log.record(&line);
+            if front.tail.is_watched() {
+                front.tail.record(&line);
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use super::registry::Registry;
 use super::relay::Relay;
 use crate::clock::Clock;
 use crate::net::{Mirrors, descriptors};
-use crate::observe::{AccessLog, Counters};
+use crate::observe::{AccessLog, Counters, Tail};
 use crate::origin::ConfigSnapshot;
 use crate::proxy::Proxy;
 use crate::store::Budget;
@@ -28,6 +28,7 @@ pub struct Front {
     pub counters: Arc<Counters>,
     pub clock: Clock,
     pub access_log: Arc<AccessLog>,
+    pub tail: Arc<Tail>,
     pub certificates: Arc<Certificates>,
     /// Answers `PURGE` and `/.selvedge/` on the public ports.
     pub own_routes: axum::Router,

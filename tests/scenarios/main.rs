@@ -36,6 +36,7 @@ mod shielding;
 mod slices;
 mod staleness;
 mod stalling;
+mod tailing;
 mod transparency;
 mod transports;
 mod upgrading;
