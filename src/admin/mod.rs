@@ -14,6 +14,7 @@ mod parameters;
 pub mod peer;
 mod progress;
 mod purge;
+mod purges;
 mod scope;
 pub mod sitemap;
 mod state;
@@ -21,6 +22,7 @@ mod stats;
 mod status;
 mod tail;
 mod top;
+mod troubles;
 mod typed_url;
 mod warm;
 mod webhook;
@@ -45,7 +47,7 @@ use self::state::{Reply, Shared};
 impl Admin {
     pub fn router(self: &Arc<Self>) -> Router {
         Router::new()
-            .route("/purges", get(purge::recent))
+            .route("/purges", get(purges::purges))
             .route("/stats", get(stats::stats))
             .route("/history", get(history::history))
             .route("/top", get(top::top))

@@ -1,4 +1,4 @@
-//! `POST /purge`, `PURGE` on the public ports, and `GET /purges`.
+//! `POST /purge`, and `PURGE` on the public ports.
 
 use axum::Json;
 use axum::extract::{Request, State};
@@ -10,7 +10,7 @@ use super::access::{self, Grant};
 use super::error::{self, ApiError, parse_json, read_body};
 use super::parameters::add_query;
 use super::state::{Admin, Shared};
-use crate::invalidate::{Handled, Receipt, Record};
+use crate::invalidate::Receipt;
 use crate::policy::Host;
 use crate::purge::Purge;
 
@@ -63,27 +63,6 @@ pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Resp
         "purge-method",
     )
     .await
-}
-
-pub async fn recent(State(admin): Shared) -> Json<serde_json::Value> {
-    let describe = |Record { time, source, result, omitted, notes }| {
-        let (status, id, selectors) = match result {
-            Handled::Purged(id, purge) => ("purged", Some(id), Some(purge)),
-            Handled::Ignored => ("ignored", None, None),
-            Handled::Refused | Handled::Unauthorised => ("refused", None, None),
-        };
-        json!({
-            "id": id,
-            "time": time.rfc3339().to_string(),
-            "source": source,
-            "status": status,
-            "selectors": selectors,
-            "selectors_omitted": omitted,
-            "freed": id.map_or(0, |id| admin.store.freed_by(id)),
-            "notes": notes,
-        })
-    };
-    Json(json!({ "purges": admin.invalidator.recent().into_iter().map(describe).collect::<Vec<_>>() }))
 }
 
 async fn carry_out(

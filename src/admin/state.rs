@@ -72,7 +72,7 @@ impl Admin {
     pub(super) fn refused(&self, source: &str, error: ApiError) -> ApiError {
         let is_known = matches!(error.status.as_u16(), 400 | 503);
         let result = if is_known { Handled::Refused } else { Handled::Unauthorised };
-        self.invalidator.refuse_as(result, source, error.message.clone());
+        self.invalidator.decline(result, source, None, error.message.clone());
         error
     }
 }

@@ -4,6 +4,8 @@ use axum::Json;
 use serde_json::{Map, Value, json};
 
 use super::scope::Scope;
+use super::troubles;
+use crate::clock::Time;
 use crate::config::Site;
 use crate::observe::{Count, Counters, Gauge, Reason, Verdict};
 use crate::origin::Backend;
@@ -12,6 +14,7 @@ pub async fn stats(scope: Scope) -> Json<Value> {
     let Scope { admin, snapshot, .. } = &scope;
     let (counters, (flights, waiters)) = (&admin.counters, admin.flights.size());
     let (objects, stored_bytes) = admin.store.size();
+    let now = admin.clock.now();
     let origins = snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site));
     let whole_edge = json!({
         "disk": disk(&scope),
@@ -41,7 +44,8 @@ pub async fn stats(scope: Scope) -> Json<Value> {
     let scoped = json!({
         "site": scope.name(),
         "sites": scope.sites().map(|one| site(&scope, one)).collect::<Vec<_>>(),
-        "origins": origins.map(|backend| origin(backend)).collect::<Vec<_>>(),
+        "origins": origins.map(|backend| origin(backend, now)).collect::<Vec<_>>(),
+        "troubles": troubles::of(&scope),
     });
     let stored = scope.site().map(|_| stored(scope.counters()));
     Json(merged([whole_edge, scoped, traffic(scope.counters())].into_iter().chain(stored)))
@@ -100,8 +104,18 @@ fn site(scope: &Scope, site: &Site) -> Value {
     merged([load, traffic(counters), stored(counters)])
 }
 
-fn origin(backend: &Backend) -> Value {
-    json!({ "site": &*backend.site, "url": backend.url.to_string(), "up": backend.is_up() })
+fn origin(backend: &Backend, now: Time) -> Value {
+    let (condition, seconds_since) = (backend.condition(now), |time| now.since(time).as_secs());
+    json!({
+        "site": &*backend.site,
+        "url": backend.url.to_string(),
+        "up": backend.is_up(),
+        "state": condition.state,
+        "waiting": condition.waiting,
+        "recent_failures": condition.failures,
+        "last_failure": condition.last_failure.map(|(time, cause)| json!({ "seconds_ago": seconds_since(time), "cause": cause })),
+        "last_answer_seconds_ago": condition.last_answer.map(seconds_since),
+    })
 }
 
 fn disk(scope: &Scope) -> Option<Value> {

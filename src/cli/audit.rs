@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::client::Client;
-use super::output::{Failure, printable, say};
+use super::output::{Failure, list, printable, say};
 use super::progress;
 
 /// Compare stored pages with the origin's, and name the stale ones
@@ -82,8 +82,4 @@ fn describe(report: &Value, purges: bool) -> String {
         write!(text, ", {} purged", report["purged"]).ok();
     }
     text
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }

@@ -27,18 +27,9 @@ pub fn rows(rows: Vec<(&str, String)>) -> String {
     rows.into_iter().map(row).collect::<Vec<_>>().join("\n")
 }
 
-/// Such as "1 object" or "2 objects".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!(
-        "{count} {noun}{}",
-        if count == 1 {
-            ""
-        } else if noun.ends_with(['s', 'h']) {
-            "es"
-        } else {
-            "s"
-        }
-    )
+/// The items of a JSON list.
+pub fn list(value: &serde_json::Value) -> impl Iterator<Item = &serde_json::Value> {
+    value.as_array().into_iter().flatten()
 }
 
 /// A JSON string, made safe for a terminal.

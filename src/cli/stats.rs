@@ -1,101 +1,165 @@
 //! `selvedge stats`.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
 use serde_json::Value;
 
 use super::client::Client;
-use super::output::Failure;
+use super::output::{Failure, list, printable, rows};
+use crate::observe::counted;
 
-/// Show traffic, memory and origins since the edge started
+type Row = (&'static str, String);
+
+/// Show what is wrong, and traffic, memory and origins since the edge started
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  selvedge stats\n  selvedge stats --json --admin 10.0.0.5:8081")]
+#[command(
+    after_help = "Examples:\n  selvedge stats\n  selvedge stats --site shop\n  selvedge stats --json --admin 10.0.0.5:8081"
+)]
 pub struct Stats {
+    /// Only this site's figures
+    #[arg(long, value_name = "NAME")]
+    site: Option<String>,
     #[command(flatten)]
     client: Client,
 }
 
 impl Stats {
     pub(super) async fn run(self) -> Result<(), Failure> {
-        self.client.show("/stats", None, describe).await.map(drop)
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(self.site.map(|site| ("site", site)))
+            .finish();
+        self.client.show(&format!("/stats?{query}"), None, describe).await.map(drop)
     }
 }
 
 fn describe(stats: &Value) -> String {
-    let number = |name: &str| stats[name].as_u64().unwrap_or(0);
-    let listed = |names: &[&str]| {
-        names
-            .iter()
-            .map(|name| format!("{} {}", number(name), name.replace('_', " ")))
-            .collect::<Vec<_>>()
-            .join(", ")
+    let trouble = |trouble: &Value| {
+        let level = if trouble["level"] == "alert" { "ALERT" } else { "Warning" };
+        (level, format!("{}. {}", printable(&trouble["title"]), printable(&trouble["detail"])))
     };
+    let mut all: Vec<Row> = list(&stats["troubles"]).map(trouble).collect();
+    let uptime = Duration::from_secs(number(stats, "uptime_seconds"));
+    all.push(("Uptime", humantime::format_duration(uptime).to_string()));
+    all.extend(traffic(stats));
+    all.extend(match stats["site"].as_str() {
+        Some(_) => {
+            vec![("Memory", format!("{}: {}", ByteSize(number(stats, "stored_bytes")), objects(stats)))]
+        }
+        None => whole_edge(stats),
+    });
+    all.extend(list(&stats["origins"]).map(origin));
+    rows(all)
+}
+
+fn traffic(stats: &Value) -> [Row; 5] {
+    let count = |name, noun| counted(number(stats, name), noun);
+    let [requests, stale, revalidated, bypassed, collapsed, shed, waiting] =
+        ["requests", "stale", "revalidated", "bypassed", "collapsed", "shed", "waiting"]
+            .map(|name| number(stats, name));
+    let (hits, misses) = (count("hits", "hit"), count("misses", "miss"));
+    let (fetches, errors) = (count("origin_fetches", "origin fetch"), count("origin_errors", "origin error"));
+    [
+        (
+            "Requests",
+            format!(
+                "{requests}: {hits}, {misses}, {stale} stale, {revalidated} revalidated, {bypassed} bypassed"
+            ),
+        ),
+        ("Shares", shares(stats)),
+        ("Hit ratio", format!("{} of the requests that were not bypassed", percent(&stats["hit_ratio"]))),
+        ("Not hits", not_hits(stats)),
+        (
+            "Fetches",
+            format!("{fetches}, {errors}, {collapsed} collapsed, {shed} shed, {waiting} waiting now"),
+        ),
+    ]
+}
+
+fn not_hits(stats: &Value) -> String {
     let mut reasons: Vec<_> = stats["reasons"].as_object().into_iter().flatten().collect();
     reasons.sort_by_key(|(_, count)| std::cmp::Reverse(count.as_u64()));
     let mut reasons: Vec<_> =
         reasons.into_iter().map(|(reason, count)| format!("{count} {reason}")).collect();
     // With a disk, what memory evicts is still there.
-    let (lost, advice) = match stats["disk"].as_object() {
-        Some(disk) => (disk["evictions"].as_u64().unwrap_or(0), "the disk is too small; raise disk.size"),
-        None => (number("evictions"), "memory is too small; raise cache.memory"),
+    let (lost, advice) = match &stats["disk"] {
+        Value::Null => (number(stats, "evictions"), "memory is too small; raise cache.memory"),
+        disk => (number(disk, "evictions"), "the disk is too small; raise disk.size"),
     };
     if lost > 0 {
-        reasons.insert(0, format!("{lost} objects were evicted, so {advice}"));
+        let verb = if lost == 1 { "was" } else { "were" };
+        reasons.insert(0, format!("{} {verb} evicted, so {advice}", counted(lost, "object")));
     }
-    let mut rows = vec![
+    if reasons.is_empty() { "no reason but first requests and expiry".into() } else { reasons.join(", ") }
+}
+
+fn whole_edge(stats: &Value) -> Vec<Row> {
+    let [used, limit] = ["memory_bytes", "memory_limit"].map(|name| ByteSize(number(stats, name)));
+    let mut all = vec![
+        ("Memory", format!("{used} of {limit}: {}", objects(stats))),
         (
-            "Uptime",
-            humantime::format_duration(std::time::Duration::from_secs(number("uptime_seconds"))).to_string(),
+            "Purges",
+            format!("{}: {} freed", stats["purges"], counted(number(stats, "objects_freed"), "object")),
         ),
-        (
-            "Requests",
-            format!(
-                "{}: {}",
-                number("requests"),
-                listed(&["hits", "misses", "stale", "revalidated", "bypassed"])
-            ),
-        ),
-        ("Hit ratio", format!("{:.1}%", stats["hit_ratio"].as_f64().unwrap_or(0.0) * 100.0)),
-        (
-            "Not hits",
-            if reasons.is_empty() {
-                "no reason but first requests and expiry".into()
-            } else {
-                reasons.join(", ")
-            },
-        ),
-        ("Fetches", listed(&["origin_fetches", "origin_errors", "collapsed", "shed"])),
-        (
-            "Memory",
-            format!(
-                "{} of {}: {}",
-                ByteSize(number("memory_bytes")),
-                ByteSize(number("memory_limit")),
-                listed(&["objects", "evictions"])
-            ),
-        ),
-        ("Purges", format!("{}: {}", number("purges"), listed(&["objects_freed"]))),
     ];
-    if let Some(disk) = stats["disk"].as_object() {
-        let [bytes, limit] = ["bytes", "limit"].map(|name| ByteSize(disk[name].as_u64().unwrap_or(0)));
-        let in_use = format!(
-            "{bytes} of {limit}: {} files, {} reads, {} errors",
-            disk["files"], disk["reads"], disk["errors"]
-        );
-        rows.push(("Disk", disk["fault"].as_str().map_or(in_use, |fault| format!("OUT OF USE: {fault}"))));
+    if let disk @ Value::Object(_) = &stats["disk"] {
+        let [bytes, limit] = ["bytes", "limit"].map(|name| ByteSize(number(disk, name)));
+        let counts = ["file", "read", "error"].map(|noun| counted(number(disk, &format!("{noun}s")), noun));
+        let in_use = format!("{bytes} of {limit}: {}", counts.join(", "));
+        all.push(("Disk", disk["fault"].as_str().map_or(in_use, |fault| format!("OUT OF USE: {fault}"))));
     }
-    for origin in stats["origins"].as_array().into_iter().flatten() {
-        let [url, site] = ["url", "site"].map(|name| origin[name].as_str().unwrap_or_default());
-        rows.push((
-            "Origin",
-            format!("{url} ({site}) is {}", if origin["up"] == true { "up" } else { "DOWN" }),
-        ));
-    }
-    if let Some(cluster) = stats["cluster"].as_object() {
-        let well = format!("up to date, with {} members", cluster["members"]);
-        rows.push((
+    if let cluster @ Value::Object(_) = &stats["cluster"] {
+        let well = format!("up to date, with {}", counted(number(cluster, "members"), "member"));
+        all.push((
             "Cluster",
             cluster["fault"].as_str().map_or(well, |fault| format!("OUT OF TOUCH: {fault}")),
         ));
     }
-    super::output::rows(rows)
+    let site = |site: &Value| {
+        (
+            "Site",
+            format!(
+                "{}: {}; {}",
+                printable(&site["name"]),
+                counted(number(site, "requests"), "request"),
+                shares(site)
+            ),
+        )
+    };
+    if list(&stats["sites"]).count() > 1 {
+        all.extend(list(&stats["sites"]).map(site));
+    }
+    all
+}
+
+fn origin(origin: &Value) -> Row {
+    let [url, site] = ["url", "site"].map(|name| printable(&origin[name]));
+    // An older edge gives no state.
+    let state = origin["state"].as_str().unwrap_or(if origin["up"] == true { "up" } else { "down" });
+    (
+        "Origin",
+        format!("{url} ({site}) is {}", if state == "up" { state.into() } else { state.to_uppercase() }),
+    )
+}
+
+fn shares(stats: &Value) -> String {
+    ["hits", "misses", "bypasses", "errors"]
+        .map(|name| format!("{} {name}", percent(&stats["shares"][name])))
+        .join(", ")
+}
+
+fn objects(stats: &Value) -> String {
+    format!(
+        "{}, {}",
+        counted(number(stats, "objects"), "object"),
+        counted(number(stats, "evictions"), "eviction")
+    )
+}
+
+fn percent(share: &Value) -> String {
+    format!("{:.1}%", share.as_f64().unwrap_or(0.0) * 100.0)
+}
+
+fn number(object: &Value, name: &str) -> u64 {
+    object[name].as_u64().unwrap_or(0)
 }

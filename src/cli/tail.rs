@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::client::Client;
 use super::lines::Lines;
-use super::output::{Failure, counted, printable, warn};
+use super::output::{Failure, printable, warn};
+use crate::observe::counted;
 
 /// An edge that is being upgraded answers again after this, and one that has stopped does not.
 const PAUSE: Duration = Duration::from_millis(500);

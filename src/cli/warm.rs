@@ -8,6 +8,7 @@ use super::client::Client;
 use super::output::{Failure, say};
 use super::progress;
 use crate::admin::sitemap;
+use crate::observe::counted;
 
 /// Fill the cache from a sitemap or a list of URLs
 #[derive(clap::Args)]
@@ -54,9 +55,10 @@ impl Warm {
 
 fn describe(end: &Value) -> String {
     let problems = progress::problems(end);
-    let [total, stored, already, not_stored, failed] =
-        ["total", "stored", "already_stored", "not_stored", "failed"].map(|name| &end[name]);
+    let total = counted(end["total"].as_u64().unwrap_or(0), "URL");
+    let [stored, already, not_stored, failed] =
+        ["stored", "already_stored", "not_stored", "failed"].map(|name| &end[name]);
     format!(
-        "{problems}{total} URLs: {stored} stored, {already} already stored, {not_stored} not storable, {failed} failed"
+        "{problems}{total}: {stored} stored, {already} already stored, {not_stored} not storable, {failed} failed"
     )
 }

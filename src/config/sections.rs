@@ -231,6 +231,5 @@ impl Limits {
 }
 
 pub(super) fn site_name(name: &str, sites: &Sites) -> Parsed<Arc<str>> {
-    let site = sites.named(name).map(|site| site.name.clone());
-    site.ok_or_else(|| format!("no site is named {name:?}; the sites are {}", sites.names()))
+    sites.require(name).map(|site| site.name.clone())
 }

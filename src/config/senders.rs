@@ -73,6 +73,11 @@ pub enum Dialect {
 }
 
 impl Webhook {
+    /// Its name in the record of purges.
+    pub fn source(&self) -> String {
+        format!("webhook {}", self.name)
+    }
+
     pub(super) fn read_all(tables: Vec<Table<'_>>, sites: &Sites) -> Result<Vec<Self>> {
         let mut hooks: Vec<Self> = vec![];
         for mut table in tables {

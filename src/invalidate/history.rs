@@ -1,6 +1,7 @@
 //! The most recent purges and refused deliveries, cut to a fixed size.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -15,6 +16,8 @@ const MAX_TEXT: usize = 500;
 pub struct Record {
     pub time: Time,
     pub source: String,
+    /// What a webhook's sender called it.
+    pub event: Option<String>,
     pub result: Handled,
     /// How many selectors are left out of `result`.
     pub omitted: usize,
@@ -35,33 +38,40 @@ pub enum Handled {
 /// Each kind is kept apart, so that strangers cannot push real senders' records out of view.
 #[derive(Default)]
 pub struct History {
-    purges: Mutex<VecDeque<Record>>,
-    ignored: Mutex<VecDeque<Record>>,
-    refusals: Mutex<VecDeque<Record>>,
-    unauthorised: Mutex<VecDeque<Record>>,
+    /// Newest first, each with its number among all.
+    kinds: [Mutex<VecDeque<(u64, Record)>>; 4],
+    count: AtomicU64,
 }
 
 impl History {
     pub fn push(&self, mut record: Record) {
         record.notes = shortened(&record.notes);
-        let mut records = match record.result {
-            Handled::Purged(..) => self.purges.lock(),
-            Handled::Ignored => self.ignored.lock(),
-            Handled::Refused => self.refusals.lock(),
-            Handled::Unauthorised => self.unauthorised.lock(),
+        let kind = match record.result {
+            Handled::Purged(..) => 0,
+            Handled::Ignored => 1,
+            Handled::Refused => 2,
+            Handled::Unauthorised => 3,
         };
-        records.push_front(record);
+        let mut records = self.kinds[kind].lock();
+        records.push_front((self.count.fetch_add(1, Relaxed), record));
         records.truncate(MAX_RECORDS);
     }
 
-    /// Newest first.
-    pub fn recent(&self) -> Vec<Record> {
-        let mut records: Vec<_> = [&self.purges, &self.refusals, &self.unauthorised, &self.ignored]
-            .into_iter()
-            .flat_map(|kind| kind.lock().clone())
-            .collect();
-        records.sort_by_key(|record| std::cmp::Reverse(record.time));
+    /// Newest first, each with its number.
+    pub fn recent(&self) -> Vec<(u64, Record)> {
+        let mut records: Vec<_> = self.kinds.iter().flat_map(|kind| kind.lock().clone()).collect();
+        records.sort_by_key(|(number, _)| std::cmp::Reverse(*number));
         records
+    }
+
+    /// A sender's last record, of those that were not ignored.
+    pub fn latest_from(&self, source: &str) -> Option<Record> {
+        let counts = |record: &Record| record.source == source && !matches!(record.result, Handled::Ignored);
+        let latest = self
+            .kinds
+            .iter()
+            .filter_map(|kind| kind.lock().iter().find(|(_, record)| counts(record)).cloned());
+        latest.max_by_key(|(number, _)| *number).map(|(_, record)| record)
     }
 }
 
@@ -73,6 +83,11 @@ pub fn abridged(purge: &Purge) -> (Purge, usize) {
     (Purge { tags, urls, prefixes, hosts, site: purge.site.clone(), ..*purge }, omitted)
 }
 
+/// A text that is cut ends in an ellipsis, so that nobody takes it for the whole.
 fn shortened(texts: &[String]) -> Vec<String> {
-    texts.iter().take(MAX_LISTED).map(|text| text[..text.floor_char_boundary(MAX_TEXT)].to_owned()).collect()
+    let cut = |text: &String| match text.split_at(text.floor_char_boundary(MAX_TEXT)) {
+        (_, "" | "…") => text.clone(),
+        (start, _) => format!("{start}…"),
+    };
+    texts.iter().take(MAX_LISTED).map(cut).collect()
 }

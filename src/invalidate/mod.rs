@@ -50,7 +50,7 @@ pub struct Invalidator {
     counters: Arc<Counters>,
     snapshot: Arc<ArcSwap<ConfigSnapshot>>,
     widened: widening::Record,
-    history: History,
+    pub history: History,
     repeats: Repeats,
     /// More purges missed the log than could be kept, so one of everything waits in their place.
     owes_everything: AtomicBool,
@@ -265,7 +265,7 @@ impl Invalidator {
         let widened =
             self.widened.describe(before + 1..=id, &order.selection, &self.snapshot.load().config.sites);
         order.notes.extend(widened.clone());
-        self.record(id, order.source, &order.understood, 0, order.notes);
+        self.record(id, (order.source, order.event), &order.understood, 0, order.notes);
         let commits = self
             .store
             .disk
@@ -326,41 +326,34 @@ impl Invalidator {
         (sequence, self.store.disk.as_ref().map(change))
     }
 
-    fn record(&self, id: u64, source: String, understood: &Purge, omitted_before: usize, notes: Vec<String>) {
+    fn record(
+        &self,
+        id: u64,
+        (source, event): (String, Option<String>),
+        understood: &Purge,
+        omitted_before: usize,
+        notes: Vec<String>,
+    ) {
         self.counters.add(Count::Purges, 1);
         let (purge, omitted) = history::abridged(understood);
         let (result, omitted) = (Handled::Purged(id, purge), omitted.saturating_add(omitted_before));
-        self.history.push(Record { time: self.clock.now(), source, result, omitted, notes });
+        self.history.push(Record { time: self.clock.now(), source, event, result, omitted, notes });
     }
 
     /// Most senders never retry, so a purge that did not happen must be easy to find.
     pub fn refuse(&self, source: &str, cause: String) {
-        self.refuse_as(Handled::Refused, source, cause);
+        self.decline(Handled::Refused, source, None, cause);
     }
 
-    pub fn refuse_as(&self, result: Handled, source: &str, cause: String) {
-        tracing::warn!(
-            "nothing purged for {source}: {}",
-            cause[..cause.floor_char_boundary(500)].replace(char::is_control, "?")
-        );
-        self.note(source, result, cause);
-    }
-
-    pub fn ignore(&self, source: &str, cause: String) {
-        self.note(source, Handled::Ignored, cause);
-    }
-
-    fn note(&self, source: &str, result: Handled, cause: String) {
-        self.history.push(Record {
-            time: self.clock.now(),
-            source: source.to_owned(),
-            result,
-            omitted: 0,
-            notes: vec![cause],
-        });
-    }
-
-    pub fn recent(&self) -> Vec<Record> {
-        self.history.recent()
+    /// Puts on the record why nothing was purged.
+    pub fn decline(&self, result: Handled, source: &str, event: Option<String>, cause: String) {
+        if !matches!(result, Handled::Ignored) {
+            tracing::warn!(
+                "nothing purged for {source}: {}",
+                cause[..cause.floor_char_boundary(500)].replace(char::is_control, "?")
+            );
+        }
+        let (time, source) = (self.clock.now(), source.to_owned());
+        self.history.push(Record { time, source, event, result, omitted: 0, notes: vec![cause] });
     }
 }

@@ -11,6 +11,9 @@ use crate::purge::{Purge, Selection};
 pub struct Order {
     /// Who sent it, for the record.
     pub source: String,
+    /// What a webhook's sender called it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<String>,
     pub selection: Selection,
     pub understood: Purge,
     pub notes: Vec<String>,
@@ -32,6 +35,6 @@ pub type BeforeRepeat = Arc<dyn Fn() -> BoxFuture<'static, String> + Send + Sync
 
 impl Order {
     pub fn new(source: &str, selection: Selection, understood: Purge, notes: Vec<String>) -> Self {
-        Self { source: source.into(), selection, understood, notes, before_repeat: None }
+        Self { source: source.into(), event: None, selection, understood, notes, before_repeat: None }
     }
 }

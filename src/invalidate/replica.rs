@@ -15,6 +15,8 @@ use crate::purge::{Purge, PurgeError, Selection};
 #[derive(serde::Serialize, serde::Deserialize)]
 struct About {
     source: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    event: Option<String>,
     purge: Purge,
     omitted: usize,
 }
@@ -29,7 +31,7 @@ pub struct LogReplica<F> {
 impl Order {
     pub(super) fn about(&self) -> serde_json::Value {
         let (purge, omitted) = abridged(&self.understood);
-        serde_json::json!(About { source: self.source.clone(), purge, omitted })
+        serde_json::json!(About { source: self.source.clone(), event: self.event.clone(), purge, omitted })
     }
 }
 
@@ -42,7 +44,7 @@ impl<F> LogReplica<F> {
 impl<F: Fn(&Purge) -> Result<(Selection, Purge), PurgeError> + Send> Replica for LogReplica<F> {
     fn apply(&mut self, logged: Logged, age: Duration) -> u64 {
         let (invalidator, mut notes) = (&self.invalidator, vec![]);
-        let about = |source: &str, purge| About { source: source.into(), purge, omitted: 0 };
+        let about = |source: &str, purge| About { source: source.into(), event: None, purge, omitted: 0 };
         let understood = match logged {
             Logged::Ours(selection) => Ok((selection, None)),
             Logged::Theirs(entry) => {
@@ -71,8 +73,8 @@ impl<F: Fn(&Purge) -> Result<(Selection, Purge), PurgeError> + Send> Replica for
         };
         let (sequence, change) = invalidator.put_in_force(&selection, invalidator.clock.now() - age);
         self.unsaved.extend(change);
-        if let Some(About { source, purge, omitted }) = about {
-            invalidator.record(sequence, source, &purge, omitted, notes);
+        if let Some(About { source, event, purge, omitted }) = about {
+            invalidator.record(sequence, (source, event), &purge, omitted, notes);
         }
         sequence
     }

@@ -11,6 +11,7 @@ mod sites;
 mod tail;
 mod timeline;
 mod top;
+mod words;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -25,6 +26,7 @@ pub use self::sites::{CountersBySite, SiteCounters};
 pub use self::tail::{Filter, MAX_WATCHERS, Tail};
 pub use self::timeline::{Activity, SPANS, Timeline};
 pub use self::top::{Tally, Top};
+pub use self::words::{counted, roughly};
 
 /// A small number that differs between threads, for picking a shard.
 pub fn thread_slot() -> usize {

@@ -28,6 +28,9 @@ pub struct Activity {
     pub bypasses: u64,
     pub errors: u64,
     pub shed: u64,
+    /// Connections that were refused or ended for lack of room.
+    pub turned_away: u64,
+    pub disk_errors: u64,
     pub origin_fetches: u64,
     pub origin_errors: u64,
     /// The origins' responses, and the time that their heads took in all.
@@ -104,6 +107,8 @@ impl Activity {
             bypasses: answers.bypasses,
             errors: answers.errors,
             shed: counters.count(Count::Shed),
+            turned_away: counters.count(Count::ConnectionsRefused) + counters.count(Count::ClientsDropped),
+            disk_errors: counters.count(Count::DiskErrors),
             origin_fetches: counters.count(Count::OriginFetches),
             origin_errors: counters.count(Count::OriginErrors),
             origin_responses: by_latency.iter().sum(),
@@ -123,6 +128,8 @@ impl Activity {
             bypasses: combine(self.bypasses, other.bypasses),
             errors: combine(self.errors, other.errors),
             shed: combine(self.shed, other.shed),
+            turned_away: combine(self.turned_away, other.turned_away),
+            disk_errors: combine(self.disk_errors, other.disk_errors),
             origin_fetches: combine(self.origin_fetches, other.origin_fetches),
             origin_errors: combine(self.origin_errors, other.origin_errors),
             origin_responses: combine(self.origin_responses, other.origin_responses),

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 
+use super::condition::{Condition, Results};
 use super::health::Health;
 use super::signing;
 use super::skew::Skew;
@@ -24,6 +25,7 @@ pub struct Backend {
     pub site: Arc<str>,
     pub url: OriginUrl,
     pub(super) health: Health,
+    pub(super) results: Results,
     pub(super) pool: Pool,
     /// It has sent more than the usual number of header lines.
     pub(super) has_long_heads: AtomicBool,
@@ -43,6 +45,7 @@ impl Backend {
             site: route.site.clone(),
             url: url.clone(),
             health: Health::default(),
+            results: Results::default(),
             pool: Pool::new(threads),
             has_long_heads: false.into(),
             skew: Skew::default(),
@@ -53,8 +56,17 @@ impl Backend {
         })
     }
 
+    /// Only a request closes the breaker, and none may come while all traffic hits.
     pub fn is_up(&self) -> bool {
-        self.health.is_up()
+        !self.fails_checks() && (!self.health.is_open() || self.results.is_back())
+    }
+
+    pub fn fails_checks(&self) -> bool {
+        self.health.fails_checks()
+    }
+
+    pub fn condition(&self, now: Time) -> Condition {
+        self.results.condition(self.is_up(), self.fails_checks(), now)
     }
 
     pub(super) fn serves(&self, url: &OriginUrl, ca: &[CertificateDer<'static>]) -> bool {
@@ -111,6 +123,16 @@ impl Backend {
         opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())
     }
 
+    /// Learns whether an origin that could not be reached is back. It only connects, and sends no request.
+    pub(super) fn retry_if_due(self: &Arc<Self>, settings: &config::Upstream, now: Time) {
+        if self.results.take_retry(now) {
+            let (this, settings) = (self.clone(), settings.clone());
+            tokio::spawn(async move {
+                this.results.retried(this.connect_once(&settings, now).await.is_ok(), now);
+            });
+        }
+    }
+
     /// `route` is the one whose `health_check` applies.
     pub(super) fn check_if_due(self: &Arc<Self>, route: &Route, site: &Site, now: Time) {
         if self.next_check.lock().take_if(|due| *due <= Instant::now()).is_none() {
@@ -146,13 +168,18 @@ impl Backend {
         if let Some(keys) = &settings.s3 {
             signing::sign(&mut request, keys, &self.url, now).map_err(io::Error::other)?;
         }
+        let status = self.connect_once(settings, now).await?.ask(request).await?.status();
+        if status.as_u16() < 400 { Ok(()) } else { Err(io::Error::other(format!("it answered {status}"))) }
+    }
+
+    /// A connection that is not for the pool.
+    async fn connect_once(&self, settings: &config::Upstream, now: Time) -> io::Result<Connection> {
         let needs = Needs {
             header_lines: connect::MAX_HEADER_LINES,
             header_case: false,
             http2: settings.http2,
             idle_timeout: Duration::ZERO,
         };
-        let status = self.connect(settings, now, needs).await?.ask(request).await?.status();
-        if status.as_u16() < 400 { Ok(()) } else { Err(io::Error::other(format!("it answered {status}"))) }
+        self.connect(settings, now, needs).await
     }
 }

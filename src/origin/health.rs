@@ -45,7 +45,7 @@ impl Health {
         Some(Attempt { health: self, is_probe, successes_before: state.successes })
     }
 
-    /// Records an active check; true if that changed `is_up`'s view of the checks.
+    /// Records an active check; true if that changed `fails_checks`.
     pub fn checked(&self, passed: bool) -> bool {
         let mut state = self.0.lock();
         let was_failing = state.failed_checks >= 2;
@@ -53,9 +53,12 @@ impl Health {
         was_failing != (state.failed_checks >= 2)
     }
 
-    pub fn is_up(&self) -> bool {
-        let state = self.0.lock();
-        state.open_until.is_none() && state.failed_checks < 2
+    pub fn is_open(&self) -> bool {
+        self.0.lock().open_until.is_some()
+    }
+
+    pub fn fails_checks(&self) -> bool {
+        self.0.lock().failed_checks >= 2
     }
 }
 

@@ -3,6 +3,7 @@
 mod backend;
 mod body;
 mod bucket;
+mod condition;
 mod health;
 mod limits;
 mod passing;
@@ -19,6 +20,7 @@ use foldhash::HashMap;
 
 pub use self::backend::Backend;
 pub use self::body::OriginBody;
+pub use self::condition::{Condition, State};
 pub use self::limits::{OriginLimits, Priority};
 pub use self::pinned::Pinned;
 pub use self::snapshot::ConfigSnapshot;
@@ -133,9 +135,10 @@ impl Origins {
         &self.backends
     }
 
-    /// Closes idle connections and starts the health checks that are due. Call it on a timer.
+    /// Closes idle connections and starts the health checks and retries that are due. Call it on a timer.
     pub fn tend(&self, config: &Config, now: Time) {
         self.backends.iter().for_each(|backend| backend.pool.close_expired());
+        self.upstreams.iter().for_each(|upstream| upstream.retry_if_due(now));
         for (backend, route) in &self.checked {
             let route = &config.sites.routes[*route];
             backend.check_if_due(route, &config.sites.all[route.site_id], now);

@@ -96,6 +96,12 @@ impl Upstream {
         self.backends.iter().map(|backend| backend.skew.known()).max().unwrap_or_default()
     }
 
+    pub(super) fn retry_if_due(&self, now: Time) {
+        if !self.settings.maintenance {
+            self.backends.iter().for_each(|backend| backend.retry_if_due(&self.settings, now));
+        }
+    }
+
     pub async fn send(&self, request: OriginRequest<'_>) -> Result<Received, Reason> {
         if self.settings.maintenance {
             return Err(Reason::Maintenance);
@@ -149,6 +155,8 @@ impl Upstream {
         let is_paced = request.downstream.upload.progress().is_some_and(|progress| !progress.is_finished());
         while let Some((index, attempt)) = self.choose(first, &ruled_out, now, is_paced) {
             let (backend, started) = (&self.backends[index], Instant::now());
+            // An upload takes as long as its visitor does.
+            let _asked = (!is_paced).then(|| backend.results.asked(now));
             let is_usual = may_repeat && pinned.is_none() && !backend.has_long_heads.load(Relaxed);
             let header_lines = if is_usual { USUAL_HEADER_LINES } else { MAX_HEADER_LINES };
             // Neither a login of the connection nor a switch of protocols is possible over HTTP/2.
@@ -180,6 +188,7 @@ impl Upstream {
                     }
                     Err(error) => {
                         let timed_out = error.kind() == std::io::ErrorKind::TimedOut;
+                        backend.results.failed(with_causes(&error), true, self.clock.now());
                         self.blame(
                             backend,
                             attempt,
@@ -202,9 +211,13 @@ impl Upstream {
             }
             match exchanged {
                 Ok(response) => {
-                    self.counters.observe(Latency::Origin, started.elapsed());
+                    let (took, status) = (started.elapsed(), response.status());
+                    self.counters.observe(Latency::Origin, took);
+                    let failure =
+                        storability::is_server_failure(status).then(|| format!("it answered {status}"));
+                    backend.results.answered(failure, self.clock.now());
                     backend.skew.observe(response.headers(), now);
-                    self.judge(backend, attempt, response.status(), is_paced);
+                    self.judge(backend, attempt, status, is_paced);
                     return Ok(response.map(|body| {
                         OriginBody::new(
                             body,
@@ -235,11 +248,9 @@ impl Upstream {
                 Err(Fault::Closed(error) | Fault::Invalid(error)) => {
                     let by =
                         if connection.is_multiplexed() { " over HTTP/2, as `origin_http2` asks" } else { "" };
-                    tracing::warn!(
-                        "origin {} gave no valid response{by}: {}",
-                        backend.url,
-                        with_causes(&error)
-                    );
+                    let cause = format!("gave no valid response{by}: {}", with_causes(&error));
+                    tracing::warn!("origin {} {cause}", backend.url);
+                    backend.results.failed(format!("it {cause}"), false, self.clock.now());
                     return Err(if error.is_parse_too_large() {
                         Reason::OriginHeadTooLarge
                     } else {
@@ -247,12 +258,9 @@ impl Upstream {
                     });
                 }
                 Err(Fault::Timeout) => {
-                    self.blame(
-                        backend,
-                        attempt,
-                        &std::io::Error::other("no response within `origin_timeout`"),
-                        false,
-                    );
+                    let error = std::io::Error::other("no response within `origin_timeout`");
+                    backend.results.failed(error.to_string(), false, self.clock.now());
+                    self.blame(backend, attempt, &error, false);
                     return Err(Reason::OriginTimeout);
                 }
                 Err(Fault::Client(reason)) => return Err(reason),

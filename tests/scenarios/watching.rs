@@ -105,3 +105,112 @@ fn long_urls_are_kept_whole() {
         paths.map(|path| format!("http://site.test{path}"))
     );
 }
+
+fn state(rig: &Rig) -> String {
+    rig.stats()["origins"][0]["state"].as_str().unwrap().to_owned()
+}
+
+/// Each title and its detail, with the origin's URL left out.
+pub fn troubles(rig: &Rig, query: &str) -> Vec<String> {
+    let stats = json(rig, &format!("/stats?{query}"));
+    let text = |trouble: &Value| {
+        format!("{}. {}", trouble["title"].as_str().unwrap(), trouble["detail"].as_str().unwrap())
+    };
+    stats["troubles"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| text(one).replace(&rig.origin.url(), "O"))
+        .collect()
+}
+
+#[test]
+fn an_origin_that_answers_500_is_failing_until_it_answers_well_and_only_for_its_site() {
+    let rig = two_sites();
+    drop(["/broken", "/a", "/broken", "/b"].map(|path| rig.get(path)));
+    assert_eq!((state(&rig), troubles(&rig, "")), ("up".into(), vec![]));
+    (0..48).for_each(|_| _ = rig.get("/broken"));
+    rig.advance(3);
+    assert_eq!(
+        troubles(&rig, "site=news"),
+        [
+            "The origin O of news is failing. 50 requests failed in the last minute. \
+             The last failure was 3 s ago: it answered 500 Internal Server Error.",
+            "Visitors of news are getting errors. 50 of 52 answers in the last minute had a 5xx status."
+        ]
+    );
+    assert_eq!(troubles(&rig, "site=shop"), [""; 0]);
+    assert_eq!(json(&rig, "/top")["reasons"][0]["reason"], "origin-error");
+    rig.advance(62);
+    assert_eq!((state(&rig), troubles(&rig, "").len()), ("untested".into(), 1));
+    rig.get("/c");
+    assert_eq!((state(&rig), troubles(&rig, "")), ("up".into(), vec![]));
+}
+
+#[test]
+fn an_origin_that_hangs_is_shown_with_those_who_wait() {
+    let (rig, gate) = (Rig::answering(cached("")), Gate::new());
+    rig.advance(600);
+    rig.origin.answer(cached("").after(&gate));
+    let replies = all_at_once((0..30).map(|page| rig.request(&format!("/{}", page / 2))));
+    gate.expect(15);
+    rig.until_stat("/waiting", 30);
+    assert_eq!(state(&rig), "up");
+    rig.advance(5);
+    assert_eq!(
+        troubles(&rig, ""),
+        ["The origin O of default is not answering. It has been silent for 5 s, with 15 requests waiting."]
+    );
+    gate.open();
+    replies();
+    assert_eq!((state(&rig), &rig.stats()["sites"][0]["waiting"]), ("up".into(), &json!(0)));
+}
+
+#[test]
+fn an_origin_that_is_back_is_up_though_no_request_has_gone_to_it() {
+    let rig = Rig::answering(cached(""));
+    rig.origin.stop();
+    rig.get("/");
+    assert_eq!(state(&rig), "failing");
+    (0..5).for_each(|_| _ = rig.get("/"));
+    rig.advance(120);
+    assert_eq!((state(&rig), &rig.stats()["origins"][0]["up"]), ("down".into(), &json!(false)));
+    rig.origin.resume();
+    until("it is tried again", || {
+        rig.advance(2);
+        state(&rig) == "up"
+    });
+    assert_eq!((&rig.stats()["origins"][0]["up"], rig.origin.count()), (&json!(true), 0));
+}
+
+#[test]
+fn a_delivery_is_on_record_with_its_event_and_a_refused_one_is_a_trouble_until_the_next_purges() {
+    let hook =
+        "\n[[webhook]]\nname = 'cms'\nprovider = 'token'\nsecret = 's'\nsite = 'shop'\nevents = ['publish']";
+    let rig = Rig::with(&format!("{TWO_SITES}{hook}"), |_| cached(""));
+    let deliver = |token: &str, event: &str| {
+        let body = json!({ "event": event, "tags": ["t".repeat(600)] }).to_string();
+        rig.request(&format!("POST /.selvedge/hooks/cms?token={token}")).body(body).send();
+    };
+    deliver("wrong", "publish");
+    deliver("s", "draft");
+    assert_eq!(
+        troubles(&rig, ""),
+        ["A delivery to the webhook cms was refused. Nothing was purged 0 s ago: the secret is wrong."]
+    );
+    deliver("s", "publish");
+    assert_eq!(troubles(&rig, ""), [""; 0]);
+    rig.purge(json!({ "urls": ["site.test/a"] }));
+    let events = |site: &str| -> Value {
+        let records = json(&rig, &format!("/purges?site={site}"));
+        records["purges"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|record| json!([record["status"], record["event"]]))
+            .collect()
+    };
+    assert_eq!(events("shop"), json!([["purged", "publish"], ["ignored", "draft"], ["refused", null]]));
+    assert_eq!(events("news"), json!([["purged", null]]));
+    assert_eq!(json(&rig, "/purges")["purges"][1]["selectors"]["tags"][0], "t".repeat(500) + "…");
+}

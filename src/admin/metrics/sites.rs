@@ -8,6 +8,7 @@ use prometheus_client::metrics::MetricType;
 
 use super::family::{Labels, family, histograms};
 use crate::admin::state::Admin;
+use crate::clock::Time;
 use crate::observe::{Count, Counters, Gauge, Latency, Verdict};
 use crate::origin::{Backend, ConfigSnapshot, OriginLimits};
 
@@ -32,7 +33,7 @@ pub fn encode(admin: &Admin, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
     let snapshot = admin.snapshot.load();
     encode_traffic(&snapshot, out)?;
     encode_limits(&snapshot, out)?;
-    encode_origins(&snapshot, out)
+    encode_origins(&snapshot, admin.clock.now(), out)
 }
 
 fn encode_traffic(snapshot: &ConfigSnapshot, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
@@ -80,7 +81,7 @@ fn encode_limits(snapshot: &ConfigSnapshot, out: &mut DescriptorEncoder<'_>) -> 
     gauge("origin_streams", "Tunnels and event streams.", |limits| limits.load().2)
 }
 
-fn encode_origins(snapshot: &ConfigSnapshot, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+fn encode_origins(snapshot: &ConfigSnapshot, now: Time, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
     let mut gauge = |name, help, figure: &dyn Fn(&Backend) -> u64| {
         let labels =
             |backend: &Backend| vec![("site", backend.site.to_string()), ("origin", backend.url.to_string())];
@@ -89,5 +90,8 @@ fn encode_origins(snapshot: &ConfigSnapshot, out: &mut DescriptorEncoder<'_>) ->
             snapshot.origins.backends().iter().map(|backend| (labels(backend), figure(backend))).collect();
         family(out, MetricType::Gauge, name, help, values.into_iter().collect())
     };
-    gauge("origin_up", "Whether an origin is in use.", &|backend| backend.is_up().into())
+    gauge("origin_up", "Whether an origin is in use.", &|backend| backend.is_up().into())?;
+    gauge("origin_silent_seconds", "How long requests have waited while it answered none.", &|backend| {
+        backend.condition(now).silence.as_secs()
+    })
 }

@@ -28,6 +28,7 @@ use super::error::{ApiError, read_body};
 use super::state::{Admin, Shared};
 use crate::clock::Time;
 use crate::config::{Provider, Sites, Webhook};
+use crate::invalidate::{Handled, Order};
 use crate::purge::{Purge, parsed_size, without_lone_surrogates};
 use crate::store::{Budget, Charge, Part};
 
@@ -55,7 +56,7 @@ pub async fn receive(
         let error = ApiError::new(StatusCode::NOT_FOUND, format!("there is no webhook named {name:?}"));
         return Err(admin.refused("webhook", error));
     };
-    let source = format!("webhook {}", hook.name);
+    let source = hook.source();
     let read = async {
         let (request, body) = request.into_parts();
         let body = read_body(
@@ -75,20 +76,23 @@ pub async fn receive(
     };
     match read.await.map_err(|error| admin.refused(&source, error))? {
         (Reading::Ignored { event }, _) => {
-            admin.invalidator.ignore(&source, format!("the event {event:?} is not one that purges"));
+            let cause = format!("the event {event:?} is not one that purges");
+            admin.invalidator.decline(Handled::Ignored, &source, Some(event.clone()), cause);
             Ok(Json(json!({ "status": "ignored", "event": event })).into_response())
         }
         (Reading::Purge { purge, event, notes, is_too_deep }, delivery) => {
-            carry_out(&admin, hook, source, purge, notes, delivery).await.map(|(mut status, mut reply)| {
-                if is_too_deep {
-                    (status, reply["error"]) = (
-                        StatusCode::BAD_REQUEST,
-                        "the body is nested too deeply to read, so the whole site was purged".into(),
-                    );
-                }
-                reply["event"] = event.into();
-                (status, Json(reply)).into_response()
-            })
+            carry_out(&admin, hook, event.clone(), purge, notes, delivery).await.map(
+                |(mut status, mut reply)| {
+                    if is_too_deep {
+                        (status, reply["error"]) = (
+                            StatusCode::BAD_REQUEST,
+                            "the body is nested too deeply to read, so the whole site was purged".into(),
+                        );
+                    }
+                    reply["event"] = event.into();
+                    (status, Json(reply)).into_response()
+                },
+            )
         }
     }
 }
@@ -96,14 +100,15 @@ pub async fn receive(
 async fn carry_out(
     admin: &Admin,
     hook: &Webhook,
-    source: String,
+    event: Option<String>,
     purge: Purge,
     notes: Vec<String>,
     delivery: Delivery,
 ) -> Result<(StatusCode, Value), ApiError> {
-    let invalidator = &admin.invalidator;
+    let (invalidator, source) = (&admin.invalidator, hook.source());
     let order = if purge.is_empty() {
-        invalidator.refuse(&source, format!("the delivery selects nothing; {}", notes.join("; ")));
+        let cause = format!("the delivery selects nothing; {}", notes.join("; "));
+        invalidator.decline(Handled::Refused, &source, event, cause);
         None
     } else {
         let order = invalidator.understand(&purge, &admin.snapshot.load().config.sites, &source)?;
@@ -113,7 +118,7 @@ async fn carry_out(
             }
             _ => None,
         };
-        Some(crate::invalidate::Order { notes: notes.clone(), before_repeat, ..order })
+        Some(Order { event, notes: notes.clone(), before_repeat, ..order })
     };
     let held = hook.notify.as_ref().map(|_| fastrand::u64(..));
     // Sending it again would select nothing again, so an empty delivery is acknowledged.

@@ -1,0 +1,188 @@
+//! What is wrong now, in words. `/stats` gives it to the status page and to `selvedge stats`.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::scope::Scope;
+use crate::clock::Time;
+use crate::cluster::Cluster;
+use crate::invalidate::Handled;
+use crate::observe::{Activity, counted, roughly};
+use crate::origin::{Backend, Condition, State};
+
+/// Fewer server errors than this in a minute, or a smaller share of the answers, are a page's own affair.
+const MANY_ERRORS: (u64, f64) = (5, 0.02);
+/// A refused delivery is a trouble for this long, unless a later one from the same sender purges.
+const REFUSAL_LASTS: Duration = Duration::from_mins(15);
+
+#[derive(Serialize)]
+pub struct Trouble {
+    level: Level,
+    /// It has no figure in it, so it stays the same while the trouble lasts.
+    title: String,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    /// Visitors or purges suffer from it.
+    Alert,
+    Warning,
+}
+
+impl Level {
+    fn of(self, title: impl Into<String>, detail: impl Into<String>) -> Trouble {
+        Trouble { level: self, title: title.into(), detail: detail.into() }
+    }
+}
+
+/// The worst first. Those of the whole edge are every site's too.
+pub fn of(scope: &Scope) -> Vec<Trouble> {
+    let (admin, now) = (&scope.admin, scope.admin.clock.now());
+    let backends = scope.snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site));
+    let mut all: Vec<_> = backends.filter_map(|backend| origin(backend, now)).collect();
+    all.extend(sites(scope, now));
+    admin.timeline.sample(&admin.counters, now);
+    all.extend(edge(
+        admin.store.disk.as_ref().and_then(|disk| disk.fault()),
+        admin.timeline.last_minute(now),
+    ));
+    all.extend(admin.cluster.iter().flat_map(|joined| cluster(joined)));
+    all.extend(deliveries(scope, now));
+    all.sort_by_key(|trouble| trouble.level);
+    all
+}
+
+fn origin(backend: &Backend, now: Time) -> Option<Trouble> {
+    let Condition { state, waiting, silence, failures, last_failure, .. } = backend.condition(now);
+    let subject = || format!("The origin {} of {}", backend.url, backend.site);
+    let last = last_failure
+        .map(|(time, cause)| format!("The last failure was {} ago: {cause}.", roughly(now.since(time))));
+    let failed = |last| format!("{} failed in the last minute. {last}", counted(failures, "request"));
+    Some(match state {
+        State::Up => return None,
+        State::Down if backend.fails_checks() => Level::Alert
+            .of(format!("{} is down", subject()), "It fails its health check; the edge's log has the cause."),
+        State::Down => Level::Alert.of(format!("{} is down", subject()), last.map(failed)?),
+        State::Failing => Level::Alert.of(format!("{} is failing", subject()), last.map(failed)?),
+        State::Hanging => Level::Alert.of(
+            format!("{} is not answering", subject()),
+            format!(
+                "It has been silent for {}, with {} waiting.",
+                roughly(silence),
+                counted(waiting as u64, "request")
+            ),
+        ),
+        State::Untested => Level::Warning.of(
+            format!("{} may have recovered", subject()),
+            format!("{} It has had no request since. Explain a URL that is not stored to try it.", last?),
+        ),
+    })
+}
+
+fn sites(scope: &Scope, now: Time) -> Vec<Trouble> {
+    let mut found = vec![];
+    for site in scope.sites() {
+        let (name, counters) = (&site.name, scope.snapshot.origins.counters_of(site.id));
+        counters.timeline.sample(&counters.own, now);
+        let minute = counters.timeline.last_minute(now);
+        if scope.snapshot.config.sites.fallback(site).upstream.maintenance {
+            let detail = "Its origin is not asked. To end that, remove `maintenance = true` and reload.";
+            found.push(Level::Warning.of(format!("The site {name} is under maintenance"), detail));
+        } else if minute.errors >= MANY_ERRORS.0
+            && minute.errors as f64 >= MANY_ERRORS.1 * minute.answers() as f64
+        {
+            let detail = format!(
+                "{} of {} answers in the last minute had a 5xx status.",
+                minute.errors,
+                minute.answers()
+            );
+            found.push(Level::Alert.of(format!("Visitors of {name} are getting errors"), detail));
+        }
+        if minute.shed > 0 {
+            let detail = format!(
+                "{} found no room in its queue in the last minute. Cache more, or raise `max_fetches` if it can bear that.",
+                counted(minute.shed, "request")
+            );
+            found.push(
+                Level::Warning
+                    .of(format!("The origin of {name} is asked for more than it may be sent"), detail),
+            );
+        }
+    }
+    found
+}
+
+fn edge(disk_fault: Option<String>, minute: Activity) -> impl Iterator<Item = Trouble> {
+    let disk = match disk_fault {
+        Some(fault) => Some(
+            Level::Alert.of("The disk is out of use", format!("The cause: {fault}. Memory still serves.")),
+        ),
+        None => (minute.disk_errors > 0).then(|| {
+            let errors = counted(minute.disk_errors, "error");
+            Level::Warning.of(
+                "The disk has errors",
+                format!("It had {errors} in the last minute; the edge's log has the cause."),
+            )
+        }),
+    };
+    let room = (minute.turned_away > 0).then(|| {
+        let detail = format!(
+            "It refused or ended {} in the last minute. Unless they were stalling, raise `cache.visitor_memory` or `limits.connections`.",
+            counted(minute.turned_away, "connection")
+        );
+        Level::Warning.of("The edge is short of room for visitors", detail)
+    });
+    disk.into_iter().chain(room)
+}
+
+fn cluster(cluster: &Cluster) -> Vec<Trouble> {
+    if let Some(fault) = &*cluster.fault.lock() {
+        let unlogged = match cluster.unlogged.load(SeqCst) as u64 {
+            0 => String::new(),
+            count => format!(" The others have yet to hear of {}.", counted(count, "purge")),
+        };
+        // It hears nothing of the others, so it cannot judge them.
+        return vec![
+            Level::Alert
+                .of("This node is out of touch with its cluster", format!("The cause: {fault}.{unlogged}")),
+        ];
+    }
+    let mut found = vec![];
+    for member in cluster.members.load().all.iter().filter(|member| !cluster.is_self(member)) {
+        let node = &member.node;
+        found.extend(match member.state() {
+            "silent" => Some(Level::Alert.of(
+                format!("The node {node} is silent"),
+                format!("No purge is confirmed by it. If it is gone for good, send `DELETE /cluster/members/{node}`."),
+            )),
+            "unreachable" => Some(Level::Warning.of(
+                format!("The node {node} cannot be reached"),
+                format!("It follows the log, but does not answer at {}.", member.card.address),
+            )),
+            "untrusted" => Some(Level::Warning.of(
+                format!("The node {node} has another secret"),
+                "It shares purges and no copies. Give every node the same `cluster.secret`.",
+            )),
+            _ => None,
+        });
+    }
+    found
+}
+
+/// Most senders never try again, so a page may be stale for each.
+fn deliveries(scope: &Scope, now: Time) -> Vec<Trouble> {
+    let hooks = scope.snapshot.config.webhooks.iter().filter(|hook| scope.covers(&hook.site));
+    let refused = hooks.filter_map(|hook| {
+        let record = scope.admin.invalidator.history.latest_from(&hook.source())?;
+        let age = now.since(record.time);
+        (!matches!(record.result, Handled::Purged(..)) && age < REFUSAL_LASTS).then(|| {
+            let detail = format!("Nothing was purged {} ago: {}.", roughly(age), record.notes.join("; "));
+            Level::Warning.of(format!("A delivery to the webhook {} was refused", hook.name), detail)
+        })
+    });
+    refused.collect()
+}
