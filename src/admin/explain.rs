@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use axum::Json;
 use axum::extract::State;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -50,7 +50,9 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
     let (explanation, request, route, now) =
         (proxy::explain(&admin.proxy, &call).await, &call.request, call.route(), admin.clock.now());
-    let Explanation { verdict, reason, response, copies } = &explanation;
+    let Explanation { verdict, reason, response, origin_status, copies } = &explanation;
+    // Advice on caching is no help with a page that the origin cannot make.
+    let cause = if server_error(&explanation).is_some() { Some(Reason::OriginError) } else { *reason };
     let kept = response.as_ref().and_then(|response| response.kept.as_ref().ok());
     let no_headers = HeaderMap::new();
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
@@ -65,6 +67,9 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let has_tags = kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()));
     let mut warnings =
         advice::warnings(request, route, headers, copies.first().map(|copy| copy.content.len()), has_tags);
+    if server_error(&explanation).is_some() && *verdict != Verdict::Stale {
+        warnings.clear();
+    }
     let just_arrived = (*verdict == Verdict::Miss).then_some(headers);
     warnings.extend(advice::clock_warning(call.upstream().clock_skew(), just_arrived, now));
     Ok(Json(json!({
@@ -73,14 +78,15 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "cache": verdict.token(),
         "cacheable": kept.is_some(),
         "reason": reason.map(Reason::token),
-        "cause": reason.map(Reason::cause),
-        "fix": reason.and_then(Reason::remedy),
+        "cause": cause.map(Reason::cause),
+        "fix": cause.and_then(Reason::remedy),
         "site": &*route.site,
         "rule": (!rule.paths.is_empty()).then(|| rule.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         "key": request.key,
         "key_parts": key_parts(request, &route.keying, headers),
         "owner": owner,
         "status": response.as_ref().map(|response| response.status.as_u16()),
+        "origin_status": origin_status.map(|status| status.as_u16()),
         "lifetime": response.as_ref().and_then(lifetime),
         "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags)),
         "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
@@ -91,7 +97,20 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     })))
 }
 
+/// The origin's error, whether it has just come or is stored.
+fn server_error(explanation: &Explanation) -> Option<StatusCode> {
+    let status = explanation.origin_status.or(explanation.response.as_ref().map(|response| response.status));
+    status.filter(StatusCode::is_server_error)
+}
+
 fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
+    match (server_error(explanation), explanation.verdict) {
+        (None, _) | (_, Verdict::Stale) => {}
+        (Some(status), Verdict::Hit) => {
+            return format!("The origin is failing: its {status} is stored for now.");
+        }
+        (Some(status), _) => return format!("The origin is failing: it answers {status}."),
+    }
     let kept = explanation.response.as_ref().is_some_and(|response| response.kept.is_ok());
     let sentence = match (explanation.verdict, explanation.reason, other_owner) {
         (Verdict::Hit, ..) => "Cached: a fresh copy answers this request.",
@@ -107,6 +126,9 @@ fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
         }
         (_, Some(_), _) if kept => {
             "Not served from the cache for this request, though the response may be stored."
+        }
+        (_, Some(Reason::OriginUnreachable | Reason::OriginTimeout | Reason::OriginDown), _) => {
+            "The origin is failing: it gives no answer."
         }
         (_, Some(_), _) => "Not cached.",
         (_, None, Some(owner)) => {

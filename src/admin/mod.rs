@@ -8,6 +8,7 @@ mod error;
 mod explain;
 mod handover;
 mod history;
+mod matches;
 mod metrics;
 mod objects;
 mod parameters;

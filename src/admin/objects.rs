@@ -1,4 +1,4 @@
-//! `GET /objects`, and the count of what a purge covers. There is no index, so both are scans.
+//! `GET /objects`, and the scan behind it. There is no index.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -59,10 +59,6 @@ pub async fn list(State(admin): Shared, uri: Uri) -> Reply {
     Ok(Json(json!({ "total": total, "objects": page.into_values().collect::<Vec<_>>(), "next": next })))
 }
 
-pub async fn count(store: &Arc<Store>, selection: Selection) -> Result<usize, ApiError> {
-    fold(store, selection, |count, _, _, _| *count += 1).await
-}
-
 pub fn describe(key: Key, meta: &Meta, length: u64, now: Time) -> Value {
     let variant = meta.variant.as_deref();
     let varies_by = variant.into_iter().flat_map(|variant| {
@@ -89,7 +85,14 @@ pub fn tag_names(found: &[u8]) -> Vec<String> {
     names.into_iter().take(MAX_TAGS_SHOWN).map(|name| String::from_utf8_lossy(name).into_owned()).collect()
 }
 
-/// Goes through the live objects that a selection covers, by the ledger's own rules. Scans take turns.
+/// Tells whether a selection covers an object, by the ledger's own rules.
+pub fn covering(selection: Selection) -> impl Fn(&Meta) -> bool + Send {
+    let trial = Ledger::new(usize::MAX);
+    trial.apply(&Selection { soft: false, ..selection }, Time::default());
+    move |meta| trial.check(&PurgeState::new(0), || meta.subject()).is_err()
+}
+
+/// Goes through the live objects that a selection covers. Scans take turns.
 pub async fn fold<T: Default + Send + 'static>(
     store: &Arc<Store>,
     selection: Selection,
@@ -98,10 +101,9 @@ pub async fn fold<T: Default + Send + 'static>(
     static TURN: Semaphore = Semaphore::const_new(1);
     let (store, turn) = (store.clone(), TURN.acquire().await);
     let scan = move || {
-        let (trial, mut result, _turn) = (Ledger::new(usize::MAX), T::default(), turn);
-        trial.apply(&Selection { soft: false, ..selection }, Time::default());
+        let (is_covered, mut result, _turn) = (covering(selection), T::default(), turn);
         store.each_alive(|key, meta, length| {
-            if trial.check(&PurgeState::new(0), || meta.subject()).is_err() {
+            if is_covered(meta) {
                 add(&mut result, key, meta, length);
             }
         });

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::access::{self, Grant};
 use super::error::{self, ApiError, parse_json, read_body};
+use super::matches;
 use super::parameters::add_query;
 use super::state::{Admin, Shared};
 use crate::invalidate::Receipt;
@@ -89,10 +90,16 @@ async fn carry_out(
             false => error.into(),
         })?;
     let mut reply = json!(order.understood);
+    let mut unmatched = vec![];
     if purge.count {
-        reply["matched"] = super::objects::count(&admin.store, order.selection.clone()).await?.into();
+        let matched;
+        (matched, unmatched) = matches::count(&admin.store, &purge, &order, sites).await?;
+        reply["matched"] = matched.into();
     }
     let status = acknowledge(admin.invalidator.apply(&order).await?, &mut reply);
+    if !unmatched.is_empty() {
+        reply["hints"] = json!(matches::hints(&admin.store, &purge, unmatched, sites).await?);
+    }
     Ok((status, Json(reply)).into_response())
 }
 

@@ -85,6 +85,13 @@ fn describe(answer: &Value) -> String {
         ("Key", list(&answer["key_parts"]).join(" + ")),
         ("Owner", text(&answer["owner"])),
         ("Status", answer["status"].as_u64().map(|status| status.to_string()).unwrap_or_default()),
+        (
+            "Origin",
+            match &answer["origin_status"] {
+                status if status.is_null() || *status == answer["status"] => String::new(),
+                status => format!("answers {status}"),
+            },
+        ),
         ("Lifetime", lifetime.unwrap_or_default()),
         ("Tags", list(&answer["tags"]).join(", ")),
     ];

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::client::Client;
-use super::output::Failure;
+use super::output::{Failure, list, printable};
+use crate::observe::counted;
 
 /// Purge by tag, URL, prefix or host, or everything
 #[derive(clap::Args)]
@@ -74,13 +75,12 @@ fn describe(answer: &Value) -> String {
     }
     let verb = if answer["soft"] == true { "Soft-purged" } else { "Purged" };
     let site = answer["site"].as_str().map(|site| format!(" on the site {site}")).unwrap_or_default();
-    let matched =
-        answer["matched"].as_u64().map(|count| format!(", {count} stored objects")).unwrap_or_default();
-    let hint = if answer["matched"] == 0 {
-        "\nIt matched nothing that this node has stored. `selvedge explain URL` shows a page's key and tags."
-    } else {
-        ""
-    };
+    let matched = answer["matched"].as_u64().map(|count| format!(", {}", counted(count, "stored object")));
+    let (matched, hints) = (matched.unwrap_or_default(), list(&answer["hints"]));
+    let mut hint: String = hints.map(|hint| format!("\n{}", printable(&hint["text"]))).collect();
+    if answer["matched"] == 0 {
+        hint += "\nIt matched nothing. `selvedge explain URL` shows a page's key and tags.";
+    }
     let widened = answer["widened"].as_str().map(|widened| format!("\nBut {widened}.")).unwrap_or_default();
     format!("{verb} {}{site} (id {}{matched}){hint}{widened}", parts.join(", "), answer["id"])
 }

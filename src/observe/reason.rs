@@ -86,7 +86,7 @@ reasons! {
     OriginHeadTooLarge "origin-head-too-large" "The origin's response has more than 12,000 header lines or 4 MiB of them."
         "Have the origin send fewer headers.";
     OriginTimeout "origin-timeout" "The origin did not answer within `origin_timeout`." "";
-    OriginError "origin-error" "The origin answered with a server error." "";
+    OriginError "origin-error" "The origin answered with a server error." "Look for the error in the origin's own log.";
     OriginDown "origin-down" "Every origin is failing, so requests to them are paused." "";
     OriginBusy "origin-busy" "The origin has as many requests as it may, and the queue for it is full or too slow."
         "Raise `max_fetches`, `max_queue`, `max_transfers` or `max_streams`, or cache more.";

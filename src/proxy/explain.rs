@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use http::StatusCode;
+
 use super::{Proxy, access, synthetic};
 use crate::cache::{Cache, Decision, Hit, Miss};
 use crate::fetch::{self, Call, Examined};
@@ -17,6 +19,8 @@ pub struct Explanation {
     pub reason: Option<Reason>,
     /// The stored response that would answer, or else the origin's.
     pub response: Option<Examined>,
+    /// What the origin answered, if it was asked.
+    pub origin_status: Option<StatusCode>,
     /// The URL's live copies in memory, and any on disk that would answer.
     pub copies: Vec<Arc<Object>>,
 }
@@ -25,16 +29,18 @@ type Finding = (Verdict, Option<Reason>, Option<Examined>);
 
 pub async fn explain(proxy: &Proxy, call: &Arc<Call>) -> Explanation {
     let (cache, (decision, stored)) = (&proxy.cache, proxy.cache.dry_run(call).await);
-    let (verdict, reason, response) = match decision {
-        _ if let Some(reason) = kept_from_cache(proxy, call).await => (Verdict::Bypass, Some(reason), None),
-        Decision::Serve(hit) => served(&hit),
-        Decision::Refuse(reason, _) => (Verdict::Miss, Some(reason), None),
+    let ((verdict, reason, response), origin_status) = match decision {
+        _ if let Some(reason) = kept_from_cache(proxy, call).await => {
+            ((Verdict::Bypass, Some(reason), None), None)
+        }
+        Decision::Serve(hit) => (served(&hit), None),
+        Decision::Refuse(reason, _) => ((Verdict::Miss, Some(reason), None), None),
         Decision::Pass(reason, miss) => ask_origin(cache, call, &miss, Some(reason)).await,
         Decision::Lead(_, miss) | Decision::Join(_, miss) => ask_origin(cache, call, &miss, None).await,
     };
     let copies =
         stored.objects().chain(stored.errors()).filter(|copy| copy.meta.check(&cache.store.ledger).is_ok());
-    Explanation { verdict, reason, response, copies: copies.cloned().collect() }
+    Explanation { verdict, reason, response, origin_status, copies: copies.cloned().collect() }
 }
 
 async fn kept_from_cache(proxy: &Proxy, call: &Call) -> Option<Reason> {
@@ -60,20 +66,26 @@ fn served(Hit { object, outcome, .. }: &Hit) -> Finding {
 }
 
 /// `read_only` is why the request itself may store nothing.
-async fn ask_origin(cache: &Cache, call: &Call, miss: &Miss, read_only: Option<Reason>) -> Finding {
+async fn ask_origin(
+    cache: &Cache,
+    call: &Call,
+    miss: &Miss,
+    read_only: Option<Reason>,
+) -> (Finding, Option<StatusCode>) {
     let probed = fetch::probe(&cache.fetcher, call).await;
+    let status = probed.as_ref().ok().map(|response| response.status);
     let failure = match &probed {
         Ok(response) => storability::is_server_failure(response.status).then_some(Reason::OriginError),
         Err(reason) => Some(*reason),
     };
     if let Some(stale) = failure.and_then(|reason| cache.fallback(call, miss, reason)) {
-        return (Verdict::Stale, failure, Some(Examined::stored(&stale.object.meta, None)));
+        return ((Verdict::Stale, failure, Some(Examined::stored(&stale.object.meta, None))), status);
     }
-    let Ok(response) = probed else { return (Verdict::Miss, failure, None) };
+    let Ok(response) = probed else { return ((Verdict::Miss, failure, None), status) };
     let reason = read_only.or(response.kept.as_ref().err().copied()).or(miss.reason);
     let revalidates =
         reason.is_none() && miss.stale.as_ref().is_some_and(|stale| is_unchanged(&stale.meta, &response));
-    (if revalidates { Verdict::Revalidated } else { Verdict::Miss }, reason, Some(response))
+    ((if revalidates { Verdict::Revalidated } else { Verdict::Miss }, reason, Some(response)), status)
 }
 
 fn is_unchanged(stale: &Meta, response: &Examined) -> bool {

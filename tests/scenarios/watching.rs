@@ -214,3 +214,48 @@ fn a_delivery_is_on_record_with_its_event_and_a_refused_one_is_a_trouble_until_t
     assert_eq!(events("news"), json!([["purged", null]]));
     assert_eq!(json(&rig, "/purges")["purges"][1]["selectors"]["tags"][0], "t".repeat(500) + "…");
 }
+
+#[test]
+fn a_purge_that_matches_nothing_says_what_to_type() {
+    let rig = Rig::with(TWO_SITES, |request| {
+        cached("").with(&format!("surrogate-key: {}", &request.target()[6..]))
+    });
+    rig.get_with("/shop/secret-9", "host: shop.test");
+    drop(["/blog/article-1", "/blog/article-2", "/blog/spare"].map(|path| rig.get(path)));
+    for (field, text, instead) in [
+        ("tags", "artcle-1", json!({ "tags": ["article-1"] })),
+        ("tags", "article-1, article-2", json!({ "tags": ["article-1", "article-2"] })),
+        ("tags", "http://site.test/blog/article-1", json!({ "urls": ["http://site.test/blog/article-1"] })),
+        ("tags", "/blog/*", json!({ "prefixes": ["/blog/*"] })),
+        ("prefixes", "/blgo/", json!({ "prefixes": ["/blog/"] })),
+        ("urls", "http://site.test/Blog/article-2/", json!({ "urls": ["http://site.test/blog/article-2"] })),
+        ("tags", "article-3", Value::Null),
+        ("tags", "secrt-9", Value::Null),
+    ] {
+        let answer = rig.purge(json!({ field: text, "count": true, "site": "news" }));
+        let mut offered = answer["hints"][0]["instead"].clone();
+        offered.as_object_mut().map(|purge| ["site", "soft"].map(|name| purge.remove(name).unwrap()));
+        assert_eq!((&answer["matched"], offered), (&json!(0), instead), "{text}");
+    }
+    let answer = rig.purge(json!({ "tags": ["spare", "artcle-2"], "count": true }));
+    assert_eq!((&answer["matched"], answer["hints"].as_array().unwrap().len()), (&json!(1), 1));
+    assert_eq!(
+        answer["hints"][0]["text"],
+        "Nothing that this node has stored matches the tag \"artcle-2\". Did you mean \"article-2\"?"
+    );
+}
+
+#[test]
+fn explain_says_that_the_origin_is_failing_and_gives_no_advice_on_caching() {
+    let rig = two_sites();
+    let explain =
+        |url: &str| rig.admin("POST /explain").body(json!({ "url": url }).to_string()).send().json();
+    let answer = explain("/broken");
+    assert_eq!(answer["summary"], "The origin is failing: it answers 500 Internal Server Error.");
+    assert_eq!(
+        (&answer["status"], &answer["fix"]),
+        (&json!(500), &json!("Look for the error in the origin's own log."))
+    );
+    rig.origin.stop();
+    assert_eq!(explain("/")["summary"], "The origin is failing: it gives no answer.");
+}
