@@ -104,7 +104,7 @@ fn sites(scope: &Scope, now: Time) -> Vec<Trouble> {
         }
         if minute.shed > 0 {
             let detail = format!(
-                "{} found no room in its queue in the last minute. Cache more, or raise `max_fetches` if it can bear that.",
+                "{} found no room in its queue in the last minute. Unless a scanner sent them, cache more or raise `max_fetches`.",
                 counted(minute.shed, "request")
             );
             found.push(

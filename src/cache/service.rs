@@ -180,6 +180,8 @@ impl Cache {
         // is found either in memory or among the flights.
         let locked = self.flights.lock(key);
         let stored = self.store.get_again(&asker.route.site, key, from_disk);
+        // After a restart, only the disk knows which paths are real.
+        from_disk.inspect(|copy| call.upstream().limits.learn(&call.request.target, copy.meta.status));
         match decide(&asker, &stored, locked.flights(), self.fetcher.purges(), now) {
             Decision::Serve(hit) => Step::Serve(hit),
             Decision::Join(index, miss) => Step::Wait(locked.join(index), miss),

@@ -36,6 +36,8 @@ pub struct SiteLimits {
     pub queue_timeout: Duration,
     pub max_streams: usize,
     pub max_transfers: usize,
+    /// How many of `max_fetches` may be for paths that have never answered below 400.
+    pub unknown_path_turns: Option<usize>,
     /// Requests a second that one client may send to the origin, and how many at once.
     pub client_rate: Option<(f64, usize)>,
 }
@@ -227,8 +229,11 @@ impl SiteLimits {
             return Err(table.error("rate_burst", "has no effect without `rate_limit`"));
         }
         let max_fetches = table.get("max_fetches", values::positive_count)?.unwrap_or(256);
+        let unknown_share = table.get("unknown_path_share", share)?;
         Ok(Self {
             max_fetches,
+            unknown_path_turns: unknown_share
+                .map(|share| ((max_fetches as f64 * share + 1e-9) as usize).max(1)),
             max_transfers: table.get("max_transfers", values::positive_count)?.unwrap_or(max_fetches),
             max_queue: table.get("max_queue", values::count)?.unwrap_or(2048),
             queue_timeout: table.get("queue_timeout", values::timeout)?.unwrap_or(Duration::from_secs(15)),
@@ -236,6 +241,11 @@ impl SiteLimits {
             client_rate: rate.map(|rate| (rate, burst.unwrap_or((rate * 5.0).ceil() as usize))),
         })
     }
+}
+
+fn share(text: &str) -> Parsed<f64> {
+    let share = values::number_in(text, f64::MIN_POSITIVE, 1.0);
+    share.map_err(|_| format!("{text:?} is not a share above 0 and up to 1; write 0.25 for a quarter"))
 }
 
 fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Guard>)> {

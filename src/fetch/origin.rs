@@ -49,6 +49,7 @@ pub fn send<'a>(
         is_upgrade: false,
         takes_trailers: false,
         priority,
+        client: call.request.arrival.client,
         first_origin,
     })
 }

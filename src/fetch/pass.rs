@@ -24,6 +24,7 @@ pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> 
             is_upgrade: request.upgrade.is_some(),
             takes_trailers: call.route().upstream.http2 && fields::takes_trailers(&request.headers),
             priority,
+            client: request.arrival.client,
             first_origin: None,
         })
         .await

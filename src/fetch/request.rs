@@ -138,7 +138,7 @@ impl FetchRequest {
     /// Notes a failure on the stale copy, so that the next requests leave the origin alone for a moment.
     fn note_failure(&self, reason: Reason) {
         let is_about_origin = match reason {
-            Reason::RateLimited | Reason::Overloaded | Reason::Maintenance => false,
+            Reason::RateLimited | Reason::UnknownPath | Reason::Overloaded | Reason::Maintenance => false,
             Reason::OriginBusy => self.call.purpose.priority() == Priority::Visitor,
             // An error for a logged-in visitor says nothing of the public page.
             Reason::OriginError => self.call.request.audience == Audience::Anonymous,

@@ -35,7 +35,10 @@ struct Waiting<'a>(&'a Cap);
 impl Slot {
     /// Holds `other` for as long as this.
     pub fn with(mut self, other: Self) -> Self {
-        self.1 = Some(Box::new(other));
+        self.1 = Some(Box::new(match self.1.take() {
+            Some(held) => held.with(other),
+            None => other,
+        }));
         self
     }
 }

@@ -90,6 +90,8 @@ reasons! {
     OriginDown "origin-down" "Every origin is failing, so requests to them are paused." "";
     OriginBusy "origin-busy" "The origin has as many requests as it may, and the queue for it is full or too slow."
         "Raise `max_fetches`, `max_queue`, `max_transfers` or `max_streams`, or cache more.";
+    UnknownPath "unknown-path" "The path has never answered well, and such paths have used up their share of the origin."
+        "If it is a real page, ask again, warm it, or raise `unknown_path_share`.";
     TooManyWaiters "too-many-waiters" "Too many requests already wait for this response." "Raise `limits.waiters`.";
     RateLimited "rate-limited" "This client has sent too many requests to the origin." "";
 

@@ -1,5 +1,5 @@
 //! The limits that protect a site's origins: a cap on requests at once, a bounded queue served in order,
-//! separate caps on slow transfers and on streams, and a rate for each client.
+//! separate caps on slow transfers, on streams and on unknown paths, and a rate for each client.
 
 use std::net::IpAddr;
 use std::num::NonZeroU32;
@@ -7,7 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use http::StatusCode;
+use http::uri::PathAndQuery;
 
+use super::unknown_paths::UnknownPaths;
 use crate::config::SiteLimits;
 use crate::net::{Cap, Slot};
 use crate::observe::Reason;
@@ -27,6 +30,7 @@ pub struct OriginLimits {
     queue: Arc<Cap>,
     budget: Arc<Budget>,
     streams: Arc<Cap>,
+    unknown: Option<Arc<UnknownPaths>>,
     rates: Option<(Quota, moka::sync::Cache<IpAddr, Arc<DefaultDirectRateLimiter>>)>,
 }
 
@@ -57,6 +61,7 @@ impl OriginLimits {
             budget,
             queue: Cap::new(settings.max_queue),
             streams: Cap::new(settings.max_streams),
+            unknown: settings.unknown_path_turns.map(|turns| Arc::new(UnknownPaths::new(turns))),
             rates,
         }
     }
@@ -71,7 +76,11 @@ impl OriginLimits {
         let same_rate = settings.client_rate == self.settings.client_rate;
         let rates =
             if same_rate { self.rates.clone() } else { Self::new(settings, self.budget.clone()).rates };
-        Self { settings, rates, ..self.clone() }
+        let unknown = settings.unknown_path_turns.map(|turns| {
+            let kept = self.unknown.clone().inspect(|unknown| unknown.resize(turns));
+            kept.unwrap_or_else(|| Arc::new(UnknownPaths::new(turns)))
+        });
+        Self { settings, rates, unknown, ..self.clone() }
     }
 
     /// Counts a request against its client's rate.
@@ -81,6 +90,36 @@ impl OriginLimits {
             .get_with(subscriber(client), || Arc::new(RateLimiter::direct(*quota)))
             .check()
             .map_err(|_| Reason::RateLimited)
+    }
+
+    /// Hears that a path has answered with `status`, now or for a copy that is stored.
+    #[inline]
+    pub fn learn(&self, target: &PathAndQuery, status: StatusCode) {
+        if let Some(unknown) = &self.unknown
+            && status.as_u16() < 400
+        {
+            unknown.known.insert(target.path());
+        }
+    }
+
+    /// Whether a request must first pass `enter_unknown`.
+    #[inline]
+    pub fn is_unknown(&self, target: &PathAndQuery) -> bool {
+        self.unknown.as_ref().is_some_and(|unknown| !unknown.known.contains(target.path()))
+    }
+
+    pub async fn enter_unknown(&self, client: IpAddr) -> Result<Slot, Reason> {
+        let queue = |quarters| {
+            (4 * self.queue.held() < quarters * self.settings.max_queue)
+                .then(|| self.queue.try_take())
+                .flatten()
+        };
+        let entering = self.unknown.as_ref().ok_or(Reason::UnknownPath)?.enter(client, queue);
+        tokio::time::timeout(self.settings.queue_timeout, entering)
+            .await
+            .ok()
+            .flatten()
+            .ok_or(Reason::UnknownPath)
     }
 
     pub async fn enter(&self, priority: Priority) -> Result<Slot, Reason> {

@@ -5,6 +5,7 @@ mod body;
 mod bucket;
 mod condition;
 mod health;
+mod known_paths;
 mod limits;
 mod passing;
 mod pinned;
@@ -12,6 +13,7 @@ mod signing;
 mod skew;
 mod snapshot;
 pub mod transport;
+mod unknown_paths;
 mod upstream;
 
 use std::sync::Arc;

@@ -2,6 +2,7 @@
 //! connection, and is repeated at most once after it may have been sent, and only if that is safe.
 
 use std::error::Error;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -54,6 +55,7 @@ pub struct OriginRequest<'a> {
     /// The client has said `TE: trailers`, which gRPC servers insist on.
     pub takes_trailers: bool,
     pub priority: Priority,
+    pub client: IpAddr,
     /// Which to try first, in place of the one whose turn it is.
     pub first_origin: Option<usize>,
 }
@@ -107,14 +109,21 @@ impl Upstream {
             return Err(Reason::Maintenance);
         }
         let target = rewrite::origin_target(&request.method, request.target, &self.settings)?;
-        let request = OriginRequest { target: &target, ..request };
+        let (visitors_target, request) = (request.target, OriginRequest { target: &target, ..request });
+        let mut share = None;
         let slot = match request.downstream.upload.progress() {
             Some(progress) if !progress.is_finished() => {
                 let (slot, cap) = Box::pin(self.limits.enter_transfer()).await?;
                 progress.cap.set(cap).ok();
                 slot
             }
-            _ => self.limits.enter(request.priority).await?,
+            _ => {
+                // What the edge asks for itself is no scanner's, and yields to visitors anyway.
+                if request.priority != Priority::Background && self.limits.is_unknown(visitors_target) {
+                    share = Some(Box::pin(self.limits.enter_unknown(request.client)).await?);
+                }
+                self.limits.enter(request.priority).await?
+            }
         };
         let requested = self.clock.now();
         self.counters.add(Count::OriginFetches, 1);
@@ -128,6 +137,10 @@ impl Upstream {
             );
             self.counters.add(Count::OriginErrors, ours.into());
         })?;
+        let slot = match share {
+            Some(share) if response.status().as_u16() >= 400 => slot.with(share),
+            _ => slot,
+        };
         response.body_mut().hold(slot);
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             fields::remove_hop_by_hop(response.headers_mut());
@@ -135,6 +148,7 @@ impl Upstream {
         if self.settings.s3.is_some() {
             response = Box::pin(bucket::screen(response, target.path(), &self.budget)).await?;
         }
+        self.limits.learn(visitors_target, response.status());
         Ok((response, requested))
     }
 

@@ -116,7 +116,10 @@ impl Proxy {
             let counters = &call.upstream().counters;
             let (started, _charge, _waiting) = (Instant::now(), charge, counters.waiting());
             let answer = proxy.answer(&call, downstream).await;
-            if matches!(answer.outcome.reason, Some(Reason::OriginBusy | Reason::TooManyWaiters)) {
+            if matches!(
+                answer.outcome.reason,
+                Some(Reason::OriginBusy | Reason::UnknownPath | Reason::TooManyWaiters)
+            ) {
                 counters.add(Count::Shed, 1);
             }
             proxy

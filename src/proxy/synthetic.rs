@@ -104,6 +104,7 @@ fn status_for(reason: Reason) -> StatusCode {
         Reason::Unauthorized => StatusCode::UNAUTHORIZED,
         Reason::RateLimited | Reason::TooManyPasswords => StatusCode::TOO_MANY_REQUESTS,
         Reason::OriginBusy
+        | Reason::UnknownPath
         | Reason::OriginDown
         | Reason::TooManyWaiters
         | Reason::Overloaded

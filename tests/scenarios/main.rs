@@ -31,6 +31,7 @@ mod readme;
 mod revalidation;
 mod rewriting;
 mod rules;
+mod scanning;
 mod selectors;
 mod shielding;
 mod slices;
