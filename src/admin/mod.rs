@@ -18,6 +18,7 @@ mod purge;
 mod purges;
 mod scope;
 pub mod sitemap;
+mod sizing;
 mod state;
 mod stats;
 mod status;
@@ -53,6 +54,7 @@ impl Admin {
             .route("/history", get(history::history))
             .route("/top", get(top::top))
             .route("/tail", get(tail::tail))
+            .route("/sizing", get(sizing::sizing))
             .route("/metrics", get(metrics::metrics))
             .route("/objects", get(objects::list))
             .route("/explain", post(explain::explain))

@@ -63,6 +63,7 @@ impl Admin {
     pub fn sample(&self) {
         let (snapshot, now) = (self.snapshot.load(), self.clock.now());
         self.timeline.sample(&self.counters, now);
+        self.store.sizing.count(&self.counters, now);
         for site in snapshot.config.sites.all.iter().map(|site| snapshot.origins.counters_of(site.id)) {
             site.timeline.sample(&site.own, now);
         }

@@ -77,6 +77,7 @@ impl Cache {
                 Purpose::Refresh(hit.object.clone()),
             ));
         }
+        self.store.sizing.served(request.key, &hit.object, now);
         Some(hit)
     }
 
@@ -91,6 +92,7 @@ impl Cache {
             };
             return match self.step(call, from_disk.as_ref(), &waits) {
                 Step::Serve(hit) => {
+                    self.store.sizing.served(call.request.key, &hit.object, self.clock.now());
                     if hit.refresh == Refresh::Now {
                         self.start(call.subrequest(Purpose::Refresh(hit.object.clone())));
                     }

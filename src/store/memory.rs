@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::disk::Disk;
 use super::pool::{Pool, Variants};
+use super::sizing::Sizing;
 use super::{Budget, Meta, Object, Part};
 use crate::config::Config;
 use crate::net::Mirrors;
@@ -28,6 +29,7 @@ pub struct Store {
     pub budget: Arc<Budget>,
     pub disk: Option<Arc<Disk>>,
     pub mirrors: Arc<Mirrors>,
+    pub sizing: Sizing,
     shared: Pool,
     /// Sites with a share of their own.
     shares: foldhash::HashMap<Arc<str>, Pool>,
@@ -76,6 +78,7 @@ impl Store {
             budget,
             disk,
             mirrors: Arc::default(),
+            sizing: Sizing::new(scaled(cache.memory), cache.eviction, config.server.threads),
             shared: pool(scaled(cache.memory - shares().map(|(_, share)| share).sum::<u64>())),
             shares: shares().map(|(site, share)| (site, pool(scaled(share)))).collect(),
             errors: pool(for_objects / 20),
@@ -111,6 +114,7 @@ impl Store {
         let _turn = self.stripe(key).lock();
         self.would_accept(key, &object.meta, insertion)?;
         self.put_in_memory(key, object, insertion);
+        self.sizing.stored(key, object);
         if let Some(disk) = &self.disk
             && !object.meta.status.is_server_error()
         {
@@ -292,8 +296,11 @@ impl Store {
     /// The others' files are retired.
     fn survivors(&self, key: Key, variants: &Variants, unwanted: &dyn Fn(&Meta) -> bool) -> Vec<Arc<Object>> {
         let survives = |object: &&Arc<Object>| {
-            let survives = object.meta.check(&self.ledger).map_err(|dead| self.tally(dead.by)).is_ok()
-                && !unwanted(&object.meta);
+            let checked = object.meta.check(&self.ledger).map_err(|dead| {
+                self.tally(dead.by);
+                self.sizing.purged(key, &object.meta);
+            });
+            let survives = checked.is_ok() && !unwanted(&object.meta);
             if !survives && let Some(disk) = &self.disk {
                 disk.retire(key, Some(object.meta.order));
             }

@@ -8,9 +8,11 @@ mod get;
 mod head;
 mod memory;
 mod object;
+mod offered;
 pub mod peak;
 mod pool;
 mod recent_keys;
+pub mod sizing;
 pub mod sweeper;
 
 pub use self::body::{Body, BodyStream, InMemory, Polled};

@@ -1,23 +1,15 @@
 //! One byte-bounded moka cache, holding all the variants of a URL as one entry.
 
 use std::sync::Arc;
-use std::sync::atomic::{
-    AtomicBool, AtomicU64,
-    Ordering::{Relaxed, SeqCst},
-};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use moka::policy::EvictionPolicy;
 
-use super::{Object, RecentKeys, SEGMENT};
-use crate::clock::Time;
+use super::offered::Offered;
+use super::{Object, SEGMENT};
 use crate::config::Eviction;
 use crate::observe::{Count, CountersBySite, Gauge};
 use crate::policy::Key;
-
-/// How many insertions back a refused key is remembered, roughly.
-const RECENT_KEYS: usize = 2048;
-/// That table's clock ticks this often while a pool's worth of bytes is offered. A key stays for an eighth of that.
-const STEPS_PER_POOL: u64 = 64;
 
 /// Newest first.
 #[derive(Clone)]
@@ -31,8 +23,7 @@ pub struct Pool {
     counters: Arc<CountersBySite>,
     capacity: u64,
     /// Under TinyLFU, the keys that were last offered.
-    offered: Option<RecentKeys>,
-    offered_bytes: AtomicU64,
+    offered: Option<Offered>,
     /// Whether it has been changed since it last settled.
     changed: AtomicBool,
     settling: parking_lot::Mutex<()>,
@@ -64,8 +55,7 @@ impl Pool {
             entries,
             counters,
             capacity,
-            offered: tiny_lfu.then(|| RecentKeys::new(RECENT_KEYS, STEPS_PER_POOL / 8)),
-            offered_bytes: 0.into(),
+            offered: tiny_lfu.then(|| Offered::new(capacity, 1)),
             changed: false.into(),
             settling: Default::default(),
         }
@@ -106,14 +96,10 @@ impl Pool {
 
     /// TinyLFU refuses a newcomer until it has been asked for more often than all that it would displace, which
     /// for a large one is never. So a key that is `wanted`, or is offered again soon, is let in: as a weightless
-    /// entry, which then grows without being judged. "Soon" is measured in bytes of other newcomers. Otherwise a
-    /// loop over more than fits would let each file in just in time to evict the next.
+    /// entry, which then grows without being judged.
     pub fn clear_the_way(&self, key: Key, weight: u64, wanted: bool) {
         let Some(offered) = &self.offered else { return };
-        let before = self.offered_bytes.fetch_add(weight, Relaxed);
-        let as_time = |bytes: u64| Time(bytes / (self.capacity / STEPS_PER_POOL).max(1) * 1000);
-        let repeated = offered.contains(key.bits(), as_time(before));
-        offered.renew(key.bits(), as_time(before + weight));
+        let repeated = offered.is_repeated(key.bits(), weight);
         if (wanted || repeated) && self.entries.weighted_size() > self.capacity / 2 {
             self.entries.insert(key, Variants::Many(Arc::default()));
             self.settle();

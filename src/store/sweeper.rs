@@ -1,6 +1,6 @@
 //! Frees dead objects, and then drops the marks that every survivor has seen. It only reclaims:
 //! no purge waits for it, and nothing that it misses can come back to life. Its thread also gives
-//! moka and the mirrors their turns.
+//! moka, the mirrors and the sizing their turns.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -32,6 +32,7 @@ impl Sweeper {
             let mut marks = store.budget.charge(Part::Connections, 0);
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 store.settle();
+                store.sizing.catch_up();
                 store.mirrors.tend(store.room_for_mirrors());
                 // One site's purges may cost the others stored objects, but must not keep their visitors out.
                 let most = store.budget.limit(Part::Connections) / 4;

@@ -34,6 +34,7 @@ mod rules;
 mod scanning;
 mod selectors;
 mod shielding;
+mod sizing;
 mod slices;
 mod staleness;
 mod stalling;
