@@ -23,6 +23,7 @@ pub async fn describe(State(admin): Shared) -> Json<Value> {
             "address": member.card.address,
             "weight": member.card.weight,
             "spare": member.card.spare,
+            "placement": member.card.placement,
             "share": share,
             "state": member.state(),
             "position": sequence,
@@ -34,6 +35,7 @@ pub async fn describe(State(admin): Shared) -> Json<Value> {
     Json(json!({
         "name": cluster.settings.name,
         "node": cluster.settings.node,
+        "placement": cluster.settings.placement.name(),
         "current": cluster.is_current(),
         "fault": *cluster.fault.lock(),
         "stream": format!("{:x}", position.stream),

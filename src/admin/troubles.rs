@@ -169,6 +169,13 @@ fn cluster(cluster: &Cluster) -> Vec<Trouble> {
             )),
             _ => None,
         });
+        if cluster.disagrees_with(&member.card) {
+            let (theirs, ours) = (&member.card.placement, cluster.settings.placement.name());
+            found.push(Level::Warning.of(
+                format!("The node {node} disagrees on placement"),
+                format!("It has {theirs:?} and this node {ours:?}. Answers are right, but objects may be fetched and stored twice. Give every node the same `cluster.placement`."),
+            ));
+        }
     }
     found
 }

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::messages::{Card, Position, Status};
 use super::peer::Peer;
-use super::placement::Ring;
-use crate::config;
+use super::placement::Owners;
+use crate::config::{self, Placement};
 use crate::policy::Key;
 
 /// After this long without a heartbeat, a member is sent no requests and no purge waits for it.
@@ -35,11 +35,10 @@ pub struct Report {
 }
 
 /// The members at one moment, by name.
-#[derive(Default)]
 pub struct Members {
     pub all: Vec<Arc<Member>>,
-    owners: Ring,
-    spares: Ring,
+    owners: Owners,
+    spares: Owners,
 }
 
 impl Member {
@@ -64,17 +63,17 @@ impl Member {
 }
 
 impl Members {
-    pub fn new(mut all: Vec<Arc<Member>>) -> Self {
+    pub fn new(mut all: Vec<Arc<Member>>, placement: Placement) -> Self {
         all.sort_by(|a, b| a.node.cmp(&b.node));
-        let ring = |spare: bool| {
+        let place = |spare: bool| {
             let chosen = all
                 .iter()
                 .enumerate()
                 .filter(|(_, member)| member.card.spare == spare && member.peer.is_some());
             let weight = |member: &Member| member.card.weight.clamp(1, config::Cluster::MAX_WEIGHT);
-            Ring::new(chosen.map(|(index, member)| (index, &*member.node, weight(member))))
+            Owners::new(placement, chosen.map(|(index, member)| (index, &*member.node, weight(member))))
         };
-        Self { owners: ring(false), spares: ring(true), all }
+        Self { owners: place(false), spares: place(true), all }
     }
 
     pub fn named(&self, node: &str) -> Option<&Arc<Member>> {

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::config::Placement;
 use crate::policy::Key;
 use crate::purge::{Selection, What};
 
@@ -46,6 +47,9 @@ pub struct Card {
     pub address: String,
     pub weight: u8,
     pub spare: bool,
+    /// As text, so that a later version's is still understood to differ.
+    #[serde(default = "ring")]
+    pub placement: String,
     /// Shows that it has the cluster's secret. Without that it is sent no requests.
     pub signature: String,
 }
@@ -147,6 +151,11 @@ impl Subjects {
     }
 }
 
+/// The placement of versions that name none.
+fn ring() -> String {
+    Placement::Ring.name().into()
+}
+
 pub fn encode(message: &impl Serialize) -> Bytes {
     serde_json::to_vec(message).unwrap_or_default().into()
 }
@@ -165,7 +174,9 @@ fn entries_of_format_1_are_understood() {
         Selection { selectors, soft: true }
     );
     let join = r#"{"join": {"instance": 7, "address": "http://a:1", "weight": 2, "spare": false, "signature": "00"}}"#;
-    assert!(matches!(serde_json::from_str(join), Ok(MemberEntry::Join(Card { instance: 7, weight: 2, .. }))));
+    assert!(
+        matches!(serde_json::from_str(join), Ok(MemberEntry::Join(Card { instance: 7, weight: 2, placement, .. })) if placement == "ring")
+    );
     assert!(matches!(
         serde_json::from_str(r#"{"leave": {"instance": 7}}"#),
         Ok(MemberEntry::Leave { instance: 7 })

@@ -1,4 +1,4 @@
-//! A fleet of edges: one log of purges that all apply in order, and a ring that gives each key an owner.
+//! A fleet of edges: one log of purges that all apply in order, and a placement that gives each key an owner.
 //!
 //! A copy may move between nodes under one rule. The asker takes its own lease, and then reads how far
 //! it has begun to apply the log. The owner answers only once it has finished applying that much. So
@@ -31,7 +31,7 @@ pub use self::append::Appended;
 pub use self::follow::{Logged, Replica};
 use self::link::Link;
 pub use self::members::{Member, Members};
-use self::messages::{Position, Subjects};
+use self::messages::{Card, Position, Subjects};
 use self::peer::{Dialer, Peer};
 pub use self::signer::Signer;
 use crate::clock::{Clock, Time};
@@ -108,8 +108,8 @@ impl Cluster {
         };
         Ok(Arc::new(Self {
             subjects: Subjects::new(&settings.name),
+            members: ArcSwap::from_pointee(Members::new(vec![], settings.placement)),
             settings,
-            members: Default::default(),
             dialer: Arc::new(dialer),
             unlogged: 0.into(),
             fault: Some("it has not reached NATS yet".into()).into(),
@@ -217,6 +217,10 @@ impl Cluster {
 
     pub fn is_self(&self, member: &Member) -> bool {
         member.card.instance == self.instance
+    }
+
+    pub fn disagrees_with(&self, card: &Card) -> bool {
+        card.placement != self.settings.placement.name()
     }
 
     fn can_ask(&self, member: &Member) -> bool {

@@ -57,6 +57,7 @@ impl Cluster {
             address,
             weight: settings.weight,
             spare: settings.spare,
+            placement: settings.placement.name().into(),
             signature,
         };
         link.append(self.subjects.member(&settings.node), encode(&MemberEntry::Join(card))).await
@@ -127,6 +128,12 @@ impl Cluster {
                 "the node {node} has another `cluster.secret`, so we share purges with it but no copies"
             );
         }
+        if self.disagrees_with(&card) {
+            let (theirs, ours) = (&card.placement, self.settings.placement.name());
+            tracing::warn!(
+                "the node {node} has `cluster.placement` {theirs:?} and we have {ours:?}, so objects may be fetched twice"
+            );
+        }
         let now = Instant::now();
         let report =
             Report { position: Default::default(), serving: true, load: 0, heard: now, expires: now + left };
@@ -141,7 +148,7 @@ impl Cluster {
     fn set_members(&self, all: Vec<Arc<Member>>) {
         let before = &self.members.load_full().all;
         if all.len() != before.len() || all.iter().zip(before).any(|(new, old)| !Arc::ptr_eq(new, old)) {
-            let members = Members::new(all);
+            let members = Members::new(all, self.settings.placement);
             let names: Vec<_> = members.all.iter().map(|member| &*member.node).collect();
             tracing::info!("the cluster's members are {}", names.join(", "));
             self.members.store(Arc::new(members));

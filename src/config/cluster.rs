@@ -6,11 +6,11 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, ServerName};
 
-use super::OriginUrl;
 use super::pem::read_certificates;
 use super::table::{Parsed, Result, Table};
 use super::tls::CertificateFiles;
 use super::values::{self, Secret};
+use super::{OriginUrl, Placement};
 
 #[derive(Clone, PartialEq)]
 pub struct Cluster {
@@ -22,6 +22,7 @@ pub struct Cluster {
     pub advertise: Option<String>,
     pub secret: Secret,
     pub tls: Option<PeerTls>,
+    pub placement: Placement,
     pub weight: u8,
     pub spare: bool,
     pub member_timeout: Duration,
@@ -74,6 +75,9 @@ impl Cluster {
         let advertise = table.get("advertise", advertised)?;
         let secret = table.get("secret", values::secret)?;
         let tls = PeerTls::read(table.table("tls")?)?;
+        let placements = Placement::ALL.map(|placement| (placement.name(), placement));
+        let placement =
+            table.get("placement", |text| values::choice(text, &placements))?.unwrap_or(Placement::Ring);
         let weight = table.get("weight", small(Self::MAX_WEIGHT))?.unwrap_or(1);
         let spare = table.get("spare", values::flag)?.unwrap_or(false);
         let member_timeout = table.get("member_timeout", at_least(seconds(4)))?.unwrap_or(seconds(300));
@@ -98,6 +102,7 @@ impl Cluster {
             listen,
             advertise,
             tls,
+            placement,
             weight,
             spare,
             member_timeout,

@@ -194,3 +194,36 @@ fn a_response_that_is_not_stored_keeps_its_header_names_through_a_peer() {
     assert!(response.contains("\r\nX-MyApp-ID: 7\r\n"), "{response}");
     assert!(asked() > before);
 }
+
+const MULTI_PROBE: &str = "cluster.placement = 'multi-probe'\n";
+
+#[test]
+fn under_multi_probe_the_fleet_fetches_each_object_once() {
+    let fleet = Fleet::new(3, &format!("{PATIENT}{MULTI_PROBE}"), |request| page(request.target()));
+    let paths: Vec<_> = (0..30).map(|index| format!("/{index}")).collect();
+    for node in &fleet.nodes {
+        paths.iter().for_each(|path| assert_eq!(node.get(path).text(), *path));
+        assert_eq!(
+            (&cluster(node)["placement"], &node.stats()["troubles"]),
+            (&"multi-probe".into(), &serde_json::json!([]))
+        );
+    }
+    assert_eq!(fleet.origin.count(), 30);
+    assert!(fleet.nodes.iter().all(|node| node.stats()["origin_fetches"] != 0));
+}
+
+#[test]
+fn nodes_that_disagree_on_placement_say_so_and_still_answer_and_purge_rightly() {
+    let mut fleet = Fleet::new(2, PATIENT, |request| page(format!("old {}", request.target())));
+    fleet.add(MULTI_PROBE);
+    fleet.nodes[0].process.after("edge-2 has `cluster.placement` \"multi-probe\" and we have \"ring\"");
+    assert_eq!(fleet.nodes[2].stats()["troubles"][0]["title"], "The node edge-0 disagrees on placement");
+    for version in ["old", "new"] {
+        for path in (0..30).map(|index| format!("/{index}")) {
+            let replies = all_at_once(fleet.nodes.iter().map(|node| node.request(&path)))();
+            assert!(replies.iter().all(|reply| reply.text() == format!("{version} {path}")));
+        }
+        fleet.origin.set(|request| page(format!("new {}", request.target())));
+        assert_eq!(try_purge(&fleet.nodes[2]).status, 200);
+    }
+}

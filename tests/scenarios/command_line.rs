@@ -15,7 +15,7 @@ fn serve_needs_only_an_origin_and_logs_each_request_safely() {
     assert_eq!([edge.get("/").cache(), edge.get("/").cache()], ["MISS", "HIT"]);
     assert_eq!(
         edge.command(&["purge", "--tag", "home", "--count"]),
-        (0, "Purged tag home (id 1, 1 stored objects)\n".into())
+        (0, "Purged tag home (id 1, 1 stored object)\n".into())
     );
     assert_eq!(edge.get("/").cache(), "MISS");
     edge.get_with("/\"é?access_token=hunter2&page=2", "authorization: Bearer hunter2\ncookie: sid=hunter2");

@@ -155,6 +155,13 @@ impl Metrics {
             gauge("cluster_members", "Members of the cluster.", one(members.all.len() as u64))?;
             let silent = members.all.iter().filter(|member| member.is_silent()).count();
             gauge("cluster_silent_members", "Those that are not being heard from.", one(silent as u64))?;
+            let disagreeing =
+                members.all.iter().filter(|member| cluster.disagrees_with(&member.card)).count();
+            gauge(
+                "cluster_disagreeing_members",
+                "Those with another placement than this node's.",
+                one(disagreeing as u64),
+            )?;
         }
         Ok(())
     }
