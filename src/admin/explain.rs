@@ -27,6 +27,8 @@ struct Question {
     url: String,
     headers: Option<Headers>,
     client: Option<IpAddr>,
+    /// The site that a bare path is on.
+    site: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -40,12 +42,14 @@ enum Headers {
 }
 
 pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
-    let Question { url, headers, client } =
+    let Question { url, headers, client, site } =
         parse_json(&read_body(request.into_body(), MAX_BODY, &admin.store.budget).await?)?;
     let snapshot = admin.snapshot.load_full();
     let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
+    let sites = &snapshot.config.sites;
+    let site = site.map_or(Ok(&sites.all[0]), |name| sites.require(&name)).map_err(ApiError::bad_request)?;
     let mut request =
-        admin.request_for(&url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;
+        admin.request_on(site, &url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;
     request.arrival.client = client.map_or(request.arrival.client, |client| client.to_canonical());
     let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
     let (explanation, request, route, now) =
@@ -58,7 +62,6 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
     let owner = admin.cluster.as_ref().and_then(|cluster| cluster.owner_of(request.key));
     let other_owner = if admin.proxy.cache.fetcher.asks_a_peer(&call) { owner.as_ref() } else { None };
-    let sites = &snapshot.config.sites;
     // A bypass holds even if an earlier rule matches too.
     let mut matching = sites.matching(&sites.all[route.site_id], request.target.path());
     let rule = matching

@@ -43,6 +43,7 @@ pub async fn stats(scope: Scope) -> Json<Value> {
     });
     let scoped = json!({
         "site": scope.name(),
+        "site_names": snapshot.config.sites.all.iter().map(|site| &*site.name).collect::<Vec<_>>(),
         "sites": scope.sites().map(|one| site(&scope, one)).collect::<Vec<_>>(),
         "origins": origins.map(|backend| origin(backend, now)).collect::<Vec<_>>(),
         "troubles": troubles::of(&scope),

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use http::{HeaderMap, HeaderValue, header};
 
 use super::state::Admin;
-use crate::config::{Config, values};
+use crate::config::{Config, Site, values};
 use crate::observe::Reason;
 use crate::policy::{Arrival, Host, Request};
 
@@ -14,6 +14,17 @@ impl Admin {
     /// scheme to be as most visitors' are.
     pub(super) fn request_for(
         &self,
+        url: &str,
+        headers: HeaderMap,
+        config: &Config,
+    ) -> Result<Request, String> {
+        self.request_on(&config.sites.all[0], url, headers, config)
+    }
+
+    /// As `request_for`, with `site` in place of the first.
+    pub(super) fn request_on(
+        &self,
+        site: &Site,
         url: &str,
         mut headers: HeaderMap,
         config: &Config,
@@ -25,10 +36,10 @@ impl Admin {
         let full = if start.ends_with(':') {
             url.to_string()
         } else if url.starts_with('/') {
-            let (scheme, host) = self.usual_place(config);
+            let (scheme, host) = self.usual_place(site, config);
             format!("{scheme}://{}{url}", given.unwrap_or(host))
         } else if start.contains(['.', ':']) || start == "localhost" {
-            format!("{}://{url}", self.usual_place(config).0)
+            format!("{}://{url}", self.usual_place(site, config).0)
         } else {
             String::new()
         };
@@ -59,19 +70,19 @@ impl Admin {
         })
     }
 
-    /// The first site's scheme and host. Where the configuration cannot tell, recent requests do.
-    fn usual_place(&self, config: &Config) -> (String, String) {
-        let named = config.sites.all[0].hosts.iter().find(|host| !host.starts_with('*'));
+    /// A site's scheme and host. Where the configuration cannot tell, recent requests do.
+    fn usual_place(&self, site: &Site, config: &Config) -> (String, String) {
+        let named = site.hosts.iter().find(|host| !host.starts_with('*'));
         let is_unknown = !config.server.trusted_proxies.is_empty()
             || (named.is_none() && self.public_address.ip().is_unspecified());
-        let hottest =
-            is_unknown.then(|| self.proxy.top.requested.lock().heaviest(25, None, self.clock.now()));
+        let hottest = is_unknown
+            .then(|| self.proxy.top.requested.lock().heaviest(25, Some(&site.name), self.clock.now()));
         let seen = hottest.into_iter().flatten().find_map(|(url, _)| {
             let (scheme, rest) = url.split_once("://")?;
             let host = Host::parse(rest.split('/').next()?, scheme == "https")?;
-            let is_first_site =
-                config.sites.for_host(host.name())?.id == 0 && named.is_none_or(|named| named == host.name());
-            is_first_site.then(|| (scheme.to_owned(), host.as_str().to_owned()))
+            let is_usual = config.sites.for_host(host.name())?.id == site.id
+                && named.is_none_or(|named| named == host.name());
+            is_usual.then(|| (scheme.to_owned(), host.as_str().to_owned()))
         });
         seen.unwrap_or_else(|| {
             let own = match self.public_address {

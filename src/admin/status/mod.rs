@@ -15,15 +15,35 @@ use super::state::Shared;
 use crate::policy::fields;
 
 const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("page.js");
+/// Each comes after those that it imports.
+const MODULES: [&str; 12] = [
+    include_str!("words.js"),
+    include_str!("dom.js"),
+    include_str!("api.js"),
+    include_str!("table.js"),
+    include_str!("chart.js"),
+    include_str!("actions.js"),
+    include_str!("health.js"),
+    include_str!("traffic.js"),
+    include_str!("advice.js"),
+    include_str!("records.js"),
+    include_str!("tail.js"),
+    include_str!("main.js"),
+];
 
+/// The modules as one. Each import is a line of its own, and no two modules have a name in common.
+static SCRIPT: LazyLock<String> = LazyLock::new(|| {
+    let lines = MODULES.into_iter().flat_map(str::lines);
+    lines.filter(|line| !line.starts_with("import ")).collect::<Vec<_>>().join("\n")
+});
 static PAGE: LazyLock<String> =
-    LazyLock::new(|| include_str!("page.html").replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", SCRIPT));
+    LazyLock::new(|| include_str!("page.html").replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", &SCRIPT));
 static POLICY: LazyLock<String> = LazyLock::new(|| {
-    let [style, script] = [STYLE, SCRIPT].map(|text| STANDARD.encode(Sha256::digest(text)));
+    let [style, script] = [STYLE, &SCRIPT].map(|text| STANDARD.encode(Sha256::digest(text)));
     format!(
         "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; \
-         img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+         img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'"
     )
 });
 

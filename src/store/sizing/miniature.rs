@@ -8,9 +8,11 @@ use crate::clock::Time;
 use crate::config::Eviction;
 use crate::store::offered::Offered;
 
-/// As in moka: counts stop here, and are halved after this many have been added for each entry.
+/// As in moka: counts stop here, and are halved after this many have been added for each entry, or in a small cache
+/// after a fixed number.
 const MAX_FREQUENCY: u8 = 15;
 const ADDITIONS_PER_ENTRY: f64 = 2.5;
+const LEAST_ADDITIONS: f64 = 1280.0;
 
 /// One use of an object, whether the real cache had it or has just fetched it.
 #[derive(Clone, Copy)]
@@ -136,7 +138,7 @@ impl Admission {
         if *frequency < MAX_FREQUENCY {
             (*frequency, self.additions) = (*frequency + 1, self.additions + 1);
         }
-        if self.additions as f64 >= ADDITIONS_PER_ENTRY * entries.max(4) as f64 {
+        if self.additions as f64 >= LEAST_ADDITIONS.max(ADDITIONS_PER_ENTRY * entries as f64) {
             self.frequencies.values_mut().for_each(|frequency| *frequency /= 2);
             self.frequencies.retain(|_, frequency| *frequency > 0);
             self.additions /= 2;

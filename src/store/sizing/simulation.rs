@@ -75,7 +75,7 @@ impl Simulation {
     }
 
     /// The hit ratio for each of `FACTORS`. The real size has the ratio that was measured, and the miniatures give only
-    /// how the others differ from it. So what no size would hit, and the luck of which hot keys are sampled, cancel out.
+    /// how the others differ from it. So the luck of which hot keys are in the sample cancels out.
     pub fn curve(&self) -> [f64; FACTORS.len()] {
         std::array::from_fn(|size| {
             // More memory never hits less, so a sample that says so has erred.
@@ -83,7 +83,13 @@ impl Simulation {
                 true => self.misses[size..=REAL].iter().copied().fold(0.0, f64::max),
                 false => self.misses[REAL..=size].iter().copied().fold(f64::MAX, f64::min),
             };
-            ((self.hits + self.misses[REAL] - misses) / self.requests.max(1.0)).clamp(0.0, 1.0)
+            let measured = self.requests - self.hits;
+            // Real misses beyond the miniature's happen at any size. If there are fewer, the miniatures count too many.
+            let misses = match measured - self.misses[REAL] {
+                unexplained if unexplained >= 0.0 || self.misses[REAL] == 0.0 => misses + unexplained,
+                _ => misses * measured / self.misses[REAL],
+            };
+            ((self.requests - misses) / self.requests.max(1.0)).clamp(0.0, 1.0)
         })
     }
 

@@ -1,0 +1,78 @@
+// What should I change: what costs the origin most, and what more memory would buy.
+
+import { actionsFor } from "./actions.js";
+import { frame } from "./chart.js";
+import { find, html, patch, prose, svg, theirs } from "./dom.js";
+import { table } from "./table.js";
+import { duration, number, percent, size } from "./words.js";
+
+/** With fewer requests than this, the estimate is mostly chance. */
+const ENOUGH_REQUESTS = 100;
+/** A smaller gain in the hit ratio is not worth acting on. */
+const WORTHWHILE = 0.01;
+
+const showCauses = table("#causes", [["Cause", "main"], ["Requests", "number"], ["Origin time", "number"]], 4);
+const showCostliest = table("#costliest", [["URL", "main"], ["Requests", "number"], ["Origin time", "number"], ["Actions", "buttons"]], 5);
+const [curveCanvas, curveAdvice] = [svg("svg", { role: "img" }), html("p")];
+find("#sizing").append(curveCanvas, curveAdvice);
+let drawCurve = () => {};
+new ResizeObserver(() => drawCurve()).observe(curveCanvas);
+
+/** @typedef {{ memory: number, hit_ratio: number }} Point */
+
+/** @type {(curve: Point[], now: Point) => string} */
+function adviceOn(curve, now) {
+  const best = Math.max(...curve.map((point) => point.hit_ratio));
+  // The least memory that gives nearly all that any would.
+  const enough = curve.find((point) => best - point.hit_ratio < WORTHWHILE) ?? now;
+  const next = curve.find((point) => point.hit_ratio - now.hit_ratio >= WORTHWHILE);
+  if (next) {
+    return `Raising \`cache.memory\` to ${size(next.memory)} would take the hit ratio from ${percent(now.hit_ratio)} to about ${percent(next.hit_ratio)}.`;
+  }
+  return `More memory would buy nothing.${enough.memory < now.memory ? ` So far, ${size(enough.memory)} would have done as well.` : ""}`;
+}
+
+/** @type {(curve: Point[], now: Point, isKnown: boolean) => void} */
+function curveChart(curve, now, isKnown) {
+  if (!curveCanvas.clientWidth) return;
+  const { left, right, y, marks } = frame(curveCanvas, 1, percent);
+  const x = (/** @type {number} */ at) => left + ((at + 0.5) / curve.length) * (right - left);
+  const isNarrow = right - left < 56 * curve.length;
+  const labels = curve.map((point, at) => {
+    const label = isNarrow ? size(point.memory).replace(/ (.)iB/, "$1") : size(point.memory);
+    return svg("text", { x: x(at), y: y(0) + 17, "text-anchor": "middle", class: point === now ? "value" : "" }, label);
+  });
+  const today = x(curve.indexOf(now));
+  const points = curve.flatMap(({ hit_ratio: ratio }, at) => [
+    svg("circle", { class: "hits", cx: x(at), cy: y(ratio), r: 4 }),
+    svg("text", { class: "value", x: x(at), y: y(ratio) + (ratio > 0.8 ? 18 : -9), "text-anchor": "middle" }, `${Math.round(100 * ratio)}%`),
+  ]);
+  const line = svg("path", { class: "line hits", d: `M${curve.map((point, at) => [x(at), y(point.hit_ratio)]).join("L")}` });
+  const mark = [svg("line", { class: "grid", x1: today, x2: today, y1: y(1), y2: y(0) }), svg("text", { x: today, y: y(1) - 6, "text-anchor": "middle" }, "now")];
+  patch(curveCanvas, ...marks, ...labels, ...mark, ...(isKnown ? [line, ...points] : []));
+  curveCanvas.setAttribute("aria-label", isKnown ? curve.map((point) => `${percent(point.hit_ratio)} with ${size(point.memory)}`).join(", ") : "No estimate yet");
+}
+
+/** @type {(stats: import("./api.js").Json, top: import("./api.js").Json, sizing: import("./api.js").Json) => void} */
+export function showAdvice(stats, top, sizing) {
+  showCauses(top.reasons.map((/** @type {import("./api.js").Json} */ item) => [
+    item.reason,
+    html("div", {}, html("div", {}, prose(item.cause)), item.fix && html("div", { class: "faint" }, prose(item.fix))),
+    number(item.requests),
+    duration(item.origin_ms),
+  ]), "No request has reached the origin yet.");
+  showCostliest(top.costliest.map((/** @type {import("./api.js").Json} */ item) => [
+    `${item.reason} ${item.url}`,
+    html("div", {}, html("div", {}, theirs(item.url)), html("div", { class: "faint" }, prose(item.cause))),
+    number(item.requests),
+    duration(item.origin_ms),
+    actionsFor(item.url),
+  ]), "No request has reached the origin yet.");
+
+  /** @type {Point[]} */
+  const curve = sizing.curve;
+  const [now, isKnown] = [curve.find((point) => point.memory === sizing.memory) ?? curve[0], sizing.requests >= ENOUGH_REQUESTS];
+  (drawCurve = () => curveChart(curve, now, isKnown))();
+  const counts = `It counts ${stats.disk ? "hits from memory, not from disk, among " : "only "}the requests that were not bypassed.`;
+  patch(curveAdvice, ...(isKnown ? [prose(adviceOn(curve, now)), html("span", { class: "faint" }, ` ${counts}`)] : ["There have been too few requests to tell."]));
+}

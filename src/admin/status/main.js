@@ -1,0 +1,116 @@
+// Keeps the page up to date, and says so when it cannot.
+
+import { showAdvice } from "./advice.js";
+import { Refusal, ask, chosenSite, forSite } from "./api.js";
+import { find, html, onSubmit, patch, prose } from "./dom.js";
+import { showHealth, showVerdict } from "./health.js";
+import { showRecords } from "./records.js";
+import { stopWatching, watchAfresh } from "./tail.js";
+import { showTraffic } from "./traffic.js";
+import { ago, clock, sentence } from "./words.js";
+
+const INTERVAL_MS = 2000;
+const TIMEOUT_SECONDS = 4;
+/** A restart is mentioned for this long. */
+const RESTART_SECONDS = 600;
+
+const [siteChoice, spanChoice] = ["#site", "#span"].map((id) => /** @type {HTMLSelectElement} */ (find(id)));
+/** When the figures on the page were fetched. */
+let fetched = 0;
+let latestRefresh = 0;
+/** @type {number | undefined} */
+let nextRefresh;
+
+/** @type {(name: string, value: string) => void} */
+function remember(name, value) {
+  const url = new URL(location.href);
+  if (value) url.searchParams.set(name, value);
+  else url.searchParams.delete(name);
+  history.replaceState(null, "", url);
+}
+
+/** @type {(stats: import("./api.js").Json, cluster: import("./api.js").Json) => void} */
+function showHeader(stats, cluster) {
+  const first = sessionStorage.getItem("started") ?? stats.started;
+  sessionStorage.setItem("started", first);
+  const [hasRestarted, when] = [first !== stats.started, ago(stats.uptime_seconds)];
+  patch(find("#about"), [`Version ${stats.version}`, cluster.node && `Node ${cluster.node}`, `Started ${when}`].filter(Boolean).join(" · "));
+  patch(find("#notice"), `Restarted ${when}. The figures and charts begin there.`);
+  find("#notice").hidden = !hasRestarted || stats.uptime_seconds > RESTART_SECONDS;
+  patch(siteChoice, ...["", ...stats.site_names].map((name) => html("option", { value: name }, name || "All sites")));
+  if (siteChoice.value !== (stats.site ?? "")) siteChoice.value = stats.site ?? "";
+  find("#site-choice").hidden = stats.site_names.length < 2 && !stats.site;
+  find("#sign-out").hidden = sessionStorage.getItem("token") === null;
+}
+
+/** @type {(refusal?: string) => void} */
+function signOut(refusal) {
+  latestRefresh += 1;
+  clearTimeout(nextRefresh);
+  stopWatching();
+  showVerdict(refusal ? "alert" : "", refusal && prose(sentence(refusal)));
+  sessionStorage.removeItem("token");
+  ["#status", "#sign-out", "#site-choice"].forEach((id) => (find(id).hidden = true));
+  patch(find("#about"));
+  find("#sign-in").hidden = false;
+  /** @type {HTMLFormElement} */ (find("#sign-in")).reset();
+  find("#sign-in input").focus();
+}
+
+/** @type {(error: unknown) => void} */
+function showFailure(error) {
+  if (error instanceof Refusal && [401, 403].includes(error.status)) {
+    return signOut(sessionStorage.getItem("token") === null && error.status === 401 ? undefined : error.message);
+  }
+  // The site has gone in a reload, or its name was mistyped.
+  if (error instanceof Refusal && error.status === 400 && chosenSite()) return remember("site", "");
+  const trouble = error instanceof Refusal ? sentence(`the edge refuses: ${error.message}`) : "The edge does not answer.";
+  showVerdict("alert", trouble, fetched > 0 && ` The figures below are old: they are from ${clock(fetched)}.`);
+  find("#status").classList.add("old");
+}
+
+/** @type {() => Promise<void>} */
+async function refresh() {
+  const mine = (latestRefresh += 1);
+  clearTimeout(nextRefresh);
+  const paths = [forSite("stats"), forSite("history", { span: spanChoice.value }), forSite("top"), forSite("purges"), "cluster", "sizing"];
+  const answers = await Promise.all(paths.map((path) => ask(path, TIMEOUT_SECONDS))).catch((error) => ({ error }));
+  if (mine !== latestRefresh) return;
+  nextRefresh = setTimeout(refresh, INTERVAL_MS);
+  if ("error" in answers) return showFailure(answers.error);
+  const [stats, steps, top, purges, cluster, sizing] = answers;
+  fetched = Date.now();
+  find("#status").classList.remove("old");
+  [find("#status").hidden, find("#sign-in").hidden] = [false, true];
+  showHeader(stats, cluster);
+  showHealth(stats, cluster);
+  showTraffic(stats, steps, top);
+  showAdvice(stats, top, sizing);
+  showRecords(purges);
+}
+
+onSubmit("#sign-in", ({ token }) => {
+  sessionStorage.setItem("token", token);
+  refresh();
+});
+find("#sign-out").addEventListener("click", () => {
+  sessionStorage.clear();
+  // Nothing that was shown stays in the document.
+  location.reload();
+});
+siteChoice.addEventListener("change", () => {
+  remember("site", siteChoice.value);
+  watchAfresh();
+  refresh();
+});
+spanChoice.addEventListener("change", () => {
+  remember("span", spanChoice.value);
+  refresh();
+});
+// A browser slows the timers of a tab that is out of sight.
+document.addEventListener("visibilitychange", () => document.hidden || find("#status").hidden || refresh());
+
+spanChoice.value = new URLSearchParams(location.search).get("span") ?? "";
+spanChoice.value ||= "5m";
+watchAfresh();
+refresh();
