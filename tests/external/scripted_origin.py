@@ -1,0 +1,58 @@
+"""An origin in this process, which a test can break, hang, stop and start again."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from harness import PATIENCE, free_port
+
+
+class Handler(BaseHTTPRequestHandler):
+    """A page lives for ten minutes, and its tag is the last part of its path."""
+
+    server: "Server"
+
+    def do_GET(self) -> None:
+        if self.path.startswith("/slow"):
+            self.server.released.wait(4 * PATIENCE)
+        self.send_response(500 if self.path.startswith("/broken") else 200)
+        if not self.path.startswith("/broken"):
+            self.send_header(
+                "Cache-Control", "private" if self.path.startswith("/private") else "max-age=600"
+            )
+            self.send_header("Surrogate-Key", self.path.partition("?")[0].rpartition("/")[2])
+        self.send_header("Content-Length", "4")
+        self.end_headers()
+        self.wfile.write(b"page")
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+    released: threading.Event
+
+
+class Origin:
+    """Under /broken it answers 500, under /private nothing is stored, and /slow waits for `release`."""
+
+    def __init__(self) -> None:
+        self.port, self.released = free_port(), threading.Event()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self) -> None:
+        self.server = Server(("127.0.0.1", self.port), Handler)
+        self.server.released = self.released
+        threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
+
+    def stop(self) -> None:
+        self.server.shutdown()
+        self.server.server_close()
+
+    def release(self) -> None:
+        self.released.set()
+
+    def close(self) -> None:
+        self.release()
+        self.stop()

@@ -1,0 +1,120 @@
+"""Purging, explaining and watching requests from the status page."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from scripted_origin import Origin
+from status_page import Status
+
+ARTICLES = ["/blog/article-1", "/blog/article-2"]
+
+
+def outcomes(status: Status, *paths: str) -> list[str]:
+    return [reply.headers["x-cache"] for reply in status.visit(*paths)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "advice", "after"),
+    [
+        ("tag", "artcle-1", 'Did you mean "article-1"?', ["MISS", "HIT"]),
+        ("tag", "{url}/blog/article-2", "It looks like a URL", ["HIT", "MISS"]),
+        ("tag", "article-1 article-2", "give each tag by itself", ["MISS", "MISS"]),
+        ("prefix", "/blgo/", 'Did you mean "/blog/"?', ["MISS", "MISS"]),
+    ],
+)
+def test_a_purge_that_matches_nothing_offers_what_was_meant(
+    status: Status, kind: str, typed: str, advice: str, after: list[str]
+) -> None:
+    status.visit(*ARTICLES)
+    result = status.purge(kind, typed.format(url=status.edge.url))
+    expect(result).to_have_text(re.compile(f"^Nothing matched.*{re.escape(advice)}"))
+    assert outcomes(status, *ARTICLES) == ["HIT", "HIT"]
+    result.get_by_role("button").click()
+    expect(result).to_contain_text("It matched")
+    assert outcomes(status, *ARTICLES) == after
+
+
+def test_tags_with_commas_are_a_list_and_a_double_click_purges_once(status: Status) -> None:
+    status.visit(*ARTICLES)
+    status("#purge").get_by_label("What").fill("article-1, article-2")
+    status("#purge button").dblclick(delay=60)
+    expect(status("#purged")).to_have_text(
+        "Purged the tag article-1, the tag article-2. It matched 2 stored objects."
+    )
+    status.visit(*ARTICLES)
+    status.row("#hottest", "article-1").get_by_role("button", name="Purge").dblclick(delay=60)
+    expect(status("#answer")).to_contain_text("It matched 1 stored object.")
+    assert status.api("/stats")["purges"] == 2
+
+
+@pytest.mark.parametrize(("kind", "typed"), [("everything", ""), ("prefix", "/"), ("host", "127.0.0.1")])
+def test_a_purge_of_a_whole_site_asks_first(status: Status, kind: str, typed: str) -> None:
+    status.visit("/a")
+    status.purge(kind, typed)
+    expect(status("#question")).to_contain_text("Purge everything")
+    status.check_accessibility()
+    status.page.keyboard.press("Enter")
+    result = status.purge(kind, typed)
+    assert outcomes(status, "/a") == ["HIT"]
+    status.page.get_by_role("button", name="Purge it all").click()
+    expect(result).to_contain_text("It matched 1 stored object.")
+    assert (outcomes(status, "/a"), status.api("/stats")["purges"]) == (["MISS"], 1)
+
+
+def test_explaining_a_url_that_answers_500_blames_the_origin(status: Status) -> None:
+    result = status.explain("/broken")
+    expect(result).to_contain_text("The origin is failing: it answers 500 Internal Server Error.")
+    expect(result).to_contain_text("Status500")
+    expect(result).not_to_contain_text("maxage")
+
+
+def test_a_late_explanation_does_not_replace_a_newer_one(status: Status, scripted_origin: Origin) -> None:
+    expect(status.explain("/slow")).to_have_text("Explaining…")
+    expect(status.explain("/quick")).to_contain_text("/quick")
+    with status.page.expect_event("requestfinished", lambda request: request.url.endswith("/explain")):
+        scripted_origin.release()
+    status.visit("/a")
+    expect(status.figure("Answers")).to_have_text("1")
+    expect(status("#explanation")).to_contain_text("/quick")
+
+
+def test_long_urls_have_a_row_each_and_actions_use_the_whole(status: Status) -> None:
+    paths = [f"/{'x' * 347}/{end}" for end in "ab"]
+    status.visit(*paths)
+    row = status.row("#hottest", "x/b")
+    expect(status("#hottest tbody tr")).to_have_count(2)
+    assert row.locator(".cut").evaluate("cut => getComputedStyle(cut, '::before').content") == '"…"'
+    row.get_by_role("button", name="Explain").click()
+    expect(status("#answer")).to_contain_text("Cached: a fresh copy")
+    status.page.keyboard.press("Escape")
+    row.get_by_role("button", name="Purge").click()
+    expect(status("#answer")).to_contain_text("It matched 1 stored object.")
+    assert outcomes(status, *paths) == ["HIT", "MISS"]
+
+
+@pytest.mark.parametrize("path", ["/a*b", "/feed?api_key=secret"])
+def test_a_url_with_a_star_or_a_hidden_value_is_purged_from_its_row(status: Status, path: str) -> None:
+    status.visit(path)
+    status("#hottest").get_by_role("button", name="Purge").click()
+    expect(status("#answer")).to_contain_text("It matched 1 stored object.")
+    assert outcomes(status, path) == ["MISS"]
+    assert "secret" not in status("body").inner_text()
+
+
+def test_live_requests_are_filtered_and_can_be_acted_on(status: Status) -> None:
+    form, state = status("#tail"), status("#tail-state")
+    form.get_by_label("Status").fill("50x")
+    form.get_by_role("button", name="Watch").click()
+    expect(state).to_contain_text('"50x" is not a status')
+    form.get_by_label("Status").fill("2xx")
+    form.get_by_label("Path").fill("/blog/*")
+    form.get_by_role("button", name="Watch").click()
+    expect(state).to_have_text("Watching.")
+    status.visit("/other", ARTICLES[0], ARTICLES[0])
+    expect(status("#live tbody tr")).to_have_text([re.compile("article-1.*200Hit"), re.compile("200Miss")])
+    status("#live").get_by_role("button", name="Explain").first.click()
+    expect(status("#answer")).to_contain_text("Cached: a fresh copy")
+    assert status.edge.process.stop() == 0
+    expect(state).to_contain_text("The edge has hung up.")
