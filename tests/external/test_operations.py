@@ -1,14 +1,17 @@
 """The admin API against promtool and schemathesis, and the examples as their readers run them."""
 
+import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from harness import HERE, ROOT, Edge, Programs, binary, fetch, free_port, run
+from harness import HERE, ROOT, Edge, Programs, binary, fetch, free_port, run, until
 
 TOKEN = "operations-token"
 AUTHORISED = {"Authorization": f"Bearer {TOKEN}"}
@@ -36,8 +39,47 @@ def test_promtool_accepts_the_metrics(edge: Edge) -> None:
     checked = subprocess.run(["promtool", "check", "metrics"], input=metrics, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
     assert b"\nselvedge_cluster_current 1\n" in metrics
-    manual = (ROOT / "docs/operations.md").read_text()
+    manual = (ROOT / "docs/monitoring.md").read_text()
     assert [n for n in re.findall(r"# TYPE selvedge_(\w+)", metrics.decode()) if f"`{n}`" not in manual] == []
+
+
+def test_promtool_passes_a_test_of_every_alert() -> None:
+    folder = ROOT / "deploy/prometheus"
+    run("promtool", "test", "rules", folder / "alerts.test.yml")
+    alerts = re.findall(r"- alert: (\w+)", (folder / "alerts.yml").read_text())
+    assert re.findall(r"- alertname: (\w+)", (folder / "alerts.test.yml").read_text()) == alerts
+
+
+def test_prometheus_has_data_for_every_alert_and_every_query_of_the_dashboard(
+    edge: Edge, programs: Programs
+) -> None:
+    folder, port = shutil.copytree(ROOT / "deploy/prometheus", programs.folder / "prometheus"), free_port()
+    (folder / "admin-token").write_text(TOKEN)
+    settings = folder / "prometheus.yml"
+    settings.write_text(
+        settings.read_text().replace("127.0.0.1:8081", urlsplit(edge.admin).netloc).replace("15s", "1s")
+    )
+    flags = [
+        f"--config.file={settings}",
+        f"--web.listen-address=127.0.0.1:{port}",
+        "--storage.tsdb.path=data",
+    ]
+    programs.start("prometheus", *flags).prints("ready to receive web requests")
+
+    def has_data(query: str) -> bool:
+        query = re.sub(r"\$(instance|site)", ".*", query).replace("$__rate_interval", "1m")
+        reply = fetch(f"http://127.0.0.1:{port}/api/v1/query?{urlencode({'query': query})}")
+        assert reply.status == 200, (query, reply.body)
+        return bool(json.loads(reply.body)["data"]["result"])
+
+    until("it has two samples", lambda: has_data("rate(selvedge_purges_total[1m])"))
+    dashboard = (ROOT / "deploy/grafana/dashboard.json").read_text()
+    queries = [
+        target["expr"] for panel in json.loads(dashboard)["panels"] for target in panel.get("targets", [])
+    ]
+    named = re.findall(r"selvedge_\w+", (folder / "alerts.yml").read_text() + dashboard)
+    assert len(queries) > 20
+    assert [query for query in queries + named if not has_data(query)] == []
 
 
 def test_the_routes_keep_to_their_openapi_document(edge: Edge, programs: Programs) -> None:
@@ -45,6 +87,8 @@ def test_the_routes_keep_to_their_openapi_document(edge: Edge, programs: Program
         --max-examples 25 --seed 1 --generation-database none --phases examples,coverage,fuzzing"""
     # No schema can say which hosts and sites are served, so a valid request may rightly get 400.
     command += " --exclude-checks positive_data_acceptance"
+    # Its answer has no end.
+    command += " --exclude-path /tail"
     hooks = {"SCHEMATHESIS_HOOKS": "schemathesis_hooks", "PYTHONPATH": str(HERE)}
     tester = programs.start(Path(sys.executable).with_name("schemathesis"), *shlex.split(command), env=hooks)
     assert tester.child.wait(120) == 0, tester.output()
