@@ -27,7 +27,9 @@ from . import (
     purge_time,
     report,
     scale,
+    scanner,
     siege,
+    sizing,
     soak,
     speed,
 )
@@ -44,6 +46,8 @@ RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
     "object-memory": memory.per_object,
     "memory-limit": memory.limit,
     "hit-ratio": hit_ratio.run,
+    "sizing": sizing.run,
+    "scanner": scanner.run,
     "disk-hits": disk.hits,
     "disk-start": disk.start,
     "fleet-purge": fleet.run,
@@ -90,7 +94,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{program} is not a program")
     if options.chart and not (options.chart.parent.is_dir() and WORKLOADS.keys() & options.workloads):
         parser.error("--chart needs a speed workload, and a path in a directory that exists")
-    if options.workloads in (["soak"], ["scale"]):
+    if options.workloads in (["soak"], ["scale"], ["sizing"], ["scanner"]):
         options.servers = ["selvedge"]
     if options.workloads == ["instructions"]:
         options.servers = [kind for kind in options.servers if kind in instructions.SERVERS]

@@ -73,6 +73,8 @@ class Settings:
     origin_timeout: str = "60s"
     cluster: str = ""
     """The whole section."""
+    is_behind_proxy: bool = False
+    """`X-Forwarded-For` names the client."""
     site: str = ""
     """More keys of the site, and then any other tables."""
 
@@ -100,6 +102,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
             disk = f'[disk]\npath = "{settings.disk}"\nsize = "{DISK_MIB}MiB"\n' if settings.disk else ""
             config = configure(
                 "selvedge.toml",
+                trusted_proxies=["127.0.0.1"] if settings.is_behind_proxy else [],
                 sections=disk + settings.cluster,
                 more_site=BESIEGED if settings.siege else settings.site,
             )
