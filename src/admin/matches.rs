@@ -183,10 +183,7 @@ impl Typed {
             _ => (String::new(), None),
         };
         Hint {
-            text: format!(
-                "Nothing that this node has stored matches the {} {text:?}.{advice}",
-                self.kind.name()
-            ),
+            text: format!("Nothing stored here matches the {} {text:?}.{advice}", self.kind.name()),
             instead: instead.map(|(kind, texts)| kind.purge_of(texts, purge)),
         }
     }

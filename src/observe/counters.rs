@@ -135,6 +135,10 @@ impl Counters {
         self.shard().latencies[latency as usize].observe(took);
     }
 
+    pub fn is_unused(&self) -> bool {
+        self.shards.iter().all(|shard| shard.get().is_none())
+    }
+
     pub fn count(&self, count: Count) -> u64 {
         self.sum(|shard| &shard.counts[count as usize])
     }

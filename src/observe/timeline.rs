@@ -14,11 +14,11 @@ pub struct Span {
     pub step: Duration,
 }
 
-const fn span(minutes: u64, step_seconds: u64) -> Span {
-    Span { length: Duration::from_mins(minutes), step: Duration::from_secs(step_seconds) }
-}
-
-pub const SPANS: [Span; 3] = [span(5, 2), span(60, 20), span(24 * 60, 480)];
+pub const SPANS: [Span; 3] = [
+    Span { length: Duration::from_mins(5), step: Duration::from_secs(2) },
+    Span { length: Duration::from_hours(1), step: Duration::from_secs(20) },
+    Span { length: Duration::from_hours(24), step: Duration::from_mins(8) },
+];
 
 /// What happened in one step.
 #[derive(Clone, Copy, Default, PartialEq, serde::Serialize)]
@@ -54,6 +54,10 @@ struct State {
 impl Timeline {
     /// Puts all that has been counted since the last call into the present step.
     pub fn sample(&self, counters: &Counters, now: Time) {
+        // An edge may have thousands of idle sites.
+        if counters.is_unused() {
+            return;
+        }
         let mut state = self.0.lock();
         let totals = Activity::of(counters);
         let new = totals.combined(std::mem::replace(&mut state.totals, totals), u64::saturating_sub);

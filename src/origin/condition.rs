@@ -143,7 +143,9 @@ impl Seen {
     fn note(&mut self, failure: Option<String>, now: Time) {
         self.failed = self.failed << 1 | u32::from(failure.is_some());
         let Some(mut cause) = failure else { return };
-        cause.truncate(cause.floor_char_boundary(MAX_CAUSE));
+        cause.truncate(
+            cause.find(" (os error").unwrap_or(cause.len()).min(cause.floor_char_boundary(MAX_CAUSE)),
+        );
         (self.last_failure, self.is_back) = (Some((now, cause)), false);
         while self.failures.pop_front_if(|(second, _)| now.since(*second) >= RECENT).is_some() {}
         match self.failures.back_mut() {

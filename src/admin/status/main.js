@@ -50,7 +50,7 @@ function signOut(refusal) {
   stopWatching();
   showVerdict(refusal ? "alert" : "", refusal && prose(sentence(refusal)));
   sessionStorage.removeItem("token");
-  ["#status", "#sign-out", "#site-choice"].forEach((id) => (find(id).hidden = true));
+  ["#status", "#shortcuts", "#sign-out", "#site-choice"].forEach((id) => (find(id).hidden = true));
   patch(find("#about"));
   find("#sign-in").hidden = false;
   /** @type {HTMLFormElement} */ (find("#sign-in")).reset();
@@ -81,7 +81,7 @@ async function refresh() {
   const [stats, steps, top, purges, cluster, sizing] = answers;
   fetched = Date.now();
   find("#status").classList.remove("old");
-  [find("#status").hidden, find("#sign-in").hidden] = [false, true];
+  [find("#status").hidden, find("#shortcuts").hidden, find("#sign-in").hidden] = [false, false, true];
   showHeader(stats, cluster);
   showHealth(stats, cluster);
   showTraffic(stats, steps, top);
