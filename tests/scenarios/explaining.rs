@@ -201,7 +201,7 @@ fn metrics_and_top_count_what_happened_and_hide_secrets() {
     ] {
         assert!(metrics.lines().any(|known| known == line), "{line} is not in {metrics}");
     }
-    let manual = include_str!("../../docs/operations.md");
+    let manual = include_str!("../../docs/monitoring.md");
     let names = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE selvedge_")?.split(' ').next());
     assert_eq!(names.filter(|name| !manual.contains(&format!("`{name}`"))).collect::<Vec<_>>(), [""; 0]);
     let top = rig.admin("/top").send().json();

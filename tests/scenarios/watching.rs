@@ -241,7 +241,7 @@ fn a_purge_that_matches_nothing_says_what_to_type() {
     assert_eq!((&answer["matched"], answer["hints"].as_array().unwrap().len()), (&json!(1), 1));
     assert_eq!(
         answer["hints"][0]["text"],
-        "Nothing that this node has stored matches the tag \"artcle-2\". Did you mean \"article-2\"?"
+        "Nothing stored here matches the tag \"artcle-2\". Did you mean \"article-2\"?"
     );
 }
 
