@@ -34,6 +34,16 @@ tests:
             exp_annotations: {summary: "The origin http://web of shop answers nothing"}
   - interval: 1m
     input_series:
+      - {series: 'selvedge_origin_overdue_requests{instance="edge",site="shop",origin="http://web"}', values: 3x20 30x20}
+    alert_rule_test:
+      - {alertname: SelvedgeOriginSlow, eval_time: 19m}
+      - alertname: SelvedgeOriginSlow
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: edge, site: shop, origin: "http://web"}
+            exp_annotations: {summary: "The origin http://web of shop keeps many requests waiting"}
+  - interval: 1m
+    input_series:
       - {series: 'selvedge_site_origin_errors_total{instance="edge",site="shop"}', values: 0+5x20 150+50x20}
       - {series: 'selvedge_site_origin_requests_total{instance="edge",site="shop"}', values: 0+100x41}
     alert_rule_test:
@@ -45,7 +55,8 @@ tests:
             exp_annotations: {summary: "Over a tenth of the requests to the origin of shop fail"}
   - interval: 1m
     input_series:
-      - {series: 'selvedge_site_responses_total{instance="edge",site="shop",class="5xx"}', values: 0+10x20 300+100x20}
+      - {series: 'selvedge_site_responses_total{instance="edge",site="shop",class="5xx"}', values: 0+510x20 10800+600x20}
+      - {series: 'selvedge_site_unknown_path_refusals_total{instance="edge",site="shop"}', values: 0+500x41}
       - {series: 'selvedge_site_responses_total{instance="edge",site="shop",class="2xx"}', values: 0+1000x41}
     alert_rule_test:
       - {alertname: SelvedgeVisitorErrors, eval_time: 19m}

@@ -20,6 +20,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The origin {{ $labels.origin }} of {{ $labels.site }} answers nothing
+      - alert: SelvedgeOriginSlow
+        expr: selvedge_origin_overdue_requests >= 10
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The origin {{ $labels.origin }} of {{ $labels.site }} keeps many requests waiting
       - alert: SelvedgeOriginFailing
         expr: |
           rate(selvedge_site_origin_errors_total[5m]) > 0.1 * rate(selvedge_site_origin_requests_total[5m])
@@ -31,6 +37,7 @@ groups:
       - alert: SelvedgeVisitorErrors
         expr: |
           sum without (class) (rate(selvedge_site_responses_total{class="5xx"}[5m]))
+            - rate(selvedge_site_unknown_path_refusals_total[5m])
             > 0.02 * sum without (class) (rate(selvedge_site_responses_total[5m]))
           and sum without (class) (increase(selvedge_site_responses_total{class="5xx"}[5m])) >= 5
         for: 5m

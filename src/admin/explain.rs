@@ -75,6 +75,13 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     }
     let just_arrived = (*verdict == Verdict::Miss).then_some(headers);
     warnings.extend(advice::clock_warning(call.upstream().clock_skew(), just_arrived, now));
+    let mut steps = steps::steps(request, &snapshot.config);
+    if reason.is_some() && *reason == request.bypass {
+        steps.push(
+            "Such a request goes to the origin as it is. It was not sent now, so its status is not known."
+                .into(),
+        );
+    }
     Ok(Json(json!({
         "url": request.url(),
         "summary": summary(&explanation, other_owner),
@@ -94,7 +101,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags)),
         "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
         "warnings": warnings,
-        "steps": steps::steps(request, &snapshot.config),
+        "steps": steps,
         "removed": advice::removed(&typed, request),
         "config_digest": snapshot.config.digest,
     })))

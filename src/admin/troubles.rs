@@ -9,11 +9,13 @@ use super::scope::Scope;
 use crate::clock::Time;
 use crate::cluster::Cluster;
 use crate::invalidate::Handled;
-use crate::observe::{Activity, counted, roughly};
+use crate::observe::{Activity, Gauge, counted, roughly};
 use crate::origin::{Backend, Condition, State};
 
 /// Fewer server errors than this in a minute, or a smaller share of the answers, are a page's own affair.
 const MANY_ERRORS: (u64, f64) = (5, 0.02);
+/// With fewer visitors waiting, a silent origin may only be making one slow page.
+const MANY_WAITING: u64 = 3;
 /// A refused delivery is a trouble for this long, unless a later one from the same sender purges.
 const REFUSAL_LASTS: Duration = Duration::from_mins(15);
 
@@ -43,7 +45,7 @@ impl Level {
 pub fn of(scope: &Scope) -> Vec<Trouble> {
     let (admin, now) = (&scope.admin, scope.admin.clock.now());
     let backends = scope.snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site));
-    let mut all: Vec<_> = backends.filter_map(|backend| origin(backend, now)).collect();
+    let mut all: Vec<_> = backends.filter_map(|backend| origin(backend, scope, now)).collect();
     all.extend(sites(scope, now));
     admin.timeline.sample(&admin.counters, now);
     all.extend(edge(
@@ -56,25 +58,31 @@ pub fn of(scope: &Scope) -> Vec<Trouble> {
     all
 }
 
-fn origin(backend: &Backend, now: Time) -> Option<Trouble> {
-    let Condition { state, waiting, silence, failures, last_failure, .. } = backend.condition(now);
+fn origin(backend: &Backend, scope: &Scope, now: Time) -> Option<Trouble> {
+    let Condition { state, waiting, overdue, silence, failures, last_failure, .. } = backend.condition(now);
     let subject = || format!("The origin {} of {}", backend.url, backend.site);
     let last = last_failure
         .map(|(time, cause)| format!("The last failure was {} ago: {cause}.", roughly(now.since(time))));
     let failed = |last| format!("{} failed in the last minute. {last}", counted(failures, "request"));
+    let site = scope.snapshot.config.sites.named(&backend.site)?;
+    let visitors = scope.snapshot.origins.counters_of(site.id).own.gauge(Gauge::Waiting);
     Some(match state {
         State::Up => return None,
         State::Down if backend.fails_checks() => Level::Alert
             .of(format!("{} is down", subject()), "It fails its health check; the edge's log has the cause."),
         State::Down => Level::Alert.of(format!("{} is down", subject()), last.map(failed)?),
         State::Failing => Level::Alert.of(format!("{} is failing", subject()), last.map(failed)?),
-        State::Hanging => Level::Alert.of(
+        State::Hanging => (if visitors >= MANY_WAITING { Level::Alert } else { Level::Warning }).of(
             format!("{} is not answering", subject()),
             format!(
                 "It has been silent for {}, with {} waiting.",
                 roughly(silence),
                 counted(waiting as u64, "request")
             ),
+        ),
+        State::Slow => Level::Warning.of(
+            format!("{} keeps many requests waiting", subject()),
+            format!("It answers some, but {overdue} have waited for 5 s or more."),
         ),
         State::Untested => Level::Warning.of(
             format!("{} may have recovered", subject()),
@@ -89,23 +97,27 @@ fn sites(scope: &Scope, now: Time) -> Vec<Trouble> {
         let (name, counters) = (&site.name, scope.snapshot.origins.counters_of(site.id));
         counters.timeline.sample(&counters.own, now);
         let minute = counters.timeline.last_minute(now);
+        // Refusing a scanner is the edge doing its work.
+        let [errors, answers] =
+            [minute.errors, minute.answers()].map(|count| count.saturating_sub(minute.unknown_paths));
         if scope.snapshot.config.sites.fallback(site).upstream.maintenance {
             let detail = "Its origin is not asked. To end that, remove `maintenance = true` and reload.";
             found.push(Level::Warning.of(format!("The site {name} is under maintenance"), detail));
-        } else if minute.errors >= MANY_ERRORS.0
-            && minute.errors as f64 >= MANY_ERRORS.1 * minute.answers() as f64
-        {
-            let detail = format!(
-                "{} of {} answers in the last minute had a 5xx status.",
-                minute.errors,
-                minute.answers()
-            );
+        } else if errors >= MANY_ERRORS.0 && errors as f64 >= MANY_ERRORS.1 * answers as f64 {
+            let detail = format!("{} of {} answers in the last minute had a 5xx status.", errors, answers);
             found.push(Level::Alert.of(format!("Visitors of {name} are getting errors"), detail));
         }
-        if minute.shed > 0 {
+        if minute.unknown_paths > 0 {
             let detail = format!(
-                "{} found no room in its queue in the last minute. Unless a scanner sent them, cache more or raise `max_fetches`.",
-                counted(minute.shed, "request")
+                "{} for paths that have never answered well got 503 in the last minute, by `unknown_path_share`.",
+                counted(minute.unknown_paths, "request")
+            );
+            found.push(Level::Warning.of(format!("The site {name} seems to be scanned"), detail));
+        }
+        if minute.shed > minute.unknown_paths {
+            let detail = format!(
+                "{} found no room in its queue in the last minute. Cache more, or raise `max_fetches` if it can bear that.",
+                counted(minute.shed - minute.unknown_paths, "request")
             );
             found.push(
                 Level::Warning

@@ -143,7 +143,7 @@ impl Edge {
             certificates: certificates.clone(),
             peer_certificates: peer_certificates.clone(),
             surroundings,
-            disk: store.disk.clone(),
+            store: store.clone(),
             turn: Default::default(),
         };
         let admin = Arc::new(Admin {

@@ -6,17 +6,17 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use crate::admin::Changes;
-use crate::config::ConfigError;
+use crate::config::{Config, ConfigError, Site};
 use crate::origin::{ConfigSnapshot, Origins, Surroundings};
 use crate::server::{self, Certificates};
-use crate::store::disk::Disk;
+use crate::store::Store;
 
 pub struct Reloader {
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
     pub certificates: Arc<Certificates>,
     pub peer_certificates: Arc<Certificates>,
     pub surroundings: Surroundings,
-    pub disk: Option<Arc<Disk>>,
+    pub store: Arc<Store>,
     pub turn: Mutex<()>,
 }
 
@@ -46,8 +46,9 @@ impl Reloader {
         }
         peer_certificates.inspect(|files| self.peer_certificates.set_files(files));
         self.certificates.set_files(&config.tls.certs);
-        self.disk.iter().for_each(|disk| disk.keep_routes(&config.lineage()));
+        self.store.disk.iter().for_each(|disk| disk.keep_routes(&config.lineage()));
         let origins = Origins::new(&config, Some(&running.origins), &self.surroundings);
+        self.learn_paths(&config, &running.config, &origins);
         self.snapshot.store(Arc::new(ConfigSnapshot { config, origins }));
         match changes.needs_restart.join(", ") {
             none if none.is_empty() => tracing::info!("reloaded"),
@@ -58,5 +59,21 @@ impl Reloader {
             .iter()
             .for_each(|part| tracing::warn!("the reload has changed the keys of {part}, and so emptied it"));
         Ok(changes)
+    }
+
+    /// `unknown_path_share` is likely to be set during a scan, when the real pages are stored and so not fetched.
+    fn learn_paths(&self, config: &Config, before: &Config, origins: &Origins) {
+        let has_share = |site: &Site| site.limits.unknown_path_turns.is_some();
+        let is_new = |site: &Site| has_share(site) && !before.sites.named(&site.name).is_some_and(has_share);
+        if !config.sites.all.iter().any(is_new) {
+            return;
+        }
+        for (_, object) in self.store.scan() {
+            if let (Some(site), Ok(target)) =
+                (config.sites.named(&object.meta.site), object.meta.head.target().parse())
+            {
+                origins.limits_by_site()[site.id].1.learn(&target, object.meta.status);
+            }
+        }
     }
 }

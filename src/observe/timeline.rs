@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Count, Counters, Gauge, Latency};
+use super::{Count, Counters, Gauge, Latency, Reason};
 use crate::clock::Time;
 
 #[derive(Clone, Copy)]
@@ -28,6 +28,8 @@ pub struct Activity {
     pub bypasses: u64,
     pub errors: u64,
     pub shed: u64,
+    /// Those of them that `unknown_path_share` refused.
+    pub unknown_paths: u64,
     /// Connections that were refused or ended for lack of room.
     pub turned_away: u64,
     pub disk_errors: u64,
@@ -111,6 +113,7 @@ impl Activity {
             bypasses: answers.bypasses,
             errors: answers.errors,
             shed: counters.count(Count::Shed),
+            unknown_paths: counters.reason(Reason::UnknownPath),
             turned_away: counters.count(Count::ConnectionsRefused) + counters.count(Count::ClientsDropped),
             disk_errors: counters.count(Count::DiskErrors),
             origin_fetches: counters.count(Count::OriginFetches),
@@ -132,6 +135,7 @@ impl Activity {
             bypasses: combine(self.bypasses, other.bypasses),
             errors: combine(self.errors, other.errors),
             shed: combine(self.shed, other.shed),
+            unknown_paths: combine(self.unknown_paths, other.unknown_paths),
             turned_away: combine(self.turned_away, other.turned_away),
             disk_errors: combine(self.disk_errors, other.disk_errors),
             origin_fetches: combine(self.origin_fetches, other.origin_fetches),

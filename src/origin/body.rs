@@ -15,7 +15,9 @@ use parking_lot::Mutex;
 use super::transport::Connection;
 use super::transport::http2::WINDOW;
 use super::{Backend, Pinned};
+use crate::clock::Clock;
 use crate::net::{BoxError, SharedSlot, Slot, Stall};
+use crate::observe::{Count, SiteCounters};
 use crate::store::{Budget, Charge, Part};
 
 /// The most that a connection's buffers hold of a body.
@@ -31,6 +33,8 @@ pub struct OriginBody {
     /// For its connection's buffers, once they have grown.
     charge: Charge,
     stall: Stall,
+    /// For reporting that it broke off.
+    report: Option<(Arc<SiteCounters>, Clock)>,
 }
 
 enum Inner {
@@ -56,6 +60,7 @@ impl OriginBody {
             shared_slot: None,
             charge: budget.charge(Part::Downloads, 0),
             stall: Stall::new(timeout),
+            report: None,
         }
     }
 
@@ -73,6 +78,7 @@ impl OriginBody {
             shared_slot: None,
             charge: budget.charge(Part::Downloads, length.unwrap_or(BUFFERS).min(BUFFERS)),
             stall: Stall::new(Duration::ZERO),
+            report: None,
         }
     }
 
@@ -92,6 +98,19 @@ impl OriginBody {
     /// For streams, which may rightly be silent for longer than a page.
     pub fn allow_silence(&mut self, limit: Duration) {
         self.stall.set_limit(limit);
+        // Being cut off is how a stream usually ends.
+        self.report = None;
+    }
+
+    pub(super) fn report_to(&mut self, counters: Arc<SiteCounters>, clock: Clock) {
+        self.report = Some((counters, clock));
+    }
+
+    fn report_failure(&mut self, cause: &str) {
+        if let (Some((counters, clock)), Some((_, backend))) = (self.report.take(), &self.connection) {
+            counters.add(Count::OriginErrors, 1);
+            backend.results.failed(cause.into(), false, clock.now());
+        }
     }
 
     fn release_slot(&mut self) {
@@ -130,7 +149,11 @@ impl Body for OriginBody {
                 return Poll::Ready(data.map(|data| Ok(Frame::data(data))));
             }
         };
-        let frame = ready!(self.stall.watch(polled, context))?;
+        let watched = ready!(self.stall.watch(polled, context));
+        let frame = watched.inspect_err(|_| self.report_failure("a body stalled for `origin_timeout`"))?;
+        if matches!(frame, Some(Err(_))) {
+            self.report_failure("it broke off a body");
+        }
         let arrived =
             frame.iter().flatten().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>() as u64;
         if frame.is_none() || self.is_end_stream() {

@@ -1,6 +1,6 @@
 //! How an origin has been doing, as an operator would put it. It decides nothing: `health` chooses where requests go.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,6 +12,8 @@ const RECENT: Duration = Duration::from_mins(1);
 const SILENCE: Duration = Duration::from_secs(5);
 /// One that cannot be reached, and is sent no request, is tried this often.
 const RETRY: Duration = Duration::from_secs(2);
+/// One that answers others is slow once this many have waited for as long.
+const MANY_OVERDUE: usize = 10;
 const MAX_CAUSE: usize = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -21,6 +23,8 @@ pub enum State {
     /// It is in use, and many of its last requests have failed.
     Failing,
     Hanging,
+    /// It answers some requests, and keeps many others waiting.
+    Slow,
     /// Its breaker is open, or it fails its health check.
     Down,
     /// It was failing or down, and has been sent nothing for a minute.
@@ -31,6 +35,8 @@ pub struct Condition {
     pub state: State,
     /// Requests that it has not begun to answer.
     pub waiting: usize,
+    /// Those of them that have waited for `SILENCE`.
+    pub overdue: usize,
     /// How long it has answered none of them.
     pub silence: Duration,
     /// Within the last minute.
@@ -50,7 +56,8 @@ struct Seen {
     failures: VecDeque<(Time, u64)>,
     last_failure: Option<(Time, String)>,
     last_answer: Option<Time>,
-    waiting: usize,
+    /// By the second in which they were sent.
+    waiting: BTreeMap<Time, usize>,
     silent_since: Time,
     /// When the last request began that has had no answer since.
     last_asked: Option<Time>,
@@ -61,17 +68,18 @@ struct Seen {
 }
 
 /// A request that counts as waiting until this is dropped.
-pub struct Asked<'a>(&'a Results);
+pub struct Asked<'a>(&'a Results, Time);
 
 impl Results {
     pub fn asked(&self, now: Time) -> Asked<'_> {
         let mut seen = self.0.lock();
         // Visitors who give up and are followed by others do not end a silence.
-        if seen.waiting == 0 && seen.last_asked.is_none_or(|last| now.since(last) > SILENCE) {
+        if seen.waiting.is_empty() && seen.last_asked.is_none_or(|last| now.since(last) > SILENCE) {
             seen.silent_since = now;
         }
-        (seen.waiting, seen.last_asked) = (seen.waiting + 1, Some(now));
-        Asked(self)
+        *seen.waiting.entry(now.whole_seconds()).or_default() += 1;
+        seen.last_asked = Some(now);
+        Asked(self, now.whole_seconds())
     }
 
     /// It has sent the head of a response. `failure` is given for a server error.
@@ -113,7 +121,9 @@ impl Results {
 
     pub fn condition(&self, is_up: bool, fails_checks: bool, now: Time) -> Condition {
         let seen = self.0.lock();
-        let silence = if seen.waiting > 0 { now.since(seen.silent_since) } else { Duration::ZERO };
+        let waiting = seen.waiting.values().sum();
+        let overdue = seen.waiting.range(..=now - SILENCE).map(|(_, count)| count).sum();
+        let silence = if waiting > 0 { now.since(seen.silent_since) } else { Duration::ZERO };
         let is_unreachable = seen.retry_at.is_some();
         // The last three in a row, or a quarter of the last 32 with one among the last ten.
         let is_failing =
@@ -124,13 +134,15 @@ impl Results {
             () if is_unreachable => State::Failing,
             () if silence >= SILENCE => State::Hanging,
             () if is_failing && is_recent => State::Failing,
+            () if overdue >= MANY_OVERDUE => State::Slow,
             () if !is_up || (is_failing && seen.failed & 1 == 1) => State::Untested,
             () => State::Up,
         };
         let recent = seen.failures.iter().filter(|(second, _)| now.since(*second) < RECENT);
         Condition {
             state,
-            waiting: seen.waiting,
+            waiting,
+            overdue,
             silence,
             failures: recent.map(|(_, count)| count).sum(),
             last_failure: seen.last_failure.clone(),
@@ -157,6 +169,9 @@ impl Seen {
 
 impl Drop for Asked<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().waiting -= 1;
+        let mut seen = self.0.0.lock();
+        if seen.waiting.get_mut(&self.1).is_some_and(|count| std::mem::replace(count, *count - 1) == 1) {
+            seen.waiting.remove(&self.1);
+        }
     }
 }

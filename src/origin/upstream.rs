@@ -110,7 +110,7 @@ impl Upstream {
         }
         let target = rewrite::origin_target(&request.method, request.target, &self.settings)?;
         let (visitors_target, request) = (request.target, OriginRequest { target: &target, ..request });
-        let mut share = None;
+        let (mut share, has_upload) = (None, request.downstream.upload.progress().is_some());
         let slot = match request.downstream.upload.progress() {
             Some(progress) if !progress.is_finished() => {
                 let (slot, cap) = Box::pin(self.limits.enter_transfer()).await?;
@@ -142,6 +142,10 @@ impl Upstream {
             _ => slot,
         };
         response.body_mut().hold(slot);
+        // A visitor who breaks off an upload can break the response too.
+        if !has_upload {
+            response.body_mut().report_to(self.counters.clone(), self.clock.clone());
+        }
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             fields::remove_hop_by_hop(response.headers_mut());
         }

@@ -38,6 +38,9 @@ fn known_pages_pass_a_flood_and_a_new_page_is_served_after_it() {
     assert_eq!((refused.status, refused.detail()), (503, "unknown-path".into()));
     assert_eq!(["/known", "/known?page=2", "POST /known"].map(|line| rig.get(line).status), [200; 3]);
     assert_eq!(rig.stats()["sites"][0]["fetches"], 2);
+    (0..9).for_each(|path| _ = rig.get(&format!("/scan/more/{path}")));
+    let [trouble] = &crate::watching::troubles(&rig, "")[..] else { panic!("not one trouble") };
+    assert!(trouble.starts_with("The site default seems to be scanned. 10 requests"), "{trouble}");
     gate.open();
     assert!(replies().iter().all(|reply| reply.status == 404));
     assert_eq!(new.join().unwrap().summary(), "MISS page");
@@ -89,6 +92,22 @@ fn after_a_restart_a_page_that_was_served_from_disk_is_known() {
     rig.purge(json!({ "all": true }));
     let replies = flood(&rig, &gate, 1);
     assert_eq!(rig.get("/known").summary(), "MISS page");
+    gate.open();
+    replies();
+}
+
+#[test]
+fn a_reload_that_adds_the_share_knows_the_pages_in_memory() {
+    let gate = Gate::new();
+    let origin = origin(&gate);
+    let edge = Binary::configured("", "", &origin);
+    edge.get("/known");
+    std::fs::write(edge.path("edge.toml"), Rig::toml("", SHARE).replace("ORIGIN", &origin.url())).unwrap();
+    assert_eq!(edge.admin("POST /reload").send().status, 200);
+    edge.purge(json!({ "all": true }));
+    let replies = all_at_once((0..3).map(|path| edge.request(&format!("/scan/{path}"))));
+    edge.until_stat("/sites/0/queued", 1);
+    assert_eq!(edge.get("/known").summary(), "MISS page");
     gate.open();
     replies();
 }

@@ -259,3 +259,35 @@ fn explain_says_that_the_origin_is_failing_and_gives_no_advice_on_caching() {
     rig.origin.stop();
     assert_eq!(explain("/")["summary"], "The origin is failing: it gives no answer.");
 }
+
+#[test]
+fn an_origin_that_keeps_many_waiting_while_it_answers_others_is_slow() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let rig =
+        Rig::new(move |request| if request.target() == "/quick" { ok("") } else { ok("").after(&held) });
+    let replies = all_at_once((0..12).map(|page| rig.request(&format!("/{page}"))));
+    gate.expect(12);
+    rig.advance(5);
+    rig.get("/quick");
+    assert_eq!(
+        troubles(&rig, ""),
+        [
+            "The origin O of default keeps many requests waiting. It answers some, but 12 have waited for 5 s or more."
+        ]
+    );
+    gate.open();
+    replies();
+    assert_eq!(state(&rig), "up");
+}
+
+#[test]
+fn an_origin_that_breaks_off_its_bodies_is_failing() {
+    let rig = Rig::answering(Script::raw("HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\np").then_close());
+    (0..8).for_each(|page| _ = rig.request(&format!("/{page}")).try_send());
+    rig.until_stat("/origin_errors", 8);
+    assert_eq!(
+        (state(&rig), &rig.stats()["origins"][0]["last_failure"]["cause"]),
+        ("failing".into(), &json!("it broke off a body"))
+    );
+}

@@ -9,7 +9,7 @@ use prometheus_client::metrics::MetricType;
 use super::family::{Labels, family, histograms};
 use crate::admin::state::Admin;
 use crate::clock::Time;
-use crate::observe::{Count, Counters, Gauge, Latency, Verdict};
+use crate::observe::{Count, Counters, Gauge, Latency, Reason, Verdict};
 use crate::origin::{Backend, ConfigSnapshot, OriginLimits};
 
 const COUNTS: [(Count, &str, &str); 5] = [
@@ -63,6 +63,14 @@ fn encode_traffic(snapshot: &ConfigSnapshot, out: &mut DescriptorEncoder<'_>) ->
     for (count, name, help) in COUNTS {
         family(out, MetricType::Counter, name, help, each(&|own| own.count(count)))?;
     }
+    let refused = each(&|own| own.reason(Reason::UnknownPath));
+    family(
+        out,
+        MetricType::Counter,
+        "site_unknown_path_refusals",
+        "Requests that unknown_path_share refused.",
+        refused,
+    )?;
     for (gauge, name, help) in GAUGES {
         family(out, MetricType::Gauge, name, help, each(&|own| own.gauge(gauge)))?;
     }
@@ -91,6 +99,9 @@ fn encode_origins(snapshot: &ConfigSnapshot, now: Time, out: &mut DescriptorEnco
         family(out, MetricType::Gauge, name, help, values.into_iter().collect())
     };
     gauge("origin_up", "Whether an origin is in use.", &|backend| backend.is_up().into())?;
+    gauge("origin_overdue_requests", "Requests that have waited 5 s for its answer.", &|backend| {
+        backend.condition(now).overdue as u64
+    })?;
     gauge("origin_silent_seconds", "How long requests have waited while it answered none.", &|backend| {
         backend.condition(now).silence.as_secs()
     })

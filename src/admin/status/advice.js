@@ -74,5 +74,8 @@ export function showAdvice(stats, top, sizing) {
   const [now, isKnown] = [curve.find((point) => point.memory === sizing.memory) ?? curve[0], sizing.requests >= ENOUGH_REQUESTS];
   (drawCurve = () => curveChart(curve, now, isKnown))();
   const counts = `It counts ${stats.disk ? "hits from memory, not from disk, among " : "only "}the requests that were not bypassed.`;
-  patch(curveAdvice, ...(isKnown ? [prose(adviceOn(curve, now)), html("span", { class: "faint" }, ` ${counts}`)] : ["There have been too few requests to tell."]));
+  const advice = sizing.ignores_site_memory
+    ? "Some sites have `memory` of their own, which this curve does not know of. One whose objects are being evicted may gain from more, even if the curve is flat."
+    : adviceOn(curve, now);
+  patch(curveAdvice, ...(isKnown ? [prose(advice), html("span", { class: "faint" }, ` ${counts}`)] : ["There have been too few requests to tell."]));
 }

@@ -9,6 +9,7 @@ const STATES = {
   up: ["Up", "good"],
   failing: ["Failing", "alert"],
   hanging: ["Not answering", "alert"],
+  slow: ["Slow", "warning"],
   down: ["Down", "alert"],
   untested: ["Untested since it failed", "warning"],
   silent: ["Silent", "alert"],

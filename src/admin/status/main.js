@@ -63,7 +63,10 @@ function showFailure(error) {
     return signOut(sessionStorage.getItem("token") === null && error.status === 401 ? undefined : error.message);
   }
   // The site has gone in a reload, or its name was mistyped.
-  if (error instanceof Refusal && error.status === 400 && chosenSite()) return remember("site", "");
+  if (error instanceof Refusal && error.status === 400 && chosenSite()) {
+    find("#status").hidden = true;
+    return showVerdict("warning", prose(sentence(error.message)), " ", html("a", { href: "?" }, "See all sites"));
+  }
   const trouble = error instanceof Refusal ? sentence(`the edge refuses: ${error.message}`) : "The edge does not answer.";
   showVerdict("alert", trouble, fetched > 0 && ` The figures below are old: they are from ${clock(fetched)}.`);
   find("#status").classList.add("old");

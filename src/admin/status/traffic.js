@@ -27,7 +27,8 @@ function showFigures(stats, steps) {
   const stored = stats.site ? size(stats.stored_bytes) : `${size(stats.memory_bytes)} of ${size(stats.memory_limit)}`;
   const disk = stats.disk ? ` On disk: ${counted(stats.disk.files, "file")}, ${size(stats.disk.bytes)} of ${size(stats.disk.limit)}.` : "";
   const totals = [counted(stats.requests, "request"), counted(stats.errors, "error"), `${size(stats.bytes_sent)} sent`];
-  patch(find("#totals"), `Since the start: ${totals.join(", ")}.`, ` In memory: ${counted(stats.objects, "object")}, ${stored}.`, disk);
+  const evicted = stats.evictions ? ` ${counted(stats.evictions, "object")} evicted.` : "";
+  patch(find("#totals"), `Since the start: ${totals.join(", ")}.`, ` In memory: ${counted(stats.objects, "object")}, ${stored}.`, evicted, disk);
 }
 
 /** @type {(stats: import("./api.js").Json, history: import("./api.js").Json) => void} */
