@@ -85,7 +85,7 @@ pub async fn wrong_method(method: Method, uri: Uri) -> ApiError {
 
 /// Reads a JSON object, whatever the request's content type says.
 pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    crate::purge::parse_json(body).map_err(ApiError::bad_request)
+    crate::policy::json::parse_json(body).map_err(ApiError::bad_request)
 }
 
 /// Reads a body of at most `limit` bytes.

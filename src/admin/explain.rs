@@ -15,6 +15,7 @@ use super::state::{Reply, Shared};
 use crate::config::values;
 use crate::fetch::{Call, Examined, Purpose};
 use crate::observe::{Reason, Verdict};
+use crate::policy::found::link_tag;
 use crate::policy::{Request, advice, steps, tags, vary};
 use crate::proxy::{self, Explanation};
 
@@ -73,6 +74,10 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     if server_error(&explanation).is_some() && *verdict != Verdict::Stale {
         warnings.clear();
     }
+    let all_tags = kept.map_or(&[][..], |(_, tags)| tags);
+    let links = tags::links(all_tags).filter_map(|tag| tag.strip_prefix(link_tag::PREFIX.as_bytes()));
+    let links = links.filter(|link| link.starts_with(b"/"));
+    warnings.extend(advice::body_warning(route, headers, kept.map(|(_, tags)| &tags[..])));
     let just_arrived = (*verdict == Verdict::Miss).then_some(headers);
     warnings.extend(advice::clock_warning(call.upstream().clock_skew(), just_arrived, now));
     let mut steps = steps::steps(request, &snapshot.config);
@@ -98,7 +103,9 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "status": response.as_ref().map(|response| response.status.as_u16()),
         "origin_status": origin_status.map(|status| status.as_u16()),
         "lifetime": response.as_ref().and_then(lifetime),
-        "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags)),
+        "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags::named(tags))),
+        "found_tags": objects::tag_names(tags::found(all_tags)),
+        "links": objects::tag_names(links),
         "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
         "warnings": warnings,
         "steps": steps,

@@ -24,6 +24,7 @@ enum Kind {
     Url,
     Prefix,
     Host,
+    Link,
 }
 
 #[derive(Clone)]
@@ -58,6 +59,7 @@ pub async fn count(
         (Kind::Url, &typed.urls),
         (Kind::Prefix, &typed.prefixes),
         (Kind::Host, &typed.hosts),
+        (Kind::Link, &typed.links_to),
     ];
     let is_typed = lists.iter().map(|(_, texts)| texts.len()).sum::<usize>() <= MAX_HINTED;
     let each = lists
@@ -132,14 +134,14 @@ impl Search {
         };
         match typed.kind {
             Kind::Tag => {
-                tags::each(meta.head.tags()).filter_map(|tag| str::from_utf8(tag).ok()).for_each(consider)
+                tags::named(meta.head.tags()).filter_map(|tag| str::from_utf8(tag).ok()).for_each(consider)
             }
             Kind::Url => consider(path),
             Kind::Prefix => path
                 .match_indices('/')
                 .skip(1)
                 .for_each(|(at, _)| consider(&path[..at + usize::from(ours.ends_with('/'))])),
-            Kind::Host => {}
+            Kind::Host | Kind::Link => {}
         }
     }
 }
@@ -149,7 +151,7 @@ impl Typed {
     fn compared_part(&self) -> &str {
         let after_scheme = self.text.split_once("://").map_or(&*self.text, |(_, rest)| rest);
         match self.kind {
-            Kind::Tag | Kind::Host => &self.text,
+            Kind::Tag | Kind::Host | Kind::Link => &self.text,
             Kind::Url | Kind::Prefix => {
                 after_scheme.find('/').map_or("/", |at| after_scheme[at..].trim_end_matches('*'))
             }
@@ -196,6 +198,7 @@ impl Kind {
             Self::Url => "URL",
             Self::Prefix => "prefix",
             Self::Host => "host",
+            Self::Link => "link",
         }
     }
 
@@ -207,6 +210,7 @@ impl Kind {
             Self::Url => &mut purge.urls,
             Self::Prefix => &mut purge.prefixes,
             Self::Host => &mut purge.hosts,
+            Self::Link => &mut purge.links_to,
         } = texts;
         purge
     }

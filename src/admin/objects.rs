@@ -30,13 +30,13 @@ pub async fn list(State(admin): Shared, uri: Uri) -> Reply {
                     .map_err(|error| ApiError::bad_request(format!("`limit`: {error}")))?
             }
             "after" => after = value.into_owned(),
-            "tag" | "url" | "prefix" | "host" | "site" if value.trim().is_empty() => {}
-            "tag" | "url" | "prefix" | "host" | "site" => {
+            "tag" | "url" | "prefix" | "host" | "links_to" | "site" if value.trim().is_empty() => {}
+            "tag" | "url" | "prefix" | "host" | "links_to" | "site" => {
                 super::parameters::set_field(&mut purge, &name, &value).map_err(ApiError::bad_request)?
             }
             _ => {
                 return Err(ApiError::bad_request(format!(
-                    "unknown parameter {name:?}; use tag, url, prefix, host, site, limit or after"
+                    "unknown parameter {name:?}; use tag, url, prefix, host, links_to, site, limit or after"
                 )));
             }
         }
@@ -76,12 +76,12 @@ pub fn describe(key: Key, meta: &Meta, length: u64, now: Time) -> Value {
         "age": meta.terms.age(now),
         "ttl": meta.freshness(Audience::Anonymous).ttl(now),
         "vary": varies_by.collect::<Vec<_>>(),
-        "tags": tag_names(meta.head.tags()),
+        "tags": tag_names(tags::named(meta.head.tags())),
     })
 }
 
-pub fn tag_names(found: &[u8]) -> Vec<String> {
-    let names: BTreeSet<_> = tags::each(found).collect();
+pub fn tag_names<'a>(found: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
+    let names: BTreeSet<_> = found.collect();
     names.into_iter().take(MAX_TAGS_SHOWN).map(|name| String::from_utf8_lossy(name).into_owned()).collect()
 }
 

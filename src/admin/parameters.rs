@@ -32,13 +32,14 @@ pub fn set_field(purge: &mut Purge, name: &str, value: &str) -> Result<(), Strin
         "url" | "urls" => purge.urls.push(value.into()),
         "prefix" | "prefixes" => purge.prefixes.push(value.into()),
         "host" | "hosts" => purge.hosts.push(value.into()),
+        "links_to" => purge.links_to.push(value.into()),
         "site" => purge.site = Some(value.into()),
         "all" => purge.all = flag()?,
         "soft" => purge.soft = flag()?,
         "count" => purge.count = flag()?,
         _ => {
             return Err(format!(
-                "unknown parameter {name:?}; use tag, url, prefix, host, all, site, soft or count"
+                "unknown parameter {name:?}; use tag, url, prefix, host, links_to, all, site, soft or count"
             ));
         }
     }

@@ -42,12 +42,12 @@ fn may_concern(record: &Record, scope: &Scope) -> bool {
         return scope.covers(site);
     }
     // Each is written as a host, if it has one, and then a path.
-    let mut hosts = [&purge.urls, &purge.prefixes, &purge.hosts]
+    let mut hosts = [&purge.urls, &purge.prefixes, &purge.hosts, &purge.links_to]
         .into_iter()
         .flatten()
         .filter_map(|place| place.split('/').next());
     let is_ours = |host: &str| {
-        host.is_empty() || config.sites.for_host(host).is_some_and(|site| scope.covers(&site.name))
+        matches!(host, "" | "*") || config.sites.for_host(host).is_some_and(|site| scope.covers(&site.name))
     };
     purge.all || !purge.tags.is_empty() || record.omitted > 0 || hosts.any(is_ours)
 }

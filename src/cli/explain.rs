@@ -94,6 +94,8 @@ fn describe(answer: &Value) -> String {
         ),
         ("Lifetime", lifetime.unwrap_or_default()),
         ("Tags", list(&answer["tags"]).join(", ")),
+        ("In body", list(&answer["found_tags"]).join(", ")),
+        ("Links", list(&answer["links"]).join(" ")),
     ];
     lines.extend(list(&answer["steps"]).into_iter().map(|step| ("Step", step)));
     lines.extend(list(&answer["removed"]).into_iter().map(|removed| ("Removed", removed)));

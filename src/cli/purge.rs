@@ -6,10 +6,10 @@ use super::client::Client;
 use super::output::{Failure, list, printable};
 use crate::observe::counted;
 
-/// Purge by tag, URL, prefix or host, or everything
+/// Purge by tag, URL, prefix, host or link, or everything
 #[derive(clap::Args)]
 #[command(
-    group = clap::ArgGroup::new("selector").required(true).multiple(true).args(["tag", "url", "prefix", "host", "all"]),
+    group = clap::ArgGroup::new("selector").required(true).multiple(true).args(["tag", "url", "prefix", "host", "links_to", "all"]),
     after_help = "Examples:
   selvedge purge --tag article-7 --tag home
   selvedge purge --url https://example.com/about
@@ -28,6 +28,9 @@ pub struct PurgeCommand {
     /// Everything on this host; may be repeated
     #[arg(long)]
     host: Vec<String>,
+    /// Every page that links to this URL, under `track_links`; may be repeated
+    #[arg(long, value_name = "URL")]
+    links_to: Vec<String>,
     /// Everything
     #[arg(long)]
     all: bool,
@@ -46,10 +49,14 @@ pub struct PurgeCommand {
 
 impl PurgeCommand {
     pub(super) async fn run(self) -> Result<(), Failure> {
-        let body = json!({
+        let mut body = json!({
             "tags": self.tag, "urls": self.url, "prefixes": self.prefix, "hosts": self.host,
             "all": self.all, "site": self.site, "soft": self.soft, "count": self.count,
         });
+        // An older edge refuses a field that it does not know.
+        if !self.links_to.is_empty() {
+            body["links_to"] = self.links_to.into();
+        }
         let answer = self.client.show("/purge", Some(body), describe).await?;
         match serde_json::from_value(answer["unconfirmed"].clone()) {
             Ok(nodes) => Err(Failure::Failed(crate::purge::PurgeError::Unconfirmed(nodes).to_string())),
@@ -63,7 +70,13 @@ fn describe(answer: &Value) -> String {
     if answer["all"] == true {
         parts.push("everything".to_owned());
     }
-    for (field, one) in [("tags", "tag"), ("urls", "URL"), ("prefixes", "prefix"), ("hosts", "host")] {
+    for (field, one) in [
+        ("tags", "tag"),
+        ("urls", "URL"),
+        ("prefixes", "prefix"),
+        ("hosts", "host"),
+        ("links_to", "links to"),
+    ] {
         parts.extend(
             answer[field]
                 .as_array()

@@ -1,5 +1,6 @@
 //! edge.toml, validated once into types that cannot be wrong.
 
+mod bodies;
 mod by_status;
 mod cluster;
 mod error;
@@ -35,6 +36,7 @@ use serde::de::{Deserialize, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeArray, DeValue};
 
+pub(crate) use self::bodies::Bodies;
 pub(crate) use self::by_status::{Statuses, statuses};
 pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
 pub use self::error::ConfigError;

@@ -10,7 +10,7 @@ use super::by_status::{self, ByStatus, Statuses};
 use super::own_answers::Redirect;
 use super::table::{Parsed, Result, Table};
 use super::values::{self, Glob};
-use super::{ErrorPages, OriginUrl, OwnAnswer, Upstream};
+use super::{Bodies, ErrorPages, OriginUrl, OwnAnswer, Upstream};
 
 /// These answer something in the request that the key does not cover, or RFC 6585 forbids storing them.
 pub const NEVER_STORED: [u16; 7] = [304, 412, 416, 428, 429, 431, 511];
@@ -31,6 +31,7 @@ pub struct Route {
     pub keying: Keying,
     pub lifetimes: Lifetimes,
     pub tags: Vec<String>,
+    pub bodies: Bodies,
     pub request_headers: HeaderEdits,
     pub response_headers: HeaderEdits,
     pub read_only_user_agents: Vec<Glob>,
@@ -117,6 +118,7 @@ impl Route {
                 min_refetch_interval: Duration::ZERO,
             },
             tags: vec![],
+            bodies: Bodies::default(),
             request_headers: HeaderEdits::default(),
             response_headers: HeaderEdits::default(),
             read_only_user_agents: vec![],
@@ -137,6 +139,7 @@ impl Route {
         self.keying.read(table)?;
         self.lifetimes.read(table)?;
         self.tags.extend(table.list("tags", tag)?.unwrap_or_default());
+        self.bodies.read(table)?;
         self.request_headers.read(table.table("request_headers")?)?;
         self.response_headers.read(table.table("response_headers")?)?;
         table.set_list("read_only_user_agents", &mut self.read_only_user_agents, lower_case_glob)?;
@@ -206,7 +209,11 @@ impl Route {
             index.as_ref().map(|index| format!("index {index}")),
             s3.as_ref().map(|_| "s3".into()),
         ];
-        later.into_iter().flatten().for_each(|part| hasher.update(part + "\0"));
+        later
+            .into_iter()
+            .flatten()
+            .chain(self.bodies.fingerprint_parts())
+            .for_each(|part| hasher.update(part + "\0"));
         let digest = hasher.finalize();
         std::array::from_fn(|index| digest[index])
     }

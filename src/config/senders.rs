@@ -28,6 +28,7 @@ pub struct Webhook {
     pub tags: Vec<Template>,
     pub urls: Vec<Template>,
     pub prefixes: Vec<Template>,
+    pub links_to: Vec<Template>,
     pub has_default_templates: bool,
     pub all: bool,
     pub soft: bool,
@@ -104,6 +105,7 @@ impl Webhook {
         let tags = table.list("tags", Template::parse)?;
         let urls = table.list("urls", Template::parse_url)?;
         let prefixes = table.list("prefixes", Template::parse_url)?;
+        let links_to = table.list("links_to", Template::parse_link)?;
         let (all, soft) = (table.get("all", values::flag)?, table.get("soft", values::flag)?);
         let tolerance = table.get("tolerance", values::timeout)?;
         let repeat_after = table.list("repeat_after", values::timeout)?.unwrap_or_default();
@@ -123,10 +125,15 @@ impl Webhook {
         if tolerance.is_some() && !provider.dates() {
             return Err(table.error("tolerance", "has no effect, since this provider sends no timestamp"));
         }
-        let chosen = tags.is_some() || urls.is_some() || prefixes.is_some() || all == Some(true);
+        let chosen =
+            tags.is_some() || urls.is_some() || prefixes.is_some() || links_to.is_some() || all == Some(true);
         let [tags, urls, prefixes] =
             if chosen { [tags, urls, prefixes].map(Option::unwrap_or_default) } else { provider.templates() };
-        let selects = [&tags, &urls, &prefixes].iter().any(|templates| !templates.is_empty());
+        let (site, links_to) = (only_site(site, sites, table)?, links_to.unwrap_or_default());
+        if !links_to.is_empty() && !sites.named(&site).is_some_and(|site| sites.tracks_links(site)) {
+            return Err(table.error("links_to", "has no effect until the site has `track_links = true`"));
+        }
+        let selects = [&tags, &urls, &prefixes, &links_to].iter().any(|templates| !templates.is_empty());
         // A sender whose payload cannot say which pages changed marks them all stale.
         let everything_by_default = !chosen && !selects && all.is_none();
         table.require(
@@ -136,7 +143,8 @@ impl Webhook {
         )?;
         Ok(Self {
             name: table.require("name", name, r#""blog""#)?,
-            site: only_site(site, sites, table)?,
+            site,
+            links_to,
             has_default_templates: !chosen,
             all: all.unwrap_or(everything_by_default),
             soft: soft.unwrap_or(everything_by_default),

@@ -93,6 +93,10 @@ impl Sites {
         &self.routes[site.routes.clone()]
     }
 
+    pub fn tracks_links(&self, site: &Site) -> bool {
+        self.routes_of(site).iter().any(|route| route.bodies.track_links)
+    }
+
     pub fn route_for(&self, site: &Site, path: &str) -> &Route {
         if site.routes.len() == 1 {
             return self.fallback(site);

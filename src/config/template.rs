@@ -1,4 +1,4 @@
-//! A webhook's templates: text with JSONPath (RFC 9535) placeholders, such as `post-{$.post.id}`.
+//! The templates of webhooks and `find_tags`: text with JSONPath (RFC 9535) placeholders, such as `post-{$.post.id}`.
 
 use serde_json::Value;
 use serde_json_path::JsonPath;
@@ -56,6 +56,15 @@ impl Template {
             Ok(Self { is_url: true, ..Self::parse(text)? })
         } else {
             Err(format!(r#"{text:?} is not a URL or a path, such as "/posts/{{$.slug}}""#))
+        }
+    }
+
+    /// As `parse_url`, and it may also give a last segment, as `*/{$.slug}` does.
+    pub fn parse_link(text: &str) -> Parsed<Self> {
+        if text.starts_with("*/") {
+            Ok(Self { is_url: true, ..Self::parse(text)? })
+        } else {
+            Self::parse_url(text)
         }
     }
 

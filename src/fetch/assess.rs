@@ -10,7 +10,7 @@ use crate::origin::OriginBody;
 use crate::policy::conditional::Validators;
 use crate::policy::storability::{Candidate, Storable};
 use crate::policy::tags::{self, MAX_TAGS, Tags};
-use crate::policy::{encoding, fields};
+use crate::policy::{encoding, fields, found};
 
 /// An object up to this size is fetched whole when a range of it is asked for. A fill with no more than this
 /// to go is finished even if every reader has left.
@@ -83,7 +83,8 @@ pub fn sliced_length(
     is_whole: bool,
 ) -> Option<u64> {
     let (store, headers) = (&fetcher.store, response.headers());
-    store.disk.as_ref().filter(|disk| disk.is_in_use())?;
+    // No part of a body could be stored until all of it had been read for its tags.
+    store.disk.as_ref().filter(|disk| disk.is_in_use() && found::format(call.route(), headers).is_none())?;
     let offers_ranges = response.status() == StatusCode::OK
         && headers.get(header::ACCEPT_RANGES).is_some_and(|unit| unit == "bytes");
     let length = if offers_ranges { response.body().size_hint().exact() } else { whole_length }?;

@@ -18,7 +18,7 @@ use crate::net::BoxError;
 use crate::observe::Count;
 use crate::origin::OriginBody;
 use crate::policy::cache_control::Directives;
-use crate::policy::{Audience, conditional, encoding, fields, vary};
+use crate::policy::{Audience, conditional, encoding, fields, tags, vary};
 
 /// The two responses must agree in these.
 const IDENTIFYING: [HeaderName; 3] = [header::CONTENT_ENCODING, header::CONTENT_RANGE, header::LAST_MODIFIED];
@@ -105,11 +105,16 @@ impl Relay {
         };
         assess(&self.fetcher, &self.call, self.status, headers, requested).is_ok_and(|storable| {
             let admits = |audience| storable.terms.admits(audience) >= copy.terms.admits(audience);
-            let tags =
-                split_head(&self.call, headers, &storable, b"").map(|head| fields::to_text(&head.tags.0));
+            let (ours, theirs) =
+                (split_head(&self.call, headers, &storable, b""), fields::from_text(&copy.tags));
+            // Tags that the peer found hold only for its very body, which an `ETag` proves.
+            let is_proven = tags::has_every(&theirs)
+                || tags::of_head(&theirs) == theirs
+                || self.headers.contains_key(header::ETAG);
             [Audience::Cookie, Audience::Credentials].into_iter().all(admits)
                 && vary::names(headers) == vary::names(&self.headers)
-                && tags.is_ok_and(|tags| tags == copy.tags)
+                && is_proven
+                && ours.is_ok_and(|head| head.tags.0 == tags::of_head(&theirs))
         })
     }
 

@@ -22,6 +22,8 @@ pub struct Fetcher {
     pub hit_for_miss: HitForMiss,
     /// URLs whose last body, of unknown length, turned out too large.
     pub(super) too_large: HitForMiss,
+    /// URLs whose last body turned out unfit to store, once its head had gone.
+    pub(super) unreadable: HitForMiss,
     /// This process's or its cluster's name in `CDN-Loop`.
     pub name: HeaderValue,
     /// How many fills go on with nobody reading.
@@ -45,6 +47,7 @@ impl Fetcher {
             counters,
             hit_for_miss: HitForMiss::default(),
             too_large: HitForMiss::default(),
+            unreadable: HitForMiss::default(),
             name: fields::text_value(format!("selvedge; id={id}")),
             detached_fills: 0.into(),
         })

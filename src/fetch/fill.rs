@@ -8,12 +8,13 @@ use http::header;
 use http_body_util::BodyExt;
 use sha2::{Digest, Sha256};
 
-use super::FetchRequest;
 use super::assess::SMALL_OBJECT;
+use super::{FetchRequest, inspect};
 use crate::flight::FillWriter;
 use crate::origin::OriginBody;
 use crate::policy::conditional;
-use crate::store::{Head, Meta, Object};
+use crate::policy::tags::{self, Tags};
+use crate::store::{Content, Head, Meta, Object};
 
 /// How often a fill looks for its readers when nothing else wakes it.
 const READER_CHECK: Duration = Duration::from_secs(1);
@@ -62,8 +63,10 @@ pub async fn run(
     };
     fetcher.detached_fills.fetch_sub(detached.into(), SeqCst);
     if ended {
-        let object =
-            writer.seal().map(|content| Arc::new(Object::new(completed(&fetch, &meta, digest), content)));
+        let object = match writer.seal() {
+            Some(content) => completed(&fetch, &meta, content, digest).await.map(Arc::new),
+            None => None,
+        };
         object.iter().for_each(|object| _ = fetch.store(object));
         // The flight ends before readers get the last byte, so their next requests find the stored object.
         drop(fetch);
@@ -71,15 +74,25 @@ pub async fn run(
     }
 }
 
-/// Adds what is known only once the whole body has been read.
-fn completed(fetch: &FetchRequest, meta: &Meta, digest: Option<Sha256>) -> Meta {
-    let Some(digest) = digest else { return meta.clone() };
-    let (old, mut shown) = (&meta.head, meta.head.to_map());
-    shown.insert(header::ETAG, conditional::own_etag(&digest.finalize()));
-    Meta {
-        head: Head::new(old.host(), old.target(), old.tags(), &shown, &fetch.fetcher.store.budget),
-        ..meta.clone()
+/// Adds what is known only once the whole body has been read. `None` if that shows that it may not be stored.
+async fn completed(
+    fetch: &FetchRequest,
+    meta: &Meta,
+    content: Content,
+    digest: Option<Sha256>,
+) -> Option<Object> {
+    let (FetchRequest { fetcher, call, .. }, old) = (fetch, &meta.head);
+    if digest.is_none() && !tags::has_every(old.tags()) {
+        return Some(Object::new(meta.clone(), content));
     }
+    let (mut shown, mut all_tags) = (old.to_map(), Tags(old.tags().into()));
+    if tags::has_every(old.tags()) {
+        let found = inspect::tags(call, &shown, old.tags(), content.pieces()).await;
+        all_tags = found.inspect_err(|_| fetcher.unreadable.set(&call.request, fetcher.clock.now())).ok()?;
+    }
+    shown.extend(digest.map(|digest| (header::ETAG, conditional::own_etag(&digest.finalize()))));
+    let head = Head::new(old.host(), old.target(), &all_tags.0, &shown, &fetcher.store.budget);
+    Some(Object::new(Meta { head, ..meta.clone() }, content))
 }
 
 /// With no reader left, a fill goes on if it was started for the cache's sake or is nearly done.

@@ -7,6 +7,7 @@ mod error_page;
 mod failover;
 mod fetcher;
 mod fill;
+mod inspect;
 mod origin;
 mod pass;
 mod peer;

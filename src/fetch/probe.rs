@@ -1,5 +1,6 @@
 //! Asking the origin on behalf of `explain` and `audit`. Nothing is stored.
 
+use bytes::Bytes;
 use http::response::Parts;
 use http::{HeaderMap, Method, StatusCode};
 use http_body::Body as _;
@@ -7,11 +8,12 @@ use http_body_util::BodyExt;
 
 use super::assess::{assess, sliced_length, split_head};
 use super::origin::{self, Asking};
-use super::{Call, Fetcher};
+use super::{Call, Fetcher, inspect};
 use crate::observe::Reason;
 use crate::origin::Received;
-use crate::policy::encoding;
+use crate::policy::decode::MAX_INSPECTED;
 use crate::policy::freshness::FreshnessInfo;
+use crate::policy::{encoding, found};
 use crate::store::Meta;
 
 pub struct Examined {
@@ -50,14 +52,20 @@ pub async fn probe(fetcher: &Fetcher, call: &Call) -> Result<Examined, Reason> {
     let mut kept = assess(fetcher, call, status, &headers, requested)
         .and_then(|storable| Ok((storable.terms, split_head(call, &headers, &storable, b"")?.tags.0)));
     let (max_body, stated) = (fetcher.store.max_body(&call.route().site, status), body.size_hint().exact());
-    let mut length = stated.unwrap_or(0);
-    while kept.is_ok() && stated.is_none() && length <= max_body {
+    let is_inspected = found::format(call.route(), &headers).is_some();
+    let (mut length, mut pieces) = (stated.filter(|_| !is_inspected).unwrap_or(0), vec![]);
+    while kept.is_ok() && (stated.is_none() || is_inspected) && length <= max_body {
         let Some(frame) = body.frame().await else { break };
-        length +=
-            frame.map_err(|_| Reason::OriginUnreachable)?.data_ref().map_or(0, |data| data.len() as u64);
+        let data = frame.map_err(|_| Reason::OriginUnreachable)?.into_data().unwrap_or_default();
+        pieces
+            .extend((is_inspected && length <= MAX_INSPECTED as u64).then(|| Bytes::copy_from_slice(&data)));
+        length += data.len() as u64;
     }
     if kept.is_ok() && length > max_body && !is_sliced {
         kept = Err(Reason::TooLarge);
+    }
+    if is_inspected && let Ok((terms, of_head)) = &kept {
+        kept = inspect::tags(call, &headers, of_head, &pieces).await.map(|tags| (*terms, tags.0));
     }
     Ok(Examined { status, headers, kept, ttl: None })
 }

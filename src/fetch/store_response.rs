@@ -11,14 +11,16 @@ use http_body_util::BodyExt;
 use sha2::{Digest, Sha256};
 
 use super::assess::{SplitHead, split_head};
-use super::{FetchRequest, LeaderResult, fill};
+use super::{FetchRequest, LeaderResult, fill, inspect};
 use crate::cluster::peer::CopyDetails;
 use crate::flight::{FetchResult, Fetched, Fill, Reader, Shared};
 use crate::net::{BoxError, Stalled};
 use crate::observe::Reason;
 use crate::origin::OriginBody;
+use crate::policy::decode::MAX_INSPECTED;
+use crate::policy::found::{self, Format};
 use crate::policy::storability::{self, Storable};
-use crate::policy::tags::Tags;
+use crate::policy::tags::{self, Tags};
 use crate::policy::vary::Variant;
 use crate::policy::{conditional, encoding, fields};
 use crate::purge::PurgeState;
@@ -27,6 +29,8 @@ use crate::store::{Charge, Content, Head, Meta, Object, Part, SEGMENT, Slicing};
 /// How long the head waits for a small body to arrive whole, which lets even the first client have
 /// its length and our `ETag`.
 const GATHER_PATIENCE: Duration = Duration::from_millis(10);
+/// A client can do nothing with half of this, and is then told truly whether it was stored.
+const JSON_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Stores a small body at once, and starts a fill for any other. `copy` comes with a peer's response.
 pub async fn with_body(
@@ -52,11 +56,21 @@ pub async fn with_body(
         Ok(head) => head,
         Err(reason) => return pass(parts, Bytes::new(), body, reason),
     };
+    if let Some(copy) = &copy {
+        head.tags = Tags(fields::from_text(&copy.tags));
+    }
+    // A peer's copy comes with its tags, unless the peer too was still reading it.
+    let format = found::format(fetch.call.route(), &head.shown);
+    let format = format.filter(|_| copy.is_none() || tags::has_every(&head.tags.0));
+    if format.is_some() && length > Some(MAX_INSPECTED as u64) {
+        return pass(parts, Bytes::new(), body, Reason::UnreadableBody);
+    }
     let mut reserved = store.budget.charge(Part::Bodies, 0);
     if !reserved.grow_to(length.unwrap_or(0)).await {
         return pass(parts, Bytes::new(), body, Reason::MemoryFull);
     }
-    let (first, is_whole) = match gather(&mut body, GATHER_PATIENCE, &mut reserved).await {
+    let patience = if format == Some(Format::Json) { JSON_PATIENCE } else { GATHER_PATIENCE };
+    let (first, is_whole) = match gather(&mut body, patience, &mut reserved).await {
         Ok(gathered) => gathered,
         Err(error) if error.is::<Stalled>() => return fetch.failed(Reason::OriginTimeout, Some(status)),
         Err(_) => return fetch.failed(Reason::OriginUnreachable, Some(status)),
@@ -65,13 +79,16 @@ pub async fn with_body(
     if is_endless || first.len() as u64 > max_length {
         return pass(parts, first.into(), body, Reason::TooLarge);
     }
+    if format.is_some() {
+        match Box::pin(tags_so_far(&fetch, &head, is_whole.then_some(&first))).await {
+            Ok(tags) => head.tags = tags,
+            Err(reason) => return pass(parts, first.into(), body, reason),
+        }
+    }
     let own_etag = !storability::has_validator(&head.shown);
     let mut digest = (own_etag && status == StatusCode::OK).then(|| Sha256::new_with_prefix(&first));
     if is_whole && let Some(digest) = digest.take() {
         head.shown.insert(header::ETAG, conditional::own_etag(&digest.finalize()));
-    }
-    if let Some(copy) = &copy {
-        head.tags = Tags(fields::from_text(&copy.tags));
     }
     let mut meta = Meta { own_etag, ..describe(&fetch, status, &head, &storable) };
     if let Some(copy) = copy {
@@ -96,6 +113,20 @@ pub async fn with_body(
     let result = shareable(&fetch, shared, fetch.would_store(&meta), Some(reader), head.withheld);
     tokio::spawn(fill::run(fetch, body, writer, meta, digest));
     result
+}
+
+/// Until a body has all arrived, it counts as having every tag. So nobody who comes after a purge joins its fetch.
+async fn tags_so_far(
+    fetch: &FetchRequest,
+    head: &SplitHead,
+    whole: Option<&Vec<u8>>,
+) -> Result<Tags, Reason> {
+    let FetchRequest { fetcher, call, .. } = fetch;
+    match whole {
+        Some(body) => inspect::tags(call, &head.shown, &head.tags.0, &[Bytes::copy_from_slice(body)]).await,
+        None if fetcher.unreadable.is_set(&call.request, fetcher.clock.now()) => Err(Reason::UnreadableBody),
+        None => Ok(head.tags.clone().with_every()),
+    }
 }
 
 /// Stores the head of a large file. Its body is left unread, to be fetched in slices.

@@ -77,10 +77,10 @@ impl History {
 
 /// A purge cut to what a record holds, and how many selectors are left out.
 pub fn abridged(purge: &Purge) -> (Purge, usize) {
-    let lists = [&purge.tags, &purge.urls, &purge.prefixes, &purge.hosts];
-    let [tags, urls, prefixes, hosts] = lists.map(|list| shortened(list));
+    let lists = purge.lists();
+    let [tags, urls, prefixes, hosts, links_to] = lists.map(|list| shortened(list));
     let omitted = lists.iter().map(|list| list.len().saturating_sub(MAX_LISTED)).sum();
-    (Purge { tags, urls, prefixes, hosts, site: purge.site.clone(), ..*purge }, omitted)
+    (Purge { tags, urls, prefixes, hosts, links_to, site: purge.site.clone(), ..*purge }, omitted)
 }
 
 /// A text that is cut ends in an ellipsis, so that nobody takes it for the whole.

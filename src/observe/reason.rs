@@ -76,6 +76,9 @@ reasons! {
     TooLarge "too-large" "The body is larger than `cache.max_object`." "Raise `cache.max_object` and `cache.memory`.";
     HeadTooLarge "head-too-large" "The response has more than 20,000 tags or 512 KiB of headers."
         "Have the origin send fewer, broader tags.";
+    UnreadableBody "unreadable-body"
+        "The body could not be read for its tags or links, so no purge could find it: it is malformed, or over 8 MiB."
+        "Check that it is what its `Content-Type` says, or turn off `find_tags`, `track_links` or `graphql` for the path.";
     MemoryFull "memory-full" "Other downloads hold all the memory that is set aside for filling." "Raise `cache.memory`.";
     Purged "purged" "It was purged or changed while it was being fetched." "";
     Superseded "superseded" "A fetch that began later had already stored a newer copy." "";

@@ -5,8 +5,9 @@ use std::time::Duration;
 use http::{HeaderMap, header};
 
 use super::cache_control::Directives;
+use super::found::{self, Format};
 use super::freshness::{FreshnessInfo, Source};
-use super::{Audience, Request, encoding, fields, query, storability, vary};
+use super::{Audience, Request, encoding, fields, query, storability, tags, vary};
 use crate::clock::Time;
 use crate::config::Route;
 
@@ -94,6 +95,24 @@ pub fn warnings(
         "Browsers may keep this page for over an hour, and no purge reaches them. Use `s-maxage`, or set `browser_ttl`.",
     );
     found
+}
+
+/// `kept` is the response's tags, if it may be stored.
+pub fn body_warning(route: &Route, response: &HeaderMap, kept: Option<&[u8]>) -> Option<String> {
+    let (kept, looks) = (kept?, !route.bodies.find_tags.is_empty());
+    let text = match () {
+        () if tags::has_every(kept) => {
+            "Its body has too many tags or links to keep, so every purge of a tag or a link removes it."
+        }
+        () if looks && found::format(route, response) != Some(Format::Json) => {
+            "`find_tags` reads only JSON, and this `Content-Type` is another."
+        }
+        () if looks && tags::found(kept).next().is_none() => {
+            "`find_tags` found nothing in it, so no purge of such a tag reaches it."
+        }
+        () => return None,
+    };
+    Some(text.into())
 }
 
 /// `known` is the skew that has been learnt, and `response` is one that has just arrived.

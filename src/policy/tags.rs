@@ -1,4 +1,4 @@
-//! The tags that a response carries. They are never truncated: past the limit, nothing is stored.
+//! The tags that a response carries. They are never truncated: past the limit for a head, nothing is stored.
 
 use http::{HeaderMap, HeaderName};
 use sfv::{BareItem, List, ListEntry};
@@ -6,6 +6,7 @@ use sfv::{BareItem, List, ListEntry};
 use super::fields;
 
 pub const MAX_TAGS: usize = 20_000;
+const MAX_BYTES: usize = 1 << 20;
 /// A value with spaces and no comma may be one tag. A longer one than this is taken only as a list.
 const MAX_SPACED_TAG: usize = 256;
 
@@ -24,9 +25,13 @@ const FIELDS: [(&str, Separator); 7] = [
 ];
 /// `Cache-Groups` comes after them.
 const GROUPS: usize = FIELDS.len();
+const FOUND: u8 = 14;
+const LINKS: u8 = 15;
+/// It comes first, and stands for every tag. A body has it until it has been read, or if it has too many tags.
+const EVERY: [u8; 2] = [16, b'\n'];
 
 /// Lower-case tags, each ended by a line break. The rules' come first. Those of each field follow a
-/// line with one byte, its position plus one, which no header can hold.
+/// line with one byte, its position plus one, which no header can hold. `FOUND` and `LINKS` mark those of the body.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tags(pub Vec<u8>);
 
@@ -48,19 +53,28 @@ impl Tags {
         }
         let groups = strings(response, &CACHE_GROUPS);
         by_field[GROUPS] = groups.as_ref().map(|groups| groups.iter().map(String::as_bytes).collect());
-        let mut tags = Self::default();
+        let mut tags = Self(if has_every(earlier) { EVERY.into() } else { vec![] });
         tags.append(None, from_rules.iter().map(String::as_bytes).collect());
-        for (marker, found) in (1..).zip(by_field) {
-            let kept = || {
-                lines(earlier)
-                    .skip_while(|line| *line != [marker])
-                    .skip(1)
-                    .take_while(|line| !is_marker(line))
-                    .collect()
-            };
-            tags.append(Some(marker), found.unwrap_or_else(kept));
+        for (marker, found) in (1..).zip(by_field).chain([(FOUND, None), (LINKS, None)]) {
+            tags.append(Some(marker), found.unwrap_or_else(|| section(earlier, marker).collect()));
         }
         tags
+    }
+
+    /// For a response whose body has tags that are not known yet.
+    pub fn with_every(self) -> Self {
+        Self([&EVERY, of_head(&self.0)].concat())
+    }
+
+    /// Those of the head in `earlier`, and what was found in the body.
+    pub fn with_body(earlier: &[u8], found: &[String], links: &[String]) -> Self {
+        let mut tags = Self(of_head(earlier).into());
+        // No purge can name a tag with a line break, and here it would be taken for two.
+        let is_one_line = |tag: &&[u8]| !tag.contains(&b'\n') && !is_marker(tag.trim_ascii());
+        for (marker, texts) in [(FOUND, found), (LINKS, links)] {
+            tags.append(Some(marker), texts.iter().map(String::as_bytes).filter(is_one_line).collect());
+        }
+        if tags.0.len() > MAX_BYTES || each(&tags.0).count() > MAX_TAGS { tags.with_every() } else { tags }
     }
 
     fn append(&mut self, marker: Option<u8>, mut names: Vec<&[u8]>) {
@@ -85,6 +99,38 @@ pub fn each(tags: &[u8]) -> impl Iterator<Item = &[u8]> {
     lines(tags).filter(|line| !is_marker(line))
 }
 
+/// Whether every purge of a tag covers it.
+#[inline]
+pub fn has_every(tags: &[u8]) -> bool {
+    tags.starts_with(&EVERY)
+}
+
+/// Those of the rules and the headers.
+pub fn of_head(tags: &[u8]) -> &[u8] {
+    let tags = tags.strip_prefix(&EVERY).unwrap_or(tags);
+    let head = tags
+        .split_inclusive(|byte| *byte == b'\n')
+        .take_while(|line| !matches!(line, [FOUND | LINKS, b'\n']));
+    &tags[..head.map(<[u8]>::len).sum()]
+}
+
+pub fn found(tags: &[u8]) -> impl Iterator<Item = &[u8]> {
+    section(tags, FOUND)
+}
+
+pub fn links(tags: &[u8]) -> impl Iterator<Item = &[u8]> {
+    section(tags, LINKS)
+}
+
+/// All but the links.
+pub fn named(tags: &[u8]) -> impl Iterator<Item = &[u8]> {
+    each(of_head(tags)).chain(found(tags))
+}
+
+fn section(tags: &[u8], marker: u8) -> impl Iterator<Item = &[u8]> {
+    lines(tags).skip_while(move |line| *line != [marker]).skip(1).take_while(|line| !is_marker(line))
+}
+
 /// Whether a field carries tags that clients are not shown.
 pub fn is_tag_field(name: &HeaderName) -> bool {
     position(name).is_some()
@@ -104,7 +150,7 @@ fn lines(tags: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 fn is_marker(line: &[u8]) -> bool {
-    matches!(line, [1..=8])
+    matches!(line, [1..=8 | 14..=16])
 }
 
 /// Where senders disagree on the separator, both readings are kept: an extra tag purges too much,

@@ -303,6 +303,9 @@ impl Ledger {
             || subject.tag_filter.is_empty() || self.recent_tags.read().may_name(subject.tag_filter, after);
         for (scope_kind, scope) in ["", subject.site, subject.host].into_iter().enumerate() {
             let has_news = |kind: usize| self.newest[scope_kind][kind].load(SeqCst) > after;
+            if has_news(What::TAG) && tags::has_every(subject.tags) {
+                hard = hard.or(Some(self.newest[scope_kind][What::TAG].load(SeqCst)));
+            }
             let mut consult = |kind: usize, text: &[u8]| {
                 let id = self.id(scope_kind, scope, kind, text);
                 if let Some(mark) = self.shard(id).read().get(&id) {

@@ -3,7 +3,6 @@
 mod commit_counter;
 mod confirmation;
 pub(crate) mod journal;
-mod json;
 mod ledger;
 mod place;
 mod request;
@@ -14,7 +13,6 @@ pub(crate) mod tag_filter;
 mod tests;
 
 pub(crate) use self::confirmation::{Confirmation, Purges};
-pub(crate) use self::json::{parse_json, parsed_size, without_lone_surrogates};
 pub use self::ledger::{Dead, Ledger, PurgeState, Subject, Widened};
 pub use self::request::{Purge, PurgeError};
 pub(crate) use self::selector::{Scope, Selection, Selector, What};

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::{Scope, What};
 use crate::config::{Keying, Site, Sites, values};
+use crate::policy::found::link_tag;
 use crate::policy::{Host, query};
 
 pub struct Place {
@@ -41,6 +42,40 @@ impl Place {
             vec![What::Path(typed.target.clone())]
         };
         Ok(typed.into_place(selected, false))
+    }
+
+    /// `*/post` stands for every URL whose last segment is `post`.
+    pub fn of_link(text: &str, site: Option<&Site>, sites: &Sites) -> Result<Self, String> {
+        let segment = text.strip_prefix("*/").map(|segment| segment.trim_end_matches('/'));
+        let url = segment.map_or_else(
+            || text.split('#').next().unwrap_or_default().into(),
+            |segment| format!("/{segment}"),
+        );
+        let mut typed = Typed::parse(&url, site, sites)?;
+        if typed.path().contains('*')
+            || segment.is_some_and(|segment| segment.is_empty() || segment.contains(['/', '?']))
+        {
+            return Err(format!(
+                r#"{text:?} is not a URL, nor a last segment such as "*/post"; write %2A for a real star"#
+            ));
+        }
+        typed.add_root();
+        let tracks = |site: &&Site| sites.tracks_links(site);
+        let tags = |site| match segment {
+            Some(_) => link_tag::of_last_segment(&typed.target[1..]).to_vec(),
+            None => vec![link_tag::of_target(&typed.target, site, sites)],
+        };
+        let selected: Vec<_> =
+            typed.possible_sites(sites).iter().filter(tracks).flat_map(tags).map(What::Tag).collect();
+        if selected.is_empty() {
+            return Err(format!("no links to {text:?} are known; set `track_links = true` on its site"));
+        }
+        let shown = if segment.is_some() {
+            format!("*{}", typed.target)
+        } else {
+            format!("{}{}", typed.host.unwrap_or_default(), typed.target)
+        };
+        Ok(Self { scope: scope_of(typed.site), selected, shown })
     }
 
     pub fn of_prefix(text: &str, site: Option<&Site>, sites: &Sites) -> Result<Self, String> {
@@ -134,8 +169,11 @@ impl<'a> Typed<'a> {
 
     /// The settings for its path on each site that could hold it.
     fn keyings<'s>(&self, sites: &'s Sites) -> impl Iterator<Item = &'s Keying> {
-        let could_hold = self.site.map_or(&sites.all[..], |site| &sites.all[site.id..=site.id]);
-        could_hold.iter().map(|site| &sites.route_for(site, self.path()).keying)
+        self.possible_sites(sites).iter().map(|site| &sites.route_for(site, self.path()).keying)
+    }
+
+    fn possible_sites<'s>(&self, sites: &'s Sites) -> &'s [Site] {
+        self.site.map_or(&sites.all[..], |site| &sites.all[site.id..=site.id])
     }
 
     fn into_place(self, selected: Vec<What>, keeps_host: bool) -> Place {

@@ -31,6 +31,9 @@ pub struct Purge {
     /// Everything stored for these hosts.
     #[serde(deserialize_with = "texts", skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
+    /// Full URLs or bare paths. It covers the pages that link to them, where `track_links` is set.
+    #[serde(deserialize_with = "texts", skip_serializing_if = "Vec::is_empty")]
+    pub links_to: Vec<String>,
     /// Everything.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub all: bool,
@@ -61,13 +64,16 @@ pub enum PurgeError {
 }
 
 impl Purge {
+    pub(crate) fn lists(&self) -> [&Vec<String>; 5] {
+        [&self.tags, &self.urls, &self.prefixes, &self.hosts, &self.links_to]
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        !self.all && [&self.tags, &self.urls, &self.prefixes, &self.hosts].iter().all(|list| list.is_empty())
+        !self.all && self.lists().iter().all(|list| list.is_empty())
     }
 
     pub(crate) fn is_too_large(&self) -> bool {
-        [&self.tags, &self.urls, &self.prefixes, &self.hosts].map(Vec::len).iter().sum::<usize>()
-            > MAX_SELECTORS
+        self.lists().map(Vec::len).iter().sum::<usize>() > MAX_SELECTORS
     }
 
     /// The selectors, and the purge as understood.
@@ -80,7 +86,8 @@ impl Purge {
     pub(crate) fn remove_strays(&mut self, sites: &Sites) -> Vec<String> {
         let (blank, mut causes) = (Self { site: self.site.clone(), ..Self::default() }, vec![]);
         type Field = fn(&mut Purge) -> &mut Vec<String>;
-        let fields: [Field; 4] = [|p| &mut p.tags, |p| &mut p.urls, |p| &mut p.prefixes, |p| &mut p.hosts];
+        let fields: [Field; 5] =
+            [|p| &mut p.tags, |p| &mut p.urls, |p| &mut p.prefixes, |p| &mut p.hosts, |p| &mut p.links_to];
         for field in fields {
             field(self).retain(|text| {
                 let mut alone = blank.clone();
@@ -125,8 +132,15 @@ impl Purge {
             place.selected.into_iter().for_each(|what| select(place.scope.clone(), what));
             understood.prefixes.push(place.shown);
         }
+        for text in filled(&self.links_to) {
+            let place = Place::of_link(text, site, sites)?;
+            place.selected.into_iter().for_each(|what| select(place.scope.clone(), what));
+            understood.links_to.push(place.shown);
+        }
         if selectors.is_empty() {
-            return Err("the purge selects nothing; give tags, urls, prefixes, hosts, or all".into());
+            return Err(
+                "the purge selects nothing; give tags, urls, prefixes, hosts, links_to, or all".into()
+            );
         }
         selectors.sort();
         selectors.dedup();
@@ -134,7 +148,7 @@ impl Purge {
     }
 
     fn check_size(&self) -> Result<(), String> {
-        let all = || [&self.tags, &self.urls, &self.prefixes, &self.hosts].into_iter().flatten();
+        let all = || self.lists().into_iter().flatten();
         if self.is_too_large() {
             Err(format!("a purge may name at most {MAX_SELECTORS} tags, URLs, prefixes and hosts"))
         } else if all().any(|text| text.len() > MAX_SELECTOR_LENGTH) {
@@ -157,7 +171,7 @@ fn texts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     let text = |value: Value| match value {
         Value::String(text) => Ok(text),
         Value::Number(number) => Ok(number.to_string()),
-        _ => Err(serde::de::Error::custom("tags, urls, prefixes and hosts are lists of strings")),
+        _ => Err(serde::de::Error::custom("tags, urls, prefixes, hosts and links_to are lists of strings")),
     };
     match Value::deserialize(input)? {
         Value::Null => Ok(vec![]),

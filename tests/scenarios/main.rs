@@ -15,6 +15,7 @@ mod dialects;
 mod disk;
 mod disk_faults;
 mod explaining;
+mod finding;
 mod freshness;
 mod guarding;
 mod including;

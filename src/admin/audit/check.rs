@@ -1,6 +1,5 @@
 //! Checks one stored page against the origin.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,8 @@ use crate::cache::Decision;
 use crate::fetch::{self, Call, Purpose};
 use crate::net::BoxError;
 use crate::observe::{Reason, Verdict, without_secrets};
-use crate::policy::{encoding, storability};
+use crate::policy::decode::{Undecoded, decoded};
+use crate::policy::{storability, tags};
 use crate::store::{Body, Object};
 
 const MAX_PAGE: usize = 2 << 20;
@@ -76,7 +76,7 @@ impl Checker {
         }
         // A purge may have come meanwhile.
         self.find(page, url).await?;
-        let (tags, age) = (tag_names(meta.head.tags()), meta.terms.age(self.admin.clock.now()));
+        let (tags, age) = (tag_names(tags::named(meta.head.tags())), meta.terms.age(self.admin.clock.now()));
         Ok(Finding::Stale(Stale { url: without_secrets(url.as_bytes()), tags, age, lines }))
     }
 
@@ -133,22 +133,17 @@ async fn text_of<B>(status: StatusCode, headers: &HeaderMap, body: B) -> Result<
 where
     B: http_body::Body<Error: Into<BoxError>>,
 {
-    let mut body = match Limited::new(body, MAX_PAGE).collect().await {
-        Ok(body) => Vec::from(body.to_bytes()),
+    let body = match Limited::new(body, MAX_PAGE).collect().await {
+        Ok(body) => [body.to_bytes()],
         Err(error) if error.is::<http_body_util::LengthLimitError>() => {
             return Err(Finding::Skipped(TOO_LARGE));
         }
         Err(error) => return Err(Finding::Failed(format!("its body broke off: {error}"))),
     };
-    if encoding::is_encoded(headers) && !body.is_empty() {
-        let encoded = std::mem::take(&mut body);
-        let mut decoder = flate2::read::MultiGzDecoder::new(&encoded[..]).take(MAX_PAGE as u64 + 1);
-        if decoder.read_to_end(&mut body).map_err(|_| Finding::Skipped("encoded, and not as gzip"))?
-            > MAX_PAGE
-        {
-            return Err(Finding::Skipped(TOO_LARGE));
-        }
-    }
+    let body = decoded(headers, &body, MAX_PAGE).map_err(|error| match error {
+        Undecoded::TooLarge => Finding::Skipped(TOO_LARGE),
+        Undecoded::Unreadable => Finding::Skipped("in a coding that cannot be read"),
+    })?;
     let location = headers.get(header::LOCATION).map(|to| format!(" to {}", without_secrets(to.as_bytes())));
     Ok(format!("Status {status}{}\n{}", location.unwrap_or_default(), String::from_utf8_lossy(&body)))
 }

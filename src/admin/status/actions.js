@@ -27,7 +27,7 @@ export const actionsFor = (url) =>
  * @type {(purge: import("./api.js").Json) => [string, string][]}
  */
 export const selectorsOf = (purge) =>
-  Object.entries({ tags: "tag", urls: "URL", prefixes: "prefix", hosts: "host" }).flatMap(([field, kind]) =>
+  Object.entries({ tags: "tag", urls: "URL", prefixes: "prefix", hosts: "host", links_to: "links to" }).flatMap(([field, kind]) =>
     (purge[field] ?? []).map((/** @type {string} */ text) => [kind, text]));
 
 /** @type {(purge: import("./api.js").Json) => HTMLElement} */
@@ -68,6 +68,8 @@ function explanation(answer) {
     ["Owner", answer.owner],
     ["Lifetime", lifetime && prose(`${number(lifetime.seconds)} s, from ${lifetime.from}${lifetime.remaining > 0 ? `; ${number(lifetime.remaining)} s left` : ""}`)],
     ["Tags", listed(answer.tags)],
+    ["Found in its body", listed(answer.found_tags)],
+    ["Links to", listed(answer.links)],
     ["Stored", answer.variants.length > 0 && counted(answer.variants.length, "copy", "copies")],
     ...each("Step", answer.steps),
     ...each("Removed", answer.removed),
@@ -154,7 +156,7 @@ document.addEventListener("click", (event) => {
 
 find("#purge select").addEventListener("change", ({ target }) => {
   const kind = /** @type {HTMLSelectElement} */ (target).value;
-  const placeholder = { tags: "article-7, home", urls: "https://example.com/page", prefixes: "/blog/", hosts: "example.com" }[kind] ?? "";
+  const placeholder = { tags: "article-7, home", urls: "https://example.com/page", prefixes: "/blog/", hosts: "example.com", links_to: "/blog/hello" }[kind] ?? "";
   Object.assign(find("#purge [name=what]"), { placeholder, disabled: kind === "all" });
 });
 

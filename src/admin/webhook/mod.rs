@@ -29,7 +29,8 @@ use super::state::{Admin, Shared};
 use crate::clock::Time;
 use crate::config::{Provider, Sites, Webhook};
 use crate::invalidate::{Handled, Order};
-use crate::purge::{Purge, parsed_size, without_lone_surrogates};
+use crate::policy::json::{parsed_size, without_lone_surrogates};
+use crate::purge::Purge;
 use crate::store::{Budget, Charge, Part};
 
 const MAX_BODY: usize = 16 << 20;

@@ -33,10 +33,11 @@ pub fn by_templates(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, V
         templates.iter().flat_map(each).collect()
     };
     let (tags, urls, prefixes) = (expand(&hook.tags), expand(&hook.urls), expand(&hook.prefixes));
+    let links_to = expand(&hook.links_to);
     let (site, is_token) = (Some(hook.site.to_string()), hook.provider == Provider::Token);
     let all = hook.all || (is_token && hook.has_default_templates && payload["all"] == true);
     let soft = hook.soft || (is_token && payload["soft"] == true);
-    let mut purge = Purge { tags, urls, prefixes, all, site, soft, ..Purge::default() };
+    let mut purge = Purge { tags, urls, prefixes, links_to, all, site, soft, ..Purge::default() };
     let is_complete = hook.provider != Provider::Storyblok
         || !hook.has_default_templates
         || storyblok::add_urls(payload, &mut purge.urls);

@@ -64,3 +64,16 @@ pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     }
     (out + rest).into()
 }
+
+/// Reads an origin's JSON, of any shape.
+pub fn parse_value(body: &[u8]) -> Option<serde_json::Value> {
+    parsed_size(body).ok()?;
+    serde_json::from_str(&without_lone_surrogates(
+        String::from_utf8_lossy(body).trim_start_matches('\u{feff}'),
+    ))
+    .ok()
+}
+
+pub fn is_json(media_type: &str) -> bool {
+    media_type.ends_with("/json") || media_type.ends_with("+json")
+}

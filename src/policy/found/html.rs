@@ -1,0 +1,48 @@
+//! The URLs that a page refers to.
+
+use encoding_rs::Encoding;
+use lol_html::{AsciiCompatibleEncoding, HtmlRewriter, MemorySettings, Settings, element};
+
+use super::link_tag::Links;
+
+const MAX_PARSER_MEMORY: usize = 16 << 20;
+/// A longer reference is data written into the page, and no link.
+const MAX_REFERENCE: usize = 16 << 10;
+
+/// `None` if it cannot be read. Without a `charset`, the page's own `<meta>` decides.
+pub fn find(page: &[u8], charset: Option<&'static Encoding>, links: &mut Links<'_>) -> Option<()> {
+    // `<base>` holds for the links before it too, so they are resolved only at the end.
+    let (mut base, mut references) = (None, String::new());
+    let on_element = element!("[href], [src], [srcset], [poster]", |element| {
+        let attribute =
+            |name| Some(htmlize::unescape_attribute(element.get_attribute(name)?).replace('\n', ""));
+        if element.tag_name() == "base" {
+            base = base.take().or(attribute("href"));
+            return Ok(());
+        }
+        let candidates = attribute("srcset").unwrap_or_default();
+        let images = candidates
+            .split(',')
+            .filter_map(|candidate| candidate.split_whitespace().next().map(String::from));
+        for reference in ["href", "src", "poster"].into_iter().filter_map(attribute).chain(images) {
+            if reference.len() <= MAX_REFERENCE {
+                references.extend([&*reference, "\n"]);
+            }
+        }
+        Ok(())
+    });
+    let settings = Settings::new()
+        .append_element_content_handler(on_element)
+        .with_encoding(charset.map_or(Some(AsciiCompatibleEncoding::utf_8()), AsciiCompatibleEncoding::new)?)
+        .with_adjust_charset_on_meta_tag(charset.is_none())
+        .with_memory_settings(MemorySettings::new().with_max_allowed_memory_usage(MAX_PARSER_MEMORY))
+        .with_strict(false);
+    let mut parser = HtmlRewriter::new(settings, |_: &[u8]| {});
+    parser.write(page).ok()?;
+    parser.end().ok()?;
+    let outer = links.base.clone();
+    links.base = base.and_then(|base| links.resolve(&base)).or(outer.clone());
+    references.lines().for_each(|reference| links.add(reference));
+    links.base = outer;
+    Some(())
+}
