@@ -53,7 +53,7 @@ pub(crate) use self::rewrite::Rewrite;
 pub(crate) use self::route::{Bypass, Keying, Lifetimes, NEVER_STORED, Route};
 pub(crate) use self::s3::S3;
 pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
-pub(crate) use self::senders::{Compat, Dialect, Notify, Provider, Webhook, standard_key};
+pub(crate) use self::senders::{Compat, Dialect, GHOST_PAGES, Notify, Provider, Webhook, standard_key};
 pub(crate) use self::site::{Site, SiteLimits, Sites};
 use self::table::Source;
 pub(crate) use self::template::{Template, Unexpanded};

@@ -12,7 +12,10 @@ use ipnet::IpNet;
 use super::sections::site_name;
 use super::table::{Result, Table};
 use super::values::{self, Glob, Secret};
-use super::{OriginUrl, Sites, Template};
+use super::{OriginUrl, Route, Sites, Template};
+
+/// The tag that Ghost's preset gives every page.
+pub const GHOST_PAGES: &str = "pages";
 
 #[derive(Clone, Debug)]
 pub struct Webhook {
@@ -30,6 +33,8 @@ pub struct Webhook {
     pub prefixes: Vec<Template>,
     pub links_to: Vec<Template>,
     pub has_default_templates: bool,
+    /// It is Ghost's, has no templates, and its site has the links and the tag that Ghost's preset gives.
+    pub purges_by_post: bool,
     pub all: bool,
     pub soft: bool,
     pub tolerance: Duration,
@@ -136,6 +141,11 @@ impl Webhook {
         let selects = [&tags, &urls, &prefixes, &links_to].iter().any(|templates| !templates.is_empty());
         // A sender whose payload cannot say which pages changed marks them all stale.
         let everything_by_default = !chosen && !selects && all.is_none();
+        let routes = sites.named(&site).map_or(&[][..], |site| sites.routes_of(site));
+        let is_like_preset =
+            |route: &Route| route.bodies.track_links && route.tags.iter().any(|tag| tag == GHOST_PAGES);
+        let purges_by_post =
+            provider == Provider::Ghost && everything_by_default && routes.iter().any(is_like_preset);
         table.require(
             "tags",
             (selects || everything_by_default || all == Some(true)).then_some(()),
@@ -145,9 +155,10 @@ impl Webhook {
             name: table.require("name", name, r#""blog""#)?,
             site,
             links_to,
+            purges_by_post,
             has_default_templates: !chosen,
             all: all.unwrap_or(everything_by_default),
-            soft: soft.unwrap_or(everything_by_default),
+            soft: soft.unwrap_or(everything_by_default && !purges_by_post),
             tolerance: tolerance.unwrap_or(Duration::from_secs(300)),
             provider,
             secrets,

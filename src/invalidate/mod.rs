@@ -1,6 +1,7 @@
 //! The one way in for every purge. When `purge` returns, the purge is in force and on record; with a
 //! disk, durable; and in a cluster, in the log.
 
+mod edits;
 mod handover;
 mod history;
 mod order;
@@ -17,6 +18,7 @@ use futures_util::future::join_all;
 use tokio::sync::RwLock;
 use tokio_util::task::TaskTracker;
 
+use self::edits::Edits;
 pub use self::handover::{Handed, Heir, nobody};
 use self::history::History;
 pub use self::history::{Handled, Record};
@@ -51,6 +53,7 @@ pub struct Invalidator {
     snapshot: Arc<ArcSwap<ConfigSnapshot>>,
     widened: widening::Record,
     pub history: History,
+    pub edits: Edits,
     repeats: Repeats,
     /// More purges missed the log than could be kept, so one of everything waits in their place.
     owes_everything: AtomicBool,
@@ -80,6 +83,7 @@ impl Invalidator {
             snapshot,
             widened,
             history,
+            edits: Edits::default(),
             repeats,
             owes_everything,
             changes,

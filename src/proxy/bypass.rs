@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Method, Response, StatusCode, header};
 use hyper::upgrade::OnUpgrade;
+use tokio::time::Instant;
 
 use crate::cache::{Cache, Failure, Served, Source};
 use crate::clock::Time;
@@ -55,7 +56,7 @@ impl Bypass {
 
     async fn forward(&self, call: &Call, downstream: Downstream, reason: Reason) -> Sent {
         let outcome = forwarded(call, reason);
-        let lease = self.cache.store.ledger.sequence();
+        let (lease, began) = (self.cache.store.ledger.sequence(), Instant::now());
         let sent = fetch::forward(&self.cache.fetcher, call, downstream).await;
         let (mut response, requested) = sent.map_err(|failure| Failure::new(failure, outcome))?;
         let outcome = Outcome { origin_status: Some(response.status()), ..outcome };
@@ -74,7 +75,7 @@ impl Bypass {
                 &call.snapshot.config.sites,
                 response.headers_mut(),
             );
-            self.invalidate(call, response.headers()).await;
+            self.invalidate(call, response.headers(), began).await;
             if let Some(get) = self.get_answered_by(call, &response, requested) {
                 return Ok((Box::pin(self.cache.put(&get, (response, requested), lease)).await?, None));
             }
@@ -84,7 +85,7 @@ impl Bypass {
     }
 
     /// Removes what an unsafe request has changed (RFC 9111, 4.4).
-    async fn invalidate(&self, call: &Call, response: &HeaderMap) {
+    async fn invalidate(&self, call: &Call, response: &HeaderMap, began: Instant) {
         let (request, route, sites) = (&call.request, call.route(), &call.snapshot.config.sites);
         let named = [header::LOCATION, header::CONTENT_LOCATION].map(|name| response.get(name));
         // WebDAV's MOVE and COPY also change their destination.
@@ -117,6 +118,9 @@ impl Bypass {
         };
         // Ghost lists the paths that a change affects, or `/*`.
         for path in fields::list(response, "x-cache-invalidate").filter(|path| path.starts_with(b"/")) {
+            if path == b"/*" && self.webhook_has_told(call, began).await {
+                continue;
+            }
             if path.ends_with(b"*") { &mut purge.prefixes } else { &mut purge.urls }
                 .push(String::from_utf8_lossy(path).into());
         }
@@ -124,6 +128,14 @@ impl Bypass {
         if !purge.is_empty() {
             self.invalidator.purge(&purge, sites, "origin").await.ok();
         }
+    }
+
+    /// Whether this was an edit of a post in Ghost's admin, for which a webhook has purged just what changed.
+    async fn webhook_has_told(&self, call: &Call, began: Instant) -> bool {
+        let (site, path) = (&call.route().site, call.request.target.path());
+        ["/ghost/api/admin/posts/", "/ghost/api/admin/pages/"].iter().any(|start| path.starts_with(start))
+            && call.snapshot.config.webhooks.iter().any(|hook| hook.purges_by_post && hook.site == *site)
+            && self.invalidator.edits.any_since(site, began).await
     }
 
     /// The GET that this response to a POST also answers, if it says that it does (RFC 9110, 9.3.3).

@@ -17,6 +17,16 @@ from senders import RECIPES
 
 SEED = int(os.environ.get("EDIT_SEED", "1"))
 SECRET = "ghost-webhook-secret"
+EVENTS = [
+    "site.changed",
+    "post.published.edited",
+    "post.unpublished",
+    "post.deleted",
+    "page.published",
+    "page.published.edited",
+    "tag.edited",
+    "tag.deleted",
+]
 OWNER = {"name": "Owner", "email": "owner@example.com", "password": "a long enough phrase 7"}
 
 
@@ -60,19 +70,27 @@ class Ghost:
         env = {"NODE_ENV": "production", **variables(settings)}
         server = programs.start("env", "-C", folder, "node", "index.js", env=env)
         server.until("it has booted", lambda: "Ghost booted" in server.output(), 120)
+        self.admin = self.origin
         self.cookie, self.last_date = "", datetime(2024, 1, 1, tzinfo=UTC)
         self.api("POST authentication/setup", setup=[{**OWNER, "blogTitle": "The Daily Test"}])
         self.api("POST session", username=OWNER["email"], password=OWNER["password"])
         for number in range(20):
-            self.write("posts", title=f"Story {number}", status="published", tags=[f"topic-{number % 4}"])
+            # The theme links only to a post's first tag.
+            tags = [f"topic-{number % 4}", *["topic-0"] * (number == 5)]
+            self.write("posts", title=f"Story {number}", status="published", tags=tags)
 
-    def add_webhook(self) -> None:
+    def add_webhooks(self, *events: str) -> None:
         integration = self.api("POST integrations", integrations=[{"name": "Selvedge"}])["integrations"][0]
-        hook = {"event": "site.changed", "target_url": f"{self.url}/.selvedge/hooks/ghost", "secret": SECRET}
-        self.api("POST webhooks", webhooks=[{**hook, "integration_id": integration["id"]}])
+        hook = {
+            "target_url": f"{self.url}/.selvedge/hooks/ghost",
+            "secret": SECRET,
+            "integration_id": integration["id"],
+        }
+        for event in events:
+            self.api("POST webhooks", webhooks=[{**hook, "event": event}])
 
     def api(self, line: str, **fields: object) -> Any:
-        """Straight to Ghost. The edge would purge by a header of the answer, and hide a lost webhook."""
+        """Straight to Ghost at first. The edge would purge by a header of the answer, and hide a lost webhook."""
         method, route, query = [*re.split("[ ?]", line), ""][:3]
         headers = {
             "Host": self.url[7:],
@@ -81,7 +99,7 @@ class Ghost:
             "Content-Type": "application/json",
         }
         body = json.dumps(fields).encode() if fields else None
-        reply = fetch(f"{self.origin}/ghost/api/admin/{route}/?{query}", headers, method, body)
+        reply = fetch(f"{self.admin}/ghost/api/admin/{route}/?{query}", headers, method, body)
         assert reply.status < 300, reply.body
         self.cookie = reply.headers.get("set-cookie", self.cookie).split(";")[0]
         return json.loads(reply.body) if "json" in reply.headers.get("content-type", "") else None
@@ -113,7 +131,13 @@ class Ghost:
 
     def deliveries(self) -> int:
         purges = json.loads(fetch(f"{self.edge.admin}/purges").body)["purges"]
-        return max((purge["id"] for purge in purges if purge["source"].startswith("webhook")), default=0)
+        # Each edit ends in "Site changed", which purges every page or is found to be explained.
+        last = [
+            one
+            for one in purges
+            if "said what changed" in str(one["notes"]) or (one["selectors"] or {}).get("tags")
+        ]
+        return max((one["number"] + 1 for one in last), default=0)
 
     def trial(self) -> Trial:
         def pages() -> list[Page]:
@@ -165,7 +189,7 @@ def setting(key: str, value: Callable[[Random], str]) -> Callable[[Ghost, Random
     return lambda ghost, chance: ghost.api("PUT settings", settings=[{"key": key, "value": value(chance)}])
 
 
-def delivered(name: str, run: Callable[[Ghost, Random], object]) -> Action[Ghost]:
+def delivered(name: str, run: Callable[[Ghost, Random], object], site_wide: bool = False) -> Action[Ghost]:
     """Ghost sends its webhook after it has answered."""
 
     def run_and_wait(ghost: Ghost, chance: Random) -> None:
@@ -173,7 +197,7 @@ def delivered(name: str, run: Callable[[Ghost, Random], object]) -> Action[Ghost
         run(ghost, chance)
         until(f"the webhook for '{name}' arrives", lambda: ghost.deliveries() > before)
 
-    return Action(name, run_and_wait)
+    return Action(name, run_and_wait, site_wide)
 
 
 ACTIONS = [
@@ -190,10 +214,11 @@ ACTIONS = [
     delivered("rename a tag", edit("tags", name="Topic {}")),
     delivered("delete a tag", delete("tags")),
     delivered("rename an author", edit("users", name="Owner {}")),
-    delivered("rename the site", setting("title", lambda chance: f"Site {chance.random()}")),
+    delivered("rename the site", setting("title", lambda chance: f"Site {chance.random()}"), site_wide=True),
     delivered(
         "change the navigation",
         setting("navigation", lambda chance: json.dumps([{"label": str(chance.random()), "url": "/"}])),
+        site_wide=True,
     ),
     Action("save a draft", publish("posts", status="draft"), changes_pages=False),
 ]
@@ -208,12 +233,31 @@ def test_no_page_is_stale_with_the_webhook_and_some_are_without(ghost: Ghost) ->
     without = ghost.trial()
     without.fill()
     assert without.step(Action("no webhook", edit("posts", title="Unheard")), ghost, Random(SEED)).stale
-    ghost.add_webhook()
+    ghost.add_webhooks(*EVENTS)
     ghost.edge.command("purge", "--all")
     trial = ghost.trial()
     trial.run(ACTIONS, ghost, SEED)
     assert trial.stale == {}
+    assert trial.kept >= 0.7
     assert fetch(f"{ghost.url}/assets/built/screen.css").outcome == "200 HIT"
+
+
+def test_site_changed_alone_is_enough_and_an_edit_through_the_edge_keeps_pages_too(ghost: Ghost) -> None:
+    ghost.add_webhooks(EVENTS[0])
+    trial, oldest = ghost.trial(), ghost.all("posts")[0]
+    trial.fill()
+    action = delivered(
+        "change a title",
+        lambda ghost, chance: ghost.write(
+            "posts", ghost.api(f"GET posts/{oldest['id']}")["posts"][0], title=str(chance.random())
+        ),
+    )
+    chance = Random(SEED)
+    alone = trial.step(action, ghost, chance)
+    ghost.add_webhooks(*EVENTS[1:])
+    ghost.admin = ghost.url
+    through = trial.step(action, ghost, chance)
+    assert (trial.stale, alone.kept, through.kept > 0.7 * through.untouched) == ({}, 2, True)
 
 
 def test_the_admin_a_preview_and_a_members_page_are_never_stored_or_shared(ghost: Ghost) -> None:

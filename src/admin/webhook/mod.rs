@@ -4,6 +4,7 @@
 mod contentful;
 mod delivery;
 mod ghost;
+mod ghost_posts;
 mod github;
 mod notify;
 mod sanity;
@@ -24,6 +25,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use self::delivery::{Delivery, Sender};
+use self::ghost_posts::Change;
 use super::error::{ApiError, read_body};
 use super::state::{Admin, Shared};
 use crate::clock::Time;
@@ -42,7 +44,8 @@ const ALWAYS_PARSED: u64 = 1 << 20;
 const NOTIFY_PATIENCE: Duration = Duration::from_millis(750);
 
 enum Reading {
-    Ignored { event: String },
+    Ignored { event: Option<String>, cause: String },
+    Ghost(Change),
     Purge { purge: Purge, event: Option<String>, notes: Vec<String>, is_too_deep: bool },
 }
 
@@ -75,11 +78,19 @@ pub async fn receive(
         })
         .await?
     };
+    let ignore = |event: Option<String>, cause: &str| {
+        admin.invalidator.decline(Handled::Ignored, &source, event.clone(), cause.into());
+        Ok(Json(json!({ "status": "ignored", "event": event })).into_response())
+    };
     match read.await.map_err(|error| admin.refused(&source, error))? {
-        (Reading::Ignored { event }, _) => {
-            let cause = format!("the event {event:?} is not one that purges");
-            admin.invalidator.decline(Handled::Ignored, &source, Some(event.clone()), cause);
-            Ok(Json(json!({ "status": "ignored", "event": event })).into_response())
+        (Reading::Ignored { event, cause }, _) => ignore(event, &cause),
+        (Reading::Ghost(change), delivery) => {
+            // A task of its own, so that a sender who hangs up during the wait loses no purge.
+            let (admin, hook) = (admin.clone(), hook.clone());
+            match tokio::spawn(async move { follow_ghost(&admin, &hook, change, delivery).await }).await? {
+                Ok(answer) => answer.map(|(status, reply)| (status, Json(reply)).into_response()),
+                Err(cause) => ignore(None, cause),
+            }
         }
         (Reading::Purge { purge, event, notes, is_too_deep }, delivery) => {
             carry_out(&admin, hook, event.clone(), purge, notes, delivery).await.map(
@@ -96,6 +107,29 @@ pub async fn receive(
             )
         }
     }
+}
+
+/// Fails with the reason why nothing need be purged.
+async fn follow_ghost(
+    admin: &Admin,
+    hook: &Webhook,
+    change: Change,
+    delivery: Delivery,
+) -> Result<Result<(StatusCode, Value), ApiError>, &'static str> {
+    let edits = &admin.invalidator.edits;
+    let (purge, edit) = match change {
+        Change::Post(purge, edit) => (purge, Some(edit)),
+        Change::Unseen => return Err("it is about something that is not published"),
+        Change::Notice if edits.explain_notice(&hook.site).await => {
+            return Err("another delivery has said what changed");
+        }
+        Change::Notice | Change::Other => (ghost_posts::every_page(hook), None),
+    };
+    let answer = carry_out(admin, hook, None, purge, vec![], delivery).await;
+    if let (Some(edit), Ok(_)) = (edit, &answer) {
+        edits.note(&hook.site, edit);
+    }
+    Ok(answer)
 }
 
 async fn carry_out(
@@ -187,7 +221,11 @@ impl Delivery {
         let event = event.map(|event| event[..event.floor_char_boundary(200)].to_owned());
         // A delivery that names no event purges, since purging too much is safe.
         if let Some(event) = event.clone().filter(|event| !is_wanted(event, hook, &sender)) {
-            return Ok(Reading::Ignored { event });
+            let cause = format!("the event {event:?} is not one that purges");
+            return Ok(Reading::Ignored { event: Some(event), cause });
+        }
+        if hook.purges_by_post && unreadable.is_none() {
+            return Ok(Reading::Ghost(ghost_posts::change(hook, &payload)));
         }
         let is_too_deep = unreadable.as_ref().is_some_and(|error| error.contains("recursion limit"));
         let (purge, notes) = match unreadable {

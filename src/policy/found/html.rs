@@ -13,12 +13,17 @@ const MAX_REFERENCE: usize = 16 << 10;
 pub fn find(page: &[u8], charset: Option<&'static Encoding>, links: &mut Links<'_>) -> Option<()> {
     // `<base>` holds for the links before it too, so they are resolved only at the end.
     let (mut base, mut references) = (None, String::new());
-    let on_element = element!("[href], [src], [srcset], [poster]", |element| {
+    let on_element = element!("[href], [src], [srcset], [poster], [class*=tag-]", |element| {
         let attribute =
             |name| Some(htmlize::unescape_attribute(element.get_attribute(name)?).replace('\n', ""));
         if element.tag_name() == "base" {
             base = base.take().or(attribute("href"));
             return Ok(());
+        }
+        let classes = attribute("class").unwrap_or_default();
+        // Ghost and WordPress mark what has a tag in this way, and may show the tag's name there without a link.
+        for tag in classes.split_whitespace().filter_map(|class| class.strip_prefix("tag-")) {
+            links.add_last_segment(&format!("/{tag}"));
         }
         let candidates = attribute("srcset").unwrap_or_default();
         let images = candidates

@@ -73,8 +73,8 @@ impl<'a> Links<'a> {
         (self.tags.len() <= MAX_TAGS).then(|| self.tags.into_iter().collect())
     }
 
-    fn add_last_segment(&mut self, path: &str) {
-        if let Some((_, last)) =
+    pub fn add_last_segment(&mut self, path: &str) {
+        if self.tags.len() <= MAX_TAGS && let Some((_, last)) =
             without_final_slash(path).rsplit_once('/').filter(|(_, last)| !last.is_empty())
         {
             let [_, anywhere] = of_last_segment(last);
