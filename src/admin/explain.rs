@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::{ApiError, parse_json, read_body};
 use super::objects;
-use super::state::{Reply, Shared};
-use crate::config::values;
+use super::state::{Admin, Reply, Shared};
+use crate::config::{Config, values};
 use crate::fetch::{Call, Examined, Purpose};
 use crate::observe::{Reason, Verdict};
 use crate::policy::found::link_tag;
@@ -30,6 +31,8 @@ struct Question {
     client: Option<IpAddr>,
     /// The site that a bare path is on.
     site: Option<String>,
+    /// With it, the request is a POST.
+    body: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -43,7 +46,7 @@ enum Headers {
 }
 
 pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
-    let Question { url, headers, client, site } =
+    let Question { url, headers, client, site, body } =
         parse_json(&read_body(request.into_body(), MAX_BODY, &admin.store.budget).await?)?;
     let snapshot = admin.snapshot.load_full();
     let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
@@ -52,6 +55,9 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let mut request =
         admin.request_on(site, &url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;
     request.arrival.client = client.map_or(request.arrival.client, |client| client.to_canonical());
+    if let Some(body) = body {
+        request = as_posted(request, typed.clone(), body, &admin, &snapshot.config);
+    }
     let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
     let (explanation, request, route, now) =
         (proxy::explain(&admin.proxy, &call).await, &call.request, call.route(), admin.clock.now());
@@ -114,6 +120,16 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     })))
 }
 
+/// The request that a POST of `body` would be.
+fn as_posted(get: Request, mut headers: HeaderMap, body: String, admin: &Admin, config: &Config) -> Request {
+    headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    let may_read = config.sites.routes[get.route].bodies.has_reads_with_content();
+    let as_sent = may_read.then(|| Arc::new((get.target.clone(), headers)));
+    let post = Request { method: Method::POST, as_sent, ..get };
+    let read = admin.proxy.reads.as_read(&post, Some(body.into()), config);
+    read.unwrap_or_else(|reason| Request { bypass: Some(reason), ..post })
+}
+
 /// The origin's error, whether it has just come or is stored.
 fn server_error(explanation: &Explanation) -> Option<StatusCode> {
     let status = explanation.origin_status.or(explanation.response.as_ref().map(|response| response.status));
@@ -165,7 +181,8 @@ fn key_parts(request: &Request, keying: &crate::config::Keying, response: &Heade
     let headers = keying.headers.iter().map(|name| format!("the header {name}"));
     let cookies = keying.cookies.iter().map(|name| format!("the cookie {name}"));
     let varied = vary::names(response).into_iter().flatten().map(|name| format!("{name} (by Vary)"));
-    [request.url()].into_iter().chain(headers).chain(cookies).chain(varied).collect()
+    let content = request.content.as_ref().map(|_| "the body, its type and Accept".into());
+    [request.url()].into_iter().chain(content).chain(headers).chain(cookies).chain(varied).collect()
 }
 
 fn lifetime(response: &Examined) -> Option<Value> {

@@ -12,6 +12,7 @@ use super::error::{no_route, parse_json, read_body};
 use super::state::Admin;
 use crate::cluster::messages::Changed;
 use crate::cluster::{Cluster, peer};
+use crate::policy::content::MAX_CONTENT;
 use crate::proxy;
 
 /// Answers a peer's message about certificates.
@@ -37,9 +38,8 @@ async fn answer(
         .and_then(|value| value.as_bytes().strip_prefix(b"Selvedge "));
     let signature = signature.ok_or_else(refusal)?;
     // A visitor's head grows when it is written as JSON.
-    let body =
-        read_body(body, admin.snapshot.load().config.limits.head_size as usize * 8, &admin.store.budget)
-            .await?;
+    let most = admin.snapshot.load().config.limits.head_size as usize * 8 + 2 * MAX_CONTENT;
+    let body = read_body(body, most, &admin.store.budget).await?;
     if !cluster.dialer.signer.verifies(&[request.uri.path().as_bytes(), &body], signature) {
         return Err(refusal());
     }

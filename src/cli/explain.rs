@@ -29,6 +29,9 @@ pub struct Explain {
     /// A login for `basic_auth`
     #[arg(short, long, value_name = "NAME:PASSWORD")]
     user: Option<String>,
+    /// Explain a POST with this body, for `cache_post` and `graphql`. It is JSON unless -H says otherwise
+    #[arg(short, long, value_name = "BODY")]
+    data: Option<String>,
     #[command(flatten)]
     client: Client,
 }
@@ -39,6 +42,7 @@ impl Explain {
             .extend(self.user.map(|login| format!("Authorization: Basic {}", STANDARD.encode(login))));
         let mut question = json!({ "url": self.url, "headers": self.headers });
         self.address.inspect(|address| question["client"] = json!(address));
+        self.data.inspect(|body| question["body"] = json!(body));
         let answer = self.client.show("/explain", Some(question), describe).await?;
         if let Some(file) = self.client.file()
             && answer["config_digest"] != Config::digest_of(&file)?

@@ -7,12 +7,24 @@ use super::{Template, values};
 pub struct Bodies {
     pub find_tags: Vec<Template>,
     pub track_links: bool,
+    pub cache_post: bool,
+    pub graphql: bool,
+    pub purge_on_mutation: bool,
 }
 
 impl Bodies {
     pub(super) fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
         table.set_list("find_tags", &mut self.find_tags, Template::parse)?;
-        table.set("track_links", &mut self.track_links, values::flag)
+        table.set("track_links", &mut self.track_links, values::flag)?;
+        table.set("cache_post", &mut self.cache_post, values::flag)?;
+        table.set("graphql", &mut self.graphql, values::flag)?;
+        table.set("purge_on_mutation", &mut self.purge_on_mutation, values::flag)
+    }
+
+    /// Whether a POST or a QUERY may be a read.
+    #[inline]
+    pub fn has_reads_with_content(&self) -> bool {
+        self.cache_post || self.graphql
     }
 
     /// A copy that was stored without these lacks tags that purges rely on. Nothing is given for what is off.
@@ -20,7 +32,7 @@ impl Bodies {
         let mut templates: Vec<_> =
             self.find_tags.iter().map(|template| format!("find_tags {}", template.text)).collect();
         templates.sort();
-        let flags = [("track_links", self.track_links)];
+        let flags = [("track_links", self.track_links), ("graphql", self.graphql)];
         templates
             .into_iter()
             .chain(flags.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| name.into()))

@@ -179,6 +179,11 @@ impl Sites {
             return Err(table.error("replace_origin_errors", advice));
         }
         self.push_route(fallback);
+        let mut purging =
+            self.routes[first..].iter().filter(|route| route.bodies.purge_on_mutation).peekable();
+        if purging.peek().is_some() && !purging.any(|route| route.bodies.graphql) {
+            return Err(table.error("purge_on_mutation", "has no effect without `graphql = true`"));
+        }
         guards.iter_mut().for_each(|guard| guard.cover_aliases(&self.routes[first..]));
         let guards = own_guard.into_iter().chain(guards).map(Arc::new).collect();
         let has_bypass = self.routes[first..].iter().any(|route| route.bypass.is_set());

@@ -34,6 +34,9 @@ pub fn assess(
     requested: Time,
 ) -> Result<Storable, Reason> {
     let (request, route, received) = (&call.request, call.route(), fetcher.clock.now());
+    if route.bodies.graphql {
+        found::check_graphql(request, route, headers)?;
+    }
     Candidate {
         request,
         route,
@@ -84,7 +87,9 @@ pub fn sliced_length(
 ) -> Option<u64> {
     let (store, headers) = (&fetcher.store, response.headers());
     // No part of a body could be stored until all of it had been read for its tags.
-    store.disk.as_ref().filter(|disk| disk.is_in_use() && found::format(call.route(), headers).is_none())?;
+    store.disk.as_ref().filter(|disk| {
+        disk.is_in_use() && call.request.content.is_none() && found::format(call.route(), headers).is_none()
+    })?;
     let offers_ranges = response.status() == StatusCode::OK
         && headers.get(header::ACCEPT_RANGES).is_some_and(|unit| unit == "bytes");
     let length = if offers_ranges { response.body().size_hint().exact() } else { whole_length }?;

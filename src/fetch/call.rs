@@ -35,6 +35,8 @@ pub struct Manner {
     pub spelling: Option<Spelling>,
     /// Whether its connection has many others in hand.
     pub is_one_of_many: bool,
+    /// Whether it came while this process was stopping, when nothing may be answered from the store.
+    pub is_draining: bool,
 }
 
 pub enum Purpose {

@@ -31,7 +31,7 @@ pub fn headers(fetcher: &Fetcher, call: &Call, asking: Asking) -> HeaderMap {
     headers
 }
 
-/// Sends a request without a body. `first_origin` is tried first, in place of the one whose turn it is.
+/// Sends a read. `first_origin` is tried first, in place of the one whose turn it is.
 pub fn send<'a>(
     call: &'a Call,
     method: Method,
@@ -39,8 +39,10 @@ pub fn send<'a>(
     first_origin: Option<usize>,
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
     let (target, downstream, priority) = (&call.request.target, Downstream::default(), call.priority());
+    let content = call.request.content.as_deref();
     call.upstream().send(OriginRequest {
-        method,
+        method: content.map_or(method, |content| content.method.clone()),
+        content: content.map(|content| &content.bytes),
         target,
         headers,
         spelling: call.manner.spelling.as_ref(),

@@ -12,10 +12,11 @@ pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> 
     call.admit()?;
     let (request, server) = (&call.request, &call.snapshot.config.server);
     let headers = || forwarding::headers_to_pass(request, call.route(), server, &fetcher.name);
-    let (method, target, priority) = (request.method.clone(), &request.target, call.priority());
+    let (content, target, priority) = (request.content.as_deref(), &request.target, call.priority());
     call.upstream()
         .send(OriginRequest {
-            method,
+            method: content.map_or(&request.method, |content| &content.method).clone(),
+            content: content.map(|content| &content.bytes),
             target,
             headers: &headers,
             spelling: call.manner.spelling.as_ref(),

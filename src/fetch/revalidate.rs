@@ -17,7 +17,10 @@ use crate::store::{Body, Meta, Object};
 pub fn candidate(fetch: &FetchRequest) -> Option<Arc<Object>> {
     // On a node that is cut off the copy may have been purged, and a 304 would renew it for ever.
     let is_current = fetch.fetcher.cluster.as_ref().is_none_or(|cluster| cluster.is_current());
-    fetch.stale.clone().filter(|stale| is_current && !stale.content.is_file())
+    fetch
+        .stale
+        .clone()
+        .filter(|stale| is_current && !stale.content.is_file() && fetch.call.request.takes_conditions())
 }
 
 /// Without a validator of the origin's, a HEAD proves little, so it may not renew a copy twice in a row or after a purge.

@@ -27,8 +27,15 @@ macro_rules! reasons {
 
 reasons! {
     // The request keeps the cache out.
-    Method "method" "Only GET and HEAD are answered from the cache." "";
-    RequestBody "request-body" "The request has a body, which the key does not cover." "Send it without a body.";
+    Method "method" "Only GET and HEAD are answered from the cache."
+        "If it only reads, set `cache_post` or `graphql` for the path.";
+    RequestBody "request-body" "The request has a body, which the key does not cover."
+        "Send a GET without a body. Under `cache_post`, send at most 64 KiB, and a POST without conditions.";
+    GraphqlMutation "graphql-mutation" "The request is a GraphQL mutation, or does not show that it is none."
+        "A persisted query is cached when it is sent by GET, or once this node has seen its text.";
+    GraphqlPassed "graphql-passed"
+        "The request is a GraphQL subscription or a batch, or it registers a persisted query, so the origin must see it."
+        "Send each query by itself.";
     Upgrade "upgrade" "The request asks to switch protocols." "";
     Precondition "precondition" "The request has `If-Match` or `If-Unmodified-Since`, which only the origin may judge." "";
     ConnectionLogin "connection-login" "The client logs in by NTLM or Negotiate, so all that its connection gets may be personal." "";
@@ -79,6 +86,7 @@ reasons! {
     UnreadableBody "unreadable-body"
         "The body could not be read for its tags or links, so no purge could find it: it is malformed, or over 8 MiB."
         "Check that it is what its `Content-Type` says, or turn off `find_tags`, `track_links` or `graphql` for the path.";
+    GraphqlErrors "graphql-errors" "The GraphQL answer has `errors`, or no `data`." "";
     MemoryFull "memory-full" "Other downloads hold all the memory that is set aside for filling." "Raise `cache.memory`.";
     Purged "purged" "It was purged or changed while it was being fetched." "";
     Superseded "superseded" "A fetch that began later had already stored a newer copy." "";

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body::Body;
@@ -51,6 +52,8 @@ pub struct OriginRequest<'a> {
     /// Whether the response may go to a client that sees the letter case of header names.
     pub keeps_header_case: bool,
     pub downstream: Downstream,
+    /// The body of a POST or a QUERY that only reads, and so may be sent again.
+    pub content: Option<&'a Bytes>,
     pub is_upgrade: bool,
     /// The client has said `TE: trailers`, which gRPC servers insist on.
     pub takes_trailers: bool,
@@ -161,7 +164,8 @@ impl Upstream {
         mut request: OriginRequest<'_>,
         now: Time,
     ) -> Result<Response<OriginBody>, Reason> {
-        let mut may_repeat = request.downstream.upload.is_end_stream() && request.method.is_idempotent();
+        let mut may_repeat = request.content.is_some()
+            || (request.downstream.upload.is_end_stream() && request.method.is_idempotent());
         let in_turn = || if self.backends.len() > 1 { self.next.fetch_add(1, Relaxed) } else { 0 };
         let pinned = request.downstream.pinned.take();
         let first = request
@@ -327,7 +331,8 @@ impl Upstream {
         started: Instant,
     ) -> Result<Response<Incoming>, Fault> {
         let progress = request.downstream.upload.progress();
-        let mut outgoing = Request::new(std::mem::take(&mut request.downstream.upload));
+        let upload = std::mem::take(&mut request.downstream.upload);
+        let mut outgoing = Request::new(request.content.cloned().map_or(upload, Upload::bytes));
         *outgoing.method_mut() = request.method.clone();
         *outgoing.uri_mut() = request.target.clone().into();
         *outgoing.headers_mut() = (request.headers)();

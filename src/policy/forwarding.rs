@@ -99,17 +99,21 @@ pub fn headers_to_pass(request: &Request, route: &Route, server: &Server, edge: 
     headers
 }
 
-/// The headers for a request without a body whose answer may be stored.
+/// The headers for a request whose answer may be stored.
 pub fn headers_for_cache(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
     let mut headers = origin_headers(request, route, server, edge);
     fields::remove_where(&mut headers, |name| {
         matches!(*name, header::CONTENT_LENGTH | header::EXPECT) || is_method_override(name)
     });
+    request
+        .content
+        .as_ref()
+        .map(|content| headers.insert(header::CONTENT_LENGTH, content.bytes.len().into()));
     headers
 }
 
 /// Whether a field would make the origin answer a GET as if it were another method.
-fn is_method_override(name: &HeaderName) -> bool {
+pub fn is_method_override(name: &HeaderName) -> bool {
     ["x-http-method-override", "x-http-method", "x-method-override"]
         .iter()
         .any(|known| is_spelling_of(name, known))

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
@@ -44,6 +45,16 @@ pub struct Request {
     pub upgrade: Option<HeaderValue>,
     /// Parameters to put back on a redirect.
     pub stripped_query: String,
+    /// For a POST or a QUERY that only reads. `method` is then GET.
+    pub content: Option<Arc<Content>>,
+    /// The target and headers before any setting changed them, where other requests may be made from this one.
+    pub as_sent: Option<Arc<(PathAndQuery, HeaderMap)>>,
+}
+
+#[derive(Debug)]
+pub struct Content {
+    pub method: Method,
+    pub bytes: Bytes,
 }
 
 /// How personal the origin's answer to a request might be, from least to most.
@@ -89,6 +100,9 @@ impl Request {
         }
         let site = config.sites.for_host(host.name()).ok_or(Reason::UnknownHost)?;
         let route = config.sites.route_for(site, target.path());
+
+        let is_kept = route.bodies.has_reads_with_content() && matches!(method, Method::POST | Method::QUERY);
+        let as_sent = is_kept.then(|| Arc::new((target.clone(), headers.clone())));
 
         let upgrade = if seen.connection { requested_upgrade(&headers, version) } else { None };
         if seen.connection {
@@ -177,7 +191,23 @@ impl Request {
             bypass,
             upgrade,
             stripped_query,
+            content: None,
+            as_sent,
         })
+    }
+
+    /// The GET that the same visitor would make with these.
+    pub fn sibling(
+        &self,
+        host: &Host,
+        target: PathAndQuery,
+        mut headers: HeaderMap,
+        config: &Config,
+    ) -> Result<Self, Reason> {
+        headers.insert(header::HOST, host.header().clone());
+        let (mut parts, ()) = http::Request::new(()).into_parts();
+        (parts.uri, parts.version, parts.headers) = (target.into(), self.version, headers);
+        Self::new(parts, false, self.arrival, config)
     }
 
     pub fn scheme(&self) -> &'static str {

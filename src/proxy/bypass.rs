@@ -6,13 +6,14 @@ use http::{HeaderMap, Method, Response, StatusCode, header};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
+use super::mutations;
 use crate::cache::{Cache, Failure, Served, Source};
 use crate::clock::Time;
 use crate::fetch::{self, Call, Purpose};
 use crate::invalidate::Invalidator;
 use crate::net::Slot;
 use crate::observe::{Forward, Outcome, Reason};
-use crate::origin::{Downstream, OriginBody};
+use crate::origin::{Downstream, OriginBody, Upload};
 use crate::policy::{Audience, Key, Request, encoding, fields, location, query, tags};
 use crate::purge::Purge;
 use crate::store::Body;
@@ -26,19 +27,20 @@ pub struct Bypass {
 type Sent = Result<(Served, Option<Box<(OnUpgrade, Slot)>>), Failure>;
 
 impl Bypass {
-    pub async fn send(
-        self: &Arc<Self>,
-        call: &Arc<Call>,
-        mut downstream: Downstream,
-        reason: Reason,
-    ) -> Sent {
-        if downstream.upload.progress().is_some() {
-            if call.route().upstream.http2 && fields::is_grpc(&call.request.headers) {
-                downstream.upload.allow_silence(call.snapshot.config.server.idle_timeout);
-            }
-            let buffered = Box::pin(downstream.upload.buffer(&self.cache.store.budget)).await;
-            buffered.map_err(|failure| Failure::new(failure, forwarded(call, reason)))?;
+    /// Reads as much of a request's body as is read before the origin is asked.
+    pub async fn buffer(&self, call: &Call, upload: &mut Upload, reason: Reason) -> Result<(), Failure> {
+        if upload.progress().is_none() {
+            return Ok(());
         }
+        if call.route().upstream.http2 && fields::is_grpc(&call.request.headers) {
+            upload.allow_silence(call.snapshot.config.server.idle_timeout);
+        }
+        let buffered = Box::pin(upload.buffer(&self.cache.store.budget)).await;
+        buffered.map_err(|failure| Failure::new(failure, forwarded(call, reason)))
+    }
+
+    /// Call `buffer` first.
+    pub async fn send(self: &Arc<Self>, call: &Arc<Call>, downstream: Downstream, reason: Reason) -> Sent {
         if call.request.method.is_safe() {
             return self.forward(call, downstream, reason).await;
         }
@@ -81,7 +83,11 @@ impl Bypass {
             }
         }
         fetch::allow_stream(call, &mut response).map_err(failed)?;
-        Ok((Served::new(Source::Passed(response.map(OriginBody::passed_on)), outcome.because(reason)), None))
+        let mut response = response.map(OriginBody::passed_on);
+        if reason == Reason::GraphqlMutation && call.route().bodies.purge_on_mutation {
+            Box::pin(mutations::purge_for(&self.invalidator, call, &mut response)).await;
+        }
+        Ok((Served::new(Source::Passed(response), outcome.because(reason)), None))
     }
 
     /// Removes what an unsafe request has changed (RFC 9111, 4.4).
@@ -148,6 +154,7 @@ impl Bypass {
         let (request, headers, status) = (&call.request, response.headers(), response.status());
         let named = location::target_on_same_host(request, headers.get(header::CONTENT_LOCATION)?)?;
         let is_eligible = request.bypass == Some(Reason::Method)
+            && !call.route().bodies.has_reads_with_content()
             && request.method == Method::POST
             && status == StatusCode::OK
             && request.read_only.is_none()

@@ -8,9 +8,10 @@ use http::StatusCode;
 
 use super::access::{self, Access};
 use super::bypass::Bypass;
+use super::reads::Reads;
 use super::verifier::Verifier;
 use super::{error_pages, reserve_for_request, synthetic};
-use crate::cache::{Cache, Failure};
+use crate::cache::{Cache, Failure, Served, Source};
 use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{Call, Manner};
@@ -29,6 +30,7 @@ pub struct Proxy {
     pub top: Top,
     pub(super) deliverer: Deliverer,
     pub(super) verifier: Verifier,
+    pub reads: Reads,
     bypass: Arc<Bypass>,
     /// Where `tls.redirect_http` sends visitors.
     https_port: u16,
@@ -43,7 +45,15 @@ impl Proxy {
     ) -> Arc<Self> {
         let (deliverer, top) = (Deliverer::new(cache.clone(), threads), Top::default());
         let bypass = Arc::new(Bypass { cache: cache.clone(), invalidator });
-        Arc::new(Self { cache, deliverer, verifier: Verifier::default(), bypass, top, https_port })
+        Arc::new(Self {
+            cache,
+            deliverer,
+            verifier: Verifier::default(),
+            reads: Reads::default(),
+            bypass,
+            top,
+            https_port,
+        })
     }
 
     /// A visitor's request. What memory can answer is answered here, with no task, lock or boxed future.
@@ -152,15 +162,35 @@ impl Proxy {
         edit_headers(answer, &call.request, &call.snapshot)
     }
 
-    async fn bypass_or_cache(&self, call: &Arc<Call>, downstream: Downstream) -> Result<Answer, Failure> {
+    async fn bypass_or_cache(&self, call: &Arc<Call>, mut downstream: Downstream) -> Result<Answer, Failure> {
         if self.has_looped(&call.request) {
             return Err(Failure::new(Reason::Loop, Outcome::local(Reason::Loop)));
         }
-        let (served, tunnel) = match call.request.bypass {
-            Some(reason) => Box::pin(self.bypass.send(call, downstream, reason)).await?,
-            None => (self.cache.get(call).await?, None),
+        let Some(mut reason) = call.request.bypass else {
+            return self.deliverer.deliver(call, self.cache.get(call).await?).await;
         };
+        self.bypass.buffer(call, &mut downstream.upload, reason).await?;
+        if reason == Reason::Method && call.route().bodies.has_reads_with_content() {
+            reason = match self.reads.as_read(&call.request, downstream.upload.whole(), &call.snapshot.config)
+            {
+                Ok(_) if call.manner.is_draining => Reason::Draining,
+                Ok(read) => return Box::pin(self.read(call, read)).await,
+                Err(reason) => reason,
+            };
+        }
+        let (served, tunnel) = Box::pin(self.bypass.send(call, downstream, reason)).await?;
         Ok(Answer { tunnel, ..self.deliverer.deliver(call, served).await? })
+    }
+
+    /// Answers a POST or a QUERY that only reads, as `request`.
+    async fn read(&self, sent: &Call, request: Request) -> Result<Answer, Failure> {
+        let hit = self.cache.hit(&sent.snapshot, &request, self.cache.clock.now());
+        let call = Call::of_visitor(sent.snapshot.clone(), request, sent.manner.clone());
+        let served = match hit {
+            Some(hit) => Served::new(Source::Object(hit.object), hit.outcome),
+            None => self.cache.get(&call).await?,
+        };
+        self.deliverer.deliver(&call, served).await
     }
 
     pub(super) fn has_looped(&self, request: &Request) -> bool {

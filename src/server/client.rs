@@ -188,6 +188,7 @@ impl Client {
                 Manner {
                     spelling: raw_head.bytes().map(Spelling::of),
                     is_one_of_many: self.activity.is_busy(),
+                    is_draining,
                 },
             )
         };

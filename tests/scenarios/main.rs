@@ -23,6 +23,7 @@ mod isolation;
 mod limits;
 mod operating;
 mod own_answers;
+mod posting;
 mod presets;
 mod privacy;
 mod proxying;

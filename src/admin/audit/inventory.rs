@@ -115,7 +115,12 @@ impl Endpoints {
         let known = self.0.get(&page.host).map_or(&[][..], Vec::as_slice);
         let mut likely = [(true, None), (false, None)].into_iter().chain(known.iter().flatten().copied());
         let mut found = likely.find(|endpoint| page.has_endpoint(*endpoint, route));
-        if found.is_none() && known.len() < MAX_SEARCHES && self.0.len() < MAX_HOSTS {
+        // The answer to a POST has its body in its key, so no search would find it.
+        if found.is_none()
+            && !route.bodies.has_reads_with_content()
+            && known.len() < MAX_SEARCHES
+            && self.0.len() < MAX_HOSTS
+        {
             // Behind a container's port mapping, the visitor's port is in no setting.
             for port in 0..=u16::MAX {
                 found = [(false, Some(port)), (true, Some(port))]

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::observe::{Outcome, RequestId};
 use crate::policy::freshness::FreshnessInfo;
 use crate::policy::vary::Variant;
-use crate::policy::{Arrival, Key, Request, fields};
+use crate::policy::{Arrival, Content, Key, Request, fields};
 use crate::store::Meta;
 
 pub const FETCH: &str = "/v1/fetch";
@@ -41,6 +41,9 @@ pub struct PeerRequest {
     host: String,
     target: String,
     fields: Vec<(String, String)>,
+    /// The method of a POST or a QUERY that only reads, and its body in base64.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    content: Option<(String, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -107,6 +110,10 @@ impl PeerRequest {
             http2: request.version == Version::HTTP_2,
             host: request.host.as_str().into(),
             target: request.target.to_string(),
+            content: request
+                .content
+                .as_ref()
+                .map(|content| (content.method.to_string(), STANDARD.encode(&content.bytes))),
             fields: fields
                 .map(|(name, value)| (name.to_string(), fields::to_text(value.as_bytes())))
                 .collect(),
@@ -122,6 +129,12 @@ impl PeerRequest {
         parts.headers.try_insert(header::HOST, self.host.parse().ok()?).ok()?;
         let arrival = Arrival { id: self.id, peer: self.peer, client: self.client, https: self.https };
         let mut request = Request::new(parts, false, arrival, config).ok()?;
+        if let Some((method, body)) = self.content {
+            request = request.with_content(Content {
+                method: method.parse().ok()?,
+                bytes: STANDARD.decode(body).ok()?.into(),
+            });
+        }
         request.only_if_cached = matches!(self.want, Want::FreshCopy | Want::StoredAnswer);
         Some(request).filter(|request| {
             (request.key, request.partition, request.bypass) == (self.key, self.partition, None)

@@ -146,14 +146,17 @@ impl Upload {
 
     /// The same body again, if all of it is in hand.
     pub fn copy(&self) -> Option<Self> {
+        self.whole().map(Self::bytes)
+    }
+
+    /// Its bytes, if all of them are in hand.
+    pub fn whole(&self) -> Option<Bytes> {
         match &self.0 {
-            Source::None => Some(Self::none()),
-            Source::Bytes(bytes) => Some(Self::bytes(bytes.clone())),
-            Source::Client(client) if client.progress.is_finished() && client.buffered.len() <= 1 => client
-                .buffered
-                .front()
-                .map_or(Some(Bytes::new()), |frame| frame.data_ref().cloned())
-                .map(Self::bytes),
+            Source::None => Some(Bytes::new()),
+            Source::Bytes(bytes) => Some(bytes.clone()),
+            Source::Client(client) if client.progress.is_finished() && client.buffered.len() <= 1 => {
+                client.buffered.front().map_or(Some(Bytes::new()), |frame| frame.data_ref().cloned())
+            }
             Source::Client(_) => None,
         }
     }

@@ -74,8 +74,9 @@ impl<'a> Links<'a> {
     }
 
     pub fn add_last_segment(&mut self, path: &str) {
-        if self.tags.len() <= MAX_TAGS && let Some((_, last)) =
-            without_final_slash(path).rsplit_once('/').filter(|(_, last)| !last.is_empty())
+        if self.tags.len() <= MAX_TAGS
+            && let Some((_, last)) =
+                without_final_slash(path).rsplit_once('/').filter(|(_, last)| !last.is_empty())
         {
             let [_, anywhere] = of_last_segment(last);
             self.tags.insert(anywhere);

@@ -1,4 +1,4 @@
-//! The tags that are found in a body: by `find_tags`, and as the links of `track_links`.
+//! The tags that are found in a body: by `find_tags` and `graphql`, and as the links of `track_links`.
 
 mod html;
 pub mod link_tag;
@@ -8,8 +8,9 @@ use http::{HeaderMap, HeaderValue, header};
 use serde_json::Value;
 
 use self::link_tag::Links;
+use super::graphql::Operation;
 use super::tags::Tags;
-use super::{Request, fields, json};
+use super::{Request, fields, graphql, json};
 use crate::config::{Route, Sites, Unexpanded};
 use crate::observe::Reason;
 
@@ -33,17 +34,34 @@ pub struct Document<'a> {
 #[inline]
 pub fn format(route: &Route, headers: &HeaderMap) -> Option<Format> {
     let bodies = &route.bodies;
-    if !bodies.track_links && bodies.find_tags.is_empty() {
+    let reads_json = bodies.graphql || !bodies.find_tags.is_empty();
+    if !bodies.track_links && !reads_json {
         return None;
     }
     match &*media_type(headers) {
         JSON_FEED if bodies.track_links => Some(Format::Json),
-        kind if json::is_json(kind) => (!bodies.find_tags.is_empty()).then_some(Format::Json),
+        kind if json::is_json(kind) => reads_json.then_some(Format::Json),
         "text/html" | "application/xhtml+xml" if bodies.track_links => Some(Format::Html),
         kind if bodies.track_links && !kind.starts_with("image/") => {
             (kind.ends_with("/xml") || kind.ends_with("+xml")).then_some(Format::Xml)
         }
         _ => None,
+    }
+}
+
+/// On a GraphQL route, only the JSON answer to a query may be stored, and what is no operation at all.
+pub fn check_graphql(request: &Request, route: &Route, headers: &HeaderMap) -> Result<(), Reason> {
+    let query = request.target.query().filter(|_| request.content.is_none());
+    match query.map_or(Operation::Query, graphql::of_query_string) {
+        Operation::Query | Operation::Persisted(_) => {}
+        Operation::Mutation => return Err(Reason::GraphqlMutation),
+        Operation::Registration(_) | Operation::Other => return Err(Reason::GraphqlPassed),
+    }
+    let is_answer = request.content.is_some() || media_type(headers).starts_with("multipart/");
+    if is_answer && format(route, headers) != Some(Format::Json) {
+        Err(Reason::UnreadableBody)
+    } else {
+        Ok(())
     }
 }
 
@@ -54,21 +72,25 @@ impl Document<'_> {
     pub fn tags(&self, earlier: &[u8]) -> Result<Tags, Reason> {
         let route = &self.sites.routes[self.request.route];
         let (mut found, mut links) = (vec![], Links::new(self.request, self.sites));
-        let is_read = match format(route, self.headers).filter(|_| !self.body.is_empty()) {
-            None => true,
-            // No parser here reads UTF-16, and each would find nothing in it.
-            Some(_) if self.body[..self.body.len().min(4)].contains(&0) => false,
-            Some(Format::Html) => html::find(self.body, charset(self.headers), &mut links).is_some(),
-            Some(Format::Xml) => xml::find(&String::from_utf8_lossy(self.body), &mut links).is_some(),
-            Some(Format::Json) => {
-                let value = json::parse_value(self.body).ok_or(Reason::UnreadableBody)?;
-                found = by_templates(route, &value)?;
-                if route.bodies.track_links && media_type(self.headers) == JSON_FEED {
-                    feed_links(&value, &mut links);
+        let is_read =
+            match format(route, self.headers).filter(|_| !self.body.is_empty() || route.bodies.graphql) {
+                None => true,
+                // No parser here reads UTF-16, and each would find nothing in it.
+                Some(_) if self.body[..self.body.len().min(4)].contains(&0) => false,
+                Some(Format::Html) => html::find(self.body, charset(self.headers), &mut links).is_some(),
+                Some(Format::Xml) => xml::find(&String::from_utf8_lossy(self.body), &mut links).is_some(),
+                Some(Format::Json) => {
+                    let value = json::parse_value(self.body).ok_or(Reason::UnreadableBody)?;
+                    found = by_templates(route, &value)?;
+                    if route.bodies.graphql {
+                        found.extend(graphql::answer::tags(&value)?);
+                    }
+                    if route.bodies.track_links && media_type(self.headers) == JSON_FEED {
+                        feed_links(&value, &mut links);
+                    }
+                    true
                 }
-                true
-            }
-        };
+            };
         match links.into_tags(route.bodies.track_links) {
             _ if !is_read => Err(Reason::UnreadableBody),
             Some(links) => Ok(Tags::with_body(earlier, &found, &links)),

@@ -1,0 +1,40 @@
+//! `purge_on_mutation`: a mutation's answer is held until what it names has been purged.
+
+use std::sync::Arc;
+
+use http::Response;
+
+use crate::fetch::{self, Call};
+use crate::invalidate::Invalidator;
+use crate::policy::decode::MAX_INSPECTED;
+use crate::policy::{fields, graphql, json};
+use crate::purge::Purge;
+use crate::store::{Body, Gathered, gather};
+
+pub async fn purge_for(invalidator: &Arc<Invalidator>, call: &Call, response: &mut Response<Body>) {
+    // A subscription that was sent by its hash has no end to wait for.
+    if !response.status().is_success() || fields::is_event_stream(response.headers()) {
+        return;
+    }
+    let Gathered { pieces, body } = gather(
+        std::mem::replace(response.body_mut(), Body::empty()),
+        MAX_INSPECTED,
+        &invalidator.store.budget,
+    )
+    .await;
+    *response.body_mut() = body;
+    let read = |_: &_, body: &[u8]| graphql::answer::purged_by(json::parse_value(body).as_ref());
+    let tags = match pieces {
+        Ok(pieces) => fetch::with_decoded(response.headers().clone(), pieces, read).await,
+        Err(_) => None,
+    };
+    let site = Some(call.route().site.to_string());
+    let mut purge =
+        Purge { tags: tags.unwrap_or_else(|| graphql::answer::purged_by(None)), site, ..Purge::default() };
+    if purge.is_too_large() {
+        purge.tags = graphql::answer::purged_by(None);
+    }
+    if !purge.is_empty() {
+        invalidator.purge(&purge, &call.snapshot.config.sites, "mutation").await.ok();
+    }
+}
