@@ -12,10 +12,15 @@ use crate::clock::Time;
 use crate::fetch::Purpose;
 use crate::flight::{Flights, Permit, Waiter};
 use crate::policy::Request;
+use crate::policy::tags::Tags;
 use crate::purge::{Ledger, PurgeState, Scope, Selection, Selector, What};
-use crate::store::{Meta, Object, Stored};
+use crate::store::{Budget, Head, Meta, Object, Stored};
 
 const PAGES: usize = 3;
+/// Its tag is only in its body.
+const INSPECTED: usize = 1;
+/// Its answer includes `INSPECTED` as a fragment.
+const TEMPLATE: usize = 2;
 
 struct Reader {
     page: usize,
@@ -23,6 +28,8 @@ struct Reader {
     /// The version whose purge had answered when it arrived.
     at_least: u64,
     waiting: Option<(Waiter, Miss)>,
+    /// For a page's reader, the fragment's version whose purge had answered when it arrived.
+    fragment_at_least: u64,
 }
 
 struct Fetch {
@@ -33,6 +40,8 @@ struct Fetch {
 
 enum Stage {
     Sent,
+    /// Its head has been shared, and its tags are not known yet.
+    Filling(Arc<Object>),
     Read(Arc<Object>),
     /// Found alive and shared, but not yet in the store.
     Inserting(Arc<Object>),
@@ -60,6 +69,8 @@ struct Seen {
     regrouped: usize,
     twice_purged_flights: usize,
     inserts_below_the_floor: usize,
+    purges_of_unknown_tags: usize,
+    purges_within_a_page: usize,
 }
 
 #[test]
@@ -93,7 +104,14 @@ fn no_interleaving_gives_an_old_answer_or_starves_a_reader() {
         assert!(world.readers.is_empty(), "seed {seed}: a reader was never answered");
         seen = world.seen;
     }
-    let counts = [seen.hits, seen.regrouped, seen.twice_purged_flights, seen.inserts_below_the_floor];
+    let counts = [
+        seen.hits,
+        seen.regrouped,
+        seen.twice_purged_flights,
+        seen.inserts_below_the_floor,
+        seen.purges_of_unknown_tags,
+        seen.purges_within_a_page,
+    ];
     assert!(counts.iter().all(|count| *count > 100), "the model misses a case: {counts:?}");
 }
 
@@ -101,16 +119,25 @@ impl World {
     fn step(&mut self, arrivals: bool) {
         let page = self.random.usize(..PAGES);
         match self.random.u8(..12) {
-            0 | 1 if arrivals => {
-                let waits = Waits { arrival: self.ledger.sequence(), ..Waits::default() };
-                self.readers.push(Reader { page, waits, at_least: self.purged[page], waiting: None });
-            }
+            0 | 1 if arrivals => self.arrive(page),
             2 => self.edit(page),
             3 | 4 => self.sweep(),
             5..=7 if !self.fetches.is_empty() => self.fetch(),
             _ if !self.readers.is_empty() => self.read(),
             _ => {}
         }
+    }
+
+    fn arrive(&mut self, page: usize) {
+        let waits = Waits { arrival: self.ledger.sequence(), ..Waits::default() };
+        let (at_least, fragment_at_least) = (self.purged[page], self.purged[INSPECTED]);
+        self.readers.push(Reader { page, waits, at_least, waiting: None, fragment_at_least });
+    }
+
+    fn with_tags(&self, meta: &Meta, tags: &Tags) -> Arc<Object> {
+        let head =
+            Head::new(meta.head.host(), meta.head.target(), &tags.0, &meta.head.to_map(), &Budget::new(0, 0));
+        object(Meta { head, ..meta.clone() })
     }
 
     fn edit(&mut self, page: usize) {
@@ -144,6 +171,26 @@ impl World {
         let Fetch { page, permit, stage } = self.fetches.swap_remove(self.random.usize(..self.fetches.len()));
         let stage = match stage {
             // The page's version stands in `order`.
+            Stage::Sent if page == INSPECTED => {
+                let (order, purge_state) = (self.versions[page], PurgeState::new(permit.lease));
+                let meta = Meta {
+                    order,
+                    purge_state,
+                    ..meta(&self.requests[page], 200, "cache-control: max-age=60")
+                };
+                let filling = self.with_tags(&meta, &Tags(vec![]).with_every());
+                permit.publish(shareable(filling.clone()));
+                Stage::Filling(filling)
+            }
+            Stage::Filling(filling) => {
+                self.seen.purges_of_unknown_tags += usize::from(self.purged[page] > filling.meta.order);
+                let whole =
+                    self.with_tags(&filling.meta, &Tags::with_body(b"", &[format!("page-{page}")], &[]));
+                if whole.meta.check(&self.ledger).is_err() {
+                    return;
+                }
+                Stage::Inserting(whole)
+            }
             Stage::Sent => {
                 let (order, purge_state) = (self.versions[page], PurgeState::new(permit.lease));
                 Stage::Read(object(Meta {
@@ -178,13 +225,16 @@ impl World {
         let mut reader = self.readers.swap_remove(self.random.usize(..self.readers.len()));
         let answer =
             if reader.waiting.is_some() { self.wait(&mut reader) } else { self.look_up(&mut reader) };
-        match answer {
-            Some(version) => assert!(
-                version >= reader.at_least,
-                "old answer: version {version} after {} was purged",
-                reader.at_least
-            ),
-            None => self.readers.push(reader),
+        let Some(version) = answer else { return self.readers.push(reader) };
+        assert!(
+            version >= reader.at_least,
+            "old answer: version {version} after {} was purged",
+            reader.at_least
+        );
+        // A fragment is asked for once its template is in hand, so it heeds even a purge that came since the page's request.
+        if reader.page == TEMPLATE {
+            self.seen.purges_within_a_page += usize::from(self.purged[INSPECTED] > reader.fragment_at_least);
+            self.arrive(INSPECTED);
         }
     }
 
