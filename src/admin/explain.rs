@@ -18,7 +18,7 @@ use crate::fetch::{Call, Examined, Purpose};
 use crate::observe::{Reason, Verdict};
 use crate::policy::found::link_tag;
 use crate::policy::{Request, advice, steps, tags, vary};
-use crate::proxy::{self, Explanation};
+use crate::proxy::{self, Explanation, Fragment};
 
 const MAX_BODY: usize = 1 << 20;
 const MAX_HEADERS: usize = 100;
@@ -61,7 +61,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
     let (explanation, request, route, now) =
         (proxy::explain(&admin.proxy, &call).await, &call.request, call.route(), admin.clock.now());
-    let Explanation { verdict, reason, response, origin_status, copies } = &explanation;
+    let Explanation { verdict, reason, response, origin_status, copies, fragments } = &explanation;
     // Advice on caching is no help with a page that the origin cannot make.
     let cause = if server_error(&explanation).is_some() { Some(Reason::OriginError) } else { *reason };
     let kept = response.as_ref().and_then(|response| response.kept.as_ref().ok());
@@ -112,6 +112,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags::named(tags))),
         "found_tags": objects::tag_names(tags::found(all_tags)),
         "links": objects::tag_names(links),
+        "fragments": fragments.iter().map(fragment).collect::<Vec<_>>(),
         "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
         "warnings": warnings,
         "steps": steps,
@@ -128,6 +129,13 @@ fn as_posted(get: Request, mut headers: HeaderMap, body: String, admin: &Admin, 
     let post = Request { method: Method::POST, as_sent, ..get };
     let read = admin.proxy.reads.as_read(&post, Some(body.into()), config);
     read.unwrap_or_else(|reason| Request { bypass: Some(reason), ..post })
+}
+
+fn fragment(Fragment { source, found }: &Fragment) -> Value {
+    let Some((url, verdict, reason)) = found else {
+        return json!({ "url": source, "cache": "REFUSED", "reason": Reason::FragmentFailed.token() });
+    };
+    json!({ "url": url, "cache": verdict.token(), "reason": reason.map(Reason::token) })
 }
 
 /// The origin's error, whether it has just come or is stored.

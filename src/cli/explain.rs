@@ -101,6 +101,10 @@ fn describe(answer: &Value) -> String {
         ("In body", list(&answer["found_tags"]).join(", ")),
         ("Links", list(&answer["links"]).join(" ")),
     ];
+    lines.extend(answer["fragments"].as_array().into_iter().flatten().map(|fragment| {
+        let words = ["url", "cache", "reason"].into_iter().filter_map(|name| fragment[name].as_str());
+        ("Fragment", words.collect::<Vec<_>>().join(" "))
+    }));
     lines.extend(list(&answer["steps"]).into_iter().map(|step| ("Step", step)));
     lines.extend(list(&answer["removed"]).into_iter().map(|removed| ("Removed", removed)));
     for copy in answer["variants"].as_array().into_iter().flatten() {

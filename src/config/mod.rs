@@ -36,7 +36,7 @@ use serde::de::{Deserialize, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeArray, DeValue};
 
-pub(crate) use self::bodies::Bodies;
+pub(crate) use self::bodies::{Bodies, Esi};
 pub(crate) use self::by_status::{Statuses, statuses};
 pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
 pub use self::error::ConfigError;

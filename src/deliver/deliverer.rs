@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderMap;
+use http::{HeaderMap, Response};
 
 use super::compress::Compressor;
 use super::plan::Plan;
@@ -51,7 +51,7 @@ impl Deliverer {
                 let mut answer = Answer::passed_on(response, outcome, request);
                 // The node that took the request does it, so that a body which breaks off can go on from the origin.
                 if call.route().compress && !call.from_peer {
-                    compress_stream::if_worthwhile(&mut answer.response, request, &self.cache.store.budget);
+                    self.compress_stream(&mut answer.response, request);
                 }
                 return Ok(answer);
             }
@@ -72,6 +72,10 @@ impl Deliverer {
         };
         answer.response.headers_mut().extend(withheld);
         Ok(answer)
+    }
+
+    pub fn compress_stream(&self, response: &mut Response<Body>, request: &Request) {
+        compress_stream::if_worthwhile(response, request, &self.cache.store.budget);
     }
 
     async fn object(

@@ -86,6 +86,7 @@ reasons! {
     UnreadableBody "unreadable-body"
         "The body could not be read for its tags or links, so no purge could find it: it is malformed, or over 8 MiB."
         "Check that it is what its `Content-Type` says, or turn off `find_tags`, `track_links` or `graphql` for the path.";
+    FragmentFailed "fragment-failed" "The page has an ESI include that failed, or it is past a limit on ESI." "Run `selvedge explain` on the page to see each fragment. With onerror=\"continue\", a page is sent without one that fails.";
     GraphqlErrors "graphql-errors" "The GraphQL answer has `errors`, or no `data`." "";
     MemoryFull "memory-full" "Other downloads hold all the memory that is set aside for filling." "Raise `cache.memory`.";
     Purged "purged" "It was purged or changed while it was being fetched." "";

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 use super::arrival::{FOR, PROTO, REAL_IP, is_claim, is_spelling_of};
 use super::fields::{self, text_value};
 use super::{Arrival, Request, conditional};
-use crate::config::{Route, Server};
+use crate::config::{Esi, Route, Server};
 use crate::observe::push_address;
 
 static HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -68,7 +68,11 @@ fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &Head
     headers.append(header::VIA, HeaderValue::from_static(via));
     headers.append(&CDN_LOOP, edge.clone());
     // Replaced, or a visitor could have the origin send ESI markup that we would store as the page.
-    headers.insert(&CAPABILITY, const { HeaderValue::from_static("selvedge=\"Surrogate/1.0\"") });
+    let capability = match route.bodies.esi {
+        Esi::Off => const { HeaderValue::from_static("selvedge=\"Surrogate/1.0\"") },
+        _ => const { HeaderValue::from_static("selvedge=\"Surrogate/1.0 ESI/1.0\"") },
+    };
+    headers.insert(&CAPABILITY, capability);
     // Our own fields are now the last, so it is they that move into the gaps, and the client's keep their order.
     fields::remove_where(&mut headers, fields::is_hop_by_hop);
     if let Some(protocol) = &request.upgrade {

@@ -9,6 +9,24 @@ use crate::config::{OriginUrl, Route, Sites};
 pub const OWN_PATHS: &str = "/.selvedge/";
 pub const ACME_PATHS: &str = "/.well-known/acme-challenge/";
 
+/// The host by which the visitor would reach `url`, if that is on the request's site. An application may also write
+/// its links with the name by which the edge reaches it.
+pub fn host_on_site(request: &Request, sites: &Sites, url: &url::Url) -> Option<Host> {
+    let name = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https"))?.trim_end_matches('.');
+    let route = &sites.routes[request.route];
+    let sent = || Host::parse(route.upstream.host.as_ref()?.to_str().ok()?, false);
+    if name == request.host.name() {
+        Some(request.host.clone())
+    } else if sites.for_host(name).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty()) {
+        let port = request.host.port().map_or(String::new(), |port| format!(":{port}"));
+        Host::parse(&format!("{name}{port}"), request.arrival.https)
+    } else {
+        let is_origin = route.upstream.origins.iter().any(|origin| origin.host == name)
+            || sent().is_some_and(|sent| sent.name() == name);
+        is_origin.then(|| request.host.clone())
+    }
+}
+
 /// The target that a reference names, if it is on the request's own host (RFC 9111, 4.4).
 pub fn target_on_same_host(request: &Request, reference: &HeaderValue) -> Option<String> {
     let (host, target) = resolve(request, reference)?;

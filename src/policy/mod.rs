@@ -11,6 +11,7 @@ pub mod content;
 mod credentials;
 pub mod decode;
 pub mod encoding;
+pub mod esi;
 pub mod fields;
 pub mod forwarding;
 pub mod found;

@@ -14,7 +14,7 @@ use super::access::Guarded;
 use super::cache_control::Directives;
 use super::{Arrival, Host, Key, KeyBuilder, arrival, bypass, credentials, fields, query};
 use crate::config::values::is_any;
-use crate::config::{Config, Route};
+use crate::config::{Config, Esi, Route};
 use crate::observe::Reason;
 
 #[derive(Clone, Debug)]
@@ -101,7 +101,8 @@ impl Request {
         let site = config.sites.for_host(host.name()).ok_or(Reason::UnknownHost)?;
         let route = config.sites.route_for(site, target.path());
 
-        let is_kept = route.bodies.has_reads_with_content() && matches!(method, Method::POST | Method::QUERY);
+        let is_kept = route.bodies.esi != Esi::Off
+            || route.bodies.has_reads_with_content() && matches!(method, Method::POST | Method::QUERY);
         let as_sent = is_kept.then(|| Arc::new((target.clone(), headers.clone())));
 
         let upgrade = if seen.connection { requested_upgrade(&headers, version) } else { None };

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::{Proxy, access, synthetic};
-use crate::cache::{Cache, Decision, Hit, Miss};
-use crate::fetch::{self, Call, Examined};
+use super::{Proxy, access, esi, synthetic};
+use crate::cache::{Cache, Decision, Hit, Miss, Source};
+use crate::fetch::{self, Call, Examined, Purpose};
 use crate::observe::{Reason, Verdict};
+use crate::origin::OriginBody;
 use crate::policy::conditional::Validators;
+use crate::policy::esi::{fragment_headers, fragment_request, marked_by};
 use crate::policy::{location, storability};
-use crate::store::{Meta, Object};
+use crate::store::{Meta, Object, Part};
 
 pub struct Explanation {
     /// The `X-Cache` that it would get.
@@ -23,12 +25,21 @@ pub struct Explanation {
     pub origin_status: Option<StatusCode>,
     /// The URL's live copies in memory, and any on disk that would answer.
     pub copies: Vec<Arc<Object>>,
+    /// The page's own ESI includes.
+    pub fragments: Vec<Fragment>,
+}
+
+pub struct Fragment {
+    pub source: String,
+    /// Its URL, and what it would get now. There is none if it may not be included.
+    pub found: Option<(String, Verdict, Option<Reason>)>,
 }
 
 type Finding = (Verdict, Option<Reason>, Option<Examined>);
 
 pub async fn explain(proxy: &Proxy, call: &Arc<Call>) -> Explanation {
     let (cache, (decision, stored)) = (&proxy.cache, proxy.cache.dry_run(call).await);
+    let hit = if let Decision::Serve(hit) = &decision { Some(hit.object.clone()) } else { None };
     let ((verdict, reason, response), origin_status) = match decision {
         _ if let Some(reason) = kept_from_cache(proxy, call).await => {
             ((Verdict::Bypass, Some(reason), None), None)
@@ -40,7 +51,38 @@ pub async fn explain(proxy: &Proxy, call: &Arc<Call>) -> Explanation {
     };
     let copies =
         stored.objects().chain(stored.errors()).filter(|copy| copy.meta.check(&cache.store.ledger).is_ok());
-    Explanation { verdict, reason, response, origin_status, copies: copies.cloned().collect() }
+    let is_marked = |page: &Examined| marked_by(call.route(), page.status, &page.headers).is_some();
+    let fragments =
+        if response.as_ref().is_some_and(is_marked) { fragments(proxy, call, hit).await } else { None };
+    let (copies, fragments) = (copies.cloned().collect(), fragments.unwrap_or_default());
+    Explanation { verdict, reason, response, origin_status, copies, fragments }
+}
+
+/// The origin is not asked for a fragment, since a page may have hundreds.
+async fn fragments(proxy: &Proxy, call: &Arc<Call>, stored: Option<Arc<Object>>) -> Option<Vec<Fragment>> {
+    let mut page = match stored {
+        Some(object) => esi::whole(Source::Object(object)),
+        None => fetch::ask_plainly(&proxy.cache.fetcher, call).await.ok()?.0.map(OriginBody::passed_on),
+    };
+    let template = esi::of_response(&mut page, &proxy.cache.store.budget, Part::Downloads).await.ok()??;
+    let (headers, mut fragments) = (fragment_headers(&call.request), vec![]);
+    for source in template.includes.iter().flat_map(|include| &include.sources) {
+        let mut found = None;
+        if let Some(request) = fragment_request(&call.request, source, &headers, &call.snapshot.config) {
+            let call = Call::new(call.snapshot.clone(), request, Purpose::Visitor);
+            let (verdict, reason) = match proxy.cache.dry_run(&call).await.0 {
+                _ if let Some(reason) = kept_from_cache(proxy, &call).await => {
+                    (Verdict::Bypass, Some(reason))
+                }
+                Decision::Serve(hit) => (hit.outcome.verdict, hit.outcome.reason),
+                Decision::Pass(reason, _) | Decision::Refuse(reason, _) => (Verdict::Miss, Some(reason)),
+                Decision::Lead(_, miss) | Decision::Join(_, miss) => (Verdict::Miss, miss.reason),
+            };
+            found = Some((call.request.url(), verdict, reason));
+        }
+        fragments.push(Fragment { source: source.clone(), found });
+    }
+    Some(fragments)
 }
 
 async fn kept_from_cache(proxy: &Proxy, call: &Call) -> Option<Reason> {

@@ -5,17 +5,19 @@ use std::time::Instant;
 
 use futures_util::future::{BoxFuture, Either};
 use http::StatusCode;
+use hyper::upgrade::OnUpgrade;
 
 use super::access::{self, Access};
 use super::bypass::Bypass;
 use super::reads::Reads;
 use super::verifier::Verifier;
-use super::{error_pages, reserve_for_request, synthetic};
+use super::{error_pages, esi, reserve_for_request, synthetic};
 use crate::cache::{Cache, Failure, Served, Source};
 use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{Call, Manner};
 use crate::invalidate::Invalidator;
+use crate::net::Slot;
 use crate::observe::{Count, Outcome, Reason, Top};
 use crate::origin::{ConfigSnapshot, Downstream};
 use crate::policy::access::mark_private;
@@ -34,6 +36,13 @@ pub struct Proxy {
     bypass: Arc<Bypass>,
     /// Where `tls.redirect_http` sends visitors.
     https_port: u16,
+}
+
+pub(super) struct Found {
+    pub served: Served,
+    /// The call as the cache saw it, for a read that came with a body.
+    read: Option<Arc<Call>>,
+    tunnel: Option<Box<(OnUpgrade, Slot)>>,
 }
 
 impl Proxy {
@@ -113,6 +122,7 @@ impl Proxy {
         if request.bypass.is_none()
             && let Some(hit) = self.cache.hit(snapshot, &request, now)
             && let route = snapshot.route(&request)
+            && !esi::may_be_template(route, &hit.object)
             && let Some(answer) = Deliverer::at_once(&hit, &mut request, route, now)
         {
             return Either::Left(edit_headers(answer, &request, snapshot));
@@ -139,7 +149,7 @@ impl Proxy {
         }))
     }
 
-    fn reserve(&self, request: &Request, manner: &Manner) -> Option<Charge> {
+    pub(super) fn reserve(&self, request: &Request, manner: &Manner) -> Option<Charge> {
         // Each line also takes a place in the header map.
         let head = fields::size(&request.headers)
             + 64 * request.headers.len() as u64
@@ -156,18 +166,29 @@ impl Proxy {
     }
 
     /// Answers a request that may have to wait.
-    pub(super) async fn answer(&self, call: &Arc<Call>, downstream: Downstream) -> Answer {
-        let answer = self.bypass_or_cache(call, downstream).await;
-        let answer = answer.unwrap_or_else(|failure| synthetic::error_page_on(call.route(), failure));
+    pub(super) async fn answer(self: &Arc<Self>, call: &Arc<Call>, downstream: Downstream) -> Answer {
+        let answer = async {
+            let Found { served, read, tunnel } = self.bypass_or_cache(call, downstream).await?;
+            let call = read.as_ref().unwrap_or(call);
+            if esi::marked(call.route(), &served.source).is_some() {
+                return Box::pin(esi::deliver(self, call, served)).await;
+            }
+            Ok(Answer { tunnel, ..self.deliverer.deliver(call, served).await? })
+        };
+        let answer = answer.await.unwrap_or_else(|failure| synthetic::error_page_on(call.route(), failure));
         edit_headers(answer, &call.request, &call.snapshot)
     }
 
-    async fn bypass_or_cache(&self, call: &Arc<Call>, mut downstream: Downstream) -> Result<Answer, Failure> {
+    pub(super) async fn bypass_or_cache(
+        &self,
+        call: &Arc<Call>,
+        mut downstream: Downstream,
+    ) -> Result<Found, Failure> {
         if self.has_looped(&call.request) {
             return Err(Failure::new(Reason::Loop, Outcome::local(Reason::Loop)));
         }
         let Some(mut reason) = call.request.bypass else {
-            return self.deliverer.deliver(call, self.cache.get(call).await?).await;
+            return Ok(Found { served: self.cache.get(call).await?, read: None, tunnel: None });
         };
         self.bypass.buffer(call, &mut downstream.upload, reason).await?;
         if reason == Reason::Method && call.route().bodies.has_reads_with_content() {
@@ -179,18 +200,18 @@ impl Proxy {
             };
         }
         let (served, tunnel) = Box::pin(self.bypass.send(call, downstream, reason)).await?;
-        Ok(Answer { tunnel, ..self.deliverer.deliver(call, served).await? })
+        Ok(Found { served, read: None, tunnel })
     }
 
-    /// Answers a POST or a QUERY that only reads, as `request`.
-    async fn read(&self, sent: &Call, request: Request) -> Result<Answer, Failure> {
+    /// A POST or a QUERY that only reads goes on as `request`.
+    async fn read(&self, sent: &Call, request: Request) -> Result<Found, Failure> {
         let hit = self.cache.hit(&sent.snapshot, &request, self.cache.clock.now());
         let call = Call::of_visitor(sent.snapshot.clone(), request, sent.manner.clone());
         let served = match hit {
             Some(hit) => Served::new(Source::Object(hit.object), hit.outcome),
             None => self.cache.get(&call).await?,
         };
-        self.deliverer.deliver(&call, served).await
+        Ok(Found { served, read: Some(call), tunnel: None })
     }
 
     pub(super) fn has_looped(&self, request: &Request) -> bool {

@@ -5,6 +5,7 @@ mod access;
 mod admission;
 mod bypass;
 mod error_pages;
+mod esi;
 mod explain;
 mod handler;
 mod mutations;
@@ -15,7 +16,7 @@ mod verifier;
 mod warm;
 
 pub use self::admission::reserve_for_request;
-pub use self::explain::{Explanation, explain};
+pub use self::explain::{Explanation, Fragment, explain};
 pub use self::handler::{Answering, Proxy};
 pub use self::peer_server::answer_peer;
 pub use self::warm::warm;

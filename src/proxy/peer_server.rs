@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{Response, header};
 
-use super::{Proxy, synthetic};
+use super::{Proxy, esi, synthetic};
 use crate::cache::{Failure, Served, Source};
 use crate::cluster::Cluster;
 use crate::cluster::peer::{CopyDetails, PeerReply, PeerRequest, Want};
@@ -57,12 +57,24 @@ async fn reply(proxy: &Proxy, call: &Arc<Call>, want: Want) -> Result<(PeerReply
         Ok((PeerReply::Copy(outcome, Box::new(details)), response))
     };
     let wants_copy = matches!(want, Want::Copy | Want::FreshCopy);
+    let is_template = |source: &Source| match source {
+        Source::Object(object) => {
+            object.content.slicing().is_none() && esi::may_be_template(call.route(), object)
+        }
+        _ => esi::marked(call.route(), source).is_some(),
+    };
     match source {
         // A file in slices stays with its owner.
         Source::Object(object) if wants_copy && object.content.slicing().is_none() => {
             copy(&object.meta, Body::stored(&object.content))
         }
         Source::Filling(meta, _, reader) if wants_copy => copy(&meta, Body::stream(reader)),
+        // The node that has the visitor assembles the page.
+        source if is_template(&source) => {
+            let mut response = esi::whole(source);
+            response.headers_mut().extend(withheld);
+            Ok((PeerReply::Answer(outcome), response))
+        }
         source => {
             let Answer { mut response, outcome, .. } =
                 proxy.deliverer.deliver(call, Served { source, outcome, withheld }).await?;

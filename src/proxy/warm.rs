@@ -13,7 +13,7 @@ use crate::policy::Request;
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Answers `request` as a visitor's would be once past any guard, waiting for a moment when the origin has room.
-pub async fn warm(proxy: &Proxy, snapshot: &Arc<ConfigSnapshot>, request: Request) -> Answer {
+pub async fn warm(proxy: &Arc<Proxy>, snapshot: &Arc<ConfigSnapshot>, request: Request) -> Answer {
     if let Some(answer) = synthetic::own_answer(&request, snapshot.route(&request)) {
         return answer;
     }

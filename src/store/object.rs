@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use once_cell::race::OnceBox;
-use tokio::sync::SetOnce;
+use tokio::sync::{OnceCell, SetOnce};
 
 use super::{FileBody, Head};
 use crate::clock::Time;
 use crate::config::Route;
 use crate::observe::Reason;
 use crate::policy::encoding::Coding;
+use crate::policy::esi::Template;
 use crate::policy::freshness::{Freshness, FreshnessInfo};
 use crate::policy::vary::Variant;
 use crate::policy::{Audience, Request};
@@ -73,10 +74,13 @@ pub struct Slicing {
     pub id: u64,
 }
 
-/// A body in each coding: `None` where it gains nothing.
+/// Other forms of a body.
 #[derive(Default)]
 pub struct Encodings {
+    /// `None` where it has no ESI markup.
+    pub template: OnceCell<Option<Arc<Template>>>,
     pub started: AtomicU8,
+    /// In each coding: `None` where it gains nothing.
     pub bodies: [SetOnce<Option<Bytes>>; Coding::ALL.len()],
 }
 
@@ -96,7 +100,13 @@ impl Object {
         let encoded = self.encodings.get().into_iter().flat_map(|encodings| &encodings.bodies);
         let encoded: usize = encoded.filter_map(|body| Some(body.get()?.as_ref()?.len())).sum();
         let variant = self.meta.variant.as_ref().map_or(0, |v| size_of::<Variant>() + size_of_val(&*v.names));
-        self.stored_weight() + (encoded + variant) as u64
+        let template = self.template().flatten().map_or(0, |template| template.weight());
+        self.stored_weight() + (encoded + variant + template) as u64
+    }
+
+    /// `None` until it has been read for ESI markup.
+    pub fn template(&self) -> Option<Option<&Arc<Template>>> {
+        Some(self.encodings.get()?.template.get()?.as_ref())
     }
 
     /// The part of its weight that never changes.

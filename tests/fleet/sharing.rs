@@ -227,3 +227,40 @@ fn nodes_that_disagree_on_placement_say_so_and_still_answer_and_purge_rightly() 
         assert_eq!(try_purge(&fleet.nodes[2]).status, 200);
     }
 }
+
+#[test]
+fn found_tags_reads_by_post_and_fragments_work_from_every_node() {
+    let site = "esi = true\ncache_post = true\nfind_tags = ['post-{$.id}']\n";
+    let version = |version: &'static str| {
+        move |request: &Message| match request.target() {
+            "/part" => page(format!("{{\"id\":7,\"v\":\"{version}{}\"}}", request.text()))
+                .with("content-type: application/json"),
+            target => {
+                (if target == "/private" { |body| ok(body).with("cache-control: private") } else { page })(
+                    "a<esi:include src='/part'/>",
+                )
+                .with("surrogate-control: content=\"ESI/1.0\"")
+            }
+        }
+    };
+    let mut fleet = Fleet::new(0, PATIENT, version("old"));
+    for node in ["edge-0", "edge-1", "edge-2"] {
+        fleet.nodes.push(Binary::with_file(&(fleet.file(node, "") + site)));
+    }
+    fleet.until_formed();
+    for text in ["old", "new"] {
+        for node in fleet.nodes.iter().chain(&fleet.nodes) {
+            for path in ["/page", "/private"] {
+                let replies = [node.request(path).with("range: bytes=0-0").send(), node.get(path)];
+                assert!(
+                    replies.iter().all(|reply| reply.text() == format!("a{{\"id\":7,\"v\":\"{text}\"}}")),
+                    "{path}"
+                );
+            }
+            assert_eq!(node.request("POST /part").body("!").send().json()["v"], format!("{text}!"));
+        }
+        fleet.origin.set(version("new"));
+        let purge = fleet.nodes[1].admin("POST /purge").body(r#"{"tags": "post-7"}"#).send();
+        assert_eq!(purge.status, 200);
+    }
+}

@@ -14,6 +14,7 @@ mod crashes;
 mod dialects;
 mod disk;
 mod disk_faults;
+mod esi;
 mod explaining;
 mod finding;
 mod freshness;

@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use url::Url;
 
-use crate::config::{OriginUrl, Site, Sites};
+use crate::config::{Site, Sites};
 use crate::policy::tags::MAX_TAGS;
-use crate::policy::{Host, Request, query};
+use crate::policy::{Request, location, query};
 
 pub const PREFIX: &str = "link:";
 /// A longer tag is cut to this, both when it is stored and when it is purged.
@@ -83,20 +83,8 @@ impl<'a> Links<'a> {
         }
     }
 
-    /// An application may also write its links with the name by which the edge reaches it.
     fn is_on_site(&self, url: &Url) -> bool {
-        let Some(host) = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https")) else {
-            return false;
-        };
-        let (host, route) = (host.trim_end_matches('.'), &self.sites.routes[self.request.route]);
-        let sent = || Host::parse(route.upstream.host.as_ref()?.to_str().ok()?, false);
-        host == self.request.host.name()
-            || self
-                .sites
-                .for_host(host)
-                .is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty())
-            || route.upstream.origins.iter().any(|origin: &OriginUrl| origin.host == host)
-            || sent().is_some_and(|sent| sent.name() == host)
+        location::host_on_site(self.request, self.sites, url).is_some()
     }
 }
 

@@ -1,0 +1,202 @@
+//! Gets the fragments of one page for one visitor. Each is a request of that visitor's, and passes the same guards.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, StatusCode, header};
+use tokio::sync::Semaphore;
+
+use super::FAILED;
+use super::page::Page;
+use super::template::{self, Read};
+use crate::cache::Source;
+use crate::fetch::{self, Call};
+use crate::observe::Reason;
+use crate::origin::Downstream;
+use crate::policy::cache_control::Directives;
+use crate::policy::esi::{self, Include, MAX_BYTES, MAX_DEPTH, MAX_INCLUDES, Template};
+use crate::policy::{Request, encoding};
+use crate::proxy::{Proxy, access, synthetic};
+use crate::store::{Content, Part, gather};
+
+/// So that one page cannot take all of an origin's places.
+const AT_ONCE: usize = 32;
+
+pub struct Assembly {
+    proxy: Arc<Proxy>,
+    page: Arc<Call>,
+    /// What each fragment is asked for with.
+    pub headers: HeaderMap,
+    includes: AtomicUsize,
+    bytes: AtomicUsize,
+    has_no_store: AtomicBool,
+    turns: Semaphore,
+}
+
+type Fragment = Result<Vec<Bytes>, Reason>;
+
+/// What keeps a whole connection from the store also keeps its page's parts from it.
+pub fn call_for(page: &Call, mut request: Request) -> Arc<Call> {
+    request.bypass = inherited_bypass(page).or(request.bypass);
+    Call::of_visitor(page.snapshot.clone(), request, page.manner.clone())
+}
+
+fn inherited_bypass(page: &Call) -> Option<Reason> {
+    let is_logged_in = page.request.bypass == Some(Reason::ConnectionLogin);
+    if is_logged_in { page.request.bypass } else { page.manner.is_draining.then_some(Reason::Draining) }
+}
+
+impl Assembly {
+    pub fn new(proxy: &Arc<Proxy>, page: &Arc<Call>) -> Arc<Self> {
+        Arc::new(Self {
+            proxy: proxy.clone(),
+            page: page.clone(),
+            headers: esi::fragment_headers(&page.request),
+            includes: 0.into(),
+            bytes: 0.into(),
+            has_no_store: false.into(),
+            turns: Semaphore::new(AT_ONCE),
+        })
+    }
+
+    /// Whether every fragment so far allows it.
+    pub fn may_be_stored(&self) -> bool {
+        !self.has_no_store.load(Relaxed)
+    }
+
+    /// Starts on every include. `parent` is the request that `template` answers.
+    pub fn expand(
+        self: &Arc<Self>,
+        template: &Template,
+        parent: &Request,
+        depth: usize,
+    ) -> Result<Page, Reason> {
+        let count = template.includes.len();
+        if self.includes.fetch_add(count, Relaxed) + count > MAX_INCLUDES {
+            return Err(FAILED);
+        }
+        self.count(template.text.len())?;
+        let (mut page, mut sent) = (Page::with_capacity(2 * count + 1), 0);
+        for include in &template.includes {
+            page.push(template.text.slice(sent..include.at));
+            sent = include.at;
+            self.include(include, parent, depth, &mut page)?;
+        }
+        page.push(template.text.slice(sent..));
+        Ok(page)
+    }
+
+    fn include(
+        self: &Arc<Self>,
+        include: &Include,
+        parent: &Request,
+        depth: usize,
+        page: &mut Page,
+    ) -> Result<(), Reason> {
+        let config = &self.page.snapshot.config;
+        let sources = if depth < MAX_DEPTH { &include.sources[..] } else { &[] };
+        let mut requests =
+            sources.iter().filter_map(|source| esi::fragment_request(parent, source, &self.headers, config));
+        let Some(first) = requests.next() else {
+            return if include.is_optional { Ok(()) } else { Err(FAILED) };
+        };
+        if let Some(bytes) = self.at_once(&first) {
+            self.count(bytes.len())?;
+            page.push(bytes);
+            return Ok(());
+        }
+        let charge = self.proxy.reserve(&first, &self.page.manner).ok_or(Reason::Overloaded)?;
+        let (requests, assembly): (Vec<_>, _) = ([first].into_iter().chain(requests).collect(), self.clone());
+        let is_optional = include.is_optional;
+        // A task of its own, so that a visitor who reads slowly holds no place at the origin.
+        page.spawn(async move {
+            let _charge = charge;
+            for request in requests {
+                if let Ok(pieces) = assembly.fragment(request, depth + 1).await {
+                    return Ok(pieces);
+                }
+            }
+            if is_optional { Ok(vec![]) } else { Err(FAILED) }
+        });
+        Ok(())
+    }
+
+    /// A fragment that is in memory as it is to be sent.
+    fn at_once(&self, request: &Request) -> Option<Bytes> {
+        let (cache, snapshot) = (&self.proxy.cache, &self.page.snapshot);
+        let route = snapshot.route(request);
+        let is_for_cache = request.guarded.is_none()
+            && route.own_answer.is_none()
+            && request.bypass.or(inherited_bypass(&self.page)).is_none();
+        let object = is_for_cache.then(|| cache.hit(snapshot, request, cache.clock.now()))??.object;
+        let Content::Whole(bytes) = &object.content else { return None };
+        let is_plain = object.meta.status == StatusCode::OK
+            && object.meta.head.get(&header::CONTENT_ENCODING).is_none()
+            && !template::may_be_template(route, &object);
+        if object.meta.terms.restricts_clients {
+            self.note(&object.meta.head.to_map());
+        }
+        is_plain.then(|| bytes.clone())
+    }
+
+    fn fragment(self: &Arc<Self>, request: Request, depth: usize) -> BoxFuture<'_, Fragment> {
+        Box::pin(async move {
+            let (proxy, call) = (&self.proxy, call_for(&self.page, request));
+            if let Some(guarded) = &call.request.guarded {
+                access::check(guarded, call.request.arrival.client).decide(&proxy.verifier).await?;
+            }
+            let turn = self.turns.acquire().await;
+            let read = match synthetic::own_answer(&call.request, call.route()) {
+                Some(answer) => Read::Plain(Source::Passed(answer.response)),
+                None => {
+                    let found = proxy.bypass_or_cache(&call, Downstream::default()).await;
+                    template::read(proxy, &call, found.map_err(|failure| failure.reason)?.served.source)
+                        .await?
+                }
+            };
+            match read {
+                Read::Plain(Source::Object(object)) if object.content.slicing().is_some() => Err(FAILED),
+                Read::Plain(source) => {
+                    let (head, body) = template::whole(source).into_parts();
+                    self.accept(head.status, &head.headers)?;
+                    let budget = proxy.cache.store.budget.clone();
+                    let room = MAX_BYTES.saturating_sub(self.bytes.load(Relaxed));
+                    let mut pieces = gather(body, room, &budget).await.pieces?;
+                    if encoding::is_encoded(&head.headers) {
+                        let hold = move |_: &_, plain: &[u8]| {
+                            Some(budget.reserve(Part::Downloads, plain.len() as u64)?.attach(plain.into()))
+                        };
+                        pieces = vec![
+                            fetch::with_decoded(head.headers, pieces, hold).await.flatten().ok_or(FAILED)?,
+                        ];
+                    }
+                    self.count(pieces.iter().map(Bytes::len).sum())?;
+                    Ok(pieces)
+                }
+                Read::Template(status, headers, template) => {
+                    // Its own includes need turns.
+                    drop(turn);
+                    self.accept(status, &headers)?;
+                    self.expand(&template, &call.request, depth)?.into_pieces().await
+                }
+            }
+        })
+    }
+
+    /// An error page or a redirect is no part of a page.
+    fn accept(&self, status: StatusCode, headers: &HeaderMap) -> Result<(), Reason> {
+        self.note(headers);
+        matches!(status, StatusCode::OK | StatusCode::NO_CONTENT).then_some(()).ok_or(FAILED)
+    }
+
+    fn note(&self, headers: &HeaderMap) {
+        self.has_no_store.fetch_or(Directives::of(headers).no_store, Relaxed);
+    }
+
+    fn count(&self, bytes: usize) -> Result<(), Reason> {
+        (self.bytes.fetch_add(bytes, Relaxed) + bytes <= MAX_BYTES).then_some(()).ok_or(FAILED)
+    }
+}

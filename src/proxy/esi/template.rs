@@ -1,0 +1,120 @@
+//! Reads what was served as a template. A stored one is parsed once, and kept with its object.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Response, StatusCode};
+
+use super::FAILED;
+use crate::cache::Source;
+use crate::config::{Esi, Route};
+use crate::fetch::{self, Call};
+use crate::observe::Reason;
+use crate::policy::esi::{self, MAX_BYTES, Marked, Template};
+use crate::proxy::Proxy;
+use crate::store::{Body, Budget, Gathered, Meta, Object, Part, gather};
+
+pub enum Read {
+    /// It has no markup, and is sent as any other response is.
+    Plain(Source),
+    Template(StatusCode, HeaderMap, Arc<Template>),
+}
+
+type Parsed = Result<Option<Arc<Template>>, Reason>;
+
+#[inline]
+pub fn marked(route: &Route, source: &Source) -> Option<Marked> {
+    match source {
+        _ if route.bodies.esi == Esi::Off => None,
+        Source::Object(object) => of_meta(route, &object.meta),
+        Source::Filling(meta, ..) => of_meta(route, meta),
+        Source::Passed(response) => esi::marked_by(route, response.status(), response.headers()),
+    }
+}
+
+/// If not, a hit is sent as it is stored.
+#[inline]
+pub fn may_be_template(route: &Route, object: &Object) -> bool {
+    route.bodies.esi != Esi::Off
+        && of_meta(route, &object.meta).is_some()
+        && object.template().is_none_or(|template| template.is_some())
+}
+
+fn of_meta(route: &Route, meta: &Meta) -> Option<Marked> {
+    esi::marked(route, meta.status, meta.head.fields())
+}
+
+/// The response as the origin gave it.
+pub fn whole(source: Source) -> Response<Body> {
+    match source {
+        Source::Object(object) => response(&object.meta, Body::stored(&object.content)),
+        Source::Filling(meta, _, reader) => response(&meta, Body::stream(reader)),
+        Source::Passed(response) => response,
+    }
+}
+
+fn response(meta: &Meta, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (meta.status, meta.head.to_map());
+    response
+}
+
+pub async fn read(proxy: &Proxy, call: &Call, source: Source) -> Result<Read, Reason> {
+    let Some(marked) = marked(call.route(), &source) else { return Ok(Read::Plain(source)) };
+    let (store, too_large) = (&proxy.cache.store, Err(Reason::TooLarge));
+    let (source, parsed) = match source {
+        Source::Filling(_, ref fill, _) if fill.length > Some(MAX_BYTES as u64) => (source, too_large),
+        Source::Filling(meta, fill, reader) => {
+            let Gathered { pieces, body } = gather(Body::stream(reader), MAX_BYTES, &store.budget).await;
+            let stored = if pieces.is_ok() { fill.finished().await } else { None };
+            let source = stored.map_or_else(|| Source::Passed(response(&meta, body)), Source::Object);
+            match pieces {
+                Ok(_) => return Box::pin(read(proxy, call, source)).await,
+                Err(reason) => (source, Err(reason)),
+            }
+        }
+        Source::Object(ref object) if object.content.slicing().is_some() => (source, too_large),
+        Source::Object(object) => {
+            let is_new = object.template().is_none();
+            let parse = || async {
+                of_response(&mut whole(Source::Object(object.clone())), &store.budget, Part::Bodies).await
+            };
+            let parsed =
+                object.encodings.get_or_init(Box::default).template.get_or_try_init(parse).await.cloned();
+            if is_new && parsed.is_ok() {
+                store.reweigh(&object.meta, call.request.key);
+            }
+            (Source::Object(object), parsed)
+        }
+        // There is no body to tell by.
+        Source::Passed(response) if call.request.method == Method::HEAD && marked == Marked::ByOrigin => {
+            (Source::Passed(response), Ok(Some(Arc::new(Template { text: Bytes::new(), includes: vec![] }))))
+        }
+        Source::Passed(mut response) => {
+            let parsed = of_response(&mut response, &store.budget, Part::Downloads).await;
+            (Source::Passed(response), parsed)
+        }
+    };
+    match parsed {
+        Ok(Some(template)) => {
+            let (head, _) = whole(source).into_parts();
+            Ok(Read::Template(head.status, head.headers, template))
+        }
+        Ok(None) => Ok(Read::Plain(source)),
+        Err(Reason::TooLarge | Reason::UnreadableBody) if marked == Marked::ByRule => Ok(Read::Plain(source)),
+        Err(Reason::TooLarge | Reason::UnreadableBody) => Err(FAILED),
+        Err(reason) => Err(reason),
+    }
+}
+
+/// The response keeps its body.
+pub async fn of_response(response: &mut Response<Body>, budget: &Arc<Budget>, part: Part) -> Parsed {
+    let Gathered { pieces, body } =
+        gather(std::mem::replace(response.body_mut(), Body::empty()), MAX_BYTES, budget).await;
+    *response.body_mut() = body;
+    let budget = budget.clone();
+    let parse = move |_: &_, body: &[u8]| {
+        Template::parse(body, |text| budget.charge(part, text.len() as u64).attach(text)).map(Arc::new)
+    };
+    fetch::with_decoded(response.headers().clone(), pieces?, parse).await.ok_or(Reason::UnreadableBody)
+}
