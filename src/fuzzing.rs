@@ -13,7 +13,7 @@ use crate::policy::conditional::Validators;
 use crate::policy::range::{self, Selection};
 use crate::policy::storability::Candidate;
 use crate::policy::vary::Variant;
-use crate::policy::{Arrival, Request, fields, forwarding, location, tags, update};
+use crate::policy::{Arrival, Request, esi, fields, forwarding, found, graphql, location, tags, update};
 use crate::purge::{Ledger, Purge};
 use crate::store::{Budget, Head};
 
@@ -22,7 +22,8 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         "server = { trusted_proxies = '127.0.0.1', trusted_headers = ['x-forwarded-for', 'forwarded'] }
         [[site]]\norigins = 'origin.test'\nstrip_query = 'utm_*'\nsort_query = true\nstrip_cookies = 'a*'
         key_cookies = 'keyed'\nbypass_cookies = 'sid'\nhonor_client_no_cache = true\nttl_jitter = 0.5
-        [[site.rule]]\npath = '/old/*'\nredirect = '/*'\n[[site.rule]]\npath = '*.css'\nttl = 5";
+        [[site.rule]]\npath = '/old/*'\nredirect = '/*'\n[[site.rule]]\npath = '*.css'\nttl = 5
+        [[site.rule]]\npath = '/read/*'\ntrack_links = true\ngraphql = true\nfind_tags = '{$..id}'";
     Config::from_toml(text).expect("a valid configuration")
 });
 
@@ -110,6 +111,39 @@ pub fn senders(input: &[u8]) {
     }
 }
 
+/// A body: as a template, a GraphQL request and each kind of document that is read for tags.
+pub fn bodies(input: &[u8]) {
+    let headers = |name, value| HeaderMap::from_iter([(name, HeaderValue::from_static(value))]);
+    let request = canonical(b"/read/page", headers(header::HOST, "site.test")).expect("a valid request");
+    if let Some(template) = esi::Template::parse(input, Into::into) {
+        assert!(
+            template.text.len() < input.len() && template.includes.is_sorted_by_key(|include| include.at)
+        );
+        assert!(template.includes.iter().all(|include| include.at <= template.text.len()));
+        for source in template.includes.iter().flat_map(|include| &include.sources) {
+            if let Some(fragment) = esi::fragment_request(&request, source, &request.headers, &CONFIG) {
+                assert!(
+                    fragment.host.as_str() == "site.test"
+                        && !fragment.target.path().starts_with(location::OWN_PATHS)
+                );
+            }
+        }
+    }
+    for kind in
+        ["text/html", "application/xml", "application/feed+json", "application/json", "application/graphql"]
+    {
+        let headers = headers(header::CONTENT_TYPE, kind);
+        let document =
+            found::Document { request: &request, sites: &CONFIG.sites, headers: &headers, body: input };
+        assert!(
+            document.tags(b"own").is_ok_and(|tags| tags::of_head(&tags.0).starts_with(b"own"))
+                || document.tags(b"").is_err()
+        );
+        std::hint::black_box(graphql::of_body(&headers, None, input));
+    }
+    std::hint::black_box(graphql::of_query_string(&String::from_utf8_lossy(input)));
+}
+
 fn split(input: &[u8]) -> (&[u8], HeaderMap) {
     let mut lines = input.split(|&byte| byte == b'\n');
     let target = lines.next().unwrap_or_default();
@@ -129,8 +163,27 @@ fn canonical(target: &[u8], headers: HeaderMap) -> Option<Request> {
 
 #[test]
 fn the_seeds_and_past_findings_pass() {
-    for (name, target) in [("request", request as fn(&[u8])), ("response", response), ("senders", senders)] {
+    for (name, target) in
+        [("request", request as fn(&[u8])), ("response", response), ("senders", senders), ("bodies", bodies)]
+    {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
+    }
+}
+
+#[test]
+fn bodies_that_are_spliced_from_the_seeds_pass() {
+    let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/bodies", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let mut seeds: Vec<_> = seeds.map(|seed| std::fs::read(seed.unwrap().path()).unwrap()).collect();
+    seeds.sort();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..1_500 {
+        let [mut body, other] = [(); 2].map(|()| random.choice(&seeds).unwrap().clone());
+        let [here, there] = [body.len(), other.len()].map(|length| {
+            let start = random.usize(..length);
+            start..length.min(start + random.usize(..30))
+        });
+        body.splice(here, other[there].to_vec());
+        bodies(&body);
     }
 }
