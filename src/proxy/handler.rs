@@ -5,66 +5,22 @@ use std::time::Instant;
 
 use futures_util::future::{BoxFuture, Either};
 use http::StatusCode;
-use hyper::upgrade::OnUpgrade;
 
 use super::access::{self, Access};
-use super::bypass::Bypass;
-use super::reads::Reads;
-use super::verifier::Verifier;
-use super::{error_pages, esi, reserve_for_request, synthetic};
-use crate::cache::{Cache, Failure, Served, Source};
+use super::stages::{Found, Proxy};
+use super::{error_pages, esi, synthetic};
 use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{Call, Manner};
-use crate::invalidate::Invalidator;
-use crate::net::Slot;
-use crate::observe::{Count, Outcome, Reason, Top};
+use crate::observe::{Count, Reason};
 use crate::origin::{ConfigSnapshot, Downstream};
 use crate::policy::access::mark_private;
 use crate::policy::rewrite::restore_location;
-use crate::policy::{Request, fields, forwarding, location, vary};
-use crate::store::Charge;
+use crate::policy::{Request, location, vary};
 
 pub type Answering = Either<Answer, BoxFuture<'static, Answer>>;
 
-pub struct Proxy {
-    pub cache: Arc<Cache>,
-    pub top: Top,
-    pub(super) deliverer: Deliverer,
-    pub(super) verifier: Verifier,
-    pub reads: Reads,
-    bypass: Arc<Bypass>,
-    /// Where `tls.redirect_http` sends visitors.
-    https_port: u16,
-}
-
-pub(super) struct Found {
-    pub served: Served,
-    /// The call as the cache saw it, for a read that came with a body.
-    read: Option<Arc<Call>>,
-    tunnel: Option<Box<(OnUpgrade, Slot)>>,
-}
-
 impl Proxy {
-    pub fn new(
-        cache: Arc<Cache>,
-        invalidator: Arc<Invalidator>,
-        threads: usize,
-        https_port: u16,
-    ) -> Arc<Self> {
-        let (deliverer, top) = (Deliverer::new(cache.clone(), threads), Top::default());
-        let bypass = Arc::new(Bypass { cache: cache.clone(), invalidator });
-        Arc::new(Self {
-            cache,
-            deliverer,
-            verifier: Verifier::default(),
-            reads: Reads::default(),
-            bypass,
-            top,
-            https_port,
-        })
-    }
-
     /// A visitor's request. What memory can answer is answered here, with no task, lock or boxed future.
     pub fn handle(
         self: &Arc<Self>,
@@ -149,14 +105,6 @@ impl Proxy {
         }))
     }
 
-    pub(super) fn reserve(&self, request: &Request, manner: &Manner) -> Option<Charge> {
-        // Each line also takes a place in the header map.
-        let head = fields::size(&request.headers)
-            + 64 * request.headers.len() as u64
-            + request.target.as_str().len() as u64;
-        reserve_for_request(&self.cache.store.budget, head, manner.is_one_of_many)
-    }
-
     pub(super) fn https_redirect(&self, snapshot: &ConfigSnapshot, request: &Request) -> Option<Answer> {
         // The origin may be answering ACME challenges of its own, which must stay on port 80.
         let applies = snapshot.config.tls.redirect_http
@@ -177,45 +125,6 @@ impl Proxy {
         };
         let answer = answer.await.unwrap_or_else(|failure| synthetic::error_page_on(call.route(), failure));
         edit_headers(answer, &call.request, &call.snapshot)
-    }
-
-    pub(super) async fn bypass_or_cache(
-        &self,
-        call: &Arc<Call>,
-        mut downstream: Downstream,
-    ) -> Result<Found, Failure> {
-        if self.has_looped(&call.request) {
-            return Err(Failure::new(Reason::Loop, Outcome::local(Reason::Loop)));
-        }
-        let Some(mut reason) = call.request.bypass else {
-            return Ok(Found { served: self.cache.get(call).await?, read: None, tunnel: None });
-        };
-        self.bypass.buffer(call, &mut downstream.upload, reason).await?;
-        if reason == Reason::Method && call.route().bodies.has_reads_with_content() {
-            reason = match self.reads.as_read(&call.request, downstream.upload.whole(), &call.snapshot.config)
-            {
-                Ok(_) if call.manner.is_draining => Reason::Draining,
-                Ok(read) => return Box::pin(self.read(call, read)).await,
-                Err(reason) => reason,
-            };
-        }
-        let (served, tunnel) = Box::pin(self.bypass.send(call, downstream, reason)).await?;
-        Ok(Found { served, read: None, tunnel })
-    }
-
-    /// A POST or a QUERY that only reads goes on as `request`.
-    async fn read(&self, sent: &Call, request: Request) -> Result<Found, Failure> {
-        let hit = self.cache.hit(&sent.snapshot, &request, self.cache.clock.now());
-        let call = Call::of_visitor(sent.snapshot.clone(), request, sent.manner.clone());
-        let served = match hit {
-            Some(hit) => Served::new(Source::Object(hit.object), hit.outcome),
-            None => self.cache.get(&call).await?,
-        };
-        Ok(Found { served, read: Some(call), tunnel: None })
-    }
-
-    pub(super) fn has_looped(&self, request: &Request) -> bool {
-        forwarding::has_looped(&request.headers, &self.cache.fetcher.name)
     }
 }
 

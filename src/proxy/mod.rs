@@ -11,12 +11,14 @@ mod handler;
 mod mutations;
 mod peer_server;
 mod reads;
+mod stages;
 pub mod synthetic;
 mod verifier;
 mod warm;
 
 pub use self::admission::reserve_for_request;
 pub use self::explain::{Explanation, Fragment, explain};
-pub use self::handler::{Answering, Proxy};
+pub use self::handler::Answering;
 pub use self::peer_server::answer_peer;
+pub use self::stages::Proxy;
 pub use self::warm::warm;

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use memchr::memmem;
 use url::Url;
 
-pub use self::parse::{Include, Template};
+pub use self::parse::{Include, MAX_INCLUDES, Template};
 use super::access::mark_private;
 use super::cache_control::SURROGATE_CONTROL;
 use super::{Request, fields, forwarding, location};
@@ -15,7 +15,6 @@ use crate::config::{Config, Esi, Route};
 
 /// These hold for a page with all that it includes, at any depth.
 pub const MAX_DEPTH: usize = 5;
-pub const MAX_INCLUDES: usize = 256;
 pub const MAX_BYTES: usize = 8 << 20;
 
 /// Why a response is read for markup.

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use memchr::{memchr, memmem};
 
-use super::MAX_INCLUDES;
-
+/// In a page with all that it includes.
+pub const MAX_INCLUDES: usize = 256;
 const MAX_SOURCE: usize = 16 << 10;
 
 pub struct Template {

@@ -9,12 +9,11 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode, header};
 use tokio::sync::Semaphore;
 
-use super::FAILED;
 use super::page::Page;
 use super::template::{self, Read};
 use crate::cache::Source;
 use crate::fetch::{self, Call};
-use crate::observe::Reason;
+use crate::observe::Reason::{self, FragmentFailed};
 use crate::origin::Downstream;
 use crate::policy::cache_control::Directives;
 use crate::policy::esi::{self, Include, MAX_BYTES, MAX_DEPTH, MAX_INCLUDES, Template};
@@ -76,7 +75,7 @@ impl Assembly {
     ) -> Result<Page, Reason> {
         let count = template.includes.len();
         if self.includes.fetch_add(count, Relaxed) + count > MAX_INCLUDES {
-            return Err(FAILED);
+            return Err(FragmentFailed);
         }
         self.count(template.text.len())?;
         let (mut page, mut sent) = (Page::with_capacity(2 * count + 1), 0);
@@ -101,7 +100,7 @@ impl Assembly {
         let mut requests =
             sources.iter().filter_map(|source| esi::fragment_request(parent, source, &self.headers, config));
         let Some(first) = requests.next() else {
-            return if include.is_optional { Ok(()) } else { Err(FAILED) };
+            return if include.is_optional { Ok(()) } else { Err(FragmentFailed) };
         };
         if let Some(bytes) = self.at_once(&first) {
             self.count(bytes.len())?;
@@ -119,7 +118,7 @@ impl Assembly {
                     return Ok(pieces);
                 }
             }
-            if is_optional { Ok(vec![]) } else { Err(FAILED) }
+            if is_optional { Ok(vec![]) } else { Err(FragmentFailed) }
         });
         Ok(())
     }
@@ -158,7 +157,9 @@ impl Assembly {
                 }
             };
             match read {
-                Read::Plain(Source::Object(object)) if object.content.slicing().is_some() => Err(FAILED),
+                Read::Plain(Source::Object(object)) if object.content.slicing().is_some() => {
+                    Err(FragmentFailed)
+                }
                 Read::Plain(source) => {
                     let (head, body) = template::whole(source).into_parts();
                     self.accept(head.status, &head.headers)?;
@@ -170,7 +171,10 @@ impl Assembly {
                             Some(budget.reserve(Part::Downloads, plain.len() as u64)?.attach(plain.into()))
                         };
                         pieces = vec![
-                            fetch::with_decoded(head.headers, pieces, hold).await.flatten().ok_or(FAILED)?,
+                            fetch::with_decoded(head.headers, pieces, hold)
+                                .await
+                                .flatten()
+                                .ok_or(FragmentFailed)?,
                         ];
                     }
                     self.count(pieces.iter().map(Bytes::len).sum())?;
@@ -189,7 +193,7 @@ impl Assembly {
     /// An error page or a redirect is no part of a page.
     fn accept(&self, status: StatusCode, headers: &HeaderMap) -> Result<(), Reason> {
         self.note(headers);
-        matches!(status, StatusCode::OK | StatusCode::NO_CONTENT).then_some(()).ok_or(FAILED)
+        matches!(status, StatusCode::OK | StatusCode::NO_CONTENT).then_some(()).ok_or(FragmentFailed)
     }
 
     fn note(&self, headers: &HeaderMap) {
@@ -197,6 +201,6 @@ impl Assembly {
     }
 
     fn count(&self, bytes: usize) -> Result<(), Reason> {
-        (self.bytes.fetch_add(bytes, Relaxed) + bytes <= MAX_BYTES).then_some(()).ok_or(FAILED)
+        (self.bytes.fetch_add(bytes, Relaxed) + bytes <= MAX_BYTES).then_some(()).ok_or(FragmentFailed)
     }
 }

@@ -1,97 +1,9 @@
 //! Pages with ESI markup. The template and each fragment are objects of their own, and the page is never stored.
 
+mod answer;
 mod assembly;
 mod page;
 mod template;
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use http::{Method, Response, StatusCode, header};
-
-use self::assembly::Assembly;
-use self::template::Read;
+pub use self::answer::deliver;
 pub use self::template::{marked, may_be_template, of_response, whole};
-use super::Proxy;
-use crate::cache::{Failure, Served, Source};
-use crate::deliver::Answer;
-use crate::fetch::Call;
-use crate::observe::Reason;
-use crate::origin::Downstream;
-use crate::policy::cache_control::{Directives, SURROGATE_CONTROL};
-use crate::policy::esi::{self, Marked};
-use crate::policy::{encoding, fields, range, tags};
-use crate::store::Body;
-
-/// The head waits this long for the fragments. A failure within it gets an error page, and a later one cuts the page.
-const HEAD_PATIENCE: Duration = Duration::from_millis(20);
-
-/// Answers with what `marked` has found may be a template.
-pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Result<Answer, Failure> {
-    let (request, mut served) = (&call.request, served);
-    if let Source::Passed(response) = &served.source
-        && is_part_of_template(call, response)
-    {
-        drop(served);
-        let (target, config) = (request.target.clone(), &call.snapshot.config);
-        let target = request.as_sent.as_ref().map_or(target, |sent| sent.0.clone());
-        let again = request.sibling(&request.host, target, esi::fragment_headers(request), config);
-        let again = assembly::call_for(call, again.unwrap_or_else(|_| request.for_whole_object()));
-        served = proxy.bypass_or_cache(&again, Downstream::default()).await?.served;
-    }
-    let Served { source, mut outcome, withheld } = served;
-    let failed = move |reason| Failure::new(reason, outcome);
-    if let Source::Object(object) = &source {
-        outcome.age = object.meta.terms.age(proxy.cache.clock.now());
-    }
-    let (status, mut headers, template) = match template::read(proxy, call, source).await.map_err(failed)? {
-        Read::Plain(source) => {
-            return proxy.deliverer.deliver(call, Served { source, outcome, withheld }).await;
-        }
-        Read::Template(status, headers, template) => (status, headers, template),
-    };
-    let (directives, was_encoded) = (Directives::of(&headers), encoding::is_encoded(&headers));
-    let assembly = Assembly::new(proxy, call);
-    let (mut body, mut may_be_stored) = (Body::empty(), !directives.no_store);
-    if request.method != Method::HEAD {
-        let mut page = assembly.expand(&template, request, 0).map_err(failed)?;
-        if !page.is_settled()
-            && let Ok(settled) = tokio::time::timeout(HEAD_PATIENCE, page.settle()).await
-        {
-            settled.map_err(failed)?;
-        }
-        may_be_stored &= page.is_settled() && assembly.may_be_stored();
-        body = Body::stream(page);
-    }
-    fields::remove_in_order(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
-    esi::describe_page(&mut headers, may_be_stored);
-    headers.extend(withheld);
-    let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    // The page's own request may have lost cookies that a fragment's has.
-    if (call.route().compress || was_encoded)
-        && !directives.no_transform
-        && !encoding::risks_breach(&assembly.headers, request.audience, request.arrival.https)
-    {
-        proxy.deliverer.compress_stream(&mut response, request);
-    }
-    Ok(Answer::new(response, outcome))
-}
-
-/// The origin judged a range or a condition by the template, which says nothing of the page.
-fn is_part_of_template(call: &Call, response: &Response<Body>) -> bool {
-    let is_asked =
-        esi::marked_by(call.route(), response.status(), response.headers()) == Some(Marked::ByOrigin);
-    let is_small = || {
-        !response.headers().contains_key(header::CONTENT_RANGE)
-            || range::content_range(response.headers())
-                .is_some_and(|(_, length)| length <= esi::MAX_BYTES as u64)
-    };
-    matches!(response.status(), StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED)
-        && call.request.method == Method::GET
-        && call.request.content.is_none()
-        && (is_asked || is_small())
-}
-
-/// Whatever kept a fragment from its page, the page fails for this.
-const FAILED: Reason = Reason::FragmentFailed;

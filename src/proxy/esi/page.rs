@@ -10,8 +10,7 @@ use bytes::Bytes;
 use http_body::Frame;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::FAILED;
-use crate::observe::Reason;
+use crate::observe::Reason::{self, FragmentFailed};
 use crate::store::{BodyStream, Polled};
 
 pub struct Page {
@@ -57,7 +56,7 @@ impl Page {
         let Some((task, after)) = self.awaited.front_mut() else { return Poll::Ready(Ok(())) };
         let Ok(Ok(pieces)) = ready!(Pin::new(task).poll(context)) else {
             self.awaited.clear();
-            return Poll::Ready(Err(FAILED));
+            return Poll::Ready(Err(FragmentFailed));
         };
         self.ready.extend(pieces.into_iter().filter(|piece| !piece.is_empty()).chain(after.drain(..)));
         self.awaited.pop_front();

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response, StatusCode};
 
-use super::FAILED;
 use crate::cache::Source;
 use crate::config::{Esi, Route};
 use crate::fetch::{self, Call};
-use crate::observe::Reason;
+use crate::observe::Reason::{self, FragmentFailed};
 use crate::policy::esi::{self, MAX_BYTES, Marked, Template};
 use crate::proxy::Proxy;
 use crate::store::{Body, Budget, Gathered, Meta, Object, Part, gather};
@@ -102,7 +101,7 @@ pub async fn read(proxy: &Proxy, call: &Call, source: Source) -> Result<Read, Re
         }
         Ok(None) => Ok(Read::Plain(source)),
         Err(Reason::TooLarge | Reason::UnreadableBody) if marked == Marked::ByRule => Ok(Read::Plain(source)),
-        Err(Reason::TooLarge | Reason::UnreadableBody) => Err(FAILED),
+        Err(Reason::TooLarge | Reason::UnreadableBody) => Err(FragmentFailed),
         Err(reason) => Err(reason),
     }
 }

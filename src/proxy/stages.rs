@@ -1,0 +1,105 @@
+//! What the proxy is made of, and the step from a request that has been let in to the cache or the origin.
+
+use std::sync::Arc;
+
+use hyper::upgrade::OnUpgrade;
+
+use super::bypass::Bypass;
+use super::reads::Reads;
+use super::reserve_for_request;
+use super::verifier::Verifier;
+use crate::cache::{Cache, Failure, Served, Source};
+use crate::deliver::Deliverer;
+use crate::fetch::{Call, Manner};
+use crate::invalidate::Invalidator;
+use crate::net::Slot;
+use crate::observe::{Outcome, Reason, Top};
+use crate::origin::Downstream;
+use crate::policy::{Request, fields, forwarding};
+use crate::store::Charge;
+
+pub struct Proxy {
+    pub cache: Arc<Cache>,
+    pub top: Top,
+    pub(super) deliverer: Deliverer,
+    pub(super) verifier: Verifier,
+    pub reads: Reads,
+    bypass: Arc<Bypass>,
+    /// Where `tls.redirect_http` sends visitors.
+    pub(super) https_port: u16,
+}
+
+pub(super) struct Found {
+    pub served: Served,
+    /// The call as the cache saw it, for a read that came with a body.
+    pub read: Option<Arc<Call>>,
+    pub tunnel: Option<Box<(OnUpgrade, Slot)>>,
+}
+
+impl Proxy {
+    pub fn new(
+        cache: Arc<Cache>,
+        invalidator: Arc<Invalidator>,
+        threads: usize,
+        https_port: u16,
+    ) -> Arc<Self> {
+        let (deliverer, top) = (Deliverer::new(cache.clone(), threads), Top::default());
+        let bypass = Arc::new(Bypass { cache: cache.clone(), invalidator });
+        Arc::new(Self {
+            cache,
+            deliverer,
+            verifier: Verifier::default(),
+            reads: Reads::default(),
+            bypass,
+            top,
+            https_port,
+        })
+    }
+
+    pub(super) fn reserve(&self, request: &Request, manner: &Manner) -> Option<Charge> {
+        // Each line also takes a place in the header map.
+        let head = fields::size(&request.headers)
+            + 64 * request.headers.len() as u64
+            + request.target.as_str().len() as u64;
+        reserve_for_request(&self.cache.store.budget, head, manner.is_one_of_many)
+    }
+
+    pub(super) async fn bypass_or_cache(
+        &self,
+        call: &Arc<Call>,
+        mut downstream: Downstream,
+    ) -> Result<Found, Failure> {
+        if self.has_looped(&call.request) {
+            return Err(Failure::new(Reason::Loop, Outcome::local(Reason::Loop)));
+        }
+        let Some(mut reason) = call.request.bypass else {
+            return Ok(Found { served: self.cache.get(call).await?, read: None, tunnel: None });
+        };
+        self.bypass.buffer(call, &mut downstream.upload, reason).await?;
+        if reason == Reason::Method && call.route().bodies.has_reads_with_content() {
+            reason = match self.reads.as_read(&call.request, downstream.upload.whole(), &call.snapshot.config)
+            {
+                Ok(_) if call.manner.is_draining => Reason::Draining,
+                Ok(read) => return Box::pin(self.read(call, read)).await,
+                Err(reason) => reason,
+            };
+        }
+        let (served, tunnel) = Box::pin(self.bypass.send(call, downstream, reason)).await?;
+        Ok(Found { served, read: None, tunnel })
+    }
+
+    /// A POST or a QUERY that only reads goes on as `request`.
+    async fn read(&self, sent: &Call, request: Request) -> Result<Found, Failure> {
+        let hit = self.cache.hit(&sent.snapshot, &request, self.cache.clock.now());
+        let call = Call::of_visitor(sent.snapshot.clone(), request, sent.manner.clone());
+        let served = match hit {
+            Some(hit) => Served::new(Source::Object(hit.object), hit.outcome),
+            None => self.cache.get(&call).await?,
+        };
+        Ok(Found { served, read: Some(call), tunnel: None })
+    }
+
+    pub(super) fn has_looped(&self, request: &Request) -> bool {
+        forwarding::has_looped(&request.headers, &self.cache.fetcher.name)
+    }
+}
