@@ -26,6 +26,7 @@ def path(kind: str, number: int) -> str:
 
 
 PADDING = "x" * (1024 - len(path("page", 0)))
+FRAGMENTS = [path("page", number) for number in range(5)]
 
 
 @cache
@@ -37,6 +38,8 @@ def body(target: str) -> bytes:
     kind = target.split("/")[1]
     if kind in FILES:
         return file(kind)
+    if kind == "five":
+        return f"<p>{target}{PADDING}".encode() + b"".join(map(body, FRAGMENTS))
     if kind == "long":
         return (target + PADDING).encode() * 100
     return (target if kind == "tiny" else target + PADDING).encode()
@@ -70,7 +73,13 @@ def start_origin(rig: Rig, held_port: int = 1) -> Iterator[Origin]:
     tags = [f"t{number}" for number in range(1000)]
     halves = {"first_tags": " ".join(tags[:500]), "second_tags": " ".join(tags[500:])}
     config = rig.configure(
-        "origin.conf", directory, port=port, held_port=held_port, padding=PADDING, **halves
+        "origin.conf",
+        directory,
+        port=port,
+        held_port=held_port,
+        padding=PADDING,
+        includes="".join(f"<esi:include src='{part}'/>" for part in FRAGMENTS),
+        **halves,
     )
     with spawn([find("nginx"), "-e", "stderr", "-c", config], rig.load_core, directory) as process:
         process.await_port(port)

@@ -188,6 +188,15 @@ WORKLOADS = {
         [ahead(0.9)],
         answers="miss",
     ),
+    "esi": Workload(
+        "A page of five fragments",
+        "A stored template of 1 KiB that includes five stored fragments of 1 KiB.",
+        [
+            Contender(NAMES[server], server, "five", Settings(site="esi = true"))
+            for server in ("selvedge", "varnish")
+        ],
+        [Ratio([NAMES["varnish"]], "Selvedge", "≥", 1.0)],
+    ),
     "purging": Workload(
         "Hits during purges",
         "1,000 tagged objects in turn, during 1,000 purges of other tags a second. The purges' CPU counts.",

@@ -7,6 +7,7 @@ backend origin {
 
 # Hit-for-pass is cheaper than the default hit-for-miss, which makes an object for every answer.
 sub vcl_backend_response {
+    set beresp.do_esi = beresp.http.Surrogate-Control ~ "ESI/1.0";
     if (beresp.http.Cache-Control ~ "private") {
         return (pass(1h));
     }
