@@ -4,6 +4,7 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { files: ["src/**", "integrations/wordpress/**"], languageOptions: { globals: globals.browser } },
+  { files: ["tests/external/apps/graphql/*.js"], languageOptions: { globals: globals.node } },
   {
     files: ["tests/external/apps/next/**/*.{js,jsx,mjs}"],
     languageOptions: { globals: globals.node, parserOptions: { ecmaFeatures: { jsx: true } } },

@@ -90,7 +90,7 @@ class Ghost:
             self.api("POST webhooks", webhooks=[{**hook, "event": event}])
 
     def api(self, line: str, **fields: object) -> Any:
-        """Straight to Ghost at first. The edge would purge by a header of the answer, and hide a lost webhook."""
+        """Straight to Ghost at first, or the edge would purge by a header and hide a lost webhook."""
         method, route, query = [*re.split("[ ?]", line), ""][:3]
         headers = {
             "Host": self.url[7:],
