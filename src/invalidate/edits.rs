@@ -30,7 +30,9 @@ impl Edits {
     /// `id` is the same in every delivery about one edit.
     pub fn note(&self, site: &Arc<str>, id: String) {
         let mut recent = self.recent.lock();
-        if !recent.iter().any(|edit| edit.site == *site && edit.id == id) {
+        // A change of tags alone leaves the post's time as it was, so a later edit may have the same id.
+        if !recent.iter().any(|edit| edit.site == *site && edit.id == id && edit.heard.elapsed() <= TOGETHER)
+        {
             recent.push_front(Edit { site: site.clone(), id, heard: Instant::now(), has_had_notice: false });
             recent.truncate(MAX_EDITS);
             self.news.notify_waiters();

@@ -242,6 +242,19 @@ def test_no_page_is_stale_with_the_webhook_and_some_are_without(ghost: Ghost) ->
     assert fetch(f"{ghost.url}/assets/built/screen.css").outcome == "200 HIT"
 
 
+def test_a_page_that_is_rendered_while_a_post_is_withdrawn_does_not_keep_its_preview_link(
+    ghost: Ghost,
+) -> None:
+    ghost.add_webhooks(*EVENTS)
+    trial = ghost.trial()
+    trial.fill()
+    newest = delivered(
+        "unpublish", lambda ghost, _: ghost.write("posts", ghost.all("posts")[-1], status="draft")
+    )
+    for _ in range(9):
+        assert trial.step(newest, ghost, Random(SEED), with_readers=True).stale == []
+
+
 def test_site_changed_alone_is_enough_and_an_edit_through_the_edge_keeps_pages_too(ghost: Ghost) -> None:
     ghost.add_webhooks(EVENTS[0])
     trial, oldest = ghost.trial(), ghost.all("posts")[0]

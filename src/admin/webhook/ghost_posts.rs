@@ -11,7 +11,7 @@ const LISTS: [&str; 2] = ["/", "/rss/"];
 const LIST_PREFIXES: [&str; 3] = ["/page/", "/tag/", "/author/"];
 /// Each has the time of its last change.
 const SITEMAPS: &str = "/sitemap";
-/// A page that Ghost renders while a post loses its URL has this in place of the post's slug.
+/// A page that Ghost renders while something loses its URL links to this instead, or for a post to its preview.
 const LOST_SLUG: &str = "404";
 /// A theme may show the newest or the featured posts on any page.
 const SHOWN_ANYWHERE: [&str; 2] = ["published_at", "featured"];
@@ -59,7 +59,11 @@ pub fn change(hook: &Webhook, payload: &Value) -> Change {
     }
     // Ghost gives no URL for what is no longer public, and a permalink ends in the slug.
     let slugs = [current, previous].into_iter().filter_map(|version| version["slug"].as_str());
-    let links_to = slugs.chain([LOST_SLUG]).map(|slug| format!("*/{}", values::as_literal(slug))).collect();
+    let links_to = slugs
+        .chain([LOST_SLUG])
+        .chain(either("uuid"))
+        .map(|slug| format!("*/{}", values::as_literal(slug)))
+        .collect();
     let mut purge = Purge { links_to, prefixes: vec![SITEMAPS.into()], ..nothing(hook) };
     if kind == "tag"
         || kind == "post" && (!is_public || ["tags", "authors", "visibility"].iter().any(has_changed))
