@@ -41,7 +41,7 @@ impl Bypass {
 
     /// Call `buffer` first.
     pub async fn send(self: &Arc<Self>, call: &Arc<Call>, downstream: Downstream, reason: Reason) -> Sent {
-        if call.request.method.is_safe() {
+        if call.request.method.is_safe() && reason != Reason::GraphqlMutation {
             return self.forward(call, downstream, reason).await;
         }
         // It runs as a task, so that the store hears of the change even if the client leaves.
@@ -60,6 +60,10 @@ impl Bypass {
         let outcome = forwarded(call, reason);
         let (lease, began) = (self.cache.store.ledger.sequence(), Instant::now());
         let sent = fetch::forward(&self.cache.fetcher, call, downstream).await;
+        let purges = reason == Reason::GraphqlMutation && call.route().bodies.purge_on_mutation;
+        if purges && matches!(sent, Err(Reason::OriginUnreachable | Reason::OriginTimeout)) {
+            Box::pin(mutations::purge_for_unknown(&self.invalidator, call)).await;
+        }
         let (mut response, requested) = sent.map_err(|failure| Failure::new(failure, outcome))?;
         let outcome = Outcome { origin_status: Some(response.status()), ..outcome };
         let failed = |failure| Failure::new(failure, outcome);
@@ -84,7 +88,7 @@ impl Bypass {
         }
         fetch::allow_stream(call, &mut response).map_err(failed)?;
         let mut response = response.map(OriginBody::passed_on);
-        if reason == Reason::GraphqlMutation && call.route().bodies.purge_on_mutation {
+        if purges {
             Box::pin(mutations::purge_for(&self.invalidator, call, &mut response)).await;
         }
         Ok((Served::new(Source::Passed(response), outcome.because(reason)), None))

@@ -12,8 +12,11 @@ use crate::purge::Purge;
 use crate::store::{Body, Gathered, gather};
 
 pub async fn purge_for(invalidator: &Arc<Invalidator>, call: &Call, response: &mut Response<Body>) {
-    // A subscription that was sent by its hash has no end to wait for.
-    if !response.status().is_success() || fields::is_event_stream(response.headers()) {
+    // A stream has no end to wait for.
+    if response.status().is_server_error() || fields::is_event_stream(response.headers()) {
+        return purge_for_unknown(invalidator, call).await;
+    }
+    if !response.status().is_success() {
         return;
     }
     let Gathered { pieces, body } = gather(
@@ -37,4 +40,11 @@ pub async fn purge_for(invalidator: &Arc<Invalidator>, call: &Call, response: &m
     if !purge.is_empty() {
         invalidator.purge(&purge, &call.snapshot.config.sites, "mutation").await.ok();
     }
+}
+
+/// The mutation may have run. The purge is soft, so that the copies can still stand in for an origin that is failing.
+pub async fn purge_for_unknown(invalidator: &Arc<Invalidator>, call: &Call) {
+    let site = Some(call.route().site.to_string());
+    let purge = Purge { tags: graphql::answer::purged_by(None), site, soft: true, ..Purge::default() };
+    invalidator.purge(&purge, &call.snapshot.config.sites, "mutation").await.ok();
 }

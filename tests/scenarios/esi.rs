@@ -180,6 +180,9 @@ fn always_reads_any_text_and_leaves_a_response_without_markup_as_it_is() {
     let rig = Rig::with(settings, |request| match request.target() {
         "/plain" => typed("text/html", "plain").with("etag: \"1\""),
         "/large" => typed("text/csv", "x".repeat(9 << 20)).chunked(),
+        "/ranges" if request.has("range") => {
+            status(206).with("content-type: multipart/byteranges; boundary=x").then(include("/plain"))
+        }
         "/json" => typed("application/json", include("/plain")),
         _ => typed("text/html", include("/plain")),
     });
@@ -187,6 +190,10 @@ fn always_reads_any_text_and_leaves_a_response_without_markup_as_it_is() {
         let texts = ["/", "/json", "/off"].map(|path| rig.get(path).text());
         assert_eq!(texts, ["plain".into(), include("/plain"), include("/plain")]);
         assert_eq!(rig.request("/plain").with("if-none-match: \"1\"").send().status, 304);
+        assert_eq!(
+            rig.request("/ranges").with("range: bytes=0-30,31-32\ncache-control: no-store").send().text(),
+            "plain"
+        );
         assert_eq!(rig.get("/large").body.len(), 9 << 20);
     }
 }

@@ -161,6 +161,14 @@ fn links_resolve_as_a_browser_resolves_them() {
 }
 
 #[test]
+fn links_that_only_some_visitors_see_count_and_an_image_may_have_commas() {
+    let page =
+        "<noscript><a href=/a></noscript><!--esi <a href=/b> --><img srcset='/w_1,h_2/c 1x,/d,\n/e\n2x'>";
+    let rig = Rig::with(TRACK, move |_| typed("text/html", page));
+    assert_eq!(explain(&rig, "/")["links"], json!(["/a", "/b", "/d", "/e", "/w_1,h_2/c"]));
+}
+
+#[test]
 fn feeds_and_sitemaps_link_too_and_one_with_too_many_links_goes_with_any_purge_of_one() {
     let urls = |count| {
         (0..count)

@@ -185,6 +185,14 @@ fn a_mutation_purges_its_entities_their_lists_and_what_has_no_type_only_if_it_ma
         (true, json!({ "data": { "edit": { "post": entity("Post", "1") } } }), vec![0, 2, 4, 5, 6]),
         (true, json!({ "data": { "remove": true } }), (0..7).collect()),
         (true, json!({ "data": { "edit": null }, "errors": [{}] }), vec![]),
+        (true, json!({ "data": { "edit": null }, "errors": [{ "path": ["edit", "by"] }] }), (0..7).collect()),
+        (true, json!({ "data": null, "errors": [{}] }), (0..7).collect()),
+        (
+            true,
+            json!({ "data": { "edit": { "__typename": "Post", "by": entity("Author", 1) } } }),
+            vec![0, 1, 2, 3, 4, 5, 6],
+        ),
+        (true, json!({ "data": { "edit": { "id": 1, "by": entity("Author", 1) } } }), (0..7).collect()),
     ] {
         let rig = Rig::with(
             &format!("{GRAPHQL}\npurge_on_mutation = {may_purge}\nbypass_cookies = ['editor']"),
@@ -205,6 +213,28 @@ fn a_mutation_purges_its_entities_their_lists_and_what_has_no_type_only_if_it_ma
             assert_eq!(misses(), missed, "{tag}");
         }
     }
+}
+
+#[test]
+fn a_mutation_whose_outcome_is_unknown_makes_every_answer_stale_but_leaves_it_for_an_outage() {
+    for outcome in
+        [status(500), Script::hang_up(), ok("data: {}\n\n").with("content-type: text/event-stream")]
+    {
+        let rig = Rig::with(&format!("{GRAPHQL}\npurge_on_mutation = true\nstale_if_error = 60"), scripted);
+        let read = || ask(&rig, "{ a }", json!({ "data": { "post": entity("Post", 1) } })).cache();
+        assert_eq!([read(), read()], ["MISS", "HIT"]);
+        rig.origin.answer(outcome);
+        post(&rig, "QUERY /graphql", json!({ "query": "mutation { a }" }).to_string()).send();
+        rig.origin.answer(status(500));
+        assert_eq!(read(), "STALE");
+    }
+}
+
+#[test]
+fn a_query_by_get_whose_answer_is_not_typed_as_json_is_not_stored() {
+    let rig = Rig::with(GRAPHQL, |_| typed("text/html", r#"{"errors": [{}]}"#));
+    assert_eq!([0, 1].map(|_| rig.get("/graphql?query=%7Ba%7D").detail()), ["unreadable-body"; 2]);
+    assert_eq!([0, 1].map(|_| rig.get("/graphql").cache()), ["MISS", "HIT"]);
 }
 
 #[test]

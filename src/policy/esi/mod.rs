@@ -37,7 +37,9 @@ pub fn marked<'a>(
     let is_asked = fields.any(|(name, value)| {
         if name == header::CONTENT_TYPE && route.bodies.esi == Esi::Always {
             let media_type = fields::media_type(Some(value));
-            is_text = media_type.starts_with("text/") && media_type != "text/event-stream";
+            // Several ranges hide the type of what they are taken from.
+            is_text = media_type.starts_with("text/") && media_type != "text/event-stream"
+                || media_type == "multipart/byteranges";
         }
         name == SURROGATE_CONTROL && memmem::find(value, b"ESI/1.0").is_some()
     });

@@ -50,6 +50,8 @@ impl Template {
 
 impl Parser {
     fn read(&mut self, mut rest: &[u8], is_in_comment: bool) {
+        let [last_comment_end, last_data_end] =
+            ["-->", "]]>"].map(|end| memmem::rfind(rest, end.as_bytes()).map(|at| rest.len() - at));
         while let Some(start) = memchr(b'<', rest) {
             self.text.extend_from_slice(&rest[..start]);
             rest = &rest[start..];
@@ -60,10 +62,15 @@ impl Parser {
             } else if let Some(tag) = rest.strip_prefix(b"<esi:").or(rest.strip_prefix(b"</esi:")) {
                 self.tag(tag, rest[1] == b'/')
             } else {
-                // Markup in an ordinary comment or in CDATA is text.
+                // Markup in an ordinary comment or in CDATA is text, unless that never ends.
+                let is_ahead = |end: Option<usize>| end.is_some_and(|from_end| from_end < rest.len());
                 let after = match rest {
-                    _ if rest.starts_with(b"<!--") => split_at_end(&rest[2..], b"-->").1,
-                    _ if rest.starts_with(b"<![CDATA[") => split_at_end(rest, b"]]>").1,
+                    _ if rest.starts_with(b"<!--") && is_ahead(last_comment_end) => {
+                        split_at_end(&rest[2..], b"-->").1
+                    }
+                    _ if rest.starts_with(b"<![CDATA[") && is_ahead(last_data_end) => {
+                        split_at_end(rest, b"]]>").1
+                    }
                     _ => &rest[1..],
                 };
                 self.text.extend_from_slice(&rest[..rest.len() - after.len()]);
@@ -194,6 +201,7 @@ mod tests {
         for body in ["a<esi:include src='/b", "a<esi:remove>b", "a<esi:"] {
             assert_eq!(shown(body).unwrap(), "a");
         }
+        assert_eq!(shown("'<!--' <![CDATA[ <esi:include src=a>").unwrap(), "'<!--' <![CDATA[ [a]");
         assert_eq!(shown("<!-- <esi:remove> -->"), None);
         let many = Template::parse("<esi:include src=a>".repeat(10_000).as_bytes(), Bytes::from).unwrap();
         assert_eq!(many.includes.len(), MAX_INCLUDES + 1);

@@ -2,6 +2,7 @@
 
 use encoding_rs::Encoding;
 use lol_html::{AsciiCompatibleEncoding, HtmlRewriter, MemorySettings, Settings, element};
+use memchr::memmem;
 
 use super::link_tag::Links;
 
@@ -14,8 +15,12 @@ pub fn find(page: &[u8], charset: Option<&'static Encoding>, links: &mut Links<'
     // `<base>` holds for the links before it too, so they are resolved only at the end.
     let (mut base, mut references) = (None, String::new());
     let on_element = element!("[href], [src], [srcset], [poster], [class*=tag-]", |element| {
-        let attribute =
-            |name| Some(htmlize::unescape_attribute(element.get_attribute(name)?).replace('\n', ""));
+        let attribute = |name| {
+            Some(
+                htmlize::unescape_attribute(element.get_attribute(name)?)
+                    .replace('\n', if name == "srcset" || name == "class" { " " } else { "" }),
+            )
+        };
         if element.tag_name() == "base" {
             base = base.take().or(attribute("href"));
             return Ok(());
@@ -26,9 +31,7 @@ pub fn find(page: &[u8], charset: Option<&'static Encoding>, links: &mut Links<'
             links.add_last_segment(&format!("/{tag}"));
         }
         let candidates = attribute("srcset").unwrap_or_default();
-        let images = candidates
-            .split(',')
-            .filter_map(|candidate| candidate.split_whitespace().next().map(String::from));
+        let images = image_urls(&candidates).map(String::from);
         for reference in ["href", "src", "poster"].into_iter().filter_map(attribute).chain(images) {
             if reference.len() <= MAX_REFERENCE {
                 references.extend([&*reference, "\n"]);
@@ -43,11 +46,30 @@ pub fn find(page: &[u8], charset: Option<&'static Encoding>, links: &mut Links<'
         .with_memory_settings(MemorySettings::new().with_max_allowed_memory_usage(MAX_PARSER_MEMORY))
         .with_strict(false);
     let mut parser = HtmlRewriter::new(settings, |_: &[u8]| {});
-    parser.write(page).ok()?;
+    // Some visitors see what these two enclose, and the parser would take it for text.
+    let mut hiding: Vec<_> =
+        memmem::find_iter(page, "<noscript").chain(memmem::find_iter(page, "<!--esi")).collect();
+    hiding.sort();
+    let mut written = 0;
+    for at in hiding {
+        parser.write(&page[written..at]).ok()?;
+        written = at + 1;
+    }
+    parser.write(&page[written..]).ok()?;
     parser.end().ok()?;
     let outer = links.base.clone();
     links.base = base.and_then(|base| links.resolve(&base)).or(outer.clone());
     references.lines().for_each(|reference| links.add(reference));
     links.base = outer;
     Some(())
+}
+
+/// In `srcset`, a URL ends at white space and may have commas in it.
+fn image_urls(mut rest: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let candidate = rest.trim_start_matches(|c: char| c == ',' || c.is_ascii_whitespace());
+        let (url, after) = candidate.split_once(|c: char| c.is_ascii_whitespace()).unwrap_or((candidate, ""));
+        rest = if url.ends_with(',') { after } else { after.split_once(',').map_or("", |(_, next)| next) };
+        (!url.is_empty()).then(|| url.trim_end_matches(','))
+    })
 }

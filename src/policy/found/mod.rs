@@ -57,7 +57,10 @@ pub fn check_graphql(request: &Request, route: &Route, headers: &HeaderMap) -> R
         Operation::Mutation => return Err(Reason::GraphqlMutation),
         Operation::Registration(_) | Operation::Other => return Err(Reason::GraphqlPassed),
     }
-    let is_answer = request.content.is_some() || media_type(headers).starts_with("multipart/");
+    let is_answer = request.content.is_some()
+        || media_type(headers).starts_with("multipart/")
+        || form_urlencoded::parse(query.unwrap_or_default().as_bytes())
+            .any(|(name, _)| name == "query" || name == "extensions");
     if is_answer && format(route, headers) != Some(Format::Json) {
         Err(Reason::UnreadableBody)
     } else {

@@ -27,6 +27,9 @@ struct Walk<'a> {
     /// Types that stand in a list or without an id, so that a change to any entity of theirs may show.
     listed: BTreeSet<&'a str>,
     has_untyped: bool,
+    /// Types that stand without an id.
+    unidentified: BTreeSet<&'a str>,
+    has_id_without_type: bool,
 }
 
 pub fn tags(answer: &Value) -> Result<Vec<String>, Reason> {
@@ -45,6 +48,15 @@ pub fn tags(answer: &Value) -> Result<Vec<String>, Reason> {
 pub fn purged_by(answer: Option<&Value>) -> Vec<String> {
     let Some(answer) = answer else { return vec![ALL.into()] };
     let batch = answer.as_array().map_or(std::slice::from_ref(answer), Vec::as_slice);
+    // An error below a mutation comes after it has written, and wipes out part of the answer or all of it.
+    let is_deep = |error: &Value| error["path"].as_array().is_some_and(|path| path.len() > 1);
+    let is_wiped = |one: &Value| {
+        one.get("data").is_some_and(Value::is_null)
+            || one["errors"].as_array().is_some_and(|all| all.iter().any(is_deep))
+    };
+    if batch.iter().any(is_wiped) {
+        return vec![ALL.into()];
+    }
     let mut tags = BTreeSet::new();
     for (answer, result) in batch
         .iter()
@@ -53,9 +65,12 @@ pub fn purged_by(answer: Option<&Value>) -> Vec<String> {
         let mut walk = Walk::default();
         walk.visit(result, Place::default());
         // A null beside an error is a mutation that has failed.
-        if walk.entities.is_empty() && (!result.is_null() || answer["errors"].is_null()) {
+        if walk.has_id_without_type
+            || walk.entities.is_empty() && (!result.is_null() || answer["errors"].is_null())
+        {
             return vec![ALL.into()];
         }
+        tags.extend(walk.unidentified.into_iter().map(String::from));
         for (kind, id) in &walk.entities {
             tags.extend([format!("{kind}:{id}"), format!("list:{kind}"), UNTYPED.into()]);
         }
@@ -84,9 +99,11 @@ impl<'a> Walk<'a> {
             (Some(kind), None) => {
                 self.types.insert(kind);
                 self.listed.insert(kind);
+                self.unidentified.insert(kind);
                 place
             }
-            (None, _) => {
+            (None, id) => {
+                self.has_id_without_type |= id.is_some();
                 self.has_untyped = true;
                 place
             }

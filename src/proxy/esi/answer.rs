@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Response, StatusCode, header};
+use http::{Method, Response, StatusCode, Version, header};
 
 use super::assembly::{self, Assembly};
 use super::template::{self, Read};
@@ -49,6 +49,10 @@ pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Re
     let (mut body, mut may_be_stored) = (Body::empty(), !directives.no_store);
     if request.method != Method::HEAD {
         let mut page = assembly.expand(&template, request, 0).map_err(failed)?;
+        // HTTP/1.0 cannot tell a page that is cut off from one that is whole.
+        if request.version == Version::HTTP_10 {
+            page.settle().await.map_err(failed)?;
+        }
         if !page.is_settled()
             && let Ok(settled) = tokio::time::timeout(HEAD_PATIENCE, page.settle()).await
         {

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode, header};
 use tokio::sync::Semaphore;
 
-use super::page::Page;
+use super::page::{Fragment, Page};
 use super::template::{self, Read};
 use crate::cache::Source;
 use crate::fetch::{self, Call};
@@ -34,8 +34,6 @@ pub struct Assembly {
     has_no_store: AtomicBool,
     turns: Semaphore,
 }
-
-type Fragment = Result<Vec<Bytes>, Reason>;
 
 /// What keeps a whole connection from the store also keeps its page's parts from it.
 pub fn call_for(page: &Call, mut request: Request) -> Arc<Call> {

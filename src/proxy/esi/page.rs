@@ -13,10 +13,12 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::observe::Reason::{self, FragmentFailed};
 use crate::store::{BodyStream, Polled};
 
+pub type Fragment = Result<Vec<Bytes>, Reason>;
+
 pub struct Page {
     ready: VecDeque<Bytes>,
     /// Each fragment that is awaited, with what is in hand between it and the next.
-    awaited: VecDeque<(AbortOnDropHandle<Result<Vec<Bytes>, Reason>>, Vec<Bytes>)>,
+    awaited: VecDeque<(AbortOnDropHandle<Fragment>, Vec<Bytes>)>,
 }
 
 impl Page {
@@ -32,7 +34,7 @@ impl Page {
         }
     }
 
-    pub fn spawn(&mut self, fragment: impl Future<Output = Result<Vec<Bytes>, Reason>> + Send + 'static) {
+    pub fn spawn(&mut self, fragment: impl Future<Output = Fragment> + Send + 'static) {
         self.awaited.push_back((AbortOnDropHandle::new(tokio::spawn(fragment)), vec![]));
     }
 
@@ -48,7 +50,7 @@ impl Page {
         Ok(())
     }
 
-    pub async fn into_pieces(mut self) -> Result<Vec<Bytes>, Reason> {
+    pub async fn into_pieces(mut self) -> Fragment {
         self.settle().await.map(|()| self.ready.into())
     }
 
