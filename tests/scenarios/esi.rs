@@ -69,7 +69,7 @@ fn fragments_are_fetched_together_and_sent_in_order_and_a_purge_meanwhile_holds_
     gate.open();
     assert_eq!(first.finish().unwrap().text(), "1old!2b3c4");
     let last = rig.get("/page?1[a]2[b]3[c]4");
-    assert_eq!([last.text(), last.header("cache-control").into()], ["1new2b3c4", "private, no-cache"]);
+    assert_eq!([last.text(), last.header("cache-control")], ["1new2b3c4", "private, no-cache"]);
 }
 
 /// A failure gets an error page if it is known before the head is sent, and otherwise cuts the page.

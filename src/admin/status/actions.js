@@ -71,7 +71,7 @@ function explanation(answer) {
     ["Found in its body", listed(answer.found_tags)],
     ["Links to", listed(answer.links)],
     ["Stored", answer.variants.length > 0 && counted(answer.variants.length, "copy", "copies")],
-    ...each("Fragment", answer.fragments.map(({ url, cache, reason }) => [url, cache, reason ?? ""].join(" "))),
+    ...each("Fragment", answer.fragments.map((/** @type {Record<string, string>} */ part) => [part.url, part.cache, part.reason ?? ""].join(" "))),
     ...each("Step", answer.steps),
     ...each("Removed", answer.removed),
     ...each("Warning", answer.warnings),
