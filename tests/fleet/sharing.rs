@@ -209,7 +209,13 @@ fn under_multi_probe_the_fleet_fetches_each_object_once() {
         );
     }
     assert_eq!(fleet.origin.count(), 30);
-    assert!(fleet.nodes.iter().all(|node| node.stats()["origin_fetches"] != 0));
+    // With these names the first node owns 2% of the keys, so one of its own is looked for.
+    for (index, node) in fleet.nodes.iter().enumerate() {
+        let before = node.stats()["origin_fetches"].as_u64();
+        let path = fleet.path_of(index, &format!("/own-{index}"));
+        fleet.nodes.iter().for_each(|other| assert_eq!(other.get(&path).text(), path));
+        assert!(fleet.fetches_of(&path) == 1 && node.stats()["origin_fetches"].as_u64() > before);
+    }
 }
 
 #[test]
