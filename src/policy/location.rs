@@ -17,7 +17,7 @@ pub fn host_on_site(request: &Request, sites: &Sites, url: &url::Url) -> Option<
     let sent = || Host::parse(route.upstream.host.as_ref()?.to_str().ok()?, false);
     if name == request.host.name() {
         Some(request.host.clone())
-    } else if sites.for_host(name).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty()) {
+    } else if is_listed(name, route, sites) {
         let port = request.host.port().map_or(String::new(), |port| format!(":{port}"));
         Host::parse(&format!("{name}{port}"), request.arrival.https)
     } else {
@@ -41,9 +41,12 @@ pub fn on_same_site(
     reference: &HeaderValue,
 ) -> Option<(Host, String)> {
     let (host, target) = resolve(request, reference)?;
-    let is_named =
-        sites.for_host(host.name()).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty());
-    (is_named || host.name() == request.host.name()).then_some((host, target))
+    (is_listed(host.name(), route, sites) || host.name() == request.host.name()).then_some((host, target))
+}
+
+/// Whether the route's site has `name` in its `hosts`. One without any takes every name, which says nothing of a URL.
+fn is_listed(name: &str, route: &Route, sites: &Sites) -> bool {
+    sites.for_host(name).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty())
 }
 
 /// Turns URLs that name the origin by its own address, or by `origin_host`, into the visitor's.

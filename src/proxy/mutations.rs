@@ -31,12 +31,8 @@ pub async fn purge_for(invalidator: &Arc<Invalidator>, call: &Call, response: &m
         Ok(pieces) => fetch::with_decoded(response.headers().clone(), pieces, read).await,
         Err(_) => None,
     };
-    let site = Some(call.route().site.to_string());
-    let mut purge =
-        Purge { tags: tags.unwrap_or_else(|| graphql::answer::purged_by(None)), site, ..Purge::default() };
-    if purge.is_too_large() {
-        purge.tags = graphql::answer::purged_by(None);
-    }
+    let named = tags.map(|tags| on_site(call, tags)).filter(|purge| !purge.is_too_large());
+    let purge = named.unwrap_or_else(|| every_answer(call));
     if !purge.is_empty() {
         invalidator.purge(&purge, &call.snapshot.config.sites, "mutation").await.ok();
     }
@@ -44,7 +40,14 @@ pub async fn purge_for(invalidator: &Arc<Invalidator>, call: &Call, response: &m
 
 /// The mutation may have run. The purge is soft, so that the copies can still stand in for an origin that is failing.
 pub async fn purge_for_unknown(invalidator: &Arc<Invalidator>, call: &Call) {
-    let site = Some(call.route().site.to_string());
-    let purge = Purge { tags: graphql::answer::purged_by(None), site, soft: true, ..Purge::default() };
+    let purge = Purge { soft: true, ..every_answer(call) };
     invalidator.purge(&purge, &call.snapshot.config.sites, "mutation").await.ok();
+}
+
+fn every_answer(call: &Call) -> Purge {
+    on_site(call, graphql::answer::purged_by(None))
+}
+
+fn on_site(call: &Call, tags: Vec<String>) -> Purge {
+    Purge { tags, site: Some(call.route().site.to_string()), ..Purge::default() }
 }

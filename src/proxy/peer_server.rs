@@ -51,8 +51,7 @@ async fn reply(proxy: &Proxy, call: &Arc<Call>, want: Want) -> Result<(PeerReply
             withheld: withheld.keys().map(ToString::to_string).collect(),
             ..CopyDetails::of(meta)
         };
-        let mut response = Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (meta.status, meta.head.to_map());
+        let mut response = meta.response(body);
         response.headers_mut().extend(withheld.clone());
         Ok((PeerReply::Copy(outcome, Box::new(details)), response))
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, Response, StatusCode, header};
 use once_cell::race::OnceBox;
 use tokio::sync::{OnceCell, SetOnce};
 
@@ -180,6 +180,13 @@ impl Meta {
             headers.remove(header::ETAG);
         }
         headers
+    }
+
+    /// With all of its fields, also those that clients do not see.
+    pub fn response<B>(&self, body: B) -> Response<B> {
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (self.status, self.head.to_map());
+        response
     }
 
     pub fn is_error(&self) -> bool {

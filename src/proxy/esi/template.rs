@@ -46,16 +46,10 @@ fn of_meta(route: &Route, meta: &Meta) -> Option<Marked> {
 /// The response as the origin gave it.
 pub fn whole(source: Source) -> Response<Body> {
     match source {
-        Source::Object(object) => response(&object.meta, Body::stored(&object.content)),
-        Source::Filling(meta, _, reader) => response(&meta, Body::stream(reader)),
+        Source::Object(object) => object.meta.response(Body::stored(&object.content)),
+        Source::Filling(meta, _, reader) => meta.response(Body::stream(reader)),
         Source::Passed(response) => response,
     }
-}
-
-fn response(meta: &Meta, body: Body) -> Response<Body> {
-    let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (meta.status, meta.head.to_map());
-    response
 }
 
 pub async fn read(proxy: &Proxy, call: &Call, source: Source) -> Result<Read, Reason> {
@@ -66,7 +60,7 @@ pub async fn read(proxy: &Proxy, call: &Call, source: Source) -> Result<Read, Re
         Source::Filling(meta, fill, reader) => {
             let Gathered { pieces, body } = gather(Body::stream(reader), MAX_BYTES, &store.budget).await;
             let stored = if pieces.is_ok() { fill.finished().await } else { None };
-            let source = stored.map_or_else(|| Source::Passed(response(&meta, body)), Source::Object);
+            let source = stored.map_or_else(|| Source::Passed(meta.response(body)), Source::Object);
             match pieces {
                 Ok(_) => return Box::pin(read(proxy, call, source)).await,
                 Err(reason) => (source, Err(reason)),
