@@ -10,14 +10,12 @@ use std::time::Instant;
 
 use futures_util::future::{BoxFuture, Either};
 use http::{Method, Response, StatusCode, Version, header};
-use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::activity::{Activity, Open, RawHead};
 use super::entry::{Deferred, Entry};
-use super::inbound::Inbound;
+use super::inbound::{Inbound, Received};
 use super::logins::Logins;
 use super::relay::{Destination, Ticket};
 use super::relayed::Relayed;
@@ -66,9 +64,9 @@ type Reply = Result<Response<Tracked>, Infallible>;
 impl Client {
     pub fn handle(
         &self,
-        mut request: http::Request<Incoming>,
+        mut request: http::Request<impl Received>,
     ) -> Either<Ready<Reply>, BoxFuture<'static, Reply>> {
-        let multiplexed = request.version() == Version::HTTP_2;
+        let multiplexed = request.version() >= Version::HTTP_2;
         let upgrade = request.extensions_mut().remove::<OnUpgrade>();
         let open = self.activity.open(multiplexed, upgrade.is_some() || !request.body().is_end_stream());
         let raw_head = self.activity.raw_head();
@@ -116,7 +114,7 @@ impl Client {
 
     fn answer(
         &self,
-        request: http::Request<Incoming>,
+        request: http::Request<impl Received>,
         raw_head: &RawHead<'_>,
         pending: &mut Pending,
         snapshot: &Arc<ConfigSnapshot>,
@@ -124,7 +122,7 @@ impl Client {
     ) -> Answering {
         let (front, config) = (&self.front, &snapshot.config);
         let has_body = !request.body().is_end_stream();
-        if request.version() == Version::HTTP_2 {
+        if request.version() >= Version::HTTP_2 {
             if pending.open.paced().stream.is_none() {
                 return Either::Left(synthetic::overloaded());
             }
@@ -198,7 +196,7 @@ impl Client {
     /// With the error page of the request's site, if it names one.
     fn refuse(
         &self,
-        request: &http::Request<Incoming>,
+        request: &http::Request<impl Received>,
         reason: Reason,
         config: &Config,
         pending: &mut Pending,
@@ -268,13 +266,17 @@ impl Pending {
     }
 }
 
-fn head_size(request: &http::Request<Incoming>) -> u64 {
+fn head_size(request: &http::Request<impl Received>) -> u64 {
     fields::size(request.headers())
         + request.uri().path_and_query().map_or(0, |target| target.as_str().len() as u64)
 }
 
 /// RFC 9112, 6.1 and 6.3: framing that two servers could read differently is refused.
-fn check_body(request: &http::Request<Incoming>, raw_head: &RawHead<'_>, limit: u64) -> Result<(), Reason> {
+fn check_body(
+    request: &http::Request<impl Received>,
+    raw_head: &RawHead<'_>,
+    limit: u64,
+) -> Result<(), Reason> {
     let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
     if let Some(coding) = codings.next() {
         let plain = coding.as_bytes().eq_ignore_ascii_case(b"chunked") && codings.next().is_none();

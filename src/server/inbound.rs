@@ -3,20 +3,25 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use http_body::{Body, SizeHint};
-use hyper::body::Incoming;
 
 use super::activity::Paced;
 use crate::net::{BoxError, Stalled};
 use crate::store::Polled;
 
-pub struct Inbound {
-    pub body: Incoming,
+/// A request's body as its protocol gives it.
+pub trait Received: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + Unpin + 'static {}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + Unpin + 'static> Received for B {}
+
+pub struct Inbound<B> {
+    pub body: B,
     pub paced: Paced,
 }
 
-impl Body for Inbound {
-    type Data = bytes::Bytes;
+impl<B: Received> Body for Inbound<B> {
+    type Data = Bytes;
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
@@ -39,7 +44,7 @@ impl Body for Inbound {
     }
 }
 
-impl Drop for Inbound {
+impl<B> Drop for Inbound<B> {
     fn drop(&mut self) {
         self.paced.pace().lock().await_upload(None);
     }

@@ -53,7 +53,7 @@ impl Relay {
         let (ours, theirs) = UnixStream::pair()?;
         self.0.send(ticket, Some(theirs.as_fd())).await?;
         drop(theirs);
-        let http2 = request.version() == Version::HTTP_2;
+        let http2 = request.version() >= Version::HTTP_2;
         let needs = Needs {
             header_lines: connect::MAX_HEADER_LINES,
             header_case: true,

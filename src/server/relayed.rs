@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Response, StatusCode, header};
-use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use super::activity::Open;
-use super::inbound::Inbound;
+use super::inbound::{Inbound, Received};
 use super::relay::{Relay, Ticket};
 use super::routed::Routed;
 use super::tracked::Tracked;
@@ -20,15 +18,15 @@ use crate::origin::transport::Spelling;
 use crate::proxy::synthetic;
 use crate::store::Body;
 
-pub struct Relayed {
+pub struct Relayed<B> {
     pub ticket: Ticket,
-    pub request: http::Request<Incoming>,
+    pub request: http::Request<B>,
     pub spelling: Option<Spelling>,
     pub upgrade: Option<OnUpgrade>,
     pub open: Open,
 }
 
-impl Relayed {
+impl<B: Received> Relayed<B> {
     /// The other process counts and logs it.
     pub async fn answer(self, relay: Relay, front: Arc<Front>) -> Response<Tracked> {
         let Self { ticket, request, spelling, upgrade, open } = self;

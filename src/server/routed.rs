@@ -8,20 +8,19 @@ use std::task::Context;
 use futures_util::FutureExt;
 use http::Response;
 use http_body::Body as _;
-use hyper::body::Incoming;
 use tower::ServiceExt;
 
 use super::activity::Open;
-use super::inbound::Inbound;
+use super::inbound::{Inbound, Received};
 use crate::admin::Peer;
 use crate::store::{Body, BodyStream, Polled};
 
-pub fn route(
+pub fn route<B: Received>(
     router: &axum::Router,
-    request: http::Request<Incoming>,
+    request: http::Request<B>,
     peer: IpAddr,
     open: &Open,
-) -> impl Future<Output = Response<Body>> + use<> {
+) -> impl Future<Output = Response<Body>> + use<B> {
     let mut request = request.map(|body| Inbound { body, paced: open.paced().clone() });
     request.extensions_mut().insert(Peer(peer));
     router.clone().oneshot(request).map(|Ok(response)| response.map(|body| Body::stream(Routed(body))))
