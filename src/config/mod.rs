@@ -144,6 +144,7 @@ impl Config {
             keep("server.listen", &mut self.server.listen, &running.server.listen),
             keep("server.threads", &mut self.server.threads, &running.server.threads),
             keep("tls.listen", &mut self.tls.listen, &running.tls.listen),
+            keep("tls.http3", &mut self.tls.http3, &running.tls.http3),
             keep("admin.listen", &mut self.admin.listen, &running.admin.listen),
             keep("disk", &mut self.disk, &running.disk),
             keep("cluster", &mut self.cluster, &running.cluster),

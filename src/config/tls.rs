@@ -17,6 +17,7 @@ pub struct Tls {
     pub certs: Vec<CertificateFiles>,
     pub acme: Option<Acme>,
     pub redirect_http: bool,
+    pub http3: bool,
     /// How often certificate files are read again, and ACME certificates checked for renewal.
     pub refresh_interval: Duration,
 }
@@ -48,6 +49,7 @@ impl Tls {
             table.tables("certs")?.into_iter().map(CertificateFiles::read).collect::<Result<Vec<_>>>()?;
         let acme = Acme::read(table.table("acme")?)?;
         let redirect_http = table.get("redirect_http", values::flag)?.unwrap_or(false);
+        let http3 = table.get("http3", values::flag)?.unwrap_or(false);
         let refresh_interval =
             table.get("refresh_interval", values::timeout)?.unwrap_or(Duration::from_secs(2));
         table.finish()?;
@@ -66,7 +68,10 @@ impl Tls {
             );
         }
         let listen = table.require("listen", listen.filter(|all| !all.is_empty()), r#"["0.0.0.0:443"]"#)?;
-        Ok(Self { listen, certs, acme, redirect_http, refresh_interval })
+        if http3 && listen.iter().all(|place| place.tcp().is_none()) {
+            return Err(table.error("http3", "needs an address in `tls.listen`; a Unix socket has no UDP"));
+        }
+        Ok(Self { listen, certs, acme, redirect_http, http3, refresh_interval })
     }
 }
 

@@ -116,7 +116,7 @@ impl Call {
 
     /// Whether its client can tell the letter case of a response's header names.
     pub fn sees_header_case(&self) -> bool {
-        self.request.version != Version::HTTP_2
+        self.request.version < Version::HTTP_2
     }
 
     pub fn route(&self) -> &Route {

@@ -63,6 +63,7 @@ fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &Head
     let via = match request.version {
         Version::HTTP_10 => "1.0 selvedge",
         Version::HTTP_2 => "2 selvedge",
+        Version::HTTP_3 => "3 selvedge",
         _ => "1.1 selvedge",
     };
     headers.append(header::VIA, HeaderValue::from_static(via));

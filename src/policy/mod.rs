@@ -3,6 +3,7 @@
 pub mod accept;
 pub mod access;
 pub mod advice;
+pub mod alt_svc;
 mod arrival;
 mod bypass;
 pub mod cache_control;

@@ -16,7 +16,7 @@ use crate::observe::{Count, Reason};
 use crate::origin::{ConfigSnapshot, Downstream};
 use crate::policy::access::mark_private;
 use crate::policy::rewrite::restore_location;
-use crate::policy::{Request, location, vary};
+use crate::policy::{Request, alt_svc, location, vary};
 
 pub type Answering = Either<Answer, BoxFuture<'static, Answer>>;
 
@@ -154,6 +154,9 @@ fn edit_headers(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot
     route.keying.headers.iter().for_each(|name| vary::add(headers, name.as_str()));
     if !route.keying.cookies.is_empty() {
         vary::add(headers, "Cookie");
+    }
+    if snapshot.config.tls.http3 {
+        alt_svc::announce_http3(request, &snapshot.config.server, headers);
     }
     route.response_headers.apply(headers);
     if request.guarded.is_some() {

@@ -38,6 +38,8 @@ pub struct PeerRequest {
     client: IpAddr,
     https: bool,
     http2: bool,
+    #[serde(default)]
+    http3: bool,
     host: String,
     target: String,
     fields: Vec<(String, String)>,
@@ -108,6 +110,7 @@ impl PeerRequest {
             client,
             https,
             http2: request.version == Version::HTTP_2,
+            http3: request.version == Version::HTTP_3,
             host: request.host.as_str().into(),
             target: request.target.to_string(),
             content: request
@@ -121,7 +124,11 @@ impl PeerRequest {
     }
 
     pub fn into_request(self, config: &Config) -> Option<Request> {
-        let version = if self.http2 { Version::HTTP_2 } else { Version::HTTP_11 };
+        let version = match (self.http3, self.http2) {
+            (true, _) => Version::HTTP_3,
+            (_, true) => Version::HTTP_2,
+            _ => Version::HTTP_11,
+        };
         let request =
             http::Request::get(self.target.parse::<http::uri::PathAndQuery>().ok()?).version(version);
         let (mut parts, ()) = request.body(()).ok()?.into_parts();
