@@ -113,6 +113,7 @@ impl Serve {
         for (role, what, scheme) in [
             (Role::Plain, "listening", "http"),
             (Role::Tls, "listening", "https"),
+            (Role::Quic, "HTTP/3", "udp"),
             (Role::Compat, "compat port", "http"),
             (Role::Admin, "admin API", "http"),
         ] {

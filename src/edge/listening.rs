@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::ports::{Ports, Role};
-use crate::server::{self, Destination, Front, Port, Workers};
+use crate::server::{self, Destination, Front, Port, Workers, http3};
 
 pub struct Listening<'a> {
     pub ports: &'a Ports,
@@ -25,6 +25,16 @@ impl<'a> Listening<'a> {
             let port = port(index, Destination::Private(place));
             port.clone().open(socket.try_clone()?, workers, self.front)?;
             self.opened.push((port, workers));
+        }
+        Ok(())
+    }
+
+    pub fn open_quic(&self, port: &Port, workers: &Workers) -> io::Result<()> {
+        for socket in self.ports.of(Role::Quic) {
+            http3::open(socket.try_clone()?, port, workers, self.front)?;
+        }
+        for socket in self.ports.of(Role::UnusedQuic) {
+            http3::forward_only(socket.try_clone()?, workers.first(), self.front)?;
         }
         Ok(())
     }

@@ -207,6 +207,7 @@ impl Edge {
         let acceptor = certificates.acceptor()?;
         listening.open(Role::Plain, &workers, |_, _| Port::public(None))?;
         listening.open(Role::Tls, &workers, |_, _| Port::public(Some(acceptor.clone())))?;
+        listening.open_quic(&Port::public(Some(acceptor)), &workers)?;
         listening.open(Role::Admin, &control, |_, place| Port::private(admin.router(), place))?;
         listening
             .open(Role::Compat, &control, |index, place| Port::private(admin.compat_router(index), place))?;
@@ -315,6 +316,7 @@ impl Edge {
                 () = deadline => {
                     let open = front.connections.len() + front.tunnels.len();
                     tracing::warn!("closing {open} connections that did not finish in time");
+                    front.cut_off().await;
                 }
             }
             tokio::task::spawn_blocking(move || front.access_log.flush()).await.ok();

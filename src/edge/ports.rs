@@ -18,6 +18,10 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub enum Role {
     Plain,
     Tls,
+    /// UDP, at a TLS socket's address.
+    Quic,
+    /// UDP that no setting uses. It is systemd's, or an earlier process may still have clients on it.
+    UnusedQuic,
     Admin,
     Compat,
     Peers,
@@ -26,12 +30,18 @@ pub enum Role {
     RelayOut,
 }
 
+impl Role {
+    fn is_udp(self) -> bool {
+        matches!(self, Self::Quic | Self::UnusedQuic)
+    }
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Label {
     pub role: Role,
     /// Its setting has port 0.
     pub is_any_port: bool,
-    /// It is systemd's. If no setting names it, it serves plain HTTP.
+    /// It is systemd's. If no setting names it and it is no UDP socket, it serves plain HTTP.
     pub is_activated: bool,
 }
 
@@ -52,10 +62,15 @@ impl Ports {
         ] {
             for place in places {
                 let is_any_port = place.tcp().is_some_and(|address| address.port() == 0);
+                let has_quic = role == Role::Tls && config.tls.http3 && place.tcp().is_some();
                 let (is_activated, socket) = match inherited.take(role, place) {
                     Some((label, socket)) => (label.is_activated, socket),
-                    None => (false, bind(setting, place, places, &inherited)?),
+                    None if has_quic && is_any_port => (false, inherited.bind_pair(setting, place)?),
+                    None => (false, bind(setting, place, &inherited, || server::bind(place, places))?),
                 };
+                if has_quic {
+                    ports.0.push(inherited.quic_beside(&socket, place)?);
+                }
                 ports.0.push((Label { role, is_any_port, is_activated }, socket));
             }
         }
@@ -63,6 +78,8 @@ impl Ports {
             match label.role {
                 Role::RelayIn | Role::RelayOut => ports.0.push((label, socket)),
                 Role::Plain if label.is_activated => ports.0.push((label, socket)),
+                Role::Quic => ports.0.push((Label { role: Role::UnusedQuic, ..label }, socket)),
+                Role::UnusedQuic if label.is_activated => ports.0.push((label, socket)),
                 // It was for TLS or for operators, so it must not start to serve visitors in the clear.
                 _ => {}
             }
@@ -84,8 +101,30 @@ impl Ports {
         self.of(role).filter_map(server::place_of).collect()
     }
 
+    fn quic_beside(&mut self, tcp: &Socket, setting: &Listen) -> Result<(Label, Socket), StartError> {
+        let place = server::place_of(tcp).unwrap_or_else(|| setting.clone());
+        let (is_activated, socket) = match self.take(Role::Quic, &place) {
+            Some((label, socket)) => (label.is_activated, socket),
+            None => {
+                (false, bind("tls.http3, which needs it for UDP", &place, self, || server::bind_udp(tcp))?)
+            }
+        };
+        Ok((Label { role: Role::Quic, is_any_port: false, is_activated }, socket))
+    }
+
+    /// The kernel chooses a port that is free for TCP, and it may not be for UDP. The UDP socket is kept here.
+    fn bind_pair(&mut self, setting: &str, place: &Listen) -> Result<Socket, StartError> {
+        let (tcp, udp) = bind(setting, place, self, || {
+            let tcp = server::bind(place, &[])?;
+            server::bind_udp(&tcp).map(|udp| (tcp, udp))
+        })?;
+        self.0.push((Label { role: Role::Quic, is_any_port: false, is_activated: false }, udp));
+        Ok(tcp)
+    }
+
     fn take(&mut self, role: Role, wanted: &Listen) -> Option<(Label, Socket)> {
         let matches = |(label, socket): &(Label, Socket)| match (server::place_of(socket), wanted) {
+            _ if label.role.is_udp() != role.is_udp() => false,
             (Some(Listen::Tcp(has)), Listen::Tcp(wanted)) if wanted.port() == 0 => {
                 label.is_any_port && label.role == role && has.ip() == wanted.ip()
             }
@@ -102,13 +141,18 @@ impl Ports {
     }
 }
 
-fn bind(setting: &str, place: &Listen, beside: &[Listen], inherited: &Ports) -> Result<Socket, StartError> {
+fn bind<T>(
+    setting: &str,
+    place: &Listen,
+    inherited: &Ports,
+    attempt: impl Fn() -> io::Result<T>,
+) -> Result<T, StartError> {
     let port = |place: &Listen| place.tcp().map(|address| address.port());
     let mut held = inherited.0.iter().filter_map(|(_, socket)| server::place_of(socket));
     let (is_ours, started) =
         (held.any(|held| port(&held).is_some() && port(&held) == port(place)), Instant::now());
     loop {
-        let error = match server::bind(place, beside) {
+        let error = match attempt() {
             Ok(socket) => return Ok(socket),
             Err(error) => error,
         };

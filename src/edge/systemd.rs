@@ -12,11 +12,14 @@ use super::ports::{Label, Ports, Role};
 pub fn activated_ports() -> io::Result<Ports> {
     let (mut passed, mut ports) = (ListenFd::from_env(), Ports::default());
     for index in 0..passed.len() {
-        let socket = match passed.take_tcp_listener(index) {
-            Ok(listener) => listener.map(Socket::from),
-            Err(_) => passed.take_unix_listener(index)?.map(Socket::from),
+        let (role, socket) = match passed.take_tcp_listener(index) {
+            Ok(listener) => (Role::Plain, listener.map(Socket::from)),
+            Err(_) => match passed.take_udp_socket(index) {
+                Ok(socket) => (Role::UnusedQuic, socket.map(Socket::from)),
+                Err(_) => (Role::Plain, passed.take_unix_listener(index)?.map(Socket::from)),
+            },
         };
-        let label = Label { role: Role::Plain, is_any_port: false, is_activated: true };
+        let label = Label { role, is_any_port: false, is_activated: true };
         ports.0.extend(socket.map(|socket| (label, socket)));
     }
     Ok(ports)

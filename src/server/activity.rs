@@ -164,6 +164,10 @@ impl Activity {
         self.counts.multiplexed.load(Relaxed)
     }
 
+    pub fn multiplex(&self) {
+        self.counts.multiplexed.store(true, Relaxed);
+    }
+
     /// Changes whenever bytes move either way.
     pub fn transfers(&self) -> u32 {
         self.counts.transfers.get()
@@ -190,7 +194,8 @@ impl Activity {
         }
         let mut stream = None;
         if multiplexed {
-            if !self.counts.multiplexed.swap(true, Relaxed) {
+            if !self.is_multiplexed() {
+                self.multiplex();
                 self.footprint.add(footprint::HTTP_2);
             }
             stream = self.streams.add(&self.footprint, self.written());
@@ -247,15 +252,20 @@ impl Activity {
     #[inline]
     pub fn wrote(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if let Poll::Ready(Ok(count)) = result {
-            self.counts.transfers.add(1);
-            self.counts.writes.add((count > CONTROL_FRAME).into());
-            self.counts.written.store(self.written() + count as u64, Relaxed);
-            if self.counts.has_pace.load(Relaxed) {
-                self.pace.lock().moved(count);
-            }
+            self.sent(count);
         }
         self.set_blocked(result.is_pending());
         result
+    }
+
+    #[inline]
+    pub fn sent(&self, count: usize) {
+        self.counts.transfers.add(1);
+        self.counts.writes.add((count > CONTROL_FRAME).into());
+        self.counts.written.store(self.written() + count as u64, Relaxed);
+        if self.counts.has_pace.load(Relaxed) {
+            self.pace.lock().moved(count);
+        }
     }
 
     #[inline]

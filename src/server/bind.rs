@@ -30,6 +30,20 @@ pub fn bind(place: &Listen, beside: &[Listen]) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// The UDP socket at a TCP socket's address.
+pub fn bind_udp(beside: &Socket) -> io::Result<Socket> {
+    let address = beside.local_addr()?;
+    let socket = Socket::new(address.domain(), Type::DGRAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(beside.only_v6()?)?;
+    }
+    // An edge that is stopping shares its port while it finishes its responses. This one does not yet.
+    socket.set_reuse_address(true)?;
+    socket.bind(&address)?;
+    socket.set_reuse_address(false)?;
+    Ok(socket)
+}
+
 pub fn place_of(socket: &Socket) -> Option<Listen> {
     let address = socket.local_addr().ok()?;
     address.as_socket().map(Listen::Tcp).or_else(|| Some(Listen::Unix(address.as_pathname()?.into())))

@@ -156,13 +156,17 @@ impl Certificates {
     }
 
     pub fn acceptor(self: &Arc<Self>) -> io::Result<TlsAcceptor> {
+        Ok(self.tls(&[b"h2", b"http/1.1", b"http/1.0"])?.into())
+    }
+
+    pub fn tls(self: &Arc<Self>, protocols: &[&[u8]]) -> io::Result<Arc<ServerConfig>> {
         let builder =
             ServerConfig::builder_with_provider(ciphers::provider()).with_safe_default_protocol_versions();
         let mut config =
             builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(self.clone());
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
         config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new().map_err(io::Error::other)?;
-        Ok(Arc::new(config).into())
+        Ok(Arc::new(config))
     }
 }
 

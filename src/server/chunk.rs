@@ -1,5 +1,5 @@
-//! A piece of a response that has been handed to hyper. It is counted, and its stream is known to be waiting,
-//! until hyper has written it.
+//! A piece of a response that has been handed over to be sent. It is counted, and its stream is known to be waiting,
+//! until hyper has written it or, over HTTP/3, its client has acknowledged it.
 
 use std::sync::Arc;
 
@@ -27,6 +27,20 @@ impl Chunk {
             .then(|| Box::new(Held { stream: stream.cloned(), _charge }));
         Self { bytes, held }
     }
+
+    /// They stay counted for as long as the chunk lives.
+    pub fn take_bytes(&mut self) -> Bytes {
+        std::mem::take(&mut self.bytes)
+    }
+
+    #[inline]
+    pub fn moved(&self, count: usize) {
+        if count > 0
+            && let Some(Held { stream: Some(stream), .. }) = self.held.as_deref()
+        {
+            stream.pace.lock().moved(count);
+        }
+    }
 }
 
 impl Buf for Chunk {
@@ -40,11 +54,7 @@ impl Buf for Chunk {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
-        if count > 0
-            && let Some(Held { stream: Some(stream), .. }) = self.held.as_deref()
-        {
-            stream.pace.lock().moved(count);
-        }
+        self.moved(count);
     }
 }
 

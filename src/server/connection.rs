@@ -18,6 +18,7 @@ use super::batched::{Batched, Queue, TLS_BATCH};
 use super::client::Client;
 use super::executor::Executor;
 use super::http1::Lenient;
+use super::stream::MAX_STREAMS;
 use super::watchdog::Watchdog;
 use super::watched::Watched;
 use super::{Front, Port, proxy_protocol};
@@ -25,12 +26,11 @@ use crate::config::Config;
 use crate::net::Socket;
 use crate::origin::transport::UPLOAD_WINDOW;
 
-const MAX_STREAMS: u32 = 128;
 /// After an upgrade, a connection is closed once it has idled this long. Closing it sooner would often
 /// cross with its next request.
-const RETIRED_IDLE: Duration = Duration::from_secs(5);
+pub const RETIRED_IDLE: Duration = Duration::from_secs(5);
 /// After SIGTERM, a client that has only just connected has this long to send its request.
-const STOPPING_PATIENCE: Duration = Duration::from_secs(1);
+pub const STOPPING_PATIENCE: Duration = Duration::from_secs(1);
 
 pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, front: Arc<Front>) {
     let (mut peer, tls) = (activity.peer, port.relayed_tls.unwrap_or(activity.is_tls));
@@ -61,7 +61,7 @@ pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, f
 }
 
 /// After SIGTERM, what comes before a connection's first request has only a moment more.
-async fn unless_stopping<T>(front: &Front, opening: impl Future<Output = T>) -> Option<T> {
+pub async fn unless_stopping<T>(front: &Front, opening: impl Future<Output = T>) -> Option<T> {
     let mut opening = pin!(opening);
     match front.draining.run_until_cancelled(&mut opening).await {
         None if front.successor.get().is_some() => Some(opening.await),

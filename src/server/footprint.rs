@@ -10,7 +10,11 @@ use crate::store::{Charge, Slack};
 pub const ACCEPTED: u64 = 6 << 10;
 pub const TLS: u64 = 16 << 10;
 pub const HTTP_2: u64 = 32 << 10;
+/// A whole connection. Half of it is for what its client may send ahead.
+pub const QUIC: u64 = 128 << 10;
 pub const STREAM: u64 = 3 << 10;
+/// Beside `STREAM`.
+pub const QUIC_STREAM: u64 = 3 << 10;
 pub const TUNNEL: u64 = 48 << 10;
 /// What the kernel holds for a client that is not reading. TLS holds `UNSENT_TLS` more.
 pub const UNSENT: u64 = 48 << 10;

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +18,8 @@ use crate::observe::{AccessLog, Counters, Tail};
 use crate::origin::ConfigSnapshot;
 use crate::proxy::Proxy;
 use crate::store::Budget;
+
+const CUTTING_OFF: Duration = Duration::from_millis(200);
 
 pub struct Front {
     pub proxy: Arc<Proxy>,
@@ -51,6 +54,12 @@ impl Front {
         successor.map(|relay| self.successor.set(relay));
         self.is_draining.store(true, SeqCst);
         self.draining.cancel();
+    }
+
+    /// Ends visitors' connections while their threads still run. No kernel tells a QUIC client of an exit.
+    pub async fn cut_off(&self) {
+        self.visitors.all().iter().filter_map(|visitor| visitor.task.get()).for_each(|task| task.abort());
+        tokio::time::timeout(CUTTING_OFF, self.drained()).await.ok();
     }
 
     /// Resolves when every connection has finished its requests, and after an upgrade every tunnel too.

@@ -11,12 +11,11 @@ use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::runtime::Handle;
 
 use super::activity::Activity;
+use super::admission::Transport;
 use super::relay::Ticket;
 use super::workers::Assignment;
-use super::{Front, Port, Workers, connection, footprint};
-use crate::net::{Channel, descriptors, unix};
-use crate::observe::Count;
-use crate::store::{Part, Slack};
+use super::{Front, Port, Workers, connection};
+use crate::net::{Channel, unix};
 
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 2\r\ncontent-length: 0\r\n\r\n";
@@ -59,7 +58,7 @@ pub fn accept_relayed(
 ) -> io::Result<()> {
     let _context = runtime.enter();
     let (relay, own) = (Channel::new(relay)?, front.clone());
-    let ports: Vec<_> = ports.iter().map(|(port, workers)| (port.clone(), workers.assigner())).collect();
+    let ports: Vec<_> = ports.iter().map(|(port, workers)| (port.clone(), workers.assigner(None))).collect();
     let accepting = async move {
         loop {
             if let Ok((Ticket { destination, peer, tls }, Some(socket))) = relay.receive().await
@@ -77,7 +76,7 @@ pub fn accept_relayed(
 impl Port {
     pub fn open(self, listener: Socket, workers: &Workers, front: &Arc<Front>) -> io::Result<()> {
         let _context = workers.first().enter();
-        let accepting = self.accept(Listener::new(listener)?, workers.assigner(), front.clone());
+        let accepting = self.accept(Listener::new(listener)?, workers.assigner(None), front.clone());
         front.connections.spawn(front.draining.clone().run_until_cancelled_owned(accepting));
         Ok(())
     }
@@ -113,46 +112,11 @@ impl Port {
         assign: impl Fn(usize) -> Option<Assignment>,
         front: &Arc<Front>,
     ) {
-        match self.admit(peer, assign, front) {
-            Ok(admitted) => _ = self.hand_over(stream, admitted, front),
-            Err(cause) => {
-                tracing::warn!("cannot accept connections for now: {cause}");
-                front.counters.add(Count::ConnectionsRefused, 1);
-                if self.tls.is_none() {
-                    stream.into_std().and_then(|mut stream| stream.write(BUSY)).ok();
-                }
-            }
+        match self.admit(peer, Transport::Tcp, assign, front) {
+            Some(admitted) => _ = self.hand_over(stream, admitted, front),
+            None if self.tls.is_none() => _ = stream.into_std().and_then(|mut stream| stream.write(BUSY)),
+            None => {}
         }
-    }
-
-    /// Private ports have a limit of their own and need no room, so that a flood of visitors cannot lock operators out.
-    fn admit(
-        &self,
-        peer: IpAddr,
-        assign: impl Fn(usize) -> Option<Assignment>,
-        front: &Front,
-    ) -> Result<(Arc<Activity>, Handle), &'static str> {
-        let (is_tls, mut charge) = (self.tls.is_some(), front.budget.charge(Part::Connections, 0));
-        let public_limit = if self.beside_visitors { front.connection_limit() } else { 0 };
-        let limit = public_limit + self.private.as_ref().map_or(0, |_| descriptors::plan().private);
-        if self.beside_visitors && front.visitors.count() >= public_limit - public_limit / 8 {
-            front.budget.shortage.notify_one();
-        }
-        let assignment =
-            assign(limit).ok_or("`limits.connections`, or the limit on open files, is reached")?;
-        let (runtime, bytes) =
-            (assignment.runtime.clone(), footprint::ACCEPTED + if is_tls { footprint::TLS } else { 0 });
-        if self.private.is_some() {
-            return Ok((Arc::new(Activity::new(peer, is_tls, None, assignment, None)), runtime));
-        }
-        charge
-            .try_grow_within(bytes, Slack::Newcomer)
-            .then_some(())
-            .ok_or("`cache.visitor_memory` is used up")?;
-        Ok((
-            front.visitors.add(|entry| Activity::new(peer, is_tls, Some(charge), assignment, Some(entry))),
-            runtime,
-        ))
     }
 
     fn hand_over(

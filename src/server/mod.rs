@@ -2,6 +2,7 @@
 
 mod acme;
 mod activity;
+mod admission;
 mod batched;
 mod bind;
 mod certificates;
@@ -15,6 +16,7 @@ mod footprint;
 mod front;
 mod half_close;
 mod http1;
+pub mod http3;
 mod inbound;
 mod listener;
 mod logins;
@@ -35,7 +37,7 @@ mod watched;
 mod workers;
 
 pub use self::acme::{Fleet, check_writable, keep_certified};
-pub use self::bind::{bind, place_of};
+pub use self::bind::{bind, bind_udp, place_of};
 pub use self::certificates::Certificates;
 pub use self::front::Front;
 pub use self::listener::accept_relayed;

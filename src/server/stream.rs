@@ -1,4 +1,4 @@
-//! One HTTP/2 stream, from its request until its client has taken the last byte. One that has to wait has a task,
+//! One HTTP/2 or HTTP/3 stream, from its request until its client has taken the last byte. One that has to wait has a task,
 //! and ending that task resets the stream.
 
 use std::sync::atomic::AtomicU64;
@@ -12,6 +12,7 @@ use super::pace::Pace;
 use super::registry::{Registration, Registry};
 use crate::store::Slack;
 
+pub const MAX_STREAMS: u32 = 128;
 const MANY: usize = 8;
 
 pub struct Stream {
@@ -27,7 +28,7 @@ pub struct Stream {
 #[derive(Default)]
 pub struct Streams {
     pub open: Arc<Registry<Stream>>,
-    /// The stream that hyper is about to start.
+    /// The stream whose response is about to be started.
     starting: Mutex<Option<Arc<Stream>>>,
 }
 
@@ -36,23 +37,31 @@ impl Streams {
         self.open.count() > MANY
     }
 
-    /// `None` if there is no room for one more.
+    /// How far the account may go for one more stream's needs.
+    pub fn slack(&self) -> Slack {
+        if self.are_many() { Slack::LeaveLast } else { Slack::Reserve }
+    }
+
+    /// For a request that is about to be answered. `None` if there is no room for one more.
     pub fn add(&self, footprint: &Arc<Footprint>, written: u64) -> Option<Arc<Stream>> {
-        let slack = if self.are_many() { Slack::LeaveLast } else { Slack::Reserve };
-        footprint.try_add(footprint::STREAM, slack).then_some(())?;
+        let stream = self.register(footprint, written)?;
+        *self.starting.lock() = Some(stream.clone());
+        Some(stream)
+    }
+
+    pub fn register(&self, footprint: &Arc<Footprint>, written: u64) -> Option<Arc<Stream>> {
+        footprint.try_add(footprint::STREAM, self.slack()).then_some(())?;
         let (pace, task, footprint) = (Pace::default(), OnceLock::new(), footprint.clone());
-        let stream = self.open.add(|_registration| Stream {
+        Some(self.open.add(|_registration| Stream {
             pace,
             written_when_moving: written.into(),
             task,
             footprint,
             _registration,
-        });
-        *self.starting.lock() = Some(stream.clone());
-        Some(stream)
+        }))
     }
 
-    /// Hears that hyper has started the latest stream, and of its task if it needs one.
+    /// Hears that the latest response has been started, and of its task if it needs one.
     pub fn started(&self, task: Option<AbortHandle>) {
         if let (Some(stream), Some(task)) = (self.starting.lock().take(), task) {
             stream.task.set(task).ok();

@@ -1,4 +1,4 @@
-//! A response body as hyper sends it. It tells the connection whom it is waiting for, and when it
+//! A response body as it is sent. It tells the connection whom it is waiting for, and when it
 //! is dropped, logs what was really sent.
 
 use std::pin::Pin;
@@ -13,6 +13,7 @@ use tokio::time::Sleep;
 use super::activity::Open;
 use super::chunk::Chunk;
 use super::entry::Deferred;
+use super::stream::Stream;
 use crate::net::BoxError;
 use crate::store::{Body, Budget, Part, Polled};
 
@@ -69,6 +70,10 @@ impl Tracked {
         let flow =
             needs_flow.then(|| Box::new(Flow { budget: budget.clone(), tail: Bytes::new(), pause: None }));
         Self { body, open, sent: 0, deferred, failure: None, flow }
+    }
+
+    pub fn stream(&self) -> Option<&Arc<Stream>> {
+        self.open.paced().stream.as_ref()
     }
 
     fn chunk_of(&mut self, mut data: Bytes) -> Chunk {

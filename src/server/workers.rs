@@ -57,20 +57,29 @@ impl Workers {
         &self.0[0].runtime
     }
 
+    pub fn runtimes(&self) -> impl Iterator<Item = &Handle> {
+        self.0.iter().map(|worker| &worker.runtime)
+    }
+
     /// Runs a function once on each thread.
     pub fn on_each(&self) -> impl Fn(fn()) + Send + use<> {
-        let runtimes: Vec<_> = self.0.iter().map(|worker| worker.runtime.clone()).collect();
+        let runtimes: Vec<_> = self.runtimes().cloned().collect();
         move |work| runtimes.iter().for_each(|runtime| _ = runtime.spawn(async move { work() }))
     }
 
-    /// A handle for accept loops, which run on these threads and so must not keep them alive.
-    pub fn assigner(&self) -> impl Fn(usize) -> Option<Assignment> + Send + Sync + use<> {
+    /// A handle for accept loops, which run on these threads and so must not keep them alive. It chooses the
+    /// thread with the fewest connections, unless there is `only` one to take.
+    pub fn assigner(
+        &self,
+        only: Option<usize>,
+    ) -> impl Fn(usize) -> Option<Assignment> + Send + Sync + use<> {
         let weak = Arc::downgrade(&self.0);
         move |limit| {
             let workers = weak.upgrade()?;
             let load = |worker: &Worker| worker.connections.load(Relaxed);
             (workers.iter().map(load).sum::<usize>() < limit).then_some(())?;
-            let (index, worker) = workers.iter().enumerate().min_by_key(|(_, worker)| load(worker))?;
+            let index = only.or_else(|| (0..workers.len()).min_by_key(|index| load(&workers[*index])))?;
+            let worker = &workers[index];
             worker.connections.fetch_add(1, Relaxed);
             Some(Assignment { workers: weak.clone(), index, runtime: worker.runtime.clone() })
         }

@@ -1,0 +1,210 @@
+//! One connection, from handshake to close. It reads the heads, and each response has a task.
+//!
+//! It ends in the three steps of RFC 9114, 5.2, so that no request is lost. A first GOAWAY asks for no more requests.
+//! A second names the last that is taken, once those on their way have arrived. The close waits until the client has
+//! acknowledged every response and had a moment to read it.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use h3::error::Code;
+use h3::quic::StreamId;
+use http::Request;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::{Sleep, sleep, timeout};
+
+use super::adapter::{Adapter, H3};
+use super::fields::{Coder, Decoder, Fault, LARGEST_HEAD};
+use super::link::Link;
+use super::receive::Receiver;
+use super::request::{self, Content};
+use super::send::Sender;
+use crate::config::Limits;
+use crate::server::activity::Phase;
+use crate::server::client::Client;
+use crate::server::connection::{RETIRED_IDLE, STOPPING_PATIENCE, unless_stopping};
+use crate::server::watchdog::Watchdog;
+
+/// The highest id that a request can have.
+const ANY_REQUEST: u64 = (1 << 62) - 4;
+/// How long the last GOAWAY has to leave. A close discards what is unsent.
+const LEAVING: Duration = Duration::from_millis(20);
+/// quinn keeps a little for each stream that we reset, so after this many the client is asked to connect again.
+const MAX_RESETS: usize = 256;
+
+type Read = (Result<(Request<Content>, Coder), Fault>, Sender);
+
+struct Connection {
+    h3: H3,
+    link: Arc<Link>,
+    client: Client,
+    limits: Limits,
+    watchdog: Watchdog,
+    heads: FuturesUnordered<BoxFuture<'static, Read>>,
+    responses: JoinSet<bool>,
+    resets: usize,
+    /// The id after that of the last request that was accepted.
+    next_id: u64,
+    stage: Stage,
+    last_goaway: Option<StreamId>,
+}
+
+enum Stage {
+    Serving,
+    /// Requests that were on their way are taken until the timer ends.
+    Warned(Pin<Box<Sleep>>),
+    Closing,
+}
+
+enum Event {
+    Stream(quinn::SendStream, quinn::RecvStream),
+    Warn,
+    TakeNoMore,
+    Expired,
+    Closed,
+}
+
+pub async fn serve(
+    handshake: impl Future<Output = Option<quinn::Connection>>,
+    client: Client,
+    in_use: oneshot::Sender<()>,
+) {
+    let (front, activity) = (client.front.clone(), client.activity.clone());
+    let (mut limits, watchdog) = {
+        let config = &front.snapshot.load().config;
+        (config.limits, Watchdog::new(config))
+    };
+    limits.head_size = limits.head_size.min(LARGEST_HEAD);
+    let opening = async {
+        let (quic, mut builder) = (handshake.await?, h3::server::builder());
+        // Some clients miss the end of a response that has a frame of an unknown type.
+        builder.max_field_section_size(limits.head_size).send_grease(false);
+        Some((builder.build(Adapter::new(&quic)).await.ok()?, quic))
+    };
+    let opened = Box::pin(unless_stopping(&front, timeout(limits.handshake_timeout, opening))).await;
+    let Some(Ok(Some((h3, quic)))) = opened else { return };
+    activity.multiplex();
+    let link = Link::new(quic, activity, front, in_use);
+    let (heads, responses, resets, next_id, last_goaway) = Default::default();
+    let stage = Stage::Serving;
+    let mut connection = Connection {
+        h3,
+        link,
+        client,
+        limits,
+        watchdog,
+        heads,
+        responses,
+        resets,
+        next_id,
+        stage,
+        last_goaway,
+    };
+    connection.run().await;
+}
+
+impl Connection {
+    async fn run(&mut self) -> Option<()> {
+        let (front, quic) = (self.client.front.clone(), self.link.connection.clone());
+        // Polled once, to be woken by it; after that a flag is cheaper than the token's lock.
+        let mut draining = pin!(front.draining.cancelled());
+        poll_fn(|context| Poll::Ready(_ = draining.as_mut().poll(context))).await;
+        loop {
+            let event = tokio::select! {
+                biased;
+                event = poll_fn(|context| self.poll_event(context)) => event,
+                accepted = quic.accept_bi() => accepted.map_or(Event::Closed, |(send, receive)| Event::Stream(send, receive)),
+            };
+            match event {
+                Event::Stream(send, receive) => self.accept(send, receive),
+                Event::Warn => {
+                    self.go_away(ANY_REQUEST).await?;
+                    self.stage = Stage::Warned(Box::pin(sleep(STOPPING_PATIENCE)));
+                }
+                Event::TakeNoMore => {
+                    self.go_away(self.next_id).await?;
+                    self.stage = Stage::Closing;
+                    let linger =
+                        if front.successor.get().is_some() { RETIRED_IDLE } else { STOPPING_PATIENCE };
+                    self.watchdog.limit_idling(linger);
+                    self.watchdog.limit_head(linger);
+                }
+                Event::Expired
+                    if matches!(self.link.activity.phase(), Phase::Idle(_) | Phase::AwaitingHead(_)) =>
+                {
+                    timeout(STOPPING_PATIENCE, self.go_away(self.next_id)).await.ok()?;
+                    sleep(LEAVING).await;
+                    return None;
+                }
+                Event::Expired | Event::Closed => return None,
+            }
+        }
+    }
+
+    fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Event> {
+        // This reads the control stream. h3 is given no request to return.
+        if let Poll::Ready(Err(_)) = self.h3.poll_accept_request_stream(context) {
+            return Poll::Ready(Event::Closed);
+        }
+        while let Poll::Ready(Some(read)) = self.heads.poll_next_unpin(context) {
+            self.answer(read);
+        }
+        while let Poll::Ready(Some(ended)) = self.responses.poll_join_next(context) {
+            self.resets += usize::from(!matches!(ended, Ok(true)));
+        }
+        if matches!(self.stage, Stage::Serving)
+            && (self.resets >= MAX_RESETS || self.client.front.is_draining.load(Relaxed))
+        {
+            return Poll::Ready(Event::Warn);
+        }
+        if let Stage::Warned(timer) = &mut self.stage
+            && timer.poll_unpin(context).is_ready()
+        {
+            return Poll::Ready(Event::TakeNoMore);
+        }
+        self.watchdog.poll_expired(&self.link.activity, context).map(|()| Event::Expired)
+    }
+
+    fn accept(&mut self, send: quinn::SendStream, receive: quinn::RecvStream) {
+        let (id, sender) = (u64::from(send.id()), Sender::new(send, self.link.clone()));
+        let receiver = Receiver::new(receive, self.link.clone(), self.limits.head_size);
+        if matches!(self.stage, Stage::Closing) {
+            return sender.refuse(Fault::Stream(Code::H3_REQUEST_REJECTED));
+        }
+        self.next_id = id + 4;
+        let reading = request::read(receiver, Decoder::new(&self.h3), self.limits.head_timeout);
+        self.heads.push(Box::pin(reading.map(|read| (read, sender))));
+    }
+
+    fn answer(&mut self, (read, sender): Read) {
+        let (request, coder) = match read {
+            Ok(read) => read,
+            Err(fault) => return sender.refuse(fault),
+        };
+        let answering = self.client.handle(request).map(|Ok(response)| response);
+        self.link.activity.streams.started(Some(self.responses.spawn(sender.respond(answering, coder))));
+    }
+
+    /// Requests from `id` on will not be answered. `None` if the client does not take the frame.
+    async fn go_away(&mut self, id: u64) -> Option<()> {
+        let sending = self.h3.inner.shutdown(&mut self.last_goaway, id.try_into().ok()?);
+        timeout(self.limits.write_timeout, sending).await.ok()?.ok()
+    }
+}
+
+/// h3 would say that nothing was wrong.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if !self.responses.is_empty() {
+            self.link.close(Code::H3_REQUEST_CANCELLED);
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Accepting QUIC connections. Each thread has an endpoint of its own, so that a connection stays on one.
+
+use std::io;
+use std::net::UdpSocket;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{BoxFuture, OptionFuture};
+use parking_lot::Mutex;
+use quinn::crypto::rustls::QuicServerConfig;
+use quinn::{
+    AsyncTimer, AsyncUdpSocket, Endpoint, EndpointConfig, Incoming, Runtime, ServerConfig, TokioRuntime,
+};
+use tokio::sync::{Semaphore, oneshot};
+
+use super::connection;
+use super::dispatch::Dispatcher;
+use super::ids::{self, Owner};
+use super::link::BASE_WINDOW;
+use super::socket::{ThreadSocket, Udp};
+use crate::origin::transport::UPLOAD_WINDOW;
+use crate::server::admission::Transport;
+use crate::server::client::Client;
+use crate::server::stream::MAX_STREAMS;
+use crate::server::workers::Assignment;
+use crate::server::{Front, Port, Workers};
+
+/// Handshakes that one thread has with addresses that may be forged. Further clients first prove theirs by a Retry.
+const UNPROVEN: usize = 16;
+/// How long a closed connection is driven, so that its client is told. A later packet gets a stateless reset.
+const CLOSING: Duration = Duration::from_millis(20);
+
+/// One thread's.
+struct Listener<A> {
+    endpoint: Endpoint,
+    spawned: Arc<Spawned>,
+    unproven: Arc<Semaphore>,
+    assign: A,
+    port: Port,
+    front: Arc<Front>,
+}
+
+/// Keeps the task that quinn last asked to have spawned, so that we choose its thread and its end.
+#[derive(Default)]
+struct Spawned(Mutex<Option<BoxFuture<'static, ()>>>);
+
+/// `port` is the one for TLS at the same address.
+pub fn open(socket: socket2::Socket, port: &Port, workers: &Workers, front: &Arc<Front>) -> io::Result<()> {
+    let (udp, tag, config, mut queues) = (Udp::new(socket)?, ids::random(), server_config(front)?, vec![]);
+    for (thread, runtime) in (0..=u8::MAX).zip(workers.runtimes()) {
+        let ((queue, socket), spawned) = (ThreadSocket::new(udp.clone()), Arc::new(Spawned::default()));
+        let mut own = EndpointConfig::default();
+        own.cid_generator(move || Box::new(Owner { tag, thread }));
+        let endpoint =
+            Endpoint::new_with_abstract_socket(own, Some(config.clone()), socket, spawned.clone())?;
+        runtime.spawn(spawned.take());
+        let (assign, unproven) = (workers.assigner(Some(thread.into())), Arc::new(Semaphore::new(UNPROVEN)));
+        runtime.spawn(
+            Listener { endpoint, spawned, unproven, assign, port: port.clone(), front: front.clone() }
+                .accept(),
+        );
+        queues.push(queue);
+    }
+    Dispatcher::new(udp, Some(tag), queues)?.start(workers.first(), front.clone())
+}
+
+fn server_config(front: &Front) -> io::Result<ServerConfig> {
+    // It allows no early data, which could be replayed.
+    let tls = QuicServerConfig::try_from(front.certificates.tls(&[b"h3"])?).map_err(io::Error::other)?;
+    let mut transport = quinn::TransportConfig::default();
+    transport
+        .max_concurrent_bidi_streams(MAX_STREAMS.into())
+        // A client needs three, and may try one of an unknown type.
+        .max_concurrent_uni_streams(4_u32.into())
+        .stream_receive_window(UPLOAD_WINDOW.into())
+        .receive_window(BASE_WINDOW.into())
+        .datagram_receive_buffer_size(None)
+        // The watchdog has the timeouts.
+        .max_idle_timeout(None);
+    let mut config = ServerConfig::with_crypto(Arc::new(tls));
+    config
+        .transport_config(Arc::new(transport))
+        .max_incoming(256)
+        .incoming_buffer_size(16 << 10)
+        .incoming_buffer_size_total(512 << 10);
+    Ok(config)
+}
+
+impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
+    async fn accept(self) {
+        while let Some(incoming) = self.endpoint.accept().await {
+            self.take(incoming);
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// A client that is refused falls back to TCP.
+    fn take(&self, incoming: Incoming) {
+        let (front, peer) = (&self.front, incoming.remote_address().ip().to_canonical());
+        if front.successor.get().is_some() {
+            // Its next try reaches the process that has taken over.
+            return incoming.ignore();
+        }
+        // QUIC has no PROXY header, so the client would be trusted as the load balancer is.
+        if front.draining.is_cancelled() || front.snapshot.load().config.server.expects_proxy_header(peer) {
+            return incoming.refuse();
+        }
+        let mut unproven = None;
+        if !incoming.remote_address_validated() {
+            unproven = self.unproven.clone().try_acquire_owned().ok();
+            if unproven.is_none() || !front.budget.has_plenty() {
+                return drop(incoming.retry());
+            }
+        }
+        let Some((activity, _)) = self.port.admit(peer, Transport::Quic, &self.assign, front) else {
+            return incoming.refuse();
+        };
+        let Ok(connecting) = incoming.accept() else { return };
+        let client = Client {
+            front: front.clone(),
+            peer,
+            tls: true,
+            private: None,
+            destination: self.port.destination.clone(),
+            activity: activity.clone(),
+            logins: Default::default(),
+        };
+        let handshake = async move {
+            let _unproven = unproven;
+            connecting.await.ok()
+        };
+        let ((in_use, unused), driver) = (oneshot::channel(), self.spawned.take());
+        activity.task.set(tokio::spawn(connection::serve(handshake, client, in_use)).abort_handle()).ok();
+        // quinn would keep a closed connection for three round trips, whose length the client can choose.
+        front.connections.spawn(async move {
+            let _counted = activity;
+            tokio::select! {
+                biased;
+                _ = driver => {}
+                () = async {
+                    unused.await.ok();
+                    tokio::time::sleep(CLOSING).await;
+                } => {}
+            }
+        });
+    }
+}
+
+impl Spawned {
+    fn take(&self) -> OptionFuture<BoxFuture<'static, ()>> {
+        self.0.lock().take().into()
+    }
+}
+
+impl Runtime for Spawned {
+    fn new_timer(&self, deadline: Instant) -> Pin<Box<dyn AsyncTimer>> {
+        TokioRuntime.new_timer(deadline)
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        *self.0.lock() = Some(task);
+    }
+
+    fn wrap_udp_socket(&self, socket: UdpSocket) -> io::Result<Arc<dyn AsyncUdpSocket>> {
+        TokioRuntime.wrap_udp_socket(socket)
+    }
+}
+
+impl std::fmt::Debug for Spawned {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Spawned")
+    }
+}

@@ -1,0 +1,21 @@
+//! HTTP/3. quinn speaks QUIC, and h3 keeps the control stream and codes the fields.
+//!
+//! h3 is never given a request's stream. It would buffer a frame of any length, end a body at an empty DATA frame,
+//! and panic on one that is cut short. So the frames are taken apart here, and h3 sees only whole heads.
+
+mod adapter;
+mod connection;
+mod control;
+mod dispatch;
+mod fields;
+mod frames;
+mod ids;
+mod link;
+mod listener;
+mod receive;
+mod request;
+mod send;
+mod socket;
+
+pub use self::dispatch::forward_only;
+pub use self::listener::open;
