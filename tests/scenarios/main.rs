@@ -19,6 +19,7 @@ mod explaining;
 mod finding;
 mod freshness;
 mod guarding;
+mod http3;
 mod including;
 mod isolation;
 mod limits;

@@ -11,7 +11,7 @@ use crate::support::*;
 
 const DISK: &str = "disk = { path = 'cache', size = '64MiB' }";
 /// It says that it is ready for the disk, waits until the old process has let go of that, and dies.
-const DIES_LATE: &str =
+pub const DIES_LATE: &str =
     r#"printf '"Prepared"' >&0; until dd count=1 2>/dev/null | grep -q Released; do :; done; exit 3"#;
 const DIES_EARLY: &str = "exit 7";
 

@@ -4,6 +4,7 @@
 mod binary;
 mod client;
 mod frames;
+mod http3;
 mod origin;
 mod rig;
 mod tls;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use self::binary::{Binary, Process, run, selvedge};
 pub use self::client::{Connection, Reply, Request, all_at_once};
 pub use self::frames::{Event, Http2};
+pub use self::http3::{Broken, Exchange, Http3, h3_fields, h3_frame, h3_head};
 pub use self::origin::{Gate, Origin, Script, cached, ok, reserve_port, status};
 pub use self::rig::{EdgeApi, Rig, TOKEN, start_time};
 pub use self::tls::{Authority, h2_get};
