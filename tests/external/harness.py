@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import os
 import re
 import signal
@@ -274,3 +275,9 @@ def fetch(
         connection.request(method, target, body, dict(headers or {}))
         response = connection.getresponse()
         return Reply(response.status, response.headers, response.read())
+
+
+def upgrade(edge: Edge) -> None:
+    before = edge.process.output().count("serves now")
+    os.kill(json.loads(fetch(f"{edge.admin}/stats").body)["pid"], signal.SIGUSR2)
+    until("it has upgraded", lambda: edge.process.output().count("serves now") > before)

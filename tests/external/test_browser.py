@@ -1,27 +1,15 @@
 """Headless Chromium reads and edits the newsroom example through the edge, over TLS."""
 
-import base64
-import hashlib
-import ssl
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import Browser, Page, Response, expect
 
-from browser import chromium
-from harness import PATIENCE, Edge, run, until
+from browser import chromium, key_pin
+from harness import Edge, until
 
 Visit = Callable[[str], tuple[Page, dict[str, Response]]]
-
-
-def key_pin(edge: Edge, folder: Path) -> str:
-    """The hash of the edge's public key, as Chromium takes it."""
-    certificate = folder / "served.pem"
-    certificate.write_text(ssl.get_server_certificate(("127.0.0.1", edge.tls_port), timeout=PATIENCE))
-    key = run("openssl", "x509", "-in", certificate, "-noout", "-pubkey")
-    der = base64.b64decode("".join(key.splitlines()[1:-1]))
-    return base64.b64encode(hashlib.sha256(der).digest()).decode()
 
 
 @pytest.fixture

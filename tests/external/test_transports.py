@@ -1,7 +1,6 @@
 """Behind HAProxy by the PROXY protocol, before a gRPC server, and on sockets from systemd."""
 
 import json
-import os
 import queue
 import re
 import signal
@@ -11,13 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from harness import PATIENCE, Edge, Programs, binary, fetch, free_port, run, until
-
-
-def upgrade(edge: Edge) -> None:
-    before = edge.process.output().count("serves now")
-    os.kill(json.loads(fetch(f"{edge.admin}/stats").body)["pid"], signal.SIGUSR2)
-    until("it has upgraded", lambda: edge.process.output().count("serves now") > before)
+from harness import PATIENCE, Edge, Programs, binary, fetch, free_port, run, until, upgrade
 
 
 @pytest.mark.parametrize("version", ["send-proxy", "send-proxy-v2"])
