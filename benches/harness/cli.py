@@ -1,4 +1,4 @@
-"""Measures Selvedge beside nginx, Varnish, HAProxy and Traffic Server, and prints Markdown.
+"""Measures Selvedge beside nginx, Varnish, HAProxy, Traffic Server and Caddy, and prints Markdown.
 
 Exits with 1 if a run fails or an answer is wrong. A missed target is only reported.
 """
@@ -36,7 +36,7 @@ from . import (
 )
 from .process import PACKAGES, Failure, find
 from .rig import BENCHES, Rig, progress
-from .servers import NAMES, NEW_NGINX, PROGRAMS
+from .servers import CONDA_FORGE, NAMES, PROGRAMS
 from .workloads import WORKLOADS
 
 RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
@@ -71,6 +71,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--binary", type=Path, metavar="PATH", help="selvedge, instead of a release build")
     add("--floor", type=Path, metavar="PATH", help="the floor, which --binary otherwise leaves out")
+    add("--http3-client", type=Path, metavar="PATH", help="the example of that name, instead of a build")
     add(
         "--baseline",
         type=Path,
@@ -91,7 +92,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"no {what} is named {unknown[0]!r}; choose from {', '.join(known)}")
     if any(value is not None and value <= 0 for value in (options.rounds, options.seconds, options.scale)):
         parser.error("--rounds, --seconds and --scale must be positive")
-    for program in (options.binary, options.floor, options.baseline):
+    for program in (options.binary, options.floor, options.http3_client, options.baseline):
         if program and not (program.is_file() and os.access(program, os.X_OK)):
             parser.error(f"{program} is not a program")
     if options.chart and not (options.chart.parent.is_dir() and WORKLOADS.keys() & options.workloads):
@@ -102,6 +103,8 @@ def parse_arguments() -> argparse.Namespace:
         options.servers = [kind for kind in options.servers if kind in instructions.SERVERS]
     if options.workloads == ["siege"]:
         options.servers = [kind for kind in options.servers if kind in siege.SERVERS]
+    if "page-h3" not in options.workloads:
+        options.servers = [kind for kind in options.servers if kind != "caddy"]
     if options.baseline and not {*WORKLOADS, "two-cores", "instructions"} & {*options.workloads}:
         parser.error("--baseline needs a speed workload or `instructions`")
     if options.profiles and "instructions" not in options.workloads:
@@ -115,13 +118,15 @@ def require_packages(workloads: list[str], servers: list[str]) -> None:
     programs = {"taskset", "openssl", *(PROGRAMS[kind] for kind in servers if kind in PROGRAMS)}
     programs |= {"nginx" for name in workloads if name != "soak"}
     for workload in (WORKLOADS[name] for name in workloads if name in WORKLOADS):
-        programs |= {"h2load", "curl"} if workload.is_h2 else {"wrk"}
+        if workload.protocol != "h3":
+            programs |= {"h2load", "curl"} if workload.is_multiplexed else {"wrk"}
     programs |= {"wrk" for name in workloads if name in ("disk-hits", "two-cores")}
     programs |= {"nats-server" for name in workloads if name == "fleet-purge"}
     programs |= {"valgrind" for name in workloads if name == "instructions"}
-    if "nginx-1.31" in servers and not os.path.exists(PROGRAMS["nginx-1.31"]):
-        install = f"micromamba create --prefix {NEW_NGINX} --channel conda-forge nginx=1.31"
-        raise Failure(f"nginx 1.31 is missing: leave it out of --servers, or run {install}")
+    for kind, (prefix, package) in CONDA_FORGE.items():
+        if kind in servers and not os.path.exists(PROGRAMS[kind]):
+            install = f"micromamba create --prefix {prefix} --channel conda-forge {package}"
+            raise Failure(f"{NAMES[kind]} is missing: leave it out of --servers, or run {install}")
     missing = []
     for program in sorted(programs):
         try:
@@ -136,10 +141,9 @@ def require_packages(workloads: list[str], servers: list[str]) -> None:
         raise Failure(f"some programs are missing: apt-get install {' '.join(missing)}")
 
 
-def build(with_floor: bool) -> dict[str, Path]:
-    command = "cargo build --release --bin selvedge --message-format json-render-diagnostics"
-    command += " --example floor" if with_floor else ""
-    built = subprocess.run(command.split(), cwd=BENCHES.parent, stdout=subprocess.PIPE, check=True)
+def build(targets: list[str]) -> dict[str, Path]:
+    command = ["cargo", "build", "--release", "--message-format", "json-render-diagnostics", *targets]
+    built = subprocess.run(command, cwd=BENCHES.parent, stdout=subprocess.PIPE, check=True)
     messages = map(json.loads, built.stdout.splitlines())
     return {m["target"]["name"]: Path(m["executable"]) for m in messages if m.get("executable")}
 
@@ -187,7 +191,11 @@ def main() -> int:
         cores = sorted(os.sched_getaffinity(0))
         if len(cores) < 2 and options.workloads != ["soak"]:
             raise Failure("two cores are needed: one for the server and one for the load")
-        built = {} if options.binary else build("floor" in options.servers)
+        targets = [] if options.binary else ["--bin=selvedge"]
+        targets += ["--example=floor"] if targets and "floor" in options.servers else []
+        if not options.http3_client and {"page-h3", "siege"} & {*options.workloads}:
+            targets.append("--example=http3-client")
+        built = build(targets) if targets else {}
         floor = options.floor or built.get("floor")
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -198,6 +206,7 @@ def main() -> int:
             rig = Rig(
                 binary=(options.binary or built["selvedge"]).resolve(),
                 floor=floor.resolve() if floor else Path(),
+                http3_client=(options.http3_client or built.get("http3-client", Path())).resolve(),
                 servers=[kind for kind in options.servers if floor or kind != "floor"],
                 rounds=options.rounds,
                 seconds=options.seconds,

@@ -66,6 +66,17 @@ def h2load(
     )
 
 
+def over_http3(rig: Rig, port: int, paths: Sequence[str], headers: Mapping[str, str], passes: int) -> Load:
+    """As `h2load`, with all of `paths` in hand. The client compares every body."""
+    for path in paths:
+        if not (file := rig.files / path.lstrip("/")).exists():
+            file.parent.mkdir(exist_ok=True)
+            file.write_bytes(origin.body(path))
+    command = [*rig.http3_command(port), f"--connections={H2_CONNECTIONS}", "load", f"--passes={passes}"]
+    command += [f"--expected={rig.files}", *header_options(headers), *paths]
+    return Load(**json.loads(output(command, 300)))
+
+
 def handshakes(rig: Rig, port: int, path: str, headers: Mapping[str, str], seconds: int) -> Load:
     """Connections arrive at a steady rate. Each makes a full handshake and one request."""
     count = NEW_CONNECTIONS_A_SECOND * seconds

@@ -34,6 +34,7 @@ def candidate_ports() -> Iterator[int]:
 class Rig:
     binary: Path
     floor: Path
+    http3_client: Path
     servers: list[str]
     rounds: int
     seconds: int | None
@@ -71,11 +72,19 @@ class Rig:
         return str(filled)
 
     @cached_property
+    def files(self) -> Path:
+        """Bodies by their paths, for Caddy to serve and for the HTTP/3 client to compare with."""
+        return self.directory("files")
+
+    def http3_command(self, port: int) -> list[str]:
+        return [str(self.http3_client), f"--port={port}", f"--cert={self.tls['cert']}"]
+
+    @cached_property
     def tls(self) -> dict[str, str]:
         """One certificate, cipher and key exchange for every server, as template values."""
         cert, key, bundle = (self.scratch / name for name in ("site.crt", "site.key", "bundle.pem"))
         request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=localhost"
-        names = "-addext subjectAltName=IP:127.0.0.1"
+        names = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
         output([find("openssl"), *request.split(), *names.split(), "-out", str(cert), "-keyout", str(key)])
         bundle.write_bytes(cert.read_bytes() + key.read_bytes())
         files = {"cert": str(cert), "key": str(key), "bundle": str(bundle)}

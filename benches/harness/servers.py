@@ -18,16 +18,19 @@ NAMES = {
     "varnish": "Varnish",
     "haproxy": "HAProxy",
     "trafficserver": "Traffic Server",
+    "caddy": "Caddy",
     "floor": "floor",
 }
-NEW_NGINX = BENCHES.parent / "target" / "bench-nginx"
-"""Where conda-forge's nginx is installed."""
+NEW_NGINX, CADDY = (BENCHES.parent / "target" / name for name in ("bench-nginx", "bench-caddy"))
+CONDA_FORGE = {"nginx-1.31": (NEW_NGINX, "nginx=1.31"), "caddy": (CADDY, "caddy")}
+"""Where each of its packages is installed."""
 PROGRAMS = {
     "nginx": "nginx",
     "nginx-1.31": str(NEW_NGINX / "sbin" / "nginx"),
     "varnish": "varnishd",
     "haproxy": "haproxy",
     "trafficserver": "traffic_server",
+    "caddy": str(CADDY / "bin" / "caddy"),
 }
 DISK_MIB = 4096
 BESIEGED = """
@@ -67,6 +70,7 @@ class Settings:
     # The rest are Selvedge's.
     binary: Path | None = None
     """Another build than the one under test."""
+    http3: bool = False
     access: str = "off"
     stall_log: bool = False
     eviction: str = "tinylfu"
@@ -103,6 +107,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
             config = configure(
                 "selvedge.toml",
                 trusted_proxies=["127.0.0.1"] if settings.is_behind_proxy else [],
+                more_tls="http3 = true" if settings.http3 else "",
                 sections=disk + settings.cluster,
                 more_site=BESIEGED if settings.siege else settings.site,
             )
@@ -128,6 +133,14 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
             for template in (BENCHES / "templates" / kind).iterdir():
                 configure(f"{kind}/{template.name}")
             command = [find("traffic_server"), f"--run-root={directory}/runroot.yaml"]
+        case "caddy":
+            command = [
+                "env",
+                f"XDG_DATA_HOME={directory}",
+                f"XDG_CONFIG_HOME={directory}",
+                find(PROGRAMS[kind]),
+            ]
+            command += ["run", "--config", configure("Caddyfile", files=rig.files)]
         case "varnish":
             config = configure("varnish-xkey.vcl" if settings.xkey else "varnish.vcl")
             command = [find("varnishd"), "-F", "-j", "none", "-T", "none", "-n", str(directory / "work")]
@@ -148,5 +161,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
         process.await_port(port)
         if kind == "selvedge":
             process.await_port(admin_port)
+        elif kind == "caddy":
+            process.await_port(tls_port)
         process.pin({rig.server_core, rig.load_core} if settings.threads > 1 else {rig.server_core})
         yield Server(kind, process, port, tls_port, admin_port)

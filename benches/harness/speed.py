@@ -23,7 +23,7 @@ class Entry:
     server: servers.Server
     turns: int = 0
     rate: float = 1_000
-    """Requests a second in the last turn, from which h2load's next count is set."""
+    """Requests a second in the last turn, from which the next count is set."""
     micros: list[float] = field(default_factory=list)
     loads: list[load.Load] = field(default_factory=list)
 
@@ -33,7 +33,7 @@ class Entry:
 
     @property
     def page(self) -> list[str]:
-        """What an HTTP/2 connection asks for, again and again."""
+        """What an HTTP/2 or HTTP/3 connection asks for, again and again."""
         kinds = self.workload.page or [self.contender.kind]
         return [origin.path(kind, number) for number, kind in enumerate(kinds)]
 
@@ -80,7 +80,7 @@ class Entry:
             client.require_fetches(self.rig, self.source, self.server, stored, 0)
 
     def _expected_fetches(self, requests: int) -> range:
-        if self.workload.is_h2:
+        if self.workload.is_multiplexed:
             passed = requests * sum(path.startswith("/pass/") for path in self.page) // len(self.page)
             return range(passed, passed + 1)
         if self.workload.answers != "hit":
@@ -89,7 +89,9 @@ class Entry:
         return range(requests // 10_000 + 1 if self.server.kind == "haproxy" else 1)
 
     def _check_bodies(self) -> None:
-        if self.workload.is_h2:
+        if self.workload.protocol == "h3":
+            load.over_http3(self.rig, self.server.tls_port, self.page, self.workload.headers, 1)
+        elif self.workload.is_multiplexed:
             client.check_h2_bodies(self.rig, self.server, self.page, self.workload.headers)
         else:
             paths, tls = client.sample(self.contender.kind, self.objects), self.workload.protocol == "tls"
@@ -108,16 +110,11 @@ class Entry:
         size, url = len(origin.body(path)), f"https://127.0.0.1:{self.server.tls_port}{path}"
         if self.workload.protocol == "handshake":
             return load.handshakes(self.rig, self.server.tls_port, path, self.workload.headers, seconds)
-        if self.workload.protocol == "h2":
+        if self.workload.is_multiplexed:
             passes = math.ceil(self.rate * seconds / load.H2_CONNECTIONS / len(self.page))
-            done = load.h2load(
-                self.rig,
-                self.server.tls_port,
-                self.page,
-                self.workload.headers,
-                passes,
-                self.workload.streams,
-            )
+            asked = (self.rig, self.server.tls_port, self.page, self.workload.headers, passes)
+            is_h3 = self.workload.protocol == "h3"
+            done = load.over_http3(*asked) if is_h3 else load.h2load(*asked, self.workload.streams)
             self.rate = done.requests / done.seconds
             return done
         if self.workload.protocol == "http":
@@ -166,6 +163,8 @@ def summarize(workload: Workload, entries: list[Entry], seconds: int) -> Section
     clients = f"wrk, {load.CONNECTIONS} connections"
     if workload.protocol == "h2":
         clients = f"h2load, {load.H2_CONNECTIONS} connections of {workload.streams} streams"
+    elif workload.protocol == "h3":
+        clients = f"quinn and h3, {load.H2_CONNECTIONS} connections of {workload.streams} streams"
     elif workload.protocol == "handshake":
         clients = f"h2load, {load.NEW_CONNECTIONS_A_SECOND} new connections a second"
     columns = ["Server", "CPU µs per request", *(f"× {base}" for base in bases), "Requests/s", "p99 ms"]

@@ -37,11 +37,11 @@ def find_profdata() -> str:
     raise Failure(f"llvm-profdata {major} is missing: rustup component add llvm-tools, or put it on PATH")
 
 
-def build(folder: Path, flag: str) -> Path:
+def build(folder: Path, flag: str, *more: str) -> Path:
     host = rustc_says("host")
     # With --target, build scripts are left without the flag. The binary prints none of the messages that
     # the feature removes. It is not in Cargo.toml, since a program that embeds us may want them.
-    command = ["cargo", "build", "--release", "--locked", "--bin", "selvedge", "--target", host]
+    command = ["cargo", "build", "--release", "--locked", "--bin", "selvedge", "--target", host, *more]
     command += ["--target-dir", str(folder), "--features", "tracing/release_max_level_info"]
     flags = "\x1f".join([*os.environ.get("RUSTFLAGS", "").split(), flag])
     subprocess.run(
@@ -64,10 +64,17 @@ def exercise(rig: Rig, workload: Workload, contender: Contender, entry_type: typ
 
 
 def train(binary: Path, scratch: Path) -> None:
+    # The client is built to count too, and its counts are not wanted.
+    client = scratch / "http3-client"
+    client.write_text(
+        f'#!/bin/sh\nLLVM_PROFILE_FILE=/dev/null exec "{binary.parent}/examples/http3-client" "$@"\n'
+    )
+    client.chmod(0o755)
     cores = sorted(os.sched_getaffinity(0))
     rig = Rig(
         binary=binary,
         floor=Path(),
+        http3_client=client,
         servers=["selvedge"],
         rounds=1,
         seconds=1,
@@ -95,7 +102,7 @@ def main() -> int:
         for program in PROGRAMS:
             find(program)
         counts = TARGET / "counts"
-        counting = build(TARGET / "counting", f"-Cprofile-generate={counts}")
+        counting = build(TARGET / "counting", f"-Cprofile-generate={counts}", "--example=http3-client")
         shutil.rmtree(counts, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix="selvedge-train-") as scratch:
             train(counting, Path(scratch))

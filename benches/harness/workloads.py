@@ -61,21 +61,21 @@ class Workload:
     contenders: list[Contender]
     targets: list[Ratio]
     answers: Literal["hit", "pass", "miss"] = "hit"
-    protocol: Literal["http", "tls", "h2", "handshake"] = "http"
+    protocol: Literal["http", "tls", "h2", "h3", "handshake"] = "http"
     seconds: int = 2
     objects: int = 1
     zipf: bool = False
     pipelined: bool = False
     page: Sequence[str] = ()
-    """Over HTTP/2, the kinds of object that are asked for in turn, in place of the contender's one."""
+    """The kinds of object that a connection with streams asks for in turn, in place of the contender's one."""
 
     @property
-    def is_h2(self) -> bool:
-        return self.protocol in ("h2", "handshake")
+    def is_multiplexed(self) -> bool:
+        return self.protocol in ("h2", "h3", "handshake")
 
     @property
     def headers(self) -> Mapping[str, str]:
-        return BROWSER_H2 if self.is_h2 else BROWSER
+        return BROWSER_H2 if self.is_multiplexed else BROWSER
 
     @property
     def streams(self) -> int:
@@ -127,6 +127,14 @@ WORKLOADS = {
         field_of(*TLS_PEERS),
         [ahead(1.5)],
         protocol="h2",
+        page=PAGE,
+    ),
+    "page-h3": Workload(
+        "Page load over HTTP/3",
+        "The same page as over HTTP/2, with AES-128-GCM, which QUIC requires. Caddy serves the hits as files.",
+        [Contender(NAMES[server], server, settings=Settings(http3=True)) for server in ("selvedge", "caddy")],
+        [Ratio([NAMES["caddy"]], "Selvedge", "≥", 2.0)],
+        protocol="h3",
         page=PAGE,
     ),
     "h2": over_h2("1 KiB hit", "page", 1.3),

@@ -14,7 +14,7 @@ from .. import origin, servers
 from ..process import Failure
 from ..report import Section, Target
 from ..rig import MIB, Rig, progress
-from .crowds import KINDS, Crowd, Kind
+from .crowds import HTTP3_KINDS, KINDS, Crowd, Kind
 from .visitors import RATE, Visit, Visitors, hold_back, slow_visitors
 
 SERVERS = ("selvedge", "nginx", "varnish")
@@ -23,7 +23,7 @@ ALLOWED_MIB = MEMORY_MIB * 1.25 + 64
 SETTLING = 3
 """Seconds from the last stalled client's arrival to the start of the measurement."""
 MOST_SOCKETS = 3300
-"""What all the kinds open together."""
+"""What the kinds over TCP open together."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ async def measure(
     rig: Rig, server: servers.Server, held_port: int, kinds: Sequence[Kind], times: float
 ) -> Result:
     context = multiprocessing.get_context("spawn")
-    crowd = Crowd(server.port, server.tls_port if server.kind == "nginx" else server.port, times * rig.scale)
+    h2_port = server.tls_port if server.kind == "nginx" else server.port
+    http3 = rig.http3_command(server.tls_port) if server.kind == "selvedge" else None
+    crowd = Crowd(server.port, h2_port, times * rig.scale, http3)
     arrived, visitors, done = context.Event(), Visitors(server.port), asyncio.Event()
     besiegers = context.Process(target=besiege, args=(crowd, kinds, arrived), daemon=True)
     held = await asyncio.start_server(hold_back, "127.0.0.1", held_port, backlog=4096)
@@ -87,11 +89,12 @@ async def measure(
 
 def run(rig: Rig) -> Section:
     most = min(10, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 500) // MOST_SOCKETS)
+    every = KINDS | HTTP3_KINDS
     works: dict[str, tuple[Sequence[Kind], float]] = {
         "None": ([], 1),
-        **{name: ([kind], 1) for name, kind in KINDS.items()},
-        "All together": (list(KINDS.values()), 1),
-        f"{most} times all": (list(KINDS.values()), most),
+        **{name: ([kind], 1) for name, kind in every.items()},
+        "All together": (list(every.values()), 1),
+        f"{most} times all": (list(every.values()), most),
     }
     peers = [kind for kind in SERVERS if kind in rig.servers]
     section = Section(
@@ -105,7 +108,10 @@ def run(rig: Rig) -> Section:
     for name, (kinds, times) in works.items():
         section.rows.append([name])
         for kind in peers:
-            settings = servers.Settings(memory_mib=MEMORY_MIB, siege=True)
+            if name in HTTP3_KINDS and kind != "selvedge":
+                section.rows[-1].append("No HTTP/3")
+                continue
+            settings = servers.Settings(memory_mib=MEMORY_MIB, siege=True, http3=True)
             with (
                 origin.start_origin(rig, held_port) as source,
                 servers.start(rig, kind, source.port, settings) as it,

@@ -3,11 +3,13 @@
 import asyncio
 import socket
 import struct
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .. import origin
+from ..process import Failure
 from ..rig import MIB
 
 HOOK = "/.selvedge/hooks/cms?token=the-benchmark-secret"
@@ -53,8 +55,23 @@ class Crowd:
     h2_port: int
     times: float
     """How many times the usual number of clients there are."""
+    http3_command: list[str] | None
+    """`None` if the server has no HTTP/3."""
     sockets: list[socket.socket] = field(default_factory=list)
     readers: list[asyncio.Task[None]] = field(default_factory=list)
+    children: list[Process] = field(default_factory=list)
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.times))
+
+    async def hold_http3(self, count: int, how: str, prefix: str = "/") -> None:
+        """In a child process, which ends when this one does."""
+        if self.http3_command:
+            command = [*self.http3_command, f"--connections={self.scaled(count)}", "stall", how, prefix]
+            child = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
+            self.children.append(child)
+            if not (child.stdout and await child.stdout.readline()):
+                raise Failure("the HTTP/3 client ended before its crowd had arrived")
 
     async def hold(self, count: int, port: int, message: Callable[[int], bytes], reads: bool = False) -> None:
         loop, turns = asyncio.get_running_loop(), asyncio.Semaphore(50)
@@ -73,7 +90,7 @@ class Crowd:
                     if reads:
                         self.readers.append(loop.create_task(read_slowly(connection)))
 
-        await asyncio.gather(*map(one, range(max(1, round(count * self.times)))))
+        await asyncio.gather(*map(one, range(self.scaled(count))))
 
 
 async def read_slowly(connection: socket.socket) -> None:
@@ -136,6 +153,22 @@ async def compression(crowd: Crowd) -> None:
     )
 
 
+async def unread_quic_streams(crowd: Crowd) -> None:
+    await crowd.hold_http3(40, "unread", "/200k/")
+
+
+async def unfinished_quic_heads(crowd: Crowd) -> None:
+    await crowd.hold_http3(20, "heads")
+
+
+async def vanished_quic_readers(crowd: Crowd) -> None:
+    await crowd.hold_http3(300, "vanish", "/private/001m/")
+
+
+async def silent_quic(crowd: Crowd) -> None:
+    await crowd.hold_http3(1000, "silent")
+
+
 Kind = Callable[[Crowd], Awaitable[None]]
 KINDS: dict[str, Kind] = {
     "40 × 128 unread streams of 200 KiB": unread_streams,
@@ -148,4 +181,10 @@ KINDS: dict[str, Kind] = {
     "2,000 unread hits of 5 MiB": unread_hits,
     "300 silent connections": silent,
     "4 large files to compress": compression,
+}
+HTTP3_KINDS: dict[str, Kind] = {
+    "HTTP/3: 40 × 128 unread streams of 200 KiB": unread_quic_streams,
+    "HTTP/3: 20 × 128 heads that stop at 50 KB": unfinished_quic_heads,
+    "HTTP/3: 300 passed bodies, not acknowledged": vanished_quic_readers,
+    "HTTP/3: 1,000 silent connections": silent_quic,
 }
