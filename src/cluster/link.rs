@@ -133,6 +133,7 @@ fn options(nats: &Nats, server: &NatsServer) -> Result<ConnectOptions, BoxError>
     let options = ConnectOptions::new().name("selvedge").max_reconnects(1).ignore_discovered_servers();
     let options = options.tls_client_config(tls).request_timeout(Some(PATIENCE));
     let options = if server.tls { options.require_tls(true) } else { options.tls_optional() };
+    let options = if nats.tls_first { options.tls_first() } else { options };
     let options = match (&server.user, &server.secret) {
         (Some(user), Some(password)) => options.user_and_password(user.clone(), password.expose().into()),
         (None, Some(token)) => options.token(token.expose().into()),

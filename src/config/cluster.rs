@@ -41,6 +41,8 @@ pub struct Nats {
     pub credentials: Option<String>,
     pub ca: Vec<CertificateDer<'static>>,
     pub client_cert: Option<CertificateFiles>,
+    /// The TLS handshake comes before the server's greeting.
+    pub tls_first: bool,
     pub replicas: usize,
 }
 
@@ -151,9 +153,12 @@ impl Nats {
         let ca = table.get("nats_ca", |text| read_certificates(&path(text)?))?.unwrap_or_default();
         let client_cert = Some(table.table("nats_cert")?).filter(Table::is_present);
         let client_cert = client_cert.map(CertificateFiles::read).transpose()?;
-        servers.iter_mut().for_each(|server| server.tls |= !ca.is_empty() || client_cert.is_some());
+        let tls_first = table.get("nats_tls_first", values::flag)?.unwrap_or(false);
+        servers
+            .iter_mut()
+            .for_each(|server| server.tls |= tls_first || !ca.is_empty() || client_cert.is_some());
         let replicas = table.get("replicas", |text| values::count_in(text, 1, 5))?.unwrap_or(1);
-        Ok(Self { servers, credentials, ca, client_cert, replicas })
+        Ok(Self { servers, credentials, ca, client_cert, tls_first, replicas })
     }
 }
 

@@ -147,3 +147,22 @@ fn nats_and_peers_can_use_tls_and_passwords_which_are_never_logged() {
             .contains("hunter")
     );
 }
+
+#[test]
+fn nats_can_be_behind_a_proxy_that_ends_tls() {
+    let (authority, nats, port) = (Authority::new(), Nats::start(""), free_port());
+    authority.issue("nats", "127.0.0.1");
+    std::fs::copy(authority.path("nats.key"), authority.path("nats.pem.key")).unwrap();
+    let [ca, cert, settings] = ["ca.pem", "nats.pem", "haproxy.cfg"].map(|name| authority.path(name));
+    let listener =
+        format!("listen nats\nbind 127.0.0.1:{port} ssl crt {cert:?}\nserver a 127.0.0.1:{}\n", nats.port);
+    std::fs::write(&settings, listener).unwrap();
+    let _proxy = Process::start(std::process::Command::new("haproxy").arg("-db").arg("-f").arg(settings));
+    until("the proxy listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+
+    let fleet = Fleet::on(nats, 1, PATIENT, Origin::new(|_| page("v1")));
+    let file = fleet.file("edge-1", &format!("cluster.nats_ca = {ca:?}\ncluster.nats_tls_first = true"));
+    let node = Binary::with_file(&file.replace(&format!(":{}", fleet.nats.port), &format!(":{port}")));
+    until("it has joined", || member_count(&fleet.nodes[0]) == 2);
+    assert_eq!(try_purge(&node).status, 200);
+}
