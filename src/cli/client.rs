@@ -88,12 +88,13 @@ impl Client {
             say(format_args!("{answer:#}"));
         }
         let cause = answer["error"].as_str().unwrap_or("the edge refused");
-        let advice = if status == StatusCode::UNAUTHORIZED {
-            "; set SELVEDGE_ADMIN_TOKEN, or give --config"
+        Err(Failure::Failed(if status == StatusCode::UNAUTHORIZED {
+            format!(
+                "the admin token is missing or wrong ({status}); set SELVEDGE_ADMIN_TOKEN, or give --config"
+            )
         } else {
-            ""
-        };
-        Err(Failure::Failed(format!("{cause} ({status}){advice}")))
+            format!("{cause} ({status})")
+        }))
     }
 
     pub(super) fn file(&self) -> Option<PathBuf> {

@@ -16,7 +16,8 @@ use crate::config::Config;
   selvedge explain https://example.com/about
   selvedge explain /cart -H 'Cookie: session=1'
 
-If no stored copy would answer, the edge asks the origin with a GET. Nothing is stored.")]
+If no stored copy would answer, the edge asks the origin with a GET, or with the POST of -d on a path
+that caches POSTs. Nothing is stored.")]
 pub struct Explain {
     /// A full URL as visitors ask for it, or a path on the first site
     url: String,

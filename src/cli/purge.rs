@@ -92,7 +92,8 @@ fn describe(answer: &Value) -> String {
     let (matched, hints) = (matched.unwrap_or_default(), list(&answer["hints"]));
     let mut hint: String = hints.map(|hint| format!("\n{}", printable(&hint["text"]))).collect();
     if answer["matched"] == 0 {
-        hint += "\nIt matched nothing that this node has stored. `selvedge explain URL` shows a page's key and tags.";
+        hint += if hint.is_empty() { "\nIt matched nothing that this node has stored. " } else { "\n" };
+        hint += "`selvedge explain URL` shows a page's key and tags.";
     }
     let widened = answer["widened"].as_str().map(|widened| format!("\nBut {widened}.")).unwrap_or_default();
     format!("{verb} {}{site} (id {}{matched}){hint}{widened}", parts.join(", "), answer["id"])

@@ -48,7 +48,7 @@ reasons! {
         "URLs without that parameter are served from the cache.";
     RequestCookie "request-cookie"
         "The request carries cookies, and the origin did not itself give the response a positive lifetime."
-        "Set `strip_cookies` (with `bypass_cookies` for sessions), or have the origin send `Cache-Control: s-maxage=60`.";
+        "Set `strip_cookies` (with `bypass_cookies` for sessions), or have the origin send `Cache-Control: s-maxage=60, stale-if-error=3600`.";
     Authorization "authorization"
         "The request carries credentials, and the origin did not mark the response as shareable."
         "If it is the same for everyone, have the origin send `Cache-Control: public, max-age=60`.";
@@ -62,7 +62,7 @@ reasons! {
     Private "private" "The origin marks the response `private`."
         "If it is the same for everyone, have the origin send `Cache-Control: public, max-age=60` instead.";
     NoStore "no-store" "The origin marks the response `no-store`."
-        "Have the origin send a lifetime instead, such as `Cache-Control: s-maxage=60`.";
+        "Have the origin send a lifetime instead, such as `Cache-Control: s-maxage=60, stale-if-error=3600`.";
     NoCache "no-cache" "The origin marks the response `no-cache`, and gives no validator to check it by."
         "Have the origin send `ETag`, or a lifetime in place of `no-cache`.";
     SetCookie "set-cookie" "The response sets a cookie, which must not reach other visitors."
@@ -70,11 +70,11 @@ reasons! {
     VaryStar "vary-star" "The response says `Vary: *`, so it matches no later request."
         "Have the origin name the headers that matter.";
     NoLifetime "no-lifetime" "The origin gives no lifetime, and no `Last-Modified` to guess one from."
-        "Have the origin send `Cache-Control: s-maxage=60`, or set `default_ttl` for the path.";
+        "Have the origin send `Cache-Control: s-maxage=60, stale-if-error=3600`, or set `default_ttl` for the path.";
     Expired "expired" "The response is already stale on arrival, and has no validator to check it by."
         "Have the origin send a longer lifetime, or set `ttl` for the path.";
     Status "status" "Responses with this status are not stored unless the origin gives them a lifetime."
-        "Have the origin send `Cache-Control: s-maxage=60` with it, or set `status_ttl`.";
+        "Have the origin send `Cache-Control: s-maxage=60, stale-if-error=3600` with it, or set `status_ttl`.";
     ContentType "content-type"
         "A rule for this file extension gives the lifetime, but the response is another type of content."
         "Have the origin send the matching `Content-Type`, or a lifetime of its own.";

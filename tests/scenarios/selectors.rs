@@ -149,7 +149,11 @@ fn what_is_purged_is_what_was_typed_or_the_sender_is_told_why_not() {
                     "{case}"
                 );
             } else if way == "command" {
-                assert_eq!(said.contains("matched nothing"), gone.is_empty(), "{case}");
+                assert_eq!(
+                    said.contains("0 stored objects") && said.contains("selvedge explain"),
+                    gone.is_empty(),
+                    "{case}"
+                );
             } else if way == "page" {
                 assert_eq!(serde_json::from_str::<Value>(&said).unwrap()["matched"], gone.len(), "{case}");
             }
