@@ -67,7 +67,7 @@ class Workload:
     zipf: bool = False
     pipelined: bool = False
     page: Sequence[str] = ()
-    """The kinds of object that a connection with streams asks for in turn, in place of the contender's one."""
+    """The kinds of object that a connection with streams asks for in turn, in place of one kind."""
 
     @property
     def is_multiplexed(self) -> bool:
@@ -131,7 +131,7 @@ WORKLOADS = {
     ),
     "page-h3": Workload(
         "Page load over HTTP/3",
-        "The same page as over HTTP/2, with AES-128-GCM, which QUIC requires. Caddy serves the hits as files.",
+        "The same page as over HTTP/2, with AES-128-GCM. Caddy serves the hits as files.",
         [Contender(NAMES[server], server, settings=Settings(http3=True)) for server in ("selvedge", "caddy")],
         [Ratio([NAMES["caddy"]], "Selvedge", "≥", 2.0)],
         protocol="h3",

@@ -30,13 +30,9 @@ impl<'a> Listening<'a> {
     }
 
     pub fn open_quic(&self, port: &Port, workers: &Workers) -> io::Result<()> {
-        for socket in self.ports.of(Role::Quic) {
-            http3::open(socket.try_clone()?, port, workers, self.front)?;
-        }
-        for socket in self.ports.of(Role::UnusedQuic) {
-            http3::forward_only(socket.try_clone()?, workers.first(), self.front)?;
-        }
-        Ok(())
+        self.ports
+            .of(Role::Quic)
+            .try_for_each(|socket| http3::open(socket.try_clone()?, port, workers, self.front))
     }
 
     pub fn open_relay(mut self, handover: axum::Router, workers: &'a Workers) -> io::Result<()> {

@@ -20,7 +20,7 @@ pub enum Role {
     Tls,
     /// UDP, at a TLS socket's address.
     Quic,
-    /// UDP that no setting uses. It is systemd's, or an earlier process may still have clients on it.
+    /// UDP from systemd that no setting uses. It is kept for an upgrade that turns HTTP/3 on.
     UnusedQuic,
     Admin,
     Compat,
@@ -78,8 +78,9 @@ impl Ports {
             match label.role {
                 Role::RelayIn | Role::RelayOut => ports.0.push((label, socket)),
                 Role::Plain if label.is_activated => ports.0.push((label, socket)),
-                Role::Quic => ports.0.push((Label { role: Role::UnusedQuic, ..label }, socket)),
-                Role::UnusedQuic if label.is_activated => ports.0.push((label, socket)),
+                Role::Quic | Role::UnusedQuic if label.is_activated => {
+                    ports.0.push((Label { role: Role::UnusedQuic, ..label }, socket))
+                }
                 // It was for TLS or for operators, so it must not start to serve visitors in the clear.
                 _ => {}
             }

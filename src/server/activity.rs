@@ -164,6 +164,11 @@ impl Activity {
         self.counts.multiplexed.load(Relaxed)
     }
 
+    /// How many it has had.
+    pub fn requests(&self) -> u32 {
+        self.counts.requests.get()
+    }
+
     pub fn multiplex(&self) {
         self.counts.multiplexed.store(true, Relaxed);
     }

@@ -37,7 +37,7 @@ pub fn bind_udp(beside: &Socket) -> io::Result<Socket> {
     if address.is_ipv6() {
         socket.set_only_v6(beside.only_v6()?)?;
     }
-    // An edge that is stopping shares its port while it finishes its responses. This one does not yet.
+    // An edge that only finishes its responses shares its port. This one does not yet.
     socket.set_reuse_address(true)?;
     socket.bind(&address)?;
     socket.set_reuse_address(false)?;

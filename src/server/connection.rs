@@ -18,6 +18,7 @@ use super::batched::{Batched, Queue, TLS_BATCH};
 use super::client::Client;
 use super::executor::Executor;
 use super::http1::Lenient;
+use super::lull::Lull;
 use super::stream::MAX_STREAMS;
 use super::watchdog::Watchdog;
 use super::watched::Watched;
@@ -97,7 +98,7 @@ async fn speak_http(stream: impl Queue + Send + 'static, client: Client) {
         pin!(builder.serve_connection_with_upgrades(io, service_fn(move |request| client.handle(request))));
     // Polled once, to be woken by it; after that a flag is cheaper than the token's lock.
     let mut draining = pin!(front.draining.cancelled());
-    let (mut listening, mut closing) = (false, false);
+    let (mut listening, mut closing, mut lull) = (false, false, Lull::default());
     poll_fn(|context| {
         if !std::mem::replace(&mut listening, true) {
             _ = draining.as_mut().poll(context);
@@ -109,7 +110,7 @@ async fn speak_http(stream: impl Queue + Send + 'static, client: Client) {
         if !closing && front.is_draining.load(Relaxed) {
             watchdog.limit_idling(RETIRED_IDLE);
             let stays_open = match (front.successor.get(), activity.phase()) {
-                (Some(_), _) => !activity.is_multiplexed(),
+                (Some(_), _) => !activity.is_multiplexed() || lull.poll(&activity, context).is_pending(),
                 (None, Phase::AwaitingHead(_)) => {
                     watchdog.limit_head(STOPPING_PATIENCE);
                     true

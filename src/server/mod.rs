@@ -20,6 +20,7 @@ pub mod http3;
 mod inbound;
 mod listener;
 mod logins;
+mod lull;
 mod pace;
 mod port;
 mod proxy_protocol;

@@ -8,6 +8,7 @@ import json
 import random
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from playwright.sync_api import Page
 
 from authority import HOSTS, Authority
 from browser import chromium, key_pin
-from harness import Edge, Programs, binary, fetch, free_port, until, upgrade
+from harness import PATIENCE, Edge, Programs, binary, fetch, free_port, until, upgrade
 from quic import HOST, BrokenError, LossyRelay, aioquic, ngtcp2
 
 FILE = random.Random(1).randbytes(12 << 20)
@@ -26,6 +27,17 @@ IN_BROWSER = """async ([path, options]) => {
     const response = await fetch(path, { cache: "no-store", ...options });
     const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", await response.arrayBuffer()));
     return [response.status, digest.toHex()];
+}"""
+
+BUSY_PAGE = """() => {
+    window.work = Promise.all([0, 1, 2, 3].map(async (number) => {
+        let count = 0;
+        for (; !window.stopped; count++) {
+            const response = await fetch("/", number ? { cache: "no-store" } : { method: "POST", body: "a" });
+            if (!response.ok || !(await response.text())) throw new Error(response.status);
+        }
+        return count;
+    }));
 }"""
 
 
@@ -40,14 +52,16 @@ class Site(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         name = self.path.rpartition("/")[2]
+        time.sleep(14 if name == "slow" else 0)
         if name == "broken":
             self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
             self.wfile.write(b"%x\r\n%b\r\n" % (len(UPLOAD), UPLOAD))
             self.close_connection = True
         else:
-            bodies = {"file": FILE, "passed": FILE, "upload": UPLOAD}
+            bodies = {"file": FILE, "passed": FILE, "buffered": FILE[:5_000_000], "upload": UPLOAD}
             self.answer(
-                bodies.get(name, f"page {name}".encode()), "no-store" if name == "passed" else "max-age=600"
+                bodies.get(name, f"page {name}".encode()),
+                "no-store" if name in ("passed", "buffered") else "max-age=600",
             )
 
     def do_POST(self) -> None:
@@ -164,6 +178,10 @@ def test_ngtcp2_gets_pages_across_a_new_address_and_new_keys(edge: Edge, tmp_pat
     assert digest(ngtcp2(edge.tls_port, tmp_path / "moving", ["/file"], *changes)[0]) == digest(FILE)
 
 
+def test_ngtcp2_outwaits_its_own_idle_timeout_for_a_slow_origin(edge: Edge, tmp_path: Path) -> None:
+    assert ngtcp2(edge.tls_port, tmp_path / "slow", ["/slow"], "--timeout=12s") == [b"page slow"]
+
+
 def test_ngtcp2_moves_large_bodies_through_loss(lossy_port: int, tmp_path: Path) -> None:
     for name in ("miss", "hit"):
         bodies = ngtcp2(lossy_port, tmp_path / name, ["/file", "/passed"])
@@ -173,7 +191,7 @@ def test_ngtcp2_moves_large_bodies_through_loss(lossy_port: int, tmp_path: Path)
     assert posted == [digest(UPLOAD).encode()]
 
 
-def test_chromium_finds_it_by_alt_svc_and_loses_nothing_to_upgrades(edge: Edge, tmp_path: Path) -> None:
+def test_chromium_finds_it_by_alt_svc(edge: Edge, tmp_path: Path) -> None:
     with browsing(edge, tmp_path, edge.tls_port, f"--origin-to-force-quic-on={HOST}:1") as page:
         assert protocol_of(page, "/first") == "h2"
         numbers = iter(range(10_000))
@@ -182,27 +200,42 @@ def test_chromium_finds_it_by_alt_svc_and_loses_nothing_to_upgrades(edge: Edge, 
         with pytest.raises(Exception, match="Failed to fetch"):
             page.evaluate(IN_BROWSER, ["/broken", {}])
 
-        page.evaluate("""() => {
-            window.work = Promise.all([0, 1, 2, 3].map(async (number) => {
-                let count = 0;
-                for (; !window.stopped; count++) {
-                    const options = number ? { cache: "no-store" } : { method: "POST", body: "a" };
-                    const response = await fetch("/", options);
-                    if (!response.ok || !(await response.text())) throw new Error(response.status);
-                }
-                return count;
-            }));
-        }""")
 
-        def posts_logged() -> int:
-            return edge.process.output().count('"POST / HTTP/3.0"')
+@pytest.mark.parametrize("protocol", ["h3", "h2"])
+def test_chromium_loses_nothing_to_upgrades(edge: Edge, tmp_path: Path, protocol: str) -> None:
+    def posts_logged() -> int:
+        return edge.process.output().count('"POST / ')
 
-        for _ in range(3):
+    forced = [f"--origin-to-force-quic-on={HOST}:{edge.tls_port}"] if protocol == "h3" else []
+    with browsing(edge, tmp_path, edge.tls_port, *forced) as page:
+        posts = 0
+        for number in range(2):
+            assert protocol_of(page, f"/{number}") == protocol
+            old = Path(f"/proc/{json.loads(fetch(f'{edge.admin}/stats').body)['pid']}/exe")
+            page.evaluate(BUSY_PAGE)
             upgrade(edge)
             least = posts_logged() + 20
-            until("the new process gets more", lambda least=least: posts_logged() > least)
-        counts = page.evaluate("() => { window.stopped = true; return window.work; }")
-        until("every POST is logged once", lambda: edge.process.output().count('"POST / ') == counts[0])
+            until("the new process gets some", lambda least=least: posts_logged() > least)
+            posts += page.evaluate("() => { window.stopped = true; return window.work; }")[0]
+            until("the old process has ended", lambda old=old: not old.exists())
+        until("every POST is logged once", lambda: posts_logged() == posts)
+
+
+def test_chromium_still_reads_after_sigterm_what_it_has_acknowledged(edge: Edge, tmp_path: Path) -> None:
+    with browsing(edge, tmp_path, edge.tls_port, f"--origin-to-force-quic-on={HOST}:{edge.tls_port}") as page:
+        assert protocol_of(page, "/first") == "h3"
+        page.evaluate("async () => { window.reader = (await fetch('/buffered')).body.getReader(); }")
+        edge.process.prints("GET /buffered")
+        edge.process.child.terminate()
+        # The pause is the reader's pace, which is what is under test.
+        time.sleep(4)
+        rest = """async () => {
+            let length = 0;
+            for (let part; !(part = await reader.read()).done; ) length += part.value.length;
+            return length;
+        }"""
+        assert page.evaluate(rest) == 5_000_000
+    assert edge.process.child.wait(PATIENCE) == 0
 
 
 def test_chromium_moves_large_bodies_through_loss(edge: Edge, lossy_port: int, tmp_path: Path) -> None:

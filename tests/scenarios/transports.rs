@@ -230,3 +230,24 @@ fn trailers_pass_even_after_a_stated_length() {
     });
     assert_eq!(trailers.unwrap()["grpc-status"], "trailers");
 }
+
+#[test]
+fn trailers_pass_both_ways_over_http3() {
+    let origin = Http2Origin::new(None, async |request: http::Request<Incoming>| {
+        let trailers = request.into_body().collect().await.unwrap().trailers().cloned().unwrap();
+        let frames = [Ok(Frame::data(Bytes::from("reply"))), Ok(Frame::trailers(trailers))];
+        http::Response::new(StreamBody::new(futures_util::stream::iter(frames)).boxed())
+    });
+    let (authority, site) =
+        (Authority::new(), format!("origins = '{}'\norigin_http2 = true", origin.address));
+    let rig = Rig::configured(
+        &format!("{}\ntls.http3 = true", authority.edge_settings()),
+        &site,
+        Origin::new(|_| ok("")),
+    );
+    let client = Http3::connect(rig.edge.tls_addresses()[0], &authority);
+    let call = [h3_head("POST /a", "te: trailers"), h3_frame(0, b"a"), h3_fields("age: 0")];
+    // QPACK's static table has that field at index 2.
+    let expected = [h3_frame(0, b"reply"), h3_frame(1, b"\0\0\xc2")].concat();
+    assert!(client.raw(&call.concat()).end().read().unwrap().ends_with(&expected));
+}

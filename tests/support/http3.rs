@@ -160,6 +160,12 @@ impl Http3 {
         frozen
     }
 
+    /// Dropping it would tell the edge nothing.
+    pub fn close(self) {
+        self.quic.close(0x100_u32.into(), b"");
+        wait(&self.runtime, self.endpoint.wait_idle());
+    }
+
     /// Waits until the edge closes it, and says why.
     pub fn closed(&self) -> String {
         wait(&self.runtime, self.quic.closed()).to_string()

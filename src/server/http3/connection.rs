@@ -19,7 +19,7 @@ use h3::quic::StreamId;
 use http::Request;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep, interval_at, sleep, timeout};
 
 use super::adapter::{Adapter, H3};
 use super::fields::{Coder, Decoder, Fault, LARGEST_HEAD};
@@ -31,12 +31,15 @@ use crate::config::Limits;
 use crate::server::activity::Phase;
 use crate::server::client::Client;
 use crate::server::connection::{RETIRED_IDLE, STOPPING_PATIENCE, unless_stopping};
+use crate::server::lull::Lull;
 use crate::server::watchdog::Watchdog;
 
 /// The highest id that a request can have.
 const ANY_REQUEST: u64 = (1 << 62) - 4;
 /// How long the last GOAWAY has to leave. A close discards what is unsent.
 const LEAVING: Duration = Duration::from_millis(20);
+/// How often a client that waits for a response hears from us. Many give up after 30 s of silence.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// quinn keeps a little for each stream that we reset, so after this many the client is asked to connect again.
 const MAX_RESETS: usize = 256;
 
@@ -48,12 +51,14 @@ struct Connection {
     client: Client,
     limits: Limits,
     watchdog: Watchdog,
+    keep_alive: Interval,
     heads: FuturesUnordered<BoxFuture<'static, Read>>,
     responses: JoinSet<bool>,
     resets: usize,
     /// The id after that of the last request that was accepted.
     next_id: u64,
     stage: Stage,
+    lull: Lull,
     last_goaway: Option<StreamId>,
 }
 
@@ -93,19 +98,22 @@ pub async fn serve(
     let Some(Ok(Some((h3, quic)))) = opened else { return };
     activity.multiplex();
     let link = Link::new(quic, activity, front, in_use);
-    let (heads, responses, resets, next_id, last_goaway) = Default::default();
-    let stage = Stage::Serving;
+    let (heads, responses, resets, next_id, lull, last_goaway) = Default::default();
+    let (stage, mut keep_alive) = (Stage::Serving, interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE));
+    keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut connection = Connection {
         h3,
         link,
         client,
         limits,
         watchdog,
+        keep_alive,
         heads,
         responses,
         resets,
         next_id,
         stage,
+        lull,
         last_goaway,
     };
     connection.run().await;
@@ -132,10 +140,6 @@ impl Connection {
                 Event::TakeNoMore => {
                     self.go_away(self.next_id).await?;
                     self.stage = Stage::Closing;
-                    let linger =
-                        if front.successor.get().is_some() { RETIRED_IDLE } else { STOPPING_PATIENCE };
-                    self.watchdog.limit_idling(linger);
-                    self.watchdog.limit_head(linger);
                 }
                 Event::Expired
                     if matches!(self.link.activity.phase(), Phase::Idle(_) | Phase::AwaitingHead(_)) =>
@@ -162,6 +166,7 @@ impl Connection {
         }
         if matches!(self.stage, Stage::Serving)
             && (self.resets >= MAX_RESETS || self.client.front.is_draining.load(Relaxed))
+            && (self.is_stopping() || self.lull.poll(&self.link.activity, context).is_ready())
         {
             return Poll::Ready(Event::Warn);
         }
@@ -170,7 +175,30 @@ impl Connection {
         {
             return Poll::Ready(Event::TakeNoMore);
         }
+        if self.responses.is_empty() {
+            self.limit_lingering();
+        } else if self.keep_alive.poll_tick(context).is_ready() {
+            self.link.keep_alive();
+            context.waker().wake_by_ref();
+        }
         self.watchdog.poll_expired(&self.link.activity, context).map(|()| Event::Expired)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.client.front.is_draining.load(Relaxed) && self.client.front.successor.get().is_none()
+    }
+
+    /// A close makes a browser discard what it has acknowledged and not yet read. So after a large response, only the
+    /// client or the usual idle timeout ends the connection.
+    fn limit_lingering(&mut self) {
+        if matches!(self.stage, Stage::Closing)
+            && self.heads.is_empty()
+            && !self.link.has_sent_large.load(Relaxed)
+        {
+            let linger = if self.is_stopping() { STOPPING_PATIENCE } else { RETIRED_IDLE };
+            self.watchdog.limit_idling(linger);
+            self.watchdog.limit_head(linger);
+        }
     }
 
     fn accept(&mut self, send: quinn::SendStream, receive: quinn::RecvStream) {

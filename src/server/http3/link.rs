@@ -3,7 +3,7 @@
 //! With TCP the kernel holds those bytes. With QUIC we do, so both amounts are bounded and counted here.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use h3::error::Code;
 use parking_lot::Mutex;
@@ -27,6 +27,8 @@ pub struct Link {
     pub activity: Arc<Activity>,
     pub in_flight: Arc<InFlight>,
     pub front: Arc<Front>,
+    /// Whether a response was so large that its client may have acknowledged it and not yet read it.
+    pub has_sent_large: AtomicBool,
     /// Streams that wait for room take it in order. quinn's own window would favour a few.
     turn: tokio::sync::Mutex<()>,
     uploads: Mutex<Uploads>,
@@ -55,13 +57,21 @@ impl Link {
         front: Arc<Front>,
         _in_use: oneshot::Sender<()>,
     ) -> Arc<Self> {
-        let (bytes, shrunk, turn, uploads) = Default::default();
+        let (bytes, shrunk, has_sent_large, turn, uploads) = Default::default();
         let in_flight = Arc::new(InFlight { bytes, shrunk, activity: activity.clone() });
-        Arc::new(Self { connection, activity, in_flight, front, turn, uploads, _in_use })
+        Arc::new(Self { connection, activity, in_flight, front, has_sent_large, turn, uploads, _in_use })
     }
 
     pub fn close(&self, code: Code) {
         self.connection.close(to_quic(code), b"");
+    }
+
+    /// Sends a packet, so that a client does not take the connection for dead. quinn has no call for a PING, but it
+    /// announces a wider window.
+    pub fn keep_alive(&self) {
+        let window = BASE_WINDOW + self.uploads.lock().granted as u32;
+        self.connection.set_receive_window((window + 1).into());
+        self.connection.set_receive_window(window.into());
     }
 
     /// Resolves when it is this stream's turn to send a piece.

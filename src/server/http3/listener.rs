@@ -62,7 +62,9 @@ pub fn open(socket: socket2::Socket, port: &Port, workers: &Workers, front: &Arc
         );
         queues.push(queue);
     }
-    Dispatcher::new(udp, Some(tag), queues)?.start(workers.first(), front.clone())
+    let _context = workers.first().enter();
+    tokio::spawn(Dispatcher::new(udp, tag, queues)?.run(front.clone()));
+    Ok(())
 }
 
 fn server_config(front: &Front) -> io::Result<ServerConfig> {
@@ -98,8 +100,8 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
     /// A client that is refused falls back to TCP.
     fn take(&self, incoming: Incoming) {
         let (front, peer) = (&self.front, incoming.remote_address().ip().to_canonical());
-        if front.successor.get().is_some() {
-            // Its next try reaches the process that has taken over.
+        if front.successor.get().is_some() && !incoming.remote_address_validated() {
+            // Its next try reaches the process that has taken over, unless our Retry has given it our tag.
             return incoming.ignore();
         }
         // QUIC has no PROXY header, so the client would be trusted as the load balancer is.

@@ -15,7 +15,7 @@ mod listener;
 mod receive;
 mod request;
 mod send;
+mod sharing;
 mod socket;
 
-pub use self::dispatch::forward_only;
 pub use self::listener::open;

@@ -34,6 +34,9 @@ struct Rest {
     first: Option<Frame>,
     /// Its share of the connection's window.
     window: u64,
+    has_trailers: bool,
+    /// A stream that has failed would seem to have ended if it were read again.
+    fault: Option<Fault>,
 }
 
 /// A head that keeps us waiting counts as a slow upload, so it is cut off when room is short.
@@ -70,13 +73,15 @@ async fn read_head(mut receiver: Receiver, decoder: Decoder) -> Result<(Request<
     _ = poll_fn(|context| Poll::Ready(receiver.poll_read(context))).await?;
     let mut first = None;
     // The stream's end may come a packet later than the head. A GET must not bypass the cache for that.
-    let is_unsure = length.is_none() && matches!(*request.method(), Method::GET | Method::HEAD);
+    let is_unsure =
+        length.map_or(matches!(*request.method(), Method::GET | Method::HEAD), |length| length == 0);
     while is_unsure && first.is_none() && !receiver.is_at_end() {
         receiver.count(fields::size(request.headers()) + FIELD * request.headers().len() as u64)?;
         first =
             poll_fn(|context| receiver.poll_frame(context)).await?.filter(|frame| !frame.payload.is_empty());
     }
-    if first.is_none() && receiver.is_at_end() && length > Some(0) {
+    let has_data = first.as_ref().is_some_and(|frame| frame.kind == DATA);
+    if (has_data && length == Some(0)) || (first.is_none() && receiver.is_at_end() && length > Some(0)) {
         return Err(MALFORMED);
     }
     if length == Some(0) || (first.is_none() && receiver.is_at_end()) {
@@ -85,7 +90,15 @@ async fn read_head(mut receiver: Receiver, decoder: Decoder) -> Result<(Request<
     receiver.count(0)?;
     let window = length.unwrap_or(u64::MAX).min(UPLOAD_WINDOW.into());
     receiver.link.begin_upload(window);
-    let rest = Box::new(Rest { receiver, for_trailers, left: length, first, window });
+    let rest = Box::new(Rest {
+        receiver,
+        for_trailers,
+        left: length,
+        first,
+        window,
+        has_trailers: false,
+        fault: None,
+    });
     Ok((request.map(|()| Content(Some(rest))), for_response))
 }
 
@@ -100,6 +113,9 @@ impl Rest {
                 first => first,
             };
             return Poll::Ready(Ok(match frame {
+                Some(_) if self.has_trailers => {
+                    return Poll::Ready(Err(self.receiver.close(Code::H3_FRAME_UNEXPECTED)));
+                }
                 Some(Frame { kind: DATA, payload }) if payload.is_empty() => continue,
                 Some(Frame { kind: DATA, payload }) => {
                     if let Some(left) = &mut self.left {
@@ -109,6 +125,7 @@ impl Rest {
                 }
                 _ if self.left > Some(0) => return Poll::Ready(Err(MALFORMED)),
                 Some(trailers) => {
+                    self.has_trailers = true;
                     Some(http_body::Frame::trailers(self.for_trailers.decode_trailers(&trailers.payload)?))
                 }
                 None => None,
@@ -132,8 +149,9 @@ impl Body for Content {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<http_body::Frame<Bytes>, Fault>>> {
         let Some(rest) = &mut self.0 else { return Poll::Ready(None) };
-        let frame = ready!(rest.poll_frame(context))?;
-        if !frame.as_ref().is_some_and(http_body::Frame::is_data) {
+        rest.fault.map_or(Ok(()), Err)?;
+        let frame = ready!(rest.poll_frame(context)).inspect_err(|fault| rest.fault = Some(*fault))?;
+        if frame.is_none() {
             self.0 = None;
         }
         Poll::Ready(frame.map(Ok))

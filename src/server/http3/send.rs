@@ -3,6 +3,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -23,6 +24,8 @@ use crate::server::tracked::Tracked;
 const PIECE: usize = 16 << 10;
 /// What a piece costs beside its bytes, so that many tiny ones fill the window too.
 const OVERHEAD: i64 = 256;
+/// Chromium reads this much of a response ahead of its page, or more.
+const LARGE: usize = 512 << 10;
 /// How long a client has to take the 503 for a stream that there was no room to count.
 const UNCOUNTED_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -90,18 +93,17 @@ impl Sender {
         let stream = body.stream().cloned();
         let chunk_of = |bytes| Chunk::new(bytes, stream.as_ref(), None);
         let length = body.size_hint().exact().filter(|_| !body.is_end_stream());
-        self.write(
-            None,
-            chunk_of(
-                coder.encode_head(Response::from_parts(head, ()), length, &self.link.front.clock).await?,
-            ),
-        )
-        .await?;
+        let head = coder.encode_head(Response::from_parts(head, ()), length, &self.link.front.clock).await?;
+        self.write(None, chunk_of(head)).await?;
+        let mut sent = 0;
         while !body.is_end_stream()
             && let Some(frame) = body.frame().await
         {
             match frame.ok()?.into_data() {
-                Ok(data) => self.write(Some(frames::prefix(DATA, data.remaining())), data).await?,
+                Ok(data) => {
+                    sent += data.remaining();
+                    self.write(Some(frames::prefix(DATA, data.remaining())), data).await?;
+                }
                 Err(trailers) => {
                     self.write(None, chunk_of(coder.encode_trailers(trailers.into_trailers().ok()?).await?))
                         .await?;
@@ -109,6 +111,7 @@ impl Sender {
                 }
             }
         }
+        self.link.has_sent_large.fetch_or(sent > LARGE, Relaxed);
         self.stream.finish().ok()?;
         Some(chunk_of(Bytes::new()))
     }

@@ -45,7 +45,7 @@ fn a_get_whose_end_comes_later_than_its_head_is_a_hit() {
 fn a_body_that_is_not_as_long_as_it_was_said_to_be_never_reaches_the_origin_whole() {
     let edge = Quic::new("", "", |_| ok("taken"));
     let client = edge.connect();
-    for (said, sent) in [(5, 4), (5, 6), (200_000, 199_999), (200_000, 300_000)] {
+    for (said, sent) in [(5, 4), (5, 6), (200_000, 199_999), (100, 300_000)] {
         let frames = [h3_head("POST /", &format!("content-length: {said}")), h3_frame(0, &pattern(sent))];
         let answer = client.raw(&frames.concat()).end().read();
         assert!(!answer.unwrap().ends_with(b"taken"), "{said} {sent}");
@@ -70,6 +70,10 @@ fn a_malformed_head_is_reset_and_the_connection_goes_on() {
     ] {
         assert_eq!(client.raw(&h3_head("POST /", headers)).end().read(), Err(MALFORMED), "{headers}");
     }
+    assert_eq!(
+        client.raw(&[h3_head("POST /", "content-length: 0"), data("a")].concat()).end().read(),
+        Err(MALFORMED)
+    );
     assert_eq!(client.raw(b"").end().read(), Err(Broken::Reset(0x10d)));
     assert_eq!((client.get("/", "").body().len(), edge.origin.count()), (4, 1));
 }
@@ -148,4 +152,15 @@ fn the_control_stream_is_bounded_and_no_bytes_cause_a_panic() {
     }
     assert_eq!(Http3::connect(edge.tls_address(), &authority).get("/", "").body(), b"page");
     assert!(!edge.process.output().contains("panicked"));
+}
+
+#[test]
+fn an_upload_that_its_client_gives_up_never_reaches_the_origin_whole() {
+    let edge = Quic::new("", "", |_| ok("taken"));
+    let client = edge.connect();
+    let mut upload = client.raw(&[h3_head("POST /", ""), h3_frame(0, &pattern(500_000))].concat());
+    until("the origin has its start", || edge.origin.connections() == 1);
+    upload.send.reset(0x10c_u32.into()).unwrap();
+    assert!(!upload.read().unwrap().ends_with(b"taken"));
+    assert_eq!((edge.origin.count(), edge.stats()["reasons"]["bad-request"].as_u64()), (0, Some(1)));
 }

@@ -119,6 +119,21 @@ fn guards_and_the_log_see_the_client() {
 }
 
 #[test]
+fn a_page_with_fragments_is_assembled_and_compressed() {
+    let edge = Quic::new("", "esi = 'always'\ncompress = true", |request| {
+        let text = if request.target() == "/" {
+            "<esi:include src='/part'/>".repeat(3)
+        } else {
+            "part ".repeat(9000)
+        };
+        cached(text).with("content-type: text/html")
+    });
+    let page = edge.connect().get("/", "accept-encoding: gzip");
+    let text = std::io::read_to_string(flate2::read::GzDecoder::new(&page.body()[..])).unwrap();
+    assert!(text == "part ".repeat(27_000));
+}
+
+#[test]
 fn a_client_that_leaves_no_longer_waits() {
     let gate = Gate::new();
     let script = cached("page").after(&gate);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
+use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use super::*;
@@ -14,6 +15,10 @@ fn origin(gate: &Gate, version: Arc<AtomicUsize>) -> Origin {
         "/download" => download.clone(),
         _ => cached(version.load(SeqCst).to_string()).with("cache-tag: page"),
     })
+}
+
+fn fixed(address: SocketAddr) -> String {
+    format!("tls.listen = '{address}'")
 }
 
 fn begin_download(client: &Http3) -> Exchange {
@@ -54,7 +59,9 @@ fn upgrades_under_load_fail_no_request_and_undo_no_purge() {
                     Err(REJECTED) => client = connect(),
                     Err(broken) => panic!("{broken:?}"),
                 }
-                reads.fetch_add(1, SeqCst);
+                if reads.fetch_add(1, SeqCst) % 20 == 0 {
+                    std::mem::replace(&mut client, connect()).close();
+                }
             }
         });
         let upgraded = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
@@ -74,7 +81,6 @@ fn upgrades_under_load_fail_no_request_and_undo_no_purge() {
     });
     downloader.migrate();
     finish_download(download, &gate);
-    assert!(downloader.closed().contains("256"), "{}", downloader.closed());
 }
 
 #[test]
@@ -105,17 +111,39 @@ fn an_upgrade_turns_it_off_and_on_and_a_download_goes_on() {
     let origin = origin(&gate, Arc::default());
     let edge = Upgradable::configured(&settings(&authority, ""), "", &origin);
     let client = Http3::connect(edge.tls_address(), &authority);
-    let (download, file) =
+    let (mut download, file) =
         (begin_download(&client), std::fs::read_to_string(edge.path("edge.toml")).unwrap());
     std::fs::write(edge.path("edge.toml"), file.replace("http3 = true", "http3 = false")).unwrap();
     assert!(edge.admin("POST /reload").send().text().contains("tls.http3"));
     assert!(edge.upgrade().contains("serves now"));
     assert!(!Request::new(edge.tls_address(), "/").over(authority.client()).send().has("alt-svc"));
-    finish_download(download, &gate);
+    assert!(edge.upgrade().contains("serves now"));
+    download.read(1 << 20).unwrap();
 
     std::fs::write(edge.path("edge.toml"), file).unwrap();
     assert!(edge.upgrade().contains("serves now"));
     assert_eq!(Http3::connect(edge.tls_address(), &authority).get("/", "").body(), b"0");
+    finish_download(download, &gate);
+}
+
+#[test]
+fn an_old_process_outlives_its_successor_and_lets_another_start() {
+    for (signal, starts_another) in [(Signal::TERM, false), (Signal::KILL, false), (Signal::KILL, true)] {
+        let (gate, authority) = (Gate::new(), Authority::new());
+        let origin = origin(&gate, Arc::default());
+        let edge = Upgradable::configured(&settings(&authority, ""), "", &origin);
+        let (address, file) = (edge.tls_address(), std::fs::read_to_string(edge.path("edge.toml")).unwrap());
+        let client = Http3::connect(address, &authority);
+        let download = begin_download(&client);
+        edge.upgrade();
+        kill_process(edge.serving(), signal).unwrap();
+        let another = starts_another
+            .then(|| Binary::with_file(&file.replace("tls.listen = '127.0.0.1:0'", &fixed(address))));
+        if another.is_some() {
+            assert_eq!(Http3::connect(address, &authority).get("/", "").body(), b"0");
+        }
+        finish_download(download, &gate);
+    }
 }
 
 #[test]
@@ -128,11 +156,11 @@ fn after_sigterm_another_process_has_the_port_while_a_download_finishes() {
     let download = begin_download(&client);
     old.process.signal("TERM");
 
-    let new =
-        Binary::with_file(&file.replace("tls.listen = '127.0.0.1:0'", &format!("tls.listen = '{address}'")));
+    let new = Binary::with_file(&file.replace("tls.listen = '127.0.0.1:0'", &fixed(address)));
     assert_eq!(Http3::connect(new.tls_address(), &authority).get("/", "").body(), b"0");
-    assert!(idle.closed().contains("256"), "{}", idle.closed());
     finish_download(download, &gate);
+    assert!(idle.closed().contains("256"), "{}", idle.closed());
+    client.close();
     assert_eq!(old.process.exit_code(), Some(0));
 }
 

@@ -1,0 +1,39 @@
+//! The moment to send GOAWAY, when there is no hurry. Chromium fails a request that it is just starting when one
+//! arrives, and does not send it again. So it goes in a pause between the client's requests.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::activity::Activity;
+
+const PAUSE: Duration = Duration::from_millis(500);
+/// For a client that never pauses.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// It begins when it is first polled.
+#[derive(Default)]
+pub struct Lull(Option<Waiting>);
+
+struct Waiting {
+    timer: Pin<Box<Sleep>>,
+    requests: u32,
+    began: Instant,
+}
+
+impl Lull {
+    pub fn poll(&mut self, activity: &Activity, context: &mut Context<'_>) -> Poll<()> {
+        let requests = activity.requests();
+        let waiting = self.0.get_or_insert_with(|| Waiting {
+            timer: Box::pin(sleep(PAUSE)),
+            requests,
+            began: Instant::now(),
+        });
+        if std::mem::replace(&mut waiting.requests, requests) != requests {
+            waiting.timer.as_mut().reset((Instant::now() + PAUSE).min(waiting.began + PATIENCE));
+        }
+        waiting.timer.as_mut().poll(context)
+    }
+}
