@@ -37,11 +37,11 @@ def find_profdata() -> str:
     raise Failure(f"llvm-profdata {major} is missing: rustup component add llvm-tools, or put it on PATH")
 
 
-def build(folder: Path, flag: str, *more: str) -> Path:
+def build(folder: Path, flag: str, target: str = "--bin=selvedge") -> Path:
     host = rustc_says("host")
     # With --target, build scripts are left without the flag. The binary prints none of the messages that
     # the feature removes. It is not in Cargo.toml, since a program that embeds us may want them.
-    command = ["cargo", "build", "--release", "--locked", "--bin", "selvedge", "--target", host, *more]
+    command = ["cargo", "build", "--release", "--locked", target, "--target", host]
     command += ["--target-dir", str(folder), "--features", "tracing/release_max_level_info"]
     flags = "\x1f".join([*os.environ.get("RUSTFLAGS", "").split(), flag])
     subprocess.run(
@@ -102,7 +102,10 @@ def main() -> int:
         for program in PROGRAMS:
             find(program)
         counts = TARGET / "counts"
-        counting = build(TARGET / "counting", f"-Cprofile-generate={counts}", "--example=http3-client")
+        # An example turns on more features, which renames functions. Built with it, the binary's counts
+        # would not match the final build.
+        build(TARGET / "counting", f"-Cprofile-generate={counts}", "--example=http3-client")
+        counting = build(TARGET / "counting", f"-Cprofile-generate={counts}")
         shutil.rmtree(counts, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix="selvedge-train-") as scratch:
             train(counting, Path(scratch))
