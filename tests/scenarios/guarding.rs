@@ -7,12 +7,12 @@ use crate::support::*;
 
 const BEHIND_PROXY: &str = "server.trusted_proxies = '127.0.0.1'";
 
-fn login(name_and_password: &str) -> String {
+pub fn login(name_and_password: &str) -> String {
     format!("authorization: Basic {}", base64::engine::general_purpose::STANDARD.encode(name_and_password))
 }
 
 /// A file in which each user's password is `secret`.
-fn htpasswd(users: &[&str], cost: u32) -> tempfile::NamedTempFile {
+pub fn htpasswd(users: &[&str], cost: u32) -> tempfile::NamedTempFile {
     let (file, hash) = (tempfile::NamedTempFile::new().unwrap(), bcrypt::hash("secret", cost).unwrap());
     std::fs::write(&file, users.iter().map(|user| format!("{user}:{hash}\n")).collect::<String>()).unwrap();
     file

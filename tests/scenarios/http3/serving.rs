@@ -3,6 +3,9 @@
 use serde_json::json;
 
 use super::*;
+use crate::bodies::{file, file_bytes};
+use crate::disk::disk_settings;
+use crate::guarding::{htpasswd, login};
 
 #[test]
 fn the_protocols_share_one_cache_and_its_purges() {
@@ -116,6 +119,31 @@ fn guards_and_the_log_see_the_client() {
     let client = Http3::connect(edge.tls_address(), &authority);
     assert_eq!([client.get("/staff/a", "").status(), client.get("/open", "").status()], [403, 200]);
     assert!(edge.process.after("GET /open HTTP/3.0").starts_with("\" 200 4 "));
+}
+
+#[test]
+fn each_request_on_a_connection_needs_the_password() {
+    let users = htpasswd(&["editor"], 4);
+    let edge = Quic::new("", &format!("basic_auth = {:?}", users.path()), |_| cached("page"));
+    let client = edge.connect();
+    let tries = [String::new(), login("editor:secret"), login("editor:wrong"), String::new()];
+    assert_eq!(tries.map(|header| client.get("/", &header).status()), [401, 200, 401, 401]);
+    assert_eq!(summary(&client.get("/", &login("editor:secret"))), "HIT page");
+}
+
+#[test]
+fn a_file_larger_than_memory_is_served_from_its_slices_on_disk() {
+    const MIB: usize = 1 << 20;
+    let folder = tempfile::tempdir().unwrap();
+    let top = format!("cache.memory = '4MiB'\n{}", disk_settings(folder.path(), "64MiB"));
+    let edge = Quic::new(&top, "", |request| file(12 * MIB + 7, request));
+    assert!(*edge.connect().get("/video", "").body() == file_bytes(0..12 * MIB + 7));
+    let edge = Quic { rig: edge.rig.restart(), ..edge };
+    let (client, fetches) = (edge.connect(), edge.origin.count());
+    assert!(*client.get("/video", "").body() == file_bytes(0..12 * MIB + 7));
+    let across = client.get("/video", &format!("range: bytes={}-{}", MIB - 50, MIB + 49));
+    assert_eq!((across.status().as_u16(), across.body()), (206, &file_bytes(MIB - 50..MIB + 50)));
+    assert_eq!(edge.origin.count(), fetches);
 }
 
 #[test]
