@@ -71,6 +71,8 @@ impl Dispatcher {
     async fn hold_beacon(&self) {
         loop {
             if let Ok(_held) = self.beacon.hold() {
+                // That edge may have ended while it took the socket for unread.
+                SockRef::from(&self.udp.socket).set_reuse_address(false).ok();
                 pending::<()>().await;
             }
             sleep(LOOKING).await;
