@@ -177,6 +177,8 @@ impl Edge {
             connections: Default::default(),
             tunnels: Default::default(),
             successor: Default::default(),
+            relayed: Default::default(),
+            is_relay_strained: false.into(),
             draining: admin.draining.clone(),
             tail: admin.tail.clone(),
             is_draining: false.into(),

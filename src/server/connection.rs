@@ -110,7 +110,12 @@ async fn speak_http(stream: impl Queue + Send + 'static, client: Client) {
         if !closing && front.is_draining.load(Relaxed) {
             watchdog.limit_idling(RETIRED_IDLE);
             let stays_open = match (front.successor.get(), activity.phase()) {
-                (Some(_), _) => !activity.is_multiplexed() || lull.poll(&activity, context).is_pending(),
+                (Some(_), _) if activity.is_multiplexed() => {
+                    // Else one that has long been idle would be closed before its GOAWAY.
+                    watchdog.forget_idling();
+                    lull.poll(&front, &activity, context).is_pending()
+                }
+                (Some(_), _) => true,
                 (None, Phase::AwaitingHead(_)) => {
                     watchdog.limit_head(STOPPING_PATIENCE);
                     true

@@ -39,6 +39,10 @@ pub struct Front {
     pub tunnels: TaskTracker,
     /// The way to the process that has taken over. It is set before `is_draining`.
     pub successor: OnceLock<Relay>,
+    /// Requests that the successor is answering.
+    pub relayed: TaskTracker,
+    /// Whether the successor has failed a request, or has been given too many. Clients should then leave at once.
+    pub is_relay_strained: AtomicBool,
     pub draining: CancellationToken,
     pub is_draining: AtomicBool,
 }

@@ -2,11 +2,13 @@
 //! arrives, and does not send it again. So it goes in a pause between the client's requests.
 
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::Front;
 use super::activity::Activity;
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -20,19 +22,27 @@ pub struct Lull(Option<Waiting>);
 struct Waiting {
     timer: Pin<Box<Sleep>>,
     requests: u32,
-    began: Instant,
+    latest: Instant,
 }
 
 impl Lull {
-    pub fn poll(&mut self, activity: &Activity, context: &mut Context<'_>) -> Poll<()> {
+    pub fn poll(&mut self, front: &Front, activity: &Activity, context: &mut Context<'_>) -> Poll<()> {
+        if front.is_relay_strained.load(Relaxed) {
+            return Poll::Ready(());
+        }
         let requests = activity.requests();
-        let waiting = self.0.get_or_insert_with(|| Waiting {
-            timer: Box::pin(sleep(PAUSE)),
-            requests,
-            began: Instant::now(),
+        let waiting = self.0.get_or_insert_with(|| {
+            // Either timeout may end this process, and the last requests need some of that time.
+            let server = &front.snapshot.load().config.server;
+            let patience = PATIENCE.min(server.upgrade_timeout.min(server.shutdown_timeout) / 2);
+            Waiting {
+                timer: Box::pin(sleep(PAUSE.min(patience))),
+                requests,
+                latest: Instant::now() + patience,
+            }
         });
         if std::mem::replace(&mut waiting.requests, requests) != requests {
-            waiting.timer.as_mut().reset((Instant::now() + PAUSE).min(waiting.began + PATIENCE));
+            waiting.timer.as_mut().reset((Instant::now() + PAUSE).min(waiting.latest));
         }
         waiting.timer.as_mut().poll(context)
     }

@@ -1,6 +1,7 @@
 //! One client's request, on its way to the process that has taken over.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::BodyExt;
@@ -42,10 +43,20 @@ impl<B: Received> Relayed<B> {
             upload.allow_silence(idle_timeout);
             upload
         });
+        // Each takes the place of a connection there, until its body has ended.
+        let in_hand = front.relayed.token();
+        front.is_relay_strained.fetch_or(front.relayed.len() > front.connection_limit() / 8, Relaxed);
+        let keep_count = move |error| {
+            let _held = &in_hand;
+            error
+        };
         let mut response = match relay.send(&ticket, request, spelling).await {
-            Ok(response) => response.map(|body| Body::stream(Routed(axum::body::Body::new(body)))),
+            Ok(response) => {
+                response.map(|body| Body::stream(Routed(axum::body::Body::new(body.map_err(keep_count)))))
+            }
             Err(error) => {
                 tracing::warn!("cannot relay a request to the process that took over: {error}");
+                front.is_relay_strained.store(true, Relaxed);
                 let mut answer = synthetic::refusal(Reason::Draining);
                 answer.outcome.stamp(answer.response.headers_mut());
                 answer.response

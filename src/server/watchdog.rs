@@ -42,6 +42,12 @@ impl Watchdog {
         self.idle = self.idle.min(limit);
     }
 
+    pub fn forget_idling(&mut self) {
+        if let (Phase::Idle(_), since) = &mut self.seen {
+            *since = Instant::now();
+        }
+    }
+
     pub fn limit_head(&mut self, limit: Duration) {
         self.head = self.head.min(limit);
     }

@@ -41,6 +41,7 @@ const LEAVING: Duration = Duration::from_millis(20);
 /// How often a client that waits for a response hears from us. Many give up after 30 s of silence.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// quinn keeps a little for each stream that we reset, so after this many the client is asked to connect again.
+/// At twice as many, that no longer waits for a lull.
 const MAX_RESETS: usize = 256;
 
 type Read = (Result<(Request<Content>, Coder), Fault>, Sender);
@@ -166,7 +167,9 @@ impl Connection {
         }
         if matches!(self.stage, Stage::Serving)
             && (self.resets >= MAX_RESETS || self.client.front.is_draining.load(Relaxed))
-            && (self.is_stopping() || self.lull.poll(&self.link.activity, context).is_ready())
+            && (self.is_stopping()
+                || self.resets >= 2 * MAX_RESETS
+                || self.lull.poll(&self.client.front, &self.link.activity, context).is_ready())
         {
             return Poll::Ready(Event::Warn);
         }

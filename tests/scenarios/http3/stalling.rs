@@ -104,3 +104,11 @@ fn a_client_that_vanishes_holds_little_and_is_dropped() {
     });
     until("the origin is let go", || edge.origin.broken() == 1);
 }
+
+#[test]
+fn a_client_that_gives_up_every_response_is_soon_asked_to_connect_again() {
+    let edge = Quic::new("", "", |_| cached(pattern(100_000)));
+    let client = edge.with_window(2000);
+    let given_up = (0..1000).map_while(|_| client.try_start("/", "").ok()?.end().head().ok()).count();
+    assert!((256..600).contains(&given_up), "{given_up}");
+}

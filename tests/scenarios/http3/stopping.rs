@@ -105,6 +105,55 @@ fn a_request_that_crosses_the_goaway_is_answered_by_the_new_process() {
     assert_eq!(Request::new(edge.tls_address(), "/").over(authority.client()).send().summary(), "HIT 1");
 }
 
+/// How many requests a client sends, with no pause, before it is asked to leave.
+fn requests_until_goaway(client: &Http3) -> usize {
+    let mut sent = 0;
+    until("the client is asked to leave", || {
+        sent += 1;
+        client.try_start("/", "").and_then(|exchange| exchange.end().response()).is_err()
+    });
+    sent
+}
+
+#[test]
+fn a_client_that_never_pauses_is_asked_to_leave_at_once_if_the_new_process_has_gone() {
+    let (authority, origin) = (Authority::new(), Origin::new(|_| cached("page")));
+    let edge = Upgradable::configured(&settings(&authority, ""), "", &origin);
+    let client = Http3::connect(edge.tls_address(), &authority);
+    edge.upgrade();
+    kill_process(edge.serving(), Signal::TERM).unwrap();
+    until("a request fails", || {
+        let answer = client.try_start("/", "").and_then(|exchange| exchange.end().response());
+        !answer.is_ok_and(|page| page.status() == 200)
+    });
+    assert!(requests_until_goaway(&client) < 50);
+}
+
+#[test]
+fn relayed_requests_leave_the_new_process_room_for_its_own_clients() {
+    let (gate, authority) = (Gate::new(), Authority::new());
+    let origin = origin(&gate, Arc::default());
+    let edge = Upgradable::configured(&settings(&authority, "limits.connections = 24"), "", &origin);
+    let client = Http3::connect(edge.tls_address(), &authority);
+    edge.upgrade();
+    let mut downloads: Vec<_> =
+        (0..3).flat_map(|_| client.try_start("/download", "").map(Exchange::end)).collect();
+    downloads.retain_mut(|download| download.head().is_ok());
+    assert!(requests_until_goaway(&client) < 50);
+    downloads.into_iter().for_each(|download| finish_download(download, &gate));
+}
+
+#[test]
+fn a_client_that_never_pauses_is_asked_to_leave_before_the_old_process_must_end() {
+    let (authority, origin) = (Authority::new(), Origin::new(|_| cached("page")));
+    let edge = Upgradable::configured(&settings(&authority, "server.upgrade_timeout = '10s'"), "", &origin);
+    let client = Http3::connect(edge.tls_address(), &authority);
+    edge.upgrade();
+    until("a client that takes no notice is refused", || {
+        client.raw(&h3_head("/", "")).end().read().map_err(|broken| assert_eq!(broken, REJECTED)).is_err()
+    });
+}
+
 #[test]
 fn an_upgrade_turns_it_off_and_on_and_a_download_goes_on() {
     let (gate, authority) = (Gate::new(), Authority::new());
