@@ -10,7 +10,7 @@ use http::Version;
 use crate::config::Route;
 use crate::observe::Reason;
 use crate::origin::transport::Spelling;
-use crate::origin::{ConfigSnapshot, Priority, Upstream};
+use crate::origin::{ConfigSnapshot, Pinned, Priority, Upstream};
 use crate::policy::{KeyBuilder, Request};
 use crate::store::{Object, Slicing};
 
@@ -37,6 +37,8 @@ pub struct Manner {
     pub is_one_of_many: bool,
     /// Whether it came while this process was stopping, when nothing may be answered from the store.
     pub is_draining: bool,
+    /// The origin connections that it has logged in. Every request that is made for it uses these and no others.
+    pub pinned: Option<Arc<Pinned>>,
 }
 
 pub enum Purpose {

@@ -4,7 +4,7 @@ use http::{HeaderMap, Method, header};
 
 use super::{Call, Fetcher};
 use crate::observe::Reason;
-use crate::origin::{Downstream, OriginRequest, Received};
+use crate::origin::{OriginRequest, Received, Upload};
 use crate::policy::{encoding, fields, forwarding};
 
 /// What the origin is asked beyond the plain request.
@@ -38,7 +38,7 @@ pub fn send<'a>(
     headers: &'a (dyn Fn() -> HeaderMap + Sync),
     first_origin: Option<usize>,
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
-    let (target, downstream, priority) = (&call.request.target, Downstream::default(), call.priority());
+    let (target, priority) = (&call.request.target, call.priority());
     let content = call.request.content.as_deref();
     call.upstream().send(OriginRequest {
         method: content.map_or(method, |content| content.method.clone()),
@@ -47,7 +47,8 @@ pub fn send<'a>(
         headers,
         spelling: call.manner.spelling.as_ref(),
         keeps_header_case: call.sees_header_case(),
-        downstream,
+        upload: Upload::none(),
+        pinned: call.manner.pinned.clone(),
         is_upgrade: false,
         takes_trailers: false,
         priority,

@@ -5,10 +5,10 @@ use http::Response;
 use super::{Call, Fetcher, LeaderResult};
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
-use crate::origin::{Downstream, OriginBody, OriginRequest, Received};
+use crate::origin::{OriginBody, OriginRequest, Received, Upload};
 use crate::policy::{fields, forwarding};
 
-pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> Result<Received, Reason> {
+pub async fn forward(fetcher: &Fetcher, call: &Call, upload: Upload) -> Result<Received, Reason> {
     call.admit()?;
     let (request, server) = (&call.request, &call.snapshot.config.server);
     let headers = || forwarding::headers_to_pass(request, call.route(), server, &fetcher.name);
@@ -21,7 +21,8 @@ pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> 
             headers: &headers,
             spelling: call.manner.spelling.as_ref(),
             keeps_header_case: call.sees_header_case(),
-            downstream,
+            upload,
+            pinned: call.manner.pinned.clone(),
             is_upgrade: request.upgrade.is_some(),
             takes_trailers: call.route().upstream.http2 && fields::takes_trailers(&request.headers),
             priority,
@@ -33,7 +34,7 @@ pub async fn forward(fetcher: &Fetcher, call: &Call, downstream: Downstream) -> 
 
 /// Forwards a GET or HEAD that may not add to the store, for `reason`.
 pub async fn pass(fetcher: &Fetcher, call: &Call, reason: Reason) -> LeaderResult {
-    let mut response = match forward(fetcher, call, Downstream::default()).await {
+    let mut response = match forward(fetcher, call, Upload::none()).await {
         Ok((response, _)) => response,
         Err(failure) => return FetchResult::new(Fetched::Failed(failure), None),
     };

@@ -27,7 +27,7 @@ pub use self::limits::{OriginLimits, Priority};
 pub use self::pinned::Pinned;
 pub use self::snapshot::ConfigSnapshot;
 pub use self::transport::{Upload, call};
-pub use self::upstream::{Downstream, OriginRequest, Received, Surroundings, Upstream};
+pub use self::upstream::{OriginRequest, Received, Surroundings, Upstream};
 use crate::clock::Time;
 use crate::config::{Config, OriginUrl, Site};
 use crate::observe::SiteCounters;

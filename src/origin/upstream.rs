@@ -51,7 +51,9 @@ pub struct OriginRequest<'a> {
     pub spelling: Option<&'a Spelling>,
     /// Whether the response may go to a client that sees the letter case of header names.
     pub keeps_header_case: bool,
-    pub downstream: Downstream,
+    pub upload: Upload,
+    /// The origin connections that this client has logged in. It must use no others.
+    pub pinned: Option<Arc<Pinned>>,
     /// The body of a POST or a QUERY that only reads, and so may be sent again.
     pub content: Option<&'a Bytes>,
     pub is_upgrade: bool,
@@ -61,14 +63,6 @@ pub struct OriginRequest<'a> {
     pub client: IpAddr,
     /// Which to try first, in place of the one whose turn it is.
     pub first_origin: Option<usize>,
-}
-
-/// What a request takes along from its client's connection.
-#[derive(Default)]
-pub struct Downstream {
-    pub upload: Upload,
-    /// The origin connections that this client has logged in. It must use no others.
-    pub pinned: Option<Arc<Pinned>>,
 }
 
 /// A response whose hop-by-hop fields are gone, and when it was asked for.
@@ -113,8 +107,8 @@ impl Upstream {
         }
         let target = rewrite::origin_target(&request.method, request.target, &self.settings)?;
         let (visitors_target, request) = (request.target, OriginRequest { target: &target, ..request });
-        let (mut share, has_upload) = (None, request.downstream.upload.progress().is_some());
-        let slot = match request.downstream.upload.progress() {
+        let (mut share, has_upload) = (None, request.upload.progress().is_some());
+        let slot = match request.upload.progress() {
             Some(progress) if !progress.is_finished() => {
                 let (slot, cap) = Box::pin(self.limits.enter_transfer()).await?;
                 progress.cap.set(cap).ok();
@@ -164,17 +158,17 @@ impl Upstream {
         mut request: OriginRequest<'_>,
         now: Time,
     ) -> Result<Response<OriginBody>, Reason> {
-        let mut may_repeat = request.content.is_some()
-            || (request.downstream.upload.is_end_stream() && request.method.is_idempotent());
+        let mut may_repeat =
+            request.content.is_some() || (request.upload.is_end_stream() && request.method.is_idempotent());
         let in_turn = || if self.backends.len() > 1 { self.next.fetch_add(1, Relaxed) } else { 0 };
-        let pinned = request.downstream.pinned.take();
+        let pinned = request.pinned.take();
         let first = request
             .first_origin
             .or_else(|| pinned.as_ref()?.position(&self.backends))
             .unwrap_or_else(in_turn);
         let (mut ruled_out, mut failure, mut fresh) =
             (SmallVec::<[usize; 4]>::new(), Reason::OriginDown, false);
-        let is_paced = request.downstream.upload.progress().is_some_and(|progress| !progress.is_finished());
+        let is_paced = request.upload.progress().is_some_and(|progress| !progress.is_finished());
         while let Some((index, attempt)) = self.choose(first, &ruled_out, now, is_paced) {
             let (backend, started) = (&self.backends[index], Instant::now());
             // An upload takes as long as its visitor does.
@@ -251,7 +245,7 @@ impl Upstream {
                         )
                     }));
                 }
-                Err(Fault::Unsent(upload)) => request.downstream.upload = upload,
+                Err(Fault::Unsent(upload)) => request.upload = upload,
                 Err(Fault::Closed(_))
                     if may_repeat && (reused || self.backends.len() > ruled_out.len() + 1) =>
                 {
@@ -330,8 +324,8 @@ impl Upstream {
         request: &mut OriginRequest<'_>,
         started: Instant,
     ) -> Result<Response<Incoming>, Fault> {
-        let progress = request.downstream.upload.progress();
-        let upload = std::mem::take(&mut request.downstream.upload);
+        let progress = request.upload.progress();
+        let upload = std::mem::take(&mut request.upload);
         let mut outgoing = Request::new(request.content.cloned().map_or(upload, Upload::bytes));
         *outgoing.method_mut() = request.method.clone();
         *outgoing.uri_mut() = request.target.clone().into();

@@ -13,7 +13,7 @@ use crate::fetch::{self, Call, Purpose};
 use crate::invalidate::Invalidator;
 use crate::net::Slot;
 use crate::observe::{Forward, Outcome, Reason};
-use crate::origin::{Downstream, OriginBody, Upload};
+use crate::origin::{OriginBody, Upload};
 use crate::policy::{Audience, Key, Request, encoding, fields, location, query, tags};
 use crate::purge::Purge;
 use crate::store::Body;
@@ -40,26 +40,23 @@ impl Bypass {
     }
 
     /// Call `buffer` first.
-    pub async fn send(self: &Arc<Self>, call: &Arc<Call>, downstream: Downstream, reason: Reason) -> Sent {
+    pub async fn send(self: &Arc<Self>, call: &Arc<Call>, upload: Upload, reason: Reason) -> Sent {
         if call.request.method.is_safe() && reason != Reason::GraphqlMutation {
-            return self.forward(call, downstream, reason).await;
+            return self.forward(call, upload, reason).await;
         }
         // It runs as a task, so that the store hears of the change even if the client leaves.
         let (this, call) = (self.clone(), call.clone());
-        let sent = self
-            .invalidator
-            .changes
-            .spawn(async move { this.forward(&call, downstream, reason).await })
-            .await;
+        let sent =
+            self.invalidator.changes.spawn(async move { this.forward(&call, upload, reason).await }).await;
         sent.unwrap_or_else(|_| {
             Err(Failure::new(Reason::OriginUnreachable, Outcome::forwarded(Forward::Method)))
         })
     }
 
-    async fn forward(&self, call: &Call, downstream: Downstream, reason: Reason) -> Sent {
+    async fn forward(&self, call: &Call, upload: Upload, reason: Reason) -> Sent {
         let outcome = forwarded(call, reason);
         let (lease, began) = (self.cache.store.ledger.sequence(), Instant::now());
-        let sent = fetch::forward(&self.cache.fetcher, call, downstream).await;
+        let sent = fetch::forward(&self.cache.fetcher, call, upload).await;
         let purges = reason == Reason::GraphqlMutation && call.route().bodies.purge_on_mutation;
         if purges && matches!(sent, Err(Reason::OriginUnreachable | Reason::OriginTimeout)) {
             Box::pin(mutations::purge_for_unknown(&self.invalidator, call)).await;

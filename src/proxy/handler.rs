@@ -13,7 +13,7 @@ use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{Call, Manner};
 use crate::observe::{Count, Reason};
-use crate::origin::{ConfigSnapshot, Downstream};
+use crate::origin::{ConfigSnapshot, Upload};
 use crate::policy::access::mark_private;
 use crate::policy::rewrite::restore_location;
 use crate::policy::{Request, alt_svc, location, vary};
@@ -26,7 +26,7 @@ impl Proxy {
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
         request: Request,
-        downstream: impl FnOnce() -> (Downstream, Manner),
+        sender: impl FnOnce() -> (Upload, Manner),
         now: Time,
     ) -> Answering {
         self.top.count(now, || snapshot.locate(&request));
@@ -35,9 +35,9 @@ impl Proxy {
             return Either::Left(answer);
         }
         match request.guarded.as_ref().map(|guarded| access::check(guarded, request.arrival.client)) {
-            None | Some(Access::Granted) => self.serve(snapshot, request, downstream, now),
+            None | Some(Access::Granted) => self.serve(snapshot, request, sender, now),
             Some(Access::Refused(reason)) => Either::Left(refuse(reason, &request, snapshot)),
-            Some(undecided) => self.serve_once_decided(undecided, snapshot.clone(), request, downstream()),
+            Some(undecided) => self.serve_once_decided(undecided, snapshot.clone(), request, sender()),
         }
     }
 
@@ -46,9 +46,9 @@ impl Proxy {
         access: Access,
         snapshot: Arc<ConfigSnapshot>,
         request: Request,
-        downstream: (Downstream, Manner),
+        sender: (Upload, Manner),
     ) -> Answering {
-        let (proxy, Some(charge)) = (self.clone(), self.reserve(&request, &downstream.1)) else {
+        let (proxy, Some(charge)) = (self.clone(), self.reserve(&request, &sender.1)) else {
             return Either::Left(synthetic::overloaded());
         };
         Either::Right(Box::pin(async move {
@@ -56,7 +56,7 @@ impl Proxy {
                 return refuse(reason, &request, &snapshot);
             }
             drop(charge);
-            match proxy.serve(&snapshot, request, || downstream, proxy.cache.clock.now()) {
+            match proxy.serve(&snapshot, request, || sender, proxy.cache.clock.now()) {
                 Either::Left(answer) => answer,
                 Either::Right(answering) => answering.await,
             }
@@ -69,7 +69,7 @@ impl Proxy {
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
         mut request: Request,
-        downstream: impl FnOnce() -> (Downstream, Manner),
+        sender: impl FnOnce() -> (Upload, Manner),
         now: Time,
     ) -> Answering {
         if let Some(answer) = synthetic::own_answer(&request, snapshot.route(&request)) {
@@ -83,7 +83,7 @@ impl Proxy {
         {
             return Either::Left(edit_headers(answer, &request, snapshot));
         }
-        let (proxy, (downstream, manner)) = (self.clone(), downstream());
+        let (proxy, (upload, manner)) = (self.clone(), sender());
         let Some(charge) = self.reserve(&request, &manner) else {
             return Either::Left(synthetic::overloaded());
         };
@@ -91,7 +91,7 @@ impl Proxy {
         Either::Right(Box::pin(async move {
             let counters = &call.upstream().counters;
             let (started, _charge, _waiting) = (Instant::now(), charge, counters.waiting());
-            let answer = proxy.answer(&call, downstream).await;
+            let answer = proxy.answer(&call, upload).await;
             if matches!(
                 answer.outcome.reason,
                 Some(Reason::OriginBusy | Reason::UnknownPath | Reason::TooManyWaiters)
@@ -114,9 +114,9 @@ impl Proxy {
     }
 
     /// Answers a request that may have to wait.
-    pub(super) async fn answer(self: &Arc<Self>, call: &Arc<Call>, downstream: Downstream) -> Answer {
+    pub(super) async fn answer(self: &Arc<Self>, call: &Arc<Call>, upload: Upload) -> Answer {
         let answer = async {
-            let Found { served, read, tunnel } = self.bypass_or_cache(call, downstream).await?;
+            let Found { served, read, tunnel } = self.bypass_or_cache(call, upload).await?;
             let call = read.as_ref().unwrap_or(call);
             if esi::marked(call.route(), &served.source).is_some() {
                 return Box::pin(esi::deliver(self, call, served)).await;

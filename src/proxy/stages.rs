@@ -14,7 +14,7 @@ use crate::fetch::{Call, Manner};
 use crate::invalidate::Invalidator;
 use crate::net::Slot;
 use crate::observe::{Outcome, Reason, Top};
-use crate::origin::Downstream;
+use crate::origin::Upload;
 use crate::policy::{Request, fields, forwarding};
 use crate::store::Charge;
 
@@ -67,7 +67,7 @@ impl Proxy {
     pub(super) async fn bypass_or_cache(
         &self,
         call: &Arc<Call>,
-        mut downstream: Downstream,
+        mut upload: Upload,
     ) -> Result<Found, Failure> {
         if self.has_looped(&call.request) {
             return Err(Failure::new(Reason::Loop, Outcome::local(Reason::Loop)));
@@ -75,16 +75,15 @@ impl Proxy {
         let Some(mut reason) = call.request.bypass else {
             return Ok(Found { served: self.cache.get(call).await?, read: None, tunnel: None });
         };
-        self.bypass.buffer(call, &mut downstream.upload, reason).await?;
+        self.bypass.buffer(call, &mut upload, reason).await?;
         if reason == Reason::Method && call.route().bodies.has_reads_with_content() {
-            reason = match self.reads.as_read(&call.request, downstream.upload.whole(), &call.snapshot.config)
-            {
+            reason = match self.reads.as_read(&call.request, upload.whole(), &call.snapshot.config) {
                 Ok(_) if call.manner.is_draining => Reason::Draining,
                 Ok(read) => return Box::pin(self.read(call, read)).await,
                 Err(reason) => reason,
             };
         }
-        let (served, tunnel) = Box::pin(self.bypass.send(call, downstream, reason)).await?;
+        let (served, tunnel) = Box::pin(self.bypass.send(call, upload, reason)).await?;
         Ok(Found { served, read: None, tunnel })
     }
 

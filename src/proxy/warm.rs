@@ -7,7 +7,7 @@ use super::{Proxy, synthetic};
 use crate::deliver::Answer;
 use crate::fetch::{Call, Purpose};
 use crate::observe::Reason;
-use crate::origin::{ConfigSnapshot, Downstream};
+use crate::origin::{ConfigSnapshot, Upload};
 use crate::policy::Request;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
@@ -19,7 +19,7 @@ pub async fn warm(proxy: &Arc<Proxy>, snapshot: &Arc<ConfigSnapshot>, request: R
     }
     let call = Call::new(snapshot.clone(), request, Purpose::WarmUp);
     loop {
-        let answer = proxy.answer(&call, Downstream::default()).await;
+        let answer = proxy.answer(&call, Upload::none()).await;
         if answer.outcome.reason != Some(Reason::OriginBusy) {
             return answer;
         }

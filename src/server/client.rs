@@ -28,7 +28,7 @@ use crate::deliver::Answer;
 use crate::fetch::Manner;
 use crate::observe::{Logged, Outcome, Reason, SiteCounters};
 use crate::origin::transport::Spelling;
-use crate::origin::{ConfigSnapshot, Downstream, Upload};
+use crate::origin::{ConfigSnapshot, Upload};
 use crate::policy::{Arrival, Host, Request, fields, location};
 use crate::proxy::{Answering, reserve_for_request, synthetic};
 use crate::store::{Body, InMemory};
@@ -182,11 +182,12 @@ impl Client {
                 }
             }
             (
-                Downstream { upload, pinned },
+                upload,
                 Manner {
                     spelling: raw_head.bytes().map(Spelling::of),
                     is_one_of_many: self.activity.is_busy(),
                     is_draining,
+                    pinned,
                 },
             )
         };

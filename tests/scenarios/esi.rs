@@ -197,3 +197,30 @@ fn always_reads_any_text_and_leaves_a_response_without_markup_as_it_is() {
         assert_eq!(rig.get("/large").body.len(), 9 << 20);
     }
 }
+
+/// Logs in the connection, as NTLM and Negotiate do. The scripted origin has a thread for each connection.
+fn logged_in_user(request: &Message) -> String {
+    thread_local!(static USER: std::cell::RefCell<String> = "nobody".to_owned().into());
+    if let Some(name) = request.header("authorization").strip_prefix("Negotiate ") {
+        USER.set(name.into());
+    }
+    USER.with_borrow(String::clone)
+}
+
+#[test]
+fn the_fragments_of_a_visitor_who_has_logged_in_a_connection_use_that_connection_and_nobody_else_does() {
+    let origin = Origin::new(|request| {
+        let user = logged_in_user(request);
+        marked_up(request).unwrap_or(ok(format!("{user};")).with("cache-control: private"))
+    });
+    let rig = Rig::configured("server.threads = 1", ESI, origin);
+    let first = rig.get_with("/page?[a][b][c]", "authorization: Negotiate ann");
+    assert_eq!(first.text(), "ann;ann;ann;");
+    for _ in 0..10 {
+        assert_eq!(rig.get("/account").text(), "nobody;");
+    }
+    // Her later requests carry no credentials.
+    let mut connection = first.connection.unwrap();
+    connection.write(rig.request("/page?[a][b][c]").bytes());
+    assert_eq!(connection.whole_reply().text(), "ann;ann;ann;");
+}

@@ -10,7 +10,7 @@ use super::template::{self, Read};
 use crate::cache::{Failure, Served, Source};
 use crate::deliver::Answer;
 use crate::fetch::Call;
-use crate::origin::Downstream;
+use crate::origin::Upload;
 use crate::policy::cache_control::{Directives, SURROGATE_CONTROL};
 use crate::policy::esi::{self, Marked};
 use crate::policy::{encoding, fields, range, tags};
@@ -31,7 +31,7 @@ pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Re
         let target = request.as_sent.as_ref().map_or(target, |sent| sent.0.clone());
         let again = request.sibling(&request.host, target, esi::fragment_headers(request), config);
         let again = assembly::call_for(call, again.unwrap_or_else(|_| request.for_whole_object()));
-        served = proxy.bypass_or_cache(&again, Downstream::default()).await?.served;
+        served = proxy.bypass_or_cache(&again, Upload::none()).await?.served;
     }
     let Served { source, mut outcome, withheld } = served;
     let failed = move |reason| Failure::new(reason, outcome);

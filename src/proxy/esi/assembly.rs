@@ -14,7 +14,7 @@ use super::template::{self, Read};
 use crate::cache::Source;
 use crate::fetch::{self, Call};
 use crate::observe::Reason::{self, FragmentFailed};
-use crate::origin::Downstream;
+use crate::origin::Upload;
 use crate::policy::cache_control::Directives;
 use crate::policy::esi::{self, Include, MAX_BYTES, MAX_DEPTH, MAX_INCLUDES, Template};
 use crate::policy::{Request, encoding};
@@ -55,7 +55,8 @@ impl Assembly {
             includes: 0.into(),
             bytes: 0.into(),
             has_no_store: false.into(),
-            turns: Semaphore::new(AT_ONCE),
+            // A login holds for one origin connection, which carries one request at a time.
+            turns: Semaphore::new(if page.manner.pinned.is_some() { 1 } else { AT_ONCE }),
         })
     }
 
@@ -149,7 +150,7 @@ impl Assembly {
             let read = match synthetic::own_answer(&call.request, call.route()) {
                 Some(answer) => Read::Plain(Source::Passed(answer.response)),
                 None => {
-                    let found = proxy.bypass_or_cache(&call, Downstream::default()).await;
+                    let found = proxy.bypass_or_cache(&call, Upload::none()).await;
                     template::read(proxy, &call, found.map_err(|failure| failure.reason)?.served.source)
                         .await?
                 }
