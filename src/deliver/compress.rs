@@ -40,6 +40,10 @@ impl Compressor {
     /// Resolves once `object` has its body in `coding`, or is known to gain nothing by it. It is false at once
     /// if there is no time or room for that now.
     pub async fn compress(&self, key: Key, object: &Arc<Object>, coding: Coding) -> bool {
+        // Its body was left on disk for lack of room.
+        if object.content.is_file() {
+            return false;
+        }
         let (encodings, length) = (object.encodings.get_or_init(Box::default), object.content.len());
         let bit = 1 << coding as u8;
         if encodings.started.load(SeqCst) & bit == 0 {

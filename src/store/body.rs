@@ -64,7 +64,7 @@ impl Body {
         Self::Stream(Box::new(stream))
     }
 
-    /// A stored body. That of a sliced file is not here, and `deliver` streams it.
+    /// A stored body. That of a sliced file is not here: `deliver` streams it, and reading this one fails.
     pub fn stored(content: &Content) -> Self {
         match content {
             Content::Whole(bytes) => Self::bytes(bytes.clone()),
@@ -72,7 +72,7 @@ impl Body {
             Content::File(file) => {
                 Self::File(Box::new(FileReader { file: file.clone(), range: 0..file.length, reading: None }))
             }
-            Content::Sliced(_) => Self::empty(),
+            Content::Sliced(_) => Self::stream(Absent),
         }
     }
 
@@ -118,6 +118,21 @@ impl Body {
             Self::Stream(stream) => stream.restrict(part),
         }
     }
+}
+
+/// Stands for bytes that are kept elsewhere, so that they can never be taken for an empty body.
+struct Absent;
+
+impl BodyStream for Absent {
+    fn poll_frame(&mut self, _: &mut Context<'_>) -> Polled {
+        Poll::Ready(Some(Err("the body is kept in slices".into())))
+    }
+
+    fn remaining(&self) -> Option<u64> {
+        None
+    }
+
+    fn restrict(&mut self, _: Range<u64>) {}
 }
 
 impl InMemory {

@@ -182,3 +182,25 @@ fn the_rate_limit_refuses_a_download_before_it_begins() {
     range(&rig, 0..10).send();
     assert_eq!(range(&rig, 0..2 * MIB).send().status, 429);
 }
+
+#[test]
+fn a_file_whose_head_is_only_on_disk_is_served_while_memory_is_full() {
+    let folder = tempfile::tempdir().unwrap();
+    let top = format!("cache.memory = '4MiB'\n{}", disk_settings(folder.path(), "256MiB"));
+    let rig = Rig::configured(&top, "", Origin::new(|request| file(100 * MIB, request)));
+    let film = |rig: &Rig| rig.get_with("/film", "range: bytes=0-9");
+    film(&rig);
+    let rig = rig.restart();
+    range(&rig, 0..10).send();
+
+    let gate = Gate::new();
+    let held = gate.clone();
+    rig.origin.set(move |request| file(100 * MIB, request).after(&held));
+    let viewers = all_at_once((1..9).map(|slice| range(&rig, slice * MIB..slice * MIB + 10)));
+    // Each has reserved room for its slice, which is twice the memory in all.
+    gate.expect(8);
+    let reply = film(&rig);
+    assert_eq!((reply.status, &reply.body), (206, &file_bytes(0..10)));
+    gate.open();
+    assert!(viewers().iter().all(|reply| reply.status == 206));
+}

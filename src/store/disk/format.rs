@@ -140,6 +140,10 @@ impl Opened {
 
     /// If memory has no room for the body, it stays in the file.
     pub fn into_object(mut self, budget: &Arc<Budget>) -> io::Result<Object> {
+        // The head of a sliced file has no body of its own, so it needs no room.
+        if let Some(slicing) = self.slicing {
+            return Ok(Object::new(self.meta, Content::Sliced(slicing)));
+        }
         let Preamble { record_length, body_length, body_sum, .. } = self.preamble;
         let length = body_length as usize;
         let Some(mut charge) = budget.reserve_spare(Part::Bodies, length as u64) else {
@@ -147,7 +151,7 @@ impl Opened {
             let start = PREAMBLE as u64 + u64::from(record_length);
             let body =
                 FileBody::verified(self.reader.file, start, length as u64, body_sum)?.ok_or_else(damaged)?;
-            return Ok(Object::new(Meta { compressible: false, ..self.meta }, Content::File(Arc::new(body))));
+            return Ok(Object::new(self.meta, Content::File(Arc::new(body))));
         };
         let (mut segments, mut sum) = (vec![], crc32fast::Hasher::new());
         for start in (0..length).step_by(SEGMENT) {
@@ -159,10 +163,7 @@ impl Opened {
         if sum.finalize() != body_sum {
             return Err(damaged());
         }
-        Ok(Object::new(
-            self.meta,
-            self.slicing.map_or_else(|| Content::from_segments(segments), Content::Sliced),
-        ))
+        Ok(Object::new(self.meta, Content::from_segments(segments)))
     }
 
     /// Writes a soft purge that a check has found into the file, durably.
