@@ -29,11 +29,22 @@ impl Guarded {
         };
         let guards: SmallVec<_> = sites.all[route.site_id].guards.iter().filter(holds).cloned().collect();
         let mut guarded = Self { guards, authorization: None };
-        if guarded.guards.iter().any(|guard| guard.passwords.is_some()) {
+        if guarded.takes_password() {
             guarded.authorization = headers.remove(header::AUTHORIZATION);
             guarded.authorization.iter_mut().for_each(|value| value.set_sensitive(true));
         }
         (!guarded.guards.is_empty()).then(|| Arc::new(guarded))
+    }
+
+    pub fn takes_password(&self) -> bool {
+        self.guards.iter().any(|guard| guard.passwords.is_some())
+    }
+
+    /// A subrequest's own guards, with the password that was taken out of its parent.
+    pub fn inherit(own: Option<Arc<Self>>, parent: Option<&Self>) -> Option<Arc<Self>> {
+        let Some(password) = parent.and_then(|parent| parent.authorization.clone()) else { return own };
+        let guards = own.map(|own| own.guards.clone()).unwrap_or_default();
+        Some(Arc::new(Self { guards, authorization: Some(password) }))
     }
 
     pub fn admits(&self, client: IpAddr) -> bool {

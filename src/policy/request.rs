@@ -103,7 +103,7 @@ impl Request {
 
         let is_kept = route.bodies.esi != Esi::Off
             || route.bodies.has_reads_with_content() && matches!(method, Method::POST | Method::QUERY);
-        let as_sent = is_kept.then(|| Arc::new((target.clone(), headers.clone())));
+        let mut as_sent = is_kept.then(|| (target.clone(), headers.clone()));
 
         let upgrade = if seen.connection { requested_upgrade(&headers, version) } else { None };
         if seen.connection {
@@ -119,6 +119,11 @@ impl Request {
         } else {
             Guarded::find(&config.sites, route, target.path(), &mut headers)
         };
+        if let Some((_, copied)) = &mut as_sent
+            && guarded.as_ref().is_some_and(|guarded| guarded.takes_password())
+        {
+            copied.remove(header::AUTHORIZATION);
+        }
         let by_rule =
             if site.has_bypass { bypass::by_rule(&config.sites, route, &headers, &target) } else { None };
         let bypass = match () {
@@ -193,7 +198,7 @@ impl Request {
             upgrade,
             stripped_query,
             content: None,
-            as_sent,
+            as_sent: as_sent.map(Arc::new),
         })
     }
 
@@ -208,7 +213,9 @@ impl Request {
         headers.insert(header::HOST, host.header().clone());
         let (mut parts, ()) = http::Request::new(()).into_parts();
         (parts.uri, parts.version, parts.headers) = (target.into(), self.version, headers);
-        Self::new(parts, false, self.arrival, config)
+        let mut sibling = Self::new(parts, false, self.arrival, config)?;
+        sibling.guarded = Guarded::inherit(sibling.guarded, self.guarded.as_deref());
+        Ok(sibling)
     }
 
     pub fn scheme(&self) -> &'static str {

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::disk::disk_settings;
 use crate::finding::{explain, gzipped, typed};
+use crate::guarding::{htpasswd, login};
 use crate::support::*;
 
 const ESI: &str = "hosts = ['site.test', 'www.site.test']\nesi = true";
@@ -223,4 +224,21 @@ fn the_fragments_of_a_visitor_who_has_logged_in_a_connection_use_that_connection
     let mut connection = first.connection.unwrap();
     connection.write(rig.request("/page?[a][b][c]").bytes());
     assert_eq!(connection.whole_reply().text(), "ann;ann;ann;");
+}
+
+#[test]
+fn a_pages_password_opens_its_guarded_fragments_and_reaches_the_origin_with_none() {
+    let passwords = htpasswd(&["ann"], 4);
+    let site = format!("{ESI}\n[[site.rule]]\npath = '/staff/*'\nbasic_auth = {:?}", passwords.path());
+    let rig = Rig::with(&site, |request| match request.target() {
+        "/staff/page" => template(include("/nav")),
+        "/nav" => template(format!("nav {}", include("/staff/menu"))),
+        _ => cached("menu"),
+    });
+    for _ in 0..2 {
+        assert_eq!(rig.get_with("/staff/page", &login("ann:secret")).text(), "nav menu");
+    }
+    assert!(rig.origin.seen().iter().all(|request| !request.has("authorization")));
+    assert_eq!(rig.origin.count(), 3, "each part is fetched once");
+    assert!(fails(rig.request("/nav")), "without the password, the guarded fragment is not shown");
 }
