@@ -3,10 +3,10 @@
 // The crate keeps placement private, so its source is compiled here with the little that it imports.
 #[path = "../src/cluster/placement/mod.rs"]
 mod placement;
-#[path = "../src/policy/key.rs"]
+#[path = "../src/policy/request/key.rs"]
 #[expect(dead_code, reason = "only the digest is needed")]
 mod policy;
-#[path = "../src/config"]
+#[path = "../src/config/process"]
 mod config {
     mod placement;
     pub use self::placement::Placement;

@@ -6,16 +6,22 @@ use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
-use crate::admin::{pattern, sitemap};
+use crate::admin::pattern;
+use crate::admin::tools::sitemap;
 use crate::clock::Time;
 use crate::config::{Config, OriginUrl, Template, values};
-use crate::policy::conditional::Validators;
-use crate::policy::range::{self, Selection};
-use crate::policy::storability::Candidate;
-use crate::policy::vary::Variant;
-use crate::policy::{Arrival, Request, esi, fields, forwarding, found, graphql, location, tags, update};
+use crate::inspect::{esi, found, graphql};
+use crate::memory::Budget;
+use crate::policy::cache::storability::Candidate;
+use crate::policy::cache::update;
+use crate::policy::cache::vary::Variant;
+use crate::policy::forward::{forwarding, location};
+use crate::policy::headers::conditional::Validators;
+use crate::policy::headers::range::{self, Selection};
+use crate::policy::headers::{fields, tags};
+use crate::policy::{Arrival, Request};
 use crate::purge::{Ledger, Purge};
-use crate::store::{Budget, Head};
+use crate::store::Head;
 
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let text =

@@ -24,6 +24,7 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod body;
 mod cache;
 mod cli;
 mod clock;
@@ -36,7 +37,9 @@ mod flight;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod inspect;
 mod invalidate;
+mod memory;
 mod net;
 mod observe;
 mod origin;
@@ -45,6 +48,7 @@ mod proxy;
 mod purge;
 mod server;
 mod store;
+mod tls;
 
 #[doc(hidden)]
 pub use self::cli::main as __main;

@@ -12,7 +12,8 @@ use http::{HeaderMap, header};
 use super::error::ApiError;
 use super::state::Shared;
 use crate::config;
-use crate::policy::{Host, fields};
+use crate::policy::Host;
+use crate::policy::headers::fields;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Grant {

@@ -12,9 +12,9 @@ use http_body::Body as _;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::json;
 
+use crate::memory::{Budget, Part};
 use crate::net::Stalled;
 use crate::purge::PurgeError;
-use crate::store::{Budget, Part};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
 /// What a request is counted for anyway covers a body of this size, so a usual purge never lacks room.
@@ -85,7 +85,7 @@ pub async fn wrong_method(method: Method, uri: Uri) -> ApiError {
 
 /// Reads a JSON object, whatever the request's content type says.
 pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    crate::policy::json::parse_json(body).map_err(ApiError::bad_request)
+    crate::inspect::json::parse_json(body).map_err(ApiError::bad_request)
 }
 
 /// Reads a body of at most `limit` bytes.

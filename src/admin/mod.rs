@@ -1,33 +1,15 @@
 //! The admin API, and the little of it that the public ports expose.
 
 mod access;
-mod audit;
-mod cluster;
-mod compat;
 mod error;
-mod explain;
-mod handover;
-mod history;
-mod matches;
-mod metrics;
+pub mod internal;
 mod objects;
 mod parameters;
-pub mod peer;
 mod progress;
 mod purge;
-mod purges;
-mod scope;
-pub mod sitemap;
-mod sizing;
+mod report;
 mod state;
-mod stats;
-mod status;
-mod tail;
-mod top;
-mod troubles;
-mod typed_url;
-mod warm;
-mod webhook;
+pub mod tools;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -39,12 +21,15 @@ use axum::{Json, Router, middleware};
 use http::{Method, StatusCode, header};
 use serde_json::json;
 
-#[cfg(any(test, fuzzing))]
-pub use self::compat::pattern;
 use self::error::ApiError;
 pub use self::progress::PROGRESS_TYPE;
+#[cfg(any(test, fuzzing))]
+pub use self::purge::compat::pattern;
+use self::purge::{api, compat, webhook};
+use self::report::{cluster, history, metrics, purges, sizing, stats, status, tail, top};
 pub use self::state::{Admin, Changes, Peer};
 use self::state::{Reply, Shared};
+use self::tools::{audit, explain, warm};
 
 impl Admin {
     pub fn router(self: &Arc<Self>) -> Router {
@@ -66,7 +51,7 @@ impl Admin {
             .route("/reload", post(reload).get(reload))
             .route_layer(middleware::from_fn_with_state(self.clone(), access::require_admin))
             .route("/", get(status::page))
-            .route("/purge", post(purge::purge))
+            .route("/purge", post(api::purge))
             .route("/hooks/{name}", hook())
             .route("/hooks/{name}/", hook())
             .route("/healthz", get(async || Json(json!({ "status": "ok" }))))
@@ -85,7 +70,7 @@ impl Admin {
             .route("/.selvedge/readyz", get(readyz))
             .route("/.selvedge/hooks/{name}", hook())
             .route("/.selvedge/hooks/{name}/", hook())
-            .fallback(purge::purge_method)
+            .fallback(api::purge_method)
             .method_not_allowed_fallback(error::wrong_method)
             .with_state(self.clone())
     }

@@ -14,7 +14,8 @@ use super::state::{Reply, Shared};
 use crate::clock::Time;
 use crate::config::values;
 use crate::observe::without_secrets;
-use crate::policy::{Audience, Key, tags};
+use crate::policy::headers::tags;
+use crate::policy::{Audience, Key};
 use crate::purge::{Ledger, Purge, PurgeState, Selection};
 use crate::store::{Meta, Store};
 

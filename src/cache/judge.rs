@@ -8,9 +8,9 @@ use super::lookup::Miss;
 use crate::clock::Time;
 use crate::flight::{ErrorPage, FetchResult, FetchScope, Fetched, Shared};
 use crate::observe::{Outcome, Reason, Verdict};
-use crate::policy::freshness::Use;
-use crate::policy::storability;
-use crate::policy::vary::Variant;
+use crate::policy::cache::freshness::Use;
+use crate::policy::cache::storability;
+use crate::policy::cache::vary::Variant;
 use crate::purge::Purges;
 
 pub enum Judgement<'a> {

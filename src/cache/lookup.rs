@@ -9,8 +9,8 @@ use crate::clock::Time;
 use crate::fetch::Purpose;
 use crate::observe::{Forward, Outcome, Reason, Verdict};
 use crate::policy::Audience;
-use crate::policy::freshness::Use;
-use crate::policy::vary::Variant;
+use crate::policy::cache::freshness::Use;
+use crate::policy::cache::vary::Variant;
 use crate::purge::Purges;
 use crate::store::{Object, Stored};
 

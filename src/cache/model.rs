@@ -11,10 +11,11 @@ use super::samples::{NOW, asker, meta, object, purges, request, shareable};
 use crate::clock::Time;
 use crate::fetch::Purpose;
 use crate::flight::{Flights, Permit, Waiter};
+use crate::memory::Budget;
 use crate::policy::Request;
-use crate::policy::tags::Tags;
+use crate::policy::headers::tags::Tags;
 use crate::purge::{Ledger, PurgeState, Scope, Selection, Selector, What};
-use crate::store::{Budget, Head, Meta, Object, Stored};
+use crate::store::{Head, Meta, Object, Stored};
 
 const PAGES: usize = 3;
 /// Its tag is only in its body.

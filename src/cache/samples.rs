@@ -6,16 +6,18 @@ use std::sync::{Arc, LazyLock};
 use http::{HeaderMap, StatusCode};
 
 use super::asker::{Asker, Waits};
+use crate::body::Content;
 use crate::clock::Time;
 use crate::config::Config;
 use crate::fetch::Purpose;
 use crate::flight::{FetchResult, Fetched, Shared};
-use crate::policy::storability::Candidate;
-use crate::policy::tags::Tags;
-use crate::policy::vary::Variant;
+use crate::memory::Budget;
+use crate::policy::cache::storability::Candidate;
+use crate::policy::cache::vary::Variant;
+use crate::policy::headers::tags::Tags;
 use crate::policy::{Arrival, Request};
 use crate::purge::{Confirmation, Ledger, PurgeState, Purges};
-use crate::store::{Budget, Content, Head, Meta, Object};
+use crate::store::{Head, Meta, Object};
 
 pub const NOW: Time = Time(1_700_000_000_000);
 

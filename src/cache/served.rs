@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Response};
 
+use crate::body::Body;
 use crate::flight::{Fill, Reader, Shared};
 use crate::observe::{Outcome, Reason};
-use crate::store::{Body, Meta, Object};
+use crate::store::{Meta, Object};
 
 pub struct Served {
     pub source: Source,

@@ -21,13 +21,15 @@ use super::decide::{Decision, decide};
 use super::judge::{Judgement, judge};
 use super::lookup::{Hit, Miss, Refresh};
 use super::served::{Failure, Served, Source};
+use crate::body::Body;
 use crate::clock::{Clock, Time};
 use crate::fetch::{self, Call, FetchRequest, Fetcher, LeaderResult, Purpose};
 use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Waiter};
 use crate::observe::{Count, Counters, Forward, Outcome, Reason, Verdict};
 use crate::origin::{ConfigSnapshot, Received};
-use crate::policy::{Request, storability};
-use crate::store::{Body, Meta, Object, Query, Store, Stored};
+use crate::policy::Request;
+use crate::policy::cache::storability;
+use crate::store::{Meta, Object, Query, Store, Stored};
 
 pub struct Cache {
     pub store: Arc<Store>,

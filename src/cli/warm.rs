@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::client::Client;
 use super::output::{Failure, say};
 use super::progress;
-use crate::admin::sitemap;
+use crate::admin::tools::sitemap;
 use crate::observe::counted;
 
 /// Fill the cache from a sitemap or a list of URLs

@@ -1,34 +1,11 @@
 //! edge.toml, validated once into types that cannot be wrong.
 
-mod bodies;
-mod by_status;
-mod cluster;
-mod error;
-mod guard;
-mod include;
-mod lineage;
-mod listen;
-mod origin_url;
 mod overrides;
-mod own_answers;
-mod passwords;
-pub(crate) mod pem;
-mod placement;
-mod preset;
-mod rewrite;
-mod route;
-mod rule_index;
-mod s3;
-mod sections;
-mod senders;
+mod process;
+mod read;
 mod site;
-mod table;
-mod template;
 #[cfg(test)]
 mod tests;
-pub(crate) mod tls;
-mod upstream;
-pub(crate) mod values;
 
 use std::path::{Path, PathBuf};
 
@@ -36,30 +13,34 @@ use serde::de::{Deserialize, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeArray, DeValue};
 
-pub(crate) use self::bodies::{Bodies, Esi};
-pub(crate) use self::by_status::{Statuses, statuses};
-pub(crate) use self::cluster::{Cluster, Nats, NatsServer};
-pub use self::error::ConfigError;
-pub(crate) use self::guard::{Guard, folded};
-use self::include::{Files, LISTS, Roots};
-pub(crate) use self::lineage::Lineage;
-pub(crate) use self::listen::Listen;
-pub(crate) use self::origin_url::OriginUrl;
 pub(crate) use self::overrides::Overrides;
-pub(crate) use self::own_answers::{ErrorPages, OwnAnswer, Page};
-pub(crate) use self::passwords::User;
-pub(crate) use self::placement::Placement;
-pub(crate) use self::rewrite::Rewrite;
-pub(crate) use self::route::{Bypass, Keying, Lifetimes, NEVER_STORED, Route};
-pub(crate) use self::s3::S3;
-pub(crate) use self::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
-pub(crate) use self::senders::{Compat, Dialect, GHOST_PAGES, Notify, Provider, Webhook, standard_key};
-pub(crate) use self::site::{Site, SiteLimits, Sites};
-use self::table::Source;
-pub(crate) use self::template::{Template, Unexpanded};
-use self::tls::Tls;
-pub(crate) use self::upstream::{Breaker, Upstream, origin_host};
-pub(crate) use self::values::{Glob, Secret};
+pub(crate) use self::process::cluster::{Cluster, Nats, NatsServer};
+pub(crate) use self::process::listen::Listen;
+pub(crate) use self::process::placement::Placement;
+pub(crate) use self::process::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
+pub(crate) use self::process::senders::{
+    Compat, Dialect, GHOST_PAGES, Notify, Provider, Webhook, standard_key,
+};
+pub(crate) use self::process::tls;
+use self::process::tls::Tls;
+pub(crate) use self::read::by_status::{Statuses, statuses};
+pub use self::read::error::ConfigError;
+use self::read::include::{Files, LISTS, Roots};
+use self::read::table::Source;
+pub(crate) use self::read::values::{Glob, Secret};
+pub(crate) use self::read::{pem, values};
+pub(crate) use self::site::bodies::{Bodies, Esi};
+pub(crate) use self::site::guard::{Guard, folded};
+pub(crate) use self::site::lineage::Lineage;
+pub(crate) use self::site::origin_url::OriginUrl;
+pub(crate) use self::site::own_answers::{ErrorPages, OwnAnswer, Page};
+pub(crate) use self::site::passwords::User;
+pub(crate) use self::site::rewrite::Rewrite;
+pub(crate) use self::site::route::{Bypass, Keying, Lifetimes, NEVER_STORED, Route};
+pub(crate) use self::site::s3::S3;
+pub(crate) use self::site::sites::{Site, SiteLimits, Sites};
+pub(crate) use self::site::template::{Template, Unexpanded};
+pub(crate) use self::site::upstream::{Breaker, Upstream, origin_host};
 
 /// A checked configuration.
 #[derive(Clone)]
@@ -111,7 +92,7 @@ impl Config {
             for (name, tables) in LISTS.into_iter().zip(lists).filter(|(_, tables)| !tables.is_empty()) {
                 let mut list = DeArray::new();
                 for mut table in tables {
-                    let expanded = preset::expand(&mut table)?.or_else(|| table.entries().cloned());
+                    let expanded = read::preset::expand(&mut table)?.or_else(|| table.entries().cloned());
                     list.push(Spanned::new(0..0, DeValue::Table(expanded.unwrap_or_default())));
                 }
                 entries.insert(Spanned::new(0..0, name.into()), Spanned::new(0..0, DeValue::Array(list)));

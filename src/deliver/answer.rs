@@ -4,12 +4,13 @@ use http::{Method, Response, header};
 use hyper::upgrade::OnUpgrade;
 
 use super::shape::Shape;
+use crate::body::Body;
 use crate::net::Slot;
 use crate::observe::Outcome;
-use crate::policy::cache_control::SURROGATE_CONTROL;
-use crate::policy::conditional::Validators;
-use crate::policy::{Request, fields, tags};
-use crate::store::Body;
+use crate::policy::Request;
+use crate::policy::headers::cache_control::SURROGATE_CONTROL;
+use crate::policy::headers::conditional::Validators;
+use crate::policy::headers::{fields, tags};
 
 pub struct Answer {
     /// Not yet stamped with the outcome.

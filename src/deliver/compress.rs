@@ -8,9 +8,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use tokio::sync::Semaphore;
 
 use super::encoder::Encoder;
+use crate::body::Content;
+use crate::memory::Part;
 use crate::policy::Key;
-use crate::policy::encoding::Coding;
-use crate::store::{Content, Object, Part, Store};
+use crate::policy::headers::encoding::Coding;
+use crate::store::{Object, Store};
 
 /// A body up to this size takes a few milliseconds, and has a lane of its own.
 const SMALL: u64 = 256 << 10;

@@ -9,11 +9,14 @@ use http::{Method, Response, StatusCode, header};
 use http_body::{Body as _, Frame};
 
 use super::encoder::Encoder;
+use crate::body::{Body, BodyStream, Polled};
+use crate::memory::{Budget, Charge, Part};
 use crate::net::SharedSlot;
-use crate::policy::cache_control::Directives;
-use crate::policy::encoding::{self, Coding, MIN_COMPRESSED_LENGTH};
-use crate::policy::{Request, fields, vary};
-use crate::store::{Body, BodyStream, Budget, Charge, Part, Polled};
+use crate::policy::Request;
+use crate::policy::cache::vary;
+use crate::policy::headers::cache_control::Directives;
+use crate::policy::headers::encoding::{self, Coding, MIN_COMPRESSED_LENGTH};
+use crate::policy::headers::fields;
 
 struct Compressed {
     plain: Body,
@@ -36,7 +39,7 @@ pub fn if_worthwhile(response: &mut Response<Body>, request: &Request, budget: &
     }
     vary::add(response.headers_mut(), "Accept-Encoding");
     if let Some(coding) = Coding::preferred(&request.headers)
-        && !encoding::risks_breach(&request.headers, request.audience, request.arrival.https)
+        && !request.risks_breach(&request.headers)
         // Compression can be done without, so it takes no room that others may need.
         && budget.used(Part::Downloads) < budget.limit(Part::Downloads) / 2
         && let Some(_charge) = budget.reserve(Part::Downloads, Encoder::QUICK_MEMORY)

@@ -8,13 +8,14 @@ use http::{HeaderMap, Response};
 use super::compress::Compressor;
 use super::plan::Plan;
 use super::{Answer, compress_stream, slices};
+use crate::body::Body;
 use crate::cache::{Cache, Failure, Hit, Served, Source};
 use crate::clock::{Clock, Time};
 use crate::config::Route;
 use crate::fetch::Call;
 use crate::observe::Outcome;
 use crate::policy::Request;
-use crate::store::{Body, Object};
+use crate::store::Object;
 
 /// How long a client waits for a body's end when that would get it a coding or a range.
 const FILL_PATIENCE: Duration = Duration::from_millis(250);

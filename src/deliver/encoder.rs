@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::policy::encoding::Coding;
+use crate::policy::headers::encoding::Coding;
 
 pub enum Encoder {
     Brotli(Box<brotli::CompressorWriter<Vec<u8>>>),

@@ -6,12 +6,15 @@ use http::{HeaderMap, header};
 
 use super::Answer;
 use super::shape::Shape;
+use crate::body::Body;
 use crate::clock::Time;
 use crate::config::Route;
 use crate::observe::Outcome;
-use crate::policy::encoding::{Coding, MIN_COMPRESSED_LENGTH};
-use crate::policy::{Request, fields, vary};
-use crate::store::{Body, Meta, Object};
+use crate::policy::Request;
+use crate::policy::cache::vary;
+use crate::policy::headers::encoding::{Coding, MIN_COMPRESSED_LENGTH};
+use crate::policy::headers::fields;
+use crate::store::{Meta, Object};
 
 /// Everything that the request's headers decide. Once it is made, their map can be reused for the response.
 pub struct Plan<'a> {

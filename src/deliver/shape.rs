@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use http::{HeaderMap, Response, StatusCode, header};
 
+use crate::body::Body;
 use crate::policy::Request;
-use crate::policy::conditional::{self, Validators};
-use crate::policy::range::{self, Selection};
-use crate::store::Body;
+use crate::policy::headers::conditional::{self, Validators};
+use crate::policy::headers::range::{self, Selection};
 
 /// The number is the length of the whole body.
 pub enum Shape {

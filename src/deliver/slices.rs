@@ -13,11 +13,13 @@ use http_body::{Body as _, Frame};
 
 use super::Answer;
 use super::plan::Plan;
+use crate::body::{Body, BodyStream, CHUNK, Polled, Slicing};
 use crate::cache::{Cache, Failure, Miss, Served, Source};
 use crate::fetch::{Call, Purpose, SLICE, Slice};
+use crate::memory::Part;
 use crate::observe::{Forward, Outcome, Reason, Verdict};
 use crate::policy::Key;
-use crate::store::{Body, BodyStream, CHUNK, Object, Part, Polled, Slicing};
+use crate::store::Object;
 
 struct Slices {
     cache: Arc<Cache>,

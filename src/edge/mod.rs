@@ -30,15 +30,16 @@ use crate::cluster::Cluster;
 use crate::config::{Config, ConfigError, Listen};
 use crate::fetch::Fetcher;
 use crate::invalidate::{Heir, Invalidator, Receipt, nobody};
+use crate::memory::peak::{self, Peak};
 use crate::observe::{AccessLog, Counters, CountersBySite, SPANS};
 use crate::origin::{ConfigSnapshot, Origins, Surroundings};
 use crate::proxy::Proxy;
 use crate::purge::{Purge, PurgeError};
-use crate::server::{self, Certificates, Fleet, Front, Port, Relay, Worker, Workers};
+use crate::server::{self, Front, Port, Relay, Worker, Workers};
 use crate::store::Store;
 use crate::store::disk::{Disk, Writer};
-use crate::store::peak::{self, Peak};
 use crate::store::sweeper::Sweeper;
+use crate::tls::{self, Certificates, Fleet};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often the counters are read for the charts. They are also read as each step of a chart ends.
@@ -80,7 +81,7 @@ impl Edge {
 
     /// All of a start that can be done while another process still serves.
     fn prepare(config: &Config, inherited: Ports) -> Result<Ports, StartError> {
-        config.tls.acme.iter().try_for_each(server::check_writable).map_err(StartError)?;
+        config.tls.acme.iter().try_for_each(tls::check_writable).map_err(StartError)?;
         config.disk.iter().try_for_each(Disk::check).map_err(StartError)?;
         Ports::open(config, inherited)
     }
@@ -193,7 +194,7 @@ impl Edge {
             peer_certificates.set_files(&cluster.settings.peer_certificates());
             let tls = cluster.settings.tls.as_ref().map(|_| peer_certificates.acceptor()).transpose()?;
             let acme = fleet.clone();
-            let router = admin::peer::router(
+            let router = admin::internal::peer::router(
                 admin.clone(),
                 cluster.clone(),
                 Arc::new(move |message| acme.answer(message)),
@@ -214,7 +215,8 @@ impl Edge {
         listening
             .open(Role::Compat, &control, |index, place| Port::private(admin.compat_router(index), place))?;
         listening.open_relay(admin.handover_router(), &workers)?;
-        let certifying = server::keep_certified(front.clone(), fleet);
+        let certifying =
+            tls::keep_certified(front.snapshot.clone(), certificates, fleet, front.clock.clone());
         control.first().spawn(front.draining.clone().run_until_cancelled_owned(certifying));
         control.first().spawn(tend(admin.clone(), workers.on_each()));
         Ok(Self {

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use crate::admin::Changes;
 use crate::config::{Config, ConfigError, Site};
 use crate::origin::{ConfigSnapshot, Origins, Surroundings};
-use crate::server::{self, Certificates};
 use crate::store::Store;
+use crate::tls::{self, Certificates};
 
 pub struct Reloader {
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
@@ -36,7 +36,7 @@ impl Reloader {
             .tls
             .acme
             .iter()
-            .try_for_each(server::check_writable)
+            .try_for_each(tls::check_writable)
             .map_err(ConfigError)
             .inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
         config.inherit(&running.config.lineage());

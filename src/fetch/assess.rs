@@ -5,12 +5,13 @@ use http_body::Body as _;
 
 use super::{Call, Fetcher};
 use crate::clock::Time;
+use crate::inspect::found;
 use crate::observe::{Reason, X_CACHE};
 use crate::origin::OriginBody;
-use crate::policy::conditional::Validators;
-use crate::policy::storability::{Candidate, Storable};
-use crate::policy::tags::{self, MAX_TAGS, Tags};
-use crate::policy::{encoding, fields, found};
+use crate::policy::cache::storability::{Candidate, Storable};
+use crate::policy::headers::conditional::Validators;
+use crate::policy::headers::tags::{self, MAX_TAGS, Tags};
+use crate::policy::headers::{encoding, fields};
 
 /// An object up to this size is fetched whole when a range of it is asked for. A fill with no more than this
 /// to go is finished even if every reader has left.

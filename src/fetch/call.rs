@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::Version;
 
+use crate::body::Slicing;
 use crate::config::Route;
 use crate::observe::Reason;
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Pinned, Priority, Upstream};
 use crate::policy::{KeyBuilder, Request};
-use crate::store::{Object, Slicing};
+use crate::store::Object;
 
 /// The length of every slice of a large file but the last.
 pub const SLICE: u64 = 1 << 20;

@@ -9,11 +9,11 @@ use http::{Response, StatusCode, header};
 use super::store_response::gather;
 use super::{FetchRequest, LeaderResult};
 use crate::flight::{ErrorPage, Fetched};
+use crate::memory::Part;
 use crate::observe::Reason;
 use crate::origin::OriginBody;
-use crate::policy::storability;
-use crate::policy::vary::Variant;
-use crate::store::Part;
+use crate::policy::cache::storability;
+use crate::policy::cache::vary::Variant;
 
 const BODY_PATIENCE: Duration = Duration::from_secs(5);
 

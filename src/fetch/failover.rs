@@ -17,8 +17,10 @@ use crate::cluster::peer::{CopyDetails, PeerBody, PeerReply, Want};
 use crate::net::BoxError;
 use crate::observe::Count;
 use crate::origin::OriginBody;
-use crate::policy::cache_control::Directives;
-use crate::policy::{Audience, conditional, encoding, fields, tags, vary};
+use crate::policy::Audience;
+use crate::policy::cache::vary;
+use crate::policy::headers::cache_control::Directives;
+use crate::policy::headers::{conditional, encoding, fields, tags};
 
 /// The two responses must agree in these.
 const IDENTIFYING: [HeaderName; 3] = [header::CONTENT_ENCODING, header::CONTENT_RANGE, header::LAST_MODIFIED];

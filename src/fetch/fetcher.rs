@@ -10,7 +10,8 @@ use crate::clock::Clock;
 use crate::cluster::Cluster;
 use crate::flight::HitForMiss;
 use crate::observe::Counters;
-use crate::policy::{Request, fields};
+use crate::policy::Request;
+use crate::policy::headers::fields;
 use crate::purge::{Confirmation, Purges};
 use crate::store::Store;
 

@@ -10,11 +10,12 @@ use sha2::{Digest, Sha256};
 
 use super::assess::SMALL_OBJECT;
 use super::{FetchRequest, inspect};
+use crate::body::Content;
 use crate::flight::FillWriter;
 use crate::origin::OriginBody;
-use crate::policy::conditional;
-use crate::policy::tags::{self, Tags};
-use crate::store::{Content, Head, Meta, Object};
+use crate::policy::headers::conditional;
+use crate::policy::headers::tags::{self, Tags};
+use crate::store::{Head, Meta, Object};
 
 /// How often a fill looks for its readers when nothing else wakes it.
 const READER_CHECK: Duration = Duration::from_secs(1);

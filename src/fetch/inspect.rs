@@ -7,11 +7,11 @@ use http::HeaderMap;
 use tokio::sync::Semaphore;
 
 use super::Call;
+use crate::body::SEGMENT;
+use crate::inspect::decode::{MAX_INSPECTED, decoded};
+use crate::inspect::found::Document;
 use crate::observe::Reason;
-use crate::policy::decode::{MAX_INSPECTED, decoded};
-use crate::policy::found::Document;
-use crate::policy::tags::Tags;
-use crate::store::SEGMENT;
+use crate::policy::headers::tags::Tags;
 
 const TURNS: u32 = 4;
 

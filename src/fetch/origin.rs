@@ -5,7 +5,8 @@ use http::{HeaderMap, Method, header};
 use super::{Call, Fetcher};
 use crate::observe::Reason;
 use crate::origin::{OriginRequest, Received, Upload};
-use crate::policy::{encoding, fields, forwarding};
+use crate::policy::forward::forwarding;
+use crate::policy::headers::{encoding, fields};
 
 /// What the origin is asked beyond the plain request.
 #[derive(Clone, Copy, Default)]

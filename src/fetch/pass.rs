@@ -6,7 +6,8 @@ use super::{Call, Fetcher, LeaderResult};
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
 use crate::origin::{OriginBody, OriginRequest, Received, Upload};
-use crate::policy::{fields, forwarding};
+use crate::policy::forward::forwarding;
+use crate::policy::headers::fields;
 
 pub async fn forward(fetcher: &Fetcher, call: &Call, upload: Upload) -> Result<Received, Reason> {
     call.admit()?;

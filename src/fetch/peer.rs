@@ -12,7 +12,7 @@ use crate::cluster::peer::{self, Peer, PeerReply, PeerRequest, Want};
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::{Count, Outcome, Reason, Verdict};
 use crate::origin::{OriginBody, Priority};
-use crate::policy::storability::Storable;
+use crate::policy::cache::storability::Storable;
 
 /// The owner's answer from its store, for a request that may cause no fetch that stores.
 pub async fn stored_at_owner(fetcher: &Arc<Fetcher>, call: &Arc<Call>) -> Option<LeaderResult> {

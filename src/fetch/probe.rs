@@ -9,11 +9,12 @@ use http_body_util::BodyExt;
 use super::assess::{assess, sliced_length, split_head};
 use super::origin::{self, Asking};
 use super::{Call, Fetcher, inspect};
+use crate::inspect::decode::MAX_INSPECTED;
+use crate::inspect::found;
 use crate::observe::Reason;
 use crate::origin::Received;
-use crate::policy::decode::MAX_INSPECTED;
-use crate::policy::freshness::FreshnessInfo;
-use crate::policy::{encoding, found};
+use crate::policy::cache::freshness::FreshnessInfo;
+use crate::policy::headers::encoding;
 use crate::store::Meta;
 
 pub struct Examined {

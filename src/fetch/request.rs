@@ -5,12 +5,15 @@ use std::sync::Arc;
 use http::{Response, StatusCode};
 
 use super::{Call, Fetcher, Purpose};
+use crate::body::Body;
 use crate::flight::{FetchResult, Fetched, Permit};
 use crate::observe::Reason;
 use crate::origin::Priority;
-use crate::policy::vary::Variant;
-use crate::policy::{Audience, encoding, storability};
-use crate::store::{Body, Insertion, Meta, Object};
+use crate::policy::Audience;
+use crate::policy::cache::storability;
+use crate::policy::cache::vary::Variant;
+use crate::policy::headers::encoding;
+use crate::store::{Insertion, Meta, Object};
 
 /// A result as its leader gets it.
 pub type LeaderResult = FetchResult<Response<Body>>;

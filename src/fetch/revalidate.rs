@@ -6,12 +6,14 @@ use http::{HeaderMap, Response, StatusCode, header};
 
 use super::assess::{assess, split_head};
 use super::{FetchRequest, LeaderResult, store_response};
+use crate::body::Body;
 use crate::clock::Time;
 use crate::flight::FetchResult;
 use crate::origin::OriginBody;
-use crate::policy::{fields, update};
+use crate::policy::cache::update;
+use crate::policy::headers::fields;
 use crate::purge::PurgeState;
-use crate::store::{Body, Meta, Object};
+use crate::store::{Meta, Object};
 
 /// The copy whose validators are to be sent.
 pub fn candidate(fetch: &FetchRequest) -> Option<Arc<Object>> {

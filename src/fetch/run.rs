@@ -23,7 +23,7 @@ use super::{FetchRequest, LeaderResult, Purpose, error_page, peer, revalidate, s
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
 use crate::origin::{OriginBody, Received};
-use crate::policy::range;
+use crate::policy::headers::range;
 use crate::store::Object;
 
 pub async fn run(mut fetch: FetchRequest) -> LeaderResult {

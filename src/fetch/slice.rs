@@ -10,12 +10,16 @@ use http_body_util::BodyExt;
 use super::assess::assess;
 use super::origin::{self, Asking};
 use super::{FetchRequest, LeaderResult, Slice};
+use crate::body::{Content, SEGMENT};
 use crate::flight::{FetchResult, Fetched, Shared};
+use crate::memory::{Charge, Part, Slack};
 use crate::observe::Reason;
 use crate::origin::OriginBody;
-use crate::policy::conditional::Validators;
-use crate::policy::{Audience, encoding, fields, range, storability};
-use crate::store::{Charge, Content, Head, Meta, Object, Part, SEGMENT, Slack};
+use crate::policy::Audience;
+use crate::policy::cache::storability;
+use crate::policy::headers::conditional::Validators;
+use crate::policy::headers::{encoding, fields, range};
+use crate::store::{Head, Meta, Object};
 
 pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
     let (budget, whole, range) = (&fetch.fetcher.store.budget, &slice.head.meta, slice.range());

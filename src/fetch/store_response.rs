@@ -12,19 +12,21 @@ use sha2::{Digest, Sha256};
 
 use super::assess::{SplitHead, split_head};
 use super::{FetchRequest, LeaderResult, fill, inspect};
+use crate::body::{Content, SEGMENT, Slicing};
 use crate::cluster::peer::CopyDetails;
 use crate::flight::{FetchResult, Fetched, Fill, Reader, Shared};
+use crate::inspect::decode::MAX_INSPECTED;
+use crate::inspect::found::{self, Format};
+use crate::memory::{Charge, Part};
 use crate::net::{BoxError, Stalled};
 use crate::observe::Reason;
 use crate::origin::OriginBody;
-use crate::policy::decode::MAX_INSPECTED;
-use crate::policy::found::{self, Format};
-use crate::policy::storability::{self, Storable};
-use crate::policy::tags::{self, Tags};
-use crate::policy::vary::Variant;
-use crate::policy::{conditional, encoding, fields};
+use crate::policy::cache::storability::{self, Storable};
+use crate::policy::cache::vary::Variant;
+use crate::policy::headers::tags::{self, Tags};
+use crate::policy::headers::{conditional, encoding, fields};
 use crate::purge::PurgeState;
-use crate::store::{Charge, Content, Head, Meta, Object, Part, SEGMENT, Slicing};
+use crate::store::{Head, Meta, Object};
 
 /// How long the head waits for a small body to arrive whole, which lets even the first client have
 /// its length and our `ETag`.

@@ -16,8 +16,10 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::{Notify, SetOnce};
 
+use crate::body::{BodyStream, Content, Polled, SEGMENT};
+use crate::memory::Charge;
 use crate::net::SharedSlot;
-use crate::store::{BodyStream, Charge, Content, Object, Polled, SEGMENT};
+use crate::store::Object;
 
 /// The unfinished segment is copied out to readers, at most this much at a time.
 const MAX_COPY: usize = 32 << 10;

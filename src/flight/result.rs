@@ -7,7 +7,7 @@ use http::{HeaderMap, StatusCode};
 
 use super::{Fill, Reader};
 use crate::observe::{Outcome, Reason};
-use crate::policy::vary::Variant;
+use crate::policy::cache::vary::Variant;
 use crate::purge::Ledger;
 use crate::store::{Meta, Object};
 

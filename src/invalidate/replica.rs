@@ -53,7 +53,7 @@ impl<F: Fn(&Purge) -> Result<(Selection, Purge), PurgeError> + Send> Replica for
                     |about: About| About { source: format!("{} on {}", about.source, entry.node), ..about };
                 Ok((entry.selection, about.map(named)))
             }
-            Logged::Published(json) => crate::policy::json::parse_json(&json)
+            Logged::Published(json) => crate::inspect::json::parse_json(&json)
                 .and_then(|purge| (self.resolve)(&purge).map_err(|error| error.to_string()))
                 .map(|(selection, purge)| (selection, Some(about("nats", purge)))),
             Logged::Malformed(error) => Err(error),

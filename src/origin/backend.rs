@@ -19,7 +19,7 @@ use crate::clock::Time;
 use crate::config::{self, OriginUrl, Route, Site};
 use crate::net::descriptors::{self, is_our_shortage};
 use crate::net::{client_tls, unix};
-use crate::policy::fields::text_value;
+use crate::policy::headers::fields::text_value;
 
 pub struct Backend {
     pub site: Arc<str>,

@@ -16,9 +16,9 @@ use super::transport::Connection;
 use super::transport::http2::WINDOW;
 use super::{Backend, Pinned};
 use crate::clock::Clock;
+use crate::memory::{Budget, Charge, Part};
 use crate::net::{BoxError, SharedSlot, Slot, Stall};
 use crate::observe::{Count, SiteCounters};
-use crate::store::{Budget, Charge, Part};
 
 /// The most that a connection's buffers hold of a body.
 const BUFFERS: u64 = 96 << 10;

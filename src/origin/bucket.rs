@@ -6,10 +6,10 @@ use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 
+use super::OriginBody;
+use crate::memory::Budget;
 use crate::observe::Reason;
-use crate::origin::OriginBody;
-use crate::policy::fields;
-use crate::store::Budget;
+use crate::policy::headers::fields;
 
 const MAX_ERROR: usize = 16 << 10;
 

@@ -12,10 +12,10 @@ use http::uri::PathAndQuery;
 
 use super::unknown_paths::UnknownPaths;
 use crate::config::SiteLimits;
+use crate::memory::Budget;
 use crate::net::{Cap, Slot};
 use crate::observe::Reason;
 use crate::policy::subscriber;
-use crate::store::Budget;
 
 const MAX_RATED_CLIENTS: u64 = 50_000;
 

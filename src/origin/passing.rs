@@ -9,8 +9,8 @@ use bytes::Bytes;
 use http_body::{Body as _, Frame};
 
 use super::OriginBody;
+use crate::body::{Body, BodyStream, Polled};
 use crate::net::SharedSlot;
-use crate::store::{Body, BodyStream, Polled};
 
 struct Passing {
     first: Bytes,

@@ -11,7 +11,7 @@ use http::{HeaderName, Request, header};
 use crate::clock::Time;
 use crate::config::{OriginUrl, S3};
 use crate::net::BoxError;
-use crate::policy::fields;
+use crate::policy::headers::fields;
 
 /// The request loses its body and every field of the visitor's that could make it more than a read.
 pub fn sign<B: Default>(

@@ -8,7 +8,7 @@ use http::{HeaderMap, header};
 use parking_lot::Mutex;
 
 use crate::clock::Time;
-use crate::policy::fields;
+use crate::policy::headers::fields;
 
 /// Lags within this of each other are the same, since `Date` has whole seconds.
 const TOLERANCE: Duration = Duration::from_secs(2);

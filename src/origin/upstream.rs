@@ -21,10 +21,12 @@ use super::transport::{Connection, Needs, Spelling, http2};
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload, bucket, signing};
 use crate::clock::{Clock, Time};
 use crate::config;
+use crate::memory::Budget;
 use crate::net::descriptors::{self, is_our_shortage};
 use crate::observe::{Count, CountersBySite, Latency, Reason, SiteCounters};
-use crate::policy::{fields, rewrite, storability};
-use crate::store::Budget;
+use crate::policy::cache::storability;
+use crate::policy::forward::rewrite;
+use crate::policy::headers::fields;
 
 pub struct Upstream {
     pub limits: Arc<OriginLimits>,

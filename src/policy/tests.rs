@@ -5,9 +5,11 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::cache_control::{Binding, Directives};
-use super::range::{self, Selection};
-use super::{Host, encoding, fields, tags, vary};
+use super::Host;
+use super::cache::vary;
+use super::headers::cache_control::{Binding, Directives};
+use super::headers::range::{self, Selection};
+use super::headers::{encoding, fields, tags};
 
 fn headers(name: HeaderName, lines: impl IntoIterator<Item = impl AsRef<[u8]>>) -> HeaderMap {
     lines

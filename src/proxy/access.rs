@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::verifier::Verifier;
 use crate::config::User;
 use crate::observe::Reason;
-use crate::policy::access::Guarded;
+use crate::policy::request::access::Guarded;
 
 pub enum Access {
     Granted,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::store::{Budget, Charge, Part};
+use crate::memory::{Budget, Charge, Part};
 
 /// What such a request holds beside its head: its futures, its header map, and a connection to the origin.
 const OVERHEAD: u64 = 6 << 10;

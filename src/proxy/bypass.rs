@@ -7,6 +7,7 @@ use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 use super::mutations;
+use crate::body::Body;
 use crate::cache::{Cache, Failure, Served, Source};
 use crate::clock::Time;
 use crate::fetch::{self, Call, Purpose};
@@ -14,9 +15,11 @@ use crate::invalidate::Invalidator;
 use crate::net::Slot;
 use crate::observe::{Forward, Outcome, Reason};
 use crate::origin::{OriginBody, Upload};
-use crate::policy::{Audience, Key, Request, encoding, fields, location, query, tags};
+use crate::policy::forward::location;
+use crate::policy::headers::{encoding, fields, tags};
+use crate::policy::request::query;
+use crate::policy::{Audience, Key, Request};
 use crate::purge::Purge;
-use crate::store::Body;
 
 pub struct Bypass {
     pub cache: Arc<Cache>,

@@ -2,9 +2,9 @@
 
 use http::{Response, header};
 
+use crate::body::Body;
 use crate::config::{ErrorPages, Page};
-use crate::policy::fields;
-use crate::store::Body;
+use crate::policy::headers::fields;
 
 /// The status stays, and so do fields such as `Retry-After` and `Set-Cookie`.
 pub fn replace(response: &mut Response<Body>, pages: &ErrorPages) {

@@ -8,12 +8,14 @@ use http::StatusCode;
 use super::{Proxy, access, esi, synthetic};
 use crate::cache::{Cache, Decision, Hit, Miss, Source};
 use crate::fetch::{self, Call, Examined, Purpose};
+use crate::inspect::esi::{fragment_headers, fragment_request, marked_by};
+use crate::memory::Part;
 use crate::observe::{Reason, Verdict};
 use crate::origin::OriginBody;
-use crate::policy::conditional::Validators;
-use crate::policy::esi::{fragment_headers, fragment_request, marked_by};
-use crate::policy::{location, storability};
-use crate::store::{Meta, Object, Part};
+use crate::policy::cache::storability;
+use crate::policy::forward::location;
+use crate::policy::headers::conditional::Validators;
+use crate::store::{Meta, Object};
 
 pub struct Explanation {
     /// The `X-Cache` that it would get.

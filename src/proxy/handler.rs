@@ -14,9 +14,11 @@ use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{Call, Manner};
 use crate::observe::{Count, Reason};
 use crate::origin::{ConfigSnapshot, Upload};
-use crate::policy::access::mark_private;
-use crate::policy::rewrite::restore_location;
-use crate::policy::{Request, alt_svc, location, vary};
+use crate::policy::Request;
+use crate::policy::cache::vary;
+use crate::policy::forward::rewrite::restore_location;
+use crate::policy::forward::{alt_svc, location};
+use crate::policy::request::access::mark_private;
 
 pub type Answering = Either<Answer, BoxFuture<'static, Answer>>;
 

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use http::Response;
 
+use crate::body::{Body, Gathered, gather};
 use crate::fetch::{self, Call};
+use crate::inspect::decode::MAX_INSPECTED;
+use crate::inspect::{graphql, json};
 use crate::invalidate::Invalidator;
-use crate::policy::decode::MAX_INSPECTED;
-use crate::policy::{fields, graphql, json};
+use crate::policy::headers::fields;
 use crate::purge::Purge;
-use crate::store::{Body, Gathered, gather};
 
 pub async fn purge_for(invalidator: &Arc<Invalidator>, call: &Call, response: &mut Response<Body>) {
     // A stream has no end to wait for.

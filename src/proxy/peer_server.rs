@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::{Response, header};
 
 use super::{Proxy, esi, synthetic};
+use crate::body::Body;
 use crate::cache::{Failure, Served, Source};
 use crate::cluster::Cluster;
 use crate::cluster::peer::{CopyDetails, PeerReply, PeerRequest, Want};
@@ -12,7 +13,7 @@ use crate::deliver::Answer;
 use crate::fetch::{Call, Purpose};
 use crate::observe::{Count, Outcome, Reason, Verdict};
 use crate::origin::ConfigSnapshot;
-use crate::store::{Body, Meta};
+use crate::store::Meta;
 
 /// `None` declines, and the peer then asks its next choice.
 pub async fn answer_peer(

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use moka::sync::Cache;
 
 use crate::config::Config;
+use crate::inspect::graphql::{self, Hash, Operation};
 use crate::observe::Reason;
-use crate::policy::content::{self, MAX_CONTENT};
-use crate::policy::graphql::{self, Hash, Operation};
+use crate::policy::request::content::{self, MAX_CONTENT};
 use crate::policy::{Content, Request};
 
 const MAX_PERSISTED: u64 = 10_000;

@@ -12,11 +12,13 @@ use crate::cache::{Cache, Failure, Served, Source};
 use crate::deliver::Deliverer;
 use crate::fetch::{Call, Manner};
 use crate::invalidate::Invalidator;
+use crate::memory::Charge;
 use crate::net::Slot;
 use crate::observe::{Outcome, Reason, Top};
 use crate::origin::Upload;
-use crate::policy::{Request, fields, forwarding};
-use crate::store::Charge;
+use crate::policy::Request;
+use crate::policy::forward::forwarding;
+use crate::policy::headers::fields;
 
 pub struct Proxy {
     pub cache: Arc<Cache>,

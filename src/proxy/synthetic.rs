@@ -3,12 +3,14 @@
 use http::{HeaderValue, Response, StatusCode, header};
 
 use super::error_pages;
+use crate::body::Body;
 use crate::cache::Failure;
 use crate::config::{OwnAnswer, Route};
 use crate::deliver::Answer;
 use crate::observe::{Outcome, Reason};
-use crate::policy::{Request, fields, location};
-use crate::store::Body;
+use crate::policy::Request;
+use crate::policy::forward::location;
+use crate::policy::headers::fields;
 
 /// What a route answers without the cache or the origin.
 #[inline]

@@ -20,7 +20,7 @@ use super::shares::{NOBODY, Owner, Shares};
 use super::tag_filter::RecentTags;
 use super::{Scope, Selection, Selector, What};
 use crate::clock::Time;
-use crate::policy::tags;
+use crate::policy::headers::tags;
 
 const SHARDS: usize = 64;
 /// A longer prefix is cut to this, which only widens it.

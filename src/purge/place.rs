@@ -5,8 +5,9 @@ use std::net::IpAddr;
 
 use super::{Scope, What};
 use crate::config::{Keying, Site, Sites, values};
-use crate::policy::found::link_tag;
-use crate::policy::{Host, query};
+use crate::inspect::found::link_tag;
+use crate::policy::Host;
+use crate::policy::request::query;
 
 pub struct Place {
     pub scope: Scope,

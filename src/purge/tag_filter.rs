@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
-use crate::policy::tags;
+use crate::policy::headers::tags;
 
 /// Fewer bytes of tags than this are as quickly looked up one by one.
 const MIN_FILTERED: usize = 256;

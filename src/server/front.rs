@@ -8,16 +8,16 @@ use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Certificates;
-use super::activity::Activity;
-use super::registry::Registry;
+use super::conn::activity::Activity;
+use super::conn::registry::Registry;
 use super::relay::Relay;
 use crate::clock::Clock;
+use crate::memory::Budget;
 use crate::net::{Mirrors, descriptors};
 use crate::observe::{AccessLog, Counters, Tail};
 use crate::origin::ConfigSnapshot;
 use crate::proxy::Proxy;
-use crate::store::Budget;
+use crate::tls::Certificates;
 
 const CUTTING_OFF: Duration = Duration::from_millis(200);
 

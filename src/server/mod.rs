@@ -1,48 +1,22 @@
-//! Listeners, TLS, connection limits and tunnels.
+//! From bytes to requests and back. What becomes of a request is decided in `proxy/`.
 
-mod acme;
-mod activity;
-mod admission;
-mod batched;
 mod bind;
-mod certificates;
-mod chunk;
-mod ciphers;
-mod client;
-mod connection;
-mod entry;
-mod executor;
-mod footprint;
+mod conn;
 mod front;
-mod half_close;
 mod http1;
+mod http2;
 pub mod http3;
-mod inbound;
-mod listener;
-mod logins;
-mod lull;
-mod pace;
 mod port;
-mod proxy_protocol;
-mod registry;
 mod relay;
-mod relayed;
-mod request_line;
-mod routed;
+mod request;
 mod shed;
-mod stream;
-mod tracked;
-mod tunnel;
-mod watchdog;
-mod watched;
+mod tcp;
 mod workers;
 
-pub use self::acme::{Fleet, check_writable, keep_certified};
 pub use self::bind::{bind, bind_udp, place_of};
-pub use self::certificates::Certificates;
 pub use self::front::Front;
-pub use self::listener::accept_relayed;
 pub use self::port::Port;
 pub use self::relay::{Destination, Relay};
 pub use self::shed::make_room;
+pub use self::tcp::listener::accept_relayed;
 pub use self::workers::{Worker, Workers};

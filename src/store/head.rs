@@ -8,9 +8,9 @@ use foldhash::HashSet;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 
-use super::{Budget, Part};
-use crate::policy::cache_control::SURROGATE_CONTROL;
-use crate::policy::conditional::Validators;
+use crate::memory::{Budget, Part};
+use crate::policy::headers::cache_control::SURROGATE_CONTROL;
+use crate::policy::headers::conditional::Validators;
 use crate::purge::tag_filter;
 
 /// What the allocator, the object and its place in the store cost beyond the head's and body's bytes.

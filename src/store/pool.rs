@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use moka::policy::EvictionPolicy;
 
+use super::Object;
 use super::offered::Offered;
-use super::{Object, SEGMENT};
+use crate::body::SEGMENT;
 use crate::config::Eviction;
 use crate::observe::{Count, CountersBySite, Gauge};
 use crate::policy::Key;

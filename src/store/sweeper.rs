@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::{Part, Store};
+use super::Store;
+use crate::memory::Part;
 use crate::purge::Ledger;
 
 const TICK: Duration = Duration::from_millis(100);

@@ -72,11 +72,19 @@ def imports(code_of: dict[Module, str]) -> dict[Module, set[Module]]:
     return graph
 
 
-def layers() -> list[str]:
+def rows() -> list[tuple[list[str], list[str]]]:
+    """For each row of the manual's table, its folders and their subfolders."""
     text = (ROOT / "docs" / "architecture.md").read_text()
     table = text.partition("| In `src/` |")[2].partition("\n\n")[0]
-    first_cells = " ".join(line.split("|")[1] for line in table.splitlines()[2:])
-    return [Path(name).stem for name in re.findall(r"`([^`]+)`", first_cells)]
+
+    def names(cell: str) -> list[str]:
+        return [Path(name).stem for name in re.findall(r"`([^`]+)`", cell)]
+
+    return [(names(line.split("|")[1]), names(line.split("|")[2])) for line in table.splitlines()[2:]]
+
+
+def layers() -> list[str]:
+    return [folder for folders, _ in rows() for folder in folders]
 
 
 def test_imports_point_down_the_list() -> None:
@@ -87,6 +95,18 @@ def test_imports_point_down_the_list() -> None:
         for module, targets in graph.items()
         for target in targets
         if order.index((*target, "lib")[0]) < order.index((*module, "lib")[0])
+    ]
+    assert upward == []
+
+
+def test_imports_point_down_each_list_of_subfolders() -> None:
+    order = [(folder, name) for folders, names in rows() for folder in folders for name in names]
+    assert {path.parent.parts[-2:] for path in SOURCE.glob("*/*/mod.rs")} <= set(order)
+    upward = [
+        f"{'/'.join(module)} imports {'/'.join(target)}"
+        for module, targets in imports(modules()).items()
+        for target in targets
+        if module[:2] in order and target[:2] in order and order.index(target[:2]) < order.index(module[:2])
     ]
     assert upward == []
 

@@ -12,9 +12,10 @@ use crate::clock::Time;
 use crate::cluster::messages::{Position, encode};
 use crate::config::Config;
 use crate::observe::{Outcome, RequestId};
-use crate::policy::freshness::FreshnessInfo;
-use crate::policy::vary::Variant;
-use crate::policy::{Arrival, Content, Key, Request, fields};
+use crate::policy::cache::freshness::FreshnessInfo;
+use crate::policy::cache::vary::Variant;
+use crate::policy::headers::fields;
+use crate::policy::{Arrival, Content, Key, Request};
 use crate::store::Meta;
 
 pub const FETCH: &str = "/v1/fetch";

@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 
 use super::{Needs, Upload, connect};
 use crate::config::OriginUrl;
-use crate::policy::fields::text_value;
+use crate::policy::headers::fields::text_value;
 
 /// The caller sets the time limit.
 pub async fn call(server: &OriginUrl, mut request: Request<Bytes>) -> io::Result<Response<Incoming>> {

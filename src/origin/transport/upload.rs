@@ -14,9 +14,9 @@ use http_body_util::combinators::BoxBody;
 use parking_lot::Mutex;
 
 use crate::config::Limits;
+use crate::memory::{Budget, Charge, Part};
 use crate::net::{BoxError, Cap, Stall, Stalled};
 use crate::observe::Reason;
-use crate::store::{Budget, Charge, Part};
 
 /// An upload of up to this size takes its turn at the origin only once it has all arrived.
 const SMALL: u64 = 64 << 10;

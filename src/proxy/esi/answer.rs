@@ -7,15 +7,15 @@ use http::{Method, Response, StatusCode, Version, header};
 
 use super::assembly::{self, Assembly};
 use super::template::{self, Read};
+use crate::body::Body;
 use crate::cache::{Failure, Served, Source};
 use crate::deliver::Answer;
 use crate::fetch::Call;
+use crate::inspect::esi::{self, Marked};
 use crate::origin::Upload;
-use crate::policy::cache_control::{Directives, SURROGATE_CONTROL};
-use crate::policy::esi::{self, Marked};
-use crate::policy::{encoding, fields, range, tags};
+use crate::policy::headers::cache_control::{Directives, SURROGATE_CONTROL};
+use crate::policy::headers::{encoding, fields, range, tags};
 use crate::proxy::Proxy;
-use crate::store::Body;
 
 /// The head waits this long for the fragments. A failure within it gets an error page, and a later one cuts the page.
 const HEAD_PATIENCE: Duration = Duration::from_millis(20);
@@ -69,7 +69,7 @@ pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Re
     // The page's own request may have lost cookies that a fragment's has.
     if (call.route().compress || was_encoded)
         && !directives.no_transform
-        && !encoding::risks_breach(&assembly.headers, request.audience, request.arrival.https)
+        && !request.risks_breach(&assembly.headers)
     {
         proxy.deliverer.compress_stream(&mut response, request);
     }

@@ -11,15 +11,17 @@ use tokio::sync::Semaphore;
 
 use super::page::{Fragment, Page};
 use super::template::{self, Read};
+use crate::body::{Content, gather};
 use crate::cache::Source;
 use crate::fetch::{self, Call};
+use crate::inspect::esi::{self, Include, MAX_BYTES, MAX_DEPTH, MAX_INCLUDES, Template};
+use crate::memory::Part;
 use crate::observe::Reason::{self, FragmentFailed};
 use crate::origin::Upload;
-use crate::policy::cache_control::Directives;
-use crate::policy::esi::{self, Include, MAX_BYTES, MAX_DEPTH, MAX_INCLUDES, Template};
-use crate::policy::{Request, encoding};
+use crate::policy::Request;
+use crate::policy::headers::cache_control::Directives;
+use crate::policy::headers::encoding;
 use crate::proxy::{Proxy, access, synthetic};
-use crate::store::{Content, Part, gather};
 
 /// So that one page cannot take all of an origin's places.
 const AT_ONCE: usize = 32;

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use http_body::Frame;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::body::{BodyStream, Polled};
 use crate::observe::Reason::{self, FragmentFailed};
-use crate::store::{BodyStream, Polled};
 
 pub type Fragment = Result<Vec<Bytes>, Reason>;
 

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response, StatusCode};
 
+use crate::body::{Body, Gathered, gather};
 use crate::cache::Source;
 use crate::config::{Esi, Route};
 use crate::fetch::{self, Call};
+use crate::inspect::esi::{self, MAX_BYTES, Marked, Template};
+use crate::memory::{Budget, Part};
 use crate::observe::Reason::{self, FragmentFailed};
-use crate::policy::esi::{self, MAX_BYTES, Marked, Template};
 use crate::proxy::Proxy;
-use crate::store::{Body, Budget, Gathered, Meta, Object, Part, gather};
+use crate::store::{Meta, Object};
 
 pub enum Read {
     /// It has no markup, and is sent as any other response is.

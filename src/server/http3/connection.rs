@@ -28,11 +28,11 @@ use super::receive::Receiver;
 use super::request::{self, Content};
 use super::send::Sender;
 use crate::config::Limits;
-use crate::server::activity::Phase;
-use crate::server::client::Client;
-use crate::server::connection::{RETIRED_IDLE, STOPPING_PATIENCE, unless_stopping};
-use crate::server::lull::Lull;
-use crate::server::watchdog::Watchdog;
+use crate::server::conn::activity::Phase;
+use crate::server::conn::lull::Lull;
+use crate::server::conn::stopping::{RETIRED_IDLE, STOPPING_PATIENCE, unless_stopping};
+use crate::server::conn::watchdog::Watchdog;
+use crate::server::request::handler::Client;
 
 /// The highest id that a request can have.
 const ANY_REQUEST: u64 = (1 << 62) - 4;

@@ -9,9 +9,9 @@ use h3::error::Code;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use crate::memory::Part;
 use crate::server::Front;
-use crate::server::activity::Activity;
-use crate::store::Part;
+use crate::server::conn::activity::Activity;
 
 /// What a client may send ahead on a connection that has no upload.
 pub const BASE_WINDOW: u32 = 64 << 10;

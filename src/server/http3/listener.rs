@@ -20,9 +20,9 @@ use super::ids::{self, Owner};
 use super::link::BASE_WINDOW;
 use super::socket::{ThreadSocket, Udp};
 use crate::origin::transport::UPLOAD_WINDOW;
-use crate::server::admission::Transport;
-use crate::server::client::Client;
-use crate::server::stream::MAX_STREAMS;
+use crate::server::conn::admission::Transport;
+use crate::server::conn::stream::MAX_STREAMS;
+use crate::server::request::handler::Client;
 use crate::server::workers::Assignment;
 use crate::server::{Front, Port, Workers};
 

@@ -14,7 +14,7 @@ use super::fields::{Coder, Decoder, Fault, Head, MALFORMED};
 use super::frames::{DATA, Frame, HEADERS};
 use super::receive::Receiver;
 use crate::origin::transport::UPLOAD_WINDOW;
-use crate::policy::fields;
+use crate::policy::headers::fields;
 
 /// The request has not been acted on, so its client may send it again.
 const REJECTED: Fault = Fault::Stream(Code::H3_REQUEST_REJECTED);

@@ -16,9 +16,9 @@ use http_body_util::BodyExt;
 use super::fields::{Coder, Fault, HEAD_TOO_LARGE};
 use super::frames::{self, DATA};
 use super::link::{InFlight, Link, to_quic};
-use crate::server::chunk::Chunk;
-use crate::server::footprint;
-use crate::server::tracked::Tracked;
+use crate::server::conn::footprint;
+use crate::server::request::chunk::Chunk;
+use crate::server::request::tracked::Tracked;
 
 /// The most that a stream sends before the next has its turn.
 const PIECE: usize = 16 << 10;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
-use crate::server::pace::Wait;
+use crate::server::conn::pace::Wait;
 
 /// Any client that has made no step in this long has stopped.
 const STOPPED: Duration = Duration::from_secs(20);

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use super::rank::{BRISK, Class, GREEDY};
 use super::survey::{Kind, Waiting, survey};
 use super::turns::free_turns;
+use crate::memory::Part;
+use crate::memory::peak::Thrift;
 use crate::net::descriptors;
 use crate::observe::Count;
 use crate::server::Front;
-use crate::store::peak::Thrift;
-use crate::store::{Part, Store};
+use crate::store::Store;
 
 /// Rounds are at least this far apart, and take at most a tenth of the time.
 const PAUSE: Duration = Duration::from_millis(10);

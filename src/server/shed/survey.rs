@@ -10,9 +10,9 @@ use foldhash::HashMap;
 use super::rank::{self, Class, Company};
 use crate::net::{Cap, SharedSlot};
 use crate::policy::subscriber;
-use crate::server::activity::{Activity, Phase};
-use crate::server::pace::{Pace, Wait};
-use crate::server::stream::Stream;
+use crate::server::conn::activity::{Activity, Phase};
+use crate::server::conn::pace::{Pace, Wait};
+use crate::server::conn::stream::Stream;
 
 /// A client may be about to use a connection that has been idle for less.
 const IDLE: Duration = Duration::from_secs(2);

@@ -10,13 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::Name;
 use super::reader::Reader;
+use crate::body::{Content, FileBody, SEGMENT, Slicing};
 use crate::clock::Time;
+use crate::memory::{Budget, Part};
 use crate::policy::Key;
-use crate::policy::fields::{from_text, from_texts, to_text};
-use crate::policy::freshness::FreshnessInfo;
-use crate::policy::vary::Variant;
+use crate::policy::cache::freshness::FreshnessInfo;
+use crate::policy::cache::vary::Variant;
+use crate::policy::headers::fields::{from_text, from_texts, to_text};
 use crate::purge::PurgeState;
-use crate::store::{Budget, Content, FileBody, Head, Meta, Object, Part, SEGMENT, Slicing};
+use crate::store::{Head, Meta, Object};
 
 const MAGIC: &[u8; 12] = b"SELVEDGE\x01\0\0\0";
 const PREAMBLE: usize = 64;

@@ -1,0 +1,4 @@
+//! The routes that only other edges call.
+
+pub mod handover;
+pub mod peer;

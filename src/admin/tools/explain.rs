@@ -1,0 +1,232 @@
+//! `POST /explain`: an explanation as JSON, with its conclusion in plain words.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{advice, steps};
+use crate::admin::error::{ApiError, parse_json, read_body};
+use crate::admin::objects;
+use crate::admin::state::{Admin, Reply, Shared};
+use crate::config::{Config, values};
+use crate::fetch::{Call, Examined, Purpose};
+use crate::inspect::found::link_tag;
+use crate::observe::{Reason, Verdict};
+use crate::policy::Request;
+use crate::policy::cache::vary;
+use crate::policy::headers::tags;
+use crate::proxy::{self, Explanation, Fragment};
+
+const MAX_BODY: usize = 1 << 20;
+const MAX_HEADERS: usize = 100;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Question {
+    url: String,
+    headers: Option<Headers>,
+    client: Option<IpAddr>,
+    /// The site that a bare path is on.
+    site: Option<String>,
+    /// With it, the request is a POST.
+    body: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = r#"`headers` is an object such as {"Cookie": "a=1"}, or a list such as ["Cookie: a=1"]"#
+)]
+enum Headers {
+    Named(BTreeMap<String, String>),
+    Lines(Vec<String>),
+}
+
+pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
+    let Question { url, headers, client, site, body } =
+        parse_json(&read_body(request.into_body(), MAX_BODY, &admin.store.budget).await?)?;
+    let snapshot = admin.snapshot.load_full();
+    let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
+    let sites = &snapshot.config.sites;
+    let site = site.map_or(Ok(&sites.all[0]), |name| sites.require(&name)).map_err(ApiError::bad_request)?;
+    let mut request =
+        admin.request_on(site, &url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;
+    request.arrival.client = client.map_or(request.arrival.client, |client| client.to_canonical());
+    if let Some(body) = body {
+        request = as_posted(request, typed.clone(), body, &admin, &snapshot.config);
+    }
+    let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
+    let (explanation, request, route, now) =
+        (proxy::explain(&admin.proxy, &call).await, &call.request, call.route(), admin.clock.now());
+    let Explanation { verdict, reason, response, origin_status, copies, fragments } = &explanation;
+    // Advice on caching is no help with a page that the origin cannot make.
+    let cause = if server_error(&explanation).is_some() { Some(Reason::OriginError) } else { *reason };
+    let kept = response.as_ref().and_then(|response| response.kept.as_ref().ok());
+    let no_headers = HeaderMap::new();
+    let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
+    let owner = admin.cluster.as_ref().and_then(|cluster| cluster.owner_of(request.key));
+    let other_owner = if admin.proxy.cache.fetcher.asks_a_peer(&call) { owner.as_ref() } else { None };
+    // A bypass holds even if an earlier rule matches too.
+    let mut matching = sites.matching(&sites.all[route.site_id], request.target.path());
+    let rule = matching
+        .find(|rule| rule.bypass.always == Some(true) && *reason == Some(Reason::BypassRule))
+        .unwrap_or(route);
+    let has_tags = kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()));
+    let mut warnings =
+        advice::warnings(request, route, headers, copies.first().map(|copy| copy.content.len()), has_tags);
+    if server_error(&explanation).is_some() && *verdict != Verdict::Stale {
+        warnings.clear();
+    }
+    let all_tags = kept.map_or(&[][..], |(_, tags)| tags);
+    let links = tags::links(all_tags).filter_map(|tag| tag.strip_prefix(link_tag::PREFIX.as_bytes()));
+    let links = links.filter(|link| link.starts_with(b"/"));
+    warnings.extend(advice::body_warning(route, headers, kept.map(|(_, tags)| &tags[..])));
+    let just_arrived = (*verdict == Verdict::Miss).then_some(headers);
+    warnings.extend(advice::clock_warning(call.upstream().clock_skew(), just_arrived, now));
+    let mut steps = steps::steps(request, &snapshot.config);
+    if reason.is_some() && *reason == request.bypass {
+        steps.push(
+            "Such a request goes to the origin as it is. It was not sent now, so its status is not known."
+                .into(),
+        );
+    }
+    Ok(Json(json!({
+        "url": request.url(),
+        "summary": summary(&explanation, other_owner),
+        "cache": verdict.token(),
+        "cacheable": kept.is_some(),
+        "reason": reason.map(Reason::token),
+        "cause": cause.map(Reason::cause),
+        "fix": cause.and_then(Reason::remedy),
+        "site": &*route.site,
+        "rule": (!rule.paths.is_empty()).then(|| rule.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
+        "key": request.key,
+        "key_parts": key_parts(request, &route.keying, headers),
+        "owner": owner,
+        "status": response.as_ref().map(|response| response.status.as_u16()),
+        "origin_status": origin_status.map(|status| status.as_u16()),
+        "lifetime": response.as_ref().and_then(lifetime),
+        "tags": kept.map_or(vec![], |(_, tags)| objects::tag_names(tags::named(tags))),
+        "found_tags": objects::tag_names(tags::found(all_tags)),
+        "links": objects::tag_names(links),
+        "fragments": fragments.iter().map(fragment).collect::<Vec<_>>(),
+        "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
+        "warnings": warnings,
+        "steps": steps,
+        "removed": advice::removed(&typed, request),
+        "config_digest": snapshot.config.digest,
+    })))
+}
+
+/// The request that a POST of `body` would be.
+fn as_posted(get: Request, mut headers: HeaderMap, body: String, admin: &Admin, config: &Config) -> Request {
+    headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    let may_read = config.sites.routes[get.route].bodies.has_reads_with_content();
+    let as_sent = may_read.then(|| Arc::new((get.target.clone(), headers)));
+    let post = Request { method: Method::POST, as_sent, ..get };
+    let read = admin.proxy.reads.as_read(&post, Some(body.into()), config);
+    read.unwrap_or_else(|reason| Request { bypass: Some(reason), ..post })
+}
+
+fn fragment(Fragment { source, found }: &Fragment) -> Value {
+    let Some((url, verdict, reason)) = found else {
+        return json!({ "url": source, "cache": "REFUSED", "reason": Reason::FragmentFailed.token() });
+    };
+    json!({ "url": url, "cache": verdict.token(), "reason": reason.map(Reason::token) })
+}
+
+/// The origin's error, whether it has just come or is stored.
+fn server_error(explanation: &Explanation) -> Option<StatusCode> {
+    let status = explanation.origin_status.or(explanation.response.as_ref().map(|response| response.status));
+    status.filter(StatusCode::is_server_error)
+}
+
+fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
+    match (server_error(explanation), explanation.verdict) {
+        (None, _) | (_, Verdict::Stale) => {}
+        (Some(status), Verdict::Hit) => {
+            return format!("The origin is failing: its {status} is stored for now.");
+        }
+        (Some(status), _) => return format!("The origin is failing: it answers {status}."),
+    }
+    let kept = explanation.response.as_ref().is_some_and(|response| response.kept.is_ok());
+    let sentence = match (explanation.verdict, explanation.reason, other_owner) {
+        (Verdict::Hit, ..) => "Cached: a fresh copy answers this request.",
+        (Verdict::Stale, Some(Reason::Maintenance), _) => {
+            "Cached, but stale: the copy is served during maintenance."
+        }
+        (Verdict::Stale, Some(_), _) => "Cached, but stale: the copy is served because the origin fails.",
+        (Verdict::Revalidated, ..) => {
+            "Cached, but the origin is asked first, and its validator shows no change."
+        }
+        (Verdict::Stale, ..) => {
+            "Cached, but stale: the copy is served while the origin is asked for a new one."
+        }
+        (_, Some(_), _) if kept => {
+            "Not served from the cache for this request, though the response may be stored."
+        }
+        (_, Some(Reason::OriginUnreachable | Reason::OriginTimeout | Reason::OriginDown), _) => {
+            "The origin is failing: it gives no answer."
+        }
+        (_, Some(_), _) => "Not cached.",
+        (_, None, Some(owner)) => {
+            return format!("Cacheable. This node has no fresh copy, and would ask {owner}, which owns it.");
+        }
+        _ if explanation.copies.is_empty() => {
+            "Cacheable, but not stored now: the next request will store it."
+        }
+        _ => {
+            "Cacheable, but no stored copy is both fresh and for this request: the next one goes to the origin."
+        }
+    };
+    sentence.into()
+}
+
+fn key_parts(request: &Request, keying: &crate::config::Keying, response: &HeaderMap) -> Vec<String> {
+    let headers = keying.headers.iter().map(|name| format!("the header {name}"));
+    let cookies = keying.cookies.iter().map(|name| format!("the cookie {name}"));
+    let varied = vary::names(response).into_iter().flatten().map(|name| format!("{name} (by Vary)"));
+    let content = request.content.as_ref().map(|_| "the body, its type and Accept".into());
+    [request.url()].into_iter().chain(content).chain(headers).chain(cookies).chain(varied).collect()
+}
+
+fn lifetime(response: &Examined) -> Option<Value> {
+    let (terms, _) = response.kept.as_ref().ok()?;
+    let start = if terms.source.is_the_origins() { terms.born } else { terms.received };
+    Some(json!({
+        "seconds": terms.expires.since(start).as_secs(),
+        "remaining": response.ttl,
+        "source": terms.source,
+        "from": terms.source.describe(),
+        "stale_while_revalidate": terms.while_revalidating,
+        "stale_if_error": terms.on_error,
+    }))
+}
+
+impl Headers {
+    fn into_map(self) -> Result<HeaderMap, String> {
+        let pairs: Vec<_> = match self {
+            Self::Named(pairs) => pairs.into_iter().collect(),
+            Self::Lines(lines) => {
+                let pair = |line: &String| {
+                    line.split_once(':').map(|(name, value)| (name.to_owned(), value.to_owned()))
+                };
+                let pairs = lines.iter().filter(|line| !line.trim().is_empty()).map(pair);
+                pairs.collect::<Option<_>>().ok_or("a header is written `Name: value`")?
+            }
+        };
+        if pairs.len() > MAX_HEADERS {
+            return Err(format!("give at most {MAX_HEADERS} headers"));
+        }
+        let field = |(name, value): (String, String)| -> Result<(HeaderName, _), String> {
+            Ok((values::header_name(name.trim())?, values::header_value(value.trim())?))
+        };
+        pairs.into_iter().map(field).collect()
+    }
+}

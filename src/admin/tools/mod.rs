@@ -1,0 +1,9 @@
+//! What an operator can have the edge do: explain a URL, warm the cache, and audit it.
+
+pub mod advice;
+pub mod audit;
+pub mod explain;
+pub mod sitemap;
+pub mod steps;
+pub mod typed_url;
+pub mod warm;

@@ -1,0 +1,91 @@
+//! From a URL that an operator typed to the request that a visitor would make for it.
+
+use std::net::Ipv4Addr;
+
+use http::{HeaderMap, HeaderValue, header};
+
+use crate::admin::state::Admin;
+use crate::config::{Config, Site, values};
+use crate::observe::Reason;
+use crate::policy::{Arrival, Host, Request};
+
+impl Admin {
+    /// A bare path is taken to be on the `Host` in `headers` or else the first site, and a URL without a
+    /// scheme to be as most visitors' are.
+    pub fn request_for(&self, url: &str, headers: HeaderMap, config: &Config) -> Result<Request, String> {
+        self.request_on(&config.sites.all[0], url, headers, config)
+    }
+
+    /// As `request_for`, with `site` in place of the first.
+    pub fn request_on(
+        &self,
+        site: &Site,
+        url: &str,
+        mut headers: HeaderMap,
+        config: &Config,
+    ) -> Result<Request, String> {
+        let url = values::with_ascii_host(url.trim().split('#').next().unwrap_or_default());
+        let url = values::as_browsers_send(&url);
+        let given = headers.remove(header::HOST).and_then(|host| host.to_str().ok().map(str::to_owned));
+        let start = url.split(['/', '?']).next().unwrap_or_default();
+        let full = if start.ends_with(':') {
+            url.to_string()
+        } else if url.starts_with('/') {
+            let (scheme, host) = self.usual_place(site, config);
+            format!("{scheme}://{}{url}", given.unwrap_or(host))
+        } else if start.contains(['.', ':']) || start == "localhost" {
+            format!("{}://{url}", self.usual_place(site, config).0)
+        } else {
+            String::new()
+        };
+        let mistake =
+            || format!(r#"{url:?} is not a URL or a path; write "https://example.com/page" or "/page""#);
+        let (mut parts, ()) = http::Request::get(full).body(()).map_err(|_| mistake())?.into_parts();
+        let scheme = parts
+            .uri
+            .scheme_str()
+            .filter(|scheme| matches!(*scheme, "http" | "https"))
+            .ok_or_else(mistake)?;
+        // Forwarding headers are read as if a trusted proxy had sent them.
+        let proxy = config.server.trusted_proxies.first().map(|network| network.addr());
+        let arrival = Arrival::new(
+            proxy.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+            scheme == "https",
+            &headers,
+            &config.server,
+        );
+        headers
+            .entry(header::USER_AGENT)
+            .or_insert(HeaderValue::from_static(concat!("selvedge/", env!("CARGO_PKG_VERSION"))));
+        let host = parts.uri.host().unwrap_or_default().to_owned();
+        parts.headers = headers;
+        Request::new(parts, false, arrival, config).map_err(|reason| match reason {
+            Reason::UnknownHost => format!("no site serves the host {host}"),
+            reason => reason.cause().into(),
+        })
+    }
+
+    /// A site's scheme and host. Where the configuration cannot tell, recent requests do.
+    fn usual_place(&self, site: &Site, config: &Config) -> (String, String) {
+        let named = site.hosts.iter().find(|host| !host.starts_with('*'));
+        let is_unknown = !config.server.trusted_proxies.is_empty()
+            || (named.is_none() && self.public_address.ip().is_unspecified());
+        let hottest = is_unknown
+            .then(|| self.proxy.top.requested.lock().heaviest(25, Some(&site.name), self.clock.now()));
+        let seen = hottest.into_iter().flatten().find_map(|(url, _)| {
+            let (scheme, rest) = url.split_once("://")?;
+            let host = Host::parse(rest.split('/').next()?, scheme == "https")?;
+            let is_usual = config.sites.for_host(host.name())?.id == site.id
+                && named.is_none_or(|named| named == host.name());
+            is_usual.then(|| (scheme.to_owned(), host.as_str().to_owned()))
+        });
+        seen.unwrap_or_else(|| {
+            let own = match self.public_address {
+                everywhere if everywhere.ip().is_unspecified() => format!("localhost:{}", everywhere.port()),
+                address => address.to_string(),
+            };
+            let https = config.tls.redirect_http || config.server.listen.is_empty();
+            ((if https { "https" } else { "http" }).into(), named.cloned().unwrap_or(own))
+        })
+    }
+}

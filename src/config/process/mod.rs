@@ -1,0 +1,8 @@
+//! The settings of the whole process: its listeners, limits, stores and senders of purges.
+
+pub mod cluster;
+pub mod listen;
+pub mod placement;
+pub mod sections;
+pub mod senders;
+pub mod tls;

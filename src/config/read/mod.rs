@@ -1,0 +1,9 @@
+//! Reading TOML: tables, single values, includes and presets.
+
+pub mod by_status;
+pub mod error;
+pub mod include;
+pub mod pem;
+pub mod preset;
+pub mod table;
+pub mod values;

@@ -1,0 +1,115 @@
+//! `preset`: the keys and rules that an application needs. They are written into the site's table before
+//! it is read, so that what `check --print` shows is what is in force.
+
+use toml::Spanned;
+use toml::de::{DeArray, DeTable, DeValue};
+
+use super::table::{Parsed, Result, Table, items};
+use super::values;
+
+/// Each holds a site's keys, and its rules as `[[rule]]`.
+const PRESETS: &[(&str, &str)] = &[
+    ("wordpress", include_str!("presets/wordpress.toml")),
+    ("nextjs", include_str!("presets/nextjs.toml")),
+    ("ghost", include_str!("presets/ghost.toml")),
+    ("drupal", include_str!("presets/drupal.toml")),
+    ("wagtail", include_str!("presets/wagtail.toml")),
+    ("strapi", include_str!("presets/strapi.toml")),
+];
+
+/// Lists that join the preset's. Replacing them would cache what is personal, or lose purges.
+const JOINED: [&str; 5] = ["bypass_cookies", "bypass_headers", "bypass_query", "key_headers", "tags"];
+
+/// A site's entries with those of its preset, if it has one.
+pub fn expand<'a>(site: &mut Table<'a>) -> Result<Option<DeTable<'a>>> {
+    let preset = site.get("preset", named)?;
+    Ok(site.entries().zip(preset).map(|(own, preset)| apply(own, preset)))
+}
+
+fn named(name: &str) -> Parsed<DeTable<'static>> {
+    let text = values::choice(name, PRESETS)?;
+    DeTable::parse(text).map(Spanned::into_inner).map_err(|error| error.to_string())
+}
+
+/// The site's own keys win, and its own rules come first.
+fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
+    let mut site = site.clone();
+    site.remove("preset");
+    let (mut own_rules, mut preset_rules) = (take_rules(&mut site), take_rules(&mut preset));
+    if site.get("bypass").is_some() {
+        // A rule that lifts the preset's bypass would lift the site's own too.
+        preset_rules
+            .retain(|rule| rule.get_ref().get("bypass").is_none_or(|value| !value.get_ref().is_bool()));
+    }
+    // A preset's rule for `*` describes its pages. Only one rule applies to a path, so the site's own
+    // rules must be given those settings too.
+    if let Some(DeValue::Table(pages)) = preset_rules.last_mut().map(Spanned::get_mut)
+        && pages.get("path").and_then(|path| path.get_ref().as_str()) == Some("*")
+    {
+        for (key, value) in &site {
+            let name: &str = key.get_ref();
+            // A rule's tags are joined with the site's when it is read.
+            if name == "tags" && !is_empty_list(value) {
+                continue;
+            }
+            if let Some(theirs) = pages.remove(name).filter(|_| JOINED.contains(&name)) {
+                pages.insert(key.clone(), joined(theirs, value));
+            }
+        }
+        for rule in &mut own_rules {
+            if let DeValue::Table(rule) = rule.get_mut()
+                && !is_only_guard(rule)
+            {
+                fill(rule, pages.iter().filter(|(key, _)| key.get_ref() != "path"));
+            }
+        }
+    }
+    fill(&mut site, preset.iter());
+    own_rules.append(&mut preset_rules);
+    if !own_rules.is_empty() {
+        let rules = DeValue::Array(DeArray::from_iter(own_rules));
+        site.insert(Spanned::new(0..0, "rule".into()), Spanned::new(0..0, rules));
+    }
+    site
+}
+
+type Value<'a> = Spanned<DeValue<'a>>;
+
+fn take_rules<'a>(table: &mut DeTable<'a>) -> Vec<Value<'a>> {
+    table.remove("rule").map(|rules| items(&rules).to_vec()).unwrap_or_default()
+}
+
+fn fill<'a: 't, 't>(
+    table: &mut DeTable<'a>,
+    defaults: impl Iterator<Item = (&'t Spanned<toml::de::DeString<'a>>, &'t Value<'a>)>,
+) {
+    for (key, default) in defaults {
+        let name: &str = key.get_ref();
+        match table.get_mut(name) {
+            Some(own) if JOINED.contains(&name) => *own = joined(default.clone(), own),
+            Some(_) => {}
+            None => drop(table.insert(key.clone(), default.clone())),
+        }
+    }
+}
+
+/// An empty list of one's own lifts the preset's.
+fn joined<'a>(preset: Value<'a>, own: &Value<'a>) -> Value<'a> {
+    if is_empty_list(own) {
+        return own.clone();
+    }
+    let is_own =
+        |item: &Value<'_>| items(own).iter().any(|own| own.get_ref().as_str() == item.get_ref().as_str());
+    let all = items(&preset).iter().filter(|item| !is_own(item)).chain(items(own));
+    Spanned::new(own.span(), DeValue::Array(all.cloned().collect()))
+}
+
+fn is_empty_list(value: &Value<'_>) -> bool {
+    items(value).is_empty()
+}
+
+/// Whether a rule holds a guard and nothing else. It then leaves its paths to the rules after it.
+pub fn is_only_guard(rule: &DeTable<'_>) -> bool {
+    rule.len() > 1
+        && rule.keys().all(|key| ["path", "allow", "deny", "basic_auth"].contains(&&**key.get_ref()))
+}

@@ -1,0 +1,97 @@
+//! What a change of configuration does to stored copies. A route's fingerprint is in its keys and covers its
+//! origins, yet adding or removing one of several origins should not empty the route. So such a route goes on
+//! with the fingerprint that it had.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, Route, Sites};
+
+/// What is remembered of a route. A disk keeps a list of these, so that a restart finds the same keys.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The fingerprint of its settings other than the origins.
+    #[serde(with = "hex")]
+    settings: [u8; 8],
+    paths: Vec<String>,
+    origins: Vec<String>,
+    #[serde(with = "hex")]
+    fingerprint: [u8; 8],
+}
+
+impl Lineage {
+    fn of(route: &Route) -> Self {
+        let mut origins: Vec<_> = route.upstream.origins.iter().map(ToString::to_string).collect();
+        origins.sort();
+        let paths = route.paths.iter().map(ToString::to_string).collect();
+        Self { settings: route.fingerprint_with(&[]), paths, origins, fingerprint: route.fingerprint }
+    }
+}
+
+impl Config {
+    pub(crate) fn lineage(&self) -> Vec<Lineage> {
+        self.sites.routes.iter().map(Lineage::of).collect()
+    }
+
+    pub(crate) fn inherit(&mut self, earlier: &[Lineage]) {
+        // The nodes of a cluster must agree on keys whatever each has run before, so theirs follow from the file alone.
+        if self.cluster.is_some() {
+            return;
+        }
+        let all = self.lineage();
+        let mut by_settings = foldhash::HashMap::<_, Vec<_>>::default();
+        earlier.iter().for_each(|old| by_settings.entry(old.settings).or_default().push(old));
+        let twins: foldhash::HashSet<_> =
+            all.iter().map(|twin| (twin.settings, &twin.origins, &twin.paths)).collect();
+        let mut inherited = foldhash::HashMap::default();
+        for (route, new) in self.sites.routes.iter_mut().zip(&all) {
+            let alike = || by_settings.get(&new.settings).into_iter().flatten().copied();
+            // Routes with the same settings share their keys, so each goes by what became of any of them.
+            let became = |old: &&Lineage| {
+                twins.contains(&(new.settings, &new.origins, &old.paths))
+                    && old.origins.iter().any(|origin| new.origins.contains(origin))
+            };
+            let find = || alike().find(|old| old.origins == new.origins).or_else(|| alike().find(became));
+            let choose = || match find() {
+                Some(old) => old.fingerprint,
+                // Other origins have inherited this route's own keys, and have stored their pages under them.
+                None if alike().any(|old| old.fingerprint == new.fingerprint) => {
+                    fastrand::u64(..).to_le_bytes()
+                }
+                None => new.fingerprint,
+            };
+            route.fingerprint = *inherited.entry((new.settings, &new.origins)).or_insert_with(choose);
+        }
+    }
+
+    /// The sites and rules of `earlier` whose stored copies no longer answer under this configuration.
+    pub(crate) fn emptied_since(&self, earlier: &Self) -> Vec<String> {
+        let mut emptied = vec![];
+        for old_site in &earlier.sites.all {
+            let Some(site) = self.sites.named(&old_site.name).filter(|site| site.name == old_site.name)
+            else {
+                emptied.push(format!("site {}", old_site.name));
+                continue;
+            };
+            let paths = |sites: &Sites, site| -> Vec<String> {
+                sites.routes_of(site).iter().flat_map(|route| &route.paths).map(ToString::to_string).collect()
+            };
+            let mut patterns = [paths(&earlier.sites, old_site), paths(&self.sites, site)].concat();
+            patterns.sort();
+            patterns.dedup();
+            // A pattern matches its own text, which therefore stands for the paths that it covers.
+            let has_changed = |path: &String| {
+                earlier.sites.route_for(old_site, path).fingerprint
+                    != self.sites.route_for(site, path).fingerprint
+            };
+            let (changed, kept): (Vec<_>, Vec<_>) = patterns.into_iter().partition(has_changed);
+            if earlier.sites.fallback(old_site).fingerprint == self.sites.fallback(site).fingerprint {
+                emptied.extend(changed.iter().map(|path| format!("site {}, {path}", site.name)));
+            } else if kept.is_empty() {
+                emptied.push(format!("site {}", site.name));
+            } else {
+                emptied.push(format!("site {}, except {}", site.name, kept.join(" and ")));
+            }
+        }
+        emptied
+    }
+}

@@ -1,0 +1,322 @@
+//! The settings in force for one path of one site: the site's own, overlaid with a rule's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use sha2::{Digest, Sha256};
+
+use super::own_answers::Redirect;
+use crate::config::read::by_status::{self, ByStatus, Statuses};
+use crate::config::read::table::{Parsed, Result, Table};
+use crate::config::read::values::{self, Glob};
+use crate::config::{Bodies, ErrorPages, OriginUrl, OwnAnswer, Upstream};
+
+/// These answer something in the request that the key does not cover, or RFC 6585 forbids storing them.
+pub const NEVER_STORED: [u16; 7] = [304, 412, 416, 428, 429, 431, 511];
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// Position in `Config::routes`.
+    pub id: usize,
+    /// Position of its site in `Config::sites`.
+    pub site_id: usize,
+    pub site: Arc<str>,
+    /// Empty for a site's fallback.
+    pub paths: Vec<Glob>,
+    /// Part of every key, so that a copy made under other settings never answers.
+    pub fingerprint: [u8; 8],
+    pub upstream: Upstream,
+    pub bypass: Bypass,
+    pub keying: Keying,
+    pub lifetimes: Lifetimes,
+    pub tags: Vec<String>,
+    pub bodies: Bodies,
+    pub request_headers: HeaderEdits,
+    pub response_headers: HeaderEdits,
+    pub read_only_user_agents: Vec<Glob>,
+    pub strip_set_cookie: bool,
+    pub honor_client_no_cache: bool,
+    pub coalesce: bool,
+    pub compress: bool,
+    pub own_answer: Option<Box<OwnAnswer>>,
+    pub error_pages: ErrorPages,
+}
+
+/// Each is `None` where it is not written, since `false` or an empty list on a rule lifts the site's.
+#[derive(Clone, Debug, Default)]
+pub struct Bypass {
+    pub always: Option<bool>,
+    /// Whether `bypass = false` on an earlier rule lifts this rule's.
+    pub yields: bool,
+    pub cookies: Option<Vec<Glob>>,
+    pub headers: Option<Vec<Glob>>,
+    pub query: Option<Vec<Glob>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Keying {
+    pub strip_cookies: Vec<Glob>,
+    pub strip_query: Vec<Glob>,
+    pub sort_query: bool,
+    pub headers: Vec<HeaderName>,
+    pub cookies: Vec<Glob>,
+    pub credential_headers: Vec<HeaderName>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lifetimes {
+    pub ttl: Option<Duration>,
+    pub default_ttl: Option<Duration>,
+    pub max_ttl: Option<Duration>,
+    /// The `Cache-Control` that browsers get in place of the origin's.
+    pub browser: Option<HeaderValue>,
+    pub negative_ttl: Option<Duration>,
+    pub status_ttl: ByStatus<Duration>,
+    pub max_404_ttl: Option<Duration>,
+    pub max_5xx_ttl: Option<Duration>,
+    pub stale_while_revalidate: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+    pub stale_if_unreachable: Duration,
+    pub early_refresh: f64,
+    pub jitter: f64,
+    pub min_refetch_interval: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HeaderEdits {
+    pub set: Vec<(HeaderName, HeaderValue)>,
+    pub remove: Vec<HeaderName>,
+}
+
+impl Route {
+    pub fn with_defaults(site_id: usize, site: Arc<str>) -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            id: 0,
+            site_id,
+            site,
+            paths: vec![],
+            fingerprint: [0; 8],
+            upstream: Upstream::default(),
+            bypass: Bypass::default(),
+            keying: Keying::default(),
+            lifetimes: Lifetimes {
+                ttl: None,
+                default_ttl: None,
+                max_ttl: None,
+                browser: None,
+                negative_ttl: None,
+                status_ttl: ByStatus::default(),
+                max_404_ttl: None,
+                max_5xx_ttl: None,
+                stale_while_revalidate: None,
+                stale_if_error: None,
+                stale_if_unreachable: seconds(3600),
+                early_refresh: 1.0,
+                jitter: 0.0,
+                min_refetch_interval: Duration::ZERO,
+            },
+            tags: vec![],
+            bodies: Bodies::default(),
+            request_headers: HeaderEdits::default(),
+            response_headers: HeaderEdits::default(),
+            read_only_user_agents: vec![],
+            strip_set_cookie: false,
+            honor_client_no_cache: false,
+            coalesce: true,
+            compress: false,
+            own_answer: None,
+            error_pages: ErrorPages::default(),
+        }
+    }
+
+    /// Overlays the keys that sites and rules share.
+    pub fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+        self.upstream.read(table, &self.paths)?;
+        // Not inherited: a request is checked against the site's and every matching rule's.
+        self.bypass = Bypass::read(table)?;
+        self.keying.read(table)?;
+        self.lifetimes.read(table)?;
+        self.tags.extend(table.list("tags", tag)?.unwrap_or_default());
+        self.bodies.read(table)?;
+        self.request_headers.read(table.table("request_headers")?)?;
+        self.response_headers.read(table.table("response_headers")?)?;
+        table.set_list("read_only_user_agents", &mut self.read_only_user_agents, lower_case_glob)?;
+        table.set("strip_set_cookie", &mut self.strip_set_cookie, values::flag)?;
+        table.set("honor_client_no_cache", &mut self.honor_client_no_cache, values::flag)?;
+        table.set("coalesce", &mut self.coalesce, values::flag)?;
+        table.set("compress", &mut self.compress, values::flag)?;
+        if table.has("origins") {
+            // A site may refuse everything but the paths that its rules send somewhere.
+            self.own_answer.take_if(|answer| matches!(**answer, OwnAnswer::Respond(_)));
+        }
+        self.own_answer = OwnAnswer::read(table)?.map(Box::new).or(self.own_answer.take());
+        self.error_pages.read(table)
+    }
+
+    /// Call it once nothing more will inherit from the route.
+    pub fn complete(&mut self) {
+        if let Some(s3) = &mut self.upstream.s3 {
+            // A bucket never sees these, so its answer cannot be personal.
+            self.request_headers.remove.extend([header::AUTHORIZATION, header::COOKIE]);
+            s3.edits = self.request_headers.set.iter().map(|(name, _)| name.clone()).collect();
+            s3.edits.extend(self.upstream.host.as_ref().map(|_| header::HOST));
+        }
+        self.fingerprint = self.fingerprint_with(&self.upstream.origins);
+    }
+
+    pub fn redirect(&self) -> Option<&Redirect> {
+        match self.own_answer.as_deref()? {
+            OwnAnswer::Redirect(redirect) => Some(redirect),
+            OwnAnswer::Respond(_) => None,
+        }
+    }
+
+    /// Digests the settings that decide which request a stored copy answers, and which purges reach it.
+    /// Keys outlive the process on disk, so this input must stay the same from release to release.
+    pub fn fingerprint_with(&self, origins: &[OriginUrl]) -> [u8; 8] {
+        fn texts<T: ToString>(items: &[T]) -> Vec<String> {
+            items.iter().map(T::to_string).collect()
+        }
+        let lossy = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let edits = &self.request_headers;
+        let parts: [Vec<String>; 13] = [
+            vec![self.site.to_string()],
+            texts(origins),
+            self.upstream.host.iter().map(lossy).collect(),
+            texts(&self.keying.strip_cookies),
+            texts(&self.keying.strip_query),
+            texts(&[self.keying.sort_query]),
+            texts(&self.keying.headers),
+            texts(&self.keying.cookies),
+            texts(&self.keying.credential_headers),
+            edits.set.iter().map(|(name, value)| format!("{name}:{}", lossy(value))).collect(),
+            texts(&edits.remove),
+            self.tags.clone(),
+            texts(&[self.strip_set_cookie]),
+        ];
+        let mut hasher = Sha256::new();
+        for mut part in parts {
+            part.sort();
+            // No setting can hold a line break or a NUL.
+            hasher.update(part.join("\n") + "\0");
+        }
+        // Later settings add nothing while they are unset.
+        let Upstream { rewrite, index, s3, .. } = &self.upstream;
+        let later = [
+            rewrite.as_ref().map(|rewrite| format!("rewrite {} {}", rewrite.prefixes.join(" "), rewrite.to)),
+            index.as_ref().map(|index| format!("index {index}")),
+            s3.as_ref().map(|_| "s3".into()),
+        ];
+        later
+            .into_iter()
+            .flatten()
+            .chain(self.bodies.fingerprint_parts())
+            .for_each(|part| hasher.update(part + "\0"));
+        let digest = hasher.finalize();
+        std::array::from_fn(|index| digest[index])
+    }
+}
+
+impl Bypass {
+    fn read(table: &mut Table<'_>) -> Result<Self> {
+        let always = table.get("bypass", |text| match text {
+            "unless-lifted" => Ok((true, true)),
+            _ => values::flag(text).map(|flag| (flag, false)),
+        })?;
+        Ok(Self {
+            always: always.map(|(always, _)| always),
+            yields: always.is_some_and(|(_, yields)| yields),
+            cookies: table.list("bypass_cookies", values::glob)?,
+            headers: table.list("bypass_headers", lower_case_glob)?,
+            query: table.list("bypass_query", values::glob)?,
+        })
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.always == Some(true) || self.lists().any(|list| !list.is_empty())
+    }
+
+    pub fn lifts_any(&self) -> bool {
+        self.always == Some(false) || self.lists().any(Vec::is_empty)
+    }
+
+    fn lists(&self) -> impl Iterator<Item = &Vec<Glob>> {
+        [&self.cookies, &self.headers, &self.query].into_iter().flatten()
+    }
+}
+
+impl Keying {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+        table.set_list("strip_cookies", &mut self.strip_cookies, values::glob)?;
+        table.set_list("strip_query", &mut self.strip_query, values::glob)?;
+        table.set("sort_query", &mut self.sort_query, values::flag)?;
+        table.set_list("key_headers", &mut self.headers, values::header_name)?;
+        table.set_list("key_cookies", &mut self.cookies, values::glob)?;
+        table.set_list("credential_headers", &mut self.credential_headers, values::header_name)
+    }
+}
+
+impl Lifetimes {
+    fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+        let cache_control =
+            |text: &str| values::header_value(&format!("max-age={}", values::duration(text)?.as_secs()));
+        table.set("ttl", &mut self.ttl, values::duration)?;
+        table.set("default_ttl", &mut self.default_ttl, values::duration)?;
+        table.set("max_ttl", &mut self.max_ttl, values::duration)?;
+        table.set("browser_ttl", &mut self.browser, cache_control)?;
+        table.set("negative_ttl", &mut self.negative_ttl, values::duration)?;
+        self.status_ttl
+            .overlay(table.pairs("status_ttl", |key, ttl| Ok((storable(key)?, values::duration(ttl)?)))?);
+        table.set("max_404_ttl", &mut self.max_404_ttl, values::duration)?;
+        table.set("max_5xx_ttl", &mut self.max_5xx_ttl, values::duration)?;
+        table.set("stale_while_revalidate", &mut self.stale_while_revalidate, values::duration)?;
+        table.set("stale_if_error", &mut self.stale_if_error, values::duration)?;
+        table.set("stale_if_unreachable", &mut self.stale_if_unreachable, values::duration)?;
+        table.set("early_refresh", &mut self.early_refresh, |text| values::number_in(text, 0.0, 100.0))?;
+        table.set("ttl_jitter", &mut self.jitter, |text| values::number_in(text, 0.0, 0.9))?;
+        table.set("min_refetch_interval", &mut self.min_refetch_interval, values::duration)
+    }
+}
+
+impl HeaderEdits {
+    fn read(&mut self, mut table: Table<'_>) -> Result<()> {
+        let set = table
+            .pairs("set", |name, value| Ok((values::editable_header(name)?, values::header_value(value)?)))?;
+        let remove = table.list("remove", values::editable_header)?.unwrap_or_default();
+        self.set.retain(|(name, _)| !remove.contains(name) && set.iter().all(|(newer, _)| newer != name));
+        self.set.extend(set);
+        self.remove.extend(remove);
+        table.finish()
+    }
+
+    pub fn apply(&self, headers: &mut HeaderMap) {
+        for name in &self.remove {
+            headers.remove(name);
+        }
+        for (name, value) in &self.set {
+            headers.insert(name, value.clone());
+        }
+    }
+}
+
+fn storable(key: &str) -> Parsed<Statuses> {
+    match by_status::statuses(key, 200)? {
+        one if one.len() == 1 && (*one.start() == 206 || NEVER_STORED.contains(one.start())) => {
+            Err(format!("a {key} answers one request and is never stored; remove it"))
+        }
+        statuses => Ok(statuses),
+    }
+}
+
+fn lower_case_glob(text: &str) -> Parsed<Glob> {
+    values::glob(&text.to_ascii_lowercase())
+}
+
+fn tag(text: &str) -> Parsed<String> {
+    if text.is_empty() || text.contains(char::is_control) {
+        return Err(format!("{text:?} is not a tag; write one line of text"));
+    }
+    Ok(text.to_ascii_lowercase())
+}

@@ -1,0 +1,104 @@
+//! A route's origins, and how they are asked.
+
+use std::time::Duration;
+
+use http::HeaderValue;
+use rustls::pki_types::CertificateDer;
+
+use super::rewrite;
+use crate::config::read::table::{Parsed, Result, Table};
+use crate::config::read::{pem, values};
+use crate::config::{Glob, OriginUrl, Rewrite, S3};
+
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    pub origins: Vec<OriginUrl>,
+    pub host: Option<HeaderValue>,
+    /// When empty, the system's roots are trusted.
+    pub ca: Vec<CertificateDer<'static>>,
+    pub timeout: Duration,
+    pub connect_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub health_check: Option<String>,
+    pub health_interval: Duration,
+    pub breaker: Breaker,
+    /// Nothing is sent to the origins.
+    pub maintenance: bool,
+    pub rewrite: Option<Rewrite>,
+    pub index: Option<String>,
+    pub s3: Option<S3>,
+    pub http2: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Breaker {
+    pub failures: usize,
+    pub cooldown: Duration,
+    pub counts_5xx: bool,
+}
+
+impl Default for Upstream {
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            origins: vec![],
+            host: None,
+            ca: vec![],
+            timeout: seconds(60),
+            connect_timeout: seconds(5),
+            // Below the 5 s after which Node and Apache close an idle connection.
+            idle_timeout: seconds(4),
+            health_check: None,
+            health_interval: seconds(2),
+            breaker: Breaker { failures: 5, cooldown: seconds(2), counts_5xx: false },
+            maintenance: false,
+            rewrite: None,
+            index: None,
+            s3: None,
+            http2: false,
+        }
+    }
+}
+
+impl Upstream {
+    pub fn read(&mut self, table: &mut Table<'_>, paths: &[Glob]) -> Result<()> {
+        let folder = table.folder();
+        if let Some(origins) = table.list("origins", |text| OriginUrl::of_origin(text, folder))? {
+            self.origins = origins;
+            // These describe one server, and another is unlikely to be the same.
+            (self.health_check, self.rewrite, self.index, self.s3, self.http2) = Default::default();
+        }
+        self.rewrite = Rewrite::read(table, paths)?.or(self.rewrite.take());
+        table.set("index", &mut self.index, rewrite::index)?;
+        self.s3 = S3::read(table.table_like(
+            "s3",
+            r#"{ region = "us-east-1", access_key = { env = "KEY" }, secret_key = { env = "SECRET" } }"#,
+        )?)?
+        .or(self.s3.take());
+        let path = table.path_parser();
+        table.set("origin_host", &mut self.host, origin_host)?;
+        table.set("origin_ca", &mut self.ca, |text| pem::read_certificates(&path(text)?))?;
+        table.set("origin_http2", &mut self.http2, values::flag)?;
+        table.set("origin_timeout", &mut self.timeout, values::timeout)?;
+        table.set("origin_connect_timeout", &mut self.connect_timeout, values::timeout)?;
+        table.set("origin_idle_timeout", &mut self.idle_timeout, values::duration)?;
+        table.set("health_check", &mut self.health_check, health_path)?;
+        table.set("maintenance", &mut self.maintenance, values::flag)?;
+        table.set("health_interval", &mut self.health_interval, values::timeout)?;
+        table.set("breaker_failures", &mut self.breaker.failures, values::positive_count)?;
+        table.set("breaker_cooldown", &mut self.breaker.cooldown, values::duration)?;
+        table.set("breaker_counts_5xx", &mut self.breaker.counts_5xx, values::flag)
+    }
+}
+
+pub fn origin_host(text: &str) -> Parsed<HeaderValue> {
+    match text.parse::<http::uri::Authority>() {
+        Ok(_) => values::header_value(text),
+        Err(_) => Err(format!(r#"{text:?} is not a host name, such as "example.com""#)),
+    }
+}
+
+fn health_path(text: &str) -> Parsed<String> {
+    let valid = text.starts_with('/') && text.parse::<http::Uri>().is_ok();
+    valid.then(|| text.to_owned()).ok_or_else(|| format!(r#"{text:?} is not a path, such as "/healthz""#))
+}

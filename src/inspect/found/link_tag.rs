@@ -1,0 +1,103 @@
+//! A link is kept as a tag, so that the ledger, the disk and peers need to know nothing of links. The tag has no host:
+//! a purge of it is confined to a site. It has no final slash, since sites answer a path with and without one.
+
+use std::collections::BTreeSet;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use url::Url;
+
+use crate::config::{Site, Sites};
+use crate::policy::Request;
+use crate::policy::forward::location;
+use crate::policy::headers::tags::MAX_TAGS;
+use crate::policy::request::query;
+
+pub const PREFIX: &str = "link:";
+/// A longer tag is cut to this, both when it is stored and when it is purged.
+const MAX_LENGTH: usize = 512;
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
+
+/// The links of one response that stay on its site.
+pub struct Links<'a> {
+    request: &'a Request,
+    sites: &'a Sites,
+    /// What references are relative to.
+    pub base: Option<Url>,
+    tags: BTreeSet<String>,
+}
+
+/// The tag for a path, with its query if it has one.
+pub fn of_target(target: &str, site: &Site, sites: &Sites) -> String {
+    let keying = &sites.route_for(site, target.split('?').next().unwrap_or_default()).keying;
+    let keyed = query::rewrite(target, keying);
+    let target = keyed.as_ref().map_or(target, |keyed| &keyed.target);
+    match target.split_once('?').unwrap_or((target, "")) {
+        (path, "") => spelled(without_final_slash(path)),
+        (path, query) => spelled(&format!("{}?{}", without_final_slash(path), query.replace('+', " "))),
+    }
+}
+
+/// The tags for every path that ends in `segment`.
+pub fn of_last_segment(segment: &str) -> [String; 2] {
+    ["/", "*/"].map(|start| spelled(&format!("{start}{segment}")))
+}
+
+impl<'a> Links<'a> {
+    pub fn new(request: &'a Request, sites: &'a Sites) -> Self {
+        Self { request, sites, base: Url::parse(&request.url()).ok(), tags: BTreeSet::new() }
+    }
+
+    pub fn resolve(&self, reference: &str) -> Option<Url> {
+        Url::options().base_url(self.base.as_ref()).parse(reference).ok()
+    }
+
+    pub fn add(&mut self, reference: &str) {
+        let Some(url) =
+            self.resolve(reference).filter(|url| self.tags.len() <= MAX_TAGS && self.is_on_site(url))
+        else {
+            return;
+        };
+        let site = &self.sites.all[self.sites.routes[self.request.route].site_id];
+        self.tags.insert(of_target(url.path(), site, self.sites));
+        self.tags
+            .extend(url.query().map(|query| of_target(&format!("{}?{query}", url.path()), site, self.sites)));
+        // A path of one segment is found under its own tag.
+        if without_final_slash(url.path()).rfind('/') > Some(0) {
+            self.add_last_segment(url.path());
+        }
+    }
+
+    /// `None` if there are too many. With `names_itself`, a purge by its own last segment also reaches the response.
+    pub fn into_tags(mut self, names_itself: bool) -> Option<Vec<String>> {
+        if names_itself {
+            self.add_last_segment(self.request.target.path());
+        }
+        (self.tags.len() <= MAX_TAGS).then(|| self.tags.into_iter().collect())
+    }
+
+    pub fn add_last_segment(&mut self, path: &str) {
+        if self.tags.len() <= MAX_TAGS
+            && let Some((_, last)) =
+                without_final_slash(path).rsplit_once('/').filter(|(_, last)| !last.is_empty())
+        {
+            let [_, anywhere] = of_last_segment(last);
+            self.tags.insert(anywhere);
+        }
+    }
+
+    fn is_on_site(&self, url: &Url) -> bool {
+        location::host_on_site(self.request, self.sites, url).is_some()
+    }
+}
+
+fn without_final_slash(path: &str) -> &str {
+    path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(path)
+}
+
+/// One spelling for `/é`, `/%C3%A9` and `/%c3%a9`, in ASCII.
+fn spelled(target: &str) -> String {
+    let decoded: Vec<u8> = percent_decode_str(target).collect();
+    let mut tag = format!("{PREFIX}{}", percent_encode(&decoded, ESCAPED)).to_ascii_lowercase();
+    tag.truncate(MAX_LENGTH);
+    tag
+}

@@ -1,0 +1,6 @@
+//! The memory account, and giving freed memory back to the system.
+
+mod budget;
+pub mod peak;
+
+pub use self::budget::{Budget, Charge, Part, Slack};

@@ -1,0 +1,174 @@
+//! URLs in `Location` and `Content-Location`: where they point, and the redirects we make ourselves.
+
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+
+use crate::config::{OriginUrl, Route, Sites};
+use crate::policy::headers::fields;
+use crate::policy::request::query;
+use crate::policy::{Host, Request};
+
+/// The edge answers these itself, on every site.
+pub const OWN_PATHS: &str = "/.selvedge/";
+pub const ACME_PATHS: &str = "/.well-known/acme-challenge/";
+
+/// The host by which the visitor would reach `url`, if that is on the request's site. An application may also write
+/// its links with the name by which the edge reaches it.
+pub fn host_on_site(request: &Request, sites: &Sites, url: &url::Url) -> Option<Host> {
+    let name = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https"))?.trim_end_matches('.');
+    let route = &sites.routes[request.route];
+    let sent = || Host::parse(route.upstream.host.as_ref()?.to_str().ok()?, false);
+    if name == request.host.name() {
+        Some(request.host.clone())
+    } else if is_listed(name, route, sites) {
+        let port = request.host.port().map_or(String::new(), |port| format!(":{port}"));
+        Host::parse(&format!("{name}{port}"), request.arrival.https)
+    } else {
+        let is_origin = route.upstream.origins.iter().any(|origin| origin.host == name)
+            || sent().is_some_and(|sent| sent.name() == name);
+        is_origin.then(|| request.host.clone())
+    }
+}
+
+/// The target that a reference names, if it is on the request's own host (RFC 9111, 4.4).
+pub fn target_on_same_host(request: &Request, reference: &HeaderValue) -> Option<String> {
+    let (host, target) = resolve(request, reference)?;
+    (host == request.host).then_some(target)
+}
+
+/// The host and target that a reference names, if that is on the request's site.
+pub fn on_same_site(
+    request: &Request,
+    route: &Route,
+    sites: &Sites,
+    reference: &HeaderValue,
+) -> Option<(Host, String)> {
+    let (host, target) = resolve(request, reference)?;
+    (is_listed(host.name(), route, sites) || host.name() == request.host.name()).then_some((host, target))
+}
+
+/// Whether the route's site has `name` in its `hosts`. One without any takes every name, which says nothing of a URL.
+fn is_listed(name: &str, route: &Route, sites: &Sites) -> bool {
+    sites.for_host(name).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty())
+}
+
+/// Turns URLs that name the origin by its own address, or by `origin_host`, into the visitor's.
+pub fn name_visitors_host(request: &Request, route: &Route, sites: &Sites, response: &mut HeaderMap) {
+    for name in [header::LOCATION, header::CONTENT_LOCATION] {
+        if let Some(value) = response.get_mut(name)
+            && let Some(public) = for_visitor(request, route, sites, value)
+        {
+            *value = public;
+        }
+    }
+}
+
+fn for_visitor(
+    request: &Request,
+    route: &Route,
+    sites: &Sites,
+    reference: &HeaderValue,
+) -> Option<HeaderValue> {
+    let (scheme, rest) = str::from_utf8(reference.as_bytes()).ok()?.split_once("//")?;
+    let https = match &*scheme.to_ascii_lowercase() {
+        "http:" => false,
+        "https:" => true,
+        "" => request.arrival.https,
+        _ => return None,
+    };
+    let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let host = Host::parse(authority, https)?;
+    let sent = route.upstream.host.as_ref().and_then(|sent| Host::parse(sent.to_str().ok()?, https));
+    let names_origin = |origin: &OriginUrl| {
+        let has_its_port = host.port().is_some_and(|port| port.parse() == Ok(origin.port));
+        let is_sent_host =
+            sent.as_ref().is_some_and(|sent| *sent == host || (sent.name() == host.name() && has_its_port));
+        // A redirect to another scheme would become a redirect to itself.
+        (origin.https == https || request.arrival.https == https)
+            && (is_sent_host || origin.authority() == host.as_str())
+    };
+    let is_public = host == request.host
+        || (host.port().is_none() && sites.for_host(host.name()).is_some_and(|site| !site.hosts.is_empty()));
+    let url = format!("{}://{}{target}", request.scheme(), request.host.as_str());
+    (!is_public && route.upstream.origins.iter().any(names_origin)).then(|| fields::text_value(url))
+}
+
+/// Puts the parameters that `strip_query` took back on a redirect within the site.
+pub fn restore_query(
+    request: &Request,
+    route: &Route,
+    sites: &Sites,
+    response: &mut HeaderMap,
+) -> Option<()> {
+    let location = response.get(header::LOCATION)?;
+    on_same_site(request, route, sites, location)?;
+    let text = str::from_utf8(location.as_bytes()).ok()?;
+    let (url, fragment) = text.split_at(text.find('#').unwrap_or(text.len()));
+    let present: Vec<_> =
+        url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&')).map(query::name).collect();
+    let mut url = url.to_owned();
+    for parameter in
+        request.stripped_query.split('&').filter(|parameter| !present.contains(&query::name(parameter)))
+    {
+        url.push(if url.contains('?') { '&' } else { '?' });
+        url.push_str(parameter);
+    }
+    response.insert(header::LOCATION, fields::text_value(url + fragment));
+    Some(())
+}
+
+/// A rule's redirect. A `*` in it takes what the path's final `*` matched; the query is kept.
+pub fn rule_redirect(request: &Request, route: &Route) -> Option<(StatusCode, HeaderValue)> {
+    let (redirect, path) = (route.redirect()?, request.target.path());
+    let pattern = route.paths.iter().find(|glob| glob.matches(path)).map_or("/*".into(), ToString::to_string);
+    let rest = pattern.strip_suffix('*').and_then(|prefix| path.strip_prefix(prefix)).unwrap_or_default();
+    let mut location = match redirect.to.split_once('*') {
+        // The visitor's text always starts a path, so it can never extend or replace the host.
+        Some((before, after))
+            if before.matches('/').count() == 2 && before.contains("://") || before.ends_with('/') =>
+        {
+            format!("{}/{}{after}", before.trim_end_matches('/'), rest.trim_start_matches(['/', '\\']))
+        }
+        Some((before, after)) => format!("{before}{rest}{after}"),
+        None => redirect.to.clone(),
+    };
+    if let Some(query) = request.target.query() {
+        let (url, fragment) = location.split_at(location.find('#').unwrap_or(location.len()));
+        location = format!("{url}{}{query}{fragment}", if url.contains('?') { '&' } else { '?' });
+    }
+    Some((redirect.status, fields::text_value(location)))
+}
+
+/// The same URL over TLS on `port`.
+pub fn https_redirect(request: &Request, port: u16) -> (StatusCode, HeaderValue) {
+    // A request that names no port came to port 80, perhaps mapped; 443 is then mapped likewise.
+    let port = if port == 443 || request.host.port().is_none() { String::new() } else { format!(":{port}") };
+    (
+        StatusCode::PERMANENT_REDIRECT,
+        fields::text_value(format!("https://{}{port}{}", request.host.name(), request.target)),
+    )
+}
+
+fn resolve(request: &Request, reference: &HeaderValue) -> Option<(Host, String)> {
+    let reference = str::from_utf8(reference.as_bytes()).ok()?;
+    let url = url::Url::parse(&request.url()).ok()?.join(reference).ok()?;
+    let authority = &url[url::Position::BeforeHost..url::Position::AfterPort];
+    // Resolving re-encodes some characters, and keys are made from targets as they were sent.
+    let as_sent =
+        reference.starts_with('/') && !reference.starts_with("//") && !reference.contains(['#', '\\']);
+    let target = if as_sent { reference } else { &url[url::Position::BeforePath..url::Position::AfterQuery] };
+    Some((Host::parse(authority, url.scheme() == "https")?, target.to_owned()))
+}
+
+/// A target with its escapes in upper case, as browsers write them.
+pub fn with_usual_escapes(target: &str) -> String {
+    let mut parts = target.split('%');
+    parts
+        .next()
+        .into_iter()
+        .map(str::to_owned)
+        .chain(parts.map(|part| {
+            let (digits, rest) = part.split_at_checked(2).unwrap_or(("", part));
+            format!("%{}{rest}", digits.to_ascii_uppercase())
+        }))
+        .collect()
+}

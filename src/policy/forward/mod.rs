@@ -1,0 +1,6 @@
+//! What an origin is told of a request, and how the URLs in its answer become the visitor's.
+
+pub mod alt_svc;
+pub mod forwarding;
+pub mod location;
+pub mod rewrite;

@@ -1,0 +1,9 @@
+//! The syntax and meaning of single header fields.
+
+pub mod accept;
+pub mod cache_control;
+pub mod conditional;
+pub mod encoding;
+pub mod fields;
+pub mod range;
+pub mod tags;

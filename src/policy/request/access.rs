@@ -1,0 +1,81 @@
+//! The guards that a request must pass, and what they do to its response.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::{HeaderMap, HeaderValue, header};
+use ipnet::IpNet;
+use smallvec::SmallVec;
+
+use super::guarded_path::Reading;
+use crate::config::{Guard, Route, Sites};
+use crate::policy::headers::fields;
+
+#[derive(Debug)]
+pub struct Guarded {
+    pub guards: SmallVec<[Arc<Guard>; 2]>,
+    /// It is taken out of the request, so that the page is cached and the origin never sees the password.
+    authorization: Option<HeaderValue>,
+}
+
+impl Guarded {
+    /// `route` is the one in force for `path`.
+    pub fn find(sites: &Sites, route: &Route, path: &str, headers: &mut HeaderMap) -> Option<Arc<Self>> {
+        let reading = std::cell::LazyCell::new(|| Reading::of(path, route.upstream.index.as_deref()));
+        let holds = |guard: &&Arc<Guard>| {
+            guard.paths.is_empty() || guard.paths.iter().any(|pattern| reading.may_be(pattern))
+        };
+        let guards: SmallVec<_> = sites.all[route.site_id].guards.iter().filter(holds).cloned().collect();
+        let mut guarded = Self { guards, authorization: None };
+        if guarded.takes_password() {
+            guarded.authorization = headers.remove(header::AUTHORIZATION);
+            guarded.authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        }
+        (!guarded.guards.is_empty()).then(|| Arc::new(guarded))
+    }
+
+    pub fn takes_password(&self) -> bool {
+        self.guards.iter().any(|guard| guard.passwords.is_some())
+    }
+
+    /// A subrequest's own guards, with the password that was taken out of its parent.
+    pub fn inherit(own: Option<Arc<Self>>, parent: Option<&Self>) -> Option<Arc<Self>> {
+        let Some(password) = parent.and_then(|parent| parent.authorization.clone()) else { return own };
+        let guards = own.map(|own| own.guards.clone()).unwrap_or_default();
+        Some(Arc::new(Self { guards, authorization: Some(password) }))
+    }
+
+    pub fn admits(&self, client: IpAddr) -> bool {
+        let has = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&client));
+        self.guards.iter().all(|guard| !has(&guard.deny) && (guard.allow.is_empty() || has(&guard.allow)))
+    }
+
+    /// The name and the password that were sent (RFC 7617).
+    pub fn login(&self) -> Option<(String, Vec<u8>)> {
+        let encoded = fields::credentials(self.authorization.as_ref()?, "basic")?;
+        let decoded = STANDARD.decode(encoded).ok()?;
+        let (name, password) = fields::split_once(&decoded, b':')?;
+        Some((str::from_utf8(name).ok()?.into(), password.into()))
+    }
+}
+
+/// Keeps a guarded page out of shared caches nearer the visitor, which know nothing of the guard.
+pub fn mark_private(response: &mut HeaderMap) {
+    let stays = |member: &&[u8]| {
+        let name = fields::split_once(member, b'=').map_or(*member, |(name, _)| name).trim_ascii();
+        !["public", "private", "s-maxage"].iter().any(|shared| name.eq_ignore_ascii_case(shared.as_bytes()))
+    };
+    let members: Vec<_> = [&b"private"[..]]
+        .into_iter()
+        .chain(fields::list(response, header::CACHE_CONTROL).filter(stays))
+        .collect();
+    response.insert(header::CACHE_CONTROL, fields::text_value(members.join(&b", "[..])));
+    // Other caches let these override `Cache-Control`.
+    fields::remove_where(response, |name| {
+        let name = name.as_str();
+        name.ends_with("-cache-control")
+            || matches!(name, "surrogate-control" | "edge-control" | "x-accel-expires")
+    });
+}

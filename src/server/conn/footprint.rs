@@ -1,0 +1,81 @@
+//! What one connection is counted for in the memory account. hyper, rustls and the kernel do not say what they
+//! hold, so these are estimates from measurement.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use crate::memory::{Charge, Slack};
+
+pub const ACCEPTED: u64 = 6 << 10;
+pub const TLS: u64 = 16 << 10;
+pub const HTTP_2: u64 = 32 << 10;
+/// A whole connection. Half of it is for what its client may send ahead.
+pub const QUIC: u64 = 128 << 10;
+pub const STREAM: u64 = 3 << 10;
+/// Beside `STREAM`.
+pub const QUIC_STREAM: u64 = 3 << 10;
+pub const TUNNEL: u64 = 48 << 10;
+/// What the kernel holds for a client that is not reading. TLS holds `UNSENT_TLS` more.
+pub const UNSENT: u64 = 48 << 10;
+pub const UNSENT_TLS: u64 = 64 << 10;
+/// hyper's read buffer starts at this size, and so does its write buffer.
+const FIRST_BUFFER: usize = 8 << 10;
+/// It gives back no less than this at once, so that streams that come and go leave the shared account alone.
+const HYSTERESIS: u64 = 32 << 10;
+
+pub struct Footprint {
+    /// The bytes that it needs, and its charge. A connection to a private port has none, so it never lacks room.
+    state: Option<Mutex<(u64, Charge)>>,
+    read_buffer: AtomicUsize,
+}
+
+impl Footprint {
+    pub fn new(charge: Option<Charge>) -> Self {
+        Self { state: charge.map(|charge| Mutex::new((charge.bytes(), charge))), read_buffer: 0.into() }
+    }
+
+    pub fn try_add(&self, bytes: u64, slack: Slack) -> bool {
+        let Some(state) = &self.state else { return true };
+        let (needed, charge) = &mut *state.lock();
+        let fits = charge.try_grow_within(*needed + bytes, slack);
+        *needed += if fits { bytes } else { 0 };
+        fits
+    }
+
+    pub fn add(&self, bytes: u64) {
+        let Some(state) = &self.state else { return };
+        let (needed, charge) = &mut *state.lock();
+        *needed += bytes;
+        charge.set(charge.bytes().max(*needed));
+    }
+
+    pub fn remove(&self, bytes: u64) {
+        let Some(state) = &self.state else { return };
+        let (needed, charge) = &mut *state.lock();
+        *needed -= bytes;
+        if charge.bytes() - *needed > HYSTERESIS {
+            charge.set(*needed);
+        }
+    }
+
+    /// False if no head on this connection can be larger than `limit`. It may be one read and a recorded rest.
+    #[inline]
+    pub fn may_hold_more_than(&self, limit: u64) -> bool {
+        let buffer = self.read_buffer.load(Relaxed);
+        buffer > FIRST_BUFFER || 2 * buffer as u64 > limit
+    }
+
+    /// Hears that hyper holds `bytes` that were read. Its buffer never shrinks. False if there is no room for it.
+    #[inline]
+    pub fn fit_read(&self, bytes: usize) -> bool {
+        let before = self.read_buffer.load(Relaxed);
+        bytes <= before || {
+            let size = bytes.next_power_of_two().max(FIRST_BUFFER);
+            self.read_buffer.store(size, Relaxed);
+            // A connection that has been accepted gets to send a usual request, so that it can be told of a refusal.
+            let slack = if size <= 2 * FIRST_BUFFER { Slack::Reserve } else { Slack::LeaveLast };
+            self.try_add(2 * (size - before) as u64, slack)
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Running HTTP/2 streams, and gathering their writes.
+
+pub mod batched;
+pub mod executor;

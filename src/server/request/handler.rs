@@ -1,0 +1,293 @@
+//! Every request's way in and out: refused, answered by the edge, or handed to the proxy; and then
+//! stamped, counted and logged from its one outcome.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use futures_util::future::{BoxFuture, Either};
+use http::{Method, Response, StatusCode, Version, header};
+use http_body_util::BodyExt;
+use hyper::upgrade::OnUpgrade;
+
+use super::entry::{Deferred, Entry};
+use super::inbound::{Inbound, Received};
+use super::logins::Logins;
+use super::relayed::Relayed;
+use super::routed::route;
+use super::tracked::Tracked;
+use super::tunnel;
+use crate::body::{Body, InMemory};
+use crate::clock::Time;
+use crate::config::Config;
+use crate::deliver::Answer;
+use crate::fetch::Manner;
+use crate::observe::{Logged, Outcome, Reason, SiteCounters};
+use crate::origin::transport::Spelling;
+use crate::origin::{ConfigSnapshot, Upload};
+use crate::policy::forward::location;
+use crate::policy::headers::fields;
+use crate::policy::{Arrival, Host, Request};
+use crate::proxy::{Answering, reserve_for_request, synthetic};
+use crate::server::Front;
+use crate::server::conn::activity::{Activity, Open, RawHead};
+use crate::server::conn::footprint;
+use crate::server::relay::{Destination, Ticket};
+
+/// One connection's view of the edge.
+pub struct Client {
+    pub front: Arc<Front>,
+    pub peer: IpAddr,
+    pub tls: bool,
+    pub private: Option<axum::Router>,
+    pub destination: Destination,
+    pub activity: Arc<Activity>,
+    pub logins: Logins,
+}
+
+/// What is kept of a request until it is answered.
+struct Pending {
+    open: Open,
+    /// Its position in `Sites::all`, once that is known.
+    site: Option<usize>,
+    method: Method,
+    /// Whether its body will reach the socket as it is, without encryption or frames.
+    verbatim: bool,
+    arrival: Arrival,
+    arrived: Time,
+    started: Instant,
+    logged: Option<Logged>,
+    upgrade: Option<OnUpgrade>,
+}
+
+type Reply = Result<Response<Tracked>, Infallible>;
+
+impl Client {
+    pub fn handle(
+        &self,
+        mut request: http::Request<impl Received>,
+    ) -> Either<Ready<Reply>, BoxFuture<'static, Reply>> {
+        let multiplexed = request.version() >= Version::HTTP_2;
+        let upgrade = request.extensions_mut().remove::<OnUpgrade>();
+        let open = self.activity.open(multiplexed, upgrade.is_some() || !request.body().is_end_stream());
+        let raw_head = self.activity.raw_head();
+        let is_draining = self.front.is_draining.load(SeqCst);
+        if is_draining && let Some(relay) = self.front.successor.get() {
+            let ticket = Ticket { destination: self.destination.clone(), peer: self.peer, tls: self.tls };
+            let relayed =
+                Relayed { ticket, request, spelling: raw_head.bytes().map(Spelling::of), upgrade, open };
+            let answering = relayed.answer(relay.clone(), self.front.clone());
+            return Either::Right(Box::pin(async { Ok(answering.await) }));
+        }
+        if let Some(router) = &self.private {
+            let (routed, budget) = (route(router, request, self.peer, &open), self.front.budget.clone());
+            return Either::Right(Box::pin(async move {
+                Ok(routed.await.map(|body| Tracked::new(body, open, None, &budget)))
+            }));
+        }
+        let snapshot = self.front.snapshot.load();
+        let mut pending = Pending {
+            open,
+            site: None,
+            method: request.method().clone(),
+            verbatim: !self.tls && !multiplexed,
+            arrival: Arrival::new(self.peer, self.tls, request.headers(), &snapshot.config.server),
+            arrived: self.front.clock.now(),
+            started: Instant::now(),
+            logged: Logged::of(&request, snapshot.config.access_log, self.front.tail.is_watched()),
+            upgrade,
+        };
+        if pending.arrival.client != self.activity.peer {
+            pending.open.paced().pace().lock().client = Some(pending.arrival.client);
+        }
+        let answering = self.answer(request, &raw_head, &mut pending, &snapshot, is_draining);
+        let site = pending.site.map(|site| snapshot.origins.counters_of(site));
+        match answering {
+            Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front, site)))),
+            Either::Right(answering) => {
+                let (front, site) = (self.front.clone(), site.cloned());
+                Either::Right(Box::pin(
+                    async move { Ok(pending.finish(answering.await, &front, site.as_ref())) },
+                ))
+            }
+        }
+    }
+
+    fn answer(
+        &self,
+        request: http::Request<impl Received>,
+        raw_head: &RawHead<'_>,
+        pending: &mut Pending,
+        snapshot: &Arc<ConfigSnapshot>,
+        is_draining: bool,
+    ) -> Answering {
+        let (front, config) = (&self.front, &snapshot.config);
+        let has_body = !request.body().is_end_stream();
+        if request.version() >= Version::HTTP_2 {
+            if pending.open.paced().stream.is_none() {
+                return Either::Left(synthetic::overloaded());
+            }
+        } else if self.activity.footprint.may_hold_more_than(config.limits.head_size)
+            && head_size(&request) > config.limits.head_size
+        {
+            // hyper checks its limit only while a head is incomplete.
+            return Either::Left(self.refuse(&request, Reason::RequestHeadTooLarge, config, pending));
+        }
+        if has_body && let Err(reason) = check_body(&request, raw_head, config.limits.request_body) {
+            return Either::Left(self.refuse(&request, reason, config, pending));
+        }
+        let path = request.uri().path();
+        if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
+            let Some(charge) =
+                reserve_for_request(&front.budget, head_size(&request), self.activity.is_busy())
+            else {
+                return Either::Left(synthetic::overloaded());
+            };
+            let routed = route(&front.own_routes, request, pending.arrival.client, &pending.open);
+            return Either::Right(Box::pin(async move {
+                let _charge = charge;
+                Answer::new(routed.await, Outcome::local(Reason::Edge))
+            }));
+        }
+        if let Some(proof) =
+            path.strip_prefix(location::ACME_PATHS).and_then(|token| front.certificates.proof(token))
+        {
+            return Either::Left(Answer::new(
+                Response::new(Body::bytes(proof)),
+                Outcome::local(Reason::Edge),
+            ));
+        }
+        let (parts, body) = request.into_parts();
+        let mut request = match Request::new(parts, has_body, pending.arrival, config) {
+            Ok(request) => request,
+            Err(reason) => return Either::Left(synthetic::refusal(reason)),
+        };
+        pending.site = Some(snapshot.route(&request).site_id);
+        if is_draining {
+            request.bypass.get_or_insert(Reason::Draining);
+        }
+        let pinned = self.logins.apply(&mut request, &config.server);
+        let expects_continue = has_body && request.headers.contains_key(header::EXPECT);
+        let downstream = || {
+            let mut upload = Upload::none();
+            if has_body {
+                let paced = pending.open.paced();
+                upload = Upload::from_client(
+                    Inbound { body, paced: paced.clone() }.boxed(),
+                    expects_continue,
+                    &config.limits,
+                );
+                paced.pace().lock().upload = upload.progress();
+                if pending.upgrade.is_none() {
+                    self.activity.follow(upload.progress());
+                }
+            }
+            (
+                upload,
+                Manner {
+                    spelling: raw_head.bytes().map(Spelling::of),
+                    is_one_of_many: self.activity.is_busy(),
+                    is_draining,
+                    pinned,
+                },
+            )
+        };
+        front.proxy.handle(snapshot, request, downstream, pending.arrived)
+    }
+
+    /// With the error page of the request's site, if it names one.
+    fn refuse(
+        &self,
+        request: &http::Request<impl Received>,
+        reason: Reason,
+        config: &Config,
+        pending: &mut Pending,
+    ) -> Answer {
+        let host = Host::of_request(request.uri(), request.headers().get(header::HOST), self.tls);
+        let site = host.and_then(|host| config.sites.for_host(host.name()));
+        pending.site = site.map(|site| site.id);
+        match site {
+            Some(site) => synthetic::refusal_on(config.sites.route_for(site, request.uri().path()), reason),
+            None => synthetic::refusal(reason),
+        }
+    }
+}
+
+impl Pending {
+    fn finish(
+        self,
+        mut answer: Answer,
+        front: &Arc<Front>,
+        site: Option<&Arc<SiteCounters>>,
+    ) -> Response<Tracked> {
+        answer.fit_to(&self.method);
+        // It might be left unsent. Refusing it now is better than cutting it off, or than refusing small requests.
+        if answer.response.body().remaining() > Some(footprint::UNSENT)
+            && self.method.is_safe()
+            && front.budget.is_nearly_full()
+        {
+            front.budget.shortage.notify_one();
+            answer = synthetic::overloaded();
+        }
+        let Answer { mut response, outcome, tunnel } = answer;
+        outcome.stamp(response.headers_mut());
+        let (status, took) = (response.status(), self.started.elapsed());
+        front.counters.answered(&outcome, status, took);
+        site.inspect(|site| site.own.answered(&outcome, status, took));
+        if self.verbatim && status == StatusCode::OK {
+            front.mirrors.notice(response.body().pieces());
+        }
+        if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
+            tunnel::start(client, *origin, self.open.activity(), front);
+        }
+        if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
+            || matches!(
+                outcome.reason,
+                Some(Reason::BadRequest | Reason::RequestHeadTooLarge | Reason::Overloaded)
+            )
+        {
+            response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
+        }
+        let entry = Entry {
+            logged: self.logged,
+            arrival: self.arrival,
+            arrived: self.arrived,
+            started: self.started,
+            status,
+            outcome,
+        };
+        // A body that is all in hand is as good as sent, and needs nothing kept for later.
+        let deferred = match response.body() {
+            Body::Bytes(InMemory::Whole(bytes)) => {
+                entry.record(front, site.map(Arc::as_ref), bytes.len() as u64, took);
+                None
+            }
+            _ => Some(Box::new(Deferred { entry, front: front.clone(), site: site.cloned() })),
+        };
+        response.map(|body| Tracked::new(body, self.open, deferred, &front.budget))
+    }
+}
+
+fn head_size(request: &http::Request<impl Received>) -> u64 {
+    fields::size(request.headers())
+        + request.uri().path_and_query().map_or(0, |target| target.as_str().len() as u64)
+}
+
+/// RFC 9112, 6.1 and 6.3: framing that two servers could read differently is refused.
+fn check_body(
+    request: &http::Request<impl Received>,
+    raw_head: &RawHead<'_>,
+    limit: u64,
+) -> Result<(), Reason> {
+    let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
+    if let Some(coding) = codings.next() {
+        let plain = coding.as_bytes().eq_ignore_ascii_case(b"chunked") && codings.next().is_none();
+        if !plain || request.method() == Method::GET || raw_head.has_length() == Some(true) {
+            return Err(Reason::BadRequest);
+        }
+    }
+    if request.body().size_hint().lower() > limit { Err(Reason::BodyTooLarge) } else { Ok(()) }
+}

@@ -1,0 +1,11 @@
+//! One request on any protocol: its body on the way in, its response on the way out, its log entry and its tunnel.
+
+pub mod chunk;
+pub mod entry;
+pub mod handler;
+pub mod inbound;
+pub mod logins;
+pub mod relayed;
+pub mod routed;
+pub mod tracked;
+pub mod tunnel;

@@ -1,0 +1,76 @@
+//! One client's request, on its way to the process that has taken over.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::upgrade::OnUpgrade;
+
+use super::inbound::{Inbound, Received};
+use super::routed::Routed;
+use super::tracked::Tracked;
+use super::tunnel;
+use crate::body::Body;
+use crate::observe::Reason;
+use crate::origin::Upload;
+use crate::origin::transport::Spelling;
+use crate::proxy::synthetic;
+use crate::server::Front;
+use crate::server::conn::activity::Open;
+use crate::server::relay::{Relay, Ticket};
+
+pub struct Relayed<B> {
+    pub ticket: Ticket,
+    pub request: http::Request<B>,
+    pub spelling: Option<Spelling>,
+    pub upgrade: Option<OnUpgrade>,
+    pub open: Open,
+}
+
+impl<B: Received> Relayed<B> {
+    /// The other process counts and logs it.
+    pub async fn answer(self, relay: Relay, front: Arc<Front>) -> Response<Tracked> {
+        let Self { ticket, request, spelling, upgrade, open } = self;
+        let snapshot = front.snapshot.load_full();
+        let idle_timeout = snapshot.config.server.idle_timeout;
+        let request = request.map(|body| {
+            if body.is_end_stream() {
+                return Upload::none();
+            }
+            let inbound = Inbound { body, paced: open.paced().clone() };
+            let mut upload = Upload::from_client(inbound.boxed(), false, &snapshot.config.limits);
+            // The other process applies the usual limit.
+            upload.allow_silence(idle_timeout);
+            upload
+        });
+        // Each takes the place of a connection there, until its body has ended.
+        let in_hand = front.relayed.token();
+        front.is_relay_strained.fetch_or(front.relayed.len() > front.connection_limit() / 8, Relaxed);
+        let keep_count = move |error| {
+            let _held = &in_hand;
+            error
+        };
+        let mut response = match relay.send(&ticket, request, spelling).await {
+            Ok(response) => {
+                response.map(|body| Body::stream(Routed(axum::body::Body::new(body.map_err(keep_count)))))
+            }
+            Err(error) => {
+                tracing::warn!("cannot relay a request to the process that took over: {error}");
+                front.is_relay_strained.store(true, Relaxed);
+                let mut answer = synthetic::refusal(Reason::Draining);
+                answer.outcome.stamp(answer.response.headers_mut());
+                answer.response
+            }
+        };
+        match upgrade {
+            Some(client) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                let other = hyper::upgrade::on(&mut response);
+                tunnel::start(client, (other, ()), open.activity(), &front);
+            }
+            _ if open.activity().is_multiplexed() => {}
+            _ => _ = response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close")),
+        }
+        response.map(|body| Tracked::new(body, open, None, &front.budget))
+    }
+}

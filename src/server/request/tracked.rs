@@ -1,0 +1,163 @@
+//! A response body as it is sent. It tells the connection whom it is waiting for, and when it
+//! is dropped, logs what was really sent.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body as _, Frame, SizeHint};
+use tokio::time::Sleep;
+
+use super::chunk::Chunk;
+use super::entry::Deferred;
+use crate::body::{Body, Polled};
+use crate::memory::{Budget, Part};
+use crate::net::BoxError;
+use crate::server::conn::activity::Open;
+use crate::server::conn::stream::Stream;
+
+/// What a request is counted for anyway covers a piece of this size.
+const UNCOUNTED: usize = 2 << 10;
+const LARGE: u64 = 512 << 10;
+/// The most that goes in one HTTP/2 frame.
+const FRAME: usize = 16 << 10;
+/// A response that has sent this much slows down while memory is short.
+const PAUSES_AFTER: u64 = 32 << 10;
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub struct Tracked {
+    body: Body,
+    open: Open,
+    sent: u64,
+    deferred: Option<Box<Deferred>>,
+    /// Held for one poll, so that hyper first sends what came before it.
+    failure: Option<BoxError>,
+    /// What only a body that is not all in hand needs.
+    flow: Option<Box<Flow>>,
+}
+
+struct Flow {
+    budget: Arc<Budget>,
+    /// The end of an HTTP/2 body.
+    tail: Bytes,
+    pause: Option<Pin<Box<Sleep>>>,
+}
+
+impl Tracked {
+    #[inline]
+    pub fn new(
+        mut body: Body,
+        mut open: Open,
+        deferred: Option<Box<Deferred>>,
+        budget: &Arc<Budget>,
+    ) -> Self {
+        open.answered();
+        let is_small = body.remaining().is_some_and(|length| length <= UNCOUNTED as u64);
+        // A small body is read at once, unless the client has yet to take an earlier one.
+        if !matches!(body, Body::Bytes(_)) && (!is_small || open.activity().is_blocked()) {
+            let mut pace = open.paced().pace().lock();
+            (pace.slot, pace.is_passing, pace.is_unstored) =
+                (body.slot(), !body.is_counted(), !body.is_counted());
+        }
+        if !is_small
+            && let Some(length @ LARGE..) = body.remaining()
+            && body.is_counted()
+        {
+            open.paced().pace().lock().pinned = length;
+        }
+        let needs_flow = !is_small && (open.paced().stream.is_some() || !matches!(body, Body::Bytes(_)));
+        let flow =
+            needs_flow.then(|| Box::new(Flow { budget: budget.clone(), tail: Bytes::new(), pause: None }));
+        Self { body, open, sent: 0, deferred, failure: None, flow }
+    }
+
+    pub fn stream(&self) -> Option<&Arc<Stream>> {
+        self.open.paced().stream.as_ref()
+    }
+
+    fn chunk_of(&mut self, mut data: Bytes) -> Chunk {
+        let (stream, mut charge) = (self.open.paced().stream.as_ref(), None);
+        if let Some(flow) = &mut self.flow {
+            if data.len() > UNCOUNTED && !self.body.is_counted() {
+                charge = Some(flow.budget.charge(Part::Downloads, data.len() as u64));
+                self.open.paced().pace().lock().is_passing = true;
+            }
+            // Once hyper has the end of a body, its stream cannot be reset. So the last frame is held back until
+            // the client has made room for all before it.
+            if stream.is_some() && data.len() > FRAME && self.body.is_end_stream() {
+                flow.tail = data.split_off((data.len() - 1) / FRAME * FRAME);
+            }
+        }
+        self.sent += data.len() as u64;
+        Chunk::new(data, stream, charge)
+    }
+
+    fn poll_data(&mut self, context: &mut Context<'_>) -> Polled {
+        if let Some(flow) = &mut self.flow {
+            if !flow.tail.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut flow.tail)))));
+            }
+            // It goes on after each pause, or responses that all wait for each other's room would never end.
+            if self.sent >= PAUSES_AFTER
+                && !self.body.is_counted()
+                && (flow.budget.is_exceeded(Part::Downloads) || flow.budget.is_nearly_full())
+            {
+                ready!(
+                    flow.pause
+                        .get_or_insert_with(|| Box::pin(tokio::time::sleep(PAUSE)))
+                        .as_mut()
+                        .poll(context)
+                );
+            }
+            flow.pause = None;
+        }
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn tail(&self) -> u64 {
+        self.flow.as_ref().map_or(0, |flow| flow.tail.len() as u64)
+    }
+}
+
+impl http_body::Body for Tracked {
+    type Data = Chunk;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
+        if let Some(failure) = self.failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        let polled = self.poll_data(context);
+        self.open.set_working(polled.is_pending());
+        match ready!(polled) {
+            Some(Ok(frame)) => Poll::Ready(Some(Ok(frame.map_data(|data| self.chunk_of(data))))),
+            Some(Err(failure)) => {
+                self.failure = Some(failure);
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+            None => Poll::Ready(None),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream() && self.tail() == 0
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.remaining().map_or_else(SizeHint::default, |left| SizeHint::with_exact(left + self.tail()))
+    }
+}
+
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        if let Some(Deferred { entry, front, site }) = self.deferred.as_deref() {
+            entry.record(front, site.as_deref(), self.sent, entry.started.elapsed());
+        }
+    }
+}

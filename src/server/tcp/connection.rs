@@ -1,0 +1,134 @@
+//! One connection, from handshake to close. It is dropped when the client keeps it waiting too long.
+
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use hyper_util::server::conn::auto::Builder;
+use tokio::net::TcpStream;
+
+use super::proxy_protocol;
+use crate::config::Config;
+use crate::net::Socket;
+use crate::origin::transport::UPLOAD_WINDOW;
+use crate::server::conn::activity::{Activity, Phase};
+use crate::server::conn::lull::Lull;
+use crate::server::conn::stopping::{RETIRED_IDLE, STOPPING_PATIENCE, unless_stopping};
+use crate::server::conn::stream::MAX_STREAMS;
+use crate::server::conn::watchdog::Watchdog;
+use crate::server::conn::watched::Watched;
+use crate::server::http1::lenient::Lenient;
+use crate::server::http2::batched::{Batched, Queue, TLS_BATCH};
+use crate::server::http2::executor::Executor;
+use crate::server::request::handler::Client;
+use crate::server::{Front, Port};
+
+pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, front: Arc<Front>) {
+    let (mut peer, tls) = (activity.peer, port.relayed_tls.unwrap_or(activity.is_tls));
+    if port.private.is_none()
+        && port.relayed_tls.is_none()
+        && front.snapshot.load().config.server.expects_proxy_header(peer)
+    {
+        let Some(client) = Box::pin(proxied_client(&mut stream, peer, &front)).await else { return };
+        peer = client;
+    }
+    let client = Client {
+        peer,
+        tls,
+        private: port.private,
+        destination: port.destination,
+        activity,
+        logins: Default::default(),
+        front,
+    };
+    let stream = Socket::new(stream, (!client.tls).then(|| client.front.mirrors.clone()));
+    let Some(acceptor) = port.tls else { return Box::pin(speak_http(stream, client)).await };
+    let patience = client.front.snapshot.load().config.limits.handshake_timeout;
+    let handshake = unless_stopping(&client.front, tokio::time::timeout(patience, acceptor.accept(stream)));
+    if let Some(Ok(Ok(mut stream))) = Box::pin(handshake).await {
+        stream.get_mut().1.set_buffer_limit(Some(TLS_BATCH));
+        Box::pin(speak_http(stream, client)).await;
+    }
+}
+
+async fn proxied_client(stream: &mut TcpStream, proxy: IpAddr, front: &Front) -> Option<IpAddr> {
+    let patience = front.snapshot.load().config.limits.handshake_timeout;
+    let read = unless_stopping(front, tokio::time::timeout(patience, proxy_protocol::read_client(stream)))
+        .await?
+        .ok()?;
+    if read.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::InvalidData) {
+        tracing::warn!(
+            "{proxy} is in `trusted_proxies` and sent no PROXY header, which `proxy_protocol` requires"
+        );
+    }
+    Some(read.ok()?.unwrap_or(proxy))
+}
+
+async fn speak_http(stream: impl Queue + Send + 'static, client: Client) {
+    let (front, activity) = (client.front.clone(), client.activity.clone());
+    let (builder, mut watchdog) = {
+        let config = &front.snapshot.load().config;
+        (builder(config, Executor(activity.clone())), Watchdog::new(config))
+    };
+    let io = TokioIo::new(Lenient::new(Watched {
+        stream: Batched::new(stream, activity.clone()),
+        activity: activity.clone(),
+    }));
+    let mut connection =
+        pin!(builder.serve_connection_with_upgrades(io, service_fn(move |request| client.handle(request))));
+    // Polled once, to be woken by it; after that a flag is cheaper than the token's lock.
+    let mut draining = pin!(front.draining.cancelled());
+    let (mut listening, mut closing, mut lull) = (false, false, Lull::default());
+    poll_fn(|context| {
+        if !std::mem::replace(&mut listening, true) {
+            _ = draining.as_mut().poll(context);
+        }
+        activity.begin_turn();
+        if connection.as_mut().poll(context).is_ready() {
+            return Poll::Ready(());
+        }
+        if !closing && front.is_draining.load(Relaxed) {
+            watchdog.limit_idling(RETIRED_IDLE);
+            let stays_open = match (front.successor.get(), activity.phase()) {
+                (Some(_), _) if activity.is_multiplexed() => {
+                    // Else one that has long been idle would be closed before its GOAWAY.
+                    watchdog.forget_idling();
+                    lull.poll(&front, &activity, context).is_pending()
+                }
+                (Some(_), _) => true,
+                (None, Phase::AwaitingHead(_)) => {
+                    watchdog.limit_head(STOPPING_PATIENCE);
+                    true
+                }
+                (None, _) => false,
+            };
+            if !stays_open {
+                closing = true;
+                connection.as_mut().graceful_shutdown();
+                context.waker().wake_by_ref();
+            }
+        }
+        watchdog.poll_expired(&activity, context)
+    })
+    .await;
+}
+
+fn builder(config: &Config, executor: Executor) -> Builder<Executor> {
+    let head_size = config.limits.head_size;
+    let mut builder = Builder::new(executor);
+    // The same size bounds what is queued for a slow reader.
+    builder.http1().max_buf_size(head_size as usize).header_read_timeout(None).half_close(true);
+    builder.http2().max_header_list_size(head_size.try_into().unwrap_or(u32::MAX));
+    builder.http2().max_concurrent_streams(MAX_STREAMS).max_send_buf_size(64 << 10);
+    // The connection's window has room for every stream's, so that stalled uploads cannot block the others.
+    builder
+        .http2()
+        .initial_stream_window_size(UPLOAD_WINDOW)
+        .initial_connection_window_size(UPLOAD_WINDOW * MAX_STREAMS);
+    builder
+}

@@ -1,0 +1,139 @@
+//! Accepting connections. Nothing that goes wrong with one, or with descriptors, ends the loop.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::Socket;
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::runtime::Handle;
+
+use super::connection;
+use crate::net::{Channel, unix};
+use crate::server::conn::activity::Activity;
+use crate::server::conn::admission::Transport;
+use crate::server::relay::Ticket;
+use crate::server::workers::Assignment;
+use crate::server::{Front, Port, Workers};
+
+const BUSY: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 2\r\ncontent-length: 0\r\n\r\n";
+
+enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    fn new(socket: Socket) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        if socket.local_addr()?.is_unix() {
+            UnixListener::from_std(OwnedFd::from(socket).into()).map(Self::Unix)
+        } else {
+            TcpListener::from_std(socket.into()).map(Self::Tcp)
+        }
+    }
+
+    async fn accept(&self) -> io::Result<(TcpStream, IpAddr)> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                stream.set_nodelay(true).ok();
+                Ok((stream, peer.ip().to_canonical()))
+            }
+            Self::Unix(listener) => {
+                Ok((unix::as_stream(listener.accept().await?.0.into_std()?)?, unix::PEER))
+            }
+        }
+    }
+}
+
+/// Takes the connections that earlier processes relay, each as if it had come to its own port.
+pub fn accept_relayed(
+    relay: Socket,
+    ports: &[(Port, &Workers)],
+    runtime: &Handle,
+    front: &Arc<Front>,
+) -> io::Result<()> {
+    let _context = runtime.enter();
+    let (relay, own) = (Channel::new(relay)?, front.clone());
+    let ports: Vec<_> = ports.iter().map(|(port, workers)| (port.clone(), workers.assigner(None))).collect();
+    let accepting = async move {
+        loop {
+            if let Ok((Ticket { destination, peer, tls }, Some(socket))) = relay.receive().await
+                && let Some((port, assign)) = ports.iter().find(|(port, _)| port.destination == destination)
+                && let Ok(stream) = unix::as_stream(socket)
+            {
+                Port { tls: None, relayed_tls: Some(tls), ..port.clone() }.take(stream, peer, assign, &own);
+            }
+        }
+    };
+    front.connections.spawn(front.draining.clone().run_until_cancelled_owned(accepting));
+    Ok(())
+}
+
+impl Port {
+    pub fn open(self, listener: Socket, workers: &Workers, front: &Arc<Front>) -> io::Result<()> {
+        let _context = workers.first().enter();
+        let accepting = self.accept(Listener::new(listener)?, workers.assigner(None), front.clone());
+        front.connections.spawn(front.draining.clone().run_until_cancelled_owned(accepting));
+        Ok(())
+    }
+
+    async fn accept(
+        self,
+        listener: Listener,
+        assign: impl Fn(usize) -> Option<Assignment>,
+        front: Arc<Front>,
+    ) {
+        let mut failing = false;
+        loop {
+            let (stream, peer) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!("cannot accept connections for now: {error}");
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                }
+            };
+            failing = false;
+            self.take(stream, peer, &assign, &front);
+        }
+    }
+
+    fn take(
+        &self,
+        stream: TcpStream,
+        peer: IpAddr,
+        assign: impl Fn(usize) -> Option<Assignment>,
+        front: &Arc<Front>,
+    ) {
+        match self.admit(peer, Transport::Tcp, assign, front) {
+            Some(admitted) => _ = self.hand_over(stream, admitted, front),
+            None if self.tls.is_none() => _ = stream.into_std().and_then(|mut stream| stream.write(BUSY)),
+            None => {}
+        }
+    }
+
+    fn hand_over(
+        &self,
+        stream: TcpStream,
+        (activity, runtime): (Arc<Activity>, Handle),
+        front: &Arc<Front>,
+    ) -> io::Result<()> {
+        let stream = if runtime.id() == Handle::current().id() {
+            stream
+        } else {
+            let (stream, _context) = (stream.into_std()?, runtime.enter());
+            TcpStream::from_std(stream)?
+        };
+        let serving = connection::serve(stream, activity.clone(), self.clone(), front.clone());
+        activity.task.set(front.connections.spawn_on(serving, &runtime).abort_handle()).ok();
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! Accepting TCP connections and driving each one, whether it speaks HTTP/1 or HTTP/2.
+
+pub mod connection;
+pub mod listener;
+pub mod proxy_protocol;

@@ -1,0 +1,11 @@
+//! The admin API and its tools.
+
+pub mod api;
+pub mod auditing;
+pub mod dialects;
+pub mod explaining;
+pub mod sizing;
+pub mod tailing;
+pub mod warming;
+pub mod watching;
+pub mod webhooks;

@@ -1,0 +1,8 @@
+//! What is stored, for whom and for how long.
+
+pub mod coalescing;
+pub mod freshness;
+pub mod isolation;
+pub mod privacy;
+pub mod revalidation;
+pub mod staleness;

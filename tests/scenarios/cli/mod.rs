@@ -1,0 +1,4 @@
+//! The commands.
+
+pub mod command_line;
+pub mod readme;

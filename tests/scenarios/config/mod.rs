@@ -1,0 +1,5 @@
+//! Reading edge.toml.
+
+pub mod including;
+pub mod presets;
+pub mod rules;

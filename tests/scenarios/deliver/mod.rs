@@ -1,0 +1,4 @@
+//! Fitting a response to one client.
+
+pub mod bodies;
+pub mod slices;

@@ -1,0 +1,4 @@
+//! Starting, reloading, upgrading and stopping.
+
+pub mod operating;
+pub mod upgrading;

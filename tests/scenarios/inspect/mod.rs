@@ -1,0 +1,3 @@
+//! Tags and links in bodies.
+
+pub mod finding;

@@ -1,0 +1,5 @@
+//! What purges reach.
+
+pub mod purging;
+pub mod races;
+pub mod selectors;

@@ -1,0 +1,5 @@
+//! The disk.
+
+pub mod crashes;
+pub mod disk;
+pub mod disk_faults;
