@@ -66,7 +66,8 @@ pub fn response(input: &[u8]) {
     else {
         return;
     };
-    let (route, now) = (&CONFIG.sites.routes[request.route], Time(1_700_000_000_000));
+    let route = &CONFIG.sites.routes[request.route];
+    let now = Time(1_700_000_000_000);
     let candidate = Candidate {
         request: &request,
         route,

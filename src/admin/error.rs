@@ -98,8 +98,9 @@ pub async fn read_body(body: Body, limit: usize, budget: &Arc<Budget>) -> Result
     }
     let most = body.size_hint().exact().map_or(limit, |length| length as usize);
     let read = async {
-        let (mut body, mut bytes, mut charge) =
-            (Limited::new(body, limit), vec![], budget.charge(Part::Uploads, 0));
+        let mut body = Limited::new(body, limit);
+        let mut bytes = vec![];
+        let mut charge = budget.charge(Part::Uploads, 0);
         while let Some(frame) = body.frame().await {
             let unreadable = |error: crate::net::BoxError| match () {
                 () if error.is::<LengthLimitError>() => too_large(),

@@ -23,7 +23,9 @@ const MAX_PAGE: usize = 1000;
 const MAX_TAGS_SHOWN: usize = 200;
 
 pub async fn list(State(admin): Shared, uri: Uri) -> Reply {
-    let (mut purge, mut limit, mut after) = (Purge::default(), 100, String::new());
+    let mut purge = Purge::default();
+    let mut limit = 100;
+    let mut after = String::new();
     for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
         match &*name {
             "limit" => {
@@ -100,9 +102,12 @@ pub async fn fold<T: Default + Send + 'static>(
     add: impl Fn(&mut T, Key, &Meta, u64) + Send + 'static,
 ) -> Result<T, ApiError> {
     static TURN: Semaphore = Semaphore::const_new(1);
-    let (store, turn) = (store.clone(), TURN.acquire().await);
+    let store = store.clone();
+    let turn = TURN.acquire().await;
     let scan = move || {
-        let (is_covered, mut result, _turn) = (covering(selection), T::default(), turn);
+        let is_covered = covering(selection);
+        let mut result = T::default();
+        let _turn = turn;
         store.each_alive(|key, meta, length| {
             if is_covered(meta) {
                 add(&mut result, key, meta, length);

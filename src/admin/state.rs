@@ -61,7 +61,8 @@ pub type Reply = Result<Json<Value>, ApiError>;
 impl Admin {
     /// Brings the histories up to date. Call it on a timer.
     pub fn sample(&self) {
-        let (snapshot, now) = (self.snapshot.load(), self.clock.now());
+        let snapshot = self.snapshot.load();
+        let now = self.clock.now();
         self.timeline.sample(&self.counters, now);
         self.store.sizing.count(&self.counters, now);
         for site in snapshot.config.sites.all.iter().map(|site| snapshot.origins.counters_of(site.id)) {

@@ -23,8 +23,8 @@ pub struct FileBody {
 impl FileBody {
     /// The body at `start`, if it has the checksum `sum`. It blocks.
     pub fn verified(file: File, start: u64, length: u64, sum: u32) -> io::Result<Option<Self>> {
-        let (this, mut hasher) =
-            (Self { length, file, start, _descriptor: descriptors::for_file()? }, crc32fast::Hasher::new());
+        let this = Self { length, file, start, _descriptor: descriptors::for_file()? };
+        let mut hasher = crc32fast::Hasher::new();
         for offset in (0..length).step_by(CHUNK as usize) {
             hasher.update(&this.read_blocking(offset..length)?);
         }

@@ -36,7 +36,9 @@ pub async fn gather(mut body: Body, limit: usize, budget: &Arc<Budget>) -> Gathe
         Body::Bytes(_) => return Gathered { pieces: Ok(body.pieces().into()), body },
         _ => {}
     }
-    let (mut read, mut tail, mut length) = (vec![], vec![], 0);
+    let mut read = vec![];
+    let mut tail = vec![];
+    let mut length = 0;
     let mut room = budget.charge(Part::Downloads, 0);
     let (ended, rest) = loop {
         match body.frame().await {

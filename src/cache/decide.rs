@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use super::asker::Asker;
 use super::judge::verdict_for;
 use super::lookup::{Hit, Miss, look_up};
+use super::requester::Requester;
 use crate::clock::Time;
 use crate::fetch::Purpose;
 use crate::flight::{FetchScope, Fetched, Flight, Shared};
@@ -32,41 +32,41 @@ pub enum Decision {
 /// `flights` are those of the request's key, oldest first.
 #[inline]
 pub fn decide(
-    asker: &Asker<'_>,
+    requester: &Requester<'_>,
     stored: &Stored,
     flights: &[Arc<Flight>],
     purges: Purges<'_>,
     now: Time,
 ) -> Decision {
-    match look_up(asker, stored, purges, now) {
+    match look_up(requester, stored, purges, now) {
         Ok(hit) => Decision::Serve(hit),
-        Err(miss) => decide_miss(asker, miss, flights, purges, now),
+        Err(miss) => decide_miss(requester, miss, flights, purges, now),
     }
 }
 
 fn decide_miss(
-    asker: &Asker<'_>,
+    requester: &Requester<'_>,
     miss: Miss,
     flights: &[Arc<Flight>],
     purges: Purges<'_>,
     now: Time,
 ) -> Decision {
-    if asker.request.only_if_cached {
+    if requester.request.only_if_cached {
         return Decision::Refuse(Reason::OnlyIfCached, miss);
     }
     // A read-only request's slices are fetched as usual, and are not stored.
-    if let Some(reason) = asker.request.read_only
-        && !asker.purpose.is_slice()
+    if let Some(reason) = requester.request.read_only
+        && !requester.purpose.is_slice()
     {
         return Decision::Pass(reason, miss);
     }
-    let scope = scope(asker, &miss);
+    let scope = scope(requester, &miss);
     let mut open = flights
         .iter()
         .enumerate()
         .rev()
         .filter(|(_, flight)| scope.open && flight.scope.open && !flight.is_barred());
-    if let Purpose::Refresh(_) = asker.purpose {
+    if let Purpose::Refresh(_) = requester.purpose {
         // A refresh has nothing to do if its copy has been replaced, or is being replaced.
         let is_done = miss.stale.is_none() || open.any(|(_, flight)| refreshes_same_copy(flight, &scope));
         return if is_done {
@@ -75,11 +75,11 @@ fn decide_miss(
             Decision::Lead(scope, miss)
         };
     }
-    match open.find(|(_, flight)| may_join(asker, &scope, flight, purges, now)) {
+    match open.find(|(_, flight)| may_join(requester, &scope, flight, purges, now)) {
         // The flight will store what a prefetch is for.
-        Some(_) if asker.purpose.is_unattended() => Decision::Refuse(Reason::Superseded, miss),
+        Some(_) if requester.purpose.is_unattended() => Decision::Refuse(Reason::Superseded, miss),
         // Refusing a slice would break off a response that has already begun.
-        Some((_, flight)) if flight.waiters() >= asker.max_waiters && !asker.purpose.is_slice() => {
+        Some((_, flight)) if flight.waiters() >= requester.max_waiters && !requester.purpose.is_slice() => {
             Decision::Refuse(Reason::TooManyWaiters, miss)
         }
         Some((index, _)) => Decision::Join(index, miss),
@@ -88,12 +88,12 @@ fn decide_miss(
 }
 
 /// What the request's own fetch would be for. If that is not `open`, the request also joins no other flight.
-fn scope(asker: &Asker<'_>, miss: &Miss) -> FetchScope {
-    let Asker { request, waits, .. } = *asker;
-    let coalesces = match asker.purpose {
+fn scope(requester: &Requester<'_>, miss: &Miss) -> FetchScope {
+    let Requester { request, waits, .. } = *requester;
+    let coalesces = match requester.purpose {
         // A slice is checked against its head's validator, so it is the same whoever fetches it.
         Purpose::Slice(_) | Purpose::Refresh(_) | Purpose::Prefetch => true,
-        Purpose::Visitor | Purpose::WarmUp => asker.route.coalesce && !asker.hit_for_miss,
+        Purpose::Visitor | Purpose::WarmUp => requester.route.coalesce && !requester.hit_for_miss,
     };
     let known =
         miss.stale.as_ref().or(miss.sibling.as_ref()).and_then(|object| object.meta.variant.as_deref());
@@ -104,40 +104,51 @@ fn scope(asker: &Asker<'_>, miss: &Miss) -> FetchScope {
         group: waits.group.or_else(|| known.map(|variant| variant.group_of(request))),
         refreshes: miss.stale.clone(),
         partial: request.ranged && miss.stale.is_none(),
-        forwarded: asker.asks_a_peer,
-        background: asker.purpose.priority() == Priority::Background,
+        forwarded: requester.asks_a_peer,
+        background: requester.purpose.priority() == Priority::Background,
     }
 }
 
-fn may_join(asker: &Asker<'_>, own: &FetchScope, flight: &Flight, purges: Purges<'_>, now: Time) -> bool {
-    let Some(result) = flight.result() else { return is_worth_waiting_for(asker, own, flight, purges) };
+fn may_join(
+    requester: &Requester<'_>,
+    own: &FetchScope,
+    flight: &Flight,
+    purges: Purges<'_>,
+    now: Time,
+) -> bool {
+    let Some(result) = flight.result() else { return is_worth_waiting_for(requester, own, flight, purges) };
     match &result.fetched {
         Fetched::Shareable { shared: Shared::Filling(_, fill), .. } if !fill.is_joinable() => false,
         Fetched::Shareable { shared, .. } => {
-            verdict_for(asker, shared, result.by_peer, purges, now).is_some()
+            verdict_for(requester, shared, result.by_peer, purges, now).is_some()
         }
         _ => false,
     }
 }
 
 /// Whether a flight whose head has not arrived is likely to answer the request.
-fn is_worth_waiting_for(asker: &Asker<'_>, own: &FetchScope, flight: &Flight, purges: Purges<'_>) -> bool {
+fn is_worth_waiting_for(
+    requester: &Requester<'_>,
+    own: &FetchScope,
+    flight: &Flight,
+    purges: Purges<'_>,
+) -> bool {
     let other = &flight.scope;
     // If a peer's request waited for a flight that asks a peer, two nodes could wait for each other.
-    if (other.forwarded && asker.from_peer)
+    if (other.forwarded && requester.from_peer)
         || other.partition != own.partition
-        || (other.partial && !asker.request.ranged)
+        || (other.partial && !requester.request.ranged)
     {
         return false;
     }
     let same_variant = other.group == own.group || refreshes_same_copy(flight, own);
-    if asker.waits.rounds > 0 {
+    if requester.waits.rounds > 0 {
         // The request has waited in vain before, so it joins only a flight that began after it arrived.
         // It may take that one's response whatever is purged meanwhile.
-        return flight.lease >= asker.waits.arrival && same_variant && other.audience <= own.audience;
+        return flight.lease >= requester.waits.arrival && same_variant && other.audience <= own.audience;
     }
     (same_variant || other.group.is_none() || own.group.is_none())
-        && !is_already_purged(asker, flight, purges)
+        && !is_already_purged(requester, flight, purges)
 }
 
 fn refreshes_same_copy(flight: &Flight, own: &FetchScope) -> bool {
@@ -150,11 +161,11 @@ fn refreshes_same_copy(flight: &Flight, own: &FetchScope) -> bool {
 }
 
 /// Whether a purge since the flight began covers its URL, or the tags that the URL had last time.
-fn is_already_purged(asker: &Asker<'_>, flight: &Flight, purges: Purges<'_>) -> bool {
+fn is_already_purged(requester: &Requester<'_>, flight: &Flight, purges: Purges<'_>) -> bool {
     let subject = || Subject {
-        site: &asker.route.site,
-        host: asker.request.host.name(),
-        target: asker.request.target.as_str(),
+        site: &requester.route.site,
+        host: requester.request.host.name(),
+        target: requester.request.target.as_str(),
         tags: flight.scope.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tags()),
         tag_filter: flight.scope.refreshes.as_ref().map_or(b"", |stale| stale.meta.head.tag_filter()),
     };

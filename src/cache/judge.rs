@@ -3,8 +3,8 @@
 
 use http::StatusCode;
 
-use super::asker::{Asker, Waits};
 use super::lookup::Miss;
+use super::requester::{Requester, Waits};
 use crate::clock::Time;
 use crate::flight::{ErrorPage, FetchResult, FetchScope, Fetched, Shared};
 use crate::observe::{Outcome, Reason, Verdict};
@@ -24,15 +24,15 @@ pub enum Judgement<'a> {
 }
 
 pub fn judge<'a>(
-    asker: &Asker<'_>,
+    requester: &Requester<'_>,
     miss: &Miss,
     scope: &FetchScope,
     result: &'a FetchResult,
     purges: Purges<'_>,
     now: Time,
 ) -> Judgement<'a> {
-    let (audience, waits) =
-        (asker.request.audience, Waits { rounds: asker.waits.rounds + 1, ..*asker.waits });
+    let audience = requester.request.audience;
+    let waits = Waits { rounds: requester.waits.rounds + 1, ..*requester.waits };
     // What a logged-in visitor got, even an error, says nothing of what a less personal request will get.
     let speaks_for_me = scope.audience <= audience;
     let again = |alone: bool| Judgement::Again(Waits { alone: alone && speaks_for_me, ..waits });
@@ -42,11 +42,11 @@ pub fn judge<'a>(
         Fetched::Private { status, reason, error_page: Some(ref page), .. }
             if miss.fallback(audience, Reason::OriginError, purges, now).is_none() =>
         {
-            if Variant::matches(page.variant.as_deref(), asker.request, asker.route) {
+            if Variant::matches(page.variant.as_deref(), requester.request, requester.route) {
                 return Judgement::TakeError(status, page, outcome.because(reason));
             }
             return Judgement::Again(Waits {
-                group: page.variant.as_ref().map(|variant| variant.group_of(asker.request)),
+                group: page.variant.as_ref().map(|variant| variant.group_of(requester.request)),
                 ..waits
             });
         }
@@ -61,11 +61,11 @@ pub fn judge<'a>(
             let was_refused = status.is_client_error()
                 && (storability::is_about_request(status)
                     || storability::is_about_client(status, scope.audience));
-            return again(!was_refused || asker.waits.rounds > 0);
+            return again(!was_refused || requester.waits.rounds > 0);
         }
         // These failures are the leader's own.
         Fetched::Failed(Reason::RateLimited | Reason::Partial) => return again(false),
-        Fetched::Failed(Reason::OriginBusy) if scope.background || asker.purpose.is_slice() => {
+        Fetched::Failed(Reason::OriginBusy) if scope.background || requester.purpose.is_slice() => {
             return again(false);
         }
         // The origin answered with an event stream, and there was no room for one more.
@@ -73,7 +73,8 @@ pub fn judge<'a>(
         Fetched::Failed(Reason::OriginError) if !speaks_for_me => return again(false),
         Fetched::Failed(reason) => return Judgement::Fail(reason, outcome),
     };
-    let (meta, verdict) = (shared.meta(), verdict_for(asker, shared, result.by_peer, purges, now));
+    let meta = shared.meta();
+    let verdict = verdict_for(requester, shared, result.by_peer, purges, now);
     if storability::is_server_failure(meta.status)
         && (!meta.terms.admits(audience)
             || miss.fallback(audience, Reason::OriginError, purges, now).is_some())
@@ -87,24 +88,25 @@ pub fn judge<'a>(
     // would be unusable again, so each waiter fetches alone.
     let was_purged = !shared.began_after(waits.arrival)
         && (meta.check(purges.ledger).is_err() || meta.purge_state.soft_purged().is_some());
-    let is_my_variant = Variant::matches(meta.variant.as_deref(), asker.request, asker.route);
-    let group = meta.variant.as_ref().map(|variant| variant.group_of(asker.request));
+    let is_my_variant = Variant::matches(meta.variant.as_deref(), requester.request, requester.route);
+    let group = meta.variant.as_ref().map(|variant| variant.group_of(requester.request));
     Judgement::Again(Waits { group, alone: is_my_variant && !was_purged && speaks_for_me, ..waits })
 }
 
 /// The verdict with which a request may be given a flight's response, if it may.
 pub fn verdict_for(
-    asker: &Asker<'_>,
+    requester: &Requester<'_>,
     shared: &Shared,
     by_peer: Option<Outcome>,
     purges: Purges<'_>,
     now: Time,
 ) -> Option<Verdict> {
     // The file's head has passed these checks already, and its slices are only the rest of that response.
-    if asker.purpose.is_slice() {
+    if requester.purpose.is_slice() {
         return Some(Verdict::Miss);
     }
-    let (meta, Asker { request, route, waits, .. }) = (shared.meta(), *asker);
+    let meta = shared.meta();
+    let Requester { request, route, waits, .. } = *requester;
     if !meta.is_for(request, route)
         || !shared.is_unpurged_for(waits.arrival, purges.ledger)
         || !purges.confirmation.covers(meta.terms.requested(), waits.arrived)

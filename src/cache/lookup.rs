@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::asker::Asker;
+use super::requester::Requester;
 use crate::clock::Time;
 use crate::fetch::Purpose;
 use crate::observe::{Forward, Outcome, Reason, Verdict};
@@ -70,40 +70,46 @@ impl Miss {
 }
 
 #[inline]
-pub fn look_up(asker: &Asker<'_>, stored: &Stored, purges: Purges<'_>, now: Time) -> Result<Hit, Miss> {
+pub fn look_up(
+    requester: &Requester<'_>,
+    stored: &Stored,
+    purges: Purges<'_>,
+    now: Time,
+) -> Result<Hit, Miss> {
     let mut alive = stored.objects().filter(|object| object.meta.check(purges.ledger).is_ok());
-    match asker.purpose {
+    match requester.purpose {
         // A slice is as fresh as the head that led to it.
         Purpose::Slice(_) => match alive.next() {
-            Some(slice) => Ok(Hit::new(slice, asker.request.audience, Verdict::Hit, now)),
+            Some(slice) => Ok(Hit::new(slice, requester.request.audience, Verdict::Hit, now)),
             None => Err(Miss::new(Forward::Partial)),
         },
         Purpose::Refresh(copy) => {
             let stale = alive.find(|object| object.meta.order == copy.meta.order).cloned();
             Err(Miss { stale, ..Miss::new(Forward::Stale) })
         }
-        _ => choose(asker, alive, purges, now)
-            .or_else(|miss| stored_error(asker, stored, &miss, purges, now).ok_or(miss)),
+        _ => choose(requester, alive, purges, now)
+            .or_else(|miss| stored_error(requester, stored, &miss, purges, now).ok_or(miss)),
     }
 }
 
 #[inline]
 fn choose<'a>(
-    asker: &Asker<'_>,
+    requester: &Requester<'_>,
     alive: impl Iterator<Item = &'a Arc<Object>>,
     purges: Purges<'_>,
     now: Time,
 ) -> Result<Hit, Miss> {
-    let (request, mut miss) = (asker.request, Miss::new(Forward::UriMiss));
+    let request = requester.request;
+    let mut miss = Miss::new(Forward::UriMiss);
     for object in alive {
         let meta = &object.meta;
-        if !Variant::matches(meta.variant.as_deref(), request, asker.route) {
+        if !Variant::matches(meta.variant.as_deref(), request, requester.route) {
             miss.sibling.get_or_insert_with(|| object.clone());
         } else if !purges.confirmation.covers(meta.terms.requested(), now) {
             miss.reason = Some(Reason::Unconfirmed);
         } else if !meta.terms.admits(request.audience) {
             miss.forward = Forward::Request;
-        } else if let Some(hit) = as_it_is(asker, object, now) {
+        } else if let Some(hit) = as_it_is(requester, object, now) {
             return Ok(hit);
         } else {
             let is_fresh = meta.freshness(request.audience).is_fresh(now);
@@ -120,18 +126,19 @@ fn choose<'a>(
 
 /// The copy, if it may be served without asking the origin first.
 #[inline]
-fn as_it_is(asker: &Asker<'_>, object: &Arc<Object>, now: Time) -> Option<Hit> {
-    let (audience, lifetimes) = (asker.request.audience, &asker.route.lifetimes);
+fn as_it_is(requester: &Requester<'_>, object: &Arc<Object>, now: Time) -> Option<Hit> {
+    let audience = requester.request.audience;
+    let lifetimes = &requester.route.lifetimes;
     let freshness = object.meta.freshness(audience);
     let backing_off = || object.last_failure().is_some_and(|(_, time)| now.since(time) < BACKOFF);
-    let (verdict, reason, refresh) = match freshness.use_for(asker.request, lifetimes, now) {
-        Use::Fresh if freshness.nears_expiry(lifetimes.early_refresh, now) && !asker.hit_for_miss => {
+    let (verdict, reason, refresh) = match freshness.use_for(requester.request, lifetimes, now) {
+        Use::Fresh if freshness.nears_expiry(lifetimes.early_refresh, now) && !requester.hit_for_miss => {
             (Verdict::Hit, None, Refresh::Early)
         }
         Use::Fresh => (Verdict::Hit, None, Refresh::No),
         Use::Held => (Verdict::Stale, None, Refresh::No),
         // Under hit-for-miss, a refresh with this visitor's headers would never replace the copy.
-        Use::WhileRevalidating if !asker.hit_for_miss => (Verdict::Stale, None, Refresh::Now),
+        Use::WhileRevalidating if !requester.hit_for_miss => (Verdict::Stale, None, Refresh::Now),
         Use::WhileRevalidating | Use::Revalidate => match object.last_failure()? {
             // Once the origin has hung, nobody is made to wait for it while this copy will do.
             (reason, _)
@@ -144,7 +151,7 @@ fn as_it_is(asker: &Asker<'_>, object: &Arc<Object>, now: Time) -> Option<Hit> {
     };
     let mut hit = Hit::new(object, audience, verdict, now);
     hit.outcome.reason = reason;
-    if refresh != Refresh::No && asker.may_fill() && !backing_off() {
+    if refresh != Refresh::No && requester.may_fill() && !backing_off() {
         hit.refresh = refresh;
     }
     Some(hit)
@@ -152,13 +159,13 @@ fn as_it_is(asker: &Asker<'_>, object: &Arc<Object>, now: Time) -> Option<Hit> {
 
 /// A fresh stored error, or the stale copy that may stand in for it.
 fn stored_error(
-    asker: &Asker<'_>,
+    requester: &Requester<'_>,
     stored: &Stored,
     miss: &Miss,
     purges: Purges<'_>,
     now: Time,
 ) -> Option<Hit> {
-    let Asker { request, route, .. } = *asker;
+    let Requester { request, route, .. } = *requester;
     let error = stored.errors().iter().find(|error| {
         error.meta.is_for(request, route)
             && error.meta.check(purges.ledger).is_ok()

@@ -1,11 +1,11 @@
 //! The cache: what to do with a request is decided by pure functions, and carried out by one loop.
 
-mod asker;
 mod decide;
 mod judge;
 mod lookup;
 #[cfg(test)]
 mod model;
+mod requester;
 #[cfg(test)]
 mod samples;
 mod served;

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use super::asker::Waits;
 use super::decide::{Decision, decide};
 use super::judge::{Judgement, judge};
 use super::lookup::Miss;
-use super::samples::{NOW, asker, meta, object, purges, request, shareable};
+use super::requester::Waits;
+use super::samples::{NOW, meta, object, purges, request, requester, shareable};
 use crate::clock::Time;
 use crate::fetch::Purpose;
 use crate::flight::{Flights, Permit, Waiter};
@@ -81,7 +81,8 @@ fn no_interleaving_gives_an_old_answer_or_starves_a_reader() {
         // A small bound makes the ledger overflow now and then too.
         let ledger = Arc::new(Ledger::new(if seed % 4 == 0 { 3 } else { 100 }));
         let (versions, purged, stored, readers, fetches, sweep) = Default::default();
-        let (random, flights) = (fastrand::Rng::with_seed(seed), Flights::new(ledger.clone()));
+        let random = fastrand::Rng::with_seed(seed);
+        let flights = Flights::new(ledger.clone());
         let requests = std::array::from_fn(|page| request(&format!("/{page}"), ""));
         let mut world = World {
             random,
@@ -131,7 +132,8 @@ impl World {
 
     fn arrive(&mut self, page: usize) {
         let waits = Waits { arrival: self.ledger.sequence(), ..Waits::default() };
-        let (at_least, fragment_at_least) = (self.purged[page], self.purged[INSPECTED]);
+        let at_least = self.purged[page];
+        let fragment_at_least = self.purged[INSPECTED];
         self.readers.push(Reader { page, waits, at_least, waiting: None, fragment_at_least });
     }
 
@@ -173,7 +175,8 @@ impl World {
         let stage = match stage {
             // The page's version stands in `order`.
             Stage::Sent if page == INSPECTED => {
-                let (order, purge_state) = (self.versions[page], PurgeState::new(permit.lease));
+                let order = self.versions[page];
+                let purge_state = PurgeState::new(permit.lease);
                 let meta = Meta {
                     order,
                     purge_state,
@@ -193,7 +196,8 @@ impl World {
                 Stage::Inserting(whole)
             }
             Stage::Sent => {
-                let (order, purge_state) = (self.versions[page], PurgeState::new(permit.lease));
+                let order = self.versions[page];
+                let purge_state = PurgeState::new(permit.lease);
                 Stage::Read(object(Meta {
                     order,
                     purge_state,
@@ -241,8 +245,8 @@ impl World {
 
     fn wait(&mut self, reader: &mut Reader) -> Option<u64> {
         let (waiter, miss) = reader.waiting.as_ref()?;
-        let asker = asker(&self.requests[reader.page], &Purpose::Visitor, &reader.waits);
-        match judge(&asker, miss, &waiter.scope, waiter.result()?, purges(&self.ledger), NOW) {
+        let requester = requester(&self.requests[reader.page], &Purpose::Visitor, &reader.waits);
+        match judge(&requester, miss, &waiter.scope, waiter.result()?, purges(&self.ledger), NOW) {
             Judgement::Take(shared, _) => return Some(shared.meta().order),
             Judgement::Fail(..) | Judgement::TakeError(..) => panic!("no fetch fails here"),
             Judgement::Again(waits) => (reader.waiting, reader.waits) = (None, waits),
@@ -253,10 +257,12 @@ impl World {
     }
 
     fn look_up(&mut self, reader: &mut Reader) -> Option<u64> {
-        let (page, request) = (reader.page, &self.requests[reader.page]);
-        let (stored, locked) = (Stored::of(self.stored[page].clone()), self.flights.lock(request.key));
-        let asker = asker(request, &Purpose::Visitor, &reader.waits);
-        match decide(&asker, &stored, locked.flights(), purges(&self.ledger), NOW) {
+        let page = reader.page;
+        let request = &self.requests[reader.page];
+        let stored = Stored::of(self.stored[page].clone());
+        let locked = self.flights.lock(request.key);
+        let requester = requester(request, &Purpose::Visitor, &reader.waits);
+        match decide(&requester, &stored, locked.flights(), purges(&self.ledger), NOW) {
             Decision::Serve(hit) => {
                 self.seen.hits += 1;
                 return Some(hit.object.meta.order);

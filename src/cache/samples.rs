@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use http::{HeaderMap, StatusCode};
 
-use super::asker::{Asker, Waits};
+use super::requester::{Requester, Waits};
 use crate::body::Content;
 use crate::clock::Time;
 use crate::config::Config;
@@ -40,9 +40,9 @@ pub fn request(target: &str, lines: &str) -> Request {
     Request::new(parts, false, arrival, &CONFIG).unwrap()
 }
 
-pub fn asker<'a>(request: &'a Request, purpose: &'a Purpose, waits: &'a Waits) -> Asker<'a> {
+pub fn requester<'a>(request: &'a Request, purpose: &'a Purpose, waits: &'a Waits) -> Requester<'a> {
     let route = &CONFIG.sites.routes[request.route];
-    Asker {
+    Requester {
         request,
         route,
         purpose,
@@ -60,8 +60,9 @@ pub fn purges(ledger: &Ledger) -> Purges<'_> {
 
 /// The response to `request`, received at `NOW` under the lease 0.
 pub fn meta(request: &Request, status: u16, lines: &str) -> Meta {
-    let (route, status, headers) =
-        (&CONFIG.sites.routes[request.route], StatusCode::from_u16(status).unwrap(), &headers(lines));
+    let route = &CONFIG.sites.routes[request.route];
+    let status = StatusCode::from_u16(status).unwrap();
+    let headers = &headers(lines);
     let candidate = Candidate {
         request,
         route,
@@ -92,7 +93,8 @@ pub fn object(meta: Meta) -> Arc<Object> {
 }
 
 pub fn shareable(object: Arc<Object>) -> FetchResult {
-    let (status, shared) = (object.meta.status, Shared::Whole(object));
+    let status = object.meta.status;
+    let shared = Shared::Whole(object);
     FetchResult::new(
         Fetched::Shareable { shared, stored: Ok(()), reader: None, withheld: HeaderMap::new() },
         Some(status),

@@ -16,14 +16,14 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::Response;
 
-use super::asker::{Asker, Waits};
 use super::decide::{Decision, decide};
 use super::judge::{Judgement, judge};
 use super::lookup::{Hit, Miss, Refresh};
+use super::requester::{Requester, Waits};
 use super::served::{Failure, Served, Source};
 use crate::body::Body;
 use crate::clock::{Clock, Time};
-use crate::fetch::{self, Call, FetchRequest, Fetcher, LeaderResult, Purpose};
+use crate::fetch::{self, FetchRequest, Fetcher, LeaderResult, Purpose, RequestContext};
 use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Waiter};
 use crate::observe::{Count, Counters, Forward, Outcome, Reason, Verdict};
 use crate::origin::{ConfigSnapshot, Received};
@@ -57,10 +57,11 @@ impl Cache {
         request: &Request,
         now: Time,
     ) -> Option<Hit> {
-        let (route, waits) = (snapshot.route(request), Waits::default());
-        let asker = self.asker(snapshot, request, &Purpose::Visitor, &waits, now);
+        let route = snapshot.route(request);
+        let waits = Waits::default();
+        let requester = self.requester(snapshot, request, &Purpose::Visitor, &waits, now);
         let stored = self.store.peek(&route.site, request.key);
-        let Decision::Serve(hit) = decide(&asker, &stored, &[], self.fetcher.purges(), now) else {
+        let Decision::Serve(hit) = decide(&requester, &stored, &[], self.fetcher.purges(), now) else {
             return None;
         };
         // The disk may have a stale copy that is better than a stored server error.
@@ -68,12 +69,13 @@ impl Cache {
             return None;
         }
         let wins_draw = || {
-            let (freshness, draw) = (hit.object.meta.freshness(request.audience), 1.0 - fastrand::f64());
+            let freshness = hit.object.meta.freshness(request.audience);
+            let draw = 1.0 - fastrand::f64();
             hit.object.is_hot_near_expiry()
                 && freshness.refreshes_early(route.lifetimes.early_refresh, draw, now)
         };
         if hit.refresh == Refresh::Now || (hit.refresh == Refresh::Early && wins_draw()) {
-            self.start(Call::new(
+            self.start(RequestContext::new(
                 snapshot.clone(),
                 request.for_whole_object(),
                 Purpose::Refresh(hit.object.clone()),
@@ -83,110 +85,130 @@ impl Cache {
         Some(hit)
     }
 
-    pub async fn get(self: &Arc<Self>, call: &Arc<Call>) -> Result<Served, Failure> {
+    pub async fn get(self: &Arc<Self>, context: &Arc<RequestContext>) -> Result<Served, Failure> {
         let mut waits =
             Waits { arrival: self.store.ledger.sequence(), arrived: self.clock.now(), ..Waits::default() };
         loop {
-            let from_disk = match &call.purpose {
+            let from_disk = match &context.purpose {
                 Purpose::Refresh(copy) => Some(copy.clone()),
                 _ if self.store.disk.is_none() => None,
-                _ => Box::pin(self.read(call, call.request.read_only.is_none())).await.from_disk,
+                _ => Box::pin(self.read(context, context.request.read_only.is_none())).await.from_disk,
             };
-            return match self.step(call, from_disk.as_ref(), &waits) {
+            return match self.step(context, from_disk.as_ref(), &waits) {
                 Step::Serve(hit) => {
-                    self.store.sizing.served(call.request.key, &hit.object, self.clock.now());
+                    self.store.sizing.served(context.request.key, &hit.object, self.clock.now());
                     if hit.refresh == Refresh::Now {
-                        self.start(call.subrequest(Purpose::Refresh(hit.object.clone())));
+                        self.start(context.subrequest(Purpose::Refresh(hit.object.clone())));
                     }
                     Ok(Served::new(Source::Object(hit.object), hit.outcome))
                 }
-                Step::Wait(waiter, miss) => match self.wait(call, waiter, &miss, &waits).await {
+                Step::Wait(waiter, miss) => match self.wait(context, waiter, &miss, &waits).await {
                     ControlFlow::Break(served) => served,
                     ControlFlow::Continue(learned) => {
                         waits = learned;
                         continue;
                     }
                 },
-                Step::Lead(permit, miss) => self.take(call, &miss, self.lead(call, permit, &miss).await),
-                Step::Pass(reason, miss) | Step::Refuse(reason @ Reason::OnlyIfCached, miss) => {
-                    Box::pin(self.without_filling(call, &miss, reason)).await
+                Step::Lead(permit, miss) => {
+                    self.take(context, &miss, self.lead(context, permit, &miss).await)
                 }
-                Step::Refuse(reason, miss) => self.fall_back(call, &miss, reason, miss.outcome()),
+                Step::Pass(reason, miss) | Step::Refuse(reason @ Reason::OnlyIfCached, miss) => {
+                    Box::pin(self.without_filling(context, &miss, reason)).await
+                }
+                Step::Refuse(reason, miss) => self.fall_back(context, &miss, reason, miss.outcome()),
             };
         }
     }
 
     /// What `get` would do if no fetch were in flight, and what the store has for the URL. It changes nothing.
-    pub async fn dry_run(&self, call: &Arc<Call>) -> (Decision, Stored) {
-        let (stored, waits, now) = (self.read(call, false).await, Waits::default(), self.clock.now());
-        (decide(&self.asker_for(call, &waits, now), &stored, &[], self.fetcher.purges(), now), stored)
+    pub async fn dry_run(&self, context: &Arc<RequestContext>) -> (Decision, Stored) {
+        let stored = self.read(context, false).await;
+        let waits = Waits::default();
+        let now = self.clock.now();
+        (decide(&self.requester_for(context, &waits, now), &stored, &[], self.fetcher.purges(), now), stored)
     }
 
     /// In a cluster, the key's owner may have a copy for a request that may not fill the store.
     async fn without_filling(
         &self,
-        call: &Arc<Call>,
+        context: &Arc<RequestContext>,
         miss: &Miss,
         reason: Reason,
     ) -> Result<Served, Failure> {
-        match fetch::stored_at_owner(&self.fetcher, call).await {
-            Some(result) => self.take(call, miss, result),
+        match fetch::stored_at_owner(&self.fetcher, context).await {
+            Some(result) => self.take(context, miss, result),
             None if reason == Reason::OnlyIfCached => Err(Failure::new(reason, Outcome::new(Verdict::Miss))),
-            None => self.pass(call, miss, reason).await,
+            None => self.pass(context, miss, reason).await,
         }
     }
 
     /// Forwards a request that missed, and stores nothing.
-    pub async fn pass(&self, call: &Call, miss: &Miss, reason: Reason) -> Result<Served, Failure> {
-        let mut result = fetch::pass(&self.fetcher, call, reason).await;
+    pub async fn pass(
+        &self,
+        context: &RequestContext,
+        miss: &Miss,
+        reason: Reason,
+    ) -> Result<Served, Failure> {
+        let mut result = fetch::pass(&self.fetcher, context, reason).await;
         if result.origin_status.is_some_and(storability::is_server_failure)
-            && self.fallback(call, miss, Reason::OriginError).is_some()
+            && self.fallback(context, miss, Reason::OriginError).is_some()
         {
             result.fetched = Fetched::Failed(Reason::OriginError);
         }
-        self.take(call, miss, result)
+        self.take(context, miss, result)
     }
 
-    /// Stores the response to a POST as the response to the GET in `call`. `lease` is from before the POST was sent.
-    pub async fn put(&self, call: &Arc<Call>, received: Received, lease: u64) -> Result<Served, Failure> {
-        let Request { key, audience, partition, .. } = call.request;
+    /// Stores the response to a POST as the response to the GET in `context`. `lease` is from before the POST was sent.
+    pub async fn put(
+        &self,
+        context: &Arc<RequestContext>,
+        received: Received,
+        lease: u64,
+    ) -> Result<Served, Failure> {
+        let Request { key, audience, partition, .. } = context.request;
         let permit = Arc::new(self.flights.lock(key).lead(FetchScope::closed(audience, partition)));
-        let mut request = FetchRequest::new(self.fetcher.clone(), call.clone(), permit, None);
+        let mut request = FetchRequest::new(self.fetcher.clone(), context.clone(), permit, None);
         request.lease = lease;
-        self.take(call, &Miss::new(Forward::Method), fetch::accept(request, received).await)
+        self.take(context, &Miss::new(Forward::Method), fetch::accept(request, received).await)
     }
 
-    pub fn fallback(&self, call: &Call, miss: &Miss, reason: Reason) -> Option<Hit> {
-        miss.fallback(call.request.audience, reason, self.fetcher.purges(), self.clock.now())
+    pub fn fallback(&self, context: &RequestContext, miss: &Miss, reason: Reason) -> Option<Hit> {
+        miss.fallback(context.request.audience, reason, self.fetcher.purges(), self.clock.now())
     }
 
     /// Starts a subrequest that nobody waits for.
-    fn start(self: &Arc<Self>, call: Arc<Call>) {
+    fn start(self: &Arc<Self>, context: Arc<RequestContext>) {
         let cache = self.clone();
-        let mut getting: BoxFuture<'static, ()> = Box::pin(async move { drop(cache.get(&call).await) });
+        let mut getting: BoxFuture<'static, ()> = Box::pin(async move { drop(cache.get(&context).await) });
         // Polling it here registers its flight, so the next request finds that and starts no other.
         if (&mut getting).now_or_never().is_none() {
             tokio::spawn(getting);
         }
     }
 
-    async fn read(&self, call: &Arc<Call>, promotes: bool) -> Stored {
-        let (asked, max_variants) = (call.clone(), call.snapshot.config.limits.variants);
+    async fn read(&self, context: &Arc<RequestContext>, promotes: bool) -> Stored {
+        let asked = context.clone();
+        let max_variants = context.snapshot.config.limits.variants;
         let suits = move |meta: &Meta| asked.purpose.is_slice() || meta.is_for(&asked.request, asked.route());
-        let (site, key, now) = (&call.route().site, call.request.key, self.clock.now());
+        let site = &context.route().site;
+        let key = context.request.key;
+        let now = self.clock.now();
         self.store.get(Query { site, key, suits, promotes, max_variants, now }).await
     }
 
-    fn step(&self, call: &Call, from_disk: Option<&Arc<Object>>, waits: &Waits) -> Step {
-        let (key, now) = (call.request.key, self.clock.now());
-        let asker = self.asker_for(call, waits, now);
+    fn step(&self, context: &RequestContext, from_disk: Option<&Arc<Object>>, waits: &Waits) -> Step {
+        let key = context.request.key;
+        let now = self.clock.now();
+        let requester = self.requester_for(context, waits, now);
         // A fetch stores before its flight ends. So with the key locked, a response that has just arrived
         // is found either in memory or among the flights.
         let locked = self.flights.lock(key);
-        let stored = self.store.get_again(&asker.route.site, key, from_disk);
+        let stored = self.store.get_again(&requester.route.site, key, from_disk);
         // After a restart, only the disk knows which paths are real.
-        from_disk.inspect(|copy| call.upstream().limits.learn(&call.request.target, copy.meta.status));
-        match decide(&asker, &stored, locked.flights(), self.fetcher.purges(), now) {
+        if let Some(copy) = from_disk {
+            context.upstream().limits.learn(&context.request.target, copy.meta.status);
+        }
+        match decide(&requester, &stored, locked.flights(), self.fetcher.purges(), now) {
             Decision::Serve(hit) => Step::Serve(hit),
             Decision::Join(index, miss) => Step::Wait(locked.join(index), miss),
             Decision::Lead(scope, miss) => Step::Lead(locked.lead(scope), miss),
@@ -197,14 +219,15 @@ impl Cache {
 
     async fn wait(
         &self,
-        call: &Call,
+        context: &RequestContext,
         waiter: Waiter,
         miss: &Miss,
         waits: &Waits,
     ) -> ControlFlow<Result<Served, Failure>, Waits> {
-        let (result, now) = (waiter.wait().await, self.clock.now());
+        let result = waiter.wait().await;
+        let now = self.clock.now();
         match judge(
-            &self.asker_for(call, waits, now),
+            &self.requester_for(context, waits, now),
             miss,
             &waiter.scope,
             result,
@@ -221,25 +244,32 @@ impl Cache {
                 ControlFlow::Break(Ok(Served::new(Source::Passed(response), outcome)))
             }
             Judgement::Fail(reason, outcome) => {
-                ControlFlow::Break(self.fall_back(call, miss, reason, outcome))
+                ControlFlow::Break(self.fall_back(context, miss, reason, outcome))
             }
             Judgement::Again(learned) => ControlFlow::Continue(learned),
         }
     }
 
-    async fn lead(self: &Arc<Self>, call: &Arc<Call>, permit: Permit, miss: &Miss) -> LeaderResult {
-        if call.purpose.is_unattended() {
-            call.upstream().counters.add(Count::BackgroundRefreshes, 1);
+    async fn lead(
+        self: &Arc<Self>,
+        context: &Arc<RequestContext>,
+        permit: Permit,
+        miss: &Miss,
+    ) -> LeaderResult {
+        if context.purpose.is_unattended() {
+            context.upstream().counters.add(Count::BackgroundRefreshes, 1);
         }
-        let (cache, call, permit) = (self.clone(), call.clone(), Arc::new(permit));
+        let cache = self.clone();
+        let context = context.clone();
+        let permit = Arc::new(permit);
         let is_open = permit.scope.open;
         let request =
-            FetchRequest::new(self.fetcher.clone(), call.clone(), permit.clone(), miss.stale.clone());
+            FetchRequest::new(self.fetcher.clone(), context.clone(), permit.clone(), miss.stale.clone());
         let fetching = async move {
             let result = fetch::run(request).await;
             // The prefetch starts before the waiters wake, so that they can join it.
             if let Fetched::Private { prefetch: true, .. } = result.fetched {
-                cache.start(call.subrequest(Purpose::Prefetch));
+                cache.start(context.subrequest(Purpose::Prefetch));
             }
             permit.publish(result.for_waiters());
             result
@@ -252,7 +282,7 @@ impl Cache {
     }
 
     /// What the leader of a fetch is served.
-    fn take(&self, call: &Call, miss: &Miss, result: LeaderResult) -> Result<Served, Failure> {
+    fn take(&self, context: &RequestContext, miss: &Miss, result: LeaderResult) -> Result<Served, Failure> {
         let mut outcome = Outcome { origin_status: result.origin_status, ..miss.outcome() };
         let (source, withheld) = match result.fetched {
             Fetched::Shareable { shared, stored, reader, withheld } => {
@@ -263,11 +293,11 @@ impl Cache {
                 outcome.reason = Some(reason);
                 (Some(Source::Passed(response)), Default::default())
             }
-            Fetched::Failed(reason) => return self.fall_back(call, miss, reason, outcome),
+            Fetched::Failed(reason) => return self.fall_back(context, miss, reason, outcome),
             Fetched::Abandoned => (None, Default::default()),
         };
         let Some(source) = source else {
-            return self.fall_back(call, miss, Reason::OriginUnreachable, outcome);
+            return self.fall_back(context, miss, Reason::OriginUnreachable, outcome);
         };
         if result.revalidated {
             outcome.verdict = Verdict::Revalidated;
@@ -278,12 +308,12 @@ impl Cache {
     /// The stale copy where that is allowed, or else the failure.
     fn fall_back(
         &self,
-        call: &Call,
+        context: &RequestContext,
         miss: &Miss,
         reason: Reason,
         outcome: Outcome,
     ) -> Result<Served, Failure> {
-        if let Some(stale) = self.fallback(call, miss, reason) {
+        if let Some(stale) = self.fallback(context, miss, reason) {
             let outcome =
                 Outcome { verdict: Verdict::Stale, ttl: stale.outcome.ttl, ..outcome.because(reason) };
             return Ok(Served::new(Source::Object(stale.object), outcome));
@@ -293,15 +323,15 @@ impl Cache {
     }
 
     #[inline]
-    fn asker<'a>(
+    fn requester<'a>(
         &self,
         snapshot: &'a ConfigSnapshot,
         request: &'a Request,
         purpose: &'a Purpose,
         waits: &'a Waits,
         now: Time,
-    ) -> Asker<'a> {
-        Asker {
+    ) -> Requester<'a> {
+        Requester {
             request,
             route: snapshot.route(request),
             purpose,
@@ -313,8 +343,12 @@ impl Cache {
         }
     }
 
-    fn asker_for<'a>(&self, call: &'a Call, waits: &'a Waits, now: Time) -> Asker<'a> {
-        let asker = self.asker(&call.snapshot, &call.request, &call.purpose, waits, now);
-        Asker { from_peer: call.from_peer, asks_a_peer: self.fetcher.asks_a_peer(call), ..asker }
+    fn requester_for<'a>(&self, context: &'a RequestContext, waits: &'a Waits, now: Time) -> Requester<'a> {
+        let requester = self.requester(&context.snapshot, &context.request, &context.purpose, waits, now);
+        Requester {
+            from_peer: context.from_peer,
+            asks_a_peer: self.fetcher.asks_a_peer(context),
+            ..requester
+        }
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::asker::{Asker, Waits};
 use super::decide::{Decision, decide};
 use super::judge::{Judgement, judge};
 use super::lookup::{Miss, Refresh};
-use super::samples::{NOW, asker, meta, object, purges, request, shareable};
+use super::requester::{Requester, Waits};
+use super::samples::{NOW, meta, object, purges, request, requester, shareable};
 use crate::clock::Time;
 use crate::fetch::Purpose;
 use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit};
@@ -52,26 +52,35 @@ impl Scene {
         self.ledger.apply(&Selection { soft, ..Selection::everything() }, self.now);
     }
 
-    fn decide(&self, asker: &Asker<'_>) -> Decision {
+    fn decide(&self, requester: &Requester<'_>) -> Decision {
         let purges = Purges { confirmation: self.confirmation, ..purges(&self.ledger) };
-        decide(asker, &Stored::of(self.stored.clone()), self.flights.lock(KEY).flights(), purges, self.now)
+        decide(
+            requester,
+            &Stored::of(self.stored.clone()),
+            self.flights.lock(KEY).flights(),
+            purges,
+            self.now,
+        )
     }
 
     fn ask(&self, headers: &str) -> String {
         self.ask_as(headers, |_| {})
     }
 
-    fn ask_as(&self, headers: &str, change: impl FnOnce(&mut Asker<'_>)) -> String {
-        let (request, waits) = (request("/", headers), Waits::default());
-        let mut asker = asker(&request, &Purpose::Visitor, &waits);
-        change(&mut asker);
-        describe(&self.decide(&asker))
+    fn ask_as(&self, headers: &str, change: impl FnOnce(&mut Requester<'_>)) -> String {
+        let request = request("/", headers);
+        let waits = Waits::default();
+        let mut requester = requester(&request, &Purpose::Visitor, &waits);
+        change(&mut requester);
+        describe(&self.decide(&requester))
     }
 
     /// Starts the flight that a request with these headers would lead.
     fn lead(&mut self, headers: &str, change: impl FnOnce(&mut FetchScope)) {
-        let (request, waits) = (request("/", headers), Waits { alone: true, ..Waits::default() });
-        let Decision::Lead(mut scope, _) = self.decide(&asker(&request, &Purpose::Visitor, &waits)) else {
+        let request = request("/", headers);
+        let waits = Waits { alone: true, ..Waits::default() };
+        let Decision::Lead(mut scope, _) = self.decide(&requester(&request, &Purpose::Visitor, &waits))
+        else {
             panic!("{headers:?} leads no flight")
         };
         scope.open = true;
@@ -174,12 +183,13 @@ fn a_miss_joins_only_a_flight_that_is_likely_to_answer_it() {
     scene.lead("", |scope| scope.forwarded = true);
     scene.lead("", |scope| scope.open = false);
     assert_eq!(scene.ask(""), "join 0");
-    assert_eq!(scene.ask_as("", |asker| asker.from_peer = true), "lead uri-miss");
-    assert_eq!(scene.ask_as("", |asker| asker.hit_for_miss = true), "lead uri-miss alone");
-    let (alone, waits) = (request("/alone", ""), Waits::default());
-    assert_eq!(describe(&scene.decide(&asker(&alone, &Purpose::Visitor, &waits))), "lead uri-miss alone");
+    assert_eq!(scene.ask_as("", |requester| requester.from_peer = true), "lead uri-miss");
+    assert_eq!(scene.ask_as("", |requester| requester.hit_for_miss = true), "lead uri-miss alone");
+    let alone = request("/alone", "");
+    let waits = Waits::default();
+    assert_eq!(describe(&scene.decide(&requester(&alone, &Purpose::Visitor, &waits))), "lead uri-miss alone");
     let _waiters = [0, 0].map(|index| scene.flights.lock(KEY).join(index));
-    assert_eq!(scene.ask_as("", |asker| asker.max_waiters = 2), "refuse too-many-waiters");
+    assert_eq!(scene.ask_as("", |requester| requester.max_waiters = 2), "refuse too-many-waiters");
     scene.purge(false);
     assert_eq!(scene.ask(""), "lead uri-miss");
 }
@@ -187,8 +197,9 @@ fn a_miss_joins_only_a_flight_that_is_likely_to_answer_it() {
 #[test]
 fn a_refresh_is_made_once_and_only_for_a_copy_that_is_still_there() {
     let mut scene = Scene::with(WINDOWS, 100);
-    let (purpose, waits) = (Purpose::Refresh(scene.stored[0].clone()), Waits::default());
-    let refresh = |scene: &Scene| describe(&scene.decide(&asker(&request("/", ""), &purpose, &waits)));
+    let purpose = Purpose::Refresh(scene.stored[0].clone());
+    let waits = Waits::default();
+    let refresh = |scene: &Scene| describe(&scene.decide(&requester(&request("/", ""), &purpose, &waits)));
     assert_eq!(refresh(&scene), "lead stale");
     scene.lead("", |_| {});
     assert_eq!(refresh(&scene), "refuse superseded");
@@ -229,16 +240,23 @@ fn a_waiter_takes_only_what_could_have_been_a_hit_for_it() {
         if purged {
             scene.purge(false);
         }
-        let (request, waits) =
-            (request("/", headers), Waits { arrival: scene.ledger.sequence(), ..Waits::default() });
-        let (asker, scope) = (asker(&request, &Purpose::Visitor, &waits), FetchScope::closed(leader, None));
-        let judged =
-            match judge(&asker, &Miss::new(Forward::UriMiss), &scope, &result, purges(&scene.ledger), NOW) {
-                Judgement::Take(_, outcome) => format!("take {}", outcome.verdict.token()),
-                Judgement::TakeError(status, ..) => format!("take {status}"),
-                Judgement::Fail(reason, _) => format!("fail {}", reason.token()),
-                Judgement::Again(waits) => if waits.alone { "alone" } else { "again" }.into(),
-            };
+        let request = request("/", headers);
+        let waits = Waits { arrival: scene.ledger.sequence(), ..Waits::default() };
+        let requester = requester(&request, &Purpose::Visitor, &waits);
+        let scope = FetchScope::closed(leader, None);
+        let judged = match judge(
+            &requester,
+            &Miss::new(Forward::UriMiss),
+            &scope,
+            &result,
+            purges(&scene.ledger),
+            NOW,
+        ) {
+            Judgement::Take(_, outcome) => format!("take {}", outcome.verdict.token()),
+            Judgement::TakeError(status, ..) => format!("take {status}"),
+            Judgement::Fail(reason, _) => format!("fail {}", reason.token()),
+            Judgement::Again(waits) => if waits.alone { "alone" } else { "again" }.into(),
+        };
         assert_eq!(judged, expected, "{:?} from {leader:?} for {headers:?}", result.origin_status);
     }
 }

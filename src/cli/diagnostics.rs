@@ -49,7 +49,8 @@ impl Drop for Diagnostics {
 }
 
 fn write_all(messages: &Receiver<Message>) {
-    let (mut repeats, mut due) = (Repeats::default(), Instant::now() + PERIOD);
+    let mut repeats = Repeats::default();
+    let mut due = Instant::now() + PERIOD;
     let write = |line: String| _ = io::stderr().write_all(line.as_bytes());
     loop {
         let message = messages.recv_timeout(due.saturating_duration_since(Instant::now()));

@@ -42,8 +42,12 @@ impl Explain {
         self.headers
             .extend(self.user.map(|login| format!("Authorization: Basic {}", STANDARD.encode(login))));
         let mut question = json!({ "url": self.url, "headers": self.headers });
-        self.address.inspect(|address| question["client"] = json!(address));
-        self.data.inspect(|body| question["body"] = json!(body));
+        if let Some(address) = self.address {
+            question["client"] = json!(address);
+        }
+        if let Some(body) = self.data {
+            question["body"] = json!(body);
+        }
         let answer = self.client.show("/explain", Some(question), describe).await?;
         if let Some(file) = self.client.file()
             && answer["config_digest"] != Config::digest_of(&file)?

@@ -89,7 +89,8 @@ fn describe(answer: &Value) -> String {
     let verb = if answer["soft"] == true { "Soft-purged" } else { "Purged" };
     let site = answer["site"].as_str().map(|site| format!(" on the site {site}")).unwrap_or_default();
     let matched = answer["matched"].as_u64().map(|count| format!(", {}", counted(count, "stored object")));
-    let (matched, hints) = (matched.unwrap_or_default(), list(&answer["hints"]));
+    let matched = matched.unwrap_or_default();
+    let hints = list(&answer["hints"]);
     let mut hint: String = hints.map(|hint| format!("\n{}", printable(&hint["text"]))).collect();
     if answer["matched"] == 0 {
         hint += if hint.is_empty() { "\nIt matched nothing that this node has stored. " } else { "\n" };

@@ -23,8 +23,8 @@ struct Kind {
 impl Repeats {
     /// Whether to write `line`, which starts with its time.
     pub fn admit(&mut self, place: &'static str, line: &str) -> bool {
-        let (kind, text) =
-            (self.0.entry(place).or_default(), line.split_once(' ').map_or(line, |(_, text)| text));
+        let kind = self.0.entry(place).or_default();
+        let text = line.split_once(' ').map_or(line, |(_, text)| text);
         let is_new = kind.written.len() < MAX_ALIKE
             && kind.written.iter().filter(|other| *other == text).count() < MAX_IDENTICAL;
         if is_new {

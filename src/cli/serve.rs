@@ -54,7 +54,8 @@ pub struct Serve {
 
 impl Serve {
     pub(super) async fn run(self) -> Result<(), Failure> {
-        let (activated, predecessor) = (systemd::activated_ports()?, Predecessor::find()?);
+        let activated = systemd::activated_ports()?;
+        let predecessor = Predecessor::find()?;
         let (stopping, interrupted) = watch_for_stop()?;
         let [mut hang_up, mut upgrade] =
             [signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?];
@@ -157,7 +158,8 @@ fn failed(error: StartError) -> Failure {
 
 /// The first is cancelled by SIGTERM or Ctrl-C, and the second by a Ctrl-C after that.
 fn watch_for_stop() -> std::io::Result<(CancellationToken, CancellationToken)> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let tokens = (CancellationToken::new(), CancellationToken::new());
     let (stopping, interrupted) = tokens.clone();
     tokio::spawn(async move {

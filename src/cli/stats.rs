@@ -57,8 +57,10 @@ fn traffic(stats: &Value) -> [Row; 5] {
     let [requests, stale, revalidated, bypassed, collapsed, shed, waiting] =
         ["requests", "stale", "revalidated", "bypassed", "collapsed", "shed", "waiting"]
             .map(|name| number(stats, name));
-    let (hits, misses) = (count("hits", "hit"), count("misses", "miss"));
-    let (fetches, errors) = (count("origin_fetches", "origin fetch"), count("origin_errors", "origin error"));
+    let hits = count("hits", "hit");
+    let misses = count("misses", "miss");
+    let fetches = count("origin_fetches", "origin fetch");
+    let errors = count("origin_errors", "origin error");
     [
         (
             "Requests",

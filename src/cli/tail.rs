@@ -80,8 +80,9 @@ fn describe(line: &Value) -> String {
     let [time, client, method, host, target, cache, cache_status] =
         ["time", "client", "method", "host", "target", "cache", "cache_status"]
             .map(|name| printable(&line[name]));
-    let (status, bytes, millis) =
-        (&line["status"], &line["bytes"], line["duration_ms"].as_f64().unwrap_or(0.0));
+    let status = &line["status"];
+    let bytes = &line["bytes"];
+    let millis = line["duration_ms"].as_f64().unwrap_or(0.0);
     let detail = cache_status.trim_start_matches("selvedge");
     format!("{time} {client} {method} {host}{target} {status} {cache} {bytes}B {millis:.1}ms{detail}")
 }

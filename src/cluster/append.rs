@@ -43,7 +43,8 @@ impl Cluster {
         let entries = entry.split(link.max_payload().saturating_sub(MARGIN));
         let deadline = Instant::now() + self.settings.confirm_timeout * entries.len() as u32;
         let through_log = entries.into_iter().map(async |(id, entry)| {
-            let ((sender, applied), _awaited) = (oneshot::channel(), Awaited(self, id));
+            let (sender, applied) = oneshot::channel();
+            let _awaited = Awaited(self, id);
             self.awaited.lock().insert(id, sender);
             let stored =
                 link.append(self.subjects.log.clone(), entry).await.map_err(|error| error.to_string())?;

@@ -7,7 +7,7 @@ use async_nats::jetstream::consumer::DeliverPolicy;
 use bytes::Bytes;
 use futures_util::StreamExt;
 
-use super::link::{Link, PATIENCE, nanoseconds};
+use super::link::{Link, NATS_TIMEOUT, nanoseconds};
 use super::messages::{MemberEntry, Position, PurgeEntry};
 use super::reader::{Entry, Reader};
 use super::{Applied, Cluster};
@@ -46,7 +46,8 @@ pub struct Follower<'a, R> {
 impl<R: Replica> Follower<'_, R> {
     pub async fn run(mut self) -> Result<std::convert::Infallible, BoxError> {
         let joined_at = self.read_members().await?;
-        let (stream, Bookmark { stream: followed, sequence, .. }) = (self.link.identity(), *self.bookmark);
+        let stream = self.link.identity();
+        let Bookmark { stream: followed, sequence, .. } = *self.bookmark;
         let missed = match () {
             () if followed == 0 => Some(None),
             () if followed != stream => Some(Some("the stream has been created anew")),
@@ -61,7 +62,9 @@ impl<R: Replica> Follower<'_, R> {
         // The last entry that we applied is read again, to see that it is still the same one.
         let mut reader = Reader::new(self.link, &self.cluster.newest, self.bookmark.sequence);
         loop {
-            let (batch, mut ours, mut senders) = (reader.next().await, vec![], vec![]);
+            let batch = reader.next().await;
+            let mut ours = vec![];
+            let mut senders = vec![];
             let saved = self.bookmark.sequence;
             for message in &batch {
                 self.apply(message, joined_at, &mut ours, &mut senders).await?;
@@ -93,8 +96,10 @@ impl<R: Replica> Follower<'_, R> {
         ours: &mut Vec<(u64, Applied)>,
         senders: &mut Vec<String>,
     ) -> Result<(), BoxError> {
-        let (cluster, sequence, stamp, last) =
-            (self.cluster, message.sequence, message.stamp, *self.bookmark);
+        let cluster = self.cluster;
+        let sequence = message.sequence;
+        let stamp = message.stamp;
+        let last = *self.bookmark;
         if (sequence, stamp) == (last.sequence, last.stamp) {
             self.begin(sequence);
             return Ok(());
@@ -150,10 +155,13 @@ impl<R: Replica> Follower<'_, R> {
     async fn read_members(&self) -> Result<u64, BoxError> {
         let mut messages =
             self.link.read(DeliverPolicy::LastPerSubject, self.cluster.subjects.member(">")).await?;
-        let (mut entries, mut joined_at, mut pending) = (vec![], None, 1);
+        let mut entries = vec![];
+        let mut joined_at = None;
+        let mut pending = 1;
         while pending > 0 || joined_at.is_none() {
-            let message =
-                tokio::time::timeout(PATIENCE, messages.next()).await?.ok_or("the stream has ended")??;
+            let message = tokio::time::timeout(NATS_TIMEOUT, messages.next())
+                .await?
+                .ok_or("the stream has ended")??;
             let info = message.info()?;
             let stamp = nanoseconds(info.published);
             entries

@@ -19,9 +19,9 @@ use super::messages::Subjects;
 use crate::config::{Nats, NatsServer};
 use crate::net::{BoxError, client_tls};
 
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const NATS_TIMEOUT: Duration = Duration::from_secs(2);
 /// NATS may place a consumer on a server that has just died. So another is asked for after this long.
-const CONSUMER_PATIENCE: Duration = Duration::from_millis(300);
+const CONSUMER_TIMEOUT: Duration = Duration::from_millis(300);
 const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_STREAM_BYTES: i64 = 256 << 20;
 
@@ -46,9 +46,9 @@ impl Link {
             }
             async {}
         });
-        let client = tokio::time::timeout(PATIENCE, options.connect(&*server.address)).await??;
+        let client = tokio::time::timeout(NATS_TIMEOUT, options.connect(&*server.address)).await??;
         let mut jetstream = jetstream::new(client.clone());
-        jetstream.set_timeout(PATIENCE);
+        jetstream.set_timeout(NATS_TIMEOUT);
         let config = stream::Config {
             name: subjects.stream.clone(),
             subjects: vec![subjects.log.clone(), subjects.purge.clone(), subjects.member(">")],
@@ -89,7 +89,7 @@ impl Link {
         let mut tries = FuturesUnordered::new();
         loop {
             tries.push(self.create_consumer(from, only.clone()));
-            if let Ok(Some(first)) = tokio::time::timeout(CONSUMER_PATIENCE, tries.next()).await {
+            if let Ok(Some(first)) = tokio::time::timeout(CONSUMER_TIMEOUT, tries.next()).await {
                 return first;
             }
         }
@@ -131,7 +131,7 @@ fn options(nats: &Nats, server: &NatsServer) -> Result<ConnectOptions, BoxError>
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(files.loaded.clone()));
     }
     let options = ConnectOptions::new().name("selvedge").max_reconnects(1).ignore_discovered_servers();
-    let options = options.tls_client_config(tls).request_timeout(Some(PATIENCE));
+    let options = options.tls_client_config(tls).request_timeout(Some(NATS_TIMEOUT));
     let options = if server.tls { options.require_tls(true) } else { options.tls_optional() };
     let options = if nats.tls_first { options.tls_first() } else { options };
     let options = match (&server.user, &server.secret) {

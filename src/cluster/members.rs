@@ -43,7 +43,8 @@ pub struct Members {
 
 impl Member {
     pub fn hear(&self, status: &Status, member_timeout: Duration) {
-        let (&Status { position, serving, load, .. }, now) = (status, Instant::now());
+        let &Status { position, serving, load, .. } = status;
+        let now = Instant::now();
         *self.report.lock() = Report { position, serving, load, heard: now, expires: now + member_timeout };
     }
 

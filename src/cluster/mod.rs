@@ -89,7 +89,7 @@ struct Applied {
 }
 
 /// A peer's request in hand.
-pub struct Turn(Arc<Cluster>);
+pub struct PeerLoad(Arc<Cluster>);
 
 impl Cluster {
     pub fn new(
@@ -190,8 +190,9 @@ impl Cluster {
     }
 
     /// Takes a peer's request once `required` has been applied, unless we are behind, leaving or overloaded.
-    pub async fn admit(self: &Arc<Self>, required: Position) -> Option<Turn> {
-        let (load, turn) = (self.load.fetch_add(1, SeqCst), Turn(self.clone()));
+    pub async fn admit(self: &Arc<Self>, required: Position) -> Option<PeerLoad> {
+        let load = self.load.fetch_add(1, SeqCst);
+        let counted = PeerLoad(self.clone());
         let mean = || {
             let members = self.members.load();
             let others = members.all.iter().filter(|member| !self.is_self(member) && !member.is_silent());
@@ -204,7 +205,7 @@ impl Cluster {
         (self.is_serving() && !overloaded && self.position().stream == required.stream).then_some(())?;
         let mut applied = self.applied.subscribe();
         let caught_up = applied.wait_for(|applied| applied.has_reached(required));
-        tokio::time::timeout(self.settings.peer_timeout / 4, caught_up).await.ok()?.ok().map(|_| turn)
+        tokio::time::timeout(self.settings.peer_timeout / 4, caught_up).await.ok()?.ok().map(|_| counted)
     }
 
     /// The same on every node, so that a request that comes back to any of them is known as a loop.
@@ -232,7 +233,7 @@ impl Cluster {
     }
 }
 
-impl Drop for Turn {
+impl Drop for PeerLoad {
     fn drop(&mut self) {
         self.0.load.fetch_sub(1, SeqCst);
     }

@@ -39,8 +39,9 @@ pub struct Reader<'a> {
 
 impl Entry {
     pub fn of(message: &jetstream::Message) -> Result<Self, BoxError> {
-        let (info, subject, payload) =
-            (message.info()?, message.subject.to_string(), message.payload.clone());
+        let info = message.info()?;
+        let subject = message.subject.to_string();
+        let payload = message.payload.clone();
         Ok(Self { sequence: info.stream_sequence, stamp: nanoseconds(info.published), subject, payload })
     }
 }
@@ -52,11 +53,11 @@ impl<'a> Reader<'a> {
 
     /// The next entries. A sequence is skipped only if the stream no longer has it.
     pub async fn next(&mut self) -> Vec<Entry> {
-        let mut patience = if self.is_starting && self.is_behind() { Duration::ZERO } else { SILENCE };
+        let mut timeout = if self.is_starting && self.is_behind() { Duration::ZERO } else { SILENCE };
         loop {
             let was_behind = self.is_behind();
             let entries =
-                match tokio::time::timeout(std::mem::replace(&mut patience, SILENCE), self.consumer.next())
+                match tokio::time::timeout(std::mem::replace(&mut timeout, SILENCE), self.consumer.next())
                     .await
                 {
                     Ok(Some(batch)) => self.take(batch),
@@ -94,7 +95,8 @@ impl<'a> Reader<'a> {
             .await
             .ok()?
             .ok()?;
-        let (subject, stamp) = (message.subject.to_string(), nanoseconds(message.time));
+        let subject = message.subject.to_string();
+        let stamp = nanoseconds(message.time);
         Some(Entry { sequence: message.sequence, stamp, subject, payload: message.payload })
     }
 }

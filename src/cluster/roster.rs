@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::link::{Link, PATIENCE};
+use super::link::{Link, NATS_TIMEOUT};
 use super::members::Report;
 use super::messages::{Card, MemberEntry, Status, encode};
 use super::peer::Peer;
@@ -21,14 +21,14 @@ impl Cluster {
     pub async fn begin_draining(&self) {
         self.draining.store(true, SeqCst);
         if let Some(link) = self.link.load_full() {
-            tokio::time::timeout(PATIENCE, self.report(&link, self.subjects.status.clone())).await.ok();
+            tokio::time::timeout(NATS_TIMEOUT, self.report(&link, self.subjects.status.clone())).await.ok();
         }
     }
 
     /// Call it once we serve nothing more, and follow the log no longer.
     pub async fn leave(&self) {
         let leaving = self.remove(&self.settings.node, self.instance);
-        if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, leaving).await {
+        if let Ok(Err(error)) = tokio::time::timeout(NATS_TIMEOUT, leaving).await {
             tracing::warn!("cannot tell the cluster that this node has left: {error}");
         }
     }
@@ -41,7 +41,8 @@ impl Cluster {
 
     /// Appends our card, and returns its sequence.
     pub(super) async fn announce(&self, link: &Link) -> Result<u64, BoxError> {
-        let (settings, port) = (&self.settings, self.bound.port());
+        let settings = &self.settings;
+        let port = self.bound.port();
         let authority = match &settings.advertise {
             Some(host) if host.ends_with(']') || !host.contains(':') => format!("{host}:{port}"),
             Some(authority) => authority.clone(),
@@ -129,7 +130,8 @@ impl Cluster {
             );
         }
         if self.disagrees_with(&card) {
-            let (theirs, ours) = (&card.placement, self.settings.placement.name());
+            let theirs = &card.placement;
+            let ours = self.settings.placement.name();
             tracing::warn!(
                 "the node {node} has `cluster.placement` {theirs:?} and we have {ours:?}, so objects may be fetched twice"
             );

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use tokio::sync::oneshot;
 
 use super::follow::Follower;
-use super::link::{Link, PATIENCE, nanoseconds};
+use super::link::{Link, NATS_TIMEOUT, nanoseconds};
 use super::messages::{Changed, Position};
 use super::{Cluster, Replica};
 use crate::clock::Time;
@@ -38,7 +38,8 @@ impl Cluster {
         on_change: impl Fn(Changed),
         mut first_try: FirstTry,
     ) {
-        let (servers, mut logged) = (&self.settings.nats.servers, vec![]);
+        let servers = &self.settings.nats.servers;
+        let mut logged = vec![];
         loop {
             for server in servers {
                 let Err(error) =
@@ -46,7 +47,9 @@ impl Cluster {
                 if self.confirmed_until.swap(0, SeqCst) != 0 {
                     logged.clear();
                 }
-                self.link.swap(None).inspect(|link| link.broken.cancel());
+                if let Some(link) = self.link.swap(None) {
+                    link.broken.cancel();
+                }
                 if let Some(first_try) = first_try.take_if(|_| error.is::<NameTaken>()) {
                     first_try.send(Err(error.to_string())).ok();
                     return;
@@ -74,10 +77,12 @@ impl Cluster {
         on_change: &impl Fn(Changed),
         first_try: &mut FirstTry,
     ) -> Result<Infallible, BoxError> {
-        let (subjects, node) = (&self.subjects, &self.settings.node);
+        let subjects = &self.subjects;
+        let node = &self.settings.node;
         let link = Arc::new(Link::open(&self.settings.nats, server, subjects).await?);
         let holder =
-            tokio::time::timeout(PATIENCE / 2, link.client.request(subjects.taken(node), Bytes::new())).await;
+            tokio::time::timeout(NATS_TIMEOUT / 2, link.client.request(subjects.taken(node), Bytes::new()))
+                .await;
         if let Ok(Ok(_)) = holder {
             return Err(NameTaken(node.clone()).into());
         }
@@ -101,8 +106,8 @@ impl Cluster {
         let listen = async {
             let mut messages = futures_util::stream::select_all(subscriptions);
             while let Some(message) = messages.next().await {
-                if let Some(asker) = message.reply {
-                    link.client.publish(asker, Bytes::new()).await?;
+                if let Some(requester) = message.reply {
+                    link.client.publish(requester, Bytes::new()).await?;
                 } else if *message.subject == *subjects.changed {
                     let changed = serde_json::from_slice::<Changed>(&message.payload);
                     changed.into_iter().filter(|changed| changed.node != *node).for_each(on_change);
@@ -130,10 +135,13 @@ impl Cluster {
     ) -> Result<Infallible, BoxError> {
         let bound = self.settings.unconfirmed_max_age;
         // When the last acknowledged probe was sent, and its sequence.
-        let (lapse, mut proof) = (LAPSE.min(bound), (Time(0), 0));
-        let (mut announced, mut applied) = ((Instant::now(), joined), self.applied.subscribe());
+        let lapse = LAPSE.min(bound);
+        let mut proof = (Time(0), 0);
+        let mut announced = (Instant::now(), joined);
+        let mut applied = self.applied.subscribe();
         loop {
-            let (asked, info) = (self.clock.now(), link.stream.get_info().await?);
+            let asked = self.clock.now();
+            let info = link.stream.get_info().await?;
             if nanoseconds(info.created) != link.identity() {
                 return Err("the stream has been created anew".into());
             }
@@ -148,7 +156,7 @@ impl Cluster {
             let end = Position { stream: link.identity(), sequence: info.state.last_sequence.max(proof.1) };
             self.newest.fetch_max(end.sequence, SeqCst);
             while !applied.borrow_and_update().has_reached(end) {
-                let advanced = tokio::time::timeout(PATIENCE * 2, applied.changed()).await;
+                let advanced = tokio::time::timeout(NATS_TIMEOUT * 2, applied.changed()).await;
                 advanced.map_err(|_| "the log's entries have stopped arriving")??;
             }
             self.confirmed_until.store((asked + lapse).min(proof.0 + bound).0.max(1), SeqCst);

@@ -26,7 +26,7 @@ use self::process::tls::Tls;
 pub(crate) use self::read::by_status::{Statuses, statuses};
 pub use self::read::error::ConfigError;
 use self::read::include::{Files, LISTS, Roots};
-use self::read::table::Source;
+use self::read::table::SourceFile;
 pub(crate) use self::read::values::{Glob, Secret};
 pub(crate) use self::read::{pem, values};
 pub(crate) use self::site::bodies::{Bodies, Esi};
@@ -72,7 +72,7 @@ impl Config {
 
     /// Reads the text of an edge.toml. Paths in it are relative to the working directory.
     pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
-        Self::read(&Files::read(Source::inline(text.to_owned()))?, None, Overrides::default())
+        Self::read(&Files::read(SourceFile::inline(text.to_owned()))?, None, Overrides::default())
     }
 
     pub(crate) fn assemble(file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
@@ -86,7 +86,7 @@ impl Config {
 
     /// The file as written, with its presets and includes expanded. It holds secrets.
     pub(crate) fn expanded(file: &Path) -> Result<toml::Table, ConfigError> {
-        Files::read(Source::read(file)?)?.with_roots(|Roots { main, lists }| {
+        Files::read(SourceFile::read(file)?)?.with_roots(|Roots { main, lists }| {
             let mut entries = main.entries().cloned().unwrap_or_default();
             entries.remove("include");
             for (name, tables) in LISTS.into_iter().zip(lists).filter(|(_, tables)| !tables.is_empty()) {
@@ -103,7 +103,7 @@ impl Config {
     }
 
     pub(crate) fn digest_of(file: &Path) -> Result<String, ConfigError> {
-        Ok(Files::read(Source::read(file)?)?.digest())
+        Ok(Files::read(SourceFile::read(file)?)?.digest())
     }
 
     pub(crate) fn read_again(&self) -> Result<Self, ConfigError> {
@@ -214,6 +214,6 @@ impl std::fmt::Debug for Config {
     }
 }
 
-fn source(file: Option<&Path>) -> Result<Source, ConfigError> {
-    file.map_or_else(|| Ok(Source::inline(String::new())), Source::read)
+fn source(file: Option<&Path>) -> Result<SourceFile, ConfigError> {
+    file.map_or_else(|| Ok(SourceFile::inline(String::new())), SourceFile::read)
 }

@@ -163,7 +163,7 @@ fn the_manual_names_every_key() {
         "{SITE}[[site.rule]]\npath = '/'\nredirect.to = '/a'
         [[webhook]]\nname = 'a'\nprovider = 'token'\nsecret = 'a'\n[[compat]]\ndialect = 'fastly'\nlisten = 1\ntoken = 'a'"
     );
-    let files = Files::read(Source::inline(text)).unwrap();
+    let files = Files::read(SourceFile::inline(text)).unwrap();
     Config::read(&files, None, Overrides::default()).unwrap();
     let keys = files.main.known_keys.take();
     let is_named = |key: &&String| {

@@ -46,18 +46,22 @@ impl Compressor {
         if object.content.is_file() {
             return false;
         }
-        let (encodings, length) = (object.encodings.get_or_init(Box::default), object.content.len());
+        let encodings = object.encodings.get_or_init(Box::default);
+        let length = object.content.len();
         let bit = 1 << coding as u8;
         if encodings.started.load(SeqCst) & bit == 0 {
             let lane = if length <= SMALL { &self.small } else { &self.large };
             let Ok(place) = lane.places.clone().try_acquire_owned() else { return false };
             let Some(room) = self.store.budget.reserve(Part::Downloads, length / 2) else { return false };
             if encodings.started.fetch_or(bit, SeqCst) & bit == 0 {
-                let (store, turns, object, encodings) =
-                    (self.store.clone(), lane.turns.clone(), object.clone(), encodings.clone());
+                let store = self.store.clone();
+                let turns = lane.turns.clone();
+                let object = object.clone();
+                let encodings = encodings.clone();
                 // Its own task, so that the work is not lost, or done twice, if this client leaves.
                 tokio::spawn(async move {
-                    let (_turn, content) = (turns.acquire().await, object.content.clone());
+                    let _turn = turns.acquire().await;
+                    let content = object.content.clone();
                     let _encoder = store.budget.charge(Part::Downloads, Encoder::THOROUGH_MEMORY);
                     let encoded = tokio::task::spawn_blocking(move || encode(&content, coding)).await;
                     let smaller =

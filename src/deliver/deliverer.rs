@@ -12,13 +12,13 @@ use crate::body::Body;
 use crate::cache::{Cache, Failure, Hit, Served, Source};
 use crate::clock::{Clock, Time};
 use crate::config::Route;
-use crate::fetch::Call;
+use crate::fetch::RequestContext;
 use crate::observe::Outcome;
 use crate::policy::Request;
 use crate::store::Object;
 
 /// How long a client waits for a body's end when that would get it a coding or a range.
-const FILL_PATIENCE: Duration = Duration::from_millis(250);
+const FILL_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Deliverer {
     /// For subrequests.
@@ -45,27 +45,28 @@ impl Deliverer {
         Some(plan.render(body, headers, hit.outcome, now))
     }
 
-    pub async fn deliver(&self, call: &Arc<Call>, served: Served) -> Result<Answer, Failure> {
-        let (Served { source, outcome, withheld }, request) = (served, &call.request);
+    pub async fn deliver(&self, context: &Arc<RequestContext>, served: Served) -> Result<Answer, Failure> {
+        let Served { source, outcome, withheld } = served;
+        let request = &context.request;
         let mut answer = match source {
             Source::Passed(response) => {
                 let mut answer = Answer::passed_on(response, outcome, request);
                 // The node that took the request does it, so that a body which breaks off can go on from the origin.
-                if call.route().compress && !call.from_peer {
+                if context.route().compress && !context.from_peer {
                     self.compress_stream(&mut answer.response, request);
                 }
                 return Ok(answer);
             }
-            Source::Object(object) => self.object(call, object, outcome).await?,
+            Source::Object(object) => self.object(context, object, outcome).await?,
             Source::Filling(meta, fill, reader) => {
-                let plan = Plan::new(&meta, fill.length, request, call.route());
+                let plan = Plan::new(&meta, fill.length, request, context.route());
                 let gains_by_waiting =
                     plan.wanted_coding(request).is_some() || (request.ranged && fill.length.is_none());
                 if gains_by_waiting
                     && let Ok(Some(object)) =
-                        Box::pin(tokio::time::timeout(FILL_PATIENCE, fill.finished())).await
+                        Box::pin(tokio::time::timeout(FILL_TIMEOUT, fill.finished())).await
                 {
-                    self.object(call, object, outcome).await?
+                    self.object(context, object, outcome).await?
                 } else {
                     plan.render(Body::stream(reader), HeaderMap::with_capacity(16), outcome, self.clock.now())
                 }
@@ -81,14 +82,15 @@ impl Deliverer {
 
     async fn object(
         &self,
-        call: &Arc<Call>,
+        context: &Arc<RequestContext>,
         object: Arc<Object>,
         outcome: Outcome,
     ) -> Result<Answer, Failure> {
         if let Some(slicing) = object.content.slicing() {
-            return Box::pin(slices::deliver(&self.cache, call, object, slicing, outcome)).await;
+            return Box::pin(slices::deliver(&self.cache, context, object, slicing, outcome)).await;
         }
-        let (request, route) = (&call.request, call.route());
+        let request = &context.request;
+        let route = context.route();
         let (plan, body) = loop {
             match Plan::for_object(&object, request, route) {
                 Ok(planned) => break planned,

@@ -15,7 +15,7 @@ use super::Answer;
 use super::plan::Plan;
 use crate::body::{Body, BodyStream, CHUNK, Polled, Slicing};
 use crate::cache::{Cache, Failure, Miss, Served, Source};
-use crate::fetch::{Call, Purpose, SLICE, Slice};
+use crate::fetch::{Purpose, RequestContext, SLICE, Slice};
 use crate::memory::Part;
 use crate::observe::{Forward, Outcome, Reason, Verdict};
 use crate::policy::Key;
@@ -23,7 +23,7 @@ use crate::store::Object;
 
 struct Slices {
     cache: Arc<Cache>,
-    call: Arc<Call>,
+    context: Arc<RequestContext>,
     head: Arc<Object>,
     slicing: Slicing,
     /// What is left to send of the file.
@@ -36,38 +36,38 @@ struct Slices {
 /// The first slice is in hand before the head goes out, so that its failure can still be a proper answer.
 pub async fn deliver(
     cache: &Arc<Cache>,
-    call: &Arc<Call>,
+    context: &Arc<RequestContext>,
     head: Arc<Object>,
     slicing: Slicing,
     mut outcome: Outcome,
 ) -> Result<Answer, Failure> {
-    let plan = Plan::new(&head.meta, Some(slicing.length), &call.request, call.route());
+    let plan = Plan::new(&head.meta, Some(slicing.length), &context.request, context.route());
     let mut slices = Slices {
         cache: cache.clone(),
-        call: call.clone(),
+        context: context.clone(),
         head: head.clone(),
         slicing,
         range: plan.part(slicing.length),
-        current: (Body::empty(), call.request.key),
+        current: (Body::empty(), context.request.key),
         loading: None,
     };
-    if call.request.method != Method::HEAD && !slices.range.is_empty() {
+    if context.request.method != Method::HEAD && !slices.range.is_empty() {
         // Once the head is sent, refusing a slice could only break the response off, so it is refused here.
         let may_be_refused =
-            call.request.only_if_cached || call.upstream().limits.settings.client_rate.is_some();
+            context.request.only_if_cached || context.upstream().limits.settings.client_rate.is_some();
         if may_be_refused && !slices.are_all_stored() {
-            if call.request.only_if_cached {
+            if context.request.only_if_cached {
                 return Err(Failure::new(Reason::OnlyIfCached, Outcome::new(Verdict::Miss)));
             }
-            call.admit().map_err(|reason| Failure::new(reason, Outcome::forwarded(Forward::Partial)))?;
+            context.admit().map_err(|reason| Failure::new(reason, Outcome::forwarded(Forward::Partial)))?;
         }
-        match std::future::poll_fn(|context| slices.poll_slice(context)).await {
+        match std::future::poll_fn(|cx| slices.poll_slice(cx)).await {
             Ok(Verdict::Hit) => {}
             Ok(_) => {
                 (outcome.verdict, outcome.forward) =
                     (Verdict::Miss, outcome.forward.or(Some(Forward::Partial)))
             }
-            Err(Reason::Partial) => return passed_on(cache, call).await,
+            Err(Reason::Partial) => return passed_on(cache, context).await,
             Err(reason) => return Err(Failure::new(reason, Outcome::forwarded(Forward::Partial))),
         }
     }
@@ -75,19 +75,19 @@ pub async fn deliver(
 }
 
 /// The origin's answer for this client is not a part of the stored file, so the request is forwarded as it is.
-async fn passed_on(cache: &Cache, call: &Call) -> Result<Answer, Failure> {
-    let served = cache.pass(call, &Miss::new(Forward::Partial), Reason::Partial).await?;
+async fn passed_on(cache: &Cache, context: &RequestContext) -> Result<Answer, Failure> {
+    let served = cache.pass(context, &Miss::new(Forward::Partial), Reason::Partial).await?;
     match served.source {
-        Source::Passed(response) => Ok(Answer::passed_on(response, served.outcome, &call.request)),
+        Source::Passed(response) => Ok(Answer::passed_on(response, served.outcome, &context.request)),
         _ => Err(Failure::new(Reason::OriginUnreachable, served.outcome)),
     }
 }
 
 impl Slices {
-    fn subrequest(&self, index: u64) -> Arc<Call> {
+    fn subrequest(&self, index: u64) -> Arc<RequestContext> {
         let slice =
-            Slice { parent: self.call.clone(), head: self.head.clone(), slicing: self.slicing, index };
-        self.call.subrequest(Purpose::Slice(slice))
+            Slice { parent: self.context.clone(), head: self.head.clone(), slicing: self.slicing, index };
+        self.context.subrequest(Purpose::Slice(slice))
     }
 
     fn are_all_stored(&self) -> bool {
@@ -96,15 +96,16 @@ impl Slices {
     }
 
     /// Makes the slice at the start of the range the current one, and says whether it was stored.
-    fn poll_slice(&mut self, context: &mut Context<'_>) -> Poll<Result<Verdict, Reason>> {
+    fn poll_slice(&mut self, cx: &mut Context<'_>) -> Poll<Result<Verdict, Reason>> {
         let mut loading = self.loading.take().unwrap_or_else(|| {
-            let (cache, call) = (self.cache.clone(), self.subrequest(self.range.start / SLICE));
-            self.current = (Body::empty(), call.request.key);
+            let cache = self.cache.clone();
+            let context = self.subrequest(self.range.start / SLICE);
+            self.current = (Body::empty(), context.request.key);
             // This look counts toward the slice's popularity.
-            cache.store.peek(&call.route().site, call.request.key);
-            Box::pin(async move { cache.get(&call).await })
+            cache.store.peek(&context.route().site, context.request.key);
+            Box::pin(async move { cache.get(&context).await })
         });
-        let Poll::Ready(served) = loading.as_mut().poll(context) else {
+        let Poll::Ready(served) = loading.as_mut().poll(cx) else {
             self.loading = Some(loading);
             return Poll::Pending;
         };
@@ -118,15 +119,16 @@ impl Slices {
 }
 
 impl BodyStream for Slices {
-    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
         if self.range.is_empty() {
             return Poll::Ready(None);
         }
         if self.current.0.is_end_stream() {
-            ready!(self.poll_slice(context)).map_err(|reason| reason.cause())?;
+            ready!(self.poll_slice(cx)).map_err(|reason| reason.cause())?;
         }
-        let ((body, key), store) = (&mut self.current, &self.cache.store);
-        let frame = ready!(Pin::new(&mut *body).poll_frame(context)).transpose()?;
+        let (body, key) = &mut self.current;
+        let store = &self.cache.store;
+        let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()?;
         let mut chunk = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
         // A slow reader must not hold a slice in memory while memory is short, so it goes on from the file.
         if matches!(body, Body::Bytes(_))

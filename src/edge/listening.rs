@@ -4,11 +4,11 @@ use std::io;
 use std::sync::Arc;
 
 use super::ports::{Ports, Role};
-use crate::server::{self, Destination, Front, Port, Workers, http3};
+use crate::server::{self, Destination, Port, ServerContext, Workers, http3};
 
 pub struct Listening<'a> {
     pub ports: &'a Ports,
-    pub front: &'a Arc<Front>,
+    pub server: &'a Arc<ServerContext>,
     pub opened: Vec<(Port, &'a Workers)>,
 }
 
@@ -23,7 +23,7 @@ impl<'a> Listening<'a> {
         for (index, socket) in self.ports.of(role).enumerate() {
             let place = server::place_of(socket).map(|place| place.to_string()).unwrap_or_default();
             let port = port(index, Destination::Private(place));
-            port.clone().open(socket.try_clone()?, workers, self.front)?;
+            port.clone().open(socket.try_clone()?, workers, self.server)?;
             self.opened.push((port, workers));
         }
         Ok(())
@@ -32,7 +32,7 @@ impl<'a> Listening<'a> {
     pub fn open_quic(&self, port: &Port, workers: &Workers) -> io::Result<()> {
         self.ports
             .of(Role::Quic)
-            .try_for_each(|socket| http3::open(socket.try_clone()?, port, workers, self.front))
+            .try_for_each(|socket| http3::open(socket.try_clone()?, port, workers, self.server))
     }
 
     pub fn open_relay(mut self, handover: axum::Router, workers: &'a Workers) -> io::Result<()> {
@@ -41,7 +41,7 @@ impl<'a> Listening<'a> {
             workers,
         ));
         let accept = |socket: &socket2::Socket| {
-            server::accept_relayed(socket.try_clone()?, &self.opened, workers.first(), self.front)
+            server::accept_relayed(socket.try_clone()?, &self.opened, workers.first(), self.server)
         };
         self.ports.of(Role::RelayIn).try_for_each(accept)
     }

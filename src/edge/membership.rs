@@ -15,7 +15,7 @@ use crate::purge::Purge;
 use crate::server::Worker;
 
 /// How long a start waits for the log. After that the node serves as one that is out of touch.
-const PATIENCE: Duration = Duration::from_secs(10);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Membership {
     cluster: Arc<Cluster>,
@@ -30,16 +30,17 @@ impl Membership {
         admin: &Admin,
         running: impl Send + 'static,
     ) -> Result<Self, StartError> {
-        let (thread, (first_try, tried)) =
-            (Worker::start("selvedge-cluster".into(), running)?, oneshot::channel());
+        let thread = Worker::start("selvedge-cluster".into(), running)?;
+        let (first_try, tried) = oneshot::channel();
         let bookmark = admin.store.disk.as_ref().map(|disk| disk.journal.bookmark).unwrap_or_default();
-        let (snapshot, invalidator) = (admin.snapshot.clone(), admin.invalidator.clone());
+        let snapshot = admin.snapshot.clone();
+        let invalidator = admin.invalidator.clone();
         let resolve = move |purge: &Purge| purge.resolve(&snapshot.load().config.sites);
         let replica = LogReplica::new(invalidator.clone(), resolve);
         let on_change = move |changed: Changed| invalidator.forget(&changed.site, &changed.keys);
         let following =
             thread.runtime.spawn(cluster.clone().run(replica, bookmark, on_change, Some(first_try)));
-        match thread.runtime.spawn(async { tokio::time::timeout(PATIENCE, tried).await }).await {
+        match thread.runtime.spawn(async { tokio::time::timeout(JOIN_TIMEOUT, tried).await }).await {
             Ok(Ok(Ok(Err(name_taken)))) => Err(StartError(name_taken)),
             _ => Ok(Self { cluster, following, _thread: thread }),
         }

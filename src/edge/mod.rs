@@ -29,13 +29,13 @@ use crate::clock::Clock;
 use crate::cluster::Cluster;
 use crate::config::{Config, ConfigError, Listen};
 use crate::fetch::Fetcher;
-use crate::invalidate::{Heir, Invalidator, Receipt, nobody};
+use crate::invalidate::{Invalidator, Receipt, Successor, nobody};
 use crate::memory::peak::{self, Peak};
 use crate::observe::{AccessLog, Counters, CountersBySite, SPANS};
-use crate::origin::{ConfigSnapshot, Origins, Surroundings};
+use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
 use crate::proxy::Proxy;
 use crate::purge::{Purge, PurgeError};
-use crate::server::{self, Front, Port, Relay, Worker, Workers};
+use crate::server::{self, Port, Relay, ServerContext, Worker, Workers};
 use crate::store::Store;
 use crate::store::disk::{Disk, Writer};
 use crate::store::sweeper::Sweeper;
@@ -45,7 +45,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// How often the counters are read for the charts. They are also read as each step of a chart ends.
 const SAMPLING: Duration = Duration::from_secs(1);
 /// How long a shutdown keeps the disk and the cluster for the purges that unsafe requests in flight may cause.
-const CHANGE_PATIENCE: Duration = Duration::from_secs(2);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A running edge. It has threads of its own, so it works under any async runtime. Dropping it
 /// stops it at once; [`Edge::shutdown`] lets requests finish first.
@@ -56,7 +56,7 @@ pub struct Edge {
     admin_address: SocketAddr,
     compat_addresses: Vec<SocketAddr>,
     admin: Arc<Admin>,
-    front: Arc<Front>,
+    server: Arc<ServerContext>,
     workers: Workers,
     /// One thread for the admin API and for timers, so that neither waits behind visitors.
     control: Workers,
@@ -116,9 +116,8 @@ impl Edge {
         let cluster = config.cluster.clone().zip(local(Role::Peers).pop());
         let cluster = cluster.map(|(settings, bound)| Cluster::new(settings, bound, threads, clock.clone()));
         let cluster = cluster.transpose()?;
-        let surroundings =
-            Surroundings { clock: clock.clone(), counters: by_site, budget: store.budget.clone() };
-        let origins = Origins::new(&config, None, &surroundings);
+        let deps = OriginDeps { clock: clock.clone(), counters: by_site, budget: store.budget.clone() };
+        let origins = Origins::new(&config, None, &deps);
         let snapshot = Arc::new(ArcSwap::from_pointee(ConfigSnapshot { config, origins }));
         let invalidator = Invalidator::new(
             store.clone(),
@@ -143,7 +142,7 @@ impl Edge {
             snapshot: snapshot.clone(),
             certificates: certificates.clone(),
             peer_certificates: peer_certificates.clone(),
-            surroundings,
+            deps,
             store: store.clone(),
             turn: Default::default(),
         };
@@ -164,7 +163,7 @@ impl Edge {
             public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
             reload: Box::new(move |applies| reloader.reload(applies)),
         });
-        let front = Arc::new(Front {
+        let server = Arc::new(ServerContext {
             proxy,
             snapshot,
             mirrors: store.mirrors.clone(),
@@ -184,11 +183,11 @@ impl Edge {
             tail: admin.tail.clone(),
             is_draining: false.into(),
         });
-        control.first().spawn(server::make_room(front.clone(), store.clone()));
+        control.first().spawn(server::make_room(server.clone(), store.clone()));
         let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
 
         let fleet = Fleet::new(certificates.clone(), cluster.clone());
-        let mut listening = Listening { ports, front: &front, opened: vec![] };
+        let mut listening = Listening { ports, server: &server, opened: vec![] };
         let mut membership = None;
         if let Some(cluster) = cluster {
             peer_certificates.set_files(&cluster.settings.peer_certificates());
@@ -216,8 +215,8 @@ impl Edge {
             .open(Role::Compat, &control, |index, place| Port::private(admin.compat_router(index), place))?;
         listening.open_relay(admin.handover_router(), &workers)?;
         let certifying =
-            tls::keep_certified(front.snapshot.clone(), certificates, fleet, front.clock.clone());
-        control.first().spawn(front.draining.clone().run_until_cancelled_owned(certifying));
+            tls::keep_certified(server.snapshot.clone(), certificates, fleet, server.clock.clone());
+        control.first().spawn(server.draining.clone().run_until_cancelled_owned(certifying));
         control.first().spawn(tend(admin.clone(), workers.on_each()));
         Ok(Self {
             addresses,
@@ -225,7 +224,7 @@ impl Edge {
             compat_addresses,
             admin_address,
             admin,
-            front,
+            server,
             workers,
             control,
             threads_ended,
@@ -257,7 +256,8 @@ impl Edge {
 
     /// Purges, and returns the purge's id once it is in force on every node.
     pub async fn purge(&self, purge: &Purge) -> Result<u64, PurgeError> {
-        let (admin, purge) = (self.admin.clone(), purge.clone());
+        let admin = self.admin.clone();
+        let purge = purge.clone();
         let purging = async move {
             admin.invalidator.purge(&purge, &admin.snapshot.load_full().config.sites, "library").await
         };
@@ -270,7 +270,7 @@ impl Edge {
     pub async fn shutdown(mut self) {
         self.admin.ready.store(false, SeqCst);
         let (cluster, settings) =
-            (self.admin.cluster.clone(), self.front.snapshot.load().config.server.clone());
+            (self.admin.cluster.clone(), self.server.snapshot.load().config.server.clone());
         self.run(async move {
             OptionFuture::from(cluster.as_deref().map(Cluster::begin_draining)).await;
             tokio::time::sleep(settings.shutdown_delay).await;
@@ -283,18 +283,20 @@ impl Edge {
 
     /// When this resolves, another process may take the ports, the disk and this node's name.
     async fn retire(&mut self, successor: Option<Relay>) {
-        let (admin, disk_writer, membership) =
-            (self.admin.clone(), self.disk_writer.take(), self.membership.take());
-        self.front.retire(successor.clone());
+        let admin = self.admin.clone();
+        let disk_writer = self.disk_writer.take();
+        let membership = self.membership.take();
+        self.server.retire(successor.clone());
         self.run(async move {
             let invalidator = &admin.invalidator;
             invalidator.changes.close();
             if successor.is_none() && (disk_writer.is_some() || membership.is_some()) {
-                tokio::time::timeout(CHANGE_PATIENCE, invalidator.changes.wait()).await.ok();
+                tokio::time::timeout(CHANGE_TIMEOUT, invalidator.changes.wait()).await.ok();
             }
-            let heir =
-                |relay: Relay| -> Heir { Arc::new(move |handed| Box::pin(relay.clone().hand_on(handed))) };
-            invalidator.retire(successor.map_or_else(nobody, heir)).await;
+            let by_relay = |relay: Relay| -> Successor {
+                Arc::new(move |handed| Box::pin(relay.clone().hand_on(handed)))
+            };
+            invalidator.retire(successor.map_or_else(nobody, by_relay)).await;
             let leaving = OptionFuture::from(OptionFuture::from(membership.map(Membership::leave)).await);
             _ = tokio::join!(leaving, tokio::task::spawn_blocking(|| disk_writer.map(Writer::finish)));
         })
@@ -303,13 +305,15 @@ impl Edge {
 
     /// Lets a retired edge's responses finish, until `deadline`, and ends its threads.
     async fn finish(self, deadline: impl Future<Output = ()> + Send + 'static) {
-        let (admin, front) = (self.admin.clone(), self.front.clone());
+        let admin = self.admin.clone();
+        let server = self.server.clone();
         self.run(async move {
-            let (store, invalidator) = (admin.store.clone(), &admin.invalidator);
+            let store = admin.store.clone();
+            let invalidator = &admin.invalidator;
             tokio::task::spawn_blocking(move || store.clear_memory());
             let drained = async {
-                tokio::join!(invalidator.hand_over_repeats(false), front.drained());
-                if front.successor.get().is_some() {
+                tokio::join!(invalidator.hand_over_repeats(false), server.drained());
+                if server.successor.get().is_some() {
                     invalidator.changes.wait().await;
                 }
                 invalidator.hand_over_repeats(true).await;
@@ -318,12 +322,12 @@ impl Edge {
                 biased;
                 () = drained => {}
                 () = deadline => {
-                    let open = front.connections.len() + front.tunnels.len();
+                    let open = server.connections.len() + server.tunnels.len();
                     tracing::warn!("closing {open} connections that did not finish in time");
-                    front.cut_off().await;
+                    server.cut_off().await;
                 }
             }
-            tokio::task::spawn_blocking(move || front.access_log.flush()).await.ok();
+            tokio::task::spawn_blocking(move || server.access_log.flush()).await.ok();
         })
         .await;
         let Self { workers, control, mut threads_ended, .. } = self;
@@ -333,7 +337,7 @@ impl Edge {
 
     /// The configuration in force.
     fn config(&self) -> Config {
-        self.front.snapshot.load().config.clone()
+        self.server.snapshot.load().config.clone()
     }
 
     fn on_own_runtime<T>(&self, make: impl FnOnce() -> T) -> T {
@@ -363,7 +367,8 @@ impl std::fmt::Debug for Edge {
 }
 
 async fn tend(admin: Arc<Admin>, on_each_worker: impl Fn(fn())) {
-    let (mut peak, mut sampled) = (Peak::default(), Instant::now());
+    let mut peak = Peak::default();
+    let mut sampled = Instant::now();
     loop {
         let now = admin.clock.now();
         if sampled.elapsed() >= SAMPLING || SPANS[0].step_at(now + 2 * TICK) > now {

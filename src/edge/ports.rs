@@ -11,7 +11,7 @@ use crate::config::{Config, Listen};
 use crate::server;
 
 /// How long a process that has just been told to stop has to let go of a port.
-const PATIENCE: Duration = Duration::from_secs(1);
+const BIND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// It goes to the next release in an upgrade, so its names must stay.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,8 +150,8 @@ fn bind<T>(
 ) -> Result<T, StartError> {
     let port = |place: &Listen| place.tcp().map(|address| address.port());
     let mut held = inherited.0.iter().filter_map(|(_, socket)| server::place_of(socket));
-    let (is_ours, started) =
-        (held.any(|held| port(&held).is_some() && port(&held) == port(place)), Instant::now());
+    let is_ours = held.any(|held| port(&held).is_some() && port(&held) == port(place));
+    let started = Instant::now();
     loop {
         let error = match attempt() {
             Ok(socket) => return Ok(socket),
@@ -161,7 +161,7 @@ fn bind<T>(
             (io::ErrorKind::AddrInUse, _) if is_ours => {
                 "the edge has that port at another address, so restart it to change"
             }
-            (io::ErrorKind::AddrInUse, _) if started.elapsed() < PATIENCE => {
+            (io::ErrorKind::AddrInUse, _) if started.elapsed() < BIND_TIMEOUT => {
                 std::thread::sleep(Duration::from_millis(5));
                 continue;
             }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::admin::Changes;
 use crate::config::{Config, ConfigError, Site};
-use crate::origin::{ConfigSnapshot, Origins, Surroundings};
+use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
 use crate::store::Store;
 use crate::tls::{self, Certificates};
 
@@ -15,7 +15,7 @@ pub struct Reloader {
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
     pub certificates: Arc<Certificates>,
     pub peer_certificates: Arc<Certificates>,
-    pub surroundings: Surroundings,
+    pub deps: OriginDeps,
     pub store: Arc<Store>,
     pub turn: Mutex<()>,
 }
@@ -44,10 +44,14 @@ impl Reloader {
         if !applies {
             return Ok(changes);
         }
-        peer_certificates.inspect(|files| self.peer_certificates.set_files(files));
+        if let Some(files) = peer_certificates {
+            self.peer_certificates.set_files(&files);
+        }
         self.certificates.set_files(&config.tls.certs);
-        self.store.disk.iter().for_each(|disk| disk.keep_routes(&config.lineage()));
-        let origins = Origins::new(&config, Some(&running.origins), &self.surroundings);
+        if let Some(disk) = &self.store.disk {
+            disk.keep_routes(&config.lineage());
+        }
+        let origins = Origins::new(&config, Some(&running.origins), &self.deps);
         self.learn_paths(&config, &running.config, &origins);
         self.snapshot.store(Arc::new(ConfigSnapshot { config, origins }));
         match changes.needs_restart.join(", ") {
@@ -63,7 +67,7 @@ impl Reloader {
 
     /// `unknown_path_share` is likely to be set during a scan, when the real pages are stored and so not fetched.
     fn learn_paths(&self, config: &Config, before: &Config, origins: &Origins) {
-        let has_share = |site: &Site| site.limits.unknown_path_turns.is_some();
+        let has_share = |site: &Site| site.limits.unknown_path_slots.is_some();
         let is_new = |site: &Site| has_share(site) && !before.sites.named(&site.name).is_some_and(has_share);
         if !config.sites.all.iter().any(is_new) {
             return;

@@ -10,7 +10,8 @@ use super::ports::{Label, Ports, Role};
 
 /// It edits the environment, so call it before any thread starts.
 pub fn activated_ports() -> io::Result<Ports> {
-    let (mut passed, mut ports) = (ListenFd::from_env(), Ports::default());
+    let mut passed = ListenFd::from_env();
+    let mut ports = Ports::default();
     for index in 0..passed.len() {
         let (role, socket) = match passed.take_tcp_listener(index) {
             Ok(listener) => (Role::Plain, listener.map(Socket::from)),

@@ -3,7 +3,7 @@
 use http::{HeaderMap, Response, StatusCode, header};
 use http_body::Body as _;
 
-use super::{Call, Fetcher};
+use super::{Fetcher, RequestContext};
 use crate::clock::Time;
 use crate::inspect::found;
 use crate::observe::{Reason, X_CACHE};
@@ -29,12 +29,14 @@ pub struct SplitHead {
 
 pub fn assess(
     fetcher: &Fetcher,
-    call: &Call,
+    context: &RequestContext,
     status: StatusCode,
     headers: &HeaderMap,
     requested: Time,
 ) -> Result<Storable, Reason> {
-    let (request, route, received) = (&call.request, call.route(), fetcher.clock.now());
+    let request = &context.request;
+    let route = context.route();
+    let received = fetcher.clock.now();
     if route.bodies.graphql {
         found::check_graphql(request, route, headers)?;
     }
@@ -45,7 +47,7 @@ pub fn assess(
         headers,
         requested,
         received,
-        skew: call.upstream().clock_skew(),
+        skew: context.upstream().clock_skew(),
         draw: fastrand::f64(),
     }
     .assess()
@@ -53,17 +55,18 @@ pub fn assess(
 
 /// `old_tags` are those of the copy that a 304 refreshes.
 pub fn split_head(
-    call: &Call,
+    context: &RequestContext,
     headers: &HeaderMap,
     storable: &Storable,
     old_tags: &[u8],
 ) -> Result<SplitHead, Reason> {
-    let tags = Tags::of(headers, &call.route().tags, old_tags);
+    let tags = Tags::of(headers, &context.route().tags, old_tags);
     let size: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
     if size > MAX_STORED_HEAD || tags::each(&tags.0).count() > MAX_TAGS {
         return Err(Reason::HeadTooLarge);
     }
-    let (mut shown, mut withheld) = (HeaderMap::with_capacity(headers.len() + 2), HeaderMap::new());
+    let mut shown = HeaderMap::with_capacity(headers.len() + 2);
+    let mut withheld = HeaderMap::new();
     for (name, value) in headers {
         if !tags::is_tag_field(name)
             && !matches!(*name, header::AGE | header::CONTENT_LENGTH)
@@ -81,20 +84,23 @@ pub fn split_head(
 /// `is_whole` says whether this response has all of it.
 pub fn sliced_length(
     fetcher: &Fetcher,
-    call: &Call,
+    context: &RequestContext,
     response: &Response<OriginBody>,
     whole_length: Option<u64>,
     is_whole: bool,
 ) -> Option<u64> {
-    let (store, headers) = (&fetcher.store, response.headers());
+    let store = &fetcher.store;
+    let headers = response.headers();
     // No part of a body could be stored until all of it had been read for its tags.
     store.disk.as_ref().filter(|disk| {
-        disk.is_in_use() && call.request.content.is_none() && found::format(call.route(), headers).is_none()
+        disk.is_in_use()
+            && context.request.content.is_none()
+            && found::format(context.route(), headers).is_none()
     })?;
     let offers_ranges = response.status() == StatusCode::OK
         && headers.get(header::ACCEPT_RANGES).is_some_and(|unit| unit == "bytes");
     let length = if offers_ranges { response.body().size_hint().exact() } else { whole_length }?;
-    let max_body = store.max_body(&call.route().site, StatusCode::OK);
+    let max_body = store.max_body(&context.route().site, StatusCode::OK);
     let most_unsliced = if is_whole { max_body } else { max_body.min(SMALL_OBJECT) };
     let validators = Validators::of(headers);
     let is_identified = validators.strong_etag().or_else(|| validators.strong_date()).is_some()

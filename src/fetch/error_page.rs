@@ -15,7 +15,7 @@ use crate::origin::OriginBody;
 use crate::policy::cache::storability;
 use crate::policy::cache::vary::Variant;
 
-const BODY_PATIENCE: Duration = Duration::from_secs(5);
+const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn is_for_waiters(fetch: &FetchRequest, response: &Response<OriginBody>) -> bool {
     // A 500 is often a stack trace that quotes the request. With `Retry-After` it is a page made for everyone.
@@ -24,20 +24,21 @@ pub fn is_for_waiters(fetch: &FetchRequest, response: &Response<OriginBody>) -> 
     storability::is_server_failure(response.status())
         && is_planned
         && fetch.permit.waiters() > 0
-        && !storability::may_be_personal(fetch.call.request.audience, response.headers())
+        && !storability::may_be_personal(fetch.context.request.audience, response.headers())
 }
 
 /// A page that is too large or too slow to read whole goes to the leader alone.
 pub async fn share(fetch: &FetchRequest, response: Response<OriginBody>, reason: Reason) -> LeaderResult {
     let (parts, mut rest) = response.into_parts();
     let mut reserved = fetch.fetcher.store.budget.charge(Part::Downloads, 0);
-    let Ok((first, is_whole)) = gather(&mut rest, BODY_PATIENCE, &mut reserved).await else {
+    let Ok((first, is_whole)) = gather(&mut rest, BODY_TIMEOUT, &mut reserved).await else {
         return fetch.failed(Reason::OriginError, Some(parts.status));
     };
-    let (body, headers) = (reserved.attach_as_it_is(first), parts.headers.clone());
+    let body = reserved.attach_as_it_is(first);
+    let headers = parts.headers.clone();
     let mut result = fetch.private(Response::from_parts(parts, rest.passed_on_after(body.clone())), reason);
     if is_whole && let Fetched::Private { error_page, .. } = &mut result.fetched {
-        let variant = Variant::of(&fetch.call.request, &headers, fetch.offers_gzip);
+        let variant = Variant::of(&fetch.context.request, &headers, fetch.offers_gzip);
         *error_page = Some(Arc::new(ErrorPage { headers, body, variant }));
     }
     result

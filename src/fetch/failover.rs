@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::assess::{assess, split_head};
 use super::origin::{self, Asking};
-use super::{Call, Fetcher};
+use super::{Fetcher, RequestContext};
 use crate::clock::Time;
 use crate::cluster::peer::{CopyDetails, PeerBody, PeerReply, Want};
 use crate::net::BoxError;
@@ -28,8 +28,8 @@ const CHANGED: &str = "the peer broke off, and the origin now has another body";
 
 struct Relay {
     fetcher: Arc<Fetcher>,
-    call: Arc<Call>,
-    source: Source,
+    context: Arc<RequestContext>,
+    source: Sender,
     ranged: bool,
     /// The terms on which the body is being shared, if it is.
     copy: Option<Box<CopyDetails>>,
@@ -42,7 +42,7 @@ struct Relay {
     unproven: Option<HeaderValue>,
 }
 
-enum Source {
+enum Sender {
     Peer(PeerBody),
     Origin(OriginBody),
 }
@@ -51,17 +51,18 @@ enum Source {
 pub fn guard(
     response: Response<PeerBody>,
     fetcher: Arc<Fetcher>,
-    call: Arc<Call>,
+    context: Arc<RequestContext>,
     want: Want,
     reply: &PeerReply,
 ) -> Response<OriginBody> {
     let (mut parts, body) = response.into_parts();
     fields::remove_hop_by_hop(&mut parts.headers);
-    let (length, budget) = (body.remaining(), fetcher.store.budget.clone());
+    let length = body.remaining();
+    let budget = fetcher.store.budget.clone();
     let relay = Relay {
         fetcher,
-        call,
-        source: Source::Peer(body),
+        context,
+        source: Sender::Peer(body),
         ranged: matches!(want, Want::Answer | Want::StoredAnswer),
         copy: if let PeerReply::Copy(_, copy) = reply { Some(copy.clone()) } else { None },
         status: parts.status,
@@ -80,8 +81,8 @@ pub fn guard(
 impl Relay {
     async fn next(&mut self) -> Result<Option<Bytes>, BoxError> {
         let data = match &mut self.source {
-            Source::Origin(body) => next_of(body).await?,
-            Source::Peer(body) => match body.next().await {
+            Sender::Origin(body) => next_of(body).await?,
+            Sender::Peer(body) => match body.next().await {
                 Ok(data) => data,
                 Err(_) => Some(Box::pin(self.take_over()).await?),
             },
@@ -105,10 +106,10 @@ impl Relay {
             let [first, second] = [&self.headers, headers].map(Directives::of);
             return second.private <= first.private && second.no_store <= first.no_store;
         };
-        assess(&self.fetcher, &self.call, self.status, headers, requested).is_ok_and(|storable| {
+        assess(&self.fetcher, &self.context, self.status, headers, requested).is_ok_and(|storable| {
             let admits = |audience| storable.terms.admits(audience) >= copy.terms.admits(audience);
-            let (ours, theirs) =
-                (split_head(&self.call, headers, &storable, b""), fields::from_text(&copy.tags));
+            let ours = split_head(&self.context, headers, &storable, b"");
+            let theirs = fields::from_text(&copy.tags);
             // Tags that the peer found hold only for its very body, which an `ETag` proves.
             let is_proven = tags::has_every(&theirs)
                 || tags::of_head(&theirs) == theirs
@@ -125,8 +126,8 @@ impl Relay {
         self.fetcher.counters.add(Count::PeerErrors, 1);
         let asking =
             Asking { gzip: encoding::is_encoded(&self.headers), conditions: false, range: self.ranged };
-        let headers = || origin::headers(&self.fetcher, &self.call, asking);
-        let sent = origin::send(&self.call, Method::GET, &headers, None).await;
+        let headers = || origin::headers(&self.fetcher, &self.context, asking);
+        let sent = origin::send(&self.context, Method::GET, &headers, None).await;
         let (response, requested) = sent.map_err(|reason| reason.cause())?;
         let (parts, mut body) = response.into_parts();
         let agrees = |name: &HeaderName| parts.headers.get(name) == self.headers.get(name);
@@ -142,14 +143,16 @@ impl Relay {
             return Err(CHANGED.into());
         }
         self.unproven = self.headers.get(header::ETAG).filter(|_| !agrees(&header::ETAG)).cloned();
-        let (mut digest, mut missing, mut rest) = (Sha256::new(), self.passed, Bytes::new());
+        let mut digest = Sha256::new();
+        let mut missing = self.passed;
+        let mut rest = Bytes::new();
         while missing > 0 {
             rest = next_of(&mut body).await?.ok_or(CHANGED)?;
             let start = rest.split_to(missing.min(rest.len() as u64) as usize);
             missing -= start.len() as u64;
             digest.update(start);
         }
-        self.source = Source::Origin(body);
+        self.source = Sender::Origin(body);
         if digest.finalize() == self.digest.clone().finalize() { Ok(rest) } else { Err(CHANGED.into()) }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 
 use http::HeaderValue;
 
-use super::Call;
+use super::RequestContext;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
 use crate::flight::HitForMiss;
@@ -62,12 +62,12 @@ impl Fetcher {
     }
 
     /// Whether a fetch for this call would ask another node before the origin.
-    pub fn asks_a_peer(&self, call: &Call) -> bool {
+    pub fn asks_a_peer(&self, context: &RequestContext) -> bool {
         let Some(cluster) = &self.cluster else { return false };
-        !call.from_peer
-            && !call.purpose.is_slice()
-            && call.route().coalesce
-            && !cluster.peers_for(call.request.key).is_empty()
+        !context.from_peer
+            && !context.purpose.is_slice()
+            && context.route().coalesce
+            && !cluster.peers_for(context.request.key).is_empty()
     }
 
     pub fn was_too_large(&self, request: &Request) -> bool {

@@ -28,7 +28,8 @@ pub async fn run(
     meta: Arc<Meta>,
     mut digest: Option<Sha256>,
 ) {
-    let (fetcher, request) = (&fetch.fetcher, &fetch.call.request);
+    let fetcher = &fetch.fetcher;
+    let request = &fetch.context.request;
     let mut detached = false;
     let ended = loop {
         if !writer.has_readers()
@@ -51,7 +52,9 @@ pub async fn run(
             }
             None => break true,
         };
-        digest.iter_mut().for_each(|digest| digest.update(&data));
+        if let Some(digest) = &mut digest {
+            digest.update(&data);
+        }
         writer.reserve(data.len()).await;
         writer.push(data);
         if writer.kept().is_none() {
@@ -68,7 +71,9 @@ pub async fn run(
             Some(content) => completed(&fetch, &meta, content, digest).await.map(Arc::new),
             None => None,
         };
-        object.iter().for_each(|object| _ = fetch.store(object));
+        if let Some(object) = &object {
+            _ = fetch.store(object);
+        }
         // The flight ends before readers get the last byte, so their next requests find the stored object.
         drop(fetch);
         writer.finish(object);
@@ -82,14 +87,17 @@ async fn completed(
     content: Content,
     digest: Option<Sha256>,
 ) -> Option<Object> {
-    let (FetchRequest { fetcher, call, .. }, old) = (fetch, &meta.head);
+    let FetchRequest { fetcher, context, .. } = fetch;
+    let old = &meta.head;
     if digest.is_none() && !tags::has_every(old.tags()) {
         return Some(Object::new(meta.clone(), content));
     }
-    let (mut shown, mut all_tags) = (old.to_map(), Tags(old.tags().into()));
+    let mut shown = old.to_map();
+    let mut all_tags = Tags(old.tags().into());
     if tags::has_every(old.tags()) {
-        let found = inspect::tags(call, &shown, old.tags(), content.pieces()).await;
-        all_tags = found.inspect_err(|_| fetcher.unreadable.set(&call.request, fetcher.clock.now())).ok()?;
+        let found = inspect::tags(context, &shown, old.tags(), content.pieces()).await;
+        all_tags =
+            found.inspect_err(|_| fetcher.unreadable.set(&context.request, fetcher.clock.now())).ok()?;
     }
     shown.extend(digest.map(|digest| (header::ETAG, conditional::own_etag(&digest.finalize()))));
     let head = Head::new(old.host(), old.target(), &all_tags.0, &shown, &fetcher.store.budget);
@@ -101,7 +109,7 @@ fn goes_on_unread(fetch: &FetchRequest, writer: &FillWriter, detached: &mut bool
     let (Some(written), Ok(())) = (writer.kept(), fetch.may_store) else { return false };
     if !std::mem::replace(detached, true) {
         let already = fetch.fetcher.detached_fills.fetch_add(1, SeqCst);
-        if already >= fetch.call.snapshot.config.limits.detached_fills {
+        if already >= fetch.context.snapshot.config.limits.detached_fills {
             return false;
         }
     }

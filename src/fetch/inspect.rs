@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::sync::Semaphore;
 
-use super::Call;
+use super::RequestContext;
 use crate::body::SEGMENT;
 use crate::inspect::decode::{MAX_INSPECTED, decoded};
 use crate::inspect::found::Document;
@@ -25,9 +25,11 @@ pub async fn with_decoded<T: Send + 'static>(
     static TURN: Semaphore = Semaphore::const_new(TURNS as usize);
     let job = Arc::new((headers, pieces, work));
     for (turns, limit) in [(1, 4 * SEGMENT), (TURNS, MAX_INSPECTED)] {
-        let (turn, job) = (TURN.acquire_many(turns).await, job.clone());
+        let turn = TURN.acquire_many(turns).await;
+        let job = job.clone();
         let read = move || {
-            let ((headers, pieces, work), _turn) = (&*job, turn);
+            let (headers, pieces, work) = &*job;
+            let _turn = turn;
             decoded(headers, pieces, limit).map(|body| work(headers, &body)).ok()
         };
         if let Some(result) = tokio::task::spawn_blocking(read).await.ok()? {
@@ -39,12 +41,14 @@ pub async fn with_decoded<T: Send + 'static>(
 
 /// The tags of a response's head, which are in `earlier`, with those of its body.
 pub async fn tags(
-    call: &Call,
+    context: &RequestContext,
     headers: &HeaderMap,
     earlier: &[u8],
     pieces: &[Bytes],
 ) -> Result<Tags, Reason> {
-    let (request, snapshot, earlier) = (call.request.clone(), call.snapshot.clone(), earlier.to_vec());
+    let request = context.request.clone();
+    let snapshot = context.snapshot.clone();
+    let earlier = earlier.to_vec();
     let find = move |headers: &HeaderMap, body: &[u8]| {
         Document { request: &request, sites: &snapshot.config.sites, headers, body }.tags(&earlier)
     };

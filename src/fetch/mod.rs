@@ -2,7 +2,7 @@
 //! `FetchResult` comes out. A fetch owns its request, so it can outlive the client that caused it.
 
 mod assess;
-mod call;
+mod context;
 mod error_page;
 mod failover;
 mod fetcher;
@@ -19,7 +19,7 @@ mod slice;
 mod store_response;
 
 pub use self::assess::assess;
-pub use self::call::{Call, Manner, Purpose, SLICE, Slice};
+pub use self::context::{ClientInfo, Purpose, RequestContext, SLICE, Slice};
 pub use self::fetcher::Fetcher;
 pub use self::inspect::with_decoded;
 pub use self::pass::{allow_stream, forward, pass};

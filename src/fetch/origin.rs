@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, Method, header};
 
-use super::{Call, Fetcher};
+use super::{Fetcher, RequestContext};
 use crate::observe::Reason;
 use crate::origin::{OriginRequest, Received, Upload};
 use crate::policy::forward::forwarding;
@@ -18,9 +18,10 @@ pub struct Asking {
     pub range: bool,
 }
 
-pub fn headers(fetcher: &Fetcher, call: &Call, asking: Asking) -> HeaderMap {
-    let (route, server) = (call.route(), &call.snapshot.config.server);
-    let mut headers = forwarding::headers_for_cache(&call.request, route, server, &fetcher.name);
+pub fn headers(fetcher: &Fetcher, context: &RequestContext, asking: Asking) -> HeaderMap {
+    let route = context.route();
+    let server = &context.snapshot.config.server;
+    let mut headers = forwarding::headers_for_cache(&context.request, route, server, &fetcher.name);
     fields::remove_where(&mut headers, |name| match *name {
         header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => !asking.conditions,
         header::RANGE | header::IF_RANGE => !asking.range,
@@ -34,26 +35,27 @@ pub fn headers(fetcher: &Fetcher, call: &Call, asking: Asking) -> HeaderMap {
 
 /// Sends a read. `first_origin` is tried first, in place of the one whose turn it is.
 pub fn send<'a>(
-    call: &'a Call,
+    context: &'a RequestContext,
     method: Method,
     headers: &'a (dyn Fn() -> HeaderMap + Sync),
     first_origin: Option<usize>,
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
-    let (target, priority) = (&call.request.target, call.priority());
-    let content = call.request.content.as_deref();
-    call.upstream().send(OriginRequest {
+    let target = &context.request.target;
+    let priority = context.priority();
+    let content = context.request.content.as_deref();
+    context.upstream().send(OriginRequest {
         method: content.map_or(method, |content| content.method.clone()),
         content: content.map(|content| &content.bytes),
         target,
         headers,
-        spelling: call.manner.spelling.as_ref(),
-        keeps_header_case: call.sees_header_case(),
+        spelling: context.client.spelling.as_ref(),
+        keeps_header_case: context.sees_header_case(),
         upload: Upload::none(),
-        pinned: call.manner.pinned.clone(),
+        pinned: context.client.pinned.clone(),
         is_upgrade: false,
         takes_trailers: false,
         priority,
-        client: call.request.arrival.client,
+        client: context.request.arrival.client,
         first_origin,
     })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::Response;
 
-use super::{Call, FetchRequest, Fetcher, LeaderResult, error_page, failover, store_response};
+use super::{FetchRequest, Fetcher, LeaderResult, RequestContext, error_page, failover, store_response};
 use crate::cluster::messages::encode;
 use crate::cluster::peer::{self, Peer, PeerReply, PeerRequest, Want};
 use crate::flight::{FetchResult, Fetched};
@@ -15,12 +15,12 @@ use crate::origin::{OriginBody, Priority};
 use crate::policy::cache::storability::Storable;
 
 /// The owner's answer from its store, for a request that may cause no fetch that stores.
-pub async fn stored_at_owner(fetcher: &Arc<Fetcher>, call: &Arc<Call>) -> Option<LeaderResult> {
-    if !fetcher.asks_a_peer(call) {
+pub async fn stored_at_owner(fetcher: &Arc<Fetcher>, context: &Arc<RequestContext>) -> Option<LeaderResult> {
+    if !fetcher.asks_a_peer(context) {
         return None;
     }
-    let owner = fetcher.cluster.as_ref()?.peers_for(call.request.key).into_iter().next()?;
-    match ask(fetcher, call, &owner, Want::StoredAnswer).await? {
+    let owner = fetcher.cluster.as_ref()?.peers_for(context.request.key).into_iter().next()?;
+    match ask(fetcher, context, &owner, Want::StoredAnswer).await? {
         (PeerReply::Answer(outcome), response) => Some(relayed(response, outcome)),
         _ => None,
     }
@@ -28,18 +28,20 @@ pub async fn stored_at_owner(fetcher: &Arc<Fetcher>, call: &Arc<Call>) -> Option
 
 /// Ends with a peer's answer, or gives the fetch back to go on to the origin.
 pub async fn try_peers(mut fetch: FetchRequest) -> ControlFlow<LeaderResult, FetchRequest> {
-    let (fetcher, call, scope) = (fetch.fetcher.clone(), fetch.call.clone(), &fetch.permit.scope);
-    let (Some(cluster), key) = (&fetcher.cluster, call.request.key) else {
+    let fetcher = fetch.fetcher.clone();
+    let context = fetch.context.clone();
+    let scope = &fetch.permit.scope;
+    let (Some(cluster), key) = (&fetcher.cluster, context.request.key) else {
         return ControlFlow::Continue(fetch);
     };
     // A URL that is not being shared gains nothing from a hop.
-    if fetcher.hit_for_miss.is_set(&call.request, fetcher.clock.now()) {
+    if fetcher.hit_for_miss.is_set(&context.request, fetcher.clock.now()) {
         return ControlFlow::Continue(fetch);
     }
     let want = if scope.partial { Want::Answer } else { Want::Copy };
     let owners = if scope.forwarded { cluster.peers_for(key) } else { Default::default() };
     for (choice, owner) in owners.iter().enumerate() {
-        let Some((reply, response)) = ask(&fetcher, &call, owner, want).await else { continue };
+        let Some((reply, response)) = ask(&fetcher, &context, owner, want).await else { continue };
         // The fault may lie in the owner's own way to the origin, so one more node tries.
         let is_cut_off = |reason| matches!(reason, Some(Reason::OriginUnreachable | Reason::OriginDown));
         if choice == 0 && matches!(&reply, PeerReply::Failed(outcome) if is_cut_off(outcome.reason)) {
@@ -54,7 +56,7 @@ pub async fn try_peers(mut fetch: FetchRequest) -> ControlFlow<LeaderResult, Fet
         && !scope.partial
         && let Some(previous) = cluster.previous_owner(key)
         && let Some((reply @ PeerReply::Copy(..), response)) =
-            ask(&fetcher, &call, &previous, Want::FreshCopy).await
+            ask(&fetcher, &context, &previous, Want::FreshCopy).await
     {
         return ControlFlow::Break(take(fetch, reply, response).await);
     }
@@ -63,13 +65,18 @@ pub async fn try_peers(mut fetch: FetchRequest) -> ControlFlow<LeaderResult, Fet
 
 async fn ask(
     fetcher: &Arc<Fetcher>,
-    call: &Arc<Call>,
+    context: &Arc<RequestContext>,
     peer: &Arc<Peer>,
     want: Want,
 ) -> Option<(PeerReply, Response<OriginBody>)> {
-    let (sent, required) = (fetcher.clock.now(), fetcher.cluster.as_ref()?.requirement()?);
-    let request =
-        PeerRequest::new(&call.request, required, want, call.purpose.priority() == Priority::Background);
+    let sent = fetcher.clock.now();
+    let required = fetcher.cluster.as_ref()?.requirement()?;
+    let request = PeerRequest::new(
+        &context.request,
+        required,
+        want,
+        context.purpose.priority() == Priority::Background,
+    );
     fetcher.counters.add(Count::PeerRequests, 1);
     let response = peer.call(peer::FETCH, encode(&request)).await;
     let mut response = response.inspect_err(|_| fetcher.counters.add(Count::PeerErrors, 1)).ok()?;
@@ -77,7 +84,7 @@ async fn ask(
     if let PeerReply::Copy(_, copy) = &mut reply {
         copy.convert_times(sent);
     }
-    let response = failover::guard(response, fetcher.clone(), call.clone(), want, &reply);
+    let response = failover::guard(response, fetcher.clone(), context.clone(), want, &reply);
     Some((reply, response))
 }
 
@@ -115,7 +122,8 @@ async fn take(fetch: FetchRequest, reply: PeerReply, response: Response<OriginBo
 
 /// The owner's answer for this one request.
 fn relayed(response: Response<OriginBody>, outcome: Outcome) -> LeaderResult {
-    let (status, response) = (response.status(), response.map(OriginBody::passed_on));
+    let status = response.status();
+    let response = response.map(OriginBody::passed_on);
     let fetched = Fetched::private(response, status, Reason::Peer);
     FetchResult { by_peer: Some(by_peer(outcome)), ..FetchResult::new(fetched, Some(status)) }
 }

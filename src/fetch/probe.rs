@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 
 use super::assess::{assess, sliced_length, split_head};
 use super::origin::{self, Asking};
-use super::{Call, Fetcher, inspect};
+use super::{Fetcher, RequestContext, inspect};
 use crate::inspect::decode::MAX_INSPECTED;
 use crate::inspect::found;
 use crate::observe::Reason;
@@ -39,22 +39,24 @@ impl Examined {
 }
 
 /// The GET that a miss would send, with no condition or range.
-pub async fn ask_plainly(fetcher: &Fetcher, call: &Call) -> Result<Received, Reason> {
-    let gzip = encoding::wants_gzip_from_origin(&call.request.headers, call.route());
-    let headers = || origin::headers(fetcher, call, Asking { gzip, ..Asking::default() });
-    origin::send(call, Method::GET, &headers, None).await
+pub async fn ask_plainly(fetcher: &Fetcher, context: &RequestContext) -> Result<Received, Reason> {
+    let gzip = encoding::wants_gzip_from_origin(&context.request.headers, context.route());
+    let headers = || origin::headers(fetcher, context, Asking { gzip, ..Asking::default() });
+    origin::send(context, Method::GET, &headers, None).await
 }
 
 /// Judges the response as a fetch would.
-pub async fn probe(fetcher: &Fetcher, call: &Call) -> Result<Examined, Reason> {
-    let (response, requested) = ask_plainly(fetcher, call).await?;
-    let is_sliced = sliced_length(fetcher, call, &response, None, true).is_some();
+pub async fn probe(fetcher: &Fetcher, context: &RequestContext) -> Result<Examined, Reason> {
+    let (response, requested) = ask_plainly(fetcher, context).await?;
+    let is_sliced = sliced_length(fetcher, context, &response, None, true).is_some();
     let (Parts { status, headers, .. }, mut body) = response.into_parts();
-    let mut kept = assess(fetcher, call, status, &headers, requested)
-        .and_then(|storable| Ok((storable.terms, split_head(call, &headers, &storable, b"")?.tags.0)));
-    let (max_body, stated) = (fetcher.store.max_body(&call.route().site, status), body.size_hint().exact());
-    let is_inspected = found::format(call.route(), &headers).is_some();
-    let (mut length, mut pieces) = (stated.filter(|_| !is_inspected).unwrap_or(0), vec![]);
+    let mut kept = assess(fetcher, context, status, &headers, requested)
+        .and_then(|storable| Ok((storable.terms, split_head(context, &headers, &storable, b"")?.tags.0)));
+    let max_body = fetcher.store.max_body(&context.route().site, status);
+    let stated = body.size_hint().exact();
+    let is_inspected = found::format(context.route(), &headers).is_some();
+    let mut length = stated.filter(|_| !is_inspected).unwrap_or(0);
+    let mut pieces = vec![];
     while kept.is_ok() && (stated.is_none() || is_inspected) && length <= max_body {
         let Some(frame) = body.frame().await else { break };
         let data = frame.map_err(|_| Reason::OriginUnreachable)?.into_data().unwrap_or_default();
@@ -66,7 +68,7 @@ pub async fn probe(fetcher: &Fetcher, call: &Call) -> Result<Examined, Reason> {
         kept = Err(Reason::TooLarge);
     }
     if is_inspected && let Ok((terms, of_head)) = &kept {
-        kept = inspect::tags(call, &headers, of_head, &pieces).await.map(|tags| (*terms, tags.0));
+        kept = inspect::tags(context, &headers, of_head, &pieces).await.map(|tags| (*terms, tags.0));
     }
     Ok(Examined { status, headers, kept, ttl: None })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{Response, StatusCode};
 
-use super::{Call, Fetcher, Purpose};
+use super::{Fetcher, Purpose, RequestContext};
 use crate::body::Body;
 use crate::flight::{FetchResult, Fetched, Permit};
 use crate::observe::Reason;
@@ -20,7 +20,7 @@ pub type LeaderResult = FetchResult<Response<Body>>;
 
 pub struct FetchRequest {
     pub(super) fetcher: Arc<Fetcher>,
-    pub(super) call: Arc<Call>,
+    pub(super) context: Arc<RequestContext>,
     /// A fill holds it until the body has been stored, so the flight can be joined until then.
     pub(super) permit: Arc<Permit>,
     /// The copy that is being revalidated.
@@ -37,22 +37,23 @@ pub struct FetchRequest {
 impl FetchRequest {
     pub fn new(
         fetcher: Arc<Fetcher>,
-        call: Arc<Call>,
+        context: Arc<RequestContext>,
         permit: Arc<Permit>,
         stale: Option<Arc<Object>>,
     ) -> Self {
-        let request = &call.request;
+        let request = &context.request;
         let hit_for_miss = !permit.scope.open && fetcher.hit_for_miss.is_set(request, fetcher.clock.now());
         // The copy is checked again now that the lease is taken, since a purged copy's validators must not be sent.
         let stale = stale.filter(|stale| stale.meta.check(&fetcher.store.ledger).is_ok());
         Self {
             lease: permit.lease,
             // With `compress` we ask for plain bytes to store. Under hit-for-miss nothing will be stored.
-            offers_gzip: encoding::accepts_gzip(&request.headers) && (hit_for_miss || !call.route().compress),
+            offers_gzip: encoding::accepts_gzip(&request.headers)
+                && (hit_for_miss || !context.route().compress),
             expects_to_pass: hit_for_miss && stale.is_none(),
             may_store: request.read_only.map_or(Ok(()), Err),
             fetcher,
-            call,
+            context,
             permit,
             stale,
         }
@@ -60,12 +61,13 @@ impl FetchRequest {
 
     /// Whether its response is to be kept even if the store has not seen it asked for before.
     pub(super) fn is_wanted(&self) -> bool {
-        self.stale.is_some() || matches!(self.call.purpose, Purpose::WarmUp)
+        self.stale.is_some() || matches!(self.context.purpose, Purpose::WarmUp)
     }
 
     /// Whether `status` is a server failure that the stale copy may stand in for.
     pub(super) fn prefers_stale_to(&self, status: StatusCode) -> bool {
-        let (audience, fetcher) = (self.call.request.audience, &self.fetcher);
+        let audience = self.context.request.audience;
+        let fetcher = &self.fetcher;
         storability::is_server_failure(status)
             && self.stale.as_ref().is_some_and(|stale| {
                 stale.meta.can_stand_in(audience, Reason::OriginError, fetcher.purges(), fetcher.clock.now())
@@ -73,7 +75,9 @@ impl FetchRequest {
     }
 
     pub(super) fn store(&self, object: &Arc<Object>) -> Result<(), Reason> {
-        let (store, key, meta) = (&self.fetcher.store, self.call.request.key, &object.meta);
+        let store = &self.fetcher.store;
+        let key = self.context.request.key;
+        let meta = &object.meta;
         self.with_insertion(meta, |insertion| store.put(key, object, insertion))?;
         // `put` replaces only copies that are in memory or have the same variant, so any other old copy is dropped here.
         if let Some(old) = &self.stale
@@ -88,7 +92,7 @@ impl FetchRequest {
     /// What `store` would say now. A client is told this before the body has arrived.
     pub(super) fn would_store(&self, meta: &Meta) -> Result<(), Reason> {
         self.with_insertion(meta, |insertion| {
-            self.fetcher.store.would_accept(self.call.request.key, meta, insertion)
+            self.fetcher.store.would_accept(self.context.request.key, meta, insertion)
         })
     }
 
@@ -97,21 +101,24 @@ impl FetchRequest {
         meta: &Meta,
         then: impl FnOnce(&Insertion<'_>) -> Result<(), Reason>,
     ) -> Result<(), Reason> {
-        let (request, route) = (&self.call.request, self.call.route());
+        let request = &self.context.request;
+        let route = self.context.route();
         self.may_store?;
         then(&Insertion {
             replaces: &|old| {
                 old.variant == meta.variant || Variant::matches(old.variant.as_deref(), request, route)
             },
             is_barred: &|| self.permit.is_barred(),
-            max_variants: self.call.snapshot.config.limits.variants,
+            max_variants: self.context.snapshot.config.limits.variants,
             wanted: self.is_wanted() || self.permit.waiters() > 0,
         })
     }
 
     /// Ends with a response that only the leader may have.
     pub(super) fn private(&self, response: Response<Body>, reason: Reason) -> LeaderResult {
-        let (fetcher, request, status) = (&self.fetcher, &self.call.request, response.status());
+        let fetcher = &self.fetcher;
+        let request = &self.context.request;
+        let status = response.status();
         if storability::is_server_failure(status) {
             self.note_failure(Reason::OriginError);
         } else {
@@ -142,9 +149,9 @@ impl FetchRequest {
     fn note_failure(&self, reason: Reason) {
         let is_about_origin = match reason {
             Reason::RateLimited | Reason::UnknownPath | Reason::Overloaded | Reason::Maintenance => false,
-            Reason::OriginBusy => self.call.purpose.priority() == Priority::Visitor,
+            Reason::OriginBusy => self.context.purpose.priority() == Priority::Visitor,
             // An error for a logged-in visitor says nothing of the public page.
-            Reason::OriginError => self.call.request.audience == Audience::Anonymous,
+            Reason::OriginError => self.context.request.audience == Audience::Anonymous,
             _ => true,
         };
         if is_about_origin && let Some(stale) = &self.stale {

@@ -22,7 +22,7 @@ pub fn candidate(fetch: &FetchRequest) -> Option<Arc<Object>> {
     fetch
         .stale
         .clone()
-        .filter(|stale| is_current && !stale.content.is_file() && fetch.call.request.takes_conditions())
+        .filter(|stale| is_current && !stale.content.is_file() && fetch.context.request.takes_conditions())
 }
 
 /// Without a validator of the origin's, a HEAD proves little, so it may not renew a copy twice in a row or after a purge.
@@ -44,7 +44,8 @@ pub fn add_validators(old: &Object, headers: &mut HeaderMap) {
 
 /// The old head as the origin has updated it, if the old body is alive and still the right one.
 pub fn merge(fetch: &FetchRequest, old: &Object, response: &Response<OriginBody>) -> Option<HeaderMap> {
-    let (fetcher, now) = (&fetch.fetcher, fetch.fetcher.clock.now());
+    let fetcher = &fetch.fetcher;
+    let now = fetch.fetcher.clock.now();
     old.meta.check(&fetcher.store.ledger).ok()?;
     let mut headers = old.meta.origin_headers();
     let confirmed = match response.status() {
@@ -59,7 +60,7 @@ pub fn merge(fetch: &FetchRequest, old: &Object, response: &Response<OriginBody>
     // Slices cannot make up a response that is for one client only.
     let is_usable = || {
         old.content.slicing().is_none()
-            || assess(fetcher, &fetch.call, old.meta.status, &headers, now).is_ok()
+            || assess(fetcher, &fetch.context, old.meta.status, &headers, now).is_ok()
     };
     (confirmed && is_usable()).then_some(headers)
 }
@@ -72,13 +73,13 @@ pub fn store(
     origin_status: StatusCode,
     requested: Time,
 ) -> LeaderResult {
-    let assessed = assess(&fetch.fetcher, &fetch.call, old.meta.status, &merged, requested);
+    let assessed = assess(&fetch.fetcher, &fetch.context, old.meta.status, &merged, requested);
     let unconfirmed = old.meta.own_etag && !merged.contains_key(header::ETAG);
     if unconfirmed && let Some(etag) = old.meta.head.get(&header::ETAG) {
         merged.insert(header::ETAG, fields::text_value(etag.to_vec()));
     }
     let split = assessed.and_then(|storable| {
-        Ok((split_head(&fetch.call, &merged, &storable, old.meta.head.tags())?, storable))
+        Ok((split_head(&fetch.context, &merged, &storable, old.meta.head.tags())?, storable))
     });
     let result = match split {
         Ok((head, storable)) => {

@@ -27,7 +27,7 @@ use crate::policy::headers::range;
 use crate::store::Object;
 
 pub async fn run(mut fetch: FetchRequest) -> LeaderResult {
-    if let Purpose::Slice(slice) = &fetch.call.purpose {
+    if let Purpose::Slice(slice) = &fetch.context.purpose {
         return Box::pin(slice::fetch(&fetch, slice)).await;
     }
     if fetch.fetcher.cluster.is_some() {
@@ -36,7 +36,7 @@ pub async fn run(mut fetch: FetchRequest) -> LeaderResult {
             ControlFlow::Continue(unanswered) => fetch = unanswered,
         }
     }
-    if let Err(reason) = fetch.call.admit() {
+    if let Err(reason) = fetch.context.admit() {
         return fetch.failed(reason, None);
     }
     let mut validating = revalidate::candidate(&fetch);
@@ -60,7 +60,7 @@ pub async fn run(mut fetch: FetchRequest) -> LeaderResult {
             },
             _ if method == Method::HEAD => {
                 let refusal =
-                    assess(&fetch.fetcher, &fetch.call, status, response.headers(), requested).err();
+                    assess(&fetch.fetcher, &fetch.context, status, response.headers(), requested).err();
                 return fetch.private(response.map(OriginBody::passed_on), refusal.unwrap_or(Reason::Method));
             }
             _ => return accept(fetch, (response, requested)).await,
@@ -71,23 +71,27 @@ pub async fn run(mut fetch: FetchRequest) -> LeaderResult {
 /// A HEAD is fetched as a GET, so that it fills the cache, unless it can refresh a copy as it is.
 fn method(fetch: &FetchRequest, validating: Option<&Object>) -> Method {
     let as_asked = validating.map_or(fetch.expects_to_pass, revalidate::can_refresh_by_head);
-    if as_asked { fetch.call.request.method.clone() } else { Method::GET }
+    if as_asked { fetch.context.request.method.clone() } else { Method::GET }
 }
 
 async fn send(fetch: &FetchRequest, method: Method, validating: Option<&Object>) -> Result<Received, Reason> {
     let range = fetch.permit.scope.partial;
     let asking = Asking { gzip: fetch.offers_gzip, conditions: fetch.expects_to_pass, range };
     let headers = || {
-        let mut headers = origin::headers(&fetch.fetcher, &fetch.call, asking);
-        validating.inspect(|old| revalidate::add_validators(old, &mut headers));
+        let mut headers = origin::headers(&fetch.fetcher, &fetch.context, asking);
+        if let Some(old) = validating {
+            revalidate::add_validators(old, &mut headers);
+        }
         headers
     };
-    origin::send(&fetch.call, method, &headers, None).await
+    origin::send(&fetch.context, method, &headers, None).await
 }
 
 /// Takes a response that has a body of its own, and stores it if it may be.
 pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) -> LeaderResult {
-    let (fetcher, call, origin_status) = (&fetch.fetcher, &fetch.call, response.status());
+    let fetcher = &fetch.fetcher;
+    let context = &fetch.context;
+    let origin_status = response.status();
     if origin_status.is_informational()
         || (origin_status == StatusCode::NOT_MODIFIED && !fetch.expects_to_pass)
     {
@@ -103,10 +107,10 @@ pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) ->
         part == (0..length) && response.body().size_hint().exact() == Some(length)
     });
     let status = if whole_length.is_some() { StatusCode::OK } else { origin_status };
-    let (reason, prefetch) = match assess(fetcher, call, status, response.headers(), requested) {
+    let (reason, prefetch) = match assess(fetcher, context, status, response.headers(), requested) {
         Ok(storable)
             if !fetch.expects_to_pass
-                && let Some(length) = sliced_length(fetcher, call, &response, whole_length, is_whole) =>
+                && let Some(length) = sliced_length(fetcher, context, &response, whole_length, is_whole) =>
         {
             return store_response::sliced(&fetch, response, length, &storable);
         }
@@ -119,7 +123,7 @@ pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) ->
             return FetchResult { origin_status: Some(origin_status), ..result };
         }
         Ok(_) => {
-            let most = SMALL_OBJECT.min(call.snapshot.config.cache.max_object);
+            let most = SMALL_OBJECT.min(context.snapshot.config.cache.max_object);
             // An origin that answers even a plain GET with a range would be prefetched from without end.
             (Reason::Partial, fetch.permit.scope.partial && whole_length.is_some_and(|length| length <= most))
         }
@@ -128,7 +132,7 @@ pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) ->
         }
         Err(reason) => (reason, false),
     };
-    if let Err(reason) = allow_stream(call, &mut response) {
+    if let Err(reason) = allow_stream(context, &mut response) {
         return FetchResult::new(Fetched::Failed(reason), Some(origin_status));
     }
     let mut result = fetch.private(response.map(OriginBody::passed_on), reason);

@@ -22,9 +22,12 @@ use crate::policy::headers::{encoding, fields, range};
 use crate::store::{Head, Meta, Object};
 
 pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
-    let (budget, whole, range) = (&fetch.fetcher.store.budget, &slice.head.meta, slice.range());
+    let budget = &fetch.fetcher.store.budget;
+    let whole = &slice.head.meta;
+    let range = slice.range();
     let content = async {
-        let (length, mut reserved) = (range.end - range.start, budget.charge(Part::Bodies, 0));
+        let length = range.end - range.start;
+        let mut reserved = budget.charge(Part::Bodies, 0);
         budget
             .with_room(Part::Bodies, || reserved.try_grow_within(length, Slack::Slice).then_some(()))
             .await
@@ -41,7 +44,8 @@ pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
     let status = StatusCode::PARTIAL_CONTENT;
     let meta = Meta { status, head, variant: None, order: fetch.permit.order, ..whole.clone() };
     let object = Arc::new(Object::new(meta, content));
-    let (stored, shared) = (fetch.store(&object), Shared::Whole(object));
+    let stored = fetch.store(&object);
+    let shared = Shared::Whole(object);
     FetchResult::new(
         Fetched::Shareable { shared, stored, reader: None, withheld: HeaderMap::new() },
         Some(status),
@@ -50,24 +54,28 @@ pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
 
 /// Drops the head if no origin has the file that it describes any more.
 async fn request(fetch: &FetchRequest, slice: &Slice) -> Result<OriginBody, Reason> {
-    let (fetcher, call, part) = (&fetch.fetcher, &fetch.call, slice.range());
+    let fetcher = &fetch.fetcher;
+    let context = &fetch.context;
+    let part = slice.range();
     let headers = || {
-        let mut headers = origin::headers(fetcher, call, Asking::default());
+        let mut headers = origin::headers(fetcher, context, Asking::default());
         headers.insert(header::RANGE, fields::text_value(format!("bytes={}-{}", part.start, part.end - 1)));
         headers
     };
     let mut ignores_ranges = false;
     // Servers that hold the same file often give it different validators, so each is tried.
-    let (origins, last_good) =
-        (call.route().upstream.origins.len(), usize::from(slice.head.origin.load(Relaxed)));
+    let origins = context.route().upstream.origins.len();
+    let last_good = usize::from(slice.head.origin.load(Relaxed));
     for origin in (0..origins).map(|step| (last_good + step) % origins) {
-        let (response, requested) = origin::send(call, Method::GET, &headers, Some(origin)).await?;
-        let (status, headers) = (response.status(), response.headers());
+        let (response, requested) = origin::send(context, Method::GET, &headers, Some(origin)).await?;
+        let status = response.status();
+        let headers = response.headers();
         if storability::is_server_failure(status) {
             return Err(Reason::OriginError);
         }
-        let is_storable = assess(fetcher, call, StatusCode::OK, headers, requested).is_ok();
-        let is_personal = status.is_success() && call.request.audience != Audience::Anonymous && !is_storable;
+        let is_storable = assess(fetcher, context, StatusCode::OK, headers, requested).is_ok();
+        let is_personal =
+            status.is_success() && context.request.audience != Audience::Anonymous && !is_storable;
         // These answers are about the visitor, and say nothing of the file.
         if is_personal || (status.is_client_error() && !matches!(status.as_u16(), 404 | 410 | 416)) {
             return Err(Reason::Partial);
@@ -92,7 +100,8 @@ async fn request(fetch: &FetchRequest, slice: &Slice) -> Result<OriginBody, Reas
 }
 
 fn is_same_file(meta: &Meta, headers: &HeaderMap) -> bool {
-    let (ours, theirs) = (meta.head.validators(), Validators::of(headers));
+    let ours = meta.head.validators();
+    let theirs = Validators::of(headers);
     let same_validator = match ours.strong_etag() {
         Some(etag) => theirs.etag == Some(etag),
         None => (theirs.etag, theirs.last_modified) == (ours.etag, ours.last_modified),
@@ -102,7 +111,8 @@ fn is_same_file(meta: &Meta, headers: &HeaderMap) -> bool {
 
 /// Reads exactly `missing` bytes.
 async fn read(mut body: OriginBody, mut missing: usize, mut reserved: Charge) -> Result<Content, Reason> {
-    let (mut segments, mut open) = (vec![], Vec::new());
+    let mut segments = vec![];
+    let mut open = Vec::new();
     while let Some(frame) = body.frame().await {
         let mut data = frame.map_err(|_| Reason::OriginUnreachable)?.into_data().unwrap_or_default();
         missing = missing.checked_sub(data.len()).ok_or(Reason::OriginUnreachable)?;

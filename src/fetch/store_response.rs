@@ -30,9 +30,9 @@ use crate::store::{Head, Meta, Object};
 
 /// How long the head waits for a small body to arrive whole, which lets even the first client have
 /// its length and our `ETag`.
-const GATHER_PATIENCE: Duration = Duration::from_millis(10);
+const GATHER_TIMEOUT: Duration = Duration::from_millis(10);
 /// A client can do nothing with half of this, and is then told truly whether it was stored.
-const JSON_PATIENCE: Duration = Duration::from_millis(250);
+const JSON_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Stores a small body at once, and starts a fill for any other. `copy` comes with a peer's response.
 pub async fn with_body(
@@ -46,12 +46,14 @@ pub async fn with_body(
         // A stored head has no `Age`. If this copy is only passed on, the client must still be told of it.
         parts.headers.insert(header::AGE, storable.terms.age(fetch.fetcher.clock.now()).into());
     }
-    let (store, status, length) = (&fetch.fetcher.store, parts.status, body.size_hint().exact());
-    let max_length = store.max_body(&fetch.call.route().site, status);
+    let store = &fetch.fetcher.store;
+    let status = parts.status;
+    let length = body.size_hint().exact();
+    let max_length = store.max_body(&fetch.context.route().site, status);
     let pass = |parts, first: Bytes, body: OriginBody, reason| {
         fetch.private(Response::from_parts(parts, body.passed_on_after(first)), reason)
     };
-    let mut head = match split_head(&fetch.call, &parts.headers, &storable, b"") {
+    let mut head = match split_head(&fetch.context, &parts.headers, &storable, b"") {
         Ok(_) if length.is_some_and(|length| length > max_length) => {
             return pass(parts, Bytes::new(), body, Reason::TooLarge);
         }
@@ -62,7 +64,7 @@ pub async fn with_body(
         head.tags = Tags(fields::from_text(&copy.tags));
     }
     // A peer's copy comes with its tags, unless the peer too was still reading it.
-    let format = found::format(fetch.call.route(), &head.shown);
+    let format = found::format(fetch.context.route(), &head.shown);
     let format = format.filter(|_| copy.is_none() || tags::has_every(&head.tags.0));
     if format.is_some() && length > Some(MAX_INSPECTED as u64) {
         return pass(parts, Bytes::new(), body, Reason::UnreadableBody);
@@ -71,13 +73,13 @@ pub async fn with_body(
     if !reserved.grow_to(length.unwrap_or(0)).await {
         return pass(parts, Bytes::new(), body, Reason::MemoryFull);
     }
-    let patience = if format == Some(Format::Json) { JSON_PATIENCE } else { GATHER_PATIENCE };
-    let (first, is_whole) = match gather(&mut body, patience, &mut reserved).await {
+    let timeout = if format == Some(Format::Json) { JSON_TIMEOUT } else { GATHER_TIMEOUT };
+    let (first, is_whole) = match gather(&mut body, timeout, &mut reserved).await {
         Ok(gathered) => gathered,
         Err(error) if error.is::<Stalled>() => return fetch.failed(Reason::OriginTimeout, Some(status)),
         Err(_) => return fetch.failed(Reason::OriginUnreachable, Some(status)),
     };
-    let is_endless = !is_whole && length.is_none() && fetch.fetcher.was_too_large(&fetch.call.request);
+    let is_endless = !is_whole && length.is_none() && fetch.fetcher.was_too_large(&fetch.context.request);
     if is_endless || first.len() as u64 > max_length {
         return pass(parts, first.into(), body, Reason::TooLarge);
     }
@@ -123,10 +125,14 @@ async fn tags_so_far(
     head: &SplitHead,
     whole: Option<&Vec<u8>>,
 ) -> Result<Tags, Reason> {
-    let FetchRequest { fetcher, call, .. } = fetch;
+    let FetchRequest { fetcher, context, .. } = fetch;
     match whole {
-        Some(body) => inspect::tags(call, &head.shown, &head.tags.0, &[Bytes::copy_from_slice(body)]).await,
-        None if fetcher.unreadable.is_set(&call.request, fetcher.clock.now()) => Err(Reason::UnreadableBody),
+        Some(body) => {
+            inspect::tags(context, &head.shown, &head.tags.0, &[Bytes::copy_from_slice(body)]).await
+        }
+        None if fetcher.unreadable.is_set(&context.request, fetcher.clock.now()) => {
+            Err(Reason::UnreadableBody)
+        }
         None => Ok(head.tags.clone().with_every()),
     }
 }
@@ -138,7 +144,7 @@ pub fn sliced(
     length: u64,
     storable: &Storable,
 ) -> LeaderResult {
-    let mut head = match split_head(&fetch.call, response.headers(), storable, b"") {
+    let mut head = match split_head(&fetch.context, response.headers(), storable, b"") {
         Ok(head) => head,
         Err(reason) => return fetch.private(response.map(OriginBody::passed_on), reason),
     };
@@ -159,11 +165,12 @@ pub fn whole(fetch: &FetchRequest, object: Object, withheld: HeaderMap) -> Leade
 
 /// What is stored of a response besides its body.
 pub fn describe(fetch: &FetchRequest, status: StatusCode, head: &SplitHead, storable: &Storable) -> Meta {
-    let (request, budget) = (&fetch.call.request, &fetch.fetcher.store.budget);
+    let request = &fetch.context.request;
+    let budget = &fetch.fetcher.store.budget;
     Meta {
         status,
         head: Head::new(request.host.name(), request.target.as_str(), &head.tags.0, &head.shown, budget),
-        site: fetch.call.route().site.clone(),
+        site: fetch.context.route().site.clone(),
         terms: storable.terms,
         variant: Variant::of(request, &head.shown, fetch.offers_gzip),
         purge_state: PurgeState::new(fetch.lease),
@@ -181,7 +188,8 @@ fn shareable(
     reader: Option<Reader>,
     withheld: HeaderMap,
 ) -> LeaderResult {
-    let (request, Meta { terms, status, .. }) = (&fetch.call.request, shared.meta());
+    let request = &fetch.context.request;
+    let Meta { terms, status, .. } = shared.meta();
     // If a copy must be revalidated for each client, they gain nothing by waiting for each other.
     if terms.freshness(request.audience, None).is_fresh(terms.requested()) || terms.while_revalidating > 0 {
         fetch.fetcher.hit_for_miss.clear(request);
@@ -195,7 +203,7 @@ fn shareable(
 /// Reads what arrives within `patience` of a small body, as far as `reserved` can grow. True if that is all of it.
 pub async fn gather(
     body: &mut OriginBody,
-    patience: Duration,
+    timeout: Duration,
     reserved: &mut Charge,
 ) -> Result<(Vec<u8>, bool), BoxError> {
     let length = body.size_hint().exact().map(|length| length as usize);
@@ -213,6 +221,6 @@ pub async fn gather(
         }
         Ok::<_, BoxError>(body.is_end_stream())
     };
-    let whole = tokio::time::timeout(patience, read).await.unwrap_or(Ok(false))?;
+    let whole = tokio::time::timeout(timeout, read).await.unwrap_or(Ok(false))?;
     Ok((gathered, whole))
 }

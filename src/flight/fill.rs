@@ -150,7 +150,8 @@ impl FillWriter {
     pub async fn reserve(&mut self, more: usize) {
         let room = {
             let state = self.fill.state.lock();
-            let (end, sealed) = (state.written + more as u64, state.written - state.tail.len() as u64);
+            let end = state.written + more as u64;
+            let sealed = state.written - state.tail.len() as u64;
             let is_kept = self.fill.length.is_none() && !state.overflowed && end <= self.max_length;
             // A small cache may not have a whole segment to spare.
             if is_kept { end.next_multiple_of(SEGMENT as u64).min(self.max_length) - sealed } else { 0 }
@@ -165,7 +166,9 @@ impl FillWriter {
             let fits = state.written + count as u64 <= self.max_length;
             if !fits || self.reserved.bytes() == 0 {
                 state.overflowed = true;
-                self.fill.slot.iter().for_each(|slot| slot.is_paced.store(true, Relaxed));
+                if let Some(slot) = &self.fill.slot {
+                    slot.is_paced.store(true, Relaxed);
+                }
                 self.fill.result.set(None).ok();
                 seal_tail(&mut state, &mut self.reserved);
                 break;

@@ -76,7 +76,8 @@ pub struct Waiter {
 impl FetchScope {
     /// For a fetch of a whole object that nobody may wait for.
     pub fn closed(audience: Audience, partition: Option<Key>) -> Self {
-        let (group, refreshes) = (None, None);
+        let group = None;
+        let refreshes = None;
         Self {
             open: false,
             audience,

@@ -7,7 +7,10 @@ const MAX_STRUCTURE: u64 = 24 << 20;
 
 /// About what `json` takes once it is parsed. A few bytes can make an object, which takes hundreds.
 pub fn parsed_size(json: &[u8]) -> Result<u64, String> {
-    let (mut structure, mut text, mut in_string, mut is_escaped) = (0, 0, false, false);
+    let mut structure = 0;
+    let mut text = 0;
+    let mut in_string = false;
+    let mut is_escaped = false;
     for byte in json {
         text += u64::from(in_string);
         match byte {
@@ -48,7 +51,8 @@ pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
             .and_then(|rest| u16::from_str_radix(rest.get(..4)?, 16).ok())
             .is_some_and(|unit| range.contains(&unit))
     };
-    let (mut out, mut rest) = (String::with_capacity(json.len()), json);
+    let mut out = String::with_capacity(json.len());
+    let mut rest = json;
     while let Some(at) = rest.find('\\') {
         out.push_str(&rest[..at]);
         rest = &rest[at..];

@@ -26,9 +26,9 @@ pub enum Handed {
 }
 
 /// Takes purges in place of a retired edge. An error continues "the purge is in force on this node, but".
-pub type Heir = Arc<dyn Fn(Handed) -> BoxFuture<'static, Result<Receipt, String>> + Send + Sync>;
+pub type Successor = Arc<dyn Fn(Handed) -> BoxFuture<'static, Result<Receipt, String>> + Send + Sync>;
 
 /// For an edge that is shutting down.
-pub fn nobody() -> Heir {
+pub fn nobody() -> Successor {
     Arc::new(|_| Box::pin(async { Err("the edge is shutting down".into()) }))
 }

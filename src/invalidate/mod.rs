@@ -19,7 +19,7 @@ use tokio::sync::RwLock;
 use tokio_util::task::TaskTracker;
 
 use self::edits::Edits;
-pub use self::handover::{Handed, Heir, nobody};
+pub use self::handover::{Handed, Successor, nobody};
 use self::history::History;
 pub use self::history::{Handled, Record};
 pub use self::order::{BeforeRepeat, Order, Receipt};
@@ -39,7 +39,7 @@ use crate::store::Store;
 /// The due time of a repeat that waits only for the cluster's log to be there.
 const WHEN_LINKED: Time = Time(0);
 
-/// What waited for `notify` to answer will never hear from it there.
+/// The next process cannot get this process's `notify` reply, so a repeat that waits for one becomes due at once.
 fn due_in_next_process(due: Time) -> Time {
     if due == Time::NEVER { WHEN_LINKED } else { due }
 }
@@ -60,7 +60,7 @@ pub struct Invalidator {
     /// Unsafe requests that are at the origin, whose answers may yet cause a purge.
     pub changes: TaskTracker,
     /// Set once the edge has retired. Every purge holds it for reading until it is durable.
-    heir: RwLock<Option<Heir>>,
+    successor: RwLock<Option<Successor>>,
 }
 
 impl Invalidator {
@@ -72,7 +72,7 @@ impl Invalidator {
         snapshot: Arc<ArcSwap<ConfigSnapshot>>,
         waiting: Vec<Repeat>,
     ) -> Arc<Self> {
-        let (widened, history, repeats, owes_everything, changes, heir) = Default::default();
+        let (widened, history, repeats, owes_everything, changes, successor) = Default::default();
         let flights = Flights::new(store.ledger.clone());
         let this = Self {
             store,
@@ -87,7 +87,7 @@ impl Invalidator {
             repeats,
             owes_everything,
             changes,
-            heir,
+            successor,
         };
         for Repeat { id, due, order } in waiting {
             serde_json::from_str(&order)
@@ -124,8 +124,8 @@ impl Invalidator {
         delays: &[Duration],
         held: Option<u64>,
     ) -> Result<Receipt, PurgeError> {
-        let (now, repeat) =
-            (self.clock.now(), Arc::new(Order { notes: vec!["a repeat".into()], ..order.clone() }));
+        let now = self.clock.now();
+        let repeat = Arc::new(Order { notes: vec!["a repeat".into()], ..order.clone() });
         let times = delays
             .iter()
             .map(|delay| (fastrand::u64(..), now + *delay))
@@ -150,8 +150,8 @@ impl Invalidator {
 
     /// Call it on a timer.
     pub fn start_due_repeats(self: &Arc<Self>) {
-        let (now, linked) =
-            (self.clock.now(), self.cluster.as_ref().is_none_or(|cluster| cluster.is_linked()));
+        let now = self.clock.now();
+        let linked = self.cluster.as_ref().is_none_or(|cluster| cluster.is_linked());
         for (id, due, order) in self.repeats.take(|_, due| due <= now && (linked || due != WHEN_LINKED)) {
             let this = self.clone();
             tokio::spawn(async move {
@@ -184,29 +184,31 @@ impl Invalidator {
     /// As `forget`, and resolves once their files are deleted, so that a crash cannot bring them back.
     pub async fn forget_durably(&self, site: &str, keys: &[Key]) {
         self.forget(site, keys);
-        match (&*self.heir.read().await, &self.store.disk) {
-            (Some(heir), _) => _ = heir(Handed::Changed { site: site.into(), keys: keys.into() }).await,
+        match (&*self.successor.read().await, &self.store.disk) {
+            (Some(successor), _) => {
+                _ = successor(Handed::Changed { site: site.into(), keys: keys.into() }).await
+            }
             (None, Some(disk)) => disk.delete_retired(keys).await,
             (None, None) => {}
         }
     }
 
-    /// Waits for the purges that are being applied. Every later one goes to `heir`, and the journal is left alone.
-    pub async fn retire(&self, heir: Heir) {
-        *self.heir.write().await = Some(heir);
+    /// Waits for the purges that are being applied. Every later one goes to `successor`, and the journal is left alone.
+    pub async fn retire(&self, successor: Successor) {
+        *self.successor.write().await = Some(successor);
     }
 
-    /// Gives the heir the repeats that wait for a time, and with `held` also those that wait for `notify`.
+    /// Gives the successor the repeats that wait for a time, and with `held` also those that wait for `notify`.
     pub async fn hand_over_repeats(&self, held: bool) {
-        let Some(heir) = self.heir.read().await.clone() else { return };
+        let Some(successor) = self.successor.read().await.clone() else { return };
         for (id, due, order) in self.repeats.take(|_, due| held || due != Time::NEVER) {
-            heir(Handed::Repeat { id, due: due_in_next_process(due), order: Order::clone(&order) })
+            successor(Handed::Repeat { id, due: due_in_next_process(due), order: Order::clone(&order) })
                 .await
                 .ok();
         }
     }
 
-    /// The heir's side.
+    /// The successor's side.
     pub async fn take_over(self: &Arc<Self>, handed: Handed) -> Result<Receipt, String> {
         match handed {
             Handed::Purge(order) => {
@@ -219,8 +221,8 @@ impl Invalidator {
             // With a disk, the journal has brought most of them already.
             Handed::Repeat { id, .. } if self.repeats.has(id) => {}
             Handed::Repeat { id, due, order } => {
-                let (heir, change) = (self.heir.read().await, self.wait(id, due, Arc::new(order)));
-                if let (None, Some(disk), Some(change)) = (&*heir, &self.store.disk, change) {
+                let (successor, change) = (self.successor.read().await, self.wait(id, due, Arc::new(order)));
+                if let (None, Some(disk), Some(change)) = (&*successor, &self.store.disk, change) {
                     disk.journal.commit(change).await?;
                 }
             }
@@ -236,10 +238,10 @@ impl Invalidator {
     }
 
     async fn log_or_apply(&self, mut order: Order, mut changes: Vec<Change>) -> Result<Receipt, PurgeError> {
-        let heir = self.heir.read().await;
-        if let Some(heir) = &*heir {
+        let successor = self.successor.read().await;
+        if let Some(successor) = &*successor {
             let source = order.source.clone();
-            let handed = heir(Handed::Purge(order)).await;
+            let handed = successor(Handed::Purge(order)).await;
             return handed
                 .inspect_err(|why| self.refuse(&source, why.clone()))
                 .map_err(PurgeError::Incomplete);
@@ -285,7 +287,8 @@ impl Invalidator {
         let notes = vec!["sent on to the other nodes".into()];
         self.wait(fastrand::u64(..), WHEN_LINKED, Arc::new(Order { notes, ..order.clone() })).or_else(|| {
             (!self.owes_everything.swap(true, SeqCst)).then_some(())?;
-            let (selection, understood) = (Selection::everything(), Purge { all: true, ..Purge::default() });
+            let selection = Selection::everything();
+            let understood = Purge { all: true, ..Purge::default() };
             let notes = vec!["too many purges missed the cluster's log".into()];
             self.wait(
                 fastrand::u64(..),
@@ -301,10 +304,14 @@ impl Invalidator {
             Some(cluster) if due == WHEN_LINKED => Some(&cluster.unlogged),
             _ => None,
         };
-        unlogged.inspect(|count| _ = count.fetch_add(1, SeqCst));
+        if let Some(count) = unlogged {
+            count.fetch_add(1, SeqCst);
+        }
         let beyond_limit = due == WHEN_LINKED && order.source == "cluster";
         if !self.repeats.add(id, due, order.clone(), beyond_limit) {
-            unlogged.inspect(|count| _ = count.fetch_sub(1, SeqCst));
+            if let Some(count) = unlogged {
+                count.fetch_sub(1, SeqCst);
+            }
             return None;
         }
         let text = || serde_json::json!(*order).to_string();
@@ -340,7 +347,8 @@ impl Invalidator {
     ) {
         self.counters.add(Count::Purges, 1);
         let (purge, omitted) = history::abridged(understood);
-        let (result, omitted) = (Handled::Purged(id, purge), omitted.saturating_add(omitted_before));
+        let result = Handled::Purged(id, purge);
+        let omitted = omitted.saturating_add(omitted_before);
         self.history.push(Record { time: self.clock.now(), source, event, result, omitted, notes });
     }
 
@@ -357,7 +365,8 @@ impl Invalidator {
                 cause[..cause.floor_char_boundary(500)].replace(char::is_control, "?")
             );
         }
-        let (time, source) = (self.clock.now(), source.to_owned());
+        let time = self.clock.now();
+        let source = source.to_owned();
         self.history.push(Record { time, source, event, result, omitted: 0, notes: vec![cause] });
     }
 }

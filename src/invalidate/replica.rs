@@ -43,7 +43,8 @@ impl<F> LogReplica<F> {
 
 impl<F: Fn(&Purge) -> Result<(Selection, Purge), PurgeError> + Send> Replica for LogReplica<F> {
     fn apply(&mut self, logged: Logged, age: Duration) -> u64 {
-        let (invalidator, mut notes) = (&self.invalidator, vec![]);
+        let invalidator = &self.invalidator;
+        let mut notes = vec![];
         let about = |source: &str, purge| About { source: source.into(), event: None, purge, omitted: 0 };
         let understood = match logged {
             Logged::Ours(selection) => Ok((selection, None)),
@@ -84,7 +85,9 @@ impl<F: Fn(&Purge) -> Result<(Selection, Purge), PurgeError> + Send> Replica for
         // They are kept until the end, in case this is dropped half way and the bookmark goes on.
         let changes = self.unsaved.iter().cloned().chain([Change::Bookmark(bookmark)]);
         let saved = join_all(changes.map(|change| disk.journal.commit(change))).await;
-        saved.into_iter().find_map(Result::err).inspect(|error| tracing::error!("{error}"));
+        if let Some(error) = saved.into_iter().find_map(Result::err) {
+            tracing::error!("{error}");
+        }
         self.unsaved.clear();
     }
 }

@@ -12,10 +12,10 @@ use tokio::time::Instant;
 /// A reservation of up to this size has `Slack::Reserve`.
 const SMALL: u64 = 32 << 10;
 /// How long a reservation waits while room is being made.
-const PATIENCE: Duration = Duration::from_secs(3);
+const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 /// The same, if no room could be made last time. That may have changed since.
-const LEAST_PATIENCE: Duration = Duration::from_millis(50);
-const SLOW_UPLOAD_PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT_WHEN_EXHAUSTED: Duration = Duration::from_millis(50);
+const SLOW_UPLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_millis(5);
 /// What may pile up for an upload while it waits for room.
 const WAITING_UPLOAD: u64 = 256 << 10;
@@ -170,7 +170,11 @@ impl Budget {
         }
         let began = Instant::now();
         while began.elapsed()
-            < if self.exhausted.load(Relaxed) & part.bit() == 0 { PATIENCE } else { LEAST_PATIENCE }
+            < if self.exhausted.load(Relaxed) & part.bit() == 0 {
+                ROOM_TIMEOUT
+            } else {
+                TIMEOUT_WHEN_EXHAUSTED
+            }
         {
             Box::pin(tokio::time::sleep(RETRY)).await;
             if let Some(done) = attempt() {
@@ -200,10 +204,8 @@ impl Budget {
 
     /// The room that is left for a part, by all the limits that bind it.
     fn free(&self, part: Part, overlooked: u64) -> i64 {
-        let (own, visitors) = (
-            self.limit(part) as i64 - self.used(part) as i64,
-            self.for_visitors() as i64 - overlooked as i64,
-        );
+        let own = self.limit(part) as i64 - self.used(part) as i64;
+        let visitors = self.for_visitors() as i64 - overlooked as i64;
         let in_all = (self.memory + self.allowance) as i64 - self.used(Part::Bodies) as i64 - visitors;
         let for_visitors = in_all.min(self.limit(Part::Connections) as i64 - visitors);
         let last = self.last_room();
@@ -222,7 +224,8 @@ impl Charge {
 
     /// Changes its size, whether there is room or not.
     pub fn set(&mut self, bytes: u64) {
-        let (budget, before) = (&self.budget, std::mem::replace(&mut self.bytes, bytes));
+        let budget = &self.budget;
+        let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes != before {
             budget.used[self.part as usize].fetch_add(bytes.wrapping_sub(before), Relaxed);
         }
@@ -246,7 +249,8 @@ impl Charge {
         }
         // It is counted first, so that two threads cannot both take the last of the room.
         self.set(bytes);
-        let (budget, part) = (&self.budget, self.part);
+        let budget = &self.budget;
+        let part = self.part;
         let downloads = || budget.used(Part::Downloads).min(budget.limit(Part::Downloads));
         let fits = 0
             <= match slack {
@@ -272,7 +276,8 @@ impl Charge {
     /// As `grow_to`, for an upload. A fast one's data goes on piling up meanwhile, so only so many may wait.
     /// A slow one has cost its visitor much time already, so it waits longer.
     pub async fn grow_for_upload(&mut self, bytes: u64, is_fast: bool) -> bool {
-        let (budget, began) = (self.budget.clone(), Instant::now());
+        let budget = self.budget.clone();
+        let began = Instant::now();
         if is_fast {
             return match budget.waiting_uploads.try_acquire() {
                 Ok(_waiting) => self.grow_to(bytes).await,
@@ -280,7 +285,7 @@ impl Charge {
             };
         }
         while !self.grow_to(bytes).await {
-            if began.elapsed() > SLOW_UPLOAD_PATIENCE {
+            if began.elapsed() > SLOW_UPLOAD_TIMEOUT {
                 return false;
             }
         }

@@ -31,7 +31,8 @@ impl Peak {
             return false;
         }
         self.looked = Instant::now();
-        let (now, peak) = (budget.total(), budget.take_peak());
+        let now = budget.total();
+        let peak = budget.take_peak();
         self.bytes = self.bytes.max(peak).max(now);
         if self.bytes - now >= WORTH_GIVING.max(self.bytes / 4) {
             (self.bytes, self.rounds_left) = (now, ROUNDS);
@@ -46,11 +47,11 @@ pub fn give_back() {
 
 /// While it lives, the allocator gives back each page as soon as it is free. That costs time, and keeps what
 /// dropped clients have freed from adding up.
-pub struct Thrift {
+pub struct EagerPageRelease {
     usual_delay: std::ffi::c_long,
 }
 
-impl Thrift {
+impl EagerPageRelease {
     pub fn begin() -> Self {
         let usual_delay = mimalloc::option_get(mi_option_purge_delay);
         give_back();
@@ -59,7 +60,7 @@ impl Thrift {
     }
 }
 
-impl Drop for Thrift {
+impl Drop for EagerPageRelease {
     fn drop(&mut self) {
         // Another edge in this process may have begun first, and will end it.
         if self.usual_delay != 0 {

@@ -31,7 +31,9 @@ static FILES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(PLAN.files))
 impl Plan {
     fn within(free: usize) -> Self {
         let share = |divisor: usize, most: usize| (free / divisor).clamp(2, most);
-        let (private, outgoing, files) = (share(16, 2048), share(4, 65_536), share(32, 4096));
+        let private = share(16, 2048);
+        let outgoing = share(4, 65_536);
+        let files = share(32, 4096);
         // For the journal, mirrors, reads from disk, lookups of names, NATS, and connections that are being refused.
         let others = share(12, 256);
         let visitors = free.saturating_sub(2 * private + outgoing + files + others).max(2);
@@ -44,8 +46,8 @@ pub fn plan() -> Plan {
     *PLAN
 }
 
-pub async fn for_outgoing(patience: Duration) -> io::Result<Descriptor> {
-    let taken = tokio::time::timeout(patience, OUTGOING.acquire()).await;
+pub async fn for_outgoing(timeout: Duration) -> io::Result<Descriptor> {
+    let taken = tokio::time::timeout(timeout, OUTGOING.acquire()).await;
     taken.ok().and_then(Result::ok).ok_or_else(shortage)
 }
 

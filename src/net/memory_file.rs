@@ -33,7 +33,8 @@ impl MemoryFile {
         if self.file.take_if(|file| Arc::strong_count(file) == 1).is_some() {
             self.end = 0;
         }
-        let (start, length) = (self.end, (bytes.len() as u64).next_multiple_of(ALIGNMENT));
+        let start = self.end;
+        let length = (bytes.len() as u64).next_multiple_of(ALIGNMENT);
         // Writing past this limit raises a signal, which would end a program that embeds us.
         if start + length > rlimit::getrlimit(rlimit::Resource::FSIZE)?.0.min(i64::MAX as u64) {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -44,7 +45,8 @@ impl MemoryFile {
         };
         self.end += length;
         let allocated = || file.metadata().map(|metadata| metadata.blocks() as usize * 512);
-        let (mut extent, before) = (Extent { file: file.clone(), start, weight: 0, length }, allocated()?);
+        let mut extent = Extent { file: file.clone(), start, weight: 0, length };
+        let before = allocated()?;
         file.write_all_at(bytes, start)?;
         extent.weight = allocated()?.saturating_sub(before).max(bytes.len());
         Ok(extent)
@@ -80,8 +82,8 @@ fn create() -> io::Result<File> {
 fn bytes_that_are_on_their_way_outlast_their_extent() {
     use std::io::Read;
 
-    let (mut memory, (sender, mut receiver)) =
-        (MemoryFile::default(), std::os::unix::net::UnixStream::pair().unwrap());
+    let mut memory = MemoryFile::default();
+    let (sender, mut receiver) = std::os::unix::net::UnixStream::pair().unwrap();
     let first = memory.append(&[1; 40_000]).unwrap();
     assert!(first.weight > 40_000);
     let file = first.file.clone();

@@ -20,13 +20,13 @@ use super::memory_file::{Extent, MemoryFile};
 /// A mirror takes a second system call, which a short copy would not repay. The figure is an estimate.
 const MIN_LENGTH: usize = 32 << 10;
 const RESPONSES_PER_SAMPLE: u8 = 8;
-const MAX_IDLE_TURNS: u32 = 100;
+const MAX_IDLE_TICKS: u32 = 100;
 /// The same, while other pieces are waiting for room.
-const MAX_IDLE_TURNS_IF_CROWDED: u32 = 5;
+const MAX_IDLE_TICKS_IF_CROWDED: u32 = 5;
 /// The most mirrors, and the most pieces that are remembered as seen.
 const MAX_PIECES: usize = 4096;
-/// Once this much waits to be mirrored, no more is taken until the next turn.
-const MAX_COPIED_IN_A_TURN: usize = 32 << 20;
+/// Once this much waits to be mirrored, no more is taken until the next tick.
+const MAX_COPIED_IN_A_TICK: usize = 32 << 20;
 
 #[derive(Default)]
 pub struct Mirrors {
@@ -39,8 +39,8 @@ pub struct Mirrors {
 struct Samples {
     /// Digests of the pieces that have been sampled once. They keep no bytes alive.
     seen: HashSet<u64>,
-    /// For how many turns those have been collected.
-    turns: u32,
+    /// For how many ticks those have been collected.
+    ticks: u32,
     /// Pieces that have been sampled again, by address.
     hot: BTreeMap<usize, Bytes>,
 }
@@ -52,7 +52,7 @@ struct Mirror {
 }
 
 /// A place in the file.
-pub struct Place {
+pub struct Mirrored {
     mirror: Arc<Mirror>,
     pub offset: u64,
 }
@@ -79,7 +79,7 @@ impl Mirrors {
             let address = piece.as_ptr().addr();
             let digest = samples.seen.hasher().hash_one((address, &piece[..64]));
             if samples.seen.remove(&digest) {
-                if waiting < MAX_COPIED_IN_A_TURN {
+                if waiting < MAX_COPIED_IN_A_TICK {
                     waiting += piece.len();
                     samples.hot.insert(address, piece.clone());
                 }
@@ -90,16 +90,17 @@ impl Mirrors {
     }
 
     /// Where the file holds the same bytes as `part`, if that is worth using.
-    pub fn find(&self, part: &[u8]) -> Option<Place> {
+    pub fn find(&self, part: &[u8]) -> Option<Mirrored> {
         (part.len() >= MIN_LENGTH).then_some(())?;
-        let (mirrors, address) = (self.by_address.load(), part.as_ptr().addr());
+        let mirrors = self.by_address.load();
+        let address = part.as_ptr().addr();
         let (start, mirror) = mirrors.range(..=address).next_back()?;
         let offset = address - start;
         (offset + part.len() <= mirror.piece.len())
-            .then(|| Place { mirror: mirror.clone(), offset: mirror.extent.start + offset as u64 })
+            .then(|| Mirrored { mirror: mirror.clone(), offset: mirror.extent.start + offset as u64 })
     }
 
-    /// One turn: drops what has gone unused, and mirrors what is hot, in at most `room` bytes. It blocks.
+    /// One tick: drops what has gone unused, and mirrors what is hot, in at most `room` bytes. It blocks.
     pub fn tend(&self, room: u64) {
         let room = usize::try_from(room).unwrap_or(usize::MAX);
         let mut hot = std::mem::take(&mut self.samples.lock().hot);
@@ -113,7 +114,7 @@ impl Mirrors {
         let mut used: usize = kept.iter().map(|(_, mirror)| mirror.extent.weight).sum();
         while let Some(&(idle, mirror)) = kept.last() {
             let is_crowded = used + wanted > room || kept.len() + hot.len() > MAX_PIECES;
-            if used <= room && idle < if is_crowded { MAX_IDLE_TURNS_IF_CROWDED } else { MAX_IDLE_TURNS } {
+            if used <= room && idle < if is_crowded { MAX_IDLE_TICKS_IF_CROWDED } else { MAX_IDLE_TICKS } {
                 break;
             }
             used -= mirror.extent.weight;
@@ -142,18 +143,18 @@ impl Mirrors {
 }
 
 impl Samples {
-    /// To take another's place, a piece must be sampled twice in one turn. Otherwise pieces that are equally
+    /// To take another's place, a piece must be sampled twice in one tick. Otherwise pieces that are equally
     /// popular would be copied in and out without end.
     fn age(&mut self, is_full: bool) {
-        self.turns += 1;
-        if is_full || self.turns >= MAX_IDLE_TURNS {
+        self.ticks += 1;
+        if is_full || self.ticks >= MAX_IDLE_TICKS {
             self.seen.clear();
-            self.turns = 0;
+            self.ticks = 0;
         }
     }
 }
 
-impl Place {
+impl Mirrored {
     pub fn file(&self) -> &File {
         &self.mirror.extent.file
     }
@@ -170,41 +171,45 @@ mod tests {
         vec![7; PIECE].into()
     }
 
-    fn turn(mirrors: &Mirrors, room: usize, pieces: &[Bytes], times: usize) {
+    fn tick(mirrors: &Mirrors, room: usize, pieces: &[Bytes], times: usize) {
         (0..times).for_each(|_| mirrors.sample(pieces));
         mirrors.tend(room as u64);
     }
 
     #[test]
     fn only_what_is_seen_twice_is_mirrored_and_only_while_it_is_used() {
-        let (mirrors, pieces) = (Mirrors::default(), [piece()]);
+        let mirrors = Mirrors::default();
+        let pieces = [piece()];
         for _ in 0..2 {
-            turn(&mirrors, AMPLE, &pieces, 1);
-            (1..MAX_IDLE_TURNS).for_each(|_| turn(&mirrors, AMPLE, &[], 0));
+            tick(&mirrors, AMPLE, &pieces, 1);
+            (1..MAX_IDLE_TICKS).for_each(|_| tick(&mirrors, AMPLE, &[], 0));
             assert!(pieces[0].is_unique());
         }
-        (0..2 * MAX_IDLE_TURNS).for_each(|_| turn(&mirrors, AMPLE, &pieces, 1));
+        (0..2 * MAX_IDLE_TICKS).for_each(|_| tick(&mirrors, AMPLE, &pieces, 1));
         assert!(mirrors.find(&pieces[0]).is_some());
-        (0..MAX_IDLE_TURNS).for_each(|_| turn(&mirrors, AMPLE, &[], 0));
+        (0..MAX_IDLE_TICKS).for_each(|_| tick(&mirrors, AMPLE, &[], 0));
         assert!(pieces[0].is_unique());
     }
 
     #[test]
     fn a_mirror_that_is_seldom_used_gives_way_only_to_a_hot_piece() {
-        let (mirrors, old, new) = (Mirrors::default(), [piece()], [piece()]);
-        turn(&mirrors, PIECE, &old, 2);
-        (0..MAX_IDLE_TURNS_IF_CROWDED).for_each(|_| turn(&mirrors, PIECE, &new, 2));
-        (0..10).for_each(|_| turn(&mirrors, PIECE, &new, 1));
+        let mirrors = Mirrors::default();
+        let old = [piece()];
+        let new = [piece()];
+        tick(&mirrors, PIECE, &old, 2);
+        (0..MAX_IDLE_TICKS_IF_CROWDED).for_each(|_| tick(&mirrors, PIECE, &new, 2));
+        (0..10).for_each(|_| tick(&mirrors, PIECE, &new, 1));
         assert!(mirrors.find(&old[0]).is_some());
-        turn(&mirrors, PIECE, &new, 2);
+        tick(&mirrors, PIECE, &new, 2);
         assert!(mirrors.find(&old[0]).is_none() && mirrors.find(&new[0]).is_some());
     }
 
     #[test]
     fn only_bytes_that_lie_within_a_mirrored_piece_are_found() {
         let (mirrors, whole) = (Mirrors::default(), Bytes::from(vec![7; 4 * MIN_LENGTH]));
-        let (start, end) = (MIN_LENGTH, 3 * MIN_LENGTH);
-        turn(&mirrors, AMPLE, &[whole.slice(start..end)], 2);
+        let start = MIN_LENGTH;
+        let end = 3 * MIN_LENGTH;
+        tick(&mirrors, AMPLE, &[whole.slice(start..end)], 2);
         let offset = |part: &[u8]| mirrors.find(part).map(|place| place.offset);
         assert_eq!(offset(&whole[start..end]), Some(0));
         assert_eq!(offset(&whole[start + 5..end - 5]), Some(5));
@@ -219,18 +224,19 @@ mod tests {
         let whole = Bytes::from(vec![7; MIN_LENGTH + 2 * MAX_PIECES]);
         let pieces = Vec::from_iter((0..MAX_PIECES + 500).map(|at| whole.slice(at..at + MIN_LENGTH)));
         let mirrors = Mirrors::default();
-        // In as few turns as may be, so that none is idle for long enough to give way.
-        for batch in pieces.chunks(MAX_COPIED_IN_A_TURN / MIN_LENGTH) {
-            turn(&mirrors, AMPLE, batch, 2);
+        // In as few ticks as may be, so that none is idle for long enough to give way.
+        for batch in pieces.chunks(MAX_COPIED_IN_A_TICK / MIN_LENGTH) {
+            tick(&mirrors, AMPLE, batch, 2);
         }
         assert_eq!(mirrors.by_address.load().len(), MAX_PIECES);
     }
 
     #[test]
     fn mirrors_follow_their_room_as_it_shrinks() {
-        let (mirrors, pieces) = (Mirrors::default(), Vec::from_iter((0..300).map(|_| piece())));
+        let mirrors = Mirrors::default();
+        let pieces = Vec::from_iter((0..300).map(|_| piece()));
         for (room, expected) in [(AMPLE, 300), (3 * PIECE + 5, 3), (0, 0)] {
-            turn(&mirrors, room, &pieces, 2);
+            tick(&mirrors, room, &pieces, 2);
             assert_eq!(pieces.iter().filter(|piece| !piece.is_unique()).count(), expected);
             assert_eq!(pieces.iter().filter(|piece| mirrors.find(piece).is_some()).count(), expected);
         }

@@ -38,7 +38,8 @@ impl Socket {
     #[cfg(target_os = "linux")]
     fn try_mirror(&self, parts: &[IoSlice<'_>]) -> Option<usize> {
         use rustix::net::SendFlags;
-        let (mirrors, stream) = (self.mirrors.as_ref()?, &self.stream);
+        let mirrors = self.mirrors.as_ref()?;
+        let stream = &self.stream;
         let (index, place) =
             parts.iter().take(2).enumerate().find_map(|(index, part)| Some((index, mirrors.find(part)?)))?;
         let mut offset = place.offset;

@@ -150,7 +150,10 @@ impl LogLine<'_> {
     fn write_combined(&self, out: &mut BytesMut) {
         push_address(out, self.client);
         let date = httpdate::fmt_http_date(self.arrived.to_system());
-        let (day, month, year, time) = (&date[5..7], &date[8..11], &date[12..16], &date[17..25]);
+        let day = &date[5..7];
+        let month = &date[8..11];
+        let year = &date[12..16];
+        let time = &date[17..25];
         write!(out, " - - [{day}/{month}/{year}:{time} +0000] \"{} ", self.request.method).ok();
         push_url(out, self.request.target(), |out, text| push_escaped(out, text, false));
         write!(out, " {:?}\" {} {} \"", self.request.version, self.status.as_str(), self.bytes).ok();
@@ -161,7 +164,8 @@ impl LogLine<'_> {
     }
 
     fn as_json(&self) -> JsonLine<'_> {
-        let (request, mut cache_status) = (self.request, BytesMut::from("selvedge"));
+        let request = self.request;
+        let mut cache_status = BytesMut::from("selvedge");
         self.outcome.write_parameters(&mut cache_status);
         JsonLine {
             time: self.arrived.rfc3339().to_string(),

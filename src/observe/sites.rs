@@ -62,7 +62,9 @@ impl CountersBySite {
         if let Some(known) = self.by_name.read().get(name) {
             return known.clone();
         }
-        let (own, timeline, edge) = (Counters::new(self.threads), Timeline::default(), self.edge.clone());
+        let own = Counters::new(self.threads);
+        let timeline = Timeline::default();
+        let edge = self.edge.clone();
         let mut by_name = self.by_name.write();
         by_name
             .entry(name.clone())

@@ -78,7 +78,8 @@ impl Timeline {
 
     /// Every step of the span at that position in `SPANS`, oldest first, and none that ended before `since`.
     pub fn steps(&self, span: usize, since: Time, now: Time) -> Vec<(Time, Activity)> {
-        let (state, Span { length, step }) = (self.0.lock(), SPANS[span]);
+        let state = self.0.lock();
+        let Span { length, step } = SPANS[span];
         let [first, last] = [since.clamp(now - length, now), now].map(|time| SPANS[span].step_at(time));
         let kept = &state.steps[span];
         let activity = |start| kept.binary_search_by_key(&start, |(start, _)| *start).map(|at| kept[at].1);
@@ -106,7 +107,8 @@ impl Activity {
     }
 
     fn of(counters: &Counters) -> Self {
-        let (answers, (origin_time, by_latency)) = (counters.answers(), counters.histogram(Latency::Origin));
+        let answers = counters.answers();
+        let (origin_time, by_latency) = counters.histogram(Latency::Origin);
         Self {
             hits: answers.hits,
             misses: answers.misses,

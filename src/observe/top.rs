@@ -72,7 +72,8 @@ impl Top {
         let Some(requests) = SEEN.with(|seen| sample(seen, now)) else { return };
         let cause = outcome.root_cause().filter(|reason| *reason != Reason::Peer);
         let cause = cause.map_or(forward.token(), Reason::token);
-        let (millis, (site, url)) = ((took.as_millis() as u64).max(1) * requests, request());
+        let millis = (took.as_millis() as u64).max(1) * requests;
+        let (site, url) = request();
         let url = without_secrets(url.as_bytes());
         self.fetched.lock().add(&site, (url, cause), requests, millis, now);
         self.causes.lock().add(&site, cause, requests, millis, now);
@@ -112,7 +113,8 @@ impl<K: Clone + Eq + Hash> Table<K> {
                 entries.iter().map(move |(key, tally)| (tally.weight + tally.inherited, site, key))
             });
         let (rank, site, key) = ranked.min_by_key(|(rank, ..)| *rank)?;
-        let (site, key) = (site.clone(), key.clone());
+        let site = site.clone();
+        let key = key.clone();
         self.by_site.get_mut(&site)?.remove(&key);
         self.drop_empty_sites();
         Some(rank)
@@ -160,7 +162,8 @@ fn sample(seen: &Cell<(Time, u32)>, now: Time) -> Option<u64> {
 
 #[test]
 fn a_quiet_site_keeps_its_entries_beside_a_busy_one_and_the_table_its_size() {
-    let (mut table, [quiet, busy]) = (Table::default(), ["quiet", "busy"].map(Arc::from));
+    let mut table = Table::default();
+    let [quiet, busy] = ["quiet", "busy"].map(Arc::from);
     table.add(&quiet, 0, 1, 1, Time(0));
     (1..1000).for_each(|key| table.add(&busy, key, 5, 5, Time(0)));
     assert_eq!(table.heaviest(5, Some("quiet"), Time(0)).len(), 1);

@@ -90,8 +90,9 @@ impl Backend {
             }
         };
         if connection.address.is_some() && self.resolver.is_due(now) {
-            let (this, patience) = (self.clone(), settings.connect_timeout);
-            tokio::spawn(async move { this.resolver.refresh(now, patience).await });
+            let this = self.clone();
+            let timeout = settings.connect_timeout;
+            tokio::spawn(async move { this.resolver.refresh(now, timeout).await });
         }
         Some(connection)
     }
@@ -102,31 +103,32 @@ impl Backend {
         now: Time,
         needs: Needs,
     ) -> io::Result<Connection> {
-        let patience = settings.connect_timeout.min(settings.timeout);
+        let timeout = settings.connect_timeout.min(settings.timeout);
         if let Some(path) = &self.url.socket {
-            let descriptor = descriptors::for_outgoing(patience).await?;
+            let descriptor = descriptors::for_outgoing(timeout).await?;
             return connect::over(
-                tokio::time::timeout(patience, unix::connect(path)).await??,
+                tokio::time::timeout(timeout, unix::connect(path)).await??,
                 needs,
                 Some(descriptor),
             )
             .await;
         }
-        self.resolver.refresh(now, patience).await?;
+        self.resolver.refresh(now, timeout).await?;
         let make = || client_tls(&self.ca).map(Arc::new).map_err(|error| error.to_string());
         let tls = self.url.https.then(|| self.tls.get_or_init(make).clone());
         let tls = tls.transpose().map_err(io::Error::other)?.map(|config| (config, &*self.url.host));
         let addresses = self.resolver.addresses();
-        let descriptor = descriptors::for_outgoing(patience).await?;
+        let descriptor = descriptors::for_outgoing(timeout).await?;
         let opening = connect::open(&addresses, tls, needs, Some(descriptor));
-        let opened = tokio::time::timeout(patience, opening).await;
+        let opened = tokio::time::timeout(timeout, opening).await;
         opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())
     }
 
     /// Learns whether an origin that could not be reached is back. It only connects, and sends no request.
     pub(super) fn retry_if_due(self: &Arc<Self>, settings: &config::Upstream, now: Time) {
         if self.results.take_retry(now) {
-            let (this, settings) = (self.clone(), settings.clone());
+            let this = self.clone();
+            let settings = settings.clone();
             tokio::spawn(async move {
                 this.results.retried(this.connect_once(&settings, now).await.is_ok(), now);
             });
@@ -144,10 +146,11 @@ impl Backend {
             .host
             .clone()
             .unwrap_or_else(|| text_value(named.unwrap_or_else(|| self.url.authority())));
-        let (this, settings) = (self.clone(), route.upstream.clone());
+        let this = self.clone();
+        let settings = route.upstream.clone();
         tokio::spawn(async move {
-            let patience = settings.timeout.min(Duration::from_secs(5));
-            let result = tokio::time::timeout(patience, this.check(&settings, host, now)).await;
+            let timeout = settings.timeout.min(Duration::from_secs(5));
+            let result = tokio::time::timeout(timeout, this.check(&settings, host, now)).await;
             let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
             let is_about_origin = !result.as_ref().is_err_and(is_our_shortage);
             match (is_about_origin && this.health.checked(result.is_ok()), result) {

@@ -115,7 +115,9 @@ impl OriginBody {
 
     fn release_slot(&mut self) {
         self.slot = None;
-        self.shared_slot.take().inspect(|slot| slot.release());
+        if let Some(slot) = self.shared_slot.take() {
+            slot.release();
+        }
     }
 
     fn release(&mut self) {

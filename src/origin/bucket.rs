@@ -19,7 +19,8 @@ pub async fn screen(
     path: &str,
     budget: &Arc<Budget>,
 ) -> Result<Response<OriginBody>, Reason> {
-    let (status, headers) = (response.status(), response.headers());
+    let status = response.status();
+    let headers = response.headers();
     // Where the host does not name the bucket, the first segment does, and asking for that alone lists it.
     let is_listing = path.rfind('/') == Some(0)
         && !headers.contains_key(header::ETAG)

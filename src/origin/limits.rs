@@ -23,9 +23,9 @@ const MAX_RATED_CLIENTS: u64 = 50_000;
 pub struct OriginLimits {
     pub settings: SiteLimits,
     fetches: Arc<Cap>,
-    /// Requests whose visitor sets the pace. They hold one of these in place of a fetch's turn.
+    /// Requests whose visitor sets the pace. They hold one of these in place of a fetch's slot.
     transfers: Arc<Cap>,
-    /// The part of the turns that requests from busy connections may have.
+    /// The part of the slots that requests from busy connections may have.
     bulk: Arc<Cap>,
     queue: Arc<Cap>,
     budget: Arc<Budget>,
@@ -36,11 +36,11 @@ pub struct OriginLimits {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Priority {
-    /// Someone is waiting: it queues for its turn.
+    /// Someone is waiting: it queues for its slot.
     Visitor,
-    /// The same, for one of many requests on a connection. A few connections must not take every turn.
+    /// The same, for one of many requests on a connection. A few connections must not take every slot.
     Bulk,
-    /// A refresh or warming: it takes only a turn that nobody is waiting for.
+    /// A refresh or warming: it takes only a slot that nobody is waiting for.
     Background,
 }
 
@@ -61,7 +61,7 @@ impl OriginLimits {
             budget,
             queue: Cap::new(settings.max_queue),
             streams: Cap::new(settings.max_streams),
-            unknown: settings.unknown_path_turns.map(|turns| Arc::new(UnknownPaths::new(turns))),
+            unknown: settings.unknown_path_slots.map(|slots| Arc::new(UnknownPaths::new(slots))),
             rates,
         }
     }
@@ -76,9 +76,9 @@ impl OriginLimits {
         let same_rate = settings.client_rate == self.settings.client_rate;
         let rates =
             if same_rate { self.rates.clone() } else { Self::new(settings, self.budget.clone()).rates };
-        let unknown = settings.unknown_path_turns.map(|turns| {
-            let kept = self.unknown.clone().inspect(|unknown| unknown.resize(turns));
-            kept.unwrap_or_else(|| Arc::new(UnknownPaths::new(turns)))
+        let unknown = settings.unknown_path_slots.map(|slots| {
+            let kept = self.unknown.clone().inspect(|unknown| unknown.resize(slots));
+            kept.unwrap_or_else(|| Arc::new(UnknownPaths::new(slots)))
         });
         Self { settings, rates, unknown, ..self.clone() }
     }
@@ -128,7 +128,7 @@ impl OriginLimits {
         }
         let slot = self.fetches.try_take();
         if self.fetches.free() * 2 < self.settings.max_fetches {
-            // Slow visitors may be holding turns.
+            // Slow visitors may be holding slots.
             self.budget.shortage.notify_one();
         }
         if let Some(slot) = slot {
@@ -158,8 +158,8 @@ impl OriginLimits {
         let has_room = cap.overflow.is_some() || self.queue.held() < three_quarters(self.settings.max_queue);
         self.budget.shortage.notify_one();
         let _queued = has_room.then(|| self.queue.try_take()).flatten().ok_or(Reason::OriginBusy)?;
-        let turn = tokio::time::timeout(self.settings.queue_timeout, cap.take());
-        turn.await.ok().flatten().ok_or(Reason::OriginBusy)
+        let slot = tokio::time::timeout(self.settings.queue_timeout, cap.take());
+        slot.await.ok().flatten().ok_or(Reason::OriginBusy)
     }
 
     pub fn transfers(&self) -> usize {

@@ -27,7 +27,7 @@ pub use self::limits::{OriginLimits, Priority};
 pub use self::pinned::Pinned;
 pub use self::snapshot::ConfigSnapshot;
 pub use self::transport::{Upload, call};
-pub use self::upstream::{OriginRequest, Received, Surroundings, Upstream};
+pub use self::upstream::{OriginDeps, OriginRequest, Received, Upstream};
 use crate::clock::Time;
 use crate::config::{Config, OriginUrl, Site};
 use crate::observe::SiteCounters;
@@ -47,7 +47,7 @@ pub struct Origins {
 
 impl Origins {
     /// Connections, health and queues carry over from `previous` wherever the settings allow.
-    pub fn new(config: &Config, previous: Option<&Self>, surroundings: &Surroundings) -> Self {
+    pub fn new(config: &Config, previous: Option<&Self>, deps: &OriginDeps) -> Self {
         let mut earlier: HashMap<_, _> = previous.iter().flat_map(|old| old.limits_by_site.clone()).collect();
         let mut known = HashMap::<&str, Vec<Arc<Backend>>>::default();
         for backend in previous.iter().flat_map(|previous| &previous.backends) {
@@ -63,28 +63,21 @@ impl Origins {
                 gone.iter().filter(|(_, backends)| backends.iter().any(|backend| has(&backend.url)));
             let kept =
                 earlier.remove(&site.name).or_else(|| renamed.find_map(|(name, _)| earlier.remove(**name)));
-            let new = || OriginLimits::new(site.limits, surroundings.budget.clone());
+            let new = || OriginLimits::new(site.limits, deps.budget.clone());
             (site.name.clone(), Arc::new(kept.map_or_else(new, |kept| kept.reconfigured(site.limits))))
         };
         let limits_by_site = config.sites.all.iter().map(limits_for).collect();
-        surroundings.counters.forget_unused();
-        let counters_by_site =
-            config.sites.all.iter().map(|site| surroundings.counters.named(&site.name)).collect();
+        deps.counters.forget_unused();
+        let counters_by_site = config.sites.all.iter().map(|site| deps.counters.named(&site.name)).collect();
         let mut origins =
             Self { upstreams: vec![], limits_by_site, counters_by_site, backends: vec![], checked: vec![] };
         for site in &config.sites.all {
-            origins.add_site(config, site, known.remove(&*site.name).unwrap_or_default(), surroundings);
+            origins.add_site(config, site, known.remove(&*site.name).unwrap_or_default(), deps);
         }
         origins
     }
 
-    fn add_site(
-        &mut self,
-        config: &Config,
-        site: &Site,
-        earlier: Vec<Arc<Backend>>,
-        surroundings: &Surroundings,
-    ) {
+    fn add_site(&mut self, config: &Config, site: &Site, earlier: Vec<Arc<Backend>>, deps: &OriginDeps) {
         let mut own: Vec<(Arc<Backend>, Option<usize>)> = vec![];
         for route in config.sites.routes_of(site) {
             let mut backend_for = |url| {
@@ -101,15 +94,9 @@ impl Origins {
                 own[index].0.clone()
             };
             let backends = route.upstream.origins.iter().map(&mut backend_for).collect();
-            let (limits, counters) =
-                (self.limits_by_site[site.id].1.clone(), self.counters_of(site.id).clone());
-            self.upstreams.push(Upstream::new(
-                route.upstream.clone(),
-                backends,
-                limits,
-                counters,
-                surroundings,
-            ));
+            let limits = self.limits_by_site[site.id].1.clone();
+            let counters = self.counters_of(site.id).clone();
+            self.upstreams.push(Upstream::new(route.upstream.clone(), backends, limits, counters, deps));
         }
         for (backend, checked_by) in own {
             match checked_by {

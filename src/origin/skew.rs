@@ -13,7 +13,7 @@ use crate::policy::headers::fields;
 /// Lags within this of each other are the same, since `Date` has whole seconds.
 const TOLERANCE: Duration = Duration::from_secs(2);
 /// After this many larger lags in a row, the origin's clock is taken to have been set back.
-const PATIENCE: u8 = 8;
+const MAX_LARGER_IN_A_ROW: u8 = 8;
 
 #[derive(Default)]
 pub struct Skew {
@@ -42,14 +42,17 @@ impl Skew {
             return;
         }
         let Some(date) = fields::date_of(response, header::DATE) else { return };
-        let (lag, mut state) = (second.since(date), self.state.lock());
+        let lag = second.since(date);
+        let mut state = self.state.lock();
         match state.lag {
             Some(least) if lag.abs_diff(least) <= TOLERANCE => {
                 state.larger_in_a_row = 0;
                 self.known_seconds.store(if least > TOLERANCE { least.as_secs() } else { 0 }, Relaxed);
                 self.rests_during.store(second.0, Relaxed);
             }
-            Some(least) if lag > least && state.larger_in_a_row < PATIENCE => state.larger_in_a_row += 1,
+            Some(least) if lag > least && state.larger_in_a_row < MAX_LARGER_IN_A_ROW => {
+                state.larger_in_a_row += 1
+            }
             _ => {
                 *state = State { lag: Some(lag), larger_in_a_row: 0 };
                 self.known_seconds.fetch_min(lag.as_secs(), Relaxed);

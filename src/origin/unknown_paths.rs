@@ -1,4 +1,4 @@
-//! The share of a site's turns that paths may have which have never answered well.
+//! The share of a site's slots that paths may have which have never answered well.
 
 use std::hash::BuildHasher;
 use std::net::IpAddr;
@@ -14,21 +14,21 @@ const LANES: usize = 64;
 
 pub struct UnknownPaths {
     pub known: KnownPaths,
-    turns: Arc<Cap>,
-    /// Clients are spread over these, and each lets only a share's worth compete for `turns`. So a visitor of a new
+    slots: Arc<Cap>,
+    /// Clients are spread over these, and each lets only a share's worth compete for `slots`. So a visitor of a new
     /// page waits behind a few of a scanner's requests, and not behind all of them.
     lanes: [Arc<Cap>; LANES],
     hasher: RandomState,
 }
 
 impl UnknownPaths {
-    pub fn new(turns: usize) -> Self {
+    pub fn new(slots: usize) -> Self {
         let (known, hasher) = Default::default();
-        Self { known, turns: Cap::new(turns), lanes: std::array::from_fn(|_| Cap::new(turns)), hasher }
+        Self { known, slots: Cap::new(slots), lanes: std::array::from_fn(|_| Cap::new(slots)), hasher }
     }
 
-    pub fn resize(&self, turns: usize) {
-        self.lanes.iter().chain([&self.turns]).for_each(|cap| cap.resize(turns));
+    pub fn resize(&self, slots: usize) {
+        self.lanes.iter().chain([&self.slots]).for_each(|cap| cap.resize(slots));
     }
 
     /// `queue` gives a place in the site's queue, if fewer than that many quarters of it are taken.
@@ -36,7 +36,7 @@ impl UnknownPaths {
         let lane = &self.lanes[self.hasher.hash_one(subscriber(client)) as usize % LANES];
         // One scanner can fill half of the queue, and many together three quarters. The rest is for known paths.
         let in_lane = take(lane, || queue(2)).await?;
-        Some(take(&self.turns, || queue(3)).await?.with(in_lane))
+        Some(take(&self.slots, || queue(3)).await?.with(in_lane))
     }
 }
 

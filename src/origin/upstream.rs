@@ -39,7 +39,7 @@ pub struct Upstream {
 }
 
 /// What every origin is handed, and what outlives a reload.
-pub struct Surroundings {
+pub struct OriginDeps {
     pub clock: Clock,
     pub counters: Arc<CountersBySite>,
     pub budget: Arc<Budget>,
@@ -86,9 +86,10 @@ impl Upstream {
         backends: Vec<Arc<Backend>>,
         limits: Arc<OriginLimits>,
         counters: Arc<SiteCounters>,
-        Surroundings { clock, budget, .. }: &Surroundings,
+        OriginDeps { clock, budget, .. }: &OriginDeps,
     ) -> Self {
-        let (clock, budget) = (clock.clone(), budget.clone());
+        let clock = clock.clone();
+        let budget = budget.clone();
         Self { limits, settings, backends, next: 0.into(), clock, counters, budget }
     }
 
@@ -108,8 +109,10 @@ impl Upstream {
             return Err(Reason::Maintenance);
         }
         let target = rewrite::origin_target(&request.method, request.target, &self.settings)?;
-        let (visitors_target, request) = (request.target, OriginRequest { target: &target, ..request });
-        let (mut share, has_upload) = (None, request.upload.progress().is_some());
+        let visitors_target = request.target;
+        let request = OriginRequest { target: &target, ..request };
+        let mut share = None;
+        let has_upload = request.upload.progress().is_some();
         let slot = match request.upload.progress() {
             Some(progress) if !progress.is_finished() => {
                 let (slot, cap) = Box::pin(self.limits.enter_transfer()).await?;
@@ -172,7 +175,8 @@ impl Upstream {
             (SmallVec::<[usize; 4]>::new(), Reason::OriginDown, false);
         let is_paced = request.upload.progress().is_some_and(|progress| !progress.is_finished());
         while let Some((index, attempt)) = self.choose(first, &ruled_out, now, is_paced) {
-            let (backend, started) = (&self.backends[index], Instant::now());
+            let backend = &self.backends[index];
+            let started = Instant::now();
             // An upload takes as long as its visitor does.
             let _asked = (!is_paced).then(|| backend.results.asked(now));
             let is_usual = may_repeat && pinned.is_none() && !backend.has_long_heads.load(Relaxed);
@@ -229,7 +233,8 @@ impl Upstream {
             }
             match exchanged {
                 Ok(response) => {
-                    let (took, status) = (started.elapsed(), response.status());
+                    let took = started.elapsed();
+                    let status = response.status();
                     self.counters.observe(Latency::Origin, took);
                     let failure =
                         storability::is_server_failure(status).then(|| format!("it answered {status}"));

@@ -20,8 +20,9 @@ fn headers(name: HeaderName, lines: impl IntoIterator<Item = impl AsRef<[u8]>>) 
 
 /// The same members in another order and letter case, spaced differently and split over lines.
 fn respelled(members: &[String], seed: u64) -> Vec<String> {
-    let (mut random, mut members, mut lines) =
-        (fastrand::Rng::with_seed(seed), members.to_vec(), vec![String::new()]);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut members = members.to_vec();
+    let mut lines = vec![String::new()];
     random.shuffle(&mut members);
     for member in members {
         let member = if random.bool() { member.to_ascii_uppercase() } else { member };

@@ -7,7 +7,7 @@ use http::StatusCode;
 
 use super::{Proxy, access, esi, synthetic};
 use crate::cache::{Cache, Decision, Hit, Miss, Source};
-use crate::fetch::{self, Call, Examined, Purpose};
+use crate::fetch::{self, Examined, Purpose, RequestContext};
 use crate::inspect::esi::{fragment_headers, fragment_request, marked_by};
 use crate::memory::Part;
 use crate::observe::{Reason, Verdict};
@@ -39,69 +39,78 @@ pub struct Fragment {
 
 type Finding = (Verdict, Option<Reason>, Option<Examined>);
 
-pub async fn explain(proxy: &Proxy, call: &Arc<Call>) -> Explanation {
-    let (cache, (decision, stored)) = (&proxy.cache, proxy.cache.dry_run(call).await);
+pub async fn explain(proxy: &Proxy, context: &Arc<RequestContext>) -> Explanation {
+    let cache = &proxy.cache;
+    let (decision, stored) = proxy.cache.dry_run(context).await;
     let hit = if let Decision::Serve(hit) = &decision { Some(hit.object.clone()) } else { None };
     let ((verdict, reason, response), origin_status) = match decision {
-        _ if let Some(reason) = kept_from_cache(proxy, call).await => {
+        _ if let Some(reason) = kept_from_cache(proxy, context).await => {
             ((Verdict::Bypass, Some(reason), None), None)
         }
         Decision::Serve(hit) => (served(&hit), None),
         Decision::Refuse(reason, _) => ((Verdict::Miss, Some(reason), None), None),
-        Decision::Pass(reason, miss) => ask_origin(cache, call, &miss, Some(reason)).await,
-        Decision::Lead(_, miss) | Decision::Join(_, miss) => ask_origin(cache, call, &miss, None).await,
+        Decision::Pass(reason, miss) => ask_origin(cache, context, &miss, Some(reason)).await,
+        Decision::Lead(_, miss) | Decision::Join(_, miss) => ask_origin(cache, context, &miss, None).await,
     };
     let copies =
         stored.objects().chain(stored.errors()).filter(|copy| copy.meta.check(&cache.store.ledger).is_ok());
-    let is_marked = |page: &Examined| marked_by(call.route(), page.status, &page.headers).is_some();
+    let is_marked = |page: &Examined| marked_by(context.route(), page.status, &page.headers).is_some();
     let fragments =
-        if response.as_ref().is_some_and(is_marked) { fragments(proxy, call, hit).await } else { None };
-    let (copies, fragments) = (copies.cloned().collect(), fragments.unwrap_or_default());
+        if response.as_ref().is_some_and(is_marked) { fragments(proxy, context, hit).await } else { None };
+    let copies = copies.cloned().collect();
+    let fragments = fragments.unwrap_or_default();
     Explanation { verdict, reason, response, origin_status, copies, fragments }
 }
 
 /// The origin is not asked for a fragment, since a page may have hundreds.
-async fn fragments(proxy: &Proxy, call: &Arc<Call>, stored: Option<Arc<Object>>) -> Option<Vec<Fragment>> {
+async fn fragments(
+    proxy: &Proxy,
+    context: &Arc<RequestContext>,
+    stored: Option<Arc<Object>>,
+) -> Option<Vec<Fragment>> {
     let mut page = match stored {
         Some(object) => esi::whole(Source::Object(object)),
-        None => fetch::ask_plainly(&proxy.cache.fetcher, call).await.ok()?.0.map(OriginBody::passed_on),
+        None => fetch::ask_plainly(&proxy.cache.fetcher, context).await.ok()?.0.map(OriginBody::passed_on),
     };
     let template = esi::of_response(&mut page, &proxy.cache.store.budget, Part::Downloads).await.ok()??;
-    let (headers, mut fragments) = (fragment_headers(&call.request), vec![]);
+    let headers = fragment_headers(&context.request);
+    let mut fragments = vec![];
     for source in template.includes.iter().flat_map(|include| &include.sources) {
         let mut found = None;
-        if let Some(request) = fragment_request(&call.request, source, &headers, &call.snapshot.config) {
-            let call = Call::new(call.snapshot.clone(), request, Purpose::Visitor);
-            let (verdict, reason) = match proxy.cache.dry_run(&call).await.0 {
-                _ if let Some(reason) = kept_from_cache(proxy, &call).await => {
+        if let Some(request) = fragment_request(&context.request, source, &headers, &context.snapshot.config)
+        {
+            let context = RequestContext::new(context.snapshot.clone(), request, Purpose::Visitor);
+            let (verdict, reason) = match proxy.cache.dry_run(&context).await.0 {
+                _ if let Some(reason) = kept_from_cache(proxy, &context).await => {
                     (Verdict::Bypass, Some(reason))
                 }
                 Decision::Serve(hit) => (hit.outcome.verdict, hit.outcome.reason),
                 Decision::Pass(reason, _) | Decision::Refuse(reason, _) => (Verdict::Miss, Some(reason)),
                 Decision::Lead(_, miss) | Decision::Join(_, miss) => (Verdict::Miss, miss.reason),
             };
-            found = Some((call.request.url(), verdict, reason));
+            found = Some((context.request.url(), verdict, reason));
         }
         fragments.push(Fragment { source: source.clone(), found });
     }
     Some(fragments)
 }
 
-async fn kept_from_cache(proxy: &Proxy, call: &Call) -> Option<Reason> {
-    if call.request.target.path().starts_with(location::OWN_PATHS) {
+async fn kept_from_cache(proxy: &Proxy, context: &RequestContext) -> Option<Reason> {
+    if context.request.target.path().starts_with(location::OWN_PATHS) {
         Some(Reason::Edge)
-    } else if let Some(answer) = proxy.https_redirect(&call.snapshot, &call.request) {
+    } else if let Some(answer) = proxy.https_redirect(&context.snapshot, &context.request) {
         answer.outcome.reason
-    } else if let Some(guarded) = &call.request.guarded
-        && let Err(reason) = access::check(guarded, call.request.arrival.client).decide(&proxy.verifier).await
+    } else if let Some(guarded) = &context.request.guarded
+        && let Err(reason) =
+            access::check(guarded, context.request.arrival.client).decide(&proxy.verifier).await
     {
         Some(reason)
-    } else if let Some(answer) = synthetic::own_answer(&call.request, call.route()) {
+    } else if let Some(answer) = synthetic::own_answer(&context.request, context.route()) {
         answer.outcome.reason
-    } else if proxy.has_looped(&call.request) {
+    } else if proxy.has_looped(&context.request) {
         Some(Reason::Loop)
     } else {
-        call.request.bypass
+        context.request.bypass
     }
 }
 
@@ -112,17 +121,17 @@ fn served(Hit { object, outcome, .. }: &Hit) -> Finding {
 /// `read_only` is why the request itself may store nothing.
 async fn ask_origin(
     cache: &Cache,
-    call: &Call,
+    context: &RequestContext,
     miss: &Miss,
     read_only: Option<Reason>,
 ) -> (Finding, Option<StatusCode>) {
-    let probed = fetch::probe(&cache.fetcher, call).await;
+    let probed = fetch::probe(&cache.fetcher, context).await;
     let status = probed.as_ref().ok().map(|response| response.status);
     let failure = match &probed {
         Ok(response) => storability::is_server_failure(response.status).then_some(Reason::OriginError),
         Err(reason) => Some(*reason),
     };
-    if let Some(stale) = failure.and_then(|reason| cache.fallback(call, miss, reason)) {
+    if let Some(stale) = failure.and_then(|reason| cache.fallback(context, miss, reason)) {
         return ((Verdict::Stale, failure, Some(Examined::stored(&stale.object.meta, None))), status);
     }
     let Ok(response) = probed else { return ((Verdict::Miss, failure, None), status) };

@@ -11,7 +11,7 @@ use super::stages::{Found, Proxy};
 use super::{error_pages, esi, synthetic};
 use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
-use crate::fetch::{Call, Manner};
+use crate::fetch::{ClientInfo, RequestContext};
 use crate::observe::{Count, Reason};
 use crate::origin::{ConfigSnapshot, Upload};
 use crate::policy::Request;
@@ -28,7 +28,7 @@ impl Proxy {
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
         request: Request,
-        sender: impl FnOnce() -> (Upload, Manner),
+        sender: impl FnOnce() -> (Upload, ClientInfo),
         now: Time,
     ) -> Answering {
         self.top.count(now, || snapshot.locate(&request));
@@ -48,7 +48,7 @@ impl Proxy {
         access: Access,
         snapshot: Arc<ConfigSnapshot>,
         request: Request,
-        sender: (Upload, Manner),
+        sender: (Upload, ClientInfo),
     ) -> Answering {
         let (proxy, Some(charge)) = (self.clone(), self.reserve(&request, &sender.1)) else {
             return Either::Left(synthetic::overloaded());
@@ -71,7 +71,7 @@ impl Proxy {
         self: &Arc<Self>,
         snapshot: &Arc<ConfigSnapshot>,
         mut request: Request,
-        sender: impl FnOnce() -> (Upload, Manner),
+        sender: impl FnOnce() -> (Upload, ClientInfo),
         now: Time,
     ) -> Answering {
         if let Some(answer) = synthetic::own_answer(&request, snapshot.route(&request)) {
@@ -85,24 +85,27 @@ impl Proxy {
         {
             return Either::Left(edit_headers(answer, &request, snapshot));
         }
-        let (proxy, (upload, manner)) = (self.clone(), sender());
-        let Some(charge) = self.reserve(&request, &manner) else {
+        let proxy = self.clone();
+        let (upload, client) = sender();
+        let Some(charge) = self.reserve(&request, &client) else {
             return Either::Left(synthetic::overloaded());
         };
-        let call = Call::of_visitor(snapshot.clone(), request, manner);
+        let context = RequestContext::of_visitor(snapshot.clone(), request, client);
         Either::Right(Box::pin(async move {
-            let counters = &call.upstream().counters;
-            let (started, _charge, _waiting) = (Instant::now(), charge, counters.waiting());
-            let answer = proxy.answer(&call, upload).await;
+            let counters = &context.upstream().counters;
+            let started = Instant::now();
+            let _charge = charge;
+            let _waiting = counters.waiting();
+            let answer = proxy.answer(&context, upload).await;
             if matches!(
                 answer.outcome.reason,
                 Some(Reason::OriginBusy | Reason::UnknownPath | Reason::TooManyWaiters)
             ) {
                 counters.add(Count::Shed, 1);
             }
-            proxy
-                .top
-                .count_cost(&answer.outcome, started.elapsed(), now, || call.snapshot.locate(&call.request));
+            proxy.top.count_cost(&answer.outcome, started.elapsed(), now, || {
+                context.snapshot.locate(&context.request)
+            });
             answer
         }))
     }
@@ -116,17 +119,18 @@ impl Proxy {
     }
 
     /// Answers a request that may have to wait.
-    pub(super) async fn answer(self: &Arc<Self>, call: &Arc<Call>, upload: Upload) -> Answer {
+    pub(super) async fn answer(self: &Arc<Self>, context: &Arc<RequestContext>, upload: Upload) -> Answer {
         let answer = async {
-            let Found { served, read, tunnel } = self.bypass_or_cache(call, upload).await?;
-            let call = read.as_ref().unwrap_or(call);
-            if esi::marked(call.route(), &served.source).is_some() {
-                return Box::pin(esi::deliver(self, call, served)).await;
+            let Found { served, read, tunnel } = self.bypass_or_cache(context, upload).await?;
+            let context = read.as_ref().unwrap_or(context);
+            if esi::marked(context.route(), &served.source).is_some() {
+                return Box::pin(esi::deliver(self, context, served)).await;
             }
-            Ok(Answer { tunnel, ..self.deliverer.deliver(call, served).await? })
+            Ok(Answer { tunnel, ..self.deliverer.deliver(context, served).await? })
         };
-        let answer = answer.await.unwrap_or_else(|failure| synthetic::error_page_on(call.route(), failure));
-        edit_headers(answer, &call.request, &call.snapshot)
+        let answer =
+            answer.await.unwrap_or_else(|failure| synthetic::error_page_on(context.route(), failure));
+        edit_headers(answer, &context.request, &context.snapshot)
     }
 }
 
@@ -137,7 +141,9 @@ fn refuse(reason: Reason, request: &Request, snapshot: &ConfigSnapshot) -> Answe
 /// What the route adds to every answer, whatever its source.
 #[inline]
 fn edit_headers(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot) -> Answer {
-    let (route, sites, status) = (snapshot.route(request), &snapshot.config.sites, answer.response.status());
+    let route = snapshot.route(request);
+    let sites = &snapshot.config.sites;
+    let status = answer.response.status();
     if status != StatusCode::OK && !matches!(answer.outcome.reason, Some(Reason::Redirect | Reason::Respond))
     {
         location::name_visitors_host(request, route, sites, answer.response.headers_mut());

@@ -5,17 +5,21 @@ use std::sync::Arc;
 use http::Response;
 
 use crate::body::{Body, Gathered, gather};
-use crate::fetch::{self, Call};
+use crate::fetch::{self, RequestContext};
 use crate::inspect::decode::MAX_INSPECTED;
 use crate::inspect::{graphql, json};
 use crate::invalidate::Invalidator;
 use crate::policy::headers::fields;
 use crate::purge::Purge;
 
-pub async fn purge_for(invalidator: &Arc<Invalidator>, call: &Call, response: &mut Response<Body>) {
+pub async fn purge_for(
+    invalidator: &Arc<Invalidator>,
+    context: &RequestContext,
+    response: &mut Response<Body>,
+) {
     // A stream has no end to wait for.
     if response.status().is_server_error() || fields::is_event_stream(response.headers()) {
-        return purge_for_unknown(invalidator, call).await;
+        return purge_for_unknown(invalidator, context).await;
     }
     if !response.status().is_success() {
         return;
@@ -32,23 +36,23 @@ pub async fn purge_for(invalidator: &Arc<Invalidator>, call: &Call, response: &m
         Ok(pieces) => fetch::with_decoded(response.headers().clone(), pieces, read).await,
         Err(_) => None,
     };
-    let named = tags.map(|tags| on_site(call, tags)).filter(|purge| !purge.is_too_large());
-    let purge = named.unwrap_or_else(|| every_answer(call));
+    let named = tags.map(|tags| on_site(context, tags)).filter(|purge| !purge.is_too_large());
+    let purge = named.unwrap_or_else(|| every_answer(context));
     if !purge.is_empty() {
-        invalidator.purge(&purge, &call.snapshot.config.sites, "mutation").await.ok();
+        invalidator.purge(&purge, &context.snapshot.config.sites, "mutation").await.ok();
     }
 }
 
 /// The mutation may have run. The purge is soft, so that the copies can still stand in for an origin that is failing.
-pub async fn purge_for_unknown(invalidator: &Arc<Invalidator>, call: &Call) {
-    let purge = Purge { soft: true, ..every_answer(call) };
-    invalidator.purge(&purge, &call.snapshot.config.sites, "mutation").await.ok();
+pub async fn purge_for_unknown(invalidator: &Arc<Invalidator>, context: &RequestContext) {
+    let purge = Purge { soft: true, ..every_answer(context) };
+    invalidator.purge(&purge, &context.snapshot.config.sites, "mutation").await.ok();
 }
 
-fn every_answer(call: &Call) -> Purge {
-    on_site(call, graphql::answer::purged_by(None))
+fn every_answer(context: &RequestContext) -> Purge {
+    on_site(context, graphql::answer::purged_by(None))
 }
 
-fn on_site(call: &Call, tags: Vec<String>) -> Purge {
-    Purge { tags, site: Some(call.route().site.to_string()), ..Purge::default() }
+fn on_site(context: &RequestContext, tags: Vec<String>) -> Purge {
+    Purge { tags, site: Some(context.route().site.to_string()), ..Purge::default() }
 }

@@ -10,7 +10,7 @@ use crate::cache::{Failure, Served, Source};
 use crate::cluster::Cluster;
 use crate::cluster::peer::{CopyDetails, PeerReply, PeerRequest, Want};
 use crate::deliver::Answer;
-use crate::fetch::{Call, Purpose};
+use crate::fetch::{Purpose, RequestContext};
 use crate::observe::{Count, Outcome, Reason, Verdict};
 use crate::origin::ConfigSnapshot;
 use crate::store::Meta;
@@ -24,16 +24,17 @@ pub async fn answer_peer(
 ) -> Option<Response<Body>> {
     let arrived = proxy.cache.clock.now();
     let asked: PeerRequest = serde_json::from_slice(message).ok()?;
-    let _turn = cluster.admit(asked.position).await?;
-    let (want, purpose) = (asked.want, if asked.background { Purpose::WarmUp } else { Purpose::Visitor });
+    let _load = cluster.admit(asked.position).await?;
+    let want = asked.want;
+    let purpose = if asked.background { Purpose::WarmUp } else { Purpose::Visitor };
     let request = asked.into_request(&snapshot.config)?;
-    let (mut reply, mut response) = match reply(proxy, &Call::of_peer(snapshot, request, purpose), want).await
-    {
-        // An event stream could last for hours, and would hold a place at the origin on two nodes.
-        Ok((PeerReply::Answer(Outcome { reason: Some(Reason::EventStream), .. }), _)) => return None,
-        Ok(replied) => replied,
-        Err(failure) => (PeerReply::Failed(failure.outcome), synthetic::error_page(failure).response),
-    };
+    let (mut reply, mut response) =
+        match reply(proxy, &RequestContext::of_peer(snapshot, request, purpose), want).await {
+            // An event stream could last for hours, and would hold a place at the origin on two nodes.
+            Ok((PeerReply::Answer(Outcome { reason: Some(Reason::EventStream), .. }), _)) => return None,
+            Ok(replied) => replied,
+            Err(failure) => (PeerReply::Failed(failure.outcome), synthetic::error_page(failure).response),
+        };
     if let PeerReply::Copy(_, details) = &mut reply {
         details.arrived = arrived;
     }
@@ -42,8 +43,12 @@ pub async fn answer_peer(
     Some(response)
 }
 
-async fn reply(proxy: &Proxy, call: &Arc<Call>, want: Want) -> Result<(PeerReply, Response<Body>), Failure> {
-    let Served { source, outcome, withheld } = proxy.cache.get(call).await?;
+async fn reply(
+    proxy: &Proxy,
+    context: &Arc<RequestContext>,
+    want: Want,
+) -> Result<(PeerReply, Response<Body>), Failure> {
+    let Served { source, outcome, withheld } = proxy.cache.get(context).await?;
     if want == Want::FreshCopy && outcome.verdict != Verdict::Hit {
         return Err(Failure::new(Reason::OnlyIfCached, Outcome::new(Verdict::Miss)));
     }
@@ -59,9 +64,9 @@ async fn reply(proxy: &Proxy, call: &Arc<Call>, want: Want) -> Result<(PeerReply
     let wants_copy = matches!(want, Want::Copy | Want::FreshCopy);
     let is_template = |source: &Source| match source {
         Source::Object(object) => {
-            object.content.slicing().is_none() && esi::may_be_template(call.route(), object)
+            object.content.slicing().is_none() && esi::may_be_template(context.route(), object)
         }
-        _ => esi::marked(call.route(), source).is_some(),
+        _ => esi::marked(context.route(), source).is_some(),
     };
     match source {
         // A file in slices stays with its owner.
@@ -77,7 +82,7 @@ async fn reply(proxy: &Proxy, call: &Arc<Call>, want: Want) -> Result<(PeerReply
         }
         source => {
             let Answer { mut response, outcome, .. } =
-                proxy.deliverer.deliver(call, Served { source, outcome, withheld }).await?;
+                proxy.deliverer.deliver(context, Served { source, outcome, withheld }).await?;
             response.headers_mut().insert(header::AGE, outcome.age.into());
             Ok((PeerReply::Answer(outcome), response))
         }

@@ -52,7 +52,9 @@ impl Reads {
             Operation::Query => Ok(()),
             Operation::Persisted(hash) => self.persisted.get(&hash).ok_or(Reason::GraphqlMutation),
             Operation::Registration(hash) => {
-                hash.inspect(|hash| self.persisted.insert(*hash, ()));
+                if let Some(hash) = hash {
+                    self.persisted.insert(hash, ());
+                }
                 Err(Reason::GraphqlPassed)
             }
             Operation::Other => Err(Reason::GraphqlPassed),

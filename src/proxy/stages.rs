@@ -10,7 +10,7 @@ use super::reserve_for_request;
 use super::verifier::Verifier;
 use crate::cache::{Cache, Failure, Served, Source};
 use crate::deliver::Deliverer;
-use crate::fetch::{Call, Manner};
+use crate::fetch::{ClientInfo, RequestContext};
 use crate::invalidate::Invalidator;
 use crate::memory::Charge;
 use crate::net::Slot;
@@ -34,7 +34,7 @@ pub struct Proxy {
 pub(super) struct Found {
     pub served: Served,
     /// The call as the cache saw it, for a read that came with a body.
-    pub read: Option<Arc<Call>>,
+    pub read: Option<Arc<RequestContext>>,
     pub tunnel: Option<Box<(OnUpgrade, Slot)>>,
 }
 
@@ -45,7 +45,8 @@ impl Proxy {
         threads: usize,
         https_port: u16,
     ) -> Arc<Self> {
-        let (deliverer, top) = (Deliverer::new(cache.clone(), threads), Top::default());
+        let deliverer = Deliverer::new(cache.clone(), threads);
+        let top = Top::default();
         let bypass = Arc::new(Bypass { cache: cache.clone(), invalidator });
         Arc::new(Self {
             cache,
@@ -58,46 +59,46 @@ impl Proxy {
         })
     }
 
-    pub(super) fn reserve(&self, request: &Request, manner: &Manner) -> Option<Charge> {
+    pub(super) fn reserve(&self, request: &Request, client: &ClientInfo) -> Option<Charge> {
         // Each line also takes a place in the header map.
         let head = fields::size(&request.headers)
             + 64 * request.headers.len() as u64
             + request.target.as_str().len() as u64;
-        reserve_for_request(&self.cache.store.budget, head, manner.is_one_of_many)
+        reserve_for_request(&self.cache.store.budget, head, client.is_one_of_many)
     }
 
     pub(super) async fn bypass_or_cache(
         &self,
-        call: &Arc<Call>,
+        context: &Arc<RequestContext>,
         mut upload: Upload,
     ) -> Result<Found, Failure> {
-        if self.has_looped(&call.request) {
+        if self.has_looped(&context.request) {
             return Err(Failure::new(Reason::Loop, Outcome::local(Reason::Loop)));
         }
-        let Some(mut reason) = call.request.bypass else {
-            return Ok(Found { served: self.cache.get(call).await?, read: None, tunnel: None });
+        let Some(mut reason) = context.request.bypass else {
+            return Ok(Found { served: self.cache.get(context).await?, read: None, tunnel: None });
         };
-        self.bypass.buffer(call, &mut upload, reason).await?;
-        if reason == Reason::Method && call.route().bodies.has_reads_with_content() {
-            reason = match self.reads.as_read(&call.request, upload.whole(), &call.snapshot.config) {
-                Ok(_) if call.manner.is_draining => Reason::Draining,
-                Ok(read) => return Box::pin(self.read(call, read)).await,
+        self.bypass.buffer(context, &mut upload, reason).await?;
+        if reason == Reason::Method && context.route().bodies.has_reads_with_content() {
+            reason = match self.reads.as_read(&context.request, upload.whole(), &context.snapshot.config) {
+                Ok(_) if context.client.is_draining => Reason::Draining,
+                Ok(read) => return Box::pin(self.read(context, read)).await,
                 Err(reason) => reason,
             };
         }
-        let (served, tunnel) = Box::pin(self.bypass.send(call, upload, reason)).await?;
+        let (served, tunnel) = Box::pin(self.bypass.send(context, upload, reason)).await?;
         Ok(Found { served, read: None, tunnel })
     }
 
     /// A POST or a QUERY that only reads goes on as `request`.
-    async fn read(&self, sent: &Call, request: Request) -> Result<Found, Failure> {
+    async fn read(&self, sent: &RequestContext, request: Request) -> Result<Found, Failure> {
         let hit = self.cache.hit(&sent.snapshot, &request, self.cache.clock.now());
-        let call = Call::of_visitor(sent.snapshot.clone(), request, sent.manner.clone());
+        let context = RequestContext::of_visitor(sent.snapshot.clone(), request, sent.client.clone());
         let served = match hit {
             Some(hit) => Served::new(Source::Object(hit.object), hit.outcome),
-            None => self.cache.get(&call).await?,
+            None => self.cache.get(&context).await?,
         };
-        Ok(Found { served, read: Some(call), tunnel: None })
+        Ok(Found { served, read: Some(context), tunnel: None })
     }
 
     pub(super) fn has_looped(&self, request: &Request) -> bool {

@@ -40,7 +40,8 @@ pub fn refusal_on(route: &Route, reason: Reason) -> Answer {
 
 /// As `error_page`, with the site's own page.
 pub fn error_page_on(route: &Route, failure: Failure) -> Answer {
-    let (reason, mut answer) = (failure.reason, error_page(failure));
+    let reason = failure.reason;
+    let mut answer = error_page(failure);
     if reason == Reason::Unauthorized {
         let challenge = format!(r#"Basic realm="{}", charset="UTF-8""#, route.site);
         answer.response.headers_mut().insert(header::WWW_AUTHENTICATE, fields::text_value(challenge));

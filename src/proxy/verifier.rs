@@ -20,7 +20,7 @@ const MAX_CLIENTS_OF_USER: usize = 64;
 const MAX_REQUESTS_OF_CLIENT: usize = 128;
 /// Past this many in all, only a client's first request may wait.
 const MAX_WAITING: usize = 512;
-const PATIENCE: Duration = Duration::from_secs(15);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Whoever is first in a line goes on to wait in the next: a client's, then a user's, then everyone's.
 type Line = Mutex<()>;
@@ -35,7 +35,8 @@ pub struct Verifier {
 
 impl Verifier {
     pub async fn verify(&self, client: IpAddr, user: Arc<User>, password: &[u8]) -> Result<bool, Reason> {
-        let (id, deadline) = (Arc::as_ptr(&user).addr(), tokio::time::Instant::now() + PATIENCE);
+        let id = Arc::as_ptr(&user).addr();
+        let deadline = tokio::time::Instant::now() + QUEUE_TIMEOUT;
         let first_in = async |line: Option<Arc<Line>>| -> Result<OwnedMutexGuard<()>, Reason> {
             let waiting = line.ok_or(Reason::TooManyPasswords)?.lock_owned();
             tokio::time::timeout_at(deadline, waiting).await.map_err(|_| Reason::TooManyPasswords)
@@ -46,10 +47,12 @@ impl Verifier {
         }
         let _of_user = first_in(self.join((id, None))).await?;
         let turn = first_in(Some(self.everyone.clone())).await?;
-        let (password, (tell, told)) = (password.to_vec(), oneshot::channel());
+        let password = password.to_vec();
+        let (tell, told) = oneshot::channel();
         // The turn goes with the work, so a client that hangs up does not end it early.
         tokio::task::spawn_blocking(move || {
-            let (_turn, started) = (turn, Instant::now());
+            let _turn = turn;
+            let started = Instant::now();
             let is_right = user.recall(&password).unwrap_or_else(|| user.verify(&password));
             tell.send(is_right).ok();
             if !is_right {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Proxy, synthetic};
 use crate::deliver::Answer;
-use crate::fetch::{Call, Purpose};
+use crate::fetch::{Purpose, RequestContext};
 use crate::observe::Reason;
 use crate::origin::{ConfigSnapshot, Upload};
 use crate::policy::Request;
@@ -17,9 +17,9 @@ pub async fn warm(proxy: &Arc<Proxy>, snapshot: &Arc<ConfigSnapshot>, request: R
     if let Some(answer) = synthetic::own_answer(&request, snapshot.route(&request)) {
         return answer;
     }
-    let call = Call::new(snapshot.clone(), request, Purpose::WarmUp);
+    let context = RequestContext::new(snapshot.clone(), request, Purpose::WarmUp);
     loop {
-        let answer = proxy.answer(&call, Upload::none()).await;
+        let answer = proxy.answer(&context, Upload::none()).await;
         if answer.outcome.reason != Some(Reason::OriginBusy) {
             return answer;
         }

@@ -220,12 +220,14 @@ fn open(path: &Path) -> Result<Opened, Error> {
     if commit_counter.has_seen_more_than(identity, commits) {
         return Err("its newest entries are gone".into());
     }
-    let (floor, start) = (number("floor", 0)?, number("reserved", 0)?);
+    let floor = number("floor", 0)?;
+    let start = number("reserved", 0)?;
     let [stream, sequence, stamp] = BOOKMARK.map(|name| number(name, 0));
     let bookmark = Bookmark { stream: stream?, sequence: sequence?, stamp: stamp? };
     numbers.insert("reserved", start + BLOCK)?;
     drop(numbers);
-    let (mut purges, mut repeats) = (vec![], vec![]);
+    let mut purges = vec![];
+    let mut repeats = vec![];
     for entry in transaction.open_table(PURGES)?.range(floor + 1..)? {
         let (sequence, purge) = entry?;
         purges.push((sequence.value(), Time(purge.value().0), serde_json::from_str(purge.value().1)?));
@@ -276,9 +278,11 @@ fn write<'a>(
     state: &State,
 ) -> Result<(), Error> {
     let transaction = begin(database)?;
-    let (mut floor, mut newest) = (state.floor.load(SeqCst), state.newest.load(SeqCst));
+    let mut floor = state.floor.load(SeqCst);
+    let mut newest = state.newest.load(SeqCst);
     let commits = {
-        let (mut purges, mut waiting) = (transaction.open_table(PURGES)?, transaction.open_table(REPEATS)?);
+        let mut purges = transaction.open_table(PURGES)?;
+        let mut waiting = transaction.open_table(REPEATS)?;
         let mut numbers = transaction.open_table(NUMBERS)?;
         for change in changes {
             match change {

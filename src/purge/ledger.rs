@@ -220,7 +220,8 @@ impl Ledger {
         let through = sequence.min(self.sequence());
         self.floor.fetch_max(through, SeqCst);
         for shard in &self.shards {
-            let (mut shares, mut shard) = (self.writer.lock(), shard.write());
+            let mut shares = self.writer.lock();
+            let mut shard = shard.write();
             for (_, mark) in
                 shard.extract_if(|_, mark| mark.hard <= through && mark.first_soft_after(through).is_none())
             {
@@ -298,7 +299,8 @@ impl Ledger {
 
     /// A covering hard mark newer than `after`, and the time of the earliest such soft mark.
     fn marks_after(&self, after: u64, subject: Subject<'_>) -> (Option<u64>, Time) {
-        let (mut hard, mut soft) = (None, Time::NEVER);
+        let mut hard = None;
+        let mut soft = Time::NEVER;
         let may_be_named =
             || subject.tag_filter.is_empty() || self.recent_tags.read().may_name(subject.tag_filter, after);
         for (scope_kind, scope) in ["", subject.site, subject.host].into_iter().enumerate() {
@@ -338,7 +340,8 @@ impl Ledger {
     }
 
     fn id_of(&self, selector: &Selector) -> u64 {
-        let ((scope_kind, scope), (kind, text)) = (selector.scope.parts(), selector.what.parts());
+        let (scope_kind, scope) = selector.scope.parts();
+        let (kind, text) = selector.what.parts();
         self.id(
             scope_kind,
             scope,

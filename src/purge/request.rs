@@ -84,7 +84,8 @@ impl Purge {
     /// Takes out each URL, prefix, host or tag that would be refused, and says why. It is for senders that send
     /// many at once and never try again, where one stray must not cost the rest.
     pub(crate) fn remove_strays(&mut self, sites: &Sites) -> Vec<String> {
-        let (blank, mut causes) = (Self { site: self.site.clone(), ..Self::default() }, vec![]);
+        let blank = Self { site: self.site.clone(), ..Self::default() };
+        let mut causes = vec![];
         type Field = fn(&mut Purge) -> &mut Vec<String>;
         let fields: [Field; 5] =
             [|p| &mut p.tags, |p| &mut p.urls, |p| &mut p.prefixes, |p| &mut p.hosts, |p| &mut p.links_to];

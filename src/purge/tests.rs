@@ -26,7 +26,8 @@ fn only_marks_newer_than_the_lease_count() {
 
 #[test]
 fn between_purges_a_check_reads_no_tags() {
-    let (ledger, purge_state) = (Ledger::new(10), PurgeState::new(0));
+    let ledger = Ledger::new(10);
+    let purge_state = PurgeState::new(0);
     ledger.apply(&tags(&["other"], false), Time(0));
     ledger.check(&purge_state, || PAGE).unwrap();
     ledger.check(&purge_state, || unreachable!("the subject was read again")).unwrap();
@@ -34,7 +35,8 @@ fn between_purges_a_check_reads_no_tags() {
 
 #[test]
 fn a_copy_is_stale_from_the_first_soft_purge_even_after_marks_are_dropped() {
-    let (ledger, purge_state) = (Ledger::new(10), PurgeState::new(0));
+    let ledger = Ledger::new(10);
+    let purge_state = PurgeState::new(0);
     for (tag, time) in [("one", 10), ("one", 20), ("two", 30)] {
         ledger.apply(&tags(&[tag], true), Time(time));
     }
@@ -73,7 +75,8 @@ fn past_its_share_a_site_is_purged_whole_and_no_other_is() {
 #[test]
 fn a_tag_filter_hides_no_purge_and_spares_reading_the_tags() {
     let own: String = (0..5000).map(|number| format!("own-{number}\n")).collect();
-    let (ledger, filter) = (Ledger::new(usize::MAX), tag_filter::build(own.as_bytes()));
+    let ledger = Ledger::new(usize::MAX);
+    let filter = tag_filter::build(own.as_bytes());
     let page = Subject { tags: own.as_bytes(), tag_filter: &filter, ..PAGE };
     let is_purged_by = |subject, names: &[&str]| {
         let purge_state = PurgeState::new(ledger.sequence());
@@ -90,7 +93,8 @@ fn a_tag_filter_hides_no_purge_and_spares_reading_the_tags() {
 
 #[test]
 fn a_very_long_prefix_still_covers_its_urls() {
-    let (ledger, target) = (Ledger::new(2), "/x".repeat(2000));
+    let ledger = Ledger::new(2);
+    let target = "/x".repeat(2000);
     let selector = Selector { scope: Scope::Everywhere, what: What::Prefix(target[..3000].into()) };
     ledger.apply(&Selection { selectors: vec![selector], soft: false }, Time(0));
     assert!(ledger.check(&PurgeState::new(0), || Subject { target: &target, ..PAGE }).is_err());
@@ -99,7 +103,8 @@ fn a_very_long_prefix_still_covers_its_urls() {
 
 #[test]
 fn a_check_racing_the_writer_and_the_sweeper_never_misses_a_purge() {
-    let (ledger, answered) = (Ledger::new(100), AtomicU64::new(0));
+    let ledger = Ledger::new(100);
+    let answered = AtomicU64::new(0);
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             for _ in 0..5000 {

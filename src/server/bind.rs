@@ -51,7 +51,8 @@ pub fn place_of(socket: &Socket) -> Option<Listen> {
 
 /// The file outlives its process, so one that nobody listens on is replaced.
 fn bind_unix(path: &Path) -> io::Result<Socket> {
-    let (address, new) = (SockAddr::unix(path)?, || Socket::new(Domain::UNIX, Type::STREAM, None));
+    let address = SockAddr::unix(path)?;
+    let new = || Socket::new(Domain::UNIX, Type::STREAM, None);
     if let Ok(found) = fs::symlink_metadata(path) {
         found
             .file_type()

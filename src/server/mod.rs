@@ -2,7 +2,7 @@
 
 mod bind;
 mod conn;
-mod front;
+mod context;
 mod http1;
 mod http2;
 pub mod http3;
@@ -14,7 +14,7 @@ mod tcp;
 mod workers;
 
 pub use self::bind::{bind, bind_udp, place_of};
-pub use self::front::Front;
+pub use self::context::ServerContext;
 pub use self::port::Port;
 pub use self::relay::{Destination, Relay};
 pub use self::shed::make_room;

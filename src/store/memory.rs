@@ -67,8 +67,8 @@ impl Store {
         let shares = || config.sites.all.iter().filter_map(|site| Some((site.name.clone(), site.memory?)));
         let least_marks = if config.disk.is_some() { MARKS_WITH_DISK } else { MARKS };
         let max_marks = (cache.memory as usize / 24 / Ledger::BYTES_PER_MARK).max(least_marks);
-        let (ledger, budget) =
-            (Arc::new(Ledger::new(max_marks)), Budget::new(cache.memory, cache.visitor_memory));
+        let ledger = Arc::new(Ledger::new(max_marks));
+        let budget = Budget::new(cache.memory, cache.visitor_memory);
         let opened = config
             .disk
             .as_ref()
@@ -143,7 +143,8 @@ impl Store {
 
     /// Offers memory an object that was read from disk.
     pub(super) fn promote(&self, key: Key, object: &Arc<Object>, max_variants: usize, wanted: bool) {
-        let (meta, _turn) = (&object.meta, self.stripe(key).lock());
+        let meta = &object.meta;
+        let _turn = self.stripe(key).lock();
         // Another read may have brought it in first, and replacing that would retire the file.
         let present = self.variants(&meta.site, &key);
         if object.content.is_file()
@@ -196,12 +197,15 @@ impl Store {
         for pool in [self.pool(site), &self.errors] {
             self.rewrite(pool, key, &|meta| order.is_none_or(|order| order == meta.order));
         }
-        self.disk.iter().for_each(|disk| disk.retire(key, order));
+        if let Some(disk) = &self.disk {
+            disk.retire(key, order);
+        }
     }
 
     /// Tells the store that one of a URL's objects has grown.
     pub fn reweigh(&self, meta: &Meta, key: Key) {
-        let (pool, _turn) = (self.pool_for(meta), self.stripe(key).lock());
+        let pool = self.pool_for(meta);
+        let _turn = self.stripe(key).lock();
         if let Some(variants) = pool.get_again(&key) {
             pool.put(key, variants.to_vec());
         }

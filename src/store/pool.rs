@@ -43,7 +43,8 @@ impl std::ops::Deref for Variants {
 
 impl Pool {
     pub fn new(capacity: u64, eviction: Eviction, counters: Arc<CountersBySite>) -> Self {
-        let (tiny_lfu, for_listener) = (eviction == Eviction::TinyLfu, counters.clone());
+        let tiny_lfu = eviction == Eviction::TinyLfu;
+        let for_listener = counters.clone();
         let entries = moka::sync::Cache::builder()
             .max_capacity(capacity)
             .weigher(|_, variants: &Variants| weight(variants).try_into().unwrap_or(u32::MAX))

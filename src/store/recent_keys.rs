@@ -57,7 +57,9 @@ fn new_entry(key: u64, now: Time) -> u64 {
 
 #[test]
 fn a_key_is_counted_until_it_expires_or_loses_its_slot() {
-    let (table, key, rival) = (RecentKeys::new(4, 10), 7 << 32 | 1, 8 << 32 | 1);
+    let table = RecentKeys::new(4, 10);
+    let key = 7 << 32 | 1;
+    let rival = 8 << 32 | 1;
     let at = |seconds: u64| Time((1_700_000_000 + seconds) * 1000);
     assert_eq!([0, 9, 10].map(|second| table.add(key, 2, at(second))), [2, 4, 2]);
     table.renew(key, at(15));

@@ -29,7 +29,9 @@ impl Sweeper {
     ) -> std::io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         std::thread::Builder::new().name("selvedge-sweep".into()).spawn(move || {
-            let (mut swept, mut ended, mut took) = (0, Instant::now(), Duration::ZERO);
+            let mut swept = 0;
+            let mut ended = Instant::now();
+            let mut took = Duration::ZERO;
             let mut marks = store.budget.charge(Part::Connections, 0);
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 store.settle();

@@ -174,7 +174,8 @@ impl ResolvesServerCert for Certificates {
     /// An exact name wins, then a wildcard, then the first certificate.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or_default().to_ascii_lowercase();
-        let (files, issued) = (self.from_files.read(), self.from_acme.read());
+        let files = self.from_files.read();
+        let issued = self.from_acme.read();
         let all = || {
             files
                 .iter()

@@ -124,7 +124,8 @@ fn records_that_ring_seals_are_opened_by_aws_lc_also_after_a_change_of_keys() {
     use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection};
 
     fn deliver(from: &mut Connection, to: &mut Connection) -> Vec<u8> {
-        let (mut wire, mut plain) = (vec![], vec![]);
+        let mut wire = vec![];
+        let mut plain = vec![];
         while from.wants_write() {
             from.write_tls(&mut wire).unwrap();
         }
@@ -144,7 +145,8 @@ fn records_that_ring_seals_are_opened_by_aws_lc_also_after_a_change_of_keys() {
         server.with_single_cert(vec![issued.cert.der().clone()], issued.signing_key.into()).unwrap(),
     );
     for name in [CipherSuite::TLS13_AES_128_GCM_SHA256, CipherSuite::TLS13_AES_256_GCM_SHA384] {
-        let (mut provider, mut roots) = (CryptoProvider::clone(&pem::crypto()), RootCertStore::empty());
+        let mut provider = CryptoProvider::clone(&pem::crypto());
+        let mut roots = RootCertStore::empty();
         provider.cipher_suites.retain(|suite| suite.suite() == name);
         let usual = provider.cipher_suites[0].tls13().unwrap();
         roots.add(issued.cert.der().clone()).unwrap();

@@ -73,7 +73,8 @@ async fn carry_out(
     source: &str,
 ) -> Result<Response, ApiError> {
     let snapshot = admin.snapshot.load_full();
-    let (sites, confined) = (&snapshot.config.sites, grant != Grant::Everything);
+    let sites = &snapshot.config.sites;
+    let confined = grant != Grant::Everything;
     let is_valid_unconfined = confined && purge.resolve(sites).is_ok();
     if let Grant::Site(site) = grant {
         if purge.site.as_ref().is_some_and(|named| !named.trim().eq_ignore_ascii_case(&site)) {

@@ -116,7 +116,8 @@ impl Search {
         if self.compared >= MAX_COMPARED || typed.text.len() > MAX_TYPED {
             return;
         }
-        let (ours, path) = (typed.compared_part(), meta.head.target().split('?').next().unwrap_or_default());
+        let ours = typed.compared_part();
+        let path = meta.head.target().split('?').next().unwrap_or_default();
         // A slip of the fingers changes one character, or two in a long word.
         let most = 1 + usize::from(ours.len() > 8);
         let mut consider = |theirs: &str| {

@@ -12,8 +12,9 @@ use crate::admin::state::{Reply, Shared};
 
 pub async fn describe(State(admin): Shared) -> Json<Value> {
     let Some(cluster) = &admin.cluster else { return Json(json!({ "name": null, "members": [] })) };
-    let (members, position, newest) =
-        (cluster.members.load_full(), cluster.position(), cluster.newest.load(SeqCst));
+    let members = cluster.members.load_full();
+    let position = cluster.position();
+    let newest = cluster.newest.load(SeqCst);
     let described = members.all.iter().zip(members.shares()).map(|(member, share)| {
         let report = *member.report.lock();
         let theirs = if cluster.is_self(member) { position } else { report.position };

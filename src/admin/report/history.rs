@@ -17,7 +17,9 @@ pub async fn history(scope: Scope, uri: Uri) -> Reply {
         found.ok_or_else(|| ApiError::bad_request(format!("`span`: {text:?} is not 5m, 1h or 24h")))
     };
     let span = parameter(&uri, "span").map_or(Ok(0), position)?;
-    let (timeline, started, now) = (scope.timeline(), scope.admin.started.0, scope.admin.clock.now());
+    let timeline = scope.timeline();
+    let started = scope.admin.started.0;
+    let now = scope.admin.clock.now();
     let steps = timeline.steps(span, started, now).into_iter().map(|(start, activity)| {
         let mut step = json!(activity);
         step["time"] = start.rfc3339().to_string().into();

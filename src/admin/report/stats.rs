@@ -12,7 +12,8 @@ use crate::origin::Backend;
 
 pub async fn stats(scope: Scope) -> Json<Value> {
     let Scope { admin, snapshot, .. } = &scope;
-    let (counters, (flights, waiters)) = (&admin.counters, admin.flights.size());
+    let counters = &admin.counters;
+    let (flights, waiters) = admin.flights.size();
     let (objects, stored_bytes) = admin.store.size();
     let now = admin.clock.now();
     let origins = snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site));
@@ -55,7 +56,8 @@ pub async fn stats(scope: Scope) -> Json<Value> {
 /// The figures that both the whole edge and a site have.
 fn traffic(counters: &Counters) -> Value {
     let [hits, misses, stale, revalidated, bypassed] = Verdict::ALL.map(|verdict| counters.verdict(verdict));
-    let (cacheable, answers) = (hits + misses + stale + revalidated, counters.answers());
+    let cacheable = hits + misses + stale + revalidated;
+    let answers = counters.answers();
     let reasons = Reason::ALL.iter().map(|reason| (reason.token().to_owned(), counters.reason(*reason)));
     let reasons: Map<_, _> =
         reasons.filter(|(_, count)| *count > 0).map(|(token, count)| (token, count.into())).collect();
@@ -92,7 +94,8 @@ fn stored(site: &Counters) -> Value {
 
 fn site(scope: &Scope, site: &Site) -> Value {
     let origins = &scope.snapshot.origins;
-    let (counters, limits) = (&origins.counters_of(site.id).own, &origins.limits_by_site()[site.id].1);
+    let counters = &origins.counters_of(site.id).own;
+    let limits = &origins.limits_by_site()[site.id].1;
     let (fetches, queued, streams) = limits.load();
     let load = json!({
         "name": &*site.name,
@@ -106,7 +109,8 @@ fn site(scope: &Scope, site: &Site) -> Value {
 }
 
 fn origin(backend: &Backend, now: Time) -> Value {
-    let (condition, seconds_since) = (backend.condition(now), |time| now.since(time).as_secs());
+    let condition = backend.condition(now);
+    let seconds_since = |time| now.since(time).as_secs();
     json!({
         "site": &*backend.site,
         "url": backend.url.to_string(),
@@ -120,7 +124,8 @@ fn origin(backend: &Backend, now: Time) -> Value {
 }
 
 fn disk(scope: &Scope) -> Option<Value> {
-    let (disk, counters) = (scope.admin.store.disk.as_ref()?, &scope.admin.counters);
+    let disk = scope.admin.store.disk.as_ref()?;
+    let counters = &scope.admin.counters;
     let (files, bytes, queued) = disk.size();
     Some(json!({
         "files": files,

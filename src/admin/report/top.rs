@@ -9,7 +9,9 @@ use crate::observe::{FORWARDS, Reason, Tally};
 const SHOWN: usize = 25;
 
 pub async fn top(scope: Scope) -> Json<Value> {
-    let (top, site, now) = (&scope.admin.proxy.top, scope.name(), scope.admin.clock.now());
+    let top = &scope.admin.proxy.top;
+    let site = scope.name();
+    let now = scope.admin.clock.now();
     let hottest = top.requested.lock().heaviest(SHOWN, site, now).into_iter();
     let hottest = hottest.map(|(url, tally)| json!({ "url": url, "requests": tally.requests }));
     let costliest = top.fetched.lock().heaviest(SHOWN, site, now).into_iter().map(|((url, token), tally)| {

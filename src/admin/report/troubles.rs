@@ -43,7 +43,8 @@ impl Level {
 
 /// The worst first. Those of the whole edge are every site's too.
 pub fn of(scope: &Scope) -> Vec<Trouble> {
-    let (admin, now) = (&scope.admin, scope.admin.clock.now());
+    let admin = &scope.admin;
+    let now = scope.admin.clock.now();
     let backends = scope.snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site));
     let mut all: Vec<_> = backends.filter_map(|backend| origin(backend, scope, now)).collect();
     all.extend(sites(scope, now));
@@ -94,7 +95,8 @@ fn origin(backend: &Backend, scope: &Scope, now: Time) -> Option<Trouble> {
 fn sites(scope: &Scope, now: Time) -> Vec<Trouble> {
     let mut found = vec![];
     for site in scope.sites() {
-        let (name, counters) = (&site.name, scope.snapshot.origins.counters_of(site.id));
+        let name = &site.name;
+        let counters = scope.snapshot.origins.counters_of(site.id);
         counters.timeline.sample(&counters.own, now);
         let minute = counters.timeline.last_minute(now);
         // Refusing a scanner is the edge doing its work.
@@ -182,7 +184,8 @@ fn cluster(cluster: &Cluster) -> Vec<Trouble> {
             _ => None,
         });
         if cluster.disagrees_with(&member.card) {
-            let (theirs, ours) = (&member.card.placement, cluster.settings.placement.name());
+            let theirs = &member.card.placement;
+            let ours = cluster.settings.placement.name();
             found.push(Level::Warning.of(
                 format!("The node {node} disagrees on placement"),
                 format!("It has {theirs:?} and this node {ours:?}. Answers are right, but objects may be fetched and stored twice. Give every node the same `cluster.placement`."),

@@ -7,7 +7,7 @@ use http::{HeaderMap, header};
 use crate::clock::Time;
 use crate::config::Route;
 use crate::inspect::found::{self, Format};
-use crate::policy::cache::freshness::{FreshnessInfo, Source};
+use crate::policy::cache::freshness::{FreshnessInfo, LifetimeBasis};
 use crate::policy::cache::{storability, vary};
 use crate::policy::headers::cache_control::Directives;
 use crate::policy::headers::{encoding, fields, tags};
@@ -85,7 +85,7 @@ pub fn warnings(
         "Visitors with a cookie that is not stripped do not get this copy, since the origin gives it no lifetime. Set `strip_cookies = [\"*\"]`.",
     );
     warn(
-        terms.source == Source::LastModified,
+        terms.source == LifetimeBasis::LastModified,
         "The lifetime is a guess. Have the origin send one, or set `default_ttl`.",
     );
     warn(
@@ -102,7 +102,8 @@ pub fn warnings(
 
 /// `kept` is the response's tags, if it may be stored.
 pub fn body_warning(route: &Route, response: &HeaderMap, kept: Option<&[u8]>) -> Option<String> {
-    let (kept, looks) = (kept?, !route.bodies.find_tags.is_empty());
+    let kept = kept?;
+    let looks = !route.bodies.find_tags.is_empty();
     let text = match () {
         () if tags::has_every(kept) => {
             "Its body has too many tags or links to keep, so every purge of a tag or a link removes it."

@@ -15,7 +15,7 @@ use crate::admin::error::{ApiError, parse_json, read_body};
 use crate::admin::objects;
 use crate::admin::state::{Admin, Reply, Shared};
 use crate::config::{Config, values};
-use crate::fetch::{Call, Examined, Purpose};
+use crate::fetch::{Examined, Purpose, RequestContext};
 use crate::inspect::found::link_tag;
 use crate::observe::{Reason, Verdict};
 use crate::policy::Request;
@@ -61,9 +61,11 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     if let Some(body) = body {
         request = as_posted(request, typed.clone(), body, &admin, &snapshot.config);
     }
-    let call = Call::new(snapshot.clone(), request, Purpose::Visitor);
-    let (explanation, request, route, now) =
-        (proxy::explain(&admin.proxy, &call).await, &call.request, call.route(), admin.clock.now());
+    let context = RequestContext::new(snapshot.clone(), request, Purpose::Visitor);
+    let explanation = proxy::explain(&admin.proxy, &context).await;
+    let request = &context.request;
+    let route = context.route();
+    let now = admin.clock.now();
     let Explanation { verdict, reason, response, origin_status, copies, fragments } = &explanation;
     // Advice on caching is no help with a page that the origin cannot make.
     let cause = if server_error(&explanation).is_some() { Some(Reason::OriginError) } else { *reason };
@@ -71,7 +73,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let no_headers = HeaderMap::new();
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
     let owner = admin.cluster.as_ref().and_then(|cluster| cluster.owner_of(request.key));
-    let other_owner = if admin.proxy.cache.fetcher.asks_a_peer(&call) { owner.as_ref() } else { None };
+    let other_owner = if admin.proxy.cache.fetcher.asks_a_peer(&context) { owner.as_ref() } else { None };
     // A bypass holds even if an earlier rule matches too.
     let mut matching = sites.matching(&sites.all[route.site_id], request.target.path());
     let rule = matching
@@ -88,7 +90,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let links = links.filter(|link| link.starts_with(b"/"));
     warnings.extend(advice::body_warning(route, headers, kept.map(|(_, tags)| &tags[..])));
     let just_arrived = (*verdict == Verdict::Miss).then_some(headers);
-    warnings.extend(advice::clock_warning(call.upstream().clock_skew(), just_arrived, now));
+    warnings.extend(advice::clock_warning(context.upstream().clock_skew(), just_arrived, now));
     let mut steps = steps::steps(request, &snapshot.config);
     if reason.is_some() && *reason == request.bypass {
         steps.push(

@@ -78,8 +78,11 @@ pub fn lines(list: &str) -> impl Iterator<Item = String> {
 
 /// The pages of a sitemap and of those that it lists, and what went wrong with any of the latter.
 pub async fn pages(admin: &Admin, first: &str) -> Result<(Vec<String>, Vec<(String, String)>), String> {
-    let (mut queue, mut seen) = (VecDeque::from([first.to_owned()]), HashSet::from([first.to_owned()]));
-    let (mut pages, mut problems, mut bytes) = (vec![], vec![], 0);
+    let mut queue = VecDeque::from([first.to_owned()]);
+    let mut seen = HashSet::from([first.to_owned()]);
+    let mut pages = vec![];
+    let mut problems = vec![];
+    let mut bytes = 0;
     while let Some(url) = queue.pop_front() {
         let read = async {
             tokio::task::spawn_blocking({
@@ -116,7 +119,8 @@ pub async fn pages(admin: &Admin, first: &str) -> Result<(Vec<String>, Vec<(Stri
 }
 
 async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
-    let (snapshot, mut url) = (admin.snapshot.load_full(), url.to_owned());
+    let snapshot = admin.snapshot.load_full();
+    let mut url = url.to_owned();
     for _ in 0..=MAX_REDIRECTS {
         // Past the cache, since a stored sitemap may be missing the newest pages.
         let request = Request {

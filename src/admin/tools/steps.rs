@@ -28,7 +28,8 @@ pub fn steps(request: &Request, config: &Config) -> Vec<String> {
 }
 
 fn toward_origin(request: &Request, route: &Route) -> Vec<String> {
-    let (upstream, mut steps) = (&route.upstream, vec![]);
+    let upstream = &route.upstream;
+    let mut steps = vec![];
     if upstream.maintenance {
         steps.push("`maintenance` leaves the origin alone: a stored copy answers, or else 503.".into());
     }

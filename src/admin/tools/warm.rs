@@ -108,7 +108,8 @@ async fn warm_one(admin: &Admin, url: &str) -> Warmed {
         return Warmed::NotStored(reason.cause().into());
     }
     let mut answer = crate::proxy::warm(&admin.proxy, &snapshot, request.clone()).await;
-    let (status, outcome) = (answer.response.status(), answer.outcome);
+    let status = answer.response.status();
+    let outcome = answer.outcome;
     match outcome.reason.filter(|reason| !matches!(reason, Reason::Peer | Reason::Unconfirmed)) {
         Some(reason) if outcome.origin_status.is_none() && status.as_u16() >= 400 => {
             Warmed::Failed(reason.cause().into())

@@ -100,7 +100,8 @@ impl Peer {
     }
 
     async fn connect(&self) -> io::Result<Connection> {
-        let (OriginUrl { https, host, port, .. }, dialer) = (&self.url, &self.dialer);
+        let OriginUrl { https, host, port, .. } = &self.url;
+        let dialer = &self.dialer;
         let addresses: Vec<_> = tokio::net::lookup_host((&**host, *port)).await?.collect();
         let tls = https.then(|| (dialer.tls.clone(), dialer.tls_name.as_deref().unwrap_or(host)));
         let descriptor = crate::net::descriptors::for_outgoing(IDLE_TIMEOUT).await?;
@@ -122,7 +123,8 @@ impl Peer {
     }
 
     async fn until_hung(self: &Arc<Self>) -> io::Error {
-        let (patience, pause) = (self.dialer.timeout * 3 / 4, self.dialer.timeout / 4);
+        let timeout = self.dialer.timeout * 3 / 4;
+        let pause = self.dialer.timeout / 4;
         loop {
             tokio::time::sleep(pause).await;
             let ping = async {
@@ -133,7 +135,7 @@ impl Peer {
                 }
                 Ok(())
             };
-            match tokio::time::timeout(patience, ping).await {
+            match tokio::time::timeout(timeout, ping).await {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => return error,
                 Err(_) => return io::Error::other("it does not answer within `peer_timeout`"),
@@ -157,7 +159,9 @@ impl PeerBody {
     }
 
     fn release(&mut self) {
-        self.connection.take().into_iter().for_each(|connection| self.peer.pool.put(connection));
+        if let Some(connection) = self.connection.take() {
+            self.peer.pool.put(connection);
+        }
     }
 }
 

@@ -68,10 +68,11 @@ impl Cluster {
     pub const MAX_WEIGHT: u8 = 16;
 
     pub fn read(mut table: Table<'_>) -> Result<Option<Self>> {
-        let (seconds, small) = (Duration::from_secs, |most: u8| {
-            move |text: &str| values::count_in(text, 1, most.into()).map(|count| count as u8)
-        });
-        let (name, node) = (table.get("name", cluster_name)?, table.get("node", Self::node_name)?);
+        let seconds = Duration::from_secs;
+        let small =
+            |most: u8| move |text: &str| values::count_in(text, 1, most.into()).map(|count| count as u8);
+        let name = table.get("name", cluster_name)?;
+        let node = table.get("node", Self::node_name)?;
         let nats = Nats::read(&mut table)?;
         let listen = table.get("listen", values::address)?.unwrap_or(([0, 0, 0, 0], 8082).into());
         let advertise = table.get("advertise", advertised)?;

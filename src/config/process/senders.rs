@@ -111,7 +111,8 @@ impl Webhook {
         let urls = table.list("urls", Template::parse_url)?;
         let prefixes = table.list("prefixes", Template::parse_url)?;
         let links_to = table.list("links_to", Template::parse_link)?;
-        let (all, soft) = (table.get("all", values::flag)?, table.get("soft", values::flag)?);
+        let all = table.get("all", values::flag)?;
+        let soft = table.get("soft", values::flag)?;
         let tolerance = table.get("tolerance", values::timeout)?;
         let repeat_after = table.list("repeat_after", values::timeout)?.unwrap_or_default();
         let notify = Notify::read(table.table("notify")?)?;
@@ -134,7 +135,8 @@ impl Webhook {
             tags.is_some() || urls.is_some() || prefixes.is_some() || links_to.is_some() || all == Some(true);
         let [tags, urls, prefixes] =
             if chosen { [tags, urls, prefixes].map(Option::unwrap_or_default) } else { provider.templates() };
-        let (site, links_to) = (only_site(site, sites, table)?, links_to.unwrap_or_default());
+        let site = only_site(site, sites, table)?;
+        let links_to = links_to.unwrap_or_default();
         if !links_to.is_empty() && !sites.named(&site).is_some_and(|site| sites.tracks_links(site)) {
             return Err(table.error("links_to", "has no effect until the site has `track_links = true`"));
         }

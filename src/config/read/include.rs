@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::table::{Parsed, Result, Source, Table};
+use super::table::{Parsed, Result, SourceFile, Table};
 
 /// The lists that an included file may add to.
 pub const LISTS: [&str; 3] = ["site", "webhook", "compat"];
 
 pub struct Files {
-    pub main: Source,
-    included: Vec<Source>,
+    pub main: SourceFile,
+    included: Vec<SourceFile>,
 }
 
 /// The top-level table of edge.toml, and the tables of each of `LISTS` from all the files.
@@ -22,12 +22,12 @@ pub struct Roots<'a> {
 }
 
 impl Files {
-    pub fn read(main: Source) -> Result<Self> {
+    pub fn read(main: SourceFile) -> Result<Self> {
         let paths = main.with_root(|mut root| root.list("include", |text| matching(&main.folder, text)))?;
         let mut seen: HashSet<_> = Path::new(&main.name).canonicalize().into_iter().collect();
         let is_new = |path: &PathBuf| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone()));
         let paths = paths.into_iter().flatten().flatten().filter(is_new);
-        let included = paths.map(|path| Source::read(&path)).collect::<Result<_>>()?;
+        let included = paths.map(|path| SourceFile::read(&path)).collect::<Result<_>>()?;
         Ok(Self { main, included })
     }
 
@@ -38,9 +38,10 @@ impl Files {
     }
 
     pub fn with_roots<T>(&self, read: impl FnOnce(Roots<'_>) -> Result<T>) -> Result<T> {
-        let parsed = self.included.iter().map(Source::parse).collect::<Result<Vec<_>>>()?;
+        let parsed = self.included.iter().map(SourceFile::parse).collect::<Result<Vec<_>>>()?;
         let entries = self.main.parse()?;
-        let (mut main, mut lists) = (self.main.root(&entries), LISTS.map(|_| vec![]));
+        let mut main = self.main.root(&entries);
+        let mut lists = LISTS.map(|_| vec![]);
         main.list("include", |_| Ok(()))?;
         take_lists(&mut main, &mut lists)?;
         for (source, entries) in self.included.iter().zip(&parsed) {

@@ -35,7 +35,8 @@ fn named(name: &str) -> Parsed<DeTable<'static>> {
 fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
     let mut site = site.clone();
     site.remove("preset");
-    let (mut own_rules, mut preset_rules) = (take_rules(&mut site), take_rules(&mut preset));
+    let mut own_rules = take_rules(&mut site);
+    let mut preset_rules = take_rules(&mut preset);
     if site.get("bypass").is_some() {
         // A rule that lifts the preset's bypass would lift the site's own too.
         preset_rules

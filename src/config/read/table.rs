@@ -22,7 +22,7 @@ pub type Content<'a> = (Vec<u8>, Option<&'a str>);
 const MAX_CONTENT: u64 = 4 << 20;
 
 /// The text of a configuration file.
-pub struct Source {
+pub struct SourceFile {
     pub name: String,
     /// What paths in the file are relative to.
     pub folder: PathBuf,
@@ -32,14 +32,14 @@ pub struct Source {
 }
 
 pub struct Table<'a> {
-    source: &'a Source,
+    source: &'a SourceFile,
     path: String,
     offset: usize,
     entries: Option<&'a DeTable<'a>>,
     known: Vec<&'static str>,
 }
 
-impl Source {
+impl SourceFile {
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path)
             .map_err(|error| ConfigError(format!("{}: cannot read it: {error}", path.display())))?;
@@ -290,7 +290,8 @@ impl<'a> Table<'a> {
         let Some(("file", name)) = value.as_table().and_then(reference) else {
             return Ok((self.text_of(value)?.into(), None));
         };
-        let (path, mut bytes) = (self.source.folder.join(name), vec![]);
+        let path = self.source.folder.join(name);
+        let mut bytes = vec![];
         std::fs::File::open(&path)
             .and_then(|file| file.take(MAX_CONTENT + 1).read_to_end(&mut bytes))
             .map_err(|error| format!("cannot read {}: {error}", path.display()))?;

@@ -30,8 +30,8 @@ impl Guard {
             let advice = r#"is empty; leave it out to allow everyone, or write deny = ["0.0.0.0/0", "::/0"] to allow nobody"#;
             return Err(table.error("allow", advice));
         }
-        let (allow, deny) =
-            (allow.unwrap_or_default(), table.list("deny", values::network)?.unwrap_or_default());
+        let allow = allow.unwrap_or_default();
+        let deny = table.list("deny", values::network)?.unwrap_or_default();
         // In nginx, a list of allowed addresses ends with `deny all`.
         let is_denied = |allowed: &&IpNet| {
             deny.iter().any(|denied| denied.prefix_len() == 0 && denied.contains(*allowed))
@@ -40,7 +40,8 @@ impl Guard {
             let advice = "`deny` wins, and `allow` alone already refuses everyone else";
             return Err(table.error("deny", format_args!("covers all of {allowed} in `allow`; {advice}")));
         }
-        let (path, is_given) = (table.path_parser(), table.is_reference("basic_auth"));
+        let path = table.path_parser();
+        let is_given = table.is_reference("basic_auth");
         let passwords = table.get("basic_auth", |text| {
             match text {
                 // A variable may hold either a file's path or its lines.

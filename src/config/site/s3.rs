@@ -24,8 +24,8 @@ impl S3 {
                 .and_then(|key| is_word.then_some(key).ok_or("a key is one word of ASCII".into()))
         };
         let region = table.get("region", values::name)?;
-        let (access_key, secret_key) =
-            (table.get("access_key", key)?, table.get("secret_key", values::secret)?);
+        let access_key = table.get("access_key", key)?;
+        let secret_key = table.get("secret_key", values::secret)?;
         let session_token = table.get("session_token", key)?;
         table.finish_with(r#"the keys here are region, access_key, secret_key and session_token; the endpoint goes in `origins`, and the bucket in rewrite = "/BUCKET/*""#)?;
         let complete = || {

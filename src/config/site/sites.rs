@@ -37,7 +37,7 @@ pub struct SiteLimits {
     pub max_streams: usize,
     pub max_transfers: usize,
     /// How many of `max_fetches` may be for paths that have never answered below 400.
-    pub unknown_path_turns: Option<usize>,
+    pub unknown_path_slots: Option<usize>,
     /// Requests a second that one client may send to the origin, and how many at once.
     pub client_rate: Option<(f64, usize)>,
 }
@@ -158,7 +158,8 @@ impl Sites {
             );
         }
 
-        let (first, mut guards) = (self.routes.len(), vec![]);
+        let first = self.routes.len();
+        let mut guards = vec![];
         for rule in rules {
             let has_route = !rule.entries().is_some_and(preset::is_only_guard);
             let (route, guard) = read_rule(rule, &fallback)?;
@@ -237,7 +238,7 @@ impl SiteLimits {
         let unknown_share = table.get("unknown_path_share", share)?;
         Ok(Self {
             max_fetches,
-            unknown_path_turns: unknown_share
+            unknown_path_slots: unknown_share
                 .map(|share| ((max_fetches as f64 * share + 1e-9) as usize).max(1)),
             max_transfers: table.get("max_transfers", values::positive_count)?.unwrap_or(max_fetches),
             max_queue: table.get("max_queue", values::count)?.unwrap_or(2048),

@@ -33,7 +33,8 @@ impl Template {
     }
 
     pub fn parse(text: &str) -> Parsed<Self> {
-        let (mut parts, mut rest) = (vec![], text);
+        let mut parts = vec![];
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once('{') {
             let (path, after) =
                 after.split_once('}').ok_or_else(|| format!("{text:?} has a {{ without its }}"))?;

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::predecessor::Predecessor;
-use super::successor::{Successor, send_signal};
+use super::successor::{NewProcess, send_signal};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::edge::ports::{Ports, Role};
@@ -81,10 +81,11 @@ impl Service {
         Ok(ControlFlow::Break(Retired { successor: Some(id), ..self.earlier }))
     }
 
-    async fn prepare_successor(&self, stopping: &CancellationToken) -> Result<(Successor, Relay), String> {
+    async fn prepare_successor(&self, stopping: &CancellationToken) -> Result<(NewProcess, Relay), String> {
         let relay = self.ports.of(Role::RelayOut).next().ok_or("there is no relay")?.try_clone();
         let relay = relay.and_then(|socket| self.edge.on_own_runtime(|| Relay::new(socket)));
-        let (relay, mut new) = (relay.map_err(|error| error.to_string())?, Successor::start()?);
+        let relay = relay.map_err(|error| error.to_string())?;
+        let mut new = NewProcess::start()?;
         tracing::info!("upgrading");
         let prepared = stopping.run_until_cancelled(new.prepare(&self.ports)).await;
         match prepared.unwrap_or(Err("it has been told to stop".into())) {
@@ -109,7 +110,8 @@ impl Service {
 
 impl Retired {
     fn add(&self, edge: Edge, config: &Config) {
-        let (settings, terminating) = (config.server.clone(), self.terminating.clone());
+        let settings = config.server.clone();
+        let terminating = self.terminating.clone();
         self.edges.spawn(edge.finish(async move {
             let terminated = async {
                 terminating.cancelled().await;
@@ -121,7 +123,9 @@ impl Retired {
 
     /// For a signal that came while the service was changing hands.
     pub fn pass_on(&self, signal: Signal) {
-        self.successor.inspect(|new| send_signal(*new, signal));
+        if let Some(new) = self.successor {
+            send_signal(new, signal);
+        }
     }
 
     /// Once `terminated`, responses have only `shutdown_timeout` more.

@@ -15,20 +15,20 @@ use crate::edge::systemd;
 use crate::net::Channel;
 
 /// For each of the two steps. Joining a cluster may take half of it.
-const PATIENCE: Duration = Duration::from_secs(20);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// systemd waits only for a main process that is its own child, and kills any other at a stop. So a shell stands
 /// between us and the new process, and is ended before we name that: systemd then adopts it.
 const GO_BETWEEN: &str = r#"exec 3<&0; "$@" <&3 3<&- & printf '{"Started":%s}' $! >&3; wait $!"#;
 
-pub struct Successor {
+pub struct NewProcess {
     /// The new process, or the shell that waits for it.
     child: Child,
     pub id: u32,
     channel: Channel,
 }
 
-impl Successor {
+impl NewProcess {
     /// Runs this process's command again, so a path or a link that now leads to another binary starts that one.
     pub fn start() -> Result<Self, String> {
         if std::process::id() == 1 {
@@ -43,7 +43,8 @@ impl Successor {
         let program = words.next().unwrap_or_default();
         let start = || {
             let (ours, theirs) = Socket::pair(Domain::UNIX, Type::DGRAM, None)?;
-            let (channel, mut command) = (Channel::new(ours)?, Command::new(&program));
+            let channel = Channel::new(ours)?;
+            let mut command = Command::new(&program);
             command.args(words).env(VARIABLE, std::process::id().to_string()).stdin(OwnedFd::from(theirs));
             command.spawn().map(|child| Self { id: child.id(), child, channel })
         };
@@ -84,7 +85,7 @@ impl Successor {
             biased;
             answer = answer => answer,
             ending = ended(child) => Err(format!("the new process ended before it served ({ending})")),
-            () = tokio::time::sleep(PATIENCE) => Err(format!("the new process was not ready in {} s", PATIENCE.as_secs())),
+            () = tokio::time::sleep(ANSWER_TIMEOUT) => Err(format!("the new process was not ready in {} s", ANSWER_TIMEOUT.as_secs())),
         }
     }
 

@@ -83,7 +83,10 @@ impl Parser {
     /// Gives what follows the tag. A tag that we do not know is dropped, and what it encloses stays.
     fn tag<'a>(&mut self, tag: &'a [u8], is_closing: bool) -> &'a [u8] {
         let (name, mut rest) = word(tag);
-        let (mut source, mut alternative, mut is_optional, mut is_empty) = (None, None, false, false);
+        let mut source = None;
+        let mut alternative = None;
+        let mut is_optional = false;
+        let mut is_empty = false;
         loop {
             rest = match rest.trim_ascii_start() {
                 [] => return &[],

@@ -13,7 +13,8 @@ const MAX_REFERENCE: usize = 16 << 10;
 /// `None` if it cannot be read. Without a `charset`, the page's own `<meta>` decides.
 pub fn find(page: &[u8], charset: Option<&'static Encoding>, links: &mut Links<'_>) -> Option<()> {
     // `<base>` holds for the links before it too, so they are resolved only at the end.
-    let (mut base, mut references) = (None, String::new());
+    let mut base = None;
+    let mut references = String::new();
     let on_element = element!("[href], [src], [srcset], [poster], [class*=tag-]", |element| {
         let attribute = |name| {
             Some(

@@ -76,7 +76,8 @@ impl Document<'_> {
     /// The tags of its head, which are in `earlier`, with those of its body.
     pub fn tags(&self, earlier: &[u8]) -> Result<Tags, Reason> {
         let route = &self.sites.routes[self.request.route];
-        let (mut found, mut links) = (vec![], Links::new(self.request, self.sites));
+        let mut found = vec![];
+        let mut links = Links::new(self.request, self.sites);
         let is_read =
             match format(route, self.headers).filter(|_| !self.body.is_empty() || route.bodies.graphql) {
                 None => true,

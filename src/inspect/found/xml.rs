@@ -13,7 +13,8 @@ pub fn find(document: &str, links: &mut Links<'_>) -> Option<()> {
     let mut reader = Reader::from_str(document);
     reader.config_mut().expand_empty_elements = true;
     // The base that held outside each open element.
-    let (mut bases, mut text) = (vec![], String::new());
+    let mut bases = vec![];
+    let mut text = String::new();
     loop {
         match reader.read_event().ok()? {
             Event::Start(_) if bases.len() == MAX_DEPTH => return None,
@@ -51,7 +52,9 @@ fn attributes(element: &BytesStart<'_>, links: &mut Links<'_>) -> Option<()> {
         links.base = Some(base);
     }
     for name in ["href", "src", "url"] {
-        value(name)?.inspect(|reference| links.add(reference));
+        if let Some(reference) = value(name)? {
+            links.add(&reference);
+        }
     }
     Some(())
 }

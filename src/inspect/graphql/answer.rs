@@ -13,7 +13,7 @@ const ALL: &str = "graphql";
 const UNTYPED: &str = "graphql:untyped";
 
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Position {
     in_entity: bool,
     /// In a list, with no entity between.
     in_list: bool,
@@ -37,7 +37,7 @@ pub fn tags(answer: &Value) -> Result<Vec<String>, Reason> {
         !answer["errors"].is_null() && answer["errors"].as_array().is_none_or(|errors| !errors.is_empty());
     let data = answer["data"].as_object().filter(|_| !has_errors).ok_or(Reason::GraphqlErrors)?;
     let mut walk = Walk::default();
-    fields(data).for_each(|value| walk.visit(value, Place::default()));
+    fields(data).for_each(|value| walk.visit(value, Position::default()));
     let entities = walk.entities.iter().map(|(kind, id)| format!("{kind}:{id}"));
     let listed = walk.listed.iter().map(|kind| format!("list:{kind}"));
     let fixed = [ALL].into_iter().chain(walk.has_untyped.then_some(UNTYPED));
@@ -63,7 +63,7 @@ pub fn purged_by(answer: Option<&Value>) -> Vec<String> {
         .flat_map(|one| one["data"].as_object().into_iter().flat_map(fields).map(move |result| (one, result)))
     {
         let mut walk = Walk::default();
-        walk.visit(result, Place::default());
+        walk.visit(result, Position::default());
         // A null beside an error is a mutation that has failed.
         if walk.has_id_without_type
             || walk.entities.is_empty() && (!result.is_null() || answer["errors"].is_null())
@@ -80,12 +80,12 @@ pub fn purged_by(answer: Option<&Value>) -> Vec<String> {
 
 impl<'a> Walk<'a> {
     /// JSON is parsed to a depth of 128, which bounds this too.
-    fn visit(&mut self, value: &'a Value, place: Place) {
+    fn visit(&mut self, value: &'a Value, place: Position) {
         let object = match value {
             Value::Object(object) => object,
             Value::Array(items) if items.is_empty() => return self.has_untyped = true,
             Value::Array(items) => {
-                return items.iter().for_each(|item| self.visit(item, Place { in_list: true, ..place }));
+                return items.iter().for_each(|item| self.visit(item, Position { in_list: true, ..place }));
             }
             _ => return self.has_untyped |= !place.in_entity,
         };
@@ -94,7 +94,7 @@ impl<'a> Walk<'a> {
                 self.types.insert(kind);
                 self.entities.insert((kind, id));
                 self.listed.extend(place.in_list.then_some(kind));
-                Place { in_entity: true, in_list: false }
+                Position { in_entity: true, in_list: false }
             }
             (Some(kind), None) => {
                 self.types.insert(kind);

@@ -102,8 +102,8 @@ impl Parameters {
         let hash =
             self.extensions.as_ref().and_then(|extensions| Some(extensions.persisted_query.as_ref()?.hash));
         let Some(text) = &self.query else { return hash.map(Operation::Persisted) };
-        let (all, wanted) =
-            (operations(text)?, self.operation_name.as_deref().filter(|name| !name.is_empty()));
+        let all = operations(text)?;
+        let wanted = self.operation_name.as_deref().filter(|name| !name.is_empty());
         let mut chosen = all.iter().filter(|(name, _)| wanted.is_none() || name.as_deref() == wanted);
         match (chosen.next()?.1, chosen.next(), hash) {
             (_, Some(_), _) => None,

@@ -65,7 +65,8 @@ pub async fn over(stream: TcpStream, needs: Needs, descriptor: Option<Descriptor
 }
 
 async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-    let (mut untried, mut tries) = (addresses.iter(), FuturesUnordered::new());
+    let mut untried = addresses.iter();
+    let mut tries = FuturesUnordered::new();
     loop {
         tries.extend(untried.next().map(TcpStream::connect));
         tokio::select! {
@@ -134,7 +135,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for OriginStream<S> {
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let Self { stream, spelling, head, .. } = self.get_mut();
-        let (stream, first) = (Pin::new(stream.get_mut()), data.first().map_or(&[][..], |first| first));
+        let stream = Pin::new(stream.get_mut());
+        let first = data.first().map_or(&[][..], |first| first);
         if let Some(spelling) = spelling.lock().take() {
             *head = spelling.apply(first);
         }

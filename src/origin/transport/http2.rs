@@ -45,7 +45,9 @@ impl Multiplexed {
         // Its errors reach the requests that they affect.
         tokio::spawn(poll_fn(move |context| {
             let streams = connection.current_max_send_streams().min(MAX_STREAMS as usize);
-            stated.upgrade().inspect(|limit| limit.store(streams, Relaxed));
+            if let Some(limit) = stated.upgrade() {
+                limit.store(streams, Relaxed);
+            }
             Pin::new(&mut connection).poll(context).map(drop)
         }));
         Ok(Self { sender, scheme, limit })
@@ -65,7 +67,9 @@ impl Multiplexed {
         }
         // hyper does not report `100 Continue` here. Flow control spares the server a body that it does not want.
         request.headers_mut().remove(header::EXPECT);
-        request.body().progress().inspect(|progress| progress.allow());
+        if let Some(progress) = request.body().progress() {
+            progress.allow();
+        }
         self.sender.try_send_request(request)
     }
 

@@ -42,7 +42,8 @@ impl Pool {
 
     /// Only a response that has ended renews a shared connection, so one that has gone silent soon expires.
     pub fn put(&self, connection: Connection) {
-        let (mut idle, idle_timeout) = (self.own().idle.lock(), connection.opened_for.idle_timeout);
+        let mut idle = self.own().idle.lock();
+        let idle_timeout = connection.opened_for.idle_timeout;
         if connection.is_multiplexed() {
             idle.retain(|(other, _)| !other.is_same(&connection));
         }

@@ -57,7 +57,7 @@ impl Resolver {
     }
 
     /// Looks the name up if that is due. It fails only if there has never been an answer.
-    pub async fn refresh(&self, now: Time, patience: Duration) -> io::Result<()> {
+    pub async fn refresh(&self, now: Time, timeout: Duration) -> io::Result<()> {
         let lookup = match &self.lookup {
             Some(lookup) if self.is_due(now) => lookup,
             _ => return Ok(()),
@@ -76,7 +76,7 @@ impl Resolver {
             }
             Ok(())
         };
-        let asked = tokio::time::timeout(patience, ask).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let asked = tokio::time::timeout(timeout, ask).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
         if self.addresses().is_empty() {
             asked.and(Err(io::Error::other("the name has no address")))
         } else {

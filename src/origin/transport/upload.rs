@@ -18,22 +18,22 @@ use crate::memory::{Budget, Charge, Part};
 use crate::net::{BoxError, Cap, Stall, Stalled};
 use crate::observe::Reason;
 
-/// An upload of up to this size takes its turn at the origin only once it has all arrived.
+/// An upload of up to this size takes a slot at the origin only once it has all arrived.
 const SMALL: u64 = 64 << 10;
 /// How much of an upload may have arrived and not been read. It is HTTP/2's window for a stream.
 pub const UPLOAD_WINDOW: u32 = 256 << 10;
 
 /// How long an origin has to answer `Expect: 100-continue` before we send anyway (RFC 9110, 10.1.1).
-const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
+const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long a gRPC call has to arrive whole, as most do, before it is sent on as a stream.
-const DIALOGUE_PATIENCE: Duration = Duration::from_millis(20);
+const DIALOGUE_TIMEOUT: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub struct Upload(Source);
+pub struct Upload(Kind);
 
 #[derive(Default)]
-enum Source {
+enum Kind {
     #[default]
     None,
     Bytes(Bytes),
@@ -88,7 +88,9 @@ impl Drop for Unsent {
     fn drop(&mut self) {
         let mut state = self.1.state.lock();
         state.unsent -= self.0.len() as u64;
-        state.gated.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = state.gated.take() {
+            waker.wake();
+        }
     }
 }
 
@@ -98,11 +100,11 @@ impl Upload {
     }
 
     pub fn bytes(bytes: Bytes) -> Self {
-        Self(if bytes.is_empty() { Source::None } else { Source::Bytes(bytes) })
+        Self(if bytes.is_empty() { Kind::None } else { Kind::Bytes(bytes) })
     }
 
     pub fn from_client(body: BoxBody<Bytes, BoxError>, expects_continue: bool, limits: &Limits) -> Self {
-        Self(Source::Client(Box::new(FromClient {
+        Self(Kind::Client(Box::new(FromClient {
             body,
             buffered: VecDeque::new(),
             _window: None,
@@ -111,14 +113,14 @@ impl Upload {
             limit: limits.request_body,
             stall: Stall::new(limits.body_timeout),
             is_dialogue: false,
-            gate: expects_continue.then(|| Stall::new(CONTINUE_PATIENCE)),
+            gate: expects_continue.then(|| Stall::new(CONTINUE_TIMEOUT)),
             progress: Arc::default(),
         })))
     }
 
     /// For a gRPC call, whose messages may be far apart.
     pub fn allow_silence(&mut self, limit: Duration) {
-        if let Source::Client(client) = &mut self.0 {
+        if let Kind::Client(client) = &mut self.0 {
             client.stall.set_limit(limit);
             client.is_dialogue = true;
         }
@@ -126,7 +128,7 @@ impl Upload {
 
     /// Reads a small body to its end. Of any other it reads the start, and reserves room for what follows.
     pub async fn buffer(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
-        let Source::Client(client) = &mut self.0 else { return Ok(()) };
+        let Kind::Client(client) = &mut self.0 else { return Ok(()) };
         let length = client.body.size_hint().exact();
         if length.is_some_and(|length| length <= SMALL) {
             client.gate = None;
@@ -152,18 +154,18 @@ impl Upload {
     /// Its bytes, if all of them are in hand.
     pub fn whole(&self) -> Option<Bytes> {
         match &self.0 {
-            Source::None => Some(Bytes::new()),
-            Source::Bytes(bytes) => Some(bytes.clone()),
-            Source::Client(client) if client.progress.is_finished() && client.buffered.len() <= 1 => {
+            Kind::None => Some(Bytes::new()),
+            Kind::Bytes(bytes) => Some(bytes.clone()),
+            Kind::Client(client) if client.progress.is_finished() && client.buffered.len() <= 1 => {
                 client.buffered.front().map_or(Some(Bytes::new()), |frame| frame.data_ref().cloned())
             }
-            Source::Client(_) => None,
+            Kind::Client(_) => None,
         }
     }
 
     pub fn progress(&self) -> Option<Arc<Progress>> {
         match &self.0 {
-            Source::Client(client) => Some(client.progress.clone()),
+            Kind::Client(client) => Some(client.progress.clone()),
             _ => None,
         }
     }
@@ -189,7 +191,9 @@ impl Progress {
     pub fn allow(&self) {
         let mut state = self.state.lock();
         state.continued = true;
-        state.gated.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = state.gated.take() {
+            waker.wake();
+        }
     }
 }
 
@@ -216,9 +220,11 @@ impl FromClient {
     }
 
     async fn read_ahead(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
-        let (mut start, mut charge, mut trailers) = (vec![], budget.charge(Part::Uploads, 0), None);
+        let mut start = vec![];
+        let mut charge = budget.charge(Part::Uploads, 0);
+        let mut trailers = None;
         while start.len() as u64 <= SMALL && !self.progress.is_finished() {
-            let deadline = self.is_dialogue.then(|| self.began + DIALOGUE_PATIENCE);
+            let deadline = self.is_dialogue.then(|| self.began + DIALOGUE_TIMEOUT);
             let next = poll_fn(|context| self.poll_next(context));
             let frame = match deadline {
                 Some(deadline) => tokio::time::timeout_at(deadline.into(), next).await,
@@ -290,9 +296,9 @@ impl Body for Upload {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Source::Client(client) = &mut self.0 else {
+        let Kind::Client(client) = &mut self.0 else {
             return Poll::Ready(match std::mem::take(&mut self.0) {
-                Source::Bytes(bytes) => Some(Ok(Frame::data(bytes))),
+                Kind::Bytes(bytes) => Some(Ok(Frame::data(bytes))),
                 _ => None,
             });
         };
@@ -305,17 +311,17 @@ impl Body for Upload {
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Source::None => true,
-            Source::Bytes(_) => false,
-            Source::Client(_) => self.size_hint().exact() == Some(0),
+            Kind::None => true,
+            Kind::Bytes(_) => false,
+            Kind::Client(_) => self.size_hint().exact() == Some(0),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Source::None => SizeHint::with_exact(0),
-            Source::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Source::Client(client) => {
+            Kind::None => SizeHint::with_exact(0),
+            Kind::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Client(client) => {
                 let buffered =
                     client.buffered.iter().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>();
                 let whole = client.body.size_hint().exact().map(|left| left + buffered as u64);

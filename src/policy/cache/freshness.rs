@@ -25,7 +25,7 @@ pub struct FreshnessInfo {
     /// or when the origin gives no answer.
     pub on_outage: u32,
     pub fetch_millis: u32,
-    pub source: Source,
+    pub source: LifetimeBasis,
     pub shared_with_credentials: bool,
     pub forbids_stale: bool,
     pub immutable: bool,
@@ -37,7 +37,7 @@ pub struct FreshnessInfo {
 /// What gave a response its lifetime.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Source {
+pub enum LifetimeBasis {
     SurrogateControl,
     CdnCacheControl,
     SMaxage,
@@ -158,7 +158,7 @@ impl Freshness<'_> {
     }
 }
 
-impl Source {
+impl LifetimeBasis {
     /// Whether the lifetime counts from the response's birth, not from its receipt.
     pub fn is_the_origins(self) -> bool {
         !matches!(

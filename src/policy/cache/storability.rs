@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode, header};
 
-use super::freshness::{FreshnessInfo, Source};
+use super::freshness::{FreshnessInfo, LifetimeBasis};
 use super::vary;
 use crate::clock::Time;
 use crate::config::{NEVER_STORED, Route};
@@ -49,7 +49,7 @@ impl Candidate<'_> {
             terms.expires > self.requested || terms.while_revalidating > 0 || self.keeps_for_errors(&terms);
         if !usable_as_is && (!has_validator(self.headers) || self.is_error()) {
             return Err(match terms.source {
-                Source::NoCache => Reason::NoCache,
+                LifetimeBasis::NoCache => Reason::NoCache,
                 _ => Reason::Expired,
             });
         }
@@ -81,7 +81,8 @@ impl Candidate<'_> {
     }
 
     fn terms(&self, binding: &Binding) -> Result<FreshnessInfo, Reason> {
-        let (directives, lifetimes) = (&binding.directives, &self.route.lifetimes);
+        let directives = &binding.directives;
+        let lifetimes = &self.route.lifetimes;
         let date =
             fields::date_of(self.headers, header::DATE).unwrap_or(self.received.whole_seconds() - self.skew);
         let born = self.received - self.initial_age(date);
@@ -138,10 +139,11 @@ impl Candidate<'_> {
         Duration::from_secs(stated.unwrap_or(0).into()).max(apparent) + self.received.since(self.requested)
     }
 
-    fn given_lifetime(&self, binding: &Binding, date: Time) -> Option<(Duration, Source)> {
+    fn given_lifetime(&self, binding: &Binding, date: Time) -> Option<(Duration, LifetimeBasis)> {
         let directives = &binding.directives;
         let seconds = |seconds: Option<u32>, source| Some((Duration::from_secs(seconds?.into()), source));
-        let from_cache_control = |source| if binding.targeted { Source::CdnCacheControl } else { source };
+        let from_cache_control =
+            |source| if binding.targeted { LifetimeBasis::CdnCacheControl } else { source };
         let expires = || {
             if binding.targeted {
                 return None;
@@ -150,23 +152,23 @@ impl Candidate<'_> {
             let first = lines.next()?;
             // RFC 9111, 5.3: an invalid date is in the past.
             let at = if lines.all(|line| line == first) { fields::date(first.as_bytes()) } else { None };
-            Some((at.unwrap_or_default().since(date), Source::Expires))
+            Some((at.unwrap_or_default().since(date), LifetimeBasis::Expires))
         };
-        seconds(directives.no_cache.then_some(0), Source::NoCache)
-            .or(seconds(binding.surrogate_max_age, Source::SurrogateControl))
-            .or(seconds(directives.s_maxage, from_cache_control(Source::SMaxage)))
-            .or(seconds(directives.max_age, from_cache_control(Source::MaxAge)))
+        seconds(directives.no_cache.then_some(0), LifetimeBasis::NoCache)
+            .or(seconds(binding.surrogate_max_age, LifetimeBasis::SurrogateControl))
+            .or(seconds(directives.s_maxage, from_cache_control(LifetimeBasis::SMaxage)))
+            .or(seconds(directives.max_age, from_cache_control(LifetimeBasis::MaxAge)))
             .or_else(expires)
     }
 
     /// The operator's lifetimes count from receipt, the origin's from the response's birth.
     fn expiry_for_anonymous(
         &self,
-        given: Option<(Duration, Source)>,
+        given: Option<(Duration, LifetimeBasis)>,
         binding: &Binding,
         born: Time,
         date: Time,
-    ) -> Result<(Time, Source), Reason> {
+    ) -> Result<(Time, LifetimeBasis), Reason> {
         let lifetimes = &self.route.lifetimes;
         let success = matches!(self.status.as_u16(), 200 | 203 | 204);
         let rule_applies = success && !binding.directives.no_cache && self.type_fits_extension();
@@ -184,17 +186,17 @@ impl Candidate<'_> {
             );
             let modified = fields::date_of(self.headers, header::LAST_MODIFIED)?;
             let lifetime = (date.since(modified) / 10).min(MAX_GUESS);
-            (by_status || binding.directives.public).then_some((born + lifetime, Source::LastModified))
+            (by_status || binding.directives.public).then_some((born + lifetime, LifetimeBasis::LastModified))
         };
         let status_ttl = lifetimes.status_ttl.get(self.status).copied();
         let has_rule = lifetimes.ttl.or(lifetimes.default_ttl).or(status_ttl).is_some();
         let (ttl, default_ttl) =
             if rule_applies { (lifetimes.ttl, lifetimes.default_ttl) } else { (None, None) };
-        from_rule(ttl, Source::Ttl)
+        from_rule(ttl, LifetimeBasis::Ttl)
             .or(given.map(|(lifetime, source)| (born + lifetime, source)))
-            .or(from_rule(status_ttl, Source::StatusTtl).filter(|_| rule_applies || !success))
-            .or(from_rule(default_ttl, Source::DefaultTtl))
-            .or(from_rule(negative, Source::NegativeTtl))
+            .or(from_rule(status_ttl, LifetimeBasis::StatusTtl).filter(|_| rule_applies || !success))
+            .or(from_rule(default_ttl, LifetimeBasis::DefaultTtl))
+            .or(from_rule(negative, LifetimeBasis::NegativeTtl))
             .or_else(guess)
             .ok_or(match (success, has_rule) {
                 (true, true) => Reason::ContentType,
@@ -203,14 +205,15 @@ impl Candidate<'_> {
             })
     }
 
-    fn capped(&self, expires: Time, source: Source) -> (Time, Source) {
+    fn capped(&self, expires: Time, source: LifetimeBasis) -> (Time, LifetimeBasis) {
         let lifetimes = &self.route.lifetimes;
         let error_cap = self.is_error().then(|| {
             let class = usize::from(!self.status.is_client_error());
-            let usual = (source != Source::StatusTtl).then_some(USUAL_ERROR_CAPS[class]);
+            let usual = (source != LifetimeBasis::StatusTtl).then_some(USUAL_ERROR_CAPS[class]);
             [lifetimes.max_404_ttl, lifetimes.max_5xx_ttl][class].or(usual)
         });
-        let caps = [(lifetimes.max_ttl, Source::MaxTtl), (error_cap.flatten(), Source::ErrorCap)];
+        let caps =
+            [(lifetimes.max_ttl, LifetimeBasis::MaxTtl), (error_cap.flatten(), LifetimeBasis::ErrorCap)];
         let caps = caps.into_iter().filter_map(|(cap, source)| Some((self.received + cap?, source)));
         caps.fold((expires, source), |shortest, cap| if cap.0 < shortest.0 { cap } else { shortest })
     }

@@ -8,7 +8,8 @@ use crate::policy::headers::fields;
 
 /// Whether `newer` describes the stored body. If not, the body must be fetched again.
 pub fn confirms(stored: &HeaderMap, newer: &HeaderMap) -> bool {
-    let (old, new) = (Validators::of(stored), Validators::of(newer));
+    let old = Validators::of(stored);
+    let new = Validators::of(newer);
     let same_validator = match (old.etag, new.etag, old.last_modified, new.last_modified) {
         (Some(old), Some(new), ..) => weakly_equal(old, new),
         (.., Some(old), Some(new)) => {

@@ -118,7 +118,8 @@ pub fn restore_query(
 
 /// A rule's redirect. A `*` in it takes what the path's final `*` matched; the query is kept.
 pub fn rule_redirect(request: &Request, route: &Route) -> Option<(StatusCode, HeaderValue)> {
-    let (redirect, path) = (route.redirect()?, request.target.path());
+    let redirect = route.redirect()?;
+    let path = request.target.path();
     let pattern = route.paths.iter().find(|glob| glob.matches(path)).map_or("/*".into(), ToString::to_string);
     let rest = pattern.strip_suffix('*').and_then(|prefix| path.strip_prefix(prefix)).unwrap_or_default();
     let mut location = match redirect.to.split_once('*') {

@@ -71,7 +71,8 @@ fn object_path(path: &str, rewrite: Option<&Rewrite>) -> Option<String> {
 
 /// Turns a `Location` under the rewritten prefix back into the visitor's path, as for a folder's final slash.
 pub fn restore_location(host: &Host, path: &str, rewrite: &Rewrite, response: &mut HeaderMap) -> Option<()> {
-    let (theirs, location) = (rewrite.to.strip_suffix('*')?, response.get(header::LOCATION)?.to_str().ok()?);
+    let theirs = rewrite.to.strip_suffix('*')?;
+    let location = response.get(header::LOCATION)?.to_str().ok()?;
     let ours = rewrite.prefixes.iter().find(|prefix| path.starts_with(*prefix))?;
     let start = match location.split_once("//") {
         Some((scheme @ ("" | "http:" | "https:"), rest)) => {

@@ -130,7 +130,8 @@ impl Directives {
 
     /// A directive may end in `;name`, the surrogate that it is meant for.
     fn surrogate(headers: &HeaderMap) -> Self {
-        let (mut general, mut ours) = (Self::default(), None::<Self>);
+        let mut general = Self::default();
+        let mut ours = None::<Self>;
         for member in fields::list(headers, &SURROGATE_CONTROL) {
             let (directives, directive) = match fields::split_once(member, b';') {
                 None => (&mut general, member),
@@ -150,7 +151,8 @@ impl Directives {
 
 impl Binding {
     pub fn of(headers: &HeaderMap) -> Self {
-        let (general, targeted) = (Directives::of(headers), Directives::targeted(headers));
+        let general = Directives::of(headers);
+        let targeted = Directives::targeted(headers);
         // It addresses every intermediary, not caches, so the targeted field does not lift it.
         let no_transform = general.no_transform;
         let restricts_clients =
@@ -161,7 +163,8 @@ impl Binding {
             directives: targeted.unwrap_or(general),
             ..Self::default()
         };
-        let (directives, surrogate) = (&mut binding.directives, Directives::surrogate(headers));
+        let directives = &mut binding.directives;
+        let surrogate = Directives::surrogate(headers);
         binding.surrogate_max_age = surrogate.s_maxage.or(surrogate.max_age);
         if binding.surrogate_max_age.is_some() {
             // These were meant for browsers. `private` still holds.

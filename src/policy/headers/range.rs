@@ -40,7 +40,8 @@ fn resolve(spec: &[u8], length: u64) -> Option<Range<u64>> {
         (b"", suffix) => Some(length.saturating_sub(number(suffix)?)..length),
         (first, b"") => Some(number(first)?..length),
         (first, last) => {
-            let (first, last) = (number(first)?, number(last)?);
+            let first = number(first)?;
+            let last = number(last)?;
             (first <= last).then(|| first..last.saturating_add(1).min(length))
         }
     }
@@ -51,7 +52,9 @@ pub fn content_range(response: &HeaderMap) -> Option<(Range<u64>, u64)> {
     let value = response.get(header::CONTENT_RANGE)?.as_bytes().strip_prefix(b"bytes ")?;
     let (part, length) = fields::split_once(value, b'/')?;
     let (first, last) = fields::split_once(part, b'-')?;
-    let (first, last, length) = (number(first)?, number(last)?, number(length)?);
+    let first = number(first)?;
+    let last = number(last)?;
+    let length = number(length)?;
     (first <= last && last < length).then(|| (first..last + 1, length))
 }
 

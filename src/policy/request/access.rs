@@ -31,7 +31,9 @@ impl Guarded {
         let mut guarded = Self { guards, authorization: None };
         if guarded.takes_password() {
             guarded.authorization = headers.remove(header::AUTHORIZATION);
-            guarded.authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+            if let Some(value) = &mut guarded.authorization {
+                value.set_sensitive(true);
+            }
         }
         (!guarded.guards.is_empty()).then(|| Arc::new(guarded))
     }

@@ -12,7 +12,8 @@ use crate::policy::headers::fields;
 /// Every matching rule's bypass holds, and so does the site's. The rule in force lifts those kinds that it sets to
 /// nothing, from the site and from rules that yield.
 pub fn by_rule(sites: &Sites, route: &Route, headers: &HeaderMap, target: &PathAndQuery) -> Option<Reason> {
-    let (none, path) = (Bypass::default(), target.path());
+    let none = Bypass::default();
+    let path = target.path();
     // The origin may read `/static/../account` as a page that the rule does not cover.
     let may_climb = || percent_encoding::percent_decode_str(path).decode_utf8_lossy().contains("..");
     sites.matching(&sites.all[route.site_id], path).find_map(|other| {

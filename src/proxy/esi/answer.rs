@@ -10,7 +10,7 @@ use super::template::{self, Read};
 use crate::body::Body;
 use crate::cache::{Failure, Served, Source};
 use crate::deliver::Answer;
-use crate::fetch::Call;
+use crate::fetch::RequestContext;
 use crate::inspect::esi::{self, Marked};
 use crate::origin::Upload;
 use crate::policy::headers::cache_control::{Directives, SURROGATE_CONTROL};
@@ -18,19 +18,25 @@ use crate::policy::headers::{encoding, fields, range, tags};
 use crate::proxy::Proxy;
 
 /// The head waits this long for the fragments. A failure within it gets an error page, and a later one cuts the page.
-const HEAD_PATIENCE: Duration = Duration::from_millis(20);
+const HEAD_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// Answers with what `marked` has found may be a template.
-pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Result<Answer, Failure> {
-    let (request, mut served) = (&call.request, served);
+pub async fn deliver(
+    proxy: &Arc<Proxy>,
+    context: &Arc<RequestContext>,
+    served: Served,
+) -> Result<Answer, Failure> {
+    let request = &context.request;
+    let mut served = served;
     if let Source::Passed(response) = &served.source
-        && is_part_of_template(call, response)
+        && is_part_of_template(context, response)
     {
         drop(served);
-        let (target, config) = (request.target.clone(), &call.snapshot.config);
+        let target = request.target.clone();
+        let config = &context.snapshot.config;
         let target = request.as_sent.as_ref().map_or(target, |sent| sent.0.clone());
         let again = request.sibling(&request.host, target, esi::fragment_headers(request), config);
-        let again = assembly::call_for(call, again.unwrap_or_else(|_| request.for_whole_object()));
+        let again = assembly::call_for(context, again.unwrap_or_else(|_| request.for_whole_object()));
         served = proxy.bypass_or_cache(&again, Upload::none()).await?.served;
     }
     let Served { source, mut outcome, withheld } = served;
@@ -38,15 +44,18 @@ pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Re
     if let Source::Object(object) = &source {
         outcome.age = object.meta.terms.age(proxy.cache.clock.now());
     }
-    let (status, mut headers, template) = match template::read(proxy, call, source).await.map_err(failed)? {
-        Read::Plain(source) => {
-            return proxy.deliverer.deliver(call, Served { source, outcome, withheld }).await;
-        }
-        Read::Template(status, headers, template) => (status, headers, template),
-    };
-    let (directives, was_encoded) = (Directives::of(&headers), encoding::is_encoded(&headers));
-    let assembly = Assembly::new(proxy, call);
-    let (mut body, mut may_be_stored) = (Body::empty(), !directives.no_store);
+    let (status, mut headers, template) =
+        match template::read(proxy, context, source).await.map_err(failed)? {
+            Read::Plain(source) => {
+                return proxy.deliverer.deliver(context, Served { source, outcome, withheld }).await;
+            }
+            Read::Template(status, headers, template) => (status, headers, template),
+        };
+    let directives = Directives::of(&headers);
+    let was_encoded = encoding::is_encoded(&headers);
+    let assembly = Assembly::new(proxy, context);
+    let mut body = Body::empty();
+    let mut may_be_stored = !directives.no_store;
     if request.method != Method::HEAD {
         let mut page = assembly.expand(&template, request, 0).map_err(failed)?;
         // HTTP/1.0 cannot tell a page that is cut off from one that is whole.
@@ -54,7 +63,7 @@ pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Re
             page.settle().await.map_err(failed)?;
         }
         if !page.is_settled()
-            && let Ok(settled) = tokio::time::timeout(HEAD_PATIENCE, page.settle()).await
+            && let Ok(settled) = tokio::time::timeout(HEAD_TIMEOUT, page.settle()).await
         {
             settled.map_err(failed)?;
         }
@@ -67,7 +76,7 @@ pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Re
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     // The page's own request may have lost cookies that a fragment's has.
-    if (call.route().compress || was_encoded)
+    if (context.route().compress || was_encoded)
         && !directives.no_transform
         && !request.risks_breach(&assembly.headers)
     {
@@ -77,16 +86,16 @@ pub async fn deliver(proxy: &Arc<Proxy>, call: &Arc<Call>, served: Served) -> Re
 }
 
 /// The origin judged a range or a condition by the template, which says nothing of the page.
-fn is_part_of_template(call: &Call, response: &Response<Body>) -> bool {
+fn is_part_of_template(context: &RequestContext, response: &Response<Body>) -> bool {
     let is_asked =
-        esi::marked_by(call.route(), response.status(), response.headers()) == Some(Marked::ByOrigin);
+        esi::marked_by(context.route(), response.status(), response.headers()) == Some(Marked::ByOrigin);
     let is_small = || {
         !response.headers().contains_key(header::CONTENT_RANGE)
             || range::content_range(response.headers())
                 .is_some_and(|(_, length)| length <= esi::MAX_BYTES as u64)
     };
     matches!(response.status(), StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED)
-        && call.request.method == Method::GET
-        && call.request.content.is_none()
+        && context.request.method == Method::GET
+        && context.request.content.is_none()
         && (is_asked || is_small())
 }

@@ -13,7 +13,7 @@ use super::page::{Fragment, Page};
 use super::template::{self, Read};
 use crate::body::{Content, gather};
 use crate::cache::Source;
-use crate::fetch::{self, Call};
+use crate::fetch::{self, RequestContext};
 use crate::inspect::esi::{self, Include, MAX_BYTES, MAX_DEPTH, MAX_INCLUDES, Template};
 use crate::memory::Part;
 use crate::observe::Reason::{self, FragmentFailed};
@@ -28,7 +28,7 @@ const AT_ONCE: usize = 32;
 
 pub struct Assembly {
     proxy: Arc<Proxy>,
-    page: Arc<Call>,
+    page: Arc<RequestContext>,
     /// What each fragment is asked for with.
     pub headers: HeaderMap,
     includes: AtomicUsize,
@@ -38,18 +38,18 @@ pub struct Assembly {
 }
 
 /// What keeps a whole connection from the store also keeps its page's parts from it.
-pub fn call_for(page: &Call, mut request: Request) -> Arc<Call> {
+pub fn call_for(page: &RequestContext, mut request: Request) -> Arc<RequestContext> {
     request.bypass = inherited_bypass(page).or(request.bypass);
-    Call::of_visitor(page.snapshot.clone(), request, page.manner.clone())
+    RequestContext::of_visitor(page.snapshot.clone(), request, page.client.clone())
 }
 
-fn inherited_bypass(page: &Call) -> Option<Reason> {
+fn inherited_bypass(page: &RequestContext) -> Option<Reason> {
     let is_logged_in = page.request.bypass == Some(Reason::ConnectionLogin);
-    if is_logged_in { page.request.bypass } else { page.manner.is_draining.then_some(Reason::Draining) }
+    if is_logged_in { page.request.bypass } else { page.client.is_draining.then_some(Reason::Draining) }
 }
 
 impl Assembly {
-    pub fn new(proxy: &Arc<Proxy>, page: &Arc<Call>) -> Arc<Self> {
+    pub fn new(proxy: &Arc<Proxy>, page: &Arc<RequestContext>) -> Arc<Self> {
         Arc::new(Self {
             proxy: proxy.clone(),
             page: page.clone(),
@@ -58,7 +58,7 @@ impl Assembly {
             bytes: 0.into(),
             has_no_store: false.into(),
             // A login holds for one origin connection, which carries one request at a time.
-            turns: Semaphore::new(if page.manner.pinned.is_some() { 1 } else { AT_ONCE }),
+            turns: Semaphore::new(if page.client.pinned.is_some() { 1 } else { AT_ONCE }),
         })
     }
 
@@ -79,7 +79,8 @@ impl Assembly {
             return Err(FragmentFailed);
         }
         self.count(template.text.len())?;
-        let (mut page, mut sent) = (Page::with_capacity(2 * count + 1), 0);
+        let mut page = Page::with_capacity(2 * count + 1);
+        let mut sent = 0;
         for include in &template.includes {
             page.push(template.text.slice(sent..include.at));
             sent = include.at;
@@ -108,7 +109,7 @@ impl Assembly {
             page.push(bytes);
             return Ok(());
         }
-        let charge = self.proxy.reserve(&first, &self.page.manner).ok_or(Reason::Overloaded)?;
+        let charge = self.proxy.reserve(&first, &self.page.client).ok_or(Reason::Overloaded)?;
         let (requests, assembly): (Vec<_>, _) = ([first].into_iter().chain(requests).collect(), self.clone());
         let is_optional = include.is_optional;
         // A task of its own, so that a visitor who reads slowly holds no place at the origin.
@@ -126,7 +127,8 @@ impl Assembly {
 
     /// A fragment that is in memory as it is to be sent.
     fn at_once(&self, request: &Request) -> Option<Bytes> {
-        let (cache, snapshot) = (&self.proxy.cache, &self.page.snapshot);
+        let cache = &self.proxy.cache;
+        let snapshot = &self.page.snapshot;
         let route = snapshot.route(request);
         let is_for_cache = request.guarded.is_none()
             && route.own_answer.is_none()
@@ -144,16 +146,17 @@ impl Assembly {
 
     fn fragment(self: &Arc<Self>, request: Request, depth: usize) -> BoxFuture<'_, Fragment> {
         Box::pin(async move {
-            let (proxy, call) = (&self.proxy, call_for(&self.page, request));
-            if let Some(guarded) = &call.request.guarded {
-                access::check(guarded, call.request.arrival.client).decide(&proxy.verifier).await?;
+            let proxy = &self.proxy;
+            let context = call_for(&self.page, request);
+            if let Some(guarded) = &context.request.guarded {
+                access::check(guarded, context.request.arrival.client).decide(&proxy.verifier).await?;
             }
             let turn = self.turns.acquire().await;
-            let read = match synthetic::own_answer(&call.request, call.route()) {
+            let read = match synthetic::own_answer(&context.request, context.route()) {
                 Some(answer) => Read::Plain(Source::Passed(answer.response)),
                 None => {
-                    let found = proxy.bypass_or_cache(&call, Upload::none()).await;
-                    template::read(proxy, &call, found.map_err(|failure| failure.reason)?.served.source)
+                    let found = proxy.bypass_or_cache(&context, Upload::none()).await;
+                    template::read(proxy, &context, found.map_err(|failure| failure.reason)?.served.source)
                         .await?
                 }
             };
@@ -185,7 +188,7 @@ impl Assembly {
                     // Its own includes need turns.
                     drop(turn);
                     self.accept(status, &headers)?;
-                    self.expand(&template, &call.request, depth)?.into_pieces().await
+                    self.expand(&template, &context.request, depth)?.into_pieces().await
                 }
             }
         })

@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, Response, StatusCode};
 use crate::body::{Body, Gathered, gather};
 use crate::cache::Source;
 use crate::config::{Esi, Route};
-use crate::fetch::{self, Call};
+use crate::fetch::{self, RequestContext};
 use crate::inspect::esi::{self, MAX_BYTES, Marked, Template};
 use crate::memory::{Budget, Part};
 use crate::observe::Reason::{self, FragmentFailed};
@@ -54,9 +54,10 @@ pub fn whole(source: Source) -> Response<Body> {
     }
 }
 
-pub async fn read(proxy: &Proxy, call: &Call, source: Source) -> Result<Read, Reason> {
-    let Some(marked) = marked(call.route(), &source) else { return Ok(Read::Plain(source)) };
-    let (store, too_large) = (&proxy.cache.store, Err(Reason::TooLarge));
+pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Result<Read, Reason> {
+    let Some(marked) = marked(context.route(), &source) else { return Ok(Read::Plain(source)) };
+    let store = &proxy.cache.store;
+    let too_large = Err(Reason::TooLarge);
     let (source, parsed) = match source {
         Source::Filling(_, ref fill, _) if fill.length > Some(MAX_BYTES as u64) => (source, too_large),
         Source::Filling(meta, fill, reader) => {
@@ -64,7 +65,7 @@ pub async fn read(proxy: &Proxy, call: &Call, source: Source) -> Result<Read, Re
             let stored = if pieces.is_ok() { fill.finished().await } else { None };
             let source = stored.map_or_else(|| Source::Passed(meta.response(body)), Source::Object);
             match pieces {
-                Ok(_) => return Box::pin(read(proxy, call, source)).await,
+                Ok(_) => return Box::pin(read(proxy, context, source)).await,
                 Err(reason) => (source, Err(reason)),
             }
         }
@@ -77,12 +78,12 @@ pub async fn read(proxy: &Proxy, call: &Call, source: Source) -> Result<Read, Re
             let parsed =
                 object.encodings.get_or_init(Box::default).template.get_or_try_init(parse).await.cloned();
             if is_new && parsed.is_ok() {
-                store.reweigh(&object.meta, call.request.key);
+                store.reweigh(&object.meta, context.request.key);
             }
             (Source::Object(object), parsed)
         }
         // There is no body to tell by.
-        Source::Passed(response) if call.request.method == Method::HEAD && marked == Marked::ByOrigin => {
+        Source::Passed(response) if context.request.method == Method::HEAD && marked == Marked::ByOrigin => {
             (Source::Passed(response), Ok(Some(Arc::new(Template { text: Bytes::new(), includes: vec![] }))))
         }
         Source::Passed(mut response) => {

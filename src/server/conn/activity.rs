@@ -54,7 +54,7 @@ struct Counts {
     working: Counter,
     writes: Counter,
     transfers: Counter,
-    turns: Counter,
+    polls: Counter,
     head_begun: AtomicBool,
     write_blocked: AtomicBool,
     multiplexed: AtomicBool,
@@ -63,7 +63,7 @@ struct Counts {
     /// What has been read since the last request ended.
     head: Mutex<Vec<u8>>,
     /// The latest request is followed by a body or a tunnel. `upload` tells when a body has been read to its end.
-    has_sequel: AtomicBool,
+    has_body_or_upgrade: AtomicBool,
     upload: Mutex<Option<Arc<Progress>>>,
 }
 
@@ -114,8 +114,8 @@ impl Activity {
         registration: Option<Registration<Self>>,
     ) -> Self {
         let (pace, streams, task, was_blocked, counts) = Default::default();
-        let (footprint, noticed) =
-            (Arc::new(Footprint::new(charge)), Mutex::new((Phase::AwaitingHead(0), Instant::now())));
+        let footprint = Arc::new(Footprint::new(charge));
+        let noticed = Mutex::new((Phase::AwaitingHead(0), Instant::now()));
         Self {
             peer,
             is_tls,
@@ -179,22 +179,22 @@ impl Activity {
     }
 
     /// Changes each time that the connection's task runs.
-    pub fn turn(&self) -> u32 {
-        self.counts.turns.get()
+    pub fn poll_count(&self) -> u32 {
+        self.counts.polls.get()
     }
 
-    pub fn begin_turn(&self) {
-        self.counts.turns.add(1);
+    pub fn begin_poll(&self) {
+        self.counts.polls.add(1);
     }
 
     pub fn is_latest_answered(&self) -> bool {
         !self.counts.unanswered.load(Relaxed)
     }
 
-    pub fn open(self: &Arc<Self>, multiplexed: bool, has_sequel: bool) -> Open {
+    pub fn open(self: &Arc<Self>, multiplexed: bool, has_body_or_upgrade: bool) -> Open {
         self.counts.unanswered.store(true, Relaxed);
-        self.counts.has_sequel.store(has_sequel, Relaxed);
-        if has_sequel {
+        self.counts.has_body_or_upgrade.store(has_body_or_upgrade, Relaxed);
+        if has_body_or_upgrade {
             self.follow(None);
         }
         let mut stream = None;
@@ -228,7 +228,7 @@ impl Activity {
         let is_read = || self.counts.upload.lock().as_ref().is_some_and(|upload| upload.is_finished());
         (self.counts.unfinished.get() == 0
             && !self.is_multiplexed()
-            && (!self.counts.has_sequel.load(Relaxed) || is_read()))
+            && (!self.counts.has_body_or_upgrade.load(Relaxed) || is_read()))
         .then(|| self.counts.requests.get())
     }
 

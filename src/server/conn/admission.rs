@@ -11,7 +11,7 @@ use crate::memory::{Part, Slack};
 use crate::net::descriptors;
 use crate::observe::Count;
 use crate::server::workers::Assignment;
-use crate::server::{Front, Port};
+use crate::server::{Port, ServerContext};
 
 pub enum Transport {
     Tcp,
@@ -25,18 +25,19 @@ impl Port {
         peer: IpAddr,
         transport: Transport,
         assign: impl Fn(usize) -> Option<Assignment>,
-        front: &Front,
+        server: &ServerContext,
     ) -> Option<(Arc<Activity>, Handle)> {
         let refuse = |cause: &str| {
             tracing::warn!("cannot accept connections for now: {cause}");
-            front.counters.add(Count::ConnectionsRefused, 1);
+            server.counters.add(Count::ConnectionsRefused, 1);
             None
         };
-        let (is_tls, mut charge) = (self.tls.is_some(), front.budget.charge(Part::Connections, 0));
-        let public_limit = if self.beside_visitors { front.connection_limit() } else { 0 };
+        let is_tls = self.tls.is_some();
+        let mut charge = server.budget.charge(Part::Connections, 0);
+        let public_limit = if self.beside_visitors { server.connection_limit() } else { 0 };
         let limit = public_limit + self.private.as_ref().map_or(0, |_| descriptors::plan().private);
-        if self.beside_visitors && front.visitors.count() >= public_limit - public_limit / 8 {
-            front.budget.shortage.notify_one();
+        if self.beside_visitors && server.visitors.count() >= public_limit - public_limit / 8 {
+            server.budget.shortage.notify_one();
         }
         let Some(assignment) = assign(limit) else {
             return refuse("`limits.connections`, or the limit on open files, is reached");
@@ -56,7 +57,7 @@ impl Port {
             return refuse("`cache.visitor_memory` is used up");
         }
         Some((
-            front.visitors.add(|entry| Activity::new(peer, is_tls, Some(charge), assignment, Some(entry))),
+            server.visitors.add(|entry| Activity::new(peer, is_tls, Some(charge), assignment, Some(entry))),
             runtime,
         ))
     }

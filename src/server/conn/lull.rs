@@ -9,11 +9,11 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::activity::Activity;
-use crate::server::Front;
+use crate::server::ServerContext;
 
 const PAUSE: Duration = Duration::from_millis(500);
 /// For a client that never pauses.
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// It begins when it is first polled.
 #[derive(Default)]
@@ -26,20 +26,21 @@ struct Waiting {
 }
 
 impl Lull {
-    pub fn poll(&mut self, front: &Front, activity: &Activity, context: &mut Context<'_>) -> Poll<()> {
-        if front.is_relay_strained.load(Relaxed) {
+    pub fn poll(
+        &mut self,
+        server: &ServerContext,
+        activity: &Activity,
+        context: &mut Context<'_>,
+    ) -> Poll<()> {
+        if server.is_relay_strained.load(Relaxed) {
             return Poll::Ready(());
         }
         let requests = activity.requests();
         let waiting = self.0.get_or_insert_with(|| {
             // Either timeout may end this process, and the last requests need some of that time.
-            let server = &front.snapshot.load().config.server;
-            let patience = PATIENCE.min(server.upgrade_timeout.min(server.shutdown_timeout) / 2);
-            Waiting {
-                timer: Box::pin(sleep(PAUSE.min(patience))),
-                requests,
-                latest: Instant::now() + patience,
-            }
+            let server = &server.snapshot.load().config.server;
+            let timeout = MAX_WAIT.min(server.upgrade_timeout.min(server.shutdown_timeout) / 2);
+            Waiting { timer: Box::pin(sleep(PAUSE.min(timeout))), requests, latest: Instant::now() + timeout }
         });
         if std::mem::replace(&mut waiting.requests, requests) != requests {
             waiting.timer.as_mut().reset((Instant::now() + PAUSE).min(waiting.latest));

@@ -97,7 +97,9 @@ impl State {
     /// Makes the upload fail, unless its client has just sent more.
     pub fn cut_off_upload(&mut self) {
         self.is_cut_off = self.upload_waker.is_some();
-        self.upload_waker.iter().for_each(Waker::wake_by_ref);
+        if let Some(waker) = &self.upload_waker {
+            waker.wake_by_ref();
+        }
     }
 
     pub fn wait(&self, now: Instant) -> Option<Wait> {

@@ -3,20 +3,20 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use crate::server::Front;
+use crate::server::ServerContext;
 
 /// After an upgrade, a connection is closed once it has idled this long. Closing it sooner would often
 /// cross with its next request.
 pub const RETIRED_IDLE: Duration = Duration::from_secs(5);
 /// After SIGTERM, a client that has only just connected has this long to send its request.
-pub const STOPPING_PATIENCE: Duration = Duration::from_secs(1);
+pub const STOPPING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// After SIGTERM, what comes before a connection's first request has only a moment more.
-pub async fn unless_stopping<T>(front: &Front, opening: impl Future<Output = T>) -> Option<T> {
+pub async fn unless_stopping<T>(server: &ServerContext, opening: impl Future<Output = T>) -> Option<T> {
     let mut opening = pin!(opening);
-    match front.draining.run_until_cancelled(&mut opening).await {
-        None if front.successor.get().is_some() => Some(opening.await),
-        None => tokio::time::timeout(STOPPING_PATIENCE, opening).await.ok(),
+    match server.draining.run_until_cancelled(&mut opening).await {
+        None if server.successor.get().is_some() => Some(opening.await),
+        None => tokio::time::timeout(STOPPING_TIMEOUT, opening).await.ok(),
         opened => opened,
     }
 }

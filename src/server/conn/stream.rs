@@ -51,7 +51,9 @@ impl Streams {
 
     pub fn register(&self, footprint: &Arc<Footprint>, written: u64) -> Option<Arc<Stream>> {
         footprint.try_add(footprint::STREAM, self.slack()).then_some(())?;
-        let (pace, task, footprint) = (Pace::default(), OnceLock::new(), footprint.clone());
+        let pace = Pace::default();
+        let task = OnceLock::new();
+        let footprint = footprint.clone();
         Some(self.open.add(|_registration| Stream {
             pace,
             written_when_moving: written.into(),

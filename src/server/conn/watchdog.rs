@@ -83,7 +83,8 @@ impl Watchdog {
 
     /// False if the connection has only streams that are stalled and cannot be reset.
     fn reset_stalled_streams(&self, activity: &Activity, now: std::time::Instant) -> bool {
-        let (streams, written) = (activity.streams.open.all(), activity.written());
+        let streams = activity.streams.open.all();
+        let written = activity.written();
         let is_congested = activity.was_blocked.swap(false, Relaxed) || activity.is_blocked();
         let mut stuck = 0;
         for stream in &streams {

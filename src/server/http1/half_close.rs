@@ -16,7 +16,7 @@ const START: &[u8] = b"HTTP/1.";
 /// The wait before each of those bytes. The first allows a quick response to come without any.
 const PAUSES_MS: [u64; START.len()] = [10, 20, 100, 400, 1_500, 5_000, 20_000];
 /// Once a response has begun there is nothing to send ahead. The client counts as gone if it stalls this long.
-const STALL_PATIENCE: Duration = Duration::from_secs(3);
+const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct HalfClose {
@@ -62,7 +62,7 @@ impl HalfClose {
                 Some(millis) if is_unanswered => Duration::from_millis(*millis),
                 // A client that has taken several writes since its FIN is there.
                 _ if self.probes > 2 => break,
-                _ => STALL_PATIENCE,
+                _ => STALL_TIMEOUT,
             };
             ready!(
                 self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(pause))).as_mut().poll(context)

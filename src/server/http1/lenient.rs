@@ -76,7 +76,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Lenient<S> {
         self.stream.watched.is_write_vectored()
     }
 
-    /// hyper flushes on every turn of the connection, so this is where the client is watched.
+    /// hyper flushes on every poll of the connection, so this is where the client is watched.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Peekable { watched, half_close } = &mut self.stream;
         ready!(Pin::new(&mut *watched).poll_flush(context))?;

@@ -77,8 +77,10 @@ fn escaped(bytes: &[u8]) -> BytesMut {
     let start = bytes.len() - bytes.trim_ascii_start().len();
     let end =
         bytes[start..].iter().position(u8::is_ascii_control).map_or(bytes.len(), |length| start + length);
-    let (is_text, mut in_query) = (str::from_utf8(&bytes[..end]).is_ok(), false);
-    let (mut out, mut in_target) = (BytesMut::with_capacity(bytes.len() + 16), false);
+    let is_text = str::from_utf8(&bytes[..end]).is_ok();
+    let mut in_query = false;
+    let mut out = BytesMut::with_capacity(bytes.len() + 16);
+    let mut in_target = false;
     for &byte in &bytes[..end] {
         in_target |= byte == b' ';
         in_query |= byte == b'?';

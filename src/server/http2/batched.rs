@@ -2,7 +2,7 @@
 //! each a system call and at least one TLS record.
 //!
 //! Small writes are copied together until they fill a record. Records wait in rustls until its buffer is full.
-//! A flush only asks for the connection's task to run again, and that turn sends the rest. Closing sends it too.
+//! A flush only asks for the connection's task to run again, and that poll sends the rest. Closing sends it too.
 
 use std::io::{self, IoSlice, Write};
 use std::pin::Pin;
@@ -67,7 +67,7 @@ pub struct Batched<S> {
 enum State {
     Flushed,
     Gathering,
-    /// A flush was put off in this turn of the task, which has been woken for another.
+    /// A flush was put off in this poll of the task, which has been woken for another.
     Due(u32),
     /// The socket is full, and will wake the task.
     Blocked,
@@ -81,7 +81,7 @@ impl<S: Queue> Batched<S> {
     fn must_send(&self) -> bool {
         match self.state {
             State::Flushed | State::Gathering => false,
-            State::Due(turn) => turn != self.activity.turn(),
+            State::Due(poll) => poll != self.activity.poll_count(),
             State::Blocked => true,
         }
     }
@@ -184,7 +184,7 @@ impl<S: Queue> AsyncWrite for Batched<S> {
         match self.state {
             State::Flushed => return Pin::new(&mut self.stream).poll_flush(context),
             State::Gathering => {
-                self.state = State::Due(self.activity.turn());
+                self.state = State::Due(self.activity.poll_count());
                 context.waker().wake_by_ref();
             }
             _ if self.must_send() => return self.poll_send(context),

@@ -30,7 +30,7 @@ use super::send::Sender;
 use crate::config::Limits;
 use crate::server::conn::activity::Phase;
 use crate::server::conn::lull::Lull;
-use crate::server::conn::stopping::{RETIRED_IDLE, STOPPING_PATIENCE, unless_stopping};
+use crate::server::conn::stopping::{RETIRED_IDLE, STOPPING_TIMEOUT, unless_stopping};
 use crate::server::conn::watchdog::Watchdog;
 use crate::server::request::handler::Client;
 
@@ -83,24 +83,27 @@ pub async fn serve(
     client: Client,
     in_use: oneshot::Sender<()>,
 ) {
-    let (front, activity) = (client.front.clone(), client.activity.clone());
+    let server = client.server.clone();
+    let activity = client.activity.clone();
     let (mut limits, watchdog) = {
-        let config = &front.snapshot.load().config;
+        let config = &server.snapshot.load().config;
         (config.limits, Watchdog::new(config))
     };
     limits.head_size = limits.head_size.min(LARGEST_HEAD);
     let opening = async {
-        let (quic, mut builder) = (handshake.await?, h3::server::builder());
+        let quic = handshake.await?;
+        let mut builder = h3::server::builder();
         // Some clients miss the end of a response that has a frame of an unknown type.
         builder.max_field_section_size(limits.head_size).send_grease(false);
         Some((builder.build(Adapter::new(&quic)).await.ok()?, quic))
     };
-    let opened = Box::pin(unless_stopping(&front, timeout(limits.handshake_timeout, opening))).await;
+    let opened = Box::pin(unless_stopping(&server, timeout(limits.handshake_timeout, opening))).await;
     let Some(Ok(Some((h3, quic)))) = opened else { return };
     activity.multiplex();
-    let link = Link::new(quic, activity, front, in_use);
+    let link = Link::new(quic, activity, server, in_use);
     let (heads, responses, resets, next_id, lull, last_goaway) = Default::default();
-    let (stage, mut keep_alive) = (Stage::Serving, interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE));
+    let stage = Stage::Serving;
+    let mut keep_alive = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut connection = Connection {
         h3,
@@ -122,9 +125,10 @@ pub async fn serve(
 
 impl Connection {
     async fn run(&mut self) -> Option<()> {
-        let (front, quic) = (self.client.front.clone(), self.link.connection.clone());
+        let server = self.client.server.clone();
+        let quic = self.link.connection.clone();
         // Polled once, to be woken by it; after that a flag is cheaper than the token's lock.
-        let mut draining = pin!(front.draining.cancelled());
+        let mut draining = pin!(server.draining.cancelled());
         poll_fn(|context| Poll::Ready(_ = draining.as_mut().poll(context))).await;
         loop {
             let event = tokio::select! {
@@ -136,7 +140,7 @@ impl Connection {
                 Event::Stream(send, receive) => self.accept(send, receive),
                 Event::Warn => {
                     self.go_away(ANY_REQUEST).await?;
-                    self.stage = Stage::Warned(Box::pin(sleep(STOPPING_PATIENCE)));
+                    self.stage = Stage::Warned(Box::pin(sleep(STOPPING_TIMEOUT)));
                 }
                 Event::TakeNoMore => {
                     self.go_away(self.next_id).await?;
@@ -145,7 +149,7 @@ impl Connection {
                 Event::Expired
                     if matches!(self.link.activity.phase(), Phase::Idle(_) | Phase::AwaitingHead(_)) =>
                 {
-                    timeout(STOPPING_PATIENCE, self.go_away(self.next_id)).await.ok()?;
+                    timeout(STOPPING_TIMEOUT, self.go_away(self.next_id)).await.ok()?;
                     sleep(LEAVING).await;
                     return None;
                 }
@@ -166,10 +170,10 @@ impl Connection {
             self.resets += usize::from(!matches!(ended, Ok(true)));
         }
         if matches!(self.stage, Stage::Serving)
-            && (self.resets >= MAX_RESETS || self.client.front.is_draining.load(Relaxed))
+            && (self.resets >= MAX_RESETS || self.client.server.is_draining.load(Relaxed))
             && (self.is_stopping()
                 || self.resets >= 2 * MAX_RESETS
-                || self.lull.poll(&self.client.front, &self.link.activity, context).is_ready())
+                || self.lull.poll(&self.client.server, &self.link.activity, context).is_ready())
         {
             return Poll::Ready(Event::Warn);
         }
@@ -188,7 +192,7 @@ impl Connection {
     }
 
     fn is_stopping(&self) -> bool {
-        self.client.front.is_draining.load(Relaxed) && self.client.front.successor.get().is_none()
+        self.client.server.is_draining.load(Relaxed) && self.client.server.successor.get().is_none()
     }
 
     /// A close makes a browser discard what it has acknowledged and not yet read. So after a large response, only the
@@ -198,14 +202,15 @@ impl Connection {
             && self.heads.is_empty()
             && !self.link.has_sent_large.load(Relaxed)
         {
-            let linger = if self.is_stopping() { STOPPING_PATIENCE } else { RETIRED_IDLE };
+            let linger = if self.is_stopping() { STOPPING_TIMEOUT } else { RETIRED_IDLE };
             self.watchdog.limit_idling(linger);
             self.watchdog.limit_head(linger);
         }
     }
 
     fn accept(&mut self, send: quinn::SendStream, receive: quinn::RecvStream) {
-        let (id, sender) = (u64::from(send.id()), Sender::new(send, self.link.clone()));
+        let id = u64::from(send.id());
+        let sender = Sender::new(send, self.link.clone());
         let receiver = Receiver::new(receive, self.link.clone(), self.limits.head_size);
         if matches!(self.stage, Stage::Closing) {
             return sender.refuse(Fault::Stream(Code::H3_REQUEST_REJECTED));

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::ids::{Owner, Tag};
 use super::sharing::{Beacon, Inbox, Outbox};
 use super::socket::{Datagram, Udp};
-use crate::server::Front;
+use crate::server::ServerContext;
 
 /// How many reads one system call makes. The kernel may join one sender's datagrams up to `LONGEST`.
 const BATCH: usize = 16;
@@ -43,12 +43,13 @@ pub struct Dispatcher {
 impl Dispatcher {
     /// Call it within the runtime that will run it.
     pub fn new(udp: Arc<Udp>, tag: Tag, threads: Vec<mpsc::Sender<Datagram>>) -> io::Result<Self> {
-        let (readable, beacon) = (UdpSocket::from_std(udp.socket.try_clone()?)?, Beacon::of(&udp.socket)?);
+        let readable = UdpSocket::from_std(udp.socket.try_clone()?)?;
+        let beacon = Beacon::of(&udp.socket)?;
         Ok(Self { udp, readable, tag, threads, inbox: Inbox::new(tag)?, outbox: Outbox::new()?, beacon })
     }
 
     /// It runs for as long as the runtime does.
-    pub async fn run(self, front: Arc<Front>) {
+    pub async fn run(self, server: Arc<ServerContext>) {
         let reading = async {
             let mut space = vec![0; BATCH * LONGEST];
             let serving = async {
@@ -58,13 +59,13 @@ impl Dispatcher {
                     }
                 })
             };
-            front.draining.run_until_cancelled(serving).await;
-            if front.successor.get().is_some() {
+            server.draining.run_until_cancelled(serving).await;
+            if server.successor.get().is_some() {
                 sleep(LOOKING).await;
             }
             self.read_while_nobody_serves(&mut space).await;
         };
-        tokio::join!(reading, self.read_inbox(&front));
+        tokio::join!(reading, self.read_inbox(&server));
     }
 
     /// The edge before this one may not have let go of it yet.
@@ -82,7 +83,8 @@ impl Dispatcher {
     /// Meanwhile a process that is started may bind the port too, and the kernel then favours that one.
     async fn read_while_nobody_serves(&self, space: &mut [u8]) {
         loop {
-            let (is_alone, until) = (!self.beacon.is_held(), Instant::now() + LOOKING);
+            let is_alone = !self.beacon.is_held();
+            let until = Instant::now() + LOOKING;
             SockRef::from(&self.udp.socket).set_reuse_address(is_alone).ok();
             if !is_alone {
                 sleep(LOOKING).await;
@@ -112,12 +114,12 @@ impl Dispatcher {
     }
 
     /// Until the edge retires, what comes here is discarded. Left unread, it would fill its sender's buffer.
-    async fn read_inbox(&self, front: &Front) {
+    async fn read_inbox(&self, server: &ServerContext) {
         let mut buffer = [0; LONGEST_TAKEN];
         loop {
             if let Some((meta, datagram)) = self.inbox.receive(&mut buffer).await
                 && let Some(owner) = Owner::of(datagram)
-                && front.is_draining.load(Relaxed)
+                && server.is_draining.load(Relaxed)
             {
                 self.hand_to_thread(owner, &meta, datagram);
             }

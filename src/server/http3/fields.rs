@@ -63,7 +63,8 @@ impl Decoder {
         {
             return Err(MALFORMED);
         }
-        let (length, (send, receive)) = (length_of(headers)?, stream.split());
+        let length = length_of(headers)?;
+        let (send, receive) = stream.split();
         Ok(Head {
             request,
             length,

@@ -112,7 +112,9 @@ mod tests {
     fn the_same_frames_come_out_however_the_stream_is_cut() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..300 {
-            let (mut wire, mut data, mut kept) = (vec![], vec![], vec![]);
+            let mut wire = vec![];
+            let mut data = vec![];
+            let mut kept = vec![];
             for _ in 0..random.usize(..12) {
                 let kind = random.choice([DATA, DATA, HEADERS, 7, 0x21, 0x41, 0xf0700]).unwrap();
                 let payload: Vec<_> =
@@ -124,7 +126,9 @@ mod tests {
                     _ => {}
                 }
             }
-            let (mut frames, mut got_data, mut got_kept) = (Frames::new(300), vec![], vec![]);
+            let mut frames = Frames::new(300);
+            let mut got_data = vec![];
+            let mut got_kept = vec![];
             for piece in wire.chunks(random.choice([1, 2, 7, 100, 5000]).unwrap()) {
                 frames.push(piece);
                 while let Some(frame) = frames.next().unwrap() {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use crate::memory::Part;
-use crate::server::Front;
+use crate::server::ServerContext;
 use crate::server::conn::activity::Activity;
 
 /// What a client may send ahead on a connection that has no upload.
@@ -26,7 +26,7 @@ pub struct Link {
     pub connection: quinn::Connection,
     pub activity: Arc<Activity>,
     pub in_flight: Arc<InFlight>,
-    pub front: Arc<Front>,
+    pub server: Arc<ServerContext>,
     /// Whether a response was so large that its client may have acknowledged it and not yet read it.
     pub has_sent_large: AtomicBool,
     /// Streams that wait for room take it in order. quinn's own window would favour a few.
@@ -54,12 +54,12 @@ impl Link {
     pub fn new(
         connection: quinn::Connection,
         activity: Arc<Activity>,
-        front: Arc<Front>,
+        server: Arc<ServerContext>,
         _in_use: oneshot::Sender<()>,
     ) -> Arc<Self> {
         let (bytes, shrunk, has_sent_large, turn, uploads) = Default::default();
         let in_flight = Arc::new(InFlight { bytes, shrunk, activity: activity.clone() });
-        Arc::new(Self { connection, activity, in_flight, front, has_sent_large, turn, uploads, _in_use })
+        Arc::new(Self { connection, activity, in_flight, server, has_sent_large, turn, uploads, _in_use })
     }
 
     pub fn close(&self, code: Code) {
@@ -86,7 +86,7 @@ impl Link {
         let bytes = self.in_flight.bytes.load(Relaxed);
         bytes < LEAST_IN_FLIGHT
             || (bytes < MOST_IN_FLIGHT
-                && self.front.budget.excess(Part::Downloads) == 0
+                && self.server.budget.excess(Part::Downloads) == 0
                 && (bytes as u64) < 2 * self.connection.stats().path.cwnd)
     }
 
@@ -95,7 +95,7 @@ impl Link {
         let mut uploads = self.uploads.lock();
         uploads.wanted += window;
         let wanted = uploads.wanted.saturating_sub(u64::from(BASE_WINDOW) / 2).min(UPLOADS_WINDOW);
-        if wanted > uploads.granted && self.front.budget.has_plenty() {
+        if wanted > uploads.granted && self.server.budget.has_plenty() {
             self.activity.footprint.add(wanted - uploads.granted);
             uploads.granted = wanted;
             self.connection.set_receive_window((BASE_WINDOW + wanted as u32).into());

@@ -24,7 +24,7 @@ use crate::server::conn::admission::Transport;
 use crate::server::conn::stream::MAX_STREAMS;
 use crate::server::request::handler::Client;
 use crate::server::workers::Assignment;
-use crate::server::{Front, Port, Workers};
+use crate::server::{Port, ServerContext, Workers};
 
 /// Handshakes that one thread has with addresses that may be forged. Further clients first prove theirs by a Retry.
 const UNPROVEN: usize = 16;
@@ -38,7 +38,7 @@ struct Listener<A> {
     unproven: Arc<Semaphore>,
     assign: A,
     port: Port,
-    front: Arc<Front>,
+    server: Arc<ServerContext>,
 }
 
 /// Keeps the task that quinn last asked to have spawned, so that we choose its thread and its end.
@@ -46,30 +46,40 @@ struct Listener<A> {
 struct Spawned(Mutex<Option<BoxFuture<'static, ()>>>);
 
 /// `port` is the one for TLS at the same address.
-pub fn open(socket: socket2::Socket, port: &Port, workers: &Workers, front: &Arc<Front>) -> io::Result<()> {
-    let (udp, tag, config, mut queues) = (Udp::new(socket)?, ids::random(), server_config(front)?, vec![]);
+pub fn open(
+    socket: socket2::Socket,
+    port: &Port,
+    workers: &Workers,
+    server: &Arc<ServerContext>,
+) -> io::Result<()> {
+    let udp = Udp::new(socket)?;
+    let tag = ids::random();
+    let config = server_config(server)?;
+    let mut queues = vec![];
     for (thread, runtime) in (0..=u8::MAX).zip(workers.runtimes()) {
-        let ((queue, socket), spawned) = (ThreadSocket::new(udp.clone()), Arc::new(Spawned::default()));
+        let (queue, socket) = ThreadSocket::new(udp.clone());
+        let spawned = Arc::new(Spawned::default());
         let mut own = EndpointConfig::default();
         own.cid_generator(move || Box::new(Owner { tag, thread }));
         let endpoint =
             Endpoint::new_with_abstract_socket(own, Some(config.clone()), socket, spawned.clone())?;
         runtime.spawn(spawned.take());
-        let (assign, unproven) = (workers.assigner(Some(thread.into())), Arc::new(Semaphore::new(UNPROVEN)));
+        let assign = workers.assigner(Some(thread.into()));
+        let unproven = Arc::new(Semaphore::new(UNPROVEN));
         runtime.spawn(
-            Listener { endpoint, spawned, unproven, assign, port: port.clone(), front: front.clone() }
+            Listener { endpoint, spawned, unproven, assign, port: port.clone(), server: server.clone() }
                 .accept(),
         );
         queues.push(queue);
     }
     let _context = workers.first().enter();
-    tokio::spawn(Dispatcher::new(udp, tag, queues)?.run(front.clone()));
+    tokio::spawn(Dispatcher::new(udp, tag, queues)?.run(server.clone()));
     Ok(())
 }
 
-fn server_config(front: &Front) -> io::Result<ServerConfig> {
+fn server_config(server: &ServerContext) -> io::Result<ServerConfig> {
     // It allows no early data, which could be replayed.
-    let tls = QuicServerConfig::try_from(front.certificates.tls(&[b"h3"])?).map_err(io::Error::other)?;
+    let tls = QuicServerConfig::try_from(server.certificates.tls(&[b"h3"])?).map_err(io::Error::other)?;
     let mut transport = quinn::TransportConfig::default();
     transport
         .max_concurrent_bidi_streams(MAX_STREAMS.into())
@@ -99,28 +109,29 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
 
     /// A client that is refused falls back to TCP.
     fn take(&self, incoming: Incoming) {
-        let (front, peer) = (&self.front, incoming.remote_address().ip().to_canonical());
-        if front.successor.get().is_some() && !incoming.remote_address_validated() {
+        let server = &self.server;
+        let peer = incoming.remote_address().ip().to_canonical();
+        if server.successor.get().is_some() && !incoming.remote_address_validated() {
             // Its next try reaches the process that has taken over, unless our Retry has given it our tag.
             return incoming.ignore();
         }
         // QUIC has no PROXY header, so the client would be trusted as the load balancer is.
-        if front.draining.is_cancelled() || front.snapshot.load().config.server.expects_proxy_header(peer) {
+        if server.draining.is_cancelled() || server.snapshot.load().config.server.expects_proxy_header(peer) {
             return incoming.refuse();
         }
         let mut unproven = None;
         if !incoming.remote_address_validated() {
             unproven = self.unproven.clone().try_acquire_owned().ok();
-            if unproven.is_none() || !front.budget.has_plenty() {
+            if unproven.is_none() || !server.budget.has_plenty() {
                 return drop(incoming.retry());
             }
         }
-        let Some((activity, _)) = self.port.admit(peer, Transport::Quic, &self.assign, front) else {
+        let Some((activity, _)) = self.port.admit(peer, Transport::Quic, &self.assign, server) else {
             return incoming.refuse();
         };
         let Ok(connecting) = incoming.accept() else { return };
         let client = Client {
-            front: front.clone(),
+            server: server.clone(),
             peer,
             tls: true,
             private: None,
@@ -132,10 +143,11 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
             let _unproven = unproven;
             connecting.await.ok()
         };
-        let ((in_use, unused), driver) = (oneshot::channel(), self.spawned.take());
+        let (in_use, unused) = oneshot::channel();
+        let driver = self.spawned.take();
         activity.task.set(tokio::spawn(connection::serve(handshake, client, in_use)).abort_handle()).ok();
         // quinn would keep a closed connection for three round trips, whose length the client can choose.
-        front.connections.spawn(async move {
+        server.connections.spawn(async move {
             let _counted = activity;
             tokio::select! {
                 biased;

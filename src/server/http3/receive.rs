@@ -62,8 +62,8 @@ impl Receiver {
 
     /// Counts what it holds, and `more`. It fails if there is no room.
     pub fn count(&mut self, more: u64) -> Result<(), Fault> {
-        let (needed, activity) =
-            (more + self.frames.capacity() + if self.has_ended { 0 } else { PACKETS }, &self.link.activity);
+        let needed = more + self.frames.capacity() + if self.has_ended { 0 } else { PACKETS };
+        let activity = &self.link.activity;
         if needed > self.counted {
             if !activity.footprint.try_add(needed - self.counted, activity.streams.slack()) {
                 return Err(Fault::Stream(Code::H3_REQUEST_REJECTED));

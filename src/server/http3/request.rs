@@ -43,9 +43,10 @@ struct Rest {
 pub async fn read(
     receiver: Receiver,
     decoder: Decoder,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<(Request<Content>, Coder), Fault> {
-    let (activity, mut stream) = (receiver.link.activity.clone(), None);
+    let activity = receiver.link.activity.clone();
+    let mut stream = None;
     let mut reading = pin!(read_head(receiver, decoder));
     let watched = poll_fn(|context| {
         let polled = reading.as_mut().poll(context);
@@ -60,7 +61,7 @@ pub async fn read(
         }
         polled
     });
-    tokio::time::timeout(patience, watched).await.unwrap_or(Err(REJECTED))
+    tokio::time::timeout(timeout, watched).await.unwrap_or(Err(REJECTED))
 }
 
 async fn read_head(mut receiver: Receiver, decoder: Decoder) -> Result<(Request<Content>, Coder), Fault> {

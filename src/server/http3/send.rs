@@ -27,7 +27,7 @@ const OVERHEAD: i64 = 256;
 /// Chromium reads this much of a response ahead of its page, or more.
 const LARGE: usize = 512 << 10;
 /// How long a client has to take the 503 for a stream that there was no room to count.
-const UNCOUNTED_PATIENCE: Duration = Duration::from_secs(1);
+const UNCOUNTED_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Sender {
     stream: quinn::SendStream,
@@ -81,7 +81,7 @@ impl Sender {
         let is_delivered = tokio::select! {
             biased;
             delivered = delivering => delivered.is_some(),
-            () = async { tokio::time::sleep(UNCOUNTED_PATIENCE).await }, if !is_counted => false,
+            () = async { tokio::time::sleep(UNCOUNTED_TIMEOUT).await }, if !is_counted => false,
         };
         self.unfinished = self.unfinished.filter(|_| !is_delivered);
         is_delivered
@@ -93,7 +93,7 @@ impl Sender {
         let stream = body.stream().cloned();
         let chunk_of = |bytes| Chunk::new(bytes, stream.as_ref(), None);
         let length = body.size_hint().exact().filter(|_| !body.is_end_stream());
-        let head = coder.encode_head(Response::from_parts(head, ()), length, &self.link.front.clock).await?;
+        let head = coder.encode_head(Response::from_parts(head, ()), length, &self.link.server.clock).await?;
         self.write(None, chunk_of(head)).await?;
         let mut sent = 0;
         while !body.is_end_stream()
@@ -117,7 +117,9 @@ impl Sender {
     }
 
     async fn write(&mut self, mut prefix: Option<Vec<u8>>, mut chunk: Chunk) -> Option<()> {
-        let (mut rest, chunk, in_flight) = (chunk.take_bytes(), Arc::new(chunk), &self.link.in_flight);
+        let mut rest = chunk.take_bytes();
+        let chunk = Arc::new(chunk);
+        let in_flight = &self.link.in_flight;
         while !rest.is_empty() {
             self.link.room().await;
             let piece = Piece {

@@ -22,7 +22,9 @@ struct Held {
 impl Chunk {
     #[inline]
     pub fn new(bytes: Bytes, stream: Option<&Arc<Stream>>, _charge: Option<Charge>) -> Self {
-        stream.inspect(|stream| stream.pace.lock().add_unsent(1));
+        if let Some(stream) = stream {
+            stream.pace.lock().add_unsent(1);
+        }
         let held = (stream.is_some() || _charge.is_some())
             .then(|| Box::new(Held { stream: stream.cloned(), _charge }));
         Self { bytes, held }
@@ -60,6 +62,8 @@ impl Buf for Chunk {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.stream.iter().for_each(|stream| stream.pace.lock().add_unsent(-1));
+        if let Some(stream) = &self.stream {
+            stream.pace.lock().add_unsent(-1);
+        }
     }
 }

@@ -8,7 +8,7 @@ use http::StatusCode;
 use crate::clock::Time;
 use crate::observe::{Count, LogLine, Logged, Outcome, SiteCounters};
 use crate::policy::Arrival;
-use crate::server::Front;
+use crate::server::ServerContext;
 
 /// A request and its answer, but for the body's size.
 pub struct Entry {
@@ -23,24 +23,27 @@ pub struct Entry {
 /// An entry that waits for the end of its body.
 pub struct Deferred {
     pub entry: Entry,
-    pub front: Arc<Front>,
+    pub server: Arc<ServerContext>,
     pub site: Option<Arc<SiteCounters>>,
 }
 
 impl Entry {
     #[inline]
-    pub fn record(&self, front: &Front, site: Option<&SiteCounters>, bytes: u64, took: Duration) {
+    pub fn record(&self, server: &ServerContext, site: Option<&SiteCounters>, bytes: u64, took: Duration) {
         match site {
             Some(site) => site.add(Count::BytesSent, bytes),
-            None => front.counters.add(Count::BytesSent, bytes),
+            None => server.counters.add(Count::BytesSent, bytes),
         }
         if let Some(request) = &self.logged {
-            let (Arrival { id, client, https, .. }, outcome) = (self.arrival, &self.outcome);
-            let (arrived, status, site) = (self.arrived, self.status, site.map(|site| &*site.name));
+            let Arrival { id, client, https, .. } = self.arrival;
+            let outcome = &self.outcome;
+            let arrived = self.arrived;
+            let status = self.status;
+            let site = site.map(|site| &*site.name);
             let line = LogLine { request, id, arrived, client, https, site, status, outcome, bytes, took };
-            front.access_log.record(&line);
-            if front.tail.is_watched() {
-                front.tail.record(&line);
+            server.access_log.record(&line);
+            if server.tail.is_watched() {
+                server.tail.record(&line);
             }
         }
     }

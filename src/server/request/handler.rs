@@ -24,7 +24,7 @@ use crate::body::{Body, InMemory};
 use crate::clock::Time;
 use crate::config::Config;
 use crate::deliver::Answer;
-use crate::fetch::Manner;
+use crate::fetch::ClientInfo;
 use crate::observe::{Logged, Outcome, Reason, SiteCounters};
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Upload};
@@ -32,14 +32,14 @@ use crate::policy::forward::location;
 use crate::policy::headers::fields;
 use crate::policy::{Arrival, Host, Request};
 use crate::proxy::{Answering, reserve_for_request, synthetic};
-use crate::server::Front;
+use crate::server::ServerContext;
 use crate::server::conn::activity::{Activity, Open, RawHead};
 use crate::server::conn::footprint;
 use crate::server::relay::{Destination, Ticket};
 
 /// One connection's view of the edge.
 pub struct Client {
-    pub front: Arc<Front>,
+    pub server: Arc<ServerContext>,
     pub peer: IpAddr,
     pub tls: bool,
     pub private: Option<axum::Router>,
@@ -74,30 +74,31 @@ impl Client {
         let upgrade = request.extensions_mut().remove::<OnUpgrade>();
         let open = self.activity.open(multiplexed, upgrade.is_some() || !request.body().is_end_stream());
         let raw_head = self.activity.raw_head();
-        let is_draining = self.front.is_draining.load(SeqCst);
-        if is_draining && let Some(relay) = self.front.successor.get() {
+        let is_draining = self.server.is_draining.load(SeqCst);
+        if is_draining && let Some(relay) = self.server.successor.get() {
             let ticket = Ticket { destination: self.destination.clone(), peer: self.peer, tls: self.tls };
             let relayed =
                 Relayed { ticket, request, spelling: raw_head.bytes().map(Spelling::of), upgrade, open };
-            let answering = relayed.answer(relay.clone(), self.front.clone());
+            let answering = relayed.answer(relay.clone(), self.server.clone());
             return Either::Right(Box::pin(async { Ok(answering.await) }));
         }
         if let Some(router) = &self.private {
-            let (routed, budget) = (route(router, request, self.peer, &open), self.front.budget.clone());
+            let routed = route(router, request, self.peer, &open);
+            let budget = self.server.budget.clone();
             return Either::Right(Box::pin(async move {
                 Ok(routed.await.map(|body| Tracked::new(body, open, None, &budget)))
             }));
         }
-        let snapshot = self.front.snapshot.load();
+        let snapshot = self.server.snapshot.load();
         let mut pending = Pending {
             open,
             site: None,
             method: request.method().clone(),
             verbatim: !self.tls && !multiplexed,
             arrival: Arrival::new(self.peer, self.tls, request.headers(), &snapshot.config.server),
-            arrived: self.front.clock.now(),
+            arrived: self.server.clock.now(),
             started: Instant::now(),
-            logged: Logged::of(&request, snapshot.config.access_log, self.front.tail.is_watched()),
+            logged: Logged::of(&request, snapshot.config.access_log, self.server.tail.is_watched()),
             upgrade,
         };
         if pending.arrival.client != self.activity.peer {
@@ -106,11 +107,12 @@ impl Client {
         let answering = self.answer(request, &raw_head, &mut pending, &snapshot, is_draining);
         let site = pending.site.map(|site| snapshot.origins.counters_of(site));
         match answering {
-            Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.front, site)))),
+            Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.server, site)))),
             Either::Right(answering) => {
-                let (front, site) = (self.front.clone(), site.cloned());
+                let server = self.server.clone();
+                let site = site.cloned();
                 Either::Right(Box::pin(
-                    async move { Ok(pending.finish(answering.await, &front, site.as_ref())) },
+                    async move { Ok(pending.finish(answering.await, &server, site.as_ref())) },
                 ))
             }
         }
@@ -124,7 +126,8 @@ impl Client {
         snapshot: &Arc<ConfigSnapshot>,
         is_draining: bool,
     ) -> Answering {
-        let (front, config) = (&self.front, &snapshot.config);
+        let server = &self.server;
+        let config = &snapshot.config;
         let has_body = !request.body().is_end_stream();
         if request.version() >= Version::HTTP_2 {
             if pending.open.paced().stream.is_none() {
@@ -142,18 +145,18 @@ impl Client {
         let path = request.uri().path();
         if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
             let Some(charge) =
-                reserve_for_request(&front.budget, head_size(&request), self.activity.is_busy())
+                reserve_for_request(&server.budget, head_size(&request), self.activity.is_busy())
             else {
                 return Either::Left(synthetic::overloaded());
             };
-            let routed = route(&front.own_routes, request, pending.arrival.client, &pending.open);
+            let routed = route(&server.own_routes, request, pending.arrival.client, &pending.open);
             return Either::Right(Box::pin(async move {
                 let _charge = charge;
                 Answer::new(routed.await, Outcome::local(Reason::Edge))
             }));
         }
         if let Some(proof) =
-            path.strip_prefix(location::ACME_PATHS).and_then(|token| front.certificates.proof(token))
+            path.strip_prefix(location::ACME_PATHS).and_then(|token| server.certificates.proof(token))
         {
             return Either::Left(Answer::new(
                 Response::new(Body::bytes(proof)),
@@ -187,7 +190,7 @@ impl Client {
             }
             (
                 upload,
-                Manner {
+                ClientInfo {
                     spelling: raw_head.bytes().map(Spelling::of),
                     is_one_of_many: self.activity.is_busy(),
                     is_draining,
@@ -195,7 +198,7 @@ impl Client {
                 },
             )
         };
-        front.proxy.handle(snapshot, request, downstream, pending.arrived)
+        server.proxy.handle(snapshot, request, downstream, pending.arrived)
     }
 
     /// With the error page of the request's site, if it names one.
@@ -220,28 +223,31 @@ impl Pending {
     fn finish(
         self,
         mut answer: Answer,
-        front: &Arc<Front>,
+        server: &Arc<ServerContext>,
         site: Option<&Arc<SiteCounters>>,
     ) -> Response<Tracked> {
         answer.fit_to(&self.method);
         // It might be left unsent. Refusing it now is better than cutting it off, or than refusing small requests.
         if answer.response.body().remaining() > Some(footprint::UNSENT)
             && self.method.is_safe()
-            && front.budget.is_nearly_full()
+            && server.budget.is_nearly_full()
         {
-            front.budget.shortage.notify_one();
+            server.budget.shortage.notify_one();
             answer = synthetic::overloaded();
         }
         let Answer { mut response, outcome, tunnel } = answer;
         outcome.stamp(response.headers_mut());
-        let (status, took) = (response.status(), self.started.elapsed());
-        front.counters.answered(&outcome, status, took);
-        site.inspect(|site| site.own.answered(&outcome, status, took));
+        let status = response.status();
+        let took = self.started.elapsed();
+        server.counters.answered(&outcome, status, took);
+        if let Some(site) = site {
+            site.own.answered(&outcome, status, took);
+        }
         if self.verbatim && status == StatusCode::OK {
-            front.mirrors.notice(response.body().pieces());
+            server.mirrors.notice(response.body().pieces());
         }
         if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
-            tunnel::start(client, *origin, self.open.activity(), front);
+            tunnel::start(client, *origin, self.open.activity(), server);
         }
         if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
             || matches!(
@@ -262,12 +268,12 @@ impl Pending {
         // A body that is all in hand is as good as sent, and needs nothing kept for later.
         let deferred = match response.body() {
             Body::Bytes(InMemory::Whole(bytes)) => {
-                entry.record(front, site.map(Arc::as_ref), bytes.len() as u64, took);
+                entry.record(server, site.map(Arc::as_ref), bytes.len() as u64, took);
                 None
             }
-            _ => Some(Box::new(Deferred { entry, front: front.clone(), site: site.cloned() })),
+            _ => Some(Box::new(Deferred { entry, server: server.clone(), site: site.cloned() })),
         };
-        response.map(|body| Tracked::new(body, self.open, deferred, &front.budget))
+        response.map(|body| Tracked::new(body, self.open, deferred, &server.budget))
     }
 }
 

@@ -20,7 +20,8 @@ impl Logins {
     /// If the request is part of a login, keeps it from the cache and returns the origin connections for it.
     #[inline]
     pub fn apply(&self, request: &mut Request, server: &Server) -> Option<Arc<Pinned>> {
-        let (client, logs_in) = (request.arrival.client, request.bypass == Some(Reason::ConnectionLogin));
+        let client = request.arrival.client;
+        let logs_in = request.bypass == Some(Reason::ConnectionLogin);
         let mut login =
             if logs_in { self.0.get_or_init(|| (client, Arc::default()).into()) } else { self.0.get()? }
                 .lock();

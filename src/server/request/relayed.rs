@@ -16,7 +16,7 @@ use crate::observe::Reason;
 use crate::origin::Upload;
 use crate::origin::transport::Spelling;
 use crate::proxy::synthetic;
-use crate::server::Front;
+use crate::server::ServerContext;
 use crate::server::conn::activity::Open;
 use crate::server::relay::{Relay, Ticket};
 
@@ -30,9 +30,9 @@ pub struct Relayed<B> {
 
 impl<B: Received> Relayed<B> {
     /// The other process counts and logs it.
-    pub async fn answer(self, relay: Relay, front: Arc<Front>) -> Response<Tracked> {
+    pub async fn answer(self, relay: Relay, server: Arc<ServerContext>) -> Response<Tracked> {
         let Self { ticket, request, spelling, upgrade, open } = self;
-        let snapshot = front.snapshot.load_full();
+        let snapshot = server.snapshot.load_full();
         let idle_timeout = snapshot.config.server.idle_timeout;
         let request = request.map(|body| {
             if body.is_end_stream() {
@@ -45,8 +45,8 @@ impl<B: Received> Relayed<B> {
             upload
         });
         // Each takes the place of a connection there, until its body has ended.
-        let in_hand = front.relayed.token();
-        front.is_relay_strained.fetch_or(front.relayed.len() > front.connection_limit() / 8, Relaxed);
+        let in_hand = server.relayed.token();
+        server.is_relay_strained.fetch_or(server.relayed.len() > server.connection_limit() / 8, Relaxed);
         let keep_count = move |error| {
             let _held = &in_hand;
             error
@@ -57,7 +57,7 @@ impl<B: Received> Relayed<B> {
             }
             Err(error) => {
                 tracing::warn!("cannot relay a request to the process that took over: {error}");
-                front.is_relay_strained.store(true, Relaxed);
+                server.is_relay_strained.store(true, Relaxed);
                 let mut answer = synthetic::refusal(Reason::Draining);
                 answer.outcome.stamp(answer.response.headers_mut());
                 answer.response
@@ -66,11 +66,11 @@ impl<B: Received> Relayed<B> {
         match upgrade {
             Some(client) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
                 let other = hyper::upgrade::on(&mut response);
-                tunnel::start(client, (other, ()), open.activity(), &front);
+                tunnel::start(client, (other, ()), open.activity(), &server);
             }
             _ if open.activity().is_multiplexed() => {}
             _ => _ = response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close")),
         }
-        response.map(|body| Tracked::new(body, open, None, &front.budget))
+        response.map(|body| Tracked::new(body, open, None, &server.budget))
     }
 }

@@ -78,7 +78,8 @@ impl Tracked {
     }
 
     fn chunk_of(&mut self, mut data: Bytes) -> Chunk {
-        let (stream, mut charge) = (self.open.paced().stream.as_ref(), None);
+        let stream = self.open.paced().stream.as_ref();
+        let mut charge = None;
         if let Some(flow) = &mut self.flow {
             if data.len() > UNCOUNTED && !self.body.is_counted() {
                 charge = Some(flow.budget.charge(Part::Downloads, data.len() as u64));
@@ -156,8 +157,8 @@ impl http_body::Body for Tracked {
 
 impl Drop for Tracked {
     fn drop(&mut self) {
-        if let Some(Deferred { entry, front, site }) = self.deferred.as_deref() {
-            entry.record(front, site.as_deref(), self.sent, entry.started.elapsed());
+        if let Some(Deferred { entry, server, site }) = self.deferred.as_deref() {
+            entry.record(server, site.as_deref(), self.sent, entry.started.elapsed());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use crate::server::Front;
+use crate::server::ServerContext;
 use crate::server::conn::activity::Activity;
 use crate::server::conn::footprint;
 
@@ -15,11 +15,11 @@ pub fn start(
     client: OnUpgrade,
     origin: (OnUpgrade, impl Send + 'static),
     activity: &Arc<Activity>,
-    front: &Front,
+    server: &ServerContext,
 ) {
     activity.footprint.add(footprint::TUNNEL);
-    let idle_timeout = front.snapshot.load().config.server.idle_timeout;
-    front.tunnels.spawn(run(client, origin, activity.clone(), idle_timeout));
+    let idle_timeout = server.snapshot.load().config.server.idle_timeout;
+    server.tunnels.spawn(run(client, origin, activity.clone(), idle_timeout));
 }
 
 async fn run(
@@ -29,7 +29,8 @@ async fn run(
     idle_timeout: Duration,
 ) {
     let (Ok(client), Ok(origin)) = tokio::join!(client, origin) else { return };
-    let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
+    let mut client = TokioIo::new(client);
+    let mut origin = TokioIo::new(origin);
     let silence = async {
         let mut seen = None;
         while seen.replace(activity.transfers()) != Some(activity.transfers()) {

@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::rank::{BRISK, Class, GREEDY};
+use super::slots::free_slots;
 use super::survey::{Kind, Waiting, survey};
-use super::turns::free_turns;
 use crate::memory::Part;
-use crate::memory::peak::Thrift;
+use crate::memory::peak::EagerPageRelease;
 use crate::net::descriptors;
 use crate::observe::Count;
-use crate::server::Front;
+use crate::server::ServerContext;
 use crate::store::Store;
 
 /// Rounds are at least this far apart, and take at most a tenth of the time.
 const PAUSE: Duration = Duration::from_millis(10);
-/// It goes on looking for this long after a shortage, since a reader may stall only after taking its turn.
-const VIGIL: Duration = Duration::from_secs(1);
+/// It goes on looking for this long after a shortage, since a reader may stall only after taking its slot.
+const WATCH_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
 /// How long it waits for newcomers to show themselves stalled, before it turns to those who are not.
 const READERS_SHOW: Duration = Duration::from_millis(300);
 const SENDERS_SHOW: Duration = Duration::from_millis(1800);
@@ -35,17 +35,19 @@ struct Unrelieved {
 }
 
 struct Round<'a> {
-    front: &'a Front,
+    server: &'a ServerContext,
     all: Vec<Waiting>,
 }
 
-pub async fn make_room(front: Arc<Front>, store: Arc<Store>) {
+pub async fn make_room(server: Arc<ServerContext>, store: Arc<Store>) {
     loop {
-        front.budget.shortage.notified().await;
-        let (mut last_short, mut unrelieved, mut thrift) = (Instant::now(), Unrelieved::default(), None);
-        while last_short.elapsed() < VIGIL {
+        server.budget.shortage.notified().await;
+        let mut last_short = Instant::now();
+        let mut unrelieved = Unrelieved::default();
+        let mut eager_release = None;
+        while last_short.elapsed() < WATCH_AFTER_SHORTAGE {
             let started = Instant::now();
-            let round = Round { front: &front, all: survey(front.visitors.all()) };
+            let round = Round { server: &server, all: survey(server.visitors.all()) };
             let lacks_places = round.for_places(&mut unrelieved.dropped_for_places) | round.for_connections();
             let lacks_memory = round.for_bodies(&store, &mut unrelieved.bodies)
                 | round.for_uploads(&mut unrelieved.uploads)
@@ -53,26 +55,27 @@ pub async fn make_room(front: Arc<Front>, store: Arc<Store>) {
                 | round.for_memory(&store, &mut unrelieved.memory);
             drop(round);
             if lacks_memory {
-                thrift.get_or_insert_with(Thrift::begin);
+                eager_release.get_or_insert_with(EagerPageRelease::begin);
             }
             last_short = if lacks_places || lacks_memory { started } else { last_short };
             tokio::time::sleep(PAUSE.max(started.elapsed() * 9)).await;
         }
-        [Part::Bodies, Part::Uploads].into_iter().for_each(|part| front.budget.set_exhausted(part, false));
+        [Part::Bodies, Part::Uploads].into_iter().for_each(|part| server.budget.set_exhausted(part, false));
     }
 }
 
 /// Each of these says whether there was a shortage.
 impl Round<'_> {
-    /// For turns at origins, and for the descriptors that reach them.
+    /// For slots at origins, and for the descriptors that reach them.
     fn for_places(&self, last_dropped: &mut Option<Instant>) -> bool {
-        let ((victims, is_crowded), lacks_descriptors) =
-            (free_turns(&self.all), !descriptors::can_spare_outgoing());
+        let (victims, is_crowded) = free_slots(&self.all);
+        let lacks_descriptors = !descriptors::can_spare_outgoing();
         if last_dropped.is_none_or(|time| time.elapsed() >= LEAVING) {
             let holds =
                 |it: &Waiting| it.upload_cap.is_some() || it.slots.iter().any(|slot| slot.cap().is_some());
-            let (is_out, what) = (descriptors::are_all_outgoing_taken(), "open files");
-            let has_dropped = self.drop_all(victims, "turns at the origin")
+            let is_out = descriptors::are_all_outgoing_taken();
+            let what = "open files";
+            let has_dropped = self.drop_all(victims, "slots at the origin")
                 || (lacks_descriptors && self.drop_worst(worst_if(is_out), holds, 0.0, what))
                 || (is_out
                     && self.drop_some(
@@ -109,7 +112,8 @@ impl Round<'_> {
     }
 
     fn for_uploads(&self, unrelieved: &mut Option<Instant>) -> bool {
-        let (budget, share) = (&self.front.budget, self.excess_share(Part::Uploads));
+        let budget = &self.server.budget;
+        let share = self.excess_share(Part::Uploads);
         let is_wanted = budget.take_wanted(Part::Uploads);
         if !is_wanted && share == 0.0 {
             return false;
@@ -121,9 +125,10 @@ impl Round<'_> {
     }
 
     fn for_downloads(&self, unrelieved: &mut Option<Instant>) -> bool {
-        let (share, is_full) =
-            (self.excess_share(Part::Downloads), self.front.budget.is_exceeded(Part::Downloads));
-        let (holds, what) = (|waiting: &Waiting| waiting.holds_downloads, "memory for downloads");
+        let share = self.excess_share(Part::Downloads);
+        let is_full = self.server.budget.is_exceeded(Part::Downloads);
+        let holds = |waiting: &Waiting| waiting.holds_downloads;
+        let what = "memory for downloads";
         let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full), holds, share, what);
         if has_waited(unrelieved, is_relieved || !is_full, READERS_SHOW) {
             self.drop_some(Class::Slow, holds, share, what);
@@ -133,8 +138,9 @@ impl Round<'_> {
 
     /// Stored objects give way to visitors who move, but not to those who do not.
     fn for_memory(&self, store: &Store, unrelieved: &mut Option<Instant>) -> bool {
-        let (budget, share, what) =
-            (&store.budget, self.excess_share(Part::Connections), "`cache.visitor_memory`");
+        let budget = &store.budget;
+        let share = self.excess_share(Part::Connections);
+        let what = "`cache.visitor_memory`";
         let is_full = budget.is_nearly_full();
         let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full), |_| true, share, what);
         let has_waited = has_waited(unrelieved, is_relieved, SENDERS_SHOW);
@@ -149,7 +155,8 @@ impl Round<'_> {
     }
 
     fn for_connections(&self) -> bool {
-        let (count, limit) = (self.front.visitors.count(), self.front.connection_limit());
+        let count = self.server.visitors.count();
+        let limit = self.server.connection_limit();
         let share = count.saturating_sub(limit - limit / 8) as f64 / count.max(1) as f64;
         if share > 0.0 {
             self.drop_worst(
@@ -171,7 +178,7 @@ impl Round<'_> {
 
     /// How much of what a part holds has to go.
     fn excess_share(&self, part: Part) -> f64 {
-        let budget = &self.front.budget;
+        let budget = &self.server.budget;
         let used = if part == Part::Connections { budget.for_visitors() } else { budget.used(part) };
         budget.excess(part) as f64 / used.max(1) as f64
     }
@@ -192,7 +199,7 @@ impl Round<'_> {
         victims.retain(|waiting| !waiting.is_dropped.get());
         victims.iter().for_each(|waiting| waiting.drop_client());
         if !victims.is_empty() {
-            self.front.counters.add(Count::ClientsDropped, victims.len() as u64);
+            self.server.counters.add(Count::ClientsDropped, victims.len() as u64);
             tracing::warn!("the edge is short of {what}, so it is dropping slow or idle clients");
         }
         !victims.is_empty()
@@ -204,7 +211,7 @@ fn worst_if(is_urgent: bool) -> Class {
 }
 
 /// Whether a shortage has gone unrelieved for `patience`.
-fn has_waited(unrelieved: &mut Option<Instant>, is_relieved: bool, patience: Duration) -> bool {
+fn has_waited(unrelieved: &mut Option<Instant>, is_relieved: bool, timeout: Duration) -> bool {
     *unrelieved = if is_relieved { None } else { unrelieved.or(Some(Instant::now())) };
-    unrelieved.is_some_and(|since| since.elapsed() >= patience)
+    unrelieved.is_some_and(|since| since.elapsed() >= timeout)
 }

@@ -50,10 +50,12 @@ pub enum Kind {
 }
 
 pub fn survey(connections: Vec<Arc<Activity>>) -> Vec<Waiting> {
-    let (now, mut all) = (Instant::now(), vec![]);
+    let now = Instant::now();
+    let mut all = vec![];
     // A tunnel has left its connection's task, and has a limit of its own.
     for connection in connections.iter().filter(|it| it.task.get().is_some_and(|task| !task.is_finished())) {
-        let (streams, first) = (connection.streams.open.all(), all.len());
+        let streams = connection.streams.open.all();
+        let first = all.len();
         if let Some(mut whole) = Waiting::of(connection, None, now) {
             streams.iter().for_each(|stream| whole.add_holdings(&stream.pace));
             whole.company.on_connection = streams.len().max(1);
@@ -124,11 +126,13 @@ impl Waiting {
 
     /// Nothing notes when such a wait began, so it is counted from the first survey that saw it.
     fn between_requests(connection: &Arc<Activity>, now: Instant) -> Option<Self> {
-        let (phase, mut noticed) = (connection.phase(), connection.noticed.lock());
+        let phase = connection.phase();
+        let mut noticed = connection.noticed.lock();
         if noticed.0 != phase {
             *noticed = (phase, now);
         }
-        let (began, in_all) = (noticed.1, now.saturating_duration_since(noticed.1));
+        let began = noticed.1;
+        let in_all = now.saturating_duration_since(noticed.1);
         let wait = Wait {
             for_upload: true,
             began,

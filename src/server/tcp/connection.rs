@@ -18,7 +18,7 @@ use crate::net::Socket;
 use crate::origin::transport::UPLOAD_WINDOW;
 use crate::server::conn::activity::{Activity, Phase};
 use crate::server::conn::lull::Lull;
-use crate::server::conn::stopping::{RETIRED_IDLE, STOPPING_PATIENCE, unless_stopping};
+use crate::server::conn::stopping::{RETIRED_IDLE, STOPPING_TIMEOUT, unless_stopping};
 use crate::server::conn::stream::MAX_STREAMS;
 use crate::server::conn::watchdog::Watchdog;
 use crate::server::conn::watched::Watched;
@@ -26,15 +26,16 @@ use crate::server::http1::lenient::Lenient;
 use crate::server::http2::batched::{Batched, Queue, TLS_BATCH};
 use crate::server::http2::executor::Executor;
 use crate::server::request::handler::Client;
-use crate::server::{Front, Port};
+use crate::server::{Port, ServerContext};
 
-pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, front: Arc<Front>) {
-    let (mut peer, tls) = (activity.peer, port.relayed_tls.unwrap_or(activity.is_tls));
+pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, server: Arc<ServerContext>) {
+    let mut peer = activity.peer;
+    let tls = port.relayed_tls.unwrap_or(activity.is_tls);
     if port.private.is_none()
         && port.relayed_tls.is_none()
-        && front.snapshot.load().config.server.expects_proxy_header(peer)
+        && server.snapshot.load().config.server.expects_proxy_header(peer)
     {
-        let Some(client) = Box::pin(proxied_client(&mut stream, peer, &front)).await else { return };
+        let Some(client) = Box::pin(proxied_client(&mut stream, peer, &server)).await else { return };
         peer = client;
     }
     let client = Client {
@@ -44,21 +45,21 @@ pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, f
         destination: port.destination,
         activity,
         logins: Default::default(),
-        front,
+        server,
     };
-    let stream = Socket::new(stream, (!client.tls).then(|| client.front.mirrors.clone()));
+    let stream = Socket::new(stream, (!client.tls).then(|| client.server.mirrors.clone()));
     let Some(acceptor) = port.tls else { return Box::pin(speak_http(stream, client)).await };
-    let patience = client.front.snapshot.load().config.limits.handshake_timeout;
-    let handshake = unless_stopping(&client.front, tokio::time::timeout(patience, acceptor.accept(stream)));
+    let timeout = client.server.snapshot.load().config.limits.handshake_timeout;
+    let handshake = unless_stopping(&client.server, tokio::time::timeout(timeout, acceptor.accept(stream)));
     if let Some(Ok(Ok(mut stream))) = Box::pin(handshake).await {
         stream.get_mut().1.set_buffer_limit(Some(TLS_BATCH));
         Box::pin(speak_http(stream, client)).await;
     }
 }
 
-async fn proxied_client(stream: &mut TcpStream, proxy: IpAddr, front: &Front) -> Option<IpAddr> {
-    let patience = front.snapshot.load().config.limits.handshake_timeout;
-    let read = unless_stopping(front, tokio::time::timeout(patience, proxy_protocol::read_client(stream)))
+async fn proxied_client(stream: &mut TcpStream, proxy: IpAddr, server: &ServerContext) -> Option<IpAddr> {
+    let timeout = server.snapshot.load().config.limits.handshake_timeout;
+    let read = unless_stopping(server, tokio::time::timeout(timeout, proxy_protocol::read_client(stream)))
         .await?
         .ok()?;
     if read.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::InvalidData) {
@@ -70,9 +71,10 @@ async fn proxied_client(stream: &mut TcpStream, proxy: IpAddr, front: &Front) ->
 }
 
 async fn speak_http(stream: impl Queue + Send + 'static, client: Client) {
-    let (front, activity) = (client.front.clone(), client.activity.clone());
+    let server = client.server.clone();
+    let activity = client.activity.clone();
     let (builder, mut watchdog) = {
-        let config = &front.snapshot.load().config;
+        let config = &server.snapshot.load().config;
         (builder(config, Executor(activity.clone())), Watchdog::new(config))
     };
     let io = TokioIo::new(Lenient::new(Watched {
@@ -82,27 +84,29 @@ async fn speak_http(stream: impl Queue + Send + 'static, client: Client) {
     let mut connection =
         pin!(builder.serve_connection_with_upgrades(io, service_fn(move |request| client.handle(request))));
     // Polled once, to be woken by it; after that a flag is cheaper than the token's lock.
-    let mut draining = pin!(front.draining.cancelled());
-    let (mut listening, mut closing, mut lull) = (false, false, Lull::default());
+    let mut draining = pin!(server.draining.cancelled());
+    let mut listening = false;
+    let mut closing = false;
+    let mut lull = Lull::default();
     poll_fn(|context| {
         if !std::mem::replace(&mut listening, true) {
             _ = draining.as_mut().poll(context);
         }
-        activity.begin_turn();
+        activity.begin_poll();
         if connection.as_mut().poll(context).is_ready() {
             return Poll::Ready(());
         }
-        if !closing && front.is_draining.load(Relaxed) {
+        if !closing && server.is_draining.load(Relaxed) {
             watchdog.limit_idling(RETIRED_IDLE);
-            let stays_open = match (front.successor.get(), activity.phase()) {
+            let stays_open = match (server.successor.get(), activity.phase()) {
                 (Some(_), _) if activity.is_multiplexed() => {
                     // Else one that has long been idle would be closed before its GOAWAY.
                     watchdog.forget_idling();
-                    lull.poll(&front, &activity, context).is_pending()
+                    lull.poll(&server, &activity, context).is_pending()
                 }
                 (Some(_), _) => true,
                 (None, Phase::AwaitingHead(_)) => {
-                    watchdog.limit_head(STOPPING_PATIENCE);
+                    watchdog.limit_head(STOPPING_TIMEOUT);
                     true
                 }
                 (None, _) => false,

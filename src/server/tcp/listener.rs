@@ -16,7 +16,7 @@ use crate::server::conn::activity::Activity;
 use crate::server::conn::admission::Transport;
 use crate::server::relay::Ticket;
 use crate::server::workers::Assignment;
-use crate::server::{Front, Port, Workers};
+use crate::server::{Port, ServerContext, Workers};
 
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 2\r\ncontent-length: 0\r\n\r\n";
@@ -55,10 +55,11 @@ pub fn accept_relayed(
     relay: Socket,
     ports: &[(Port, &Workers)],
     runtime: &Handle,
-    front: &Arc<Front>,
+    server: &Arc<ServerContext>,
 ) -> io::Result<()> {
     let _context = runtime.enter();
-    let (relay, own) = (Channel::new(relay)?, front.clone());
+    let relay = Channel::new(relay)?;
+    let own = server.clone();
     let ports: Vec<_> = ports.iter().map(|(port, workers)| (port.clone(), workers.assigner(None))).collect();
     let accepting = async move {
         loop {
@@ -70,15 +71,15 @@ pub fn accept_relayed(
             }
         }
     };
-    front.connections.spawn(front.draining.clone().run_until_cancelled_owned(accepting));
+    server.connections.spawn(server.draining.clone().run_until_cancelled_owned(accepting));
     Ok(())
 }
 
 impl Port {
-    pub fn open(self, listener: Socket, workers: &Workers, front: &Arc<Front>) -> io::Result<()> {
+    pub fn open(self, listener: Socket, workers: &Workers, server: &Arc<ServerContext>) -> io::Result<()> {
         let _context = workers.first().enter();
-        let accepting = self.accept(Listener::new(listener)?, workers.assigner(None), front.clone());
-        front.connections.spawn(front.draining.clone().run_until_cancelled_owned(accepting));
+        let accepting = self.accept(Listener::new(listener)?, workers.assigner(None), server.clone());
+        server.connections.spawn(server.draining.clone().run_until_cancelled_owned(accepting));
         Ok(())
     }
 
@@ -86,7 +87,7 @@ impl Port {
         self,
         listener: Listener,
         assign: impl Fn(usize) -> Option<Assignment>,
-        front: Arc<Front>,
+        server: Arc<ServerContext>,
     ) {
         let mut failing = false;
         loop {
@@ -102,7 +103,7 @@ impl Port {
                 }
             };
             failing = false;
-            self.take(stream, peer, &assign, &front);
+            self.take(stream, peer, &assign, &server);
         }
     }
 
@@ -111,10 +112,10 @@ impl Port {
         stream: TcpStream,
         peer: IpAddr,
         assign: impl Fn(usize) -> Option<Assignment>,
-        front: &Arc<Front>,
+        server: &Arc<ServerContext>,
     ) {
-        match self.admit(peer, Transport::Tcp, assign, front) {
-            Some(admitted) => _ = self.hand_over(stream, admitted, front),
+        match self.admit(peer, Transport::Tcp, assign, server) {
+            Some(admitted) => _ = self.hand_over(stream, admitted, server),
             None if self.tls.is_none() => _ = stream.into_std().and_then(|mut stream| stream.write(BUSY)),
             None => {}
         }
@@ -124,16 +125,17 @@ impl Port {
         &self,
         stream: TcpStream,
         (activity, runtime): (Arc<Activity>, Handle),
-        front: &Arc<Front>,
+        server: &Arc<ServerContext>,
     ) -> io::Result<()> {
         let stream = if runtime.id() == Handle::current().id() {
             stream
         } else {
-            let (stream, _context) = (stream.into_std()?, runtime.enter());
+            let stream = stream.into_std()?;
+            let _context = runtime.enter();
             TcpStream::from_std(stream)?
         };
-        let serving = connection::serve(stream, activity.clone(), self.clone(), front.clone());
-        activity.task.set(front.connections.spawn_on(serving, &runtime).abort_handle()).ok();
+        let serving = connection::serve(stream, activity.clone(), self.clone(), server.clone());
+        activity.task.set(server.connections.spawn_on(serving, &runtime).abort_handle()).ok();
         Ok(())
     }
 }

@@ -17,7 +17,8 @@ impl Disk {
     /// Deletes the retired files of `keys` now, ahead of the writer, which may be busy with a large one.
     /// Nothing is synced here, so visitors cannot force a sync for each request.
     pub async fn delete_retired(self: &Arc<Self>, keys: &[Key]) {
-        let (disk, keys) = (self.clone(), keys.to_vec());
+        let disk = self.clone();
+        let keys = keys.to_vec();
         let is_at_stake = {
             let state = self.state.lock();
             let mut changing =

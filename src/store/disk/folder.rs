@@ -16,7 +16,7 @@ const MARKER: &str = "selvedge-format";
 const SUFFIX: &str = ".selvedge";
 const ROUTES: &str = "selvedge-routes.json";
 const DRAFT: &str = "selvedge-draft";
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Folder {
     pub root: PathBuf,
@@ -41,10 +41,11 @@ pub struct Name {
 impl Folder {
     /// Waits for a process that is stopping to let go of it.
     pub fn open(root: &Path) -> Result<Self, String> {
-        let (marker, started) = (Self::unlocked(root)?.marker, Instant::now());
+        let marker = Self::unlocked(root)?.marker;
+        let started = Instant::now();
         while let Err(error) = marker.try_lock() {
             match error {
-                TryLockError::WouldBlock if started.elapsed() < PATIENCE => {
+                TryLockError::WouldBlock if started.elapsed() < LOCK_TIMEOUT => {
                     std::thread::sleep(Duration::from_millis(5))
                 }
                 TryLockError::WouldBlock => {
@@ -97,7 +98,8 @@ impl Folder {
     }
 
     pub fn write_routes(&self, routes: &[Lineage]) -> io::Result<()> {
-        let (path, draft) = (self.root.join(ROUTES), self.root.join(ROUTES).with_extension("new"));
+        let path = self.root.join(ROUTES);
+        let draft = self.root.join(ROUTES).with_extension("new");
         fs::write(&draft, serde_json::to_vec(routes)?)?;
         fs::rename(draft, path)
     }
@@ -179,7 +181,9 @@ impl Name {
         let mut key = Key([0; 16]);
         hex::decode_to_slice(parts.next()?, &mut key.0).ok()?;
         let mut number = || u64::from_str_radix(parts.next()?, 16).ok();
-        let (order, variant, size) = (number()?, number()?.try_into().ok()?, number()?.try_into().ok()?);
+        let order = number()?;
+        let variant = number()?.try_into().ok()?;
+        let size = number()?.try_into().ok()?;
         Some(Self { id: Id { key, order }, variant, size }).filter(|name| name.text() == text)
     }
 }

@@ -126,8 +126,8 @@ impl Opened {
             .then(|| serde_json::from_slice::<Record>(&record).ok());
         let record = record.flatten().filter(|record| record.key == name.id.key).ok_or_else(damaged)?;
         let soft_purged = Some(preamble.soft_purged).filter(|time| *time != Time::NEVER);
-        let (purge_state, slicing) =
-            (PurgeState::resume(record.lease, preamble.checked.max(floor), soft_purged), record.slicing);
+        let purge_state = PurgeState::resume(record.lease, preamble.checked.max(floor), soft_purged);
+        let slicing = record.slicing;
         Ok(Some(Self {
             meta: record.into_meta(purge_state, name.id.order, budget).ok_or_else(damaged)?,
             reader,
@@ -155,7 +155,8 @@ impl Opened {
                 FileBody::verified(self.reader.file, start, length as u64, body_sum)?.ok_or_else(damaged)?;
             return Ok(Object::new(self.meta, Content::File(Arc::new(body))));
         };
-        let (mut segments, mut sum) = (vec![], crc32fast::Hasher::new());
+        let mut segments = vec![];
+        let mut sum = crc32fast::Hasher::new();
         for start in (0..length).step_by(SEGMENT) {
             let mut segment = vec![0; SEGMENT.min(length - start)];
             self.reader.read_exact(&mut segment)?;

@@ -29,12 +29,12 @@ pub struct Index {
 struct Entry {
     variant: u32,
     size: u32,
-    place: Place,
+    queue: Queue,
     read: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Queue {
     /// Waiting to be written.
     Promised,
     Probation,
@@ -49,13 +49,13 @@ impl Index {
 
     /// Notes a file that is yet to be written, so that it can be retired before it exists.
     pub fn promise(&mut self, id: Id, variant: u32) {
-        self.entries.insert(id, Entry { variant, size: 0, place: Place::Promised, read: false });
+        self.entries.insert(id, Entry { variant, size: 0, queue: Queue::Promised, read: false });
     }
 
     pub fn add(&mut self, name: Name) {
         self.entries.insert(
             name.id,
-            Entry { variant: name.variant, size: name.size, place: Place::Probation, read: false },
+            Entry { variant: name.variant, size: name.size, queue: Queue::Probation, read: false },
         );
         self.bytes += room(name.size);
         self.probation_bytes += room(name.size);
@@ -91,32 +91,33 @@ impl Index {
     }
 
     pub fn retire(&mut self, id: Id) {
-        let Some(entry) = self.entries.remove(&id).filter(|entry| entry.place != Place::Promised) else {
+        let Some(entry) = self.entries.remove(&id).filter(|entry| entry.queue != Queue::Promised) else {
             return;
         };
         self.bytes -= room(entry.size);
-        self.probation_bytes -= if entry.place == Place::Probation { room(entry.size) } else { 0 };
+        self.probation_bytes -= if entry.queue == Queue::Probation { room(entry.size) } else { 0 };
         self.doomed.push(name((&id, &entry)));
     }
 
     /// Retires files until one of `size` fits, and returns how many. A file whose object is `in_memory`
     /// counts as read, since its readers never come here.
     pub fn make_room(&mut self, size: u32, capacity: u64, in_memory: impl Fn(Key) -> bool) -> u64 {
-        let (mut evicted, mut reprieves) = (0, self.entries.len());
+        let mut evicted = 0;
+        let mut reprieves = self.entries.len();
         while self.bytes + room(size) > capacity {
             let on_probation = self.probation_bytes > capacity / 10 || self.main.is_empty();
             let Some(id) = (if on_probation { self.probation.pop_front() } else { self.main.pop_front() })
             else {
                 break;
             };
-            let place = if on_probation { Place::Probation } else { Place::Main };
-            let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.place == place) else {
+            let queue = if on_probation { Queue::Probation } else { Queue::Main };
+            let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.queue == queue) else {
                 continue;
             };
             if reprieves > 0 && (std::mem::take(&mut entry.read) || in_memory(id.key)) {
                 reprieves -= 1;
                 self.probation_bytes -= if on_probation { room(entry.size) } else { 0 };
-                entry.place = Place::Main;
+                entry.queue = Queue::Main;
                 self.main.push_back(id);
             } else {
                 self.retire(id);

@@ -100,8 +100,8 @@ impl Disk {
     ) -> Result<(Arc<Self>, Vec<Repeat>), String> {
         let folder = Folder::open(&settings.path)?;
         let (journal, repeats) = Journal::open(&folder.journal(), &ledger)?;
-        let (listed, reads) =
-            ((0..SHARDS).map(|_| Default::default()).collect(), Semaphore::new(MAX_BLOCKING_READS));
+        let listed = (0..SHARDS).map(|_| Default::default()).collect();
+        let reads = Semaphore::new(MAX_BLOCKING_READS);
         let (state, work, failing, failed_writes, folder_is_gone, shared_reads, changing) =
             Default::default();
         let disk = Self {
@@ -199,7 +199,8 @@ impl Disk {
             self.counters.add(Count::DiskReads, 1);
             return Some(Arc::new(object));
         }
-        let (_turn, disk) = (self.reads.acquire().await.ok()?, self.clone());
+        let _turn = self.reads.acquire().await.ok()?;
+        let disk = self.clone();
         let object = tokio::task::spawn_blocking(move || disk.find(key, suits)).await.ok()??;
         self.counters.add(Count::DiskReads, 1);
         Some(Arc::new(object))
@@ -221,7 +222,9 @@ impl Disk {
                     .ok()
                     .flatten()
                     .and_then(|file| self.open_alive(*name, file, floor));
-                opened.inspect(|opened| visit(name.id.key, &opened.meta, opened.length()));
+                if let Some(opened) = opened {
+                    visit(name.id.key, &opened.meta, opened.length());
+                }
             }
             let Some(name) = names.last() else { break };
             last = Some(name.id);
@@ -237,7 +240,8 @@ impl Disk {
 
     /// Queues an object to be written. The file that it replaces is retired even if it never is.
     pub(super) fn write(&self, key: Key, object: &Arc<Object>, max_variants: usize) {
-        let (id, variant) = (Id { key, order: object.meta.order }, format::variant_number(&object.meta));
+        let id = Id { key, order: object.meta.order };
+        let variant = format::variant_number(&object.meta);
         let mut state = self.state.lock();
         let (mut replaced, others): (Vec<_>, Vec<_>) =
             state.index.of_key(key).partition(|name| name.variant == variant);

@@ -21,7 +21,8 @@ impl Disk {
         suits: impl Fn(&Meta) -> bool + Clone + Send + Sync + 'static,
     ) -> Option<(Arc<Object>, bool)> {
         let read = self.shared_reads.lock().entry(key).or_default().clone();
-        let (reading, mut is_own) = (Reading { disk: self, key, read }, false);
+        let reading = Reading { disk: self, key, read };
+        let mut is_own = false;
         let own_read = || {
             is_own = true;
             self.read(key, suits.clone())

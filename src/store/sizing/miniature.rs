@@ -109,7 +109,9 @@ impl Miniature {
         if is_repeated || self.used + weight <= self.capacity {
             return weight <= self.capacity;
         }
-        let (frequency, mut freed, mut theirs) = (admission.frequency(newcomer.id), 0, 0);
+        let frequency = admission.frequency(newcomer.id);
+        let mut freed = 0;
+        let mut theirs = 0;
         for (victim, (victims_weight, _)) in &self.entries {
             (freed, theirs) = (freed + u64::from(*victims_weight), theirs + admission.frequency(*victim));
             if theirs >= frequency || freed >= weight {

@@ -67,11 +67,15 @@ impl Sizing {
     }
 
     pub(super) fn stored(&self, key: Key, object: &Object) {
-        self.sampled(key, &object.meta).inspect(|id| self.used(*id, object, object.meta.terms.received));
+        if let Some(id) = self.sampled(key, &object.meta) {
+            self.used(id, object, object.meta.terms.received);
+        }
     }
 
     pub(super) fn purged(&self, key: Key, meta: &Meta) {
-        self.sampled(key, meta).inspect(|id| self.push(Event::Purged(*id)));
+        if let Some(id) = self.sampled(key, meta) {
+            self.push(Event::Purged(id));
+        }
     }
 
     /// Works through what has happened. Call it on a timer.
@@ -99,7 +103,8 @@ impl Sizing {
         self.catch_up();
         self.count(counters, now);
         let simulation = self.simulation.lock();
-        let (hit_ratios, requests) = (simulation.curve(), simulation.requests.round() as u64);
+        let hit_ratios = simulation.curve();
+        let requests = simulation.requests.round() as u64;
         Estimate { hit_ratios, requests, sampled_share: 0.5f64.powi(simulation.halvings as i32) }
     }
 
@@ -116,7 +121,8 @@ impl Sizing {
     }
 
     fn used(&self, id: u64, object: &Object, time: Time) {
-        let (terms, is_request) = (&object.meta.terms, object.meta.status != StatusCode::PARTIAL_CONTENT);
+        let terms = &object.meta.terms;
+        let is_request = object.meta.status != StatusCode::PARTIAL_CONTENT;
         let fresh = terms.expires.since(terms.received).as_secs().try_into().unwrap_or(u32::MAX);
         let usable = fresh.saturating_add(terms.while_revalidating);
         let weight = object.weight().try_into().unwrap_or(u32::MAX);

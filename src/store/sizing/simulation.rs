@@ -94,7 +94,8 @@ impl Simulation {
     }
 
     fn fit_sample(&mut self) {
-        let (real, largest) = (&self.miniatures[REAL], &self.miniatures[FACTORS.len() - 1]);
+        let real = &self.miniatures[REAL];
+        let largest = &self.miniatures[FACTORS.len() - 1];
         let would_hold =
             (self.capacity >> self.halvings) as f64 * largest.len() as f64 / largest.used().max(1) as f64;
         let has_plenty = largest.len() > ENOUGH_ENTRIES && would_hold > ENOUGH_ENTRIES as f64;
@@ -119,7 +120,8 @@ mod tests {
     use super::*;
 
     fn used(page: u64, weight: u32, second: u64) -> Use {
-        let (id, time) = (fastrand::Rng::with_seed(page).u64(..), Time(second * 1000));
+        let id = fastrand::Rng::with_seed(page).u64(..);
+        let time = Time(second * 1000);
         Use { id, weight, time, fresh: 60, usable: 60, is_request: true }
     }
 

@@ -73,14 +73,14 @@ pub async fn order(
             challenge.set_ready().await?;
         }
     }
-    let patience = RetryPolicy::new().timeout(ORDER_TIMEOUT / 2);
-    if order.poll_ready(&patience).await? != OrderStatus::Ready {
+    let timeout = RetryPolicy::new().timeout(ORDER_TIMEOUT / 2);
+    if order.poll_ready(&timeout).await? != OrderStatus::Ready {
         return Err(
             "the challenge failed; the name must lead to this edge's plain HTTP port, as port 80".into()
         );
     }
     let key = order.finalize().await?;
-    let chain = order.poll_certificate(&patience).await?;
+    let chain = order.poll_certificate(&timeout).await?;
     Ok(format!("{key}\n{chain}"))
 }
 

@@ -73,11 +73,12 @@ impl Fleet {
 
     async fn tell_all(&self, message: &Message) -> Vec<Reply> {
         let Some(cluster) = &self.cluster else { return vec![] };
-        let (members, signer) = (cluster.members.load_full(), &cluster.dialer.signer);
+        let members = cluster.members.load_full();
+        let signer = &cluster.dialer.signer;
         let tell = async |peer: &Arc<Peer>| {
             let sealed = signer.seal(serde_json::to_vec(message).ok()?)?;
-            let (mut body, mut reply) =
-                (peer.call(peer::ACME, sealed.into()).await.ok()?.into_body(), vec![]);
+            let mut body = peer.call(peer::ACME, sealed.into()).await.ok()?.into_body();
+            let mut reply = vec![];
             while let Some(data) = body.next().await.ok()?
                 && reply.len() < MAX_REPLY
             {

@@ -79,7 +79,8 @@ async fn renew_due(
         }
     }
     for name in names {
-        let (schedule, now) = (schedules.entry(name.clone()).or_default(), clock.now());
+        let schedule = schedules.entry(name.clone()).or_default();
+        let now = clock.now();
         let current = certificates.issued(&name).map(|issued| issued.certificate);
         if let Some(current) = &current
             && now < schedule.renewal_time(current, acme, now).await

@@ -1,4 +1,4 @@
-//! Clients that stall cannot use up memory, descriptors or turns at the origin.
+//! Clients that stall cannot use up memory, descriptors or slots at the origin.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -66,7 +66,8 @@ impl Call<'_> {
     }
 
     pub fn no_route(&self) -> ApiError {
-        let (method, path) = (&self.request.method, self.request.uri.path());
+        let method = &self.request.method;
+        let path = self.request.uri.path();
         ApiError::new(
             StatusCode::NOT_FOUND,
             format!("{method} {path} is not a purge request of this dialect"),

@@ -32,7 +32,8 @@ pub fn router(admin: &Arc<Admin>, index: usize) -> Router {
 
 async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
     let snapshot = admin.snapshot.load_full();
-    let (settings, (request, body)) = (&snapshot.config.compat[index], request.into_parts());
+    let settings = &snapshot.config.compat[index];
+    let (request, body) = request.into_parts();
     let (source, refusal): (_, fn(ApiError) -> Response) = match settings.dialect {
         Dialect::Varnish => ("varnish", axum::response::IntoResponse::into_response),
         Dialect::Fastly => ("fastly", fastly::refusal),

@@ -6,7 +6,7 @@ const BOUNDARIES: [&str; 8] =
     ["(^|,)", "(^|\\,)", "(,|$)", "($|\\,)", "($|,)", "(,.+)?$", "(^|\\s)", "(\\s|$)"];
 
 #[derive(Debug, PartialEq)]
-pub enum Place {
+pub enum Covered {
     Exactly(String),
     Below(String),
 }
@@ -25,8 +25,12 @@ pub fn literals(pattern: &str) -> Result<Vec<String>, String> {
     // No header can hold a line break, so it can mark the boundaries.
     let marked = BOUNDARIES.iter().fold(pattern.to_owned(), |text, boundary| text.replace(boundary, "\n"));
     let unwrapped = !marked.contains(['\n', '(']);
-    let (mut found, mut current, mut closed, mut depth) = (vec![], String::new(), false, 0);
-    let (mut has_start, mut has_end) = (false, false);
+    let mut found = vec![];
+    let mut current = String::new();
+    let mut closed = false;
+    let mut depth = 0;
+    let mut has_start = false;
+    let mut has_end = false;
     let mut characters = marked.chars().chain(['|']);
     while let Some(character) = characters.next() {
         match character {
@@ -57,18 +61,19 @@ pub fn literals(pattern: &str) -> Result<Vec<String>, String> {
 }
 
 /// A URL pattern that is anchored at the start and otherwise literal.
-pub fn place(pattern: &str) -> Result<Place, String> {
+pub fn place(pattern: &str) -> Result<Covered, String> {
     let rest = pattern.strip_prefix('^').ok_or("it could match anywhere in a URL; start it with ^")?;
     let below = [".*$", "(.*)$", ".*", "(.*)"].iter().find_map(|ending| rest.strip_suffix(ending));
     let exact = if below.is_none() { rest.strip_suffix('$') } else { None };
-    let (mut characters, mut text) = (below.or(exact).unwrap_or(rest).chars(), String::new());
+    let mut characters = below.or(exact).unwrap_or(rest).chars();
+    let mut text = String::new();
     while let Some(character) = characters.next() {
         text.push(literal(character, &mut characters)?);
     }
     match (text.starts_with('/'), exact) {
         (false, _) => Err("it does not start with /".into()),
-        (true, Some(_)) => Ok(Place::Exactly(text)),
-        (true, None) => Ok(Place::Below(text)),
+        (true, Some(_)) => Ok(Covered::Exactly(text)),
+        (true, None) => Ok(Covered::Below(text)),
     }
 }
 

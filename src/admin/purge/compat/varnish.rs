@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::call::Call;
-use super::pattern::{self, Place};
+use super::pattern::{self, Covered};
 use crate::admin::error::ApiError;
 use crate::purge::Purge;
 
@@ -45,7 +45,8 @@ pub async fn answer(call: &Call<'_>) -> Result<Response, ApiError> {
 
 /// Other conditions of the same request are left out, which only widens it.
 fn by_tag(call: &Call<'_>, method: &str) -> Result<Option<Purge>, String> {
-    let (mut purge, mut hard) = (Purge::default(), false);
+    let mut purge = Purge::default();
+    let mut hard = false;
     for name in LISTS.into_iter().chain(PATTERNS).chain([SOFT_LIST]) {
         let is_pattern = PATTERNS.contains(&name) && method != "PURGETAGS";
         let Some(value) = call.header(name, if is_pattern { "|" } else { "," }) else { continue };
@@ -114,12 +115,12 @@ fn by_conditions(call: &Call<'_>) -> Result<Purge, String> {
     })
 }
 
-fn at(place: &Place, hosts: impl Iterator<Item = String>) -> Purge {
+fn at(place: &Covered, hosts: impl Iterator<Item = String>) -> Purge {
     match place {
-        Place::Exactly(target) => {
+        Covered::Exactly(target) => {
             Purge { urls: hosts.map(|host| host + target).collect(), ..Purge::default() }
         }
-        Place::Below(prefix) => {
+        Covered::Below(prefix) => {
             Purge { prefixes: hosts.map(|host| host + prefix).collect(), ..Purge::default() }
         }
     }

@@ -11,8 +11,8 @@ pub const SENDER: Sender = Sender { verify, event_header: None, event_fields: &[
 
 fn verify(delivery: &Delivery, hook: &Webhook) -> Result<Option<Time>, String> {
     let header = delivery.header("x-ghost-signature")?;
-    let (time, offered) =
-        (signature::part(header, "t")?, hex::decode(signature::part(header, "sha256")?).ok());
+    let time = signature::part(header, "t")?;
+    let offered = hex::decode(signature::part(header, "sha256")?).ok();
     signature::check::<Sha256>(hook, &[&delivery.body, time.as_bytes()], offered.clone())
         .or_else(|_| signature::check::<Sha256>(hook, &[&delivery.body], offered))?;
     signature::timestamp(time, 1)

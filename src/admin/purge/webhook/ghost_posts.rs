@@ -39,12 +39,13 @@ pub fn change(hook: &Webhook, payload: &Value) -> Change {
         };
     };
     // `previous` has only the fields that changed. After a deletion `current` is empty.
-    let (current, previous) = (&payload[kind]["current"], &payload[kind]["previous"]);
+    let current = &payload[kind]["current"];
+    let previous = &payload[kind]["previous"];
     let either = |field: &str| current[field].as_str().or(previous[field].as_str());
     // A tag has no status, and so counts as having been public.
     let was = previous["status"].as_str().or(current["status"].as_str());
-    let (is_public, was_public) =
-        (current["status"] == "published", was.is_none_or(|status| status == "published"));
+    let is_public = current["status"] == "published";
+    let was_public = was.is_none_or(|status| status == "published");
     if !is_public && !was_public {
         return Change::Unseen;
     }

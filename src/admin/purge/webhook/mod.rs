@@ -41,7 +41,7 @@ const MAX_GITHUB_BODY: usize = 26 << 20;
 /// An authentic delivery that takes no more memory than this is read however short memory is.
 const ALWAYS_PARSED: u64 = 1 << 20;
 /// How long the answer waits for `notify`. Ghost gives up after 2 s.
-const NOTIFY_PATIENCE: Duration = Duration::from_millis(750);
+const NOTIFY_TIMEOUT: Duration = Duration::from_millis(750);
 
 enum Reading {
     Ignored { event: Option<String>, cause: String },
@@ -70,8 +70,10 @@ pub async fn receive(
         )
         .await?;
         let delivery = Delivery { request, body };
-        let (hook, snapshot, now, budget) =
-            (hook.clone(), snapshot.clone(), admin.clock.now(), admin.store.budget.clone());
+        let hook = hook.clone();
+        let snapshot = snapshot.clone();
+        let now = admin.clock.now();
+        let budget = admin.store.budget.clone();
         // A large body takes too long to digest and parse for a thread that serves visitors.
         tokio::task::spawn_blocking(move || {
             Ok((delivery.read(&hook, &snapshot.config.sites, now, &budget)?, delivery))
@@ -86,7 +88,8 @@ pub async fn receive(
         (Reading::Ignored { event, cause }, _) => ignore(event, &cause),
         (Reading::Ghost(change), delivery) => {
             // A task of its own, so that a sender who hangs up during the wait loses no purge.
-            let (admin, hook) = (admin.clone(), hook.clone());
+            let admin = admin.clone();
+            let hook = hook.clone();
             match tokio::spawn(async move { follow_ghost(&admin, &hook, change, delivery).await }).await? {
                 Ok(answer) => answer.map(|(status, reply)| (status, Json(reply)).into_response()),
                 Err(cause) => ignore(None, cause),
@@ -140,7 +143,8 @@ async fn carry_out(
     notes: Vec<String>,
     delivery: Delivery,
 ) -> Result<(StatusCode, Value), ApiError> {
-    let (invalidator, source) = (&admin.invalidator, hook.source());
+    let invalidator = &admin.invalidator;
+    let source = hook.source();
     let order = if purge.is_empty() {
         let cause = format!("the delivery selects nothing; {}", notes.join("; "));
         invalidator.decline(Handled::Refused, &source, event, cause);
@@ -160,7 +164,9 @@ async fn carry_out(
     let mut reply =
         order.as_ref().map_or_else(|| json!({ "status": "empty" }), |order| json!(order.understood));
     // A task of its own, so that a sender who hangs up cannot leave the repeat held for ever.
-    let (invalidator, delays, target) = (invalidator.clone(), hook.repeat_after.clone(), hook.notify.clone());
+    let invalidator = invalidator.clone();
+    let delays = hook.repeat_after.clone();
+    let target = hook.notify.clone();
     let started = tokio::spawn(async move {
         let applied =
             OptionFuture::from(order.map(|order| invalidator.apply_and_repeat(order, &delays, held))).await;
@@ -178,7 +184,7 @@ async fn carry_out(
     });
     reply["skipped"] = notes.into();
     if let Some(notified) = notified {
-        let answered = tokio::time::timeout(NOTIFY_PATIENCE, notified).await;
+        let answered = tokio::time::timeout(NOTIFY_TIMEOUT, notified).await;
         reply["notify"] = answered.ok().and_then(Result::ok).unwrap_or_else(|| "no answer yet".into()).into();
     }
     Ok((status, reply))
@@ -204,7 +210,8 @@ impl Delivery {
         if let Some(signed) = (sender.verify)(self, hook).map_err(ApiError::unauthorized)? {
             let distance = now.since(signed).max(signed.since(now));
             if distance > hook.tolerance {
-                let (off, allowed) = (distance.as_secs(), hook.tolerance.as_secs());
+                let off = distance.as_secs();
+                let allowed = hook.tolerance.as_secs();
                 return Err(ApiError::unauthorized(format!(
                     "the timestamp is {off} s from our clock; `tolerance` is {allowed} s"
                 )));

@@ -14,8 +14,8 @@ pub const SENDER: Sender =
 
 fn verify(delivery: &Delivery, hook: &Webhook) -> Result<Option<Time>, String> {
     let header = delivery.header("sanity-webhook-signature")?;
-    let (time, offered) =
-        (signature::part(header, "t")?, URL_SAFE_NO_PAD.decode(signature::part(header, "v1")?).ok());
+    let time = signature::part(header, "t")?;
+    let offered = URL_SAFE_NO_PAD.decode(signature::part(header, "v1")?).ok();
     signature::check::<Sha256>(hook, &[time.as_bytes(), b".", &delivery.body], offered)?;
     signature::timestamp(time, 1)
 }

@@ -19,7 +19,9 @@ pub fn whole_site(hook: &Webhook, why: String) -> (Purge, Vec<String>) {
 pub fn by_templates(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, Vec<String>) {
     let mut notes = vec![];
     // Whether any template has a placeholder, whether one of those found a value, and whether one found too many.
-    let (mut asks, mut is_told, mut is_too_much) = (false, false, false);
+    let mut asks = false;
+    let mut is_told = false;
+    let mut is_too_much = false;
     let mut expand = |templates: &[Template]| -> Vec<String> {
         let each = |template: &Template| {
             let expanded = template.expand(payload);
@@ -32,9 +34,12 @@ pub fn by_templates(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, V
         };
         templates.iter().flat_map(each).collect()
     };
-    let (tags, urls, prefixes) = (expand(&hook.tags), expand(&hook.urls), expand(&hook.prefixes));
+    let tags = expand(&hook.tags);
+    let urls = expand(&hook.urls);
+    let prefixes = expand(&hook.prefixes);
     let links_to = expand(&hook.links_to);
-    let (site, is_token) = (Some(hook.site.to_string()), hook.provider == Provider::Token);
+    let site = Some(hook.site.to_string());
+    let is_token = hook.provider == Provider::Token;
     let all = hook.all || (is_token && hook.has_default_templates && payload["all"] == true);
     let soft = hook.soft || (is_token && payload["soft"] == true);
     let mut purge = Purge { tags, urls, prefixes, links_to, all, site, soft, ..Purge::default() };

@@ -18,7 +18,9 @@ fn verify(delivery: &Delivery, hook: &Webhook) -> Result<Option<Time>, String> {
     let header = |name| {
         delivery.header(&format!("svix-{name}")).or_else(|_| delivery.header(&format!("webhook-{name}")))
     };
-    let (list, id, time) = (header("signature")?, header("id")?, header("timestamp")?);
+    let list = header("signature")?;
+    let id = header("id")?;
+    let time = header("timestamp")?;
     let message = [id.as_bytes(), b".", time.as_bytes(), b".", &delivery.body];
     let mut offered = list
         .split(' ')

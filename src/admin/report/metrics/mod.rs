@@ -57,7 +57,8 @@ const COUNTS: [(Count, &str, &str); 22] = [
 struct Metrics(Arc<Admin>);
 
 pub async fn metrics(State(admin): Shared) -> Result<impl IntoResponse, ApiError> {
-    let (mut registry, mut text) = (Registry::with_prefix("selvedge"), String::new());
+    let mut registry = Registry::with_prefix("selvedge");
+    let mut text = String::new();
     registry.register_collector(Box::new(Metrics(admin)));
     prometheus_text::encode(&mut text, &registry)
         .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
@@ -100,9 +101,11 @@ impl Metrics {
     }
 
     fn encode_gauges(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let (admin, snapshot) = (&self.0, self.0.snapshot.load());
+        let admin = &self.0;
+        let snapshot = self.0.snapshot.load();
         let mut gauge = |name, help, values| family(out, MetricType::Gauge, name, help, values);
-        let (one, (flights, waiters)) = (|value: u64| vec![(vec![], value)], admin.flights.size());
+        let one = |value: u64| vec![(vec![], value)];
+        let (flights, waiters) = admin.flights.size();
         gauge(
             "build_info",
             "The version that runs.",
@@ -136,7 +139,8 @@ impl Metrics {
             gauge("disk_limit_bytes", "The setting disk.size.", one(disk.capacity))?;
         }
         if let Some(cluster) = &admin.cluster {
-            let (members, position) = (cluster.members.load(), cluster.position().sequence);
+            let members = cluster.members.load();
+            let position = cluster.position().sequence;
             gauge(
                 "cluster_current",
                 "Whether this node has confirmed that it is up to date.",

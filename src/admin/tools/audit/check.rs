@@ -15,7 +15,7 @@ use crate::admin::objects::tag_names;
 use crate::admin::state::Admin;
 use crate::body::Body;
 use crate::cache::Decision;
-use crate::fetch::{self, Call, Purpose};
+use crate::fetch::{self, Purpose, RequestContext};
 use crate::inspect::decode::{Undecoded, decoded};
 use crate::net::BoxError;
 use crate::observe::{Reason, Verdict, without_secrets};
@@ -56,21 +56,22 @@ impl Checker {
     }
 
     async fn try_check(&self, page: &Page, url: &str) -> Result<Finding, Finding> {
-        let (call, object) = self.find(page, url).await?;
+        let (context, object) = self.find(page, url).await?;
         let meta = &object.meta;
         if object.content.slicing().is_some() {
             return Err(Finding::Skipped(TOO_LARGE));
         }
         let stored = text_of(meta.status, &meta.head.to_map(), Body::stored(&object.content)).await?;
-        let fetched = self.fetch(&call).await?;
+        let fetched = self.fetch(&context).await?;
         if stored == fetched {
             return Ok(Finding::Current);
         }
-        let (mut pages, mut lines) = (vec![stored, fetched], vec![]);
+        let mut pages = vec![stored, fetched];
+        let mut lines = vec![];
         // A third fetch is made only before an alarm, in case the second was the same by chance.
         for _ in 0..2 {
             tokio::time::sleep(BETWEEN_FETCHES).await;
-            pages.push(self.fetch(&call).await?);
+            pages.push(self.fetch(&context).await?);
             (lines, pages) = differences(pages).await?;
             if lines.is_empty() {
                 return Ok(Finding::Current);
@@ -78,28 +79,30 @@ impl Checker {
         }
         // A purge may have come meanwhile.
         self.find(page, url).await?;
-        let (tags, age) = (tag_names(tags::named(meta.head.tags())), meta.terms.age(self.admin.clock.now()));
+        let tags = tag_names(tags::named(meta.head.tags()));
+        let age = meta.terms.age(self.admin.clock.now());
         Ok(Finding::Stale(Stale { url: without_secrets(url.as_bytes()), tags, age, lines }))
     }
 
     /// The stored page, and a request for which it is a hit.
-    async fn find(&self, page: &Page, url: &str) -> Result<(Arc<Call>, Arc<Object>), Finding> {
-        let (snapshot, mut cause) = (self.admin.snapshot.load_full(), GONE);
+    async fn find(&self, page: &Page, url: &str) -> Result<(Arc<RequestContext>, Arc<Object>), Finding> {
+        let snapshot = self.admin.snapshot.load_full();
+        let mut cause = GONE;
         for request in page.requests(url, &self.admin, &snapshot.config) {
             if request.bypass.is_some() {
                 continue;
             }
-            let call = Call::new(snapshot.clone(), request, Purpose::WarmUp);
-            let (decision, stored) = self.admin.proxy.cache.dry_run(&call).await;
+            let context = RequestContext::new(snapshot.clone(), request, Purpose::WarmUp);
+            let (decision, stored) = self.admin.proxy.cache.dry_run(&context).await;
             let is_it = |object: &Arc<Object>| object.meta.order == page.id.1;
             if let Decision::Serve(hit) = decision
                 && is_it(&hit.object)
                 && hit.outcome.verdict == Verdict::Hit
             {
-                return Ok((call, hit.object));
+                return Ok((context, hit.object));
             }
             match stored.objects().chain(stored.errors()).find(|object| is_it(object)) {
-                Some(object) if object.meta.is_for(&call.request, call.route()) => {
+                Some(object) if object.meta.is_for(&context.request, context.route()) => {
                     return Err(Finding::Skipped(GONE));
                 }
                 Some(_) => cause = "varies by a request header whose value is not kept",
@@ -109,11 +112,11 @@ impl Checker {
         Err(Finding::Skipped(cause))
     }
 
-    async fn fetch(&self, call: &Call) -> Result<String, Finding> {
+    async fn fetch(&self, context: &RequestContext) -> Result<String, Finding> {
         let mut pace = self.pace.lock().await;
         pace.tick().await;
         let response = loop {
-            match fetch::ask_plainly(&self.admin.proxy.cache.fetcher, call).await {
+            match fetch::ask_plainly(&self.admin.proxy.cache.fetcher, context).await {
                 Ok((response, _)) => break response,
                 Err(Reason::OriginBusy) => tokio::time::sleep(BUSY_PAUSE).await,
                 Err(reason) => return Err(Finding::Failed(reason.cause().into())),

@@ -13,7 +13,7 @@ const MAX_DIFFERENCES: usize = 5;
 /// Bytes of its line that are shown on each side of a difference, and of the difference itself.
 const CONTEXT: usize = 60;
 /// After this long the rest of two pages counts as one difference.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A date with a time is one word, since its seconds show that all of it changes.
 static WORD: LazyLock<Regex> = LazyLock::new(|| {
@@ -64,7 +64,8 @@ pub fn differences(stored: &str, fetched: &str, later: &[String]) -> Vec<Differe
                 || (stored.words[old].len() == fetched.words[new].len() && fetched.is_named_volatile(new))
         })
     };
-    let (mut found, mut shown_until) = (vec![], 0);
+    let mut found = vec![];
+    let mut shown_until = 0;
     for (old, new) in stored.changes_to(&fetched).into_iter().filter(|change| !changes_by_itself(change)) {
         if found.len() < MAX_DIFFERENCES && (found.is_empty() || fetched.offset(new.start) >= shown_until) {
             let shown = fetched.around(new);
@@ -82,7 +83,7 @@ impl<'a> Words<'a> {
     }
 
     fn changes_to(&self, new: &Self) -> Vec<Change> {
-        let deadline = Some(Instant::now() + PATIENCE);
+        let deadline = Some(Instant::now() + DIFF_TIMEOUT);
         let steps =
             similar::capture_diff_slices_deadline(Algorithm::Myers, &self.words, &new.words, deadline);
         let changes = steps.iter().filter(|step| step.tag() != DiffTag::Equal);

@@ -63,7 +63,8 @@ pub async fn batch(store: &Arc<Store>, selection: Selection, after: Option<Id>) 
             batch.pages.len() < BATCH || batch.pages.last_key_value().is_some_and(|(last, _)| id < *last);
         if Some(id) > after && fits {
             let language = meta.variant.as_ref().and_then(|variant| variant.language.as_ref()?.given.clone());
-            let (host, target) = (meta.head.host().into(), meta.head.target().into());
+            let host = meta.head.host().into();
+            let target = meta.head.target().into();
             batch.pages.insert(id, Page { id, site: meta.site.clone(), host, target, language });
             if batch.pages.len() > BATCH {
                 batch.pages.pop_last();

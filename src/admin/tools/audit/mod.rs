@@ -63,7 +63,8 @@ pub async fn audit(State(admin): Shared, request: Request) -> Result<Response, A
     let body = read_body(body, MAX_BODY, &admin.store.budget).await?;
     let order: Order = if body.trim_ascii().is_empty() { Order::default() } else { parse_json(&body)? };
     let pace = progress::pace(order.rate.unwrap_or(5.0))?;
-    let (all, prefixes) = (order.prefix.is_none(), order.prefix.into_iter().collect());
+    let all = order.prefix.is_none();
+    let prefixes = order.prefix.into_iter().collect();
     let scope = Purge { all, prefixes, site: order.site, ..Purge::default() };
     let selection = scope.resolve(&admin.snapshot.load().config.sites)?.0;
     let first = inventory::batch(&admin.store, selection.clone(), None).await?;
@@ -91,7 +92,8 @@ fn pages(
 ) -> impl Stream<Item = (Page, Option<String>)> {
     let is_whole = first.total == first.pages.len();
     stream::unfold((first.pages, None, Endpoints::default()), move |(mut batch, last, mut endpoints)| {
-        let (admin, selection) = (admin.clone(), selection.clone());
+        let admin = admin.clone();
+        let selection = selection.clone();
         async move {
             if batch.is_empty() && !is_whole {
                 batch = inventory::batch(&admin.store, selection, last).await.ok()?.pages;

@@ -6,7 +6,7 @@ use crate::fetch::Purpose;
 use crate::policy::{Key, Request};
 
 #[derive(Clone, Copy)]
-pub struct Asker<'a> {
+pub struct Requester<'a> {
     pub request: &'a Request,
     pub route: &'a Route,
     pub purpose: &'a Purpose,
@@ -33,7 +33,7 @@ pub struct Waits {
     pub alone: bool,
 }
 
-impl Asker<'_> {
+impl Requester<'_> {
     /// Whether it may cause a fetch whose response is stored.
     pub fn may_fill(&self) -> bool {
         !self.request.only_if_cached && self.request.read_only.is_none()

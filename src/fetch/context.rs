@@ -18,11 +18,11 @@ use crate::store::Object;
 /// The length of every slice of a large file but the last.
 pub const SLICE: u64 = 1 << 20;
 
-pub struct Call {
+pub struct RequestContext {
     pub snapshot: Arc<ConfigSnapshot>,
     pub request: Request,
     pub purpose: Purpose,
-    pub manner: Manner,
+    pub client: ClientInfo,
     /// Another node took the request and passed it to this one, which must not pass it to a third.
     pub from_peer: bool,
     /// Whether it has been counted against the visitor's rate.
@@ -31,7 +31,7 @@ pub struct Call {
 
 /// How a visitor sent its request.
 #[derive(Clone, Default)]
-pub struct Manner {
+pub struct ClientInfo {
     /// How it wrote the header names.
     pub spelling: Option<Spelling>,
     /// Whether its connection has many others in hand.
@@ -56,27 +56,27 @@ pub enum Purpose {
 /// One aligned part of a large file. The file's own stored object is only a head.
 pub struct Slice {
     /// The request for the file.
-    pub parent: Arc<Call>,
+    pub parent: Arc<RequestContext>,
     pub head: Arc<Object>,
     pub slicing: Slicing,
     pub index: u64,
 }
 
-impl Call {
+impl RequestContext {
     pub fn new(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
         Arc::new(Self {
             snapshot,
             request,
             purpose,
-            manner: Manner::default(),
+            client: ClientInfo::default(),
             from_peer: false,
             admitted: false.into(),
         })
     }
 
-    pub fn of_visitor(snapshot: Arc<ConfigSnapshot>, request: Request, manner: Manner) -> Arc<Self> {
+    pub fn of_visitor(snapshot: Arc<ConfigSnapshot>, request: Request, client: ClientInfo) -> Arc<Self> {
         let purpose = Purpose::Visitor;
-        Arc::new(Self { snapshot, request, purpose, manner, from_peer: false, admitted: false.into() })
+        Arc::new(Self { snapshot, request, purpose, client, from_peer: false, admitted: false.into() })
     }
 
     pub fn of_peer(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
@@ -84,7 +84,7 @@ impl Call {
             snapshot,
             request,
             purpose,
-            manner: Manner::default(),
+            client: ClientInfo::default(),
             from_peer: true,
             admitted: false.into(),
         })
@@ -99,12 +99,13 @@ impl Call {
             key.part(request.key.0).part(slice.slicing.id.to_le_bytes()).part(slice.index.to_le_bytes());
             (request.key, request.partition) = (key.finish(), None);
         }
-        let (snapshot, from_peer) = (self.snapshot.clone(), self.from_peer);
+        let snapshot = self.snapshot.clone();
+        let from_peer = self.from_peer;
         Arc::new(Self {
             snapshot,
             request,
             purpose,
-            manner: self.manner.clone(),
+            client: self.client.clone(),
             from_peer,
             admitted: false.into(),
         })
@@ -112,7 +113,7 @@ impl Call {
 
     pub fn priority(&self) -> Priority {
         match self.purpose.priority() {
-            Priority::Visitor if self.manner.is_one_of_many => Priority::Bulk,
+            Priority::Visitor if self.client.is_one_of_many => Priority::Bulk,
             priority => priority,
         }
     }

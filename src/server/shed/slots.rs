@@ -1,4 +1,4 @@
-//! Keeps slow visitors from holding a site's turns at the origin. Once more than half of the turns are in use, a
+//! Keeps slow visitors from holding a site's slots at the origin. Once more than half of the slots are in use, a
 //! response that waits for its reader moves under `max_transfers`. If that is full, some client has to go.
 
 use std::sync::Arc;
@@ -15,14 +15,14 @@ const PROMPT: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Site<'a> {
-    /// Those with a transfer or a turn, in order, and whether it is a turn.
+    /// Those with a transfer or a slot, in order, and whether it is a slot.
     holders: Vec<(&'a Waiting, bool)>,
     fetches: Option<Arc<Cap>>,
     uploads_queued: usize,
 }
 
-/// Returns the clients to drop, and whether any site's turns are still in demand.
-pub fn free_turns(all: &[Waiting]) -> (Vec<&Waiting>, bool) {
+/// Returns the clients to drop, and whether any site's slots are still in demand.
+pub fn free_slots(all: &[Waiting]) -> (Vec<&Waiting>, bool) {
     let (mut sites, mut is_crowded) = (HashMap::<*const Cap, Site<'_>>::default(), false);
     for waiting in all {
         let responses = waiting.slots.iter().filter_map(|slot| Some((slot.cap()?, Some(slot))));
@@ -51,7 +51,7 @@ impl<'a> Site<'a> {
             || self.holders.iter().filter(|(_, has_turn)| *has_turn).map(|(waiting, _)| *waiting);
         let (wanted, half) =
             self.fetches.as_ref().map_or((0, 0), |fetches| (fetches.waiting(), fetches.size() / 2));
-        // Slow readers may keep half of the turns, and all of them while nobody else wants one.
+        // Slow readers may keep half of the slots, and all of them while nobody else wants one.
         let excess = with_turns().count().saturating_sub(half);
         let worst = if wanted + self.uploads_queued > 0 { Class::Suspect } else { Class::Stalled };
         let holders =

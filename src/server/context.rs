@@ -21,7 +21,7 @@ use crate::tls::Certificates;
 
 const CUTTING_OFF: Duration = Duration::from_millis(200);
 
-pub struct Front {
+pub struct ServerContext {
     pub proxy: Arc<Proxy>,
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
     pub mirrors: Arc<Mirrors>,
@@ -47,7 +47,7 @@ pub struct Front {
     pub is_draining: AtomicBool,
 }
 
-impl Front {
+impl ServerContext {
     /// How many connections visitors may have.
     pub fn connection_limit(&self) -> usize {
         self.snapshot.load().config.limits.connections.min(descriptors::plan().visitors)
