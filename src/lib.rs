@@ -30,6 +30,7 @@ mod cli;
 mod clock;
 mod cluster;
 mod config;
+mod cpu;
 mod deliver;
 mod edge;
 mod fetch;

@@ -1,5 +1,6 @@
 //! Errors as JSON that names the cause, and the reading of request bodies that gives most of them.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,17 +9,16 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, Uri, header};
-use http_body::Body as _;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::json;
 
-use crate::memory::{Budget, Part};
+use crate::body::{Bounds, Reservation, Stop, collect};
+use crate::memory::{Budget, Charge, Part};
 use crate::net::Stalled;
 use crate::purge::PurgeError;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
 /// What a request is counted for anyway covers a body of this size, so a usual purge never lacks room.
-const ALWAYS_READ: usize = 4 << 10;
+const ALWAYS_READ: u64 = 4 << 10;
 
 #[derive(Debug)]
 pub struct ApiError {
@@ -89,39 +89,32 @@ pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, ApiE
 }
 
 /// Reads a body of at most `limit` bytes.
-pub async fn read_body(body: Body, limit: usize, budget: &Arc<Budget>) -> Result<Bytes, ApiError> {
-    let too_large =
-        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {limit} bytes"));
+pub async fn read_body(mut body: Body, limit: usize, budget: &Arc<Budget>) -> Result<Bytes, ApiError> {
+    let mut room = BodyRoom(budget.charge(Part::Uploads, 0));
+    let mut collected = collect(&mut body, Bounds { limit, timeout: BODY_TIMEOUT }, &mut room).await;
     let late = || ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
-    }
-    let most = body.size_hint().exact().map_or(limit, |length| length as usize);
-    let read = async {
-        let mut body = Limited::new(body, limit);
-        let mut bytes = vec![];
-        let mut charge = budget.charge(Part::Uploads, 0);
-        while let Some(frame) = body.frame().await {
-            let unreadable = |error: crate::net::BoxError| match () {
-                () if error.is::<LengthLimitError>() => too_large(),
-                () if error.source().is_some_and(|cause| cause.is::<Stalled>()) => late(),
-                () => ApiError::bad_request(format!("the body could not be read: {error}")),
-            };
-            let data = frame.map_err(unreadable)?.into_data().unwrap_or_default();
-            let length = bytes.len() + data.len();
-            if length > bytes.capacity() {
-                let room = length.max((2 * bytes.len()).min(most));
-                if room > ALWAYS_READ && !charge.grow_for_upload(room as u64, true).await {
-                    return Err(ApiError::new(
-                        StatusCode::SERVICE_UNAVAILABLE,
-                        "too many large bodies are being read",
-                    ));
-                }
-                bytes.reserve_exact(room - bytes.len());
-            }
-            bytes.extend_from_slice(&data);
+    Err(match &collected.end {
+        Ok(()) => return Ok(room.0.attach_as_it_is(collected.take_bytes())),
+        Err(Stop::TooLarge) => {
+            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {limit} bytes"))
         }
-        Ok(charge.attach_as_it_is(bytes))
-    };
-    tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or_else(|_| Err(late()))
+        Err(Stop::NoRoom) => {
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are being read")
+        }
+        Err(Stop::TimedOut) => late(),
+        Err(Stop::Broken(error)) if error.source().is_some_and(|cause| cause.is::<Stalled>()) => late(),
+        Err(Stop::Broken(error)) => ApiError::bad_request(format!("the body could not be read: {error}")),
+    })
+}
+
+struct BodyRoom(Charge);
+
+impl Reservation for BodyRoom {
+    fn covered(&self) -> u64 {
+        self.0.bytes()
+    }
+
+    async fn cover(&mut self, bytes: u64, _: u64) -> bool {
+        bytes <= ALWAYS_READ || self.0.grow_for_upload(bytes, true).await
+    }
 }

@@ -15,6 +15,7 @@ use super::error::ApiError;
 use crate::clock::{Clock, Time};
 use crate::cluster::Cluster;
 use crate::config::ConfigError;
+use crate::cpu::CpuPool;
 use crate::flight::Flights;
 use crate::invalidate::{Handled, Invalidator};
 use crate::observe::{Counters, Tail, Timeline};
@@ -27,6 +28,7 @@ pub struct Admin {
     pub invalidator: Arc<Invalidator>,
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
     pub store: Arc<Store>,
+    pub cpu: Arc<CpuPool>,
     pub flights: Arc<Flights>,
     pub cluster: Option<Arc<Cluster>>,
     pub counters: Arc<Counters>,

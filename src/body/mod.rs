@@ -1,11 +1,13 @@
 //! Bodies: as they are stored, on their way to a client, and read whole.
 
+mod collect;
 mod content;
 mod file;
-mod gather;
+mod in_place;
 mod outgoing;
 
+pub use self::collect::{Bounds, Reservation, Stop, collect};
 pub use self::content::{Content, SEGMENT, Slicing};
 pub use self::file::{CHUNK, FileBody};
-pub use self::gather::{Gathered, gather};
+pub use self::in_place::collect_in_place;
 pub use self::outgoing::{Body, BodyStream, InMemory, Polled};

@@ -5,40 +5,20 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tokio::sync::Semaphore;
-
 use super::encoder::Encoder;
 use crate::body::Content;
-use crate::memory::Part;
+use crate::cpu::CpuPool;
+use crate::memory::{Charge, Part};
 use crate::policy::Key;
 use crate::policy::headers::encoding::Coding;
 use crate::store::{Object, Store};
 
-/// A body up to this size takes a few milliseconds, and has a lane of its own.
-const SMALL: u64 = 256 << 10;
-const MAX_WAITING_SMALL: usize = 32;
-
 pub struct Compressor {
-    store: Arc<Store>,
-    small: Lane,
-    large: Lane,
-}
-
-struct Lane {
-    /// For bodies that are being compressed or wait to be. One that gets none is sent plain.
-    places: Arc<Semaphore>,
-    turns: Arc<Semaphore>,
+    pub store: Arc<Store>,
+    pub cpu: Arc<CpuPool>,
 }
 
 impl Compressor {
-    pub fn new(store: Arc<Store>, threads: usize) -> Self {
-        let lane = |turns, waiting: usize| Lane {
-            places: Semaphore::new(turns + waiting).into(),
-            turns: Semaphore::new(turns).into(),
-        };
-        Self { store, small: lane(threads, MAX_WAITING_SMALL), large: lane(threads.div_ceil(2), 0) }
-    }
-
     /// Resolves once `object` has its body in `coding`, or is known to gain nothing by it. It is false at once
     /// if there is no time or room for that now.
     pub async fn compress(&self, key: Key, object: &Arc<Object>, coding: Coding) -> bool {
@@ -50,32 +30,35 @@ impl Compressor {
         let length = object.content.len();
         let bit = 1 << coding as u8;
         if encodings.started.load(SeqCst) & bit == 0 {
-            let lane = if length <= SMALL { &self.small } else { &self.large };
-            let Ok(place) = lane.places.clone().try_acquire_owned() else { return false };
+            if self.cpu.is_busy(&object.meta.site, length as usize) {
+                return false;
+            }
             let Some(room) = self.store.budget.reserve(Part::Downloads, length / 2) else { return false };
             if encodings.started.fetch_or(bit, SeqCst) & bit == 0 {
-                let store = self.store.clone();
-                let turns = lane.turns.clone();
-                let object = object.clone();
-                let encodings = encodings.clone();
-                // Its own task, so that the work is not lost, or done twice, if this client leaves.
-                tokio::spawn(async move {
-                    let _turn = turns.acquire().await;
-                    let content = object.content.clone();
-                    let _encoder = store.budget.charge(Part::Downloads, Encoder::THOROUGH_MEMORY);
-                    let encoded = tokio::task::spawn_blocking(move || encode(&content, coding)).await;
-                    let smaller =
-                        encoded.ok().and_then(Result::ok).filter(|bytes| (bytes.len() as u64) < length);
-                    let held = smaller
-                        .map(|bytes| store.budget.charge(Part::Bodies, bytes.len() as u64).attach(bytes));
-                    drop((place, room));
-                    encodings.bodies[coding as usize].set(held).ok();
-                    store.reweigh(&object.meta, key);
-                });
+                self.start(key, object.clone(), coding, room);
             }
         }
         encodings.bodies[coding as usize].wait().await;
         true
+    }
+
+    /// In a task of its own, so that the work is not lost, or done twice, if this client leaves.
+    fn start(&self, key: Key, object: Arc<Object>, coding: Coding, room: Charge) {
+        let content = object.content.clone();
+        let budget = self.store.budget.clone();
+        let encoding = self.cpu.run(&object.meta.site, content.len() as usize, move || {
+            let _encoder = budget.charge(Part::Downloads, Encoder::THOROUGH_MEMORY);
+            let smaller =
+                encode(&content, coding).ok().filter(|bytes| (bytes.len() as u64) < content.len())?;
+            Some(budget.charge(Part::Bodies, smaller.len() as u64).attach(smaller))
+        });
+        let store = self.store.clone();
+        tokio::spawn(async move {
+            let encoded = encoding.await.flatten();
+            drop(room);
+            object.encodings.get_or_init(Box::default).bodies[coding as usize].set(encoded).ok();
+            store.reweigh(&object.meta, key);
+        });
     }
 }
 

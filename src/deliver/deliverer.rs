@@ -28,8 +28,9 @@ pub struct Deliverer {
 }
 
 impl Deliverer {
-    pub fn new(cache: Arc<Cache>, threads: usize) -> Self {
-        Self { compressor: Compressor::new(cache.store.clone(), threads), clock: cache.clock.clone(), cache }
+    pub fn new(cache: Arc<Cache>) -> Self {
+        let compressor = Compressor { store: cache.store.clone(), cpu: cache.fetcher.cpu.clone() };
+        Self { compressor, clock: cache.clock.clone(), cache }
     }
 
     /// The answer to a hit, if it can be made without waiting. It then takes the request's headers.

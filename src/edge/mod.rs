@@ -28,6 +28,7 @@ use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
 use crate::config::{Config, ConfigError, Listen};
+use crate::cpu::CpuPool;
 use crate::fetch::Fetcher;
 use crate::invalidate::{Invalidator, Receipt, Successor, nobody};
 use crate::memory::peak::{self, Peak};
@@ -128,15 +129,22 @@ impl Edge {
             repeats,
         );
         let flights = invalidator.flights.clone();
+        let cpu = Arc::new(CpuPool::new(threads));
         let cache = Arc::new(Cache {
             store: store.clone(),
             flights: flights.clone(),
-            fetcher: Fetcher::new(store.clone(), cluster.clone(), clock.clone(), counters.clone()),
+            fetcher: Fetcher::new(
+                store.clone(),
+                cluster.clone(),
+                clock.clone(),
+                counters.clone(),
+                cpu.clone(),
+            ),
             clock: clock.clone(),
             counters: counters.clone(),
         });
         let https_port = tls_addresses.first().map_or(443, SocketAddr::port);
-        let proxy = Proxy::new(cache, invalidator.clone(), threads, https_port);
+        let proxy = Proxy::new(cache, invalidator.clone(), https_port);
         let peer_certificates = Arc::new(Certificates::default());
         let reloader = Reloader {
             snapshot: snapshot.clone(),
@@ -156,6 +164,7 @@ impl Edge {
             counters: counters.clone(),
             clock: clock.clone(),
             tail: Arc::default(),
+            cpu,
             ready: true.into(),
             draining: Default::default(),
             started: (clock.now(), Instant::now()),

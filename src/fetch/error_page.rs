@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use http::{Response, StatusCode, header};
 
-use super::store_response::gather;
 use super::{FetchRequest, LeaderResult};
+use crate::body::{Bounds, SEGMENT, Stop, collect};
 use crate::flight::{ErrorPage, Fetched};
 use crate::memory::Part;
 use crate::observe::Reason;
@@ -31,10 +31,13 @@ pub fn is_for_waiters(fetch: &FetchRequest, response: &Response<OriginBody>) -> 
 pub async fn share(fetch: &FetchRequest, response: Response<OriginBody>, reason: Reason) -> LeaderResult {
     let (parts, mut rest) = response.into_parts();
     let mut reserved = fetch.fetcher.store.budget.charge(Part::Downloads, 0);
-    let Ok((first, is_whole)) = gather(&mut rest, BODY_TIMEOUT, &mut reserved).await else {
+    let mut collected =
+        collect(&mut rest, Bounds { limit: SEGMENT, timeout: BODY_TIMEOUT }, &mut reserved).await;
+    if let Err(Stop::Broken(_)) = collected.end {
         return fetch.failed(Reason::OriginError, Some(parts.status));
-    };
-    let body = reserved.attach_as_it_is(first);
+    }
+    let is_whole = collected.end.is_ok();
+    let body = reserved.attach_as_it_is(collected.take_bytes());
     let headers = parts.headers.clone();
     let mut result = fetch.private(Response::from_parts(parts, rest.passed_on_after(body.clone())), reason);
     if is_whole && let Fetched::Private { error_page, .. } = &mut result.fetched {

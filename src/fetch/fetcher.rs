@@ -8,6 +8,7 @@ use http::HeaderValue;
 use super::RequestContext;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
+use crate::cpu::CpuPool;
 use crate::flight::HitForMiss;
 use crate::observe::Counters;
 use crate::policy::Request;
@@ -20,6 +21,7 @@ pub struct Fetcher {
     pub(super) cluster: Option<Arc<Cluster>>,
     pub(super) clock: Clock,
     pub(super) counters: Arc<Counters>,
+    pub cpu: Arc<CpuPool>,
     pub hit_for_miss: HitForMiss,
     /// URLs whose last body, of unknown length, turned out too large.
     pub(super) too_large: HitForMiss,
@@ -37,6 +39,7 @@ impl Fetcher {
         cluster: Option<Arc<Cluster>>,
         clock: Clock,
         counters: Arc<Counters>,
+        cpu: Arc<CpuPool>,
     ) -> Arc<Self> {
         let id = cluster
             .as_ref()
@@ -46,6 +49,7 @@ impl Fetcher {
             cluster,
             clock,
             counters,
+            cpu,
             hit_for_miss: HitForMiss::default(),
             too_large: HitForMiss::default(),
             unreadable: HitForMiss::default(),

@@ -95,7 +95,7 @@ async fn completed(
     let mut shown = old.to_map();
     let mut all_tags = Tags(old.tags().into());
     if tags::has_every(old.tags()) {
-        let found = inspect::tags(context, &shown, old.tags(), content.pieces()).await;
+        let found = inspect::tags(fetcher, context, &shown, old.tags(), content.pieces()).await;
         all_tags =
             found.inspect_err(|_| fetcher.unreadable.set(&context.request, fetcher.clock.now())).ok()?;
     }

@@ -1,46 +1,48 @@
-//! Reading a whole body for its tags, off the serving threads.
+//! Looking inside a whole body, off the serving threads.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use tokio::sync::Semaphore;
 
-use super::RequestContext;
-use crate::body::SEGMENT;
-use crate::inspect::decode::{MAX_INSPECTED, decoded};
+use super::{Fetcher, RequestContext};
+use crate::cpu::SMALL_WORK;
+use crate::inspect::decode::{MAX_INSPECTED, Undecoded, decoded};
 use crate::inspect::found::Document;
 use crate::observe::Reason;
 use crate::policy::headers::tags::Tags;
 
-const TURNS: u32 = 4;
-
-/// Runs `work` on the decoded body. Parsing takes several times its size, so only a few bodies are read at once, and a
-/// large one alone.
-pub async fn with_decoded<T: Send + 'static>(
-    headers: HeaderMap,
-    pieces: Vec<Bytes>,
-    work: impl Fn(&HeaderMap, &[u8]) -> T + Send + Sync + 'static,
-) -> Option<T> {
-    static TURN: Semaphore = Semaphore::const_new(TURNS as usize);
-    let job = Arc::new((headers, pieces, work));
-    for (turns, limit) in [(1, 4 * SEGMENT), (TURNS, MAX_INSPECTED)] {
-        let turn = TURN.acquire_many(turns).await;
-        let job = job.clone();
-        let read = move || {
-            let (headers, pieces, work) = &*job;
-            let _turn = turn;
-            decoded(headers, pieces, limit).map(|body| work(headers, &body)).ok()
-        };
-        if let Some(result) = tokio::task::spawn_blocking(read).await.ok()? {
-            return Some(result);
+impl Fetcher {
+    /// Runs `work` on the decoded body of a response to `context`. `None` if that is too large or damaged.
+    pub async fn with_decoded<T: Send + 'static>(
+        &self,
+        context: &RequestContext,
+        headers: HeaderMap,
+        pieces: Vec<Bytes>,
+        work: impl Fn(&HeaderMap, &[u8]) -> T + Send + Sync + 'static,
+    ) -> Option<T> {
+        let length: usize = pieces.iter().map(Bytes::len).sum();
+        let job = Arc::new((headers, pieces, work));
+        let mut size = length;
+        // A small body may turn out large once it is decoded, and must then wait with the large ones.
+        for limit in [SMALL_WORK, MAX_INSPECTED].into_iter().filter(|limit| length <= *limit) {
+            let job = job.clone();
+            let read = move || {
+                let (headers, pieces, work) = &*job;
+                decoded(headers, pieces, limit).map(|body| work(headers, &body))
+            };
+            match self.cpu.run(&context.route().site, size, read).await? {
+                Err(Undecoded::TooLarge) => size = limit + 1,
+                result => return result.ok(),
+            }
         }
+        None
     }
-    None
 }
 
 /// The tags of a response's head, which are in `earlier`, with those of its body.
 pub async fn tags(
+    fetcher: &Fetcher,
     context: &RequestContext,
     headers: &HeaderMap,
     earlier: &[u8],
@@ -52,5 +54,6 @@ pub async fn tags(
     let find = move |headers: &HeaderMap, body: &[u8]| {
         Document { request: &request, sites: &snapshot.config.sites, headers, body }.tags(&earlier)
     };
-    with_decoded(headers.clone(), pieces.into(), find).await.unwrap_or(Err(Reason::UnreadableBody))
+    let found = fetcher.with_decoded(context, headers.clone(), pieces.into(), find).await;
+    found.unwrap_or(Err(Reason::UnreadableBody))
 }

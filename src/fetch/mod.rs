@@ -21,7 +21,6 @@ mod store_response;
 pub use self::assess::assess;
 pub use self::context::{ClientInfo, Purpose, RequestContext, SLICE, Slice};
 pub use self::fetcher::Fetcher;
-pub use self::inspect::with_decoded;
 pub use self::pass::{allow_stream, forward, pass};
 pub use self::peer::stored_at_owner;
 pub use self::probe::{Examined, ask_plainly, probe};

@@ -3,16 +3,16 @@
 use bytes::Bytes;
 use http::response::Parts;
 use http::{HeaderMap, Method, StatusCode};
-use http_body::Body as _;
 use http_body_util::BodyExt;
 
 use super::assess::{assess, sliced_length, split_head};
 use super::origin::{self, Asking};
 use super::{Fetcher, RequestContext, inspect};
+use crate::body::{Body, collect_in_place};
 use crate::inspect::decode::MAX_INSPECTED;
 use crate::inspect::found;
 use crate::observe::Reason;
-use crate::origin::Received;
+use crate::origin::{OriginBody, Received};
 use crate::policy::cache::freshness::FreshnessInfo;
 use crate::policy::headers::encoding;
 use crate::store::Meta;
@@ -49,26 +49,38 @@ pub async fn ask_plainly(fetcher: &Fetcher, context: &RequestContext) -> Result<
 pub async fn probe(fetcher: &Fetcher, context: &RequestContext) -> Result<Examined, Reason> {
     let (response, requested) = ask_plainly(fetcher, context).await?;
     let is_sliced = sliced_length(fetcher, context, &response, None, true).is_some();
-    let (Parts { status, headers, .. }, mut body) = response.into_parts();
+    let (Parts { status, headers, .. }, mut body) = response.map(OriginBody::passed_on).into_parts();
     let mut kept = assess(fetcher, context, status, &headers, requested)
         .and_then(|storable| Ok((storable.terms, split_head(context, &headers, &storable, b"")?.tags.0)));
-    let max_body = fetcher.store.max_body(&context.route().site, status);
-    let stated = body.size_hint().exact();
-    let is_inspected = found::format(context.route(), &headers).is_some();
-    let mut length = stated.filter(|_| !is_inspected).unwrap_or(0);
-    let mut pieces = vec![];
-    while kept.is_ok() && (stated.is_none() || is_inspected) && length <= max_body {
-        let Some(frame) = body.frame().await else { break };
-        let data = frame.map_err(|_| Reason::OriginUnreachable)?.into_data().unwrap_or_default();
-        pieces
-            .extend((is_inspected && length <= MAX_INSPECTED as u64).then(|| Bytes::copy_from_slice(&data)));
-        length += data.len() as u64;
-    }
-    if kept.is_ok() && length > max_body && !is_sliced {
-        kept = Err(Reason::TooLarge);
-    }
-    if is_inspected && let Ok((terms, of_head)) = &kept {
-        kept = inspect::tags(context, &headers, of_head, &pieces).await.map(|tags| (*terms, tags.0));
+    if let Ok((terms, of_head)) = &kept {
+        let max_body = fetcher.store.max_body(&context.route().site, status);
+        if found::format(context.route(), &headers).is_some() {
+            let limit = MAX_INSPECTED.min(max_body as usize);
+            kept = match collect_in_place(&mut body, limit, &fetcher.store.budget).await {
+                Ok(pieces) => inspect::tags(fetcher, context, &headers, of_head, &pieces)
+                    .await
+                    .map(|tags| (*terms, tags.0)),
+                Err(Reason::TooLarge) if !is_longer(body, max_body).await? => Err(Reason::UnreadableBody),
+                Err(Reason::TooLarge) => Err(Reason::TooLarge),
+                Err(failure) => return Err(failure),
+            };
+        } else if !is_sliced && is_longer(body, max_body).await? {
+            kept = Err(Reason::TooLarge);
+        }
     }
     Ok(Examined { status, headers, kept, ttl: None })
+}
+
+/// A body that does not state its length is counted, and none of it is kept.
+async fn is_longer(mut body: Body, limit: u64) -> Result<bool, Reason> {
+    if let Some(length) = body.remaining() {
+        return Ok(length > limit);
+    }
+    let mut length = 0;
+    while length <= limit
+        && let Some(frame) = body.frame().await
+    {
+        length += frame.map_err(|_| Reason::OriginUnreachable)?.data_ref().map_or(0, Bytes::len) as u64;
+    }
+    Ok(length > limit)
 }

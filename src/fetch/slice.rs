@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::{HeaderMap, Method, StatusCode, header};
-use http_body_util::BodyExt;
 
 use super::assess::assess;
 use super::origin::{self, Asking};
 use super::{FetchRequest, LeaderResult, Slice};
-use crate::body::{Content, SEGMENT};
+use crate::body::{Bounds, Content, collect};
 use crate::flight::{FetchResult, Fetched, Shared};
 use crate::memory::{Charge, Part, Slack};
 use crate::observe::Reason;
@@ -109,20 +108,11 @@ fn is_same_file(meta: &Meta, headers: &HeaderMap) -> bool {
     same_validator && !encoding::is_encoded(headers)
 }
 
-/// Reads exactly `missing` bytes.
-async fn read(mut body: OriginBody, mut missing: usize, mut reserved: Charge) -> Result<Content, Reason> {
-    let mut segments = vec![];
-    let mut open = Vec::new();
-    while let Some(frame) = body.frame().await {
-        let mut data = frame.map_err(|_| Reason::OriginUnreachable)?.into_data().unwrap_or_default();
-        missing = missing.checked_sub(data.len()).ok_or(Reason::OriginUnreachable)?;
-        while !data.is_empty() {
-            open.reserve_exact(SEGMENT.min(open.len() + data.len() + missing) - open.len());
-            open.extend_from_slice(&data.split_to(data.len().min(SEGMENT - open.len())));
-            if open.len() == SEGMENT || data.len() + missing == 0 {
-                segments.push(reserved.split(open.len() as u64).attach(std::mem::take(&mut open)));
-            }
-        }
+/// Reads a body that must have exactly `length` bytes, which are `reserved` already.
+async fn read(mut body: OriginBody, length: usize, mut reserved: Charge) -> Result<Content, Reason> {
+    let mut collected = collect(&mut body, Bounds::up_to(length), &mut reserved).await;
+    if collected.end.is_err() || collected.length() != length {
+        return Err(Reason::OriginUnreachable);
     }
-    if missing == 0 { Ok(Content::from_segments(segments)) } else { Err(Reason::OriginUnreachable) }
+    Ok(Content::from_segments(collected.take_segments(reserved)))
 }

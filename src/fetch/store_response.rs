@@ -7,18 +7,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode, header};
 use http_body::Body as _;
-use http_body_util::BodyExt;
 use sha2::{Digest, Sha256};
 
 use super::assess::{SplitHead, split_head};
 use super::{FetchRequest, LeaderResult, fill, inspect};
-use crate::body::{Content, SEGMENT, Slicing};
+use crate::body::{Bounds, Content, SEGMENT, Slicing, Stop, collect};
 use crate::cluster::peer::CopyDetails;
 use crate::flight::{FetchResult, Fetched, Fill, Reader, Shared};
 use crate::inspect::decode::MAX_INSPECTED;
 use crate::inspect::found::{self, Format};
-use crate::memory::{Charge, Part};
-use crate::net::{BoxError, Stalled};
+use crate::memory::Part;
+use crate::net::Stalled;
 use crate::observe::Reason;
 use crate::origin::OriginBody;
 use crate::policy::cache::storability::{self, Storable};
@@ -30,7 +29,7 @@ use crate::store::{Head, Meta, Object};
 
 /// How long the head waits for a small body to arrive whole, which lets even the first client have
 /// its length and our `ETag`.
-const GATHER_TIMEOUT: Duration = Duration::from_millis(10);
+const SMALL_BODY_TIMEOUT: Duration = Duration::from_millis(10);
 /// A client can do nothing with half of this, and is then told truly whether it was stored.
 const JSON_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -73,12 +72,16 @@ pub async fn with_body(
     if !reserved.grow_to(length.unwrap_or(0)).await {
         return pass(parts, Bytes::new(), body, Reason::MemoryFull);
     }
-    let timeout = if format == Some(Format::Json) { JSON_TIMEOUT } else { GATHER_TIMEOUT };
-    let (first, is_whole) = match gather(&mut body, timeout, &mut reserved).await {
-        Ok(gathered) => gathered,
-        Err(error) if error.is::<Stalled>() => return fetch.failed(Reason::OriginTimeout, Some(status)),
-        Err(_) => return fetch.failed(Reason::OriginUnreachable, Some(status)),
+    let timeout = if format == Some(Format::Json) { JSON_TIMEOUT } else { SMALL_BODY_TIMEOUT };
+    let mut collected = collect(&mut body, Bounds { limit: SEGMENT, timeout }, &mut reserved).await;
+    let is_whole = match &collected.end {
+        Err(Stop::Broken(error)) if error.is::<Stalled>() => {
+            return fetch.failed(Reason::OriginTimeout, Some(status));
+        }
+        Err(Stop::Broken(_)) => return fetch.failed(Reason::OriginUnreachable, Some(status)),
+        end => end.is_ok(),
     };
+    let first = collected.take_bytes();
     let is_endless = !is_whole && length.is_none() && fetch.fetcher.was_too_large(&fetch.context.request);
     if is_endless || first.len() as u64 > max_length {
         return pass(parts, first.into(), body, Reason::TooLarge);
@@ -128,7 +131,7 @@ async fn tags_so_far(
     let FetchRequest { fetcher, context, .. } = fetch;
     match whole {
         Some(body) => {
-            inspect::tags(context, &head.shown, &head.tags.0, &[Bytes::copy_from_slice(body)]).await
+            inspect::tags(fetcher, context, &head.shown, &head.tags.0, &[Bytes::copy_from_slice(body)]).await
         }
         None if fetcher.unreadable.is_set(&context.request, fetcher.clock.now()) => {
             Err(Reason::UnreadableBody)
@@ -198,29 +201,4 @@ fn shareable(
     }
     let status = Some(*status);
     FetchResult::new(Fetched::Shareable { shared, stored, reader, withheld }, status)
-}
-
-/// Reads what arrives within `patience` of a small body, as far as `reserved` can grow. True if that is all of it.
-pub async fn gather(
-    body: &mut OriginBody,
-    timeout: Duration,
-    reserved: &mut Charge,
-) -> Result<(Vec<u8>, bool), BoxError> {
-    let length = body.size_hint().exact().map(|length| length as usize);
-    if length.is_some_and(|length| length > SEGMENT) {
-        return Ok((vec![], false));
-    }
-    let mut gathered = Vec::with_capacity(length.unwrap_or(0));
-    let read = async {
-        while gathered.len() <= SEGMENT
-            && !body.is_end_stream()
-            && reserved.try_grow_to(gathered.capacity() as u64)
-        {
-            let Some(frame) = body.frame().await else { return Ok(true) };
-            gathered.extend_from_slice(&frame?.into_data().unwrap_or_default());
-        }
-        Ok::<_, BoxError>(body.is_end_stream())
-    };
-    let whole = tokio::time::timeout(timeout, read).await.unwrap_or(Ok(false))?;
-    Ok((gathered, whole))
 }

@@ -43,14 +43,14 @@ pub fn check(guarded: &Guarded, client: IpAddr) -> Access {
 }
 
 impl Access {
-    pub async fn decide(self, verifier: &Verifier) -> Result<(), Reason> {
+    pub async fn decide(self, verifier: &Verifier, site: &Arc<str>) -> Result<(), Reason> {
         match self {
             Self::Granted => Ok(()),
             Self::Refused(reason) => Err(reason),
             Self::Undecided(Login { client, users, password }) => {
                 for user in users {
                     verifier
-                        .verify(client, user, &password)
+                        .verify(site, client, user, &password)
                         .await?
                         .then_some(())
                         .ok_or(Reason::Unauthorized)?;

@@ -103,7 +103,8 @@ impl Bypass {
         fetch::allow_stream(context, &mut response).map_err(failed)?;
         let mut response = response.map(OriginBody::passed_on);
         if purges {
-            Box::pin(mutations::purge_for(&self.invalidator, context, &mut response)).await;
+            Box::pin(mutations::purge_for(&self.cache.fetcher, &self.invalidator, context, &mut response))
+                .await;
         }
         Ok((Served::new(Source::Passed(response), outcome.because(reason)), None))
     }

@@ -72,7 +72,7 @@ async fn fragments(
         Some(object) => esi::whole(Source::Object(object)),
         None => fetch::ask_plainly(&proxy.cache.fetcher, context).await.ok()?.0.map(OriginBody::passed_on),
     };
-    let template = esi::of_response(&mut page, &proxy.cache.store.budget, Part::Downloads).await.ok()??;
+    let template = esi::of_response(proxy, context, &mut page, Part::Downloads).await.ok()??;
     let headers = fragment_headers(&context.request);
     let mut fragments = vec![];
     for source in template.includes.iter().flat_map(|include| &include.sources) {
@@ -101,8 +101,9 @@ async fn kept_from_cache(proxy: &Proxy, context: &RequestContext) -> Option<Reas
     } else if let Some(answer) = proxy.https_redirect(&context.snapshot, &context.request) {
         answer.outcome.reason
     } else if let Some(guarded) = &context.request.guarded
-        && let Err(reason) =
-            access::check(guarded, context.request.arrival.client).decide(&proxy.verifier).await
+        && let Err(reason) = access::check(guarded, context.request.arrival.client)
+            .decide(&proxy.verifier, &context.route().site)
+            .await
     {
         Some(reason)
     } else if let Some(answer) = synthetic::own_answer(&context.request, context.route()) {

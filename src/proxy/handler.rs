@@ -54,7 +54,7 @@ impl Proxy {
             return Either::Left(synthetic::overloaded());
         };
         Either::Right(Box::pin(async move {
-            if let Err(reason) = access.decide(&proxy.verifier).await {
+            if let Err(reason) = access.decide(&proxy.verifier, &snapshot.route(&request).site).await {
                 return refuse(reason, &request, &snapshot);
             }
             drop(charge);

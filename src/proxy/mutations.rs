@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::Response;
 
-use crate::body::{Body, Gathered, gather};
-use crate::fetch::{self, RequestContext};
+use crate::body::{Body, collect_in_place};
+use crate::fetch::{Fetcher, RequestContext};
 use crate::inspect::decode::MAX_INSPECTED;
 use crate::inspect::{graphql, json};
 use crate::invalidate::Invalidator;
@@ -13,6 +13,7 @@ use crate::policy::headers::fields;
 use crate::purge::Purge;
 
 pub async fn purge_for(
+    fetcher: &Fetcher,
     invalidator: &Arc<Invalidator>,
     context: &RequestContext,
     response: &mut Response<Body>,
@@ -24,16 +25,10 @@ pub async fn purge_for(
     if !response.status().is_success() {
         return;
     }
-    let Gathered { pieces, body } = gather(
-        std::mem::replace(response.body_mut(), Body::empty()),
-        MAX_INSPECTED,
-        &invalidator.store.budget,
-    )
-    .await;
-    *response.body_mut() = body;
+    let pieces = collect_in_place(response.body_mut(), MAX_INSPECTED, &invalidator.store.budget).await;
     let read = |_: &_, body: &[u8]| graphql::answer::purged_by(json::parse_value(body).as_ref());
     let tags = match pieces {
-        Ok(pieces) => fetch::with_decoded(response.headers().clone(), pieces, read).await,
+        Ok(pieces) => fetcher.with_decoded(context, response.headers().clone(), pieces, read).await,
         Err(_) => None,
     };
     let named = tags.map(|tags| on_site(context, tags)).filter(|purge| !purge.is_too_large());

@@ -39,19 +39,14 @@ pub(super) struct Found {
 }
 
 impl Proxy {
-    pub fn new(
-        cache: Arc<Cache>,
-        invalidator: Arc<Invalidator>,
-        threads: usize,
-        https_port: u16,
-    ) -> Arc<Self> {
-        let deliverer = Deliverer::new(cache.clone(), threads);
+    pub fn new(cache: Arc<Cache>, invalidator: Arc<Invalidator>, https_port: u16) -> Arc<Self> {
+        let deliverer = Deliverer::new(cache.clone());
         let top = Top::default();
         let bypass = Arc::new(Bypass { cache: cache.clone(), invalidator });
         Arc::new(Self {
+            verifier: Verifier::new(cache.fetcher.cpu.clone()),
             cache,
             deliverer,
-            verifier: Verifier::default(),
             reads: Reads::default(),
             bypass,
             top,

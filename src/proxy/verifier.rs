@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use crate::config::User;
+use crate::cpu::{CpuPool, SMALL_WORK};
 use crate::observe::Reason;
 use crate::policy::subscriber;
 
@@ -27,14 +28,24 @@ type Line = Mutex<()>;
 /// The user's address in memory, and for a client's line also the client.
 type Whose = (usize, Option<IpAddr>);
 
-#[derive(Default)]
 pub struct Verifier {
+    cpu: Arc<CpuPool>,
     everyone: Arc<Line>,
     lines: parking_lot::Mutex<HashMap<Whose, Weak<Line>>>,
 }
 
 impl Verifier {
-    pub async fn verify(&self, client: IpAddr, user: Arc<User>, password: &[u8]) -> Result<bool, Reason> {
+    pub fn new(cpu: Arc<CpuPool>) -> Self {
+        Self { cpu, everyone: Arc::default(), lines: Default::default() }
+    }
+
+    pub async fn verify(
+        &self,
+        site: &Arc<str>,
+        client: IpAddr,
+        user: Arc<User>,
+        password: &[u8],
+    ) -> Result<bool, Reason> {
         let id = Arc::as_ptr(&user).addr();
         let deadline = tokio::time::Instant::now() + QUEUE_TIMEOUT;
         let first_in = async |line: Option<Arc<Line>>| -> Result<OwnedMutexGuard<()>, Reason> {
@@ -48,15 +59,18 @@ impl Verifier {
         let _of_user = first_in(self.join((id, None))).await?;
         let turn = first_in(Some(self.everyone.clone())).await?;
         let password = password.to_vec();
+        let hashing = self.cpu.run(site, SMALL_WORK, move || {
+            let started = Instant::now();
+            (user.recall(&password).unwrap_or_else(|| user.verify(&password)), started.elapsed())
+        });
         let (tell, told) = oneshot::channel();
         // The turn goes with the work, so a client that hangs up does not end it early.
-        tokio::task::spawn_blocking(move || {
+        tokio::spawn(async move {
             let _turn = turn;
-            let started = Instant::now();
-            let is_right = user.recall(&password).unwrap_or_else(|| user.verify(&password));
+            let Some((is_right, took)) = hashing.await else { return };
             tell.send(is_right).ok();
             if !is_right {
-                std::thread::sleep(started.elapsed() * REST_FACTOR);
+                tokio::time::sleep(took * REST_FACTOR).await;
             }
         });
         told.await.map_err(|_| Reason::TooManyPasswords)

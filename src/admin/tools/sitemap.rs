@@ -2,13 +2,15 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io::Read;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{HeaderMap, header};
-use http_body_util::{BodyExt, Limited};
 use quick_xml::events::Event;
 use serde::Deserialize;
 
 use crate::admin::state::Admin;
+use crate::body::collect_in_place;
 use crate::observe::Reason;
 use crate::policy::Request;
 
@@ -85,12 +87,10 @@ pub async fn pages(admin: &Admin, first: &str) -> Result<(Vec<String>, Vec<(Stri
     let mut bytes = 0;
     while let Some(url) = queue.pop_front() {
         let read = async {
-            tokio::task::spawn_blocking({
-                let body = fetch(admin, &url).await?;
-                move || parse(&body)
-            })
-            .await
-            .map_err(|error| error.to_string())?
+            let (site, pieces) = fetch(admin, &url).await?;
+            // It may be compressed, so its length says little of the work.
+            let parsed = admin.cpu.run(&site, MAX_BYTES, move || parse(&pieces.concat())).await;
+            parsed.ok_or("it could not be parsed")?
         };
         let sitemap = match read.await {
             Ok(sitemap) => sitemap,
@@ -118,7 +118,8 @@ pub async fn pages(admin: &Admin, first: &str) -> Result<(Vec<String>, Vec<(Stri
     Ok((pages, problems))
 }
 
-async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
+/// Its site and its body.
+async fn fetch(admin: &Admin, url: &str) -> Result<(Arc<str>, Vec<Bytes>), String> {
     let snapshot = admin.snapshot.load_full();
     let mut url = url.to_owned();
     for _ in 0..=MAX_REDIRECTS {
@@ -127,8 +128,9 @@ async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
             bypass: Some(Reason::Edge),
             ..admin.request_for(&url, HeaderMap::new(), &snapshot.config)?
         };
-        let base = request.url();
-        let (head, body) = crate::proxy::warm(&admin.proxy, &snapshot, request).await.response.into_parts();
+        let (site, base) = snapshot.locate(&request);
+        let (head, mut body) =
+            crate::proxy::warm(&admin.proxy, &snapshot, request).await.response.into_parts();
         match head.headers.get(header::LOCATION) {
             Some(location) if head.status.is_redirection() => {
                 let joined = url::Url::parse(&base)
@@ -136,11 +138,11 @@ async fn fetch(admin: &Admin, url: &str) -> Result<bytes::Bytes, String> {
                 url = joined.map_err(|error| format!("it redirects to a bad URL: {error}"))?.into();
             }
             _ if head.status.is_success() => {
-                return Limited::new(body, MAX_BYTES)
-                    .collect()
-                    .await
-                    .map(|body| body.to_bytes())
-                    .map_err(|error| error.to_string());
+                return match collect_in_place(&mut body, MAX_BYTES, &admin.store.budget).await {
+                    Ok(pieces) => Ok((site, pieces)),
+                    Err(Reason::TooLarge) => Err("it is larger than 50 MiB".into()),
+                    Err(reason) => Err(reason.cause().into()),
+                };
             }
             _ => return Err(format!("it answered {}", head.status)),
         }

@@ -2,7 +2,6 @@
 //! Its faults are the client's, and are told apart from the origin's so that a visitor cannot open the breaker.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
@@ -13,6 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::BoxBody;
 use parking_lot::Mutex;
 
+use crate::body::{Bounds, Reservation, Stop, collect};
 use crate::config::Limits;
 use crate::memory::{Budget, Charge, Part};
 use crate::net::{BoxError, Cap, Stall, Stalled};
@@ -220,37 +220,19 @@ impl FromClient {
     }
 
     async fn read_ahead(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
-        let mut start = vec![];
-        let mut charge = budget.charge(Part::Uploads, 0);
-        let mut trailers = None;
-        while start.len() as u64 <= SMALL && !self.progress.is_finished() {
-            let deadline = self.is_dialogue.then(|| self.began + DIALOGUE_TIMEOUT);
-            let next = poll_fn(|context| self.poll_next(context));
-            let frame = match deadline {
-                Some(deadline) => tokio::time::timeout_at(deadline.into(), next).await,
-                None => Ok(next.await),
-            };
-            let Ok(frame) = frame else { break };
-            match frame?.map(Frame::into_data) {
-                Some(Ok(data)) => {
-                    let length = start.len() + data.len();
-                    let room = length.max((2 * start.len()).min(SMALL as usize));
-                    if length > start.capacity() {
-                        charge
-                            .grow_for_upload(room as u64, self.is_fast())
-                            .await
-                            .then_some(())
-                            .ok_or(Reason::Overloaded)?;
-                        start.reserve_exact(room - start.len());
-                    }
-                    start.extend_from_slice(&data);
-                }
-                Some(Err(frame)) => trailers = Some(frame),
-                None => {}
-            }
+        // Any other body is ended by `body_timeout` if it falls silent, and by shedding if it trickles.
+        let timeout = if self.is_dialogue { DIALOGUE_TIMEOUT } else { Duration::MAX };
+        let mut room = UploadRoom { charge: budget.charge(Part::Uploads, 0), began: self.began };
+        let mut collected = collect(self, Bounds { limit: SMALL as usize, timeout }, &mut room).await;
+        match collected.end {
+            Ok(()) | Err(Stop::TooLarge | Stop::TimedOut) => {}
+            Err(Stop::NoRoom) => return Err(Reason::Overloaded),
+            Err(Stop::Broken(fault)) => return Err(fault),
         }
-        let start = (!start.is_empty()).then(|| Frame::data(charge.attach_as_it_is(start)));
-        self.buffered.extend(start.into_iter().chain(trailers));
+        if collected.length() > 0 {
+            self.buffered.push_back(Frame::data(room.charge.attach_as_it_is(collected.take_bytes())));
+        }
+        self.buffered.extend(collected.trailers.map(Frame::trailers));
         Ok(())
     }
 
@@ -278,6 +260,34 @@ impl FromClient {
         state.finished = frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream();
         self.received += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
         Poll::Ready(if self.received > self.limit { Err(Reason::BodyTooLarge) } else { Ok(frame) })
+    }
+}
+
+/// For reading ahead. It gives no length, so that the start of a long body is read too.
+impl Body for FromClient {
+    type Data = Bytes;
+    type Error = Reason;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Reason>>> {
+        self.poll_next(context).map(Result::transpose)
+    }
+}
+
+struct UploadRoom {
+    charge: Charge,
+    began: Instant,
+}
+
+impl Reservation for UploadRoom {
+    fn covered(&self) -> u64 {
+        self.charge.bytes()
+    }
+
+    fn cover(&mut self, bytes: u64, received: u64) -> impl Future<Output = bool> + Send {
+        self.charge.grow_for_upload(bytes, is_fast(received, self.began.elapsed()))
     }
 }
 

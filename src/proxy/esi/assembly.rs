@@ -11,9 +11,9 @@ use tokio::sync::Semaphore;
 
 use super::page::{Fragment, Page};
 use super::template::{self, Read};
-use crate::body::{Content, gather};
+use crate::body::{Content, collect_in_place};
 use crate::cache::Source;
-use crate::fetch::{self, RequestContext};
+use crate::fetch::RequestContext;
 use crate::inspect::esi::{self, Include, MAX_BYTES, MAX_DEPTH, MAX_INCLUDES, Template};
 use crate::memory::Part;
 use crate::observe::Reason::{self, FragmentFailed};
@@ -149,7 +149,9 @@ impl Assembly {
             let proxy = &self.proxy;
             let context = call_for(&self.page, request);
             if let Some(guarded) = &context.request.guarded {
-                access::check(guarded, context.request.arrival.client).decide(&proxy.verifier).await?;
+                access::check(guarded, context.request.arrival.client)
+                    .decide(&proxy.verifier, &context.route().site)
+                    .await?;
             }
             let turn = self.turns.acquire().await;
             let read = match synthetic::own_answer(&context.request, context.route()) {
@@ -165,17 +167,20 @@ impl Assembly {
                     Err(FragmentFailed)
                 }
                 Read::Plain(source) => {
-                    let (head, body) = template::whole(source).into_parts();
+                    let (head, mut body) = template::whole(source).into_parts();
                     self.accept(head.status, &head.headers)?;
                     let budget = proxy.cache.store.budget.clone();
                     let room = MAX_BYTES.saturating_sub(self.bytes.load(Relaxed));
-                    let mut pieces = gather(body, room, &budget).await.pieces?;
+                    let mut pieces = collect_in_place(&mut body, room, &budget).await?;
                     if encoding::is_encoded(&head.headers) {
                         let hold = move |_: &_, plain: &[u8]| {
                             Some(budget.reserve(Part::Downloads, plain.len() as u64)?.attach(plain.into()))
                         };
                         pieces = vec![
-                            fetch::with_decoded(head.headers, pieces, hold)
+                            proxy
+                                .cache
+                                .fetcher
+                                .with_decoded(&context, head.headers, pieces, hold)
                                 .await
                                 .flatten()
                                 .ok_or(FragmentFailed)?,

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response, StatusCode};
 
-use crate::body::{Body, Gathered, gather};
+use crate::body::{Body, collect_in_place};
 use crate::cache::Source;
 use crate::config::{Esi, Route};
-use crate::fetch::{self, RequestContext};
+use crate::fetch::RequestContext;
 use crate::inspect::esi::{self, MAX_BYTES, Marked, Template};
-use crate::memory::{Budget, Part};
+use crate::memory::Part;
 use crate::observe::Reason::{self, FragmentFailed};
 use crate::proxy::Proxy;
 use crate::store::{Meta, Object};
@@ -61,7 +61,8 @@ pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Re
     let (source, parsed) = match source {
         Source::Filling(_, ref fill, _) if fill.length > Some(MAX_BYTES as u64) => (source, too_large),
         Source::Filling(meta, fill, reader) => {
-            let Gathered { pieces, body } = gather(Body::stream(reader), MAX_BYTES, &store.budget).await;
+            let mut body = Body::stream(reader);
+            let pieces = collect_in_place(&mut body, MAX_BYTES, &store.budget).await;
             let stored = if pieces.is_ok() { fill.finished().await } else { None };
             let source = stored.map_or_else(|| Source::Passed(meta.response(body)), Source::Object);
             match pieces {
@@ -73,7 +74,7 @@ pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Re
         Source::Object(object) => {
             let is_new = object.template().is_none();
             let parse = || async {
-                of_response(&mut whole(Source::Object(object.clone())), &store.budget, Part::Bodies).await
+                of_response(proxy, context, &mut whole(Source::Object(object.clone())), Part::Bodies).await
             };
             let parsed =
                 object.encodings.get_or_init(Box::default).template.get_or_try_init(parse).await.cloned();
@@ -87,7 +88,7 @@ pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Re
             (Source::Passed(response), Ok(Some(Arc::new(Template { text: Bytes::new(), includes: vec![] }))))
         }
         Source::Passed(mut response) => {
-            let parsed = of_response(&mut response, &store.budget, Part::Downloads).await;
+            let parsed = of_response(proxy, context, &mut response, Part::Downloads).await;
             (Source::Passed(response), parsed)
         }
     };
@@ -104,13 +105,21 @@ pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Re
 }
 
 /// The response keeps its body.
-pub async fn of_response(response: &mut Response<Body>, budget: &Arc<Budget>, part: Part) -> Parsed {
-    let Gathered { pieces, body } =
-        gather(std::mem::replace(response.body_mut(), Body::empty()), MAX_BYTES, budget).await;
-    *response.body_mut() = body;
-    let budget = budget.clone();
+pub async fn of_response(
+    proxy: &Proxy,
+    context: &RequestContext,
+    response: &mut Response<Body>,
+    part: Part,
+) -> Parsed {
+    let budget = proxy.cache.store.budget.clone();
+    let pieces = collect_in_place(response.body_mut(), MAX_BYTES, &budget).await?;
     let parse = move |_: &_, body: &[u8]| {
         Template::parse(body, |text| budget.charge(part, text.len() as u64).attach(text)).map(Arc::new)
     };
-    fetch::with_decoded(response.headers().clone(), pieces?, parse).await.ok_or(Reason::UnreadableBody)
+    proxy
+        .cache
+        .fetcher
+        .with_decoded(context, response.headers().clone(), pieces, parse)
+        .await
+        .ok_or(Reason::UnreadableBody)
 }

@@ -75,10 +75,12 @@ pub async fn receive(
         let now = admin.clock.now();
         let budget = admin.store.budget.clone();
         // A large body takes too long to digest and parse for a thread that serves visitors.
-        tokio::task::spawn_blocking(move || {
+        let site = hook.site.clone();
+        let reading = admin.cpu.run(&site, delivery.body.len(), move || {
             Ok((delivery.read(&hook, &snapshot.config.sites, now, &budget)?, delivery))
-        })
-        .await?
+        });
+        let failed = || ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the delivery could not be read");
+        reading.await.ok_or_else(failed)?
     };
     let ignore = |event: Option<String>, cause: &str| {
         admin.invalidator.decline(Handled::Ignored, &source, event.clone(), cause.into());

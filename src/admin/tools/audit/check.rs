@@ -4,20 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode, header};
-use http_body_util::{BodyExt, Limited};
 use serde::Serialize;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio::time::Interval;
 
 use super::compare::{self, Difference};
 use super::inventory::Page;
 use crate::admin::objects::tag_names;
 use crate::admin::state::Admin;
-use crate::body::Body;
+use crate::body::{Body, collect_in_place};
 use crate::cache::Decision;
+use crate::cpu::CpuPool;
 use crate::fetch::{self, Purpose, RequestContext};
 use crate::inspect::decode::{Undecoded, decoded};
-use crate::net::BoxError;
+use crate::memory::Budget;
 use crate::observe::{Reason, Verdict, without_secrets};
 use crate::policy::cache::storability;
 use crate::policy::headers::tags;
@@ -61,7 +61,13 @@ impl Checker {
         if object.content.slicing().is_some() {
             return Err(Finding::Skipped(TOO_LARGE));
         }
-        let stored = text_of(meta.status, &meta.head.to_map(), Body::stored(&object.content)).await?;
+        let stored = text_of(
+            meta.status,
+            &meta.head.to_map(),
+            Body::stored(&object.content),
+            &self.admin.store.budget,
+        )
+        .await?;
         let fetched = self.fetch(&context).await?;
         if stored == fetched {
             return Ok(Finding::Current);
@@ -72,7 +78,7 @@ impl Checker {
         for _ in 0..2 {
             tokio::time::sleep(BETWEEN_FETCHES).await;
             pages.push(self.fetch(&context).await?);
-            (lines, pages) = differences(pages).await?;
+            (lines, pages) = differences(&self.admin.cpu, &meta.site, pages).await?;
             if lines.is_empty() {
                 return Ok(Finding::Current);
             }
@@ -126,7 +132,7 @@ impl Checker {
         if head.status.is_server_error() || storability::is_about_request(head.status) {
             return Err(Finding::Failed(format!("the origin answered {}", head.status)));
         }
-        text_of(head.status, &head.headers, body).await
+        text_of(head.status, &head.headers, body.passed_on(), &self.admin.store.budget).await
     }
 }
 
@@ -134,17 +140,17 @@ const GONE: &str = "expired, purged or replaced";
 const TOO_LARGE: &str = "larger than 2 MiB";
 
 /// The status, any `Location` and the decoded body.
-async fn text_of<B>(status: StatusCode, headers: &HeaderMap, body: B) -> Result<String, Finding>
-where
-    B: http_body::Body<Error: Into<BoxError>>,
-{
-    let body = match Limited::new(body, MAX_PAGE).collect().await {
-        Ok(body) => [body.to_bytes()],
-        Err(error) if error.is::<http_body_util::LengthLimitError>() => {
-            return Err(Finding::Skipped(TOO_LARGE));
-        }
-        Err(error) => return Err(Finding::Failed(format!("its body broke off: {error}"))),
-    };
+async fn text_of(
+    status: StatusCode,
+    headers: &HeaderMap,
+    mut body: Body,
+    budget: &Arc<Budget>,
+) -> Result<String, Finding> {
+    let body = collect_in_place(&mut body, MAX_PAGE, budget).await.map_err(|reason| match reason {
+        Reason::TooLarge => Finding::Skipped(TOO_LARGE),
+        Reason::OriginUnreachable => Finding::Failed("its body broke off".into()),
+        reason => Finding::Failed(reason.cause().into()),
+    })?;
     let body = decoded(headers, &body, MAX_PAGE).map_err(|error| match error {
         Undecoded::TooLarge => Finding::Skipped(TOO_LARGE),
         Undecoded::Unreadable => Finding::Skipped("in a coding that cannot be read"),
@@ -153,13 +159,16 @@ where
     Ok(format!("Status {status}{}\n{}", location.unwrap_or_default(), String::from_utf8_lossy(&body)))
 }
 
-/// `pages` are the stored one and then those fetched. Comparisons take turns, off the serving threads.
-async fn differences(pages: Vec<String>) -> Result<(Vec<Difference>, Vec<String>), Finding> {
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let turn = TURN.acquire().await;
-    let compare = move || {
-        let _turn = turn;
-        (compare::differences(&pages[0], &pages[1], &pages[2..]), pages)
-    };
-    tokio::task::spawn_blocking(compare).await.map_err(|error| Finding::Failed(error.to_string()))
+/// `pages` are the stored one and then those fetched.
+async fn differences(
+    cpu: &CpuPool,
+    site: &Arc<str>,
+    pages: Vec<String>,
+) -> Result<(Vec<Difference>, Vec<String>), Finding> {
+    // Comparing can take seconds even for small pages, so it always counts as large work.
+    let size = MAX_PAGE;
+    let compare = move || (compare::differences(&pages[0], &pages[1], &pages[2..]), pages);
+    cpu.run(site, size, compare)
+        .await
+        .ok_or_else(|| Finding::Failed("the pages could not be compared".into()))
 }
