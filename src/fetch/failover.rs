@@ -2,21 +2,26 @@
 //! response, and its body takes over only if it starts with exactly the bytes that were passed on.
 
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::stream::{BoxStream, StreamExt};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header};
-use http_body::Body as _;
+use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::assess::{assess, split_head};
 use super::origin::{self, Asking};
 use super::{Fetcher, RequestContext};
+use crate::body::Polled;
 use crate::clock::Time;
 use crate::cluster::peer::{CopyDetails, PeerBody, PeerReply, Want};
 use crate::net::BoxError;
 use crate::observe::Count;
 use crate::origin::OriginBody;
+use crate::origin::transport::Download;
 use crate::policy::Audience;
 use crate::policy::cache::vary;
 use crate::policy::headers::cache_control::Directives;
@@ -24,6 +29,8 @@ use crate::policy::headers::{conditional, encoding, fields, tags};
 
 /// The two responses must agree in these.
 const IDENTIFYING: [HeaderName; 3] = [header::CONTENT_ENCODING, header::CONTENT_RANGE, header::LAST_MODIFIED];
+/// The most that the connection to a peer holds of a body.
+const BUFFERS: u64 = 96 << 10;
 const CHANGED: &str = "the peer broke off, and the origin now has another body";
 
 struct Relay {
@@ -75,7 +82,40 @@ pub fn guard(
     let chunks = futures_util::stream::try_unfold(relay, async |mut relay| {
         Ok(relay.next().await?.map(|data| (data, relay)))
     });
-    Response::from_parts(parts, OriginBody::relayed(Box::pin(chunks), length, &budget))
+    let download = Relayed { chunks: Mutex::new(Box::pin(chunks)), left: length };
+    Response::from_parts(parts, OriginBody::new(Box::new(download), None, &budget))
+}
+
+struct Relayed {
+    /// The lock is never taken; it only makes this `Sync`.
+    chunks: Mutex<BoxStream<'static, Result<Bytes, BoxError>>>,
+    left: Option<u64>,
+}
+
+impl Download for Relayed {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
+        if self.is_end_stream() {
+            return Poll::Ready(None);
+        }
+        let data = ready!(self.chunks.get_mut().poll_next_unpin(cx)).transpose()?;
+        self.left = match &data {
+            Some(data) => self.left.map(|left| left.saturating_sub(data.len() as u64)),
+            None => Some(0),
+        };
+        Poll::Ready(data.map(|data| Ok(Frame::data(data))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.left == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.left.map(SizeHint::with_exact).unwrap_or_default()
+    }
+
+    fn buffered(&self, _: u64, _: u64) -> u64 {
+        self.left.unwrap_or(BUFFERS).min(BUFFERS)
+    }
 }
 
 impl Relay {

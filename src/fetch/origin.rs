@@ -51,7 +51,7 @@ pub fn send<'a>(
         spelling: context.client.spelling.as_ref(),
         keeps_header_case: context.sees_header_case(),
         upload: Upload::none(),
-        pinned: context.client.pinned.clone(),
+        pinned: context.client.pinned.as_ref(),
         is_upgrade: false,
         takes_trailers: false,
         priority,

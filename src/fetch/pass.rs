@@ -31,7 +31,7 @@ pub async fn forward(
             spelling: context.client.spelling.as_ref(),
             keeps_header_case: context.sees_header_case(),
             upload,
-            pinned: context.client.pinned.clone(),
+            pinned: context.client.pinned.as_ref(),
             is_upgrade: request.upgrade.is_some(),
             takes_trailers: context.route().upstream.http2 && fields::takes_trailers(&request.headers),
             priority,

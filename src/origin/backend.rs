@@ -1,24 +1,20 @@
-//! One origin of one site: its addresses, connections and health. It outlives a reload.
+//! One origin of one site: its transport and its health. It outlives a reload.
 
 use std::io;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Request, header};
 use parking_lot::Mutex;
-use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 
 use super::condition::{Condition, Results};
 use super::health::Health;
-use super::signing;
 use super::skew::Skew;
-use super::transport::{Connection, Needs, Pool, Resolver, Upload, connect};
+use super::transport::{self, Transport, Upload};
 use crate::clock::Time;
 use crate::config::{self, OriginUrl, Route, Site};
-use crate::net::descriptors::{self, is_our_shortage};
-use crate::net::{client_tls, unix};
+use crate::net::descriptors::is_our_shortage;
 use crate::policy::headers::fields::text_value;
 
 pub struct Backend {
@@ -26,32 +22,23 @@ pub struct Backend {
     pub url: OriginUrl,
     pub(super) health: Health,
     pub(super) results: Results,
-    pub(super) pool: Pool,
-    /// It has sent more than the usual number of header lines.
-    pub(super) has_long_heads: AtomicBool,
     pub(super) skew: Skew,
+    transport: Arc<dyn Transport>,
     ca: Vec<CertificateDer<'static>>,
-    /// It holds a copy of every root, so it is made only when it is first needed.
-    tls: OnceLock<Result<Arc<ClientConfig>, String>>,
-    resolver: Resolver,
     /// When the next health check may start; absent while one runs.
     next_check: Mutex<Option<Instant>>,
 }
 
 impl Backend {
     pub(super) fn new(route: &Route, url: &OriginUrl, threads: usize) -> Arc<Self> {
-        let ca = route.upstream.ca.clone();
         Arc::new(Self {
             site: route.site.clone(),
             url: url.clone(),
             health: Health::default(),
             results: Results::default(),
-            pool: Pool::new(threads),
-            has_long_heads: false.into(),
             skew: Skew::default(),
-            tls: OnceLock::new(),
-            ca,
-            resolver: Resolver::new(&url.host, url.port),
+            transport: transport::for_origin(url, &route.upstream, threads),
+            ca: route.upstream.ca.clone(),
             next_check: Mutex::new(Some(Instant::now())),
         })
     }
@@ -73,55 +60,13 @@ impl Backend {
         self.url == *url && self.ca == ca
     }
 
-    /// A pooled connection to an address that the origin's name still has.
-    pub(super) fn reuse(
-        self: &Arc<Self>,
-        settings: &config::Upstream,
-        now: Time,
-        instant: Instant,
-        needs: Needs,
-    ) -> Option<Connection> {
-        let connection = loop {
-            match self.pool.take(instant, needs)? {
-                moved if moved.address.is_some_and(|address| !self.resolver.is_current(address)) => {
-                    self.pool.retire(&moved)
-                }
-                connection => break connection,
-            }
-        };
-        if connection.address.is_some() && self.resolver.is_due(now) {
-            let this = self.clone();
-            let timeout = settings.connect_timeout;
-            tokio::spawn(async move { this.resolver.refresh(now, timeout).await });
-        }
-        Some(connection)
+    /// How a route with these settings reaches it.
+    pub(super) fn transport_for(&self, settings: &config::Upstream) -> Arc<dyn Transport> {
+        transport::for_route(self.transport.clone(), &self.url, settings)
     }
 
-    pub(super) async fn connect(
-        &self,
-        settings: &config::Upstream,
-        now: Time,
-        needs: Needs,
-    ) -> io::Result<Connection> {
-        let timeout = settings.connect_timeout.min(settings.timeout);
-        if let Some(path) = &self.url.socket {
-            let descriptor = descriptors::for_outgoing(timeout).await?;
-            return connect::over(
-                tokio::time::timeout(timeout, unix::connect(path)).await??,
-                needs,
-                Some(descriptor),
-            )
-            .await;
-        }
-        self.resolver.refresh(now, timeout).await?;
-        let make = || client_tls(&self.ca).map(Arc::new).map_err(|error| error.to_string());
-        let tls = self.url.https.then(|| self.tls.get_or_init(make).clone());
-        let tls = tls.transpose().map_err(io::Error::other)?.map(|config| (config, &*self.url.host));
-        let addresses = self.resolver.addresses();
-        let descriptor = descriptors::for_outgoing(timeout).await?;
-        let opening = connect::open(&addresses, tls, needs, Some(descriptor));
-        let opened = tokio::time::timeout(timeout, opening).await;
-        opened.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())
+    pub(super) fn close_idle(&self) {
+        self.transport.close_idle();
     }
 
     /// Learns whether an origin that could not be reached is back. It only connects, and sends no request.
@@ -130,7 +75,7 @@ impl Backend {
             let this = self.clone();
             let settings = settings.clone();
             tokio::spawn(async move {
-                this.results.retried(this.connect_once(&settings, now).await.is_ok(), now);
+                this.results.retried(this.transport.reach(&settings, now).await.is_ok(), now);
             });
         }
     }
@@ -163,26 +108,12 @@ impl Backend {
     }
 
     async fn check(&self, settings: &config::Upstream, host: HeaderValue, now: Time) -> io::Result<()> {
-        let mut request = Request::get(settings.health_check.as_deref().unwrap_or("/"))
+        let request = Request::get(settings.health_check.as_deref().unwrap_or("/"))
             .header(header::HOST, host)
             .header(header::USER_AGENT, "selvedge-health-check")
             .body(Upload::none())
             .map_err(io::Error::other)?;
-        if let Some(keys) = &settings.s3 {
-            signing::sign(&mut request, keys, &self.url, now).map_err(io::Error::other)?;
-        }
-        let status = self.connect_once(settings, now).await?.ask(request).await?.status();
+        let status = self.transport_for(settings).check(request, settings, now).await?;
         if status.as_u16() < 400 { Ok(()) } else { Err(io::Error::other(format!("it answered {status}"))) }
-    }
-
-    /// A connection that is not for the pool.
-    async fn connect_once(&self, settings: &config::Upstream, now: Time) -> io::Result<Connection> {
-        let needs = Needs {
-            header_lines: connect::MAX_HEADER_LINES,
-            header_case: false,
-            http2: settings.http2,
-            idle_timeout: Duration::ZERO,
-        };
-        self.connect(settings, now, needs).await
     }
 }

@@ -2,14 +2,12 @@
 
 mod backend;
 mod body;
-mod bucket;
 mod condition;
 mod health;
 mod known_paths;
 mod limits;
 mod passing;
-mod pinned;
-mod signing;
+mod retry;
 mod skew;
 mod snapshot;
 pub mod transport;
@@ -24,9 +22,8 @@ pub use self::backend::Backend;
 pub use self::body::OriginBody;
 pub use self::condition::{Condition, State};
 pub use self::limits::{OriginLimits, Priority};
-pub use self::pinned::Pinned;
 pub use self::snapshot::ConfigSnapshot;
-pub use self::transport::{Upload, call};
+pub use self::transport::{Pinned, Upload, call};
 pub use self::upstream::{OriginDeps, OriginRequest, Received, Upstream};
 use crate::clock::Time;
 use crate::config::{Config, OriginUrl, Site};
@@ -126,7 +123,7 @@ impl Origins {
 
     /// Closes idle connections and starts the health checks and retries that are due. Call it on a timer.
     pub fn tend(&self, config: &Config, now: Time) {
-        self.backends.iter().for_each(|backend| backend.pool.close_expired());
+        self.backends.iter().for_each(|backend| backend.close_idle());
         self.upstreams.iter().for_each(|upstream| upstream.retry_if_due(now));
         for (backend, route) in &self.checked {
             let route = &config.sites.routes[*route];

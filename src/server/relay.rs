@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::invalidate::{Handed, Receipt};
 use crate::net::{BoxError, Channel, unix};
 use crate::origin::Upload;
-use crate::origin::transport::{Needs, Spelling, connect};
+use crate::origin::transport::client::connect;
+use crate::origin::transport::{Needs, Spelling};
 
 #[derive(Clone)]
 pub struct Relay(Arc<Channel>);

@@ -16,7 +16,8 @@ use rustls::ClientConfig;
 use super::wire::PING;
 use crate::cluster::Signer;
 use crate::config::OriginUrl;
-use crate::origin::transport::{Connection, Needs, Pool, Upload, connect};
+use crate::origin::transport::client::connect;
+use crate::origin::transport::{Connection, Needs, Pool, Upload};
 
 /// How long a node that has failed is left alone.
 const REST: Duration = Duration::from_secs(5);

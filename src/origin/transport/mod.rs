@@ -1,17 +1,42 @@
-//! Connections to one server: finding it, opening and pooling them, and sending a request's body.
+//! How a request reaches one origin. A transport makes one try, and knows nothing of limits, health or other origins.
+//!
+//! A new kind of origin is one file here that implements `Transport`, and one line in `for_origin`.
 
-mod call;
-pub mod connect;
-mod connection;
-pub mod http2;
-mod pool;
-mod resolver;
-mod spelling;
+pub mod client;
+mod http_origin;
+mod interface;
+mod pinned;
+mod s3;
+mod signing;
 mod upload;
 
-pub use self::call::call;
-pub use self::connection::{Connection, Needs};
-pub use self::pool::Pool;
-pub use self::resolver::Resolver;
-pub use self::spelling::Spelling;
+use std::sync::Arc;
+
+pub use self::client::call::call;
+pub use self::client::connection::{Connection, Needs};
+pub use self::client::pool::Pool;
+pub use self::client::resolver::Resolver;
+pub use self::client::spelling::Spelling;
+use self::http_origin::HttpOrigin;
+pub use self::interface::{Download, Fault, Sent, Transport, Try, with_causes};
+pub use self::pinned::Pinned;
+use self::s3::Bucket;
 pub use self::upload::{Progress, UPLOAD_WINDOW, Upload};
+use crate::config::{self, OriginUrl};
+
+/// The transport that holds an origin's connections. It outlives a reload.
+pub fn for_origin(url: &OriginUrl, settings: &config::Upstream, threads: usize) -> Arc<dyn Transport> {
+    Arc::new(HttpOrigin::new(url, &settings.ca, threads))
+}
+
+/// The same transport, with what one route's settings add to it.
+pub fn for_route(
+    origin: Arc<dyn Transport>,
+    url: &OriginUrl,
+    settings: &config::Upstream,
+) -> Arc<dyn Transport> {
+    match &settings.s3 {
+        Some(keys) => Arc::new(Bucket { origin, url: url.clone(), keys: keys.clone() }),
+        None => origin,
+    }
+}

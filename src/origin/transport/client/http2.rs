@@ -14,7 +14,7 @@ use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::Upload;
+use crate::origin::transport::Upload;
 
 /// How much of one response may have arrived and not been read.
 pub const WINDOW: u32 = 256 << 10;

@@ -11,7 +11,7 @@ use hyper::client::conn::{TrySendError, http1};
 use parking_lot::Mutex;
 
 use super::http2::Multiplexed;
-use super::{Spelling, Upload};
+use crate::origin::transport::{Spelling, Upload};
 
 /// What a request needs of a connection.
 #[derive(Clone, Copy)]
@@ -27,13 +27,13 @@ pub struct Needs {
 }
 
 pub struct Connection {
-    pub(super) sender: Sender,
+    pub sender: Sender,
     /// A Unix socket has none.
     pub address: Option<SocketAddr>,
     pub opened_for: Needs,
 }
 
-pub(super) enum Sender {
+pub enum Sender {
     /// With the way that the next request's header names are to be written.
     Http1(http1::SendRequest<Upload>, Arc<Mutex<Option<Spelling>>>),
     Http2(Multiplexed),
@@ -73,7 +73,7 @@ impl Connection {
         }
     }
 
-    pub(super) fn can_take(&self, needs: Needs) -> bool {
+    pub fn can_take(&self, needs: Needs) -> bool {
         self.opened_for.http2 == needs.http2
             && match &self.sender {
                 Sender::Http1(sender, _) => {
@@ -85,7 +85,7 @@ impl Connection {
             }
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
         match &self.sender {
             Sender::Http1(sender, _) => sender.is_closed(),
             Sender::Http2(sender) => sender.is_closed(),
@@ -93,12 +93,12 @@ impl Connection {
     }
 
     /// Another handle, for one more request, if it can carry several at once.
-    pub(super) fn share(&self) -> Option<Self> {
+    pub fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else { return None };
         Some(Self { sender: Sender::Http2(sender.clone()), ..*self })
     }
 
-    pub(super) fn is_same(&self, other: &Self) -> bool {
+    pub fn is_same(&self, other: &Self) -> bool {
         matches!((&self.sender, &other.sender), (Sender::Http2(one), Sender::Http2(other)) if one.is_same(other))
     }
 }

@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Connection, Needs};
 use crate::net::descriptors;
 use crate::observe::thread_slot;
+use crate::origin::transport::{Connection, Needs};
 
 const MAX_IDLE_PER_THREAD: usize = 256;
 

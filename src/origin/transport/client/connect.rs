@@ -21,9 +21,9 @@ use tokio_rustls::TlsConnector;
 
 use super::connection::Sender;
 use super::http2::Multiplexed;
-use super::{Connection, Needs, Spelling};
 use crate::net::Socket;
 use crate::net::descriptors::Descriptor;
+use crate::origin::transport::{Connection, Needs, Spelling};
 
 const MAX_HEAD: usize = 4 << 20;
 /// hyper allocates room for the most header lines on every response, which for `MAX_HEADER_LINES` is a tenth

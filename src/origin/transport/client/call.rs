@@ -8,8 +8,9 @@ use bytes::Bytes;
 use http::{Request, Response, header};
 use hyper::body::Incoming;
 
-use super::{Needs, Upload, connect};
+use super::connect;
 use crate::config::OriginUrl;
+use crate::origin::transport::{Needs, Upload};
 use crate::policy::headers::fields::text_value;
 
 /// The caller sets the time limit.

@@ -1,0 +1,127 @@
+//! What every kind of origin provides.
+
+use std::error::Error;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Context;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response, StatusCode};
+use http_body::SizeHint;
+
+use super::{Pinned, Spelling, Upload};
+use crate::body::Polled;
+use crate::clock::Time;
+use crate::config;
+use crate::memory::Budget;
+use crate::net::BoxError;
+use crate::observe::Reason;
+
+pub type Sent = Result<Response<Box<dyn Download>>, Fault>;
+
+pub trait Transport: Send + Sync {
+    /// Resolves with the response's head.
+    fn send<'a>(&'a self, request: Request<Upload>, how: &'a Try<'a>) -> BoxFuture<'a, Sent>;
+
+    /// Sends a health check, apart from the connections that visitors use.
+    fn check<'a>(
+        &'a self,
+        request: Request<Upload>,
+        settings: &'a config::Upstream,
+        now: Time,
+    ) -> BoxFuture<'a, io::Result<StatusCode>>;
+
+    /// Whether the origin can be reached. No request is sent.
+    fn reach<'a>(&'a self, settings: &'a config::Upstream, now: Time) -> BoxFuture<'a, io::Result<()>>;
+
+    /// Whether a client has logged in a connection to this origin, and so must come back to it.
+    fn has_login(&self, pinned: &Pinned) -> bool;
+
+    /// Called on a timer.
+    fn close_idle(&self);
+}
+
+/// A response's body as its transport reads it. Dropping it gives back whatever it holds.
+pub trait Download: Send + Sync {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled;
+
+    fn is_end_stream(&self) -> bool;
+
+    fn size_hint(&self) -> SizeHint;
+
+    /// What its buffers hold, given what they held `before` and the bytes that have just `arrived`.
+    fn buffered(&self, before: u64, arrived: u64) -> u64;
+}
+
+impl http_body::Body for Box<dyn Download + '_> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
+        Download::poll_frame(&mut **self.get_mut(), context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        Download::is_end_stream(&**self)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        Download::size_hint(&**self)
+    }
+}
+
+/// How one try at a request is to be made.
+pub struct Try<'a> {
+    pub settings: &'a config::Upstream,
+    pub budget: &'a Arc<Budget>,
+    pub now: Time,
+    /// `origin_timeout` counts from here.
+    pub started: Instant,
+    /// An earlier try has failed, so no idle connection is to be trusted.
+    pub needs_new_connection: bool,
+    /// It may be sent again, even if the origin has seen it.
+    pub may_repeat: bool,
+    /// The connections that its client has logged in. It must use no others.
+    pub pinned: Option<&'a Arc<Pinned>>,
+    pub spelling: Option<&'a Spelling>,
+    /// Whether the response may go to a client that sees the letter case of header names.
+    pub keeps_header_case: bool,
+    pub is_upgrade: bool,
+    /// The client has said `TE: trailers`, which gRPC servers insist on.
+    pub takes_trailers: bool,
+    /// To be called once the origin has taken the connection.
+    pub on_connected: &'a (dyn Fn() + Sync),
+}
+
+/// Why a try gave no response. A fault on a connection that `was_reused` may only mean that it had expired.
+pub enum Fault {
+    /// There was no connection, so the body is given back unread.
+    Unreachable(io::Error, Upload),
+    /// The connection had closed before anything was written, or the origin has said that it did nothing.
+    Unsent {
+        upload: Upload,
+        was_reused: bool,
+    },
+    /// It closed with no response.
+    Closed {
+        cause: String,
+        was_reused: bool,
+    },
+    /// The transport has learned something of the origin, and the same request will now succeed.
+    TryAgain,
+    Invalid {
+        cause: String,
+        reason: Reason,
+    },
+    Timeout,
+    /// The fault is the client's or the edge's own, and says nothing of the origin.
+    Refused(Reason),
+}
+
+pub fn with_causes(error: &dyn Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
+}
