@@ -123,11 +123,10 @@ pub fn bodies(input: &[u8]) {
     let headers = |name, value| HeaderMap::from_iter([(name, HeaderValue::from_static(value))]);
     let request = canonical(b"/read/page", headers(header::HOST, "site.test")).expect("a valid request");
     if let Some(template) = esi::Template::parse(input, Into::into) {
-        assert!(
-            template.text.len() < input.len() && template.includes.is_sorted_by_key(|include| include.at)
-        );
-        assert!(template.includes.iter().all(|include| include.at <= template.text.len()));
-        for source in template.includes.iter().flat_map(|include| &include.sources) {
+        let is_within_text =
+            |node: &esi::Node| !matches!(node, esi::Node::Text(range) if range.end > template.text.len());
+        assert!(template.text.len() < input.len() && template.nodes.iter().all(is_within_text));
+        for source in template.includes().into_iter().flat_map(|include| &include.sources) {
             if let Some(fragment) = esi::fragment_request(&request, source, &request.headers, &CONFIG) {
                 assert!(
                     fragment.host.as_str() == "site.test"
@@ -146,9 +145,10 @@ pub fn bodies(input: &[u8]) {
             document.tags(b"own").is_ok_and(|tags| tags::of_head(&tags.0).starts_with(b"own"))
                 || document.tags(b"").is_err()
         );
-        std::hint::black_box(graphql::of_body(&headers, None, input));
+        std::hint::black_box(graphql::of_body(&headers, None, input, &|_| None));
     }
-    std::hint::black_box(graphql::of_query_string(&String::from_utf8_lossy(input)));
+    let json = headers(header::CONTENT_TYPE, "application/json");
+    std::hint::black_box(graphql::of_body(&json, Some(&String::from_utf8_lossy(input)), b"{}", &|_| None));
 }
 
 fn split(input: &[u8]) -> (&[u8], HeaderMap) {
@@ -165,7 +165,7 @@ fn canonical(target: &[u8], headers: HeaderMap) -> Option<Request> {
     let (mut parts, ()) = http::Request::get(target).body(()).ok()?.into_parts();
     let arrival = Arrival::new(Ipv4Addr::LOCALHOST.into(), false, &headers, &CONFIG.server);
     parts.headers = headers;
-    Request::new(parts, false, arrival, &CONFIG).ok()
+    Request::new(parts, arrival, &CONFIG).ok()
 }
 
 #[test]

@@ -37,7 +37,7 @@ pub fn request(target: &str, lines: &str) -> Request {
         http::Request::get(format!("http://site.test{target}")).body(()).unwrap().into_parts();
     parts.headers = headers(lines);
     let arrival = Arrival::new(Ipv4Addr::LOCALHOST.into(), false, &parts.headers, &CONFIG.server);
-    Request::new(parts, false, arrival, &CONFIG).unwrap()
+    Request::new(parts, arrival, &CONFIG).unwrap()
 }
 
 pub fn requester<'a>(request: &'a Request, purpose: &'a Purpose, waits: &'a Waits) -> Requester<'a> {

@@ -29,7 +29,7 @@ use crate::observe::{Count, Counters, Forward, Outcome, Reason, Verdict};
 use crate::origin::{ConfigSnapshot, Received};
 use crate::policy::Request;
 use crate::policy::cache::storability;
-use crate::store::{Meta, Object, Query, Store, Stored};
+use crate::store::{Object, Query, Store, Stored};
 
 pub struct Cache {
     pub store: Arc<Store>,
@@ -75,11 +75,7 @@ impl Cache {
                 && freshness.refreshes_early(route.lifetimes.early_refresh, draw, now)
         };
         if hit.refresh == Refresh::Now || (hit.refresh == Refresh::Early && wins_draw()) {
-            self.start(RequestContext::new(
-                snapshot.clone(),
-                request.for_whole_object(),
-                Purpose::Refresh(hit.object.clone()),
-            ));
+            self.start(RequestContext::refresh_for(snapshot.clone(), request, hit.object.clone()));
         }
         self.store.sizing.served(request.key, &hit.object, now);
         Some(hit)
@@ -98,7 +94,7 @@ impl Cache {
                 Step::Serve(hit) => {
                     self.store.sizing.served(context.request.key, &hit.object, self.clock.now());
                     if hit.refresh == Refresh::Now {
-                        self.start(context.subrequest(Purpose::Refresh(hit.object.clone())));
+                        self.start(context.subrequest_for(Purpose::Refresh(hit.object.clone())));
                     }
                     Ok(Served::new(Source::Object(hit.object), hit.outcome))
                 }
@@ -187,13 +183,15 @@ impl Cache {
     }
 
     async fn read(&self, context: &Arc<RequestContext>, promotes: bool) -> Stored {
-        let asked = context.clone();
-        let max_variants = context.snapshot.config.limits.variants;
-        let suits = move |meta: &Meta| asked.purpose.is_slice() || meta.is_for(&asked.request, asked.route());
-        let site = &context.route().site;
-        let key = context.request.key;
-        let now = self.clock.now();
-        self.store.get(Query { site, key, suits, promotes, max_variants, now }).await
+        let query = Query {
+            site: &context.route().site,
+            key: context.request.key,
+            wanted: context.clone(),
+            promotes,
+            max_variants: context.snapshot.config.limits.variants,
+            now: self.clock.now(),
+        };
+        self.store.get(query).await
     }
 
     fn step(&self, context: &RequestContext, from_disk: Option<&Arc<Object>>, waits: &Waits) -> Step {
@@ -269,7 +267,7 @@ impl Cache {
             let result = fetch::run(request).await;
             // The prefetch starts before the waiters wake, so that they can join it.
             if let Fetched::Private { prefetch: true, .. } = result.fetched {
-                cache.start(context.subrequest(Purpose::Prefetch));
+                cache.start(context.subrequest_for(Purpose::Prefetch));
             }
             permit.publish(result.for_waiters());
             result
@@ -346,7 +344,7 @@ impl Cache {
     fn requester_for<'a>(&self, context: &'a RequestContext, waits: &'a Waits, now: Time) -> Requester<'a> {
         let requester = self.requester(&context.snapshot, &context.request, &context.purpose, waits, now);
         Requester {
-            from_peer: context.from_peer,
+            from_peer: context.is_from_peer(),
             asks_a_peer: self.fetcher.asks_a_peer(context),
             ..requester
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, Response};
+use http::{HeaderMap, Response, header};
 
 use super::compress::Compressor;
 use super::plan::Plan;
@@ -33,17 +33,20 @@ impl Deliverer {
         Self { compressor, clock: cache.clock.clone(), cache }
     }
 
-    /// The answer to a hit, if it can be made without waiting. It then takes the request's headers.
+    /// The answer to a hit, if it can be made without waiting. `empty_map` gives the map for its headers.
     #[inline]
-    pub fn at_once(hit: &Hit, request: &mut Request, route: &Route, now: Time) -> Option<Answer> {
+    pub fn at_once(
+        hit: &Hit,
+        request: &Request,
+        route: &Route,
+        now: Time,
+        empty_map: impl FnOnce() -> HeaderMap,
+    ) -> Option<Answer> {
         if hit.object.content.slicing().is_some() {
             return None;
         }
         let (plan, body) = Plan::for_object(&hit.object, request, route).ok()?;
-        // hyper parses the next request into the map that it sends, so reusing this one spares two allocations.
-        let mut headers = std::mem::take(&mut request.headers);
-        headers.clear();
-        Some(plan.render(body, headers, hit.outcome, now))
+        Some(plan.render(body, empty_map(), hit.outcome, now))
     }
 
     pub async fn deliver(&self, context: &Arc<RequestContext>, served: Served) -> Result<Answer, Failure> {
@@ -53,7 +56,7 @@ impl Deliverer {
             Source::Passed(response) => {
                 let mut answer = Answer::passed_on(response, outcome, request);
                 // The node that took the request does it, so that a body which breaks off can go on from the origin.
-                if context.route().compress && !context.from_peer {
+                if context.route().compress && !context.is_from_peer() {
                     self.compress_stream(&mut answer.response, request);
                 }
                 return Ok(answer);
@@ -63,9 +66,11 @@ impl Deliverer {
                 let plan = Plan::new(&meta, fill.length, request, context.route());
                 let gains_by_waiting =
                     plan.wanted_coding(request).is_some() || (request.ranged && fill.length.is_none());
-                if gains_by_waiting
-                    && let Ok(Some(object)) =
-                        Box::pin(tokio::time::timeout(FILL_TIMEOUT, fill.finished())).await
+                // An `ETag` of ours is known only at the body's end, and `If-Match` cannot be judged without it.
+                let needs_etag = meta.own_etag && request.headers.contains_key(header::IF_MATCH);
+                let timeout = if needs_etag { Duration::MAX } else { FILL_TIMEOUT };
+                if (gains_by_waiting || needs_etag)
+                    && let Ok(Some(object)) = Box::pin(tokio::time::timeout(timeout, fill.finished())).await
                 {
                     self.object(context, object, outcome).await?
                 } else {

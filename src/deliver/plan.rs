@@ -16,7 +16,7 @@ use crate::policy::headers::encoding::{Coding, MIN_COMPRESSED_LENGTH};
 use crate::policy::headers::fields;
 use crate::store::{Meta, Object};
 
-/// Everything that the request's headers decide. Once it is made, their map can be reused for the response.
+/// Everything that the request's headers decide.
 pub struct Plan<'a> {
     meta: &'a Meta,
     route: &'a Route,
@@ -74,7 +74,7 @@ impl<'a> Plan<'a> {
         match &self.shape {
             Shape::Whole => 0..length,
             Shape::Part(part, _) => part.clone(),
-            Shape::NotModified | Shape::Unsatisfiable(_) => 0..0,
+            Shape::NotModified | Shape::PreconditionFailed | Shape::Unsatisfiable(_) => 0..0,
         }
     }
 

@@ -13,6 +13,7 @@ use crate::policy::headers::range::{self, Selection};
 pub enum Shape {
     Whole,
     NotModified,
+    PreconditionFailed,
     Part(Range<u64>, u64),
     Unsatisfiable(u64),
 }
@@ -28,6 +29,9 @@ impl Shape {
             return Self::Whole;
         }
         let validators = validators();
+        if request.conditional && !validators.is_matched_by(&request.headers, request.ranged) {
+            return Self::PreconditionFailed;
+        }
         if request.conditional && validators.not_modified(&request.headers) {
             return Self::NotModified;
         }
@@ -56,9 +60,12 @@ impl Shape {
                 body.restrict(part);
                 status = StatusCode::PARTIAL_CONTENT;
             }
+            Self::PreconditionFailed => {
+                conditional::trim_to_refusal(&mut headers);
+                (status, body) = (StatusCode::PRECONDITION_FAILED, Body::empty());
+            }
             Self::Unsatisfiable(length) => {
-                // The object's lifetime must not let a later cache keep this in its place.
-                headers.clear();
+                conditional::trim_to_refusal(&mut headers);
                 headers.insert(header::CONTENT_RANGE, range::content_range_value(None, length));
                 (status, body) = (StatusCode::RANGE_NOT_SATISFIABLE, Body::empty());
             }

@@ -87,7 +87,7 @@ impl Slices {
     fn subrequest(&self, index: u64) -> Arc<RequestContext> {
         let slice =
             Slice { parent: self.context.clone(), head: self.head.clone(), slicing: self.slicing, index };
-        self.context.subrequest(Purpose::Slice(slice))
+        self.context.subrequest_for(Purpose::Slice(slice))
     }
 
     fn are_all_stored(&self) -> bool {

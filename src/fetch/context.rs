@@ -1,19 +1,22 @@
-//! A request on its way through the cache: a visitor's, or a subrequest that the edge makes for itself.
-//! A subrequest copies the request that caused it, so the same limits and directives bind both.
+//! A request that has to wait, with all that it takes from its client.
+//!
+//! A subrequest can be made only from its parent, and shares its parent's client. So it uses the connection that the
+//! client has logged in, counts once with its parent against the rate limit, and has the same claim on memory.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use http::Version;
+use http::{HeaderMap, Version};
 
 use crate::body::Slicing;
 use crate::config::Route;
 use crate::observe::Reason;
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Pinned, Priority, Upstream};
-use crate::policy::{KeyBuilder, Request};
-use crate::store::Object;
+use crate::policy::forward::urls;
+use crate::policy::{Audience, KeyBuilder, Request};
+use crate::store::{Meta, Object, Wanted};
 
 /// The length of every slice of a large file but the last.
 pub const SLICE: u64 = 1 << 20;
@@ -22,24 +25,51 @@ pub struct RequestContext {
     pub snapshot: Arc<ConfigSnapshot>,
     pub request: Request,
     pub purpose: Purpose,
-    pub client: ClientInfo,
-    /// Another node took the request and passed it to this one, which must not pass it to a third.
-    pub from_peer: bool,
-    /// Whether it has been counted against the visitor's rate.
-    admitted: AtomicBool,
+    cause: Cause,
 }
 
-/// How a visitor sent its request.
-#[derive(Clone, Default)]
+enum Cause {
+    Root(Root),
+    /// It is a subrequest of this.
+    Parent(Arc<RequestContext>),
+}
+
+/// What a request shares with all its subrequests.
+struct Root {
+    client: ClientInfo,
+    /// Another node took the request and passed it to this one, which must not pass it to a third.
+    is_from_peer: bool,
+    has_rate_token: AtomicBool,
+}
+
+/// What a request takes along from its client's connection.
 pub struct ClientInfo {
     /// How it wrote the header names.
     pub spelling: Option<Spelling>,
     /// Whether its connection has many others in hand.
     pub is_one_of_many: bool,
-    /// Whether it came while this process was stopping, when nothing may be answered from the store.
-    pub is_draining: bool,
+    pub restrictions: Restrictions,
+}
+
+/// What keeps all of a connection's requests from the store.
+#[derive(Default)]
+pub struct Restrictions {
     /// The origin connections that it has logged in. Every request that is made for it uses these and no others.
     pub pinned: Option<Arc<Pinned>>,
+    /// This process is stopping, and another may have taken purges that it has not.
+    pub is_draining: bool,
+}
+
+impl Restrictions {
+    #[inline]
+    pub fn apply(&self, request: &mut Request) {
+        if self.pinned.is_some() {
+            request.bypass = Some(Reason::ConnectionLogin);
+            request.audience = Audience::Credentials;
+        } else if self.is_draining {
+            request.bypass.get_or_insert(Reason::Draining);
+        }
+    }
 }
 
 pub enum Purpose {
@@ -63,57 +93,95 @@ pub struct Slice {
 }
 
 impl RequestContext {
-    pub fn new(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
-        Arc::new(Self {
-            snapshot,
-            request,
-            purpose,
-            client: ClientInfo::default(),
-            from_peer: false,
-            admitted: false.into(),
-        })
-    }
-
     pub fn of_visitor(snapshot: Arc<ConfigSnapshot>, request: Request, client: ClientInfo) -> Arc<Self> {
-        let purpose = Purpose::Visitor;
-        Arc::new(Self { snapshot, request, purpose, client, from_peer: false, admitted: false.into() })
+        let root = Root { client, is_from_peer: false, has_rate_token: false.into() };
+        Arc::new(Self { snapshot, request, purpose: Purpose::Visitor, cause: Cause::Root(root) })
     }
 
     pub fn of_peer(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
-        Arc::new(Self {
-            snapshot,
-            request,
-            purpose,
-            client: ClientInfo::default(),
-            from_peer: true,
-            admitted: false.into(),
-        })
+        Self::without_client(snapshot, request, purpose, true)
     }
 
-    /// A plain GET for the whole object that this call is about, or for one slice of it.
-    pub fn subrequest(&self, purpose: Purpose) -> Arc<Self> {
+    /// For `explain`, `warm` and `audit`.
+    pub fn of_operator(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
+        Self::without_client(snapshot, request, purpose, false)
+    }
+
+    /// Refreshes the copy that `parent` has just hit. A hit has no context, and nothing that restricts it.
+    pub fn refresh_for(snapshot: Arc<ConfigSnapshot>, parent: &Request, copy: Arc<Object>) -> Arc<Self> {
+        Self::without_client(snapshot, parent.for_whole_object(), Purpose::Refresh(copy), false)
+    }
+
+    fn without_client(
+        snapshot: Arc<ConfigSnapshot>,
+        request: Request,
+        purpose: Purpose,
+        is_from_peer: bool,
+    ) -> Arc<Self> {
+        // A login must never reach a pooled connection, whoever sends it.
+        let pinned = (request.bypass == Some(Reason::ConnectionLogin)).then(Arc::default);
+        let restrictions = Restrictions { pinned, is_draining: false };
+        let client = ClientInfo { spelling: None, is_one_of_many: false, restrictions };
+        let root = Root { client, is_from_peer, has_rate_token: false.into() };
+        Arc::new(Self { snapshot, request, purpose, cause: Cause::Root(root) })
+    }
+
+    /// Another request whose answer is needed for this one's, such as a fragment.
+    pub fn subrequest(self: &Arc<Self>, request: Request) -> Arc<Self> {
+        let is_warm_up = matches!(self.purpose, Purpose::WarmUp);
+        self.child(request, if is_warm_up { Purpose::WarmUp } else { Purpose::Visitor })
+    }
+
+    /// A plain GET for the whole object that this request is about, or for one slice of it.
+    pub fn subrequest_for(self: &Arc<Self>, purpose: Purpose) -> Arc<Self> {
         let mut request = self.request.for_whole_object();
         if let Purpose::Slice(slice) = &purpose {
             // The head's random id keeps two versions or variants of a file apart.
             let mut key = KeyBuilder::default();
             key.part(request.key.0).part(slice.slicing.id.to_le_bytes()).part(slice.index.to_le_bytes());
-            (request.key, request.partition) = (key.finish(), None);
+            request.key = key.finish();
+            request.partition = None;
         }
-        let snapshot = self.snapshot.clone();
-        let from_peer = self.from_peer;
+        self.child(request, purpose)
+    }
+
+    fn child(self: &Arc<Self>, mut request: Request, purpose: Purpose) -> Arc<Self> {
+        self.client().restrictions.apply(&mut request);
         Arc::new(Self {
-            snapshot,
+            snapshot: self.snapshot.clone(),
             request,
             purpose,
-            client: self.client.clone(),
-            from_peer,
-            admitted: false.into(),
+            cause: Cause::Parent(self.clone()),
         })
+    }
+
+    #[inline]
+    fn root(&self) -> &Root {
+        let mut context = self;
+        loop {
+            match &context.cause {
+                Cause::Root(root) => return root,
+                Cause::Parent(parent) => context = parent,
+            }
+        }
+    }
+
+    pub fn client(&self) -> &ClientInfo {
+        &self.root().client
+    }
+
+    /// The origin connections that its client has logged in.
+    pub fn pinned(&self) -> Option<&Arc<Pinned>> {
+        self.client().restrictions.pinned.as_ref()
+    }
+
+    pub fn is_from_peer(&self) -> bool {
+        self.root().is_from_peer
     }
 
     pub fn priority(&self) -> Priority {
         match self.purpose.priority() {
-            Priority::Visitor if self.client.is_one_of_many => Priority::Bulk,
+            Priority::Visitor if self.client().is_one_of_many => Priority::Bulk,
             priority => priority,
         }
     }
@@ -131,14 +199,25 @@ impl RequestContext {
         self.snapshot.upstream(&self.request)
     }
 
-    /// Counts a visitor's request against their rate, once however many fetches it takes. A large file is
-    /// counted before its head is sent, so its slices are not.
+    /// Counts a visitor's request against their rate, once however many fetches and subrequests it takes. A large file
+    /// is counted before its head is sent, so its slices are not.
     pub fn admit(&self) -> Result<(), Reason> {
-        if matches!(self.purpose, Purpose::Visitor) && !self.admitted.load(Relaxed) {
+        let has_token = &self.root().has_rate_token;
+        if matches!(self.purpose, Purpose::Visitor) && !has_token.load(Relaxed) {
             self.upstream().limits.admit(self.request.arrival.client)?;
-            self.admitted.store(true, Relaxed);
+            has_token.store(true, Relaxed);
         }
         Ok(())
+    }
+}
+
+impl Wanted for RequestContext {
+    fn suits(&self, meta: &Meta) -> bool {
+        self.purpose.is_slice() || meta.is_for(&self.request, self.route())
+    }
+
+    fn map_origin_urls(&self, headers: &mut HeaderMap) {
+        urls::for_visitor(&self.request, &self.snapshot.config.sites, headers);
     }
 }
 

@@ -17,7 +17,7 @@ use crate::purge::{Confirmation, Purges};
 use crate::store::Store;
 
 pub struct Fetcher {
-    pub(super) store: Arc<Store>,
+    pub store: Arc<Store>,
     pub(super) cluster: Option<Arc<Cluster>>,
     pub(super) clock: Clock,
     pub(super) counters: Arc<Counters>,
@@ -68,7 +68,7 @@ impl Fetcher {
     /// Whether a fetch for this call would ask another node before the origin.
     pub fn asks_a_peer(&self, context: &RequestContext) -> bool {
         let Some(cluster) = &self.cluster else { return false };
-        !context.from_peer
+        !context.is_from_peer()
             && !context.purpose.is_slice()
             && context.route().coalesce
             && !cluster.peers_for(context.request.key).is_empty()

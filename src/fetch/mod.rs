@@ -19,7 +19,7 @@ mod slice;
 mod store_response;
 
 pub use self::assess::assess;
-pub use self::context::{ClientInfo, Purpose, RequestContext, SLICE, Slice};
+pub use self::context::{ClientInfo, Purpose, RequestContext, Restrictions, SLICE, Slice};
 pub use self::fetcher::Fetcher;
 pub use self::pass::{allow_stream, forward, pass};
 pub use self::peer::stored_at_owner;

@@ -1,11 +1,11 @@
-//! Asking the origin for a response that may be stored.
+//! The one way to the origin. URLs become the origin's on the way there, and the visitor's on the way back.
 
 use http::{HeaderMap, Method, header};
 
 use super::{Fetcher, RequestContext};
 use crate::observe::Reason;
 use crate::origin::{OriginRequest, Received, Upload};
-use crate::policy::forward::forwarding;
+use crate::policy::forward::{forwarding, rewrite, urls};
 use crate::policy::headers::{encoding, fields};
 
 /// What the origin is asked beyond the plain request.
@@ -18,6 +18,7 @@ pub struct Asking {
     pub range: bool,
 }
 
+/// The headers of a fetch whose response may be stored.
 pub fn headers(fetcher: &Fetcher, context: &RequestContext, asking: Asking) -> HeaderMap {
     let route = context.route();
     let server = &context.snapshot.config.server;
@@ -33,29 +34,62 @@ pub fn headers(fetcher: &Fetcher, context: &RequestContext, asking: Asking) -> H
     headers
 }
 
-/// Sends a read. `first_origin` is tried first, in place of the one whose turn it is.
+/// Sends a read. `first_origin` is tried first, in place of the next in order.
 pub fn send<'a>(
     context: &'a RequestContext,
     method: Method,
     headers: &'a (dyn Fn() -> HeaderMap + Sync),
     first_origin: Option<usize>,
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
-    let target = &context.request.target;
-    let priority = context.priority();
-    let content = context.request.content.as_deref();
-    context.upstream().send(OriginRequest {
-        method: content.map_or(method, |content| content.method.clone()),
+    exchange(
+        context,
+        Outgoing { method, headers, upload: Upload::none(), takes_trailers: false, first_origin },
+    )
+}
+
+/// What differs between a fetch for the store and a request that is passed on.
+pub struct Outgoing<'a> {
+    pub method: Method,
+    pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
+    pub upload: Upload,
+    pub takes_trailers: bool,
+    pub first_origin: Option<usize>,
+}
+
+pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Result<Received, Reason> {
+    let request = &context.request;
+    let sites = &context.snapshot.config.sites;
+    let content = request.content.as_deref();
+    let method = content.map_or(outgoing.method, |content| content.method.clone());
+
+    let target = rewrite::origin_target(&method, &request.target, &context.route().upstream)?;
+    let destination = urls::destination_for_origin(request, sites)?;
+    let headers = || {
+        let mut headers = (outgoing.headers)();
+        if let Some(destination) = &destination {
+            headers.insert(&urls::DESTINATION, destination.clone());
+        }
+        headers
+    };
+    let sending = context.upstream().send(OriginRequest {
+        method,
         content: content.map(|content| &content.bytes),
-        target,
-        headers,
-        spelling: context.client.spelling.as_ref(),
+        target: &target,
+        visitors_target: &request.target,
+        headers: &headers,
+        spelling: context.client().spelling.as_ref(),
         keeps_header_case: context.sees_header_case(),
-        upload: Upload::none(),
-        pinned: context.client.pinned.as_ref(),
-        is_upgrade: false,
-        takes_trailers: false,
-        priority,
-        client: context.request.arrival.client,
-        first_origin,
-    })
+        upload: outgoing.upload,
+        pinned: context.pinned(),
+        is_upgrade: request.upgrade.is_some(),
+        takes_trailers: outgoing.takes_trailers,
+        priority: context.priority(),
+        client: request.arrival.client,
+        first_origin: outgoing.first_origin,
+    });
+    let mut received = sending.await;
+    if let Ok((response, _)) = &mut received {
+        urls::for_visitor(request, sites, response.headers_mut());
+    }
+    received
 }

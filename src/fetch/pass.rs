@@ -2,48 +2,43 @@
 
 use http::Response;
 
+use super::origin::{self, Outgoing};
 use super::{Fetcher, LeaderResult, RequestContext};
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
-use crate::origin::{OriginBody, OriginRequest, Received, Upload};
+use crate::origin::{OriginBody, Received, Upload};
 use crate::policy::forward::forwarding;
+use crate::policy::forward::preconditions::IfMatch;
 use crate::policy::headers::fields;
 
 pub async fn forward(
     fetcher: &Fetcher,
     context: &RequestContext,
     upload: Upload,
+    if_match: &IfMatch,
 ) -> Result<Received, Reason> {
     context.admit()?;
     let request = &context.request;
-    let server = &context.snapshot.config.server;
-    let headers = || forwarding::headers_to_pass(request, context.route(), server, &fetcher.name);
-    let content = request.content.as_deref();
-    let target = &request.target;
-    let priority = context.priority();
-    context
-        .upstream()
-        .send(OriginRequest {
-            method: content.map_or(&request.method, |content| &content.method).clone(),
-            content: content.map(|content| &content.bytes),
-            target,
-            headers: &headers,
-            spelling: context.client.spelling.as_ref(),
-            keeps_header_case: context.sees_header_case(),
-            upload,
-            pinned: context.client.pinned.as_ref(),
-            is_upgrade: request.upgrade.is_some(),
-            takes_trailers: context.route().upstream.http2 && fields::takes_trailers(&request.headers),
-            priority,
-            client: request.arrival.client,
-            first_origin: None,
-        })
-        .await
+    let route = context.route();
+    let headers = || {
+        let mut headers =
+            forwarding::headers_to_pass(request, route, &context.snapshot.config.server, &fetcher.name);
+        if_match.apply(&mut headers);
+        headers
+    };
+    let outgoing = Outgoing {
+        method: request.method.clone(),
+        headers: &headers,
+        upload,
+        takes_trailers: route.upstream.http2 && fields::takes_trailers(&request.headers),
+        first_origin: None,
+    };
+    origin::exchange(context, outgoing).await
 }
 
 /// Forwards a GET or HEAD that may not add to the store, for `reason`.
 pub async fn pass(fetcher: &Fetcher, context: &RequestContext, reason: Reason) -> LeaderResult {
-    let mut response = match forward(fetcher, context, Upload::none()).await {
+    let mut response = match forward(fetcher, context, Upload::none(), &IfMatch::AsSent).await {
         Ok((response, _)) => response,
         Err(failure) => return FetchResult::new(Fetched::Failed(failure), None),
     };

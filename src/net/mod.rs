@@ -13,7 +13,7 @@ pub mod unix;
 pub use self::cap::{Cap, SharedSlot, Slot};
 pub use self::channel::Channel;
 pub use self::mirror::Mirrors;
-pub use self::socket::Socket;
+pub use self::socket::{KERNEL_UNSENT, Socket};
 pub use self::stall::{Stall, Stalled};
 pub use self::tls::client_tls;
 

@@ -19,6 +19,9 @@ const MAX_JOINED: usize = 8 << 10;
 #[cfg(target_os = "linux")]
 const MAX_UNSENT: u32 = 32 << 10;
 
+/// What the kernel then holds in all for a client that is not reading.
+pub const KERNEL_UNSENT: u64 = 48 << 10;
+
 pub struct Socket {
     stream: TcpStream,
     mirrors: Option<Arc<Mirrors>>,

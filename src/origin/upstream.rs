@@ -22,7 +22,6 @@ use crate::memory::Budget;
 use crate::net::Slot;
 use crate::observe::{Count, CountersBySite, Latency, Reason, SiteCounters};
 use crate::policy::cache::storability;
-use crate::policy::forward::rewrite;
 use crate::policy::headers::fields;
 
 pub struct Upstream {
@@ -47,6 +46,8 @@ pub struct OriginDeps {
 pub struct OriginRequest<'a> {
     pub method: Method,
     pub target: &'a PathAndQuery,
+    /// Before any `rewrite`. It is what makes a path a known one.
+    pub visitors_target: &'a PathAndQuery,
     /// Called once for each try.
     pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
     pub spelling: Option<&'a Spelling>,
@@ -98,17 +99,15 @@ impl Upstream {
         if self.settings.maintenance {
             return Err(Reason::Maintenance);
         }
-        let target = rewrite::origin_target(&request.method, request.target, &self.settings)?;
         let (slot, unknown_path_slot) = self.take_slots(&request).await?;
         let requested = self.clock.now();
         self.counters.add(Count::OriginFetches, 1);
-        let mut response =
-            self.try_origins(&mut request, &target, requested).await.inspect_err(|reason| {
-                use Reason::{OriginDown, OriginHeadTooLarge, OriginTimeout, OriginUnreachable};
-                let is_origins_fault =
-                    matches!(reason, OriginUnreachable | OriginTimeout | OriginDown | OriginHeadTooLarge);
-                self.counters.add(Count::OriginErrors, is_origins_fault.into());
-            })?;
+        let mut response = self.try_origins(&mut request, requested).await.inspect_err(|reason| {
+            use Reason::{OriginDown, OriginHeadTooLarge, OriginTimeout, OriginUnreachable};
+            let is_origins_fault =
+                matches!(reason, OriginUnreachable | OriginTimeout | OriginDown | OriginHeadTooLarge);
+            self.counters.add(Count::OriginErrors, is_origins_fault.into());
+        })?;
         let slot = match unknown_path_slot {
             Some(share) if response.status().as_u16() >= 400 => slot.with(share),
             _ => slot,
@@ -117,7 +116,7 @@ impl Upstream {
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             fields::remove_hop_by_hop(response.headers_mut());
         }
-        self.limits.learn(request.target, response.status());
+        self.limits.learn(request.visitors_target, response.status());
         Ok((response, requested))
     }
 
@@ -130,7 +129,7 @@ impl Upstream {
         }
         let mut unknown_path_slot = None;
         // What the edge asks for itself is no scanner's, and yields to visitors anyway.
-        if request.priority != Priority::Background && self.limits.is_unknown(request.target) {
+        if request.priority != Priority::Background && self.limits.is_unknown(request.visitors_target) {
             unknown_path_slot = Some(Box::pin(self.limits.enter_unknown(request.client)).await?);
         }
         Ok((self.limits.enter(request.priority).await?, unknown_path_slot))
@@ -139,7 +138,6 @@ impl Upstream {
     async fn try_origins(
         &self,
         request: &mut OriginRequest<'_>,
-        target: &PathAndQuery,
         now: Time,
     ) -> Result<Response<OriginBody>, Reason> {
         let has_upload = request.upload.progress().is_some();
@@ -152,7 +150,7 @@ impl Upstream {
             let backend = &self.backends[index];
             // An upload takes as long as its visitor does.
             let _asked = (!is_paced).then(|| backend.results.asked(now));
-            let outgoing = request.next_try(target);
+            let outgoing = request.next_try();
             let how = Try {
                 settings: &self.settings,
                 budget: &self.budget,
@@ -286,11 +284,11 @@ impl Upstream {
 
 impl OriginRequest<'_> {
     /// It takes the upload, which only a try that has sent nothing gives back.
-    fn next_try(&mut self, target: &PathAndQuery) -> Request<Upload> {
+    fn next_try(&mut self) -> Request<Upload> {
         let upload = std::mem::take(&mut self.upload);
         let mut outgoing = Request::new(self.content.cloned().map_or(upload, Upload::bytes));
         *outgoing.method_mut() = self.method.clone();
-        *outgoing.uri_mut() = target.clone().into();
+        *outgoing.uri_mut() = self.target.clone().into();
         *outgoing.headers_mut() = (self.headers)();
         outgoing
     }

@@ -11,3 +11,4 @@ pub use self::request::arrival::{Arrival, subscriber};
 pub use self::request::canonical::{Audience, Content, Request};
 pub use self::request::host::Host;
 pub use self::request::key::{Key, KeyBuilder};
+pub use self::request::steps::Routed;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::{Proxy, access, esi, synthetic};
+use super::auth::access::{self, Access};
+use super::{Proxy, esi, synthetic};
 use crate::cache::{Cache, Decision, Hit, Miss, Source};
-use crate::fetch::{self, Examined, Purpose, RequestContext};
+use crate::fetch::{self, Examined, RequestContext};
 use crate::inspect::esi::{fragment_headers, fragment_request, marked_by};
 use crate::memory::Part;
 use crate::observe::{Reason, Verdict};
@@ -75,11 +76,11 @@ async fn fragments(
     let template = esi::of_response(proxy, context, &mut page, Part::Downloads).await.ok()??;
     let headers = fragment_headers(&context.request);
     let mut fragments = vec![];
-    for source in template.includes.iter().flat_map(|include| &include.sources) {
+    for source in template.includes().into_iter().flat_map(|include| &include.sources) {
         let mut found = None;
         if let Some(request) = fragment_request(&context.request, source, &headers, &context.snapshot.config)
         {
-            let context = RequestContext::new(context.snapshot.clone(), request, Purpose::Visitor);
+            let context = context.subrequest(request);
             let (verdict, reason) = match proxy.cache.dry_run(&context).await.0 {
                 _ if let Some(reason) = kept_from_cache(proxy, &context).await => {
                     (Verdict::Bypass, Some(reason))
@@ -96,23 +97,20 @@ async fn fragments(
 }
 
 async fn kept_from_cache(proxy: &Proxy, context: &RequestContext) -> Option<Reason> {
-    if context.request.target.path().starts_with(location::OWN_PATHS) {
-        Some(Reason::Edge)
-    } else if let Some(answer) = proxy.https_redirect(&context.snapshot, &context.request) {
-        answer.outcome.reason
-    } else if let Some(guarded) = &context.request.guarded
-        && let Err(reason) = access::check(guarded, context.request.arrival.client)
-            .decide(&proxy.verifier, &context.route().site)
-            .await
-    {
-        Some(reason)
-    } else if let Some(answer) = synthetic::own_answer(&context.request, context.route()) {
-        answer.outcome.reason
-    } else if proxy.has_looped(&context.request) {
-        Some(Reason::Loop)
-    } else {
-        context.request.bypass
+    let request = &context.request;
+    if request.target.path().starts_with(location::OWN_PATHS) {
+        return Some(Reason::Edge);
     }
+    let refusal = match access::check(request, &context.snapshot.config, proxy.https_port) {
+        Access::Granted => None,
+        Access::NeedsTls(_) => Some(Reason::Redirect),
+        Access::Refused(reason) => Some(reason),
+        Access::Undecided(login) => login.verify(&proxy.verifier, &context.route().site).await.err(),
+    };
+    refusal
+        .or_else(|| synthetic::own_answer(request, context.route())?.outcome.reason)
+        .or(proxy.has_looped(request).then_some(Reason::Loop))
+        .or(request.bypass)
 }
 
 fn served(Hit { object, outcome, .. }: &Hit) -> Finding {

@@ -1,24 +1,25 @@
-//! One request from top to bottom: access, the edge's own answers, then bypass or the cache, then error pages
-//! and header edits.
+//! What becomes of a request. `pipeline.rs` has the order, and every other file here is one of its stages or callers.
 
-mod access;
 mod admission;
-mod bypass;
+mod auth;
+mod edit;
 mod error_pages;
 mod esi;
 mod explain;
-mod handler;
-mod mutations;
+mod pass;
 mod peer_server;
-mod reads;
-mod stages;
+mod pipeline;
+mod progress;
+mod state;
 pub mod synthetic;
-mod verifier;
 mod warm;
 
 pub use self::admission::reserve_for_request;
+pub use self::auth::logins::Logins;
+pub use self::edit::Edited;
 pub use self::explain::{Explanation, Fragment, explain};
-pub use self::handler::Answering;
+pub use self::pass::reads::Sent;
 pub use self::peer_server::answer_peer;
-pub use self::stages::Proxy;
+pub use self::pipeline::{Answering, Incoming};
+pub use self::state::Proxy;
 pub use self::warm::warm;

@@ -5,7 +5,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 use super::error_pages;
 use crate::body::Body;
 use crate::cache::Failure;
-use crate::config::{OwnAnswer, Route};
+use crate::config::{OwnAnswer, Respond, Route};
 use crate::deliver::Answer;
 use crate::observe::{Outcome, Reason};
 use crate::policy::Request;
@@ -14,10 +14,14 @@ use crate::policy::headers::fields;
 
 /// What a route answers without the cache or the origin.
 #[inline]
-pub fn own_answer(request: &Request, route: &Route) -> Option<Answer> {
-    let OwnAnswer::Respond(respond) = route.own_answer.as_deref()? else {
-        return location::rule_redirect(request, route).map(redirect);
-    };
+pub fn own_answer(request: &Request, route: &Route) -> Option<Box<Answer>> {
+    match route.own_answer.as_deref()? {
+        OwnAnswer::Respond(settings) => Some(Box::new(respond(settings, route))),
+        OwnAnswer::Redirect(_) => location::rule_redirect(request, route).map(redirect).map(Box::new),
+    }
+}
+
+fn respond(respond: &Respond, route: &Route) -> Answer {
     let mut response = Response::new(Body::empty());
     *response.status_mut() = respond.status;
     match &respond.page {
@@ -25,7 +29,7 @@ pub fn own_answer(request: &Request, route: &Route) -> Option<Answer> {
         None => error_pages::replace(&mut response, &route.error_pages),
     }
     response.headers_mut().extend(respond.headers.clone());
-    Some(Answer::new(response, Outcome::local(Reason::Respond)))
+    Answer::new(response, Outcome::local(Reason::Respond))
 }
 
 /// For a request that goes no further.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::pool::Variants;
-use super::{Meta, Object, Store};
+use super::{Object, Store, Wanted};
 use crate::clock::Time;
 use crate::policy::{Audience, Key};
 
@@ -18,11 +18,11 @@ pub struct Stored {
     pub from_disk: Option<Arc<Object>>,
 }
 
-pub struct Query<'a, F> {
+pub struct Query<'a> {
     pub site: &'a str,
     pub key: Key,
-    /// Whether an object would answer the request. The disk is read only if none in memory would.
-    pub suits: F,
+    /// The disk is read only if nothing in memory suits it.
+    pub wanted: Arc<dyn Wanted>,
     /// Whether what is read from disk is offered to memory.
     pub promotes: bool,
     pub max_variants: usize,
@@ -58,17 +58,15 @@ impl Store {
         Stored { variants, errors, from_disk: None }
     }
 
-    pub async fn get<F>(&self, query: Query<'_, F>) -> Stored
-    where
-        F: Fn(&Meta) -> bool + Clone + Send + Sync + 'static,
-    {
-        let Query { site, key, suits, promotes, max_variants, now } = query;
+    pub async fn get(&self, query: Query<'_>) -> Stored {
+        let Query { site, key, wanted, promotes, max_variants, now } = query;
         let mut stored = self.get_again(site, key, None);
-        let answers = |object: &Arc<Object>| suits(&object.meta) && object.meta.check(&self.ledger).is_ok();
+        let answers =
+            |object: &Arc<Object>| wanted.suits(&object.meta) && object.meta.check(&self.ledger).is_ok();
         if let Some(disk) = &self.disk
             && !stored.objects().any(answers)
             && disk.may_have(key)
-            && let Some((object, was_shared)) = Box::pin(disk.read_shared(key, suits)).await
+            && let Some((object, was_shared)) = Box::pin(disk.read_shared(key, wanted)).await
         {
             if promotes {
                 // A stale copy is wanted in memory because that is where a failed refresh is noted.

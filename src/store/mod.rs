@@ -14,5 +14,5 @@ pub mod sweeper;
 pub use self::get::{Query, Stored};
 pub use self::head::Head;
 pub use self::memory::{Insertion, Store};
-pub use self::object::{Meta, Object};
+pub use self::object::{Meta, Object, Wanted};
 pub use self::recent_keys::RecentKeys;

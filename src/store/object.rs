@@ -172,3 +172,12 @@ impl Meta {
         self.status.as_u16() >= 400
     }
 }
+
+/// What the store needs to know of the request that it is read for.
+pub trait Wanted: Send + Sync {
+    /// Whether an object would answer it.
+    fn suits(&self, meta: &Meta) -> bool;
+
+    /// Turns the origin's URLs in a response into the visitor's, for a file that was written without that.
+    fn map_origin_urls(&self, headers: &mut HeaderMap);
+}

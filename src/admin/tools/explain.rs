@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
@@ -18,10 +17,11 @@ use crate::config::{Config, values};
 use crate::fetch::{Examined, Purpose, RequestContext};
 use crate::inspect::found::link_tag;
 use crate::observe::{Reason, Verdict};
+use crate::origin::Upload;
 use crate::policy::Request;
 use crate::policy::cache::vary;
 use crate::policy::headers::tags;
-use crate::proxy::{self, Explanation, Fragment};
+use crate::proxy::{self, Explanation, Fragment, Sent};
 
 const MAX_BODY: usize = 1 << 20;
 const MAX_HEADERS: usize = 100;
@@ -55,13 +55,18 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
     let sites = &snapshot.config.sites;
     let site = site.map_or(Ok(&sites.all[0]), |name| sites.require(&name)).map_err(ApiError::bad_request)?;
+    let mut sent = typed.clone();
+    if body.is_some() {
+        sent.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    }
+    let method = if body.is_some() { Method::POST } else { Method::GET };
     let mut request =
-        admin.request_on(site, &url, typed.clone(), &snapshot.config).map_err(ApiError::bad_request)?;
+        admin.request_on(site, method, &url, sent, &snapshot.config).map_err(ApiError::bad_request)?;
     request.arrival.client = client.map_or(request.arrival.client, |client| client.to_canonical());
     if let Some(body) = body {
-        request = as_posted(request, typed.clone(), body, &admin, &snapshot.config);
+        request = as_posted(request, body, &admin, &snapshot.config);
     }
-    let context = RequestContext::new(snapshot.clone(), request, Purpose::Visitor);
+    let context = RequestContext::of_operator(snapshot.clone(), request, Purpose::Visitor);
     let explanation = proxy::explain(&admin.proxy, &context).await;
     let request = &context.request;
     let route = context.route();
@@ -126,14 +131,13 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     })))
 }
 
-/// The request that a POST of `body` would be.
-fn as_posted(get: Request, mut headers: HeaderMap, body: String, admin: &Admin, config: &Config) -> Request {
-    headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-    let may_read = config.sites.routes[get.route].bodies.has_reads_with_content();
-    let as_sent = may_read.then(|| Arc::new((get.target.clone(), headers)));
-    let post = Request { method: Method::POST, as_sent, ..get };
-    let read = admin.proxy.reads.as_read(&post, Some(body.into()), config);
-    read.unwrap_or_else(|reason| Request { bypass: Some(reason), ..post })
+/// The request that the cache would see for a POST of `body`.
+fn as_posted(post: Request, body: String, admin: &Admin, config: &Config) -> Request {
+    let sent = || Sent::of(&Upload::bytes(body.into()));
+    match admin.proxy.reads.of(&post, sent, config).read {
+        Ok(read) => *read,
+        Err(reason) => Request { bypass: Some(reason), ..post },
+    }
 }
 
 fn fragment(Fragment { source, found }: &Fragment) -> Value {

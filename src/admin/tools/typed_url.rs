@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, Method, header};
 
 use crate::admin::state::Admin;
 use crate::config::{Config, Site, values};
@@ -13,13 +13,14 @@ impl Admin {
     /// A bare path is taken to be on the `Host` in `headers` or else the first site, and a URL without a
     /// scheme to be as most visitors' are.
     pub fn request_for(&self, url: &str, headers: HeaderMap, config: &Config) -> Result<Request, String> {
-        self.request_on(&config.sites.all[0], url, headers, config)
+        self.request_on(&config.sites.all[0], Method::GET, url, headers, config)
     }
 
-    /// As `request_for`, with `site` in place of the first.
+    /// As `request_for`, with `site` in place of the first, and any method.
     pub fn request_on(
         &self,
         site: &Site,
+        method: Method,
         url: &str,
         mut headers: HeaderMap,
         config: &Config,
@@ -58,8 +59,9 @@ impl Admin {
             .entry(header::USER_AGENT)
             .or_insert(HeaderValue::from_static(concat!("selvedge/", env!("CARGO_PKG_VERSION"))));
         let host = parts.uri.host().unwrap_or_default().to_owned();
+        parts.method = method;
         parts.headers = headers;
-        Request::new(parts, false, arrival, config).map_err(|reason| match reason {
+        Request::new(parts, arrival, config).map_err(|reason| match reason {
             Reason::UnknownHost => format!("no site serves the host {host}"),
             reason => reason.cause().into(),
         })

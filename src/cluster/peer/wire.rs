@@ -24,7 +24,7 @@ pub const ACME: &str = "/v1/acme";
 pub const PING: &str = "/v1/ping";
 static NOTE: HeaderName = HeaderName::from_static("selvedge-note");
 
-/// A visitor's request, as the node that took it sees it.
+/// A visitor's request, as the node that took it sees it. An owner that cannot read it declines, and the origin is asked.
 #[derive(Serialize, Deserialize)]
 pub struct PeerRequest {
     /// What the owner must have applied.
@@ -38,9 +38,8 @@ pub struct PeerRequest {
     peer: IpAddr,
     client: IpAddr,
     https: bool,
-    http2: bool,
-    #[serde(default)]
-    http3: bool,
+    #[serde(with = "http_serde::version")]
+    version: Version,
     host: String,
     target: String,
     fields: Vec<(String, String)>,
@@ -110,8 +109,7 @@ impl PeerRequest {
             peer,
             client,
             https,
-            http2: request.version == Version::HTTP_2,
-            http3: request.version == Version::HTTP_3,
+            version: request.version,
             host: request.host.as_str().into(),
             target: request.target.to_string(),
             content: request
@@ -125,18 +123,13 @@ impl PeerRequest {
     }
 
     pub fn into_request(self, config: &Config) -> Option<Request> {
-        let version = match (self.http3, self.http2) {
-            (true, _) => Version::HTTP_3,
-            (_, true) => Version::HTTP_2,
-            _ => Version::HTTP_11,
-        };
         let request =
-            http::Request::get(self.target.parse::<http::uri::PathAndQuery>().ok()?).version(version);
+            http::Request::get(self.target.parse::<http::uri::PathAndQuery>().ok()?).version(self.version);
         let (mut parts, ()) = request.body(()).ok()?.into_parts();
         parts.headers = fields::from_texts(&self.fields)?;
         parts.headers.try_insert(header::HOST, self.host.parse().ok()?).ok()?;
         let arrival = Arrival { id: self.id, peer: self.peer, client: self.client, https: self.https };
-        let mut request = Request::new(parts, false, arrival, config).ok()?;
+        let mut request = Request::new(parts, arrival, config).ok()?;
         if let Some((method, body)) = self.content {
             request = request.with_content(Content {
                 method: method.parse().ok()?,

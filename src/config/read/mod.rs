@@ -2,6 +2,7 @@
 
 pub mod by_status;
 pub mod error;
+pub mod escapes;
 pub mod include;
 pub mod pem;
 pub mod preset;

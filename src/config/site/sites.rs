@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::rule_index::RuleIndex;
 use crate::config::read::table::{Parsed, Result, Table};
-use crate::config::read::{preset, values};
+use crate::config::read::{escapes, preset, values};
 use crate::config::{ConfigError, Guard, Overrides, Rewrite, Route};
 
 #[derive(Clone, Debug)]
@@ -27,6 +27,10 @@ pub struct Site {
     pub limits: SiteLimits,
     /// Memory set aside for this site alone.
     pub memory: Option<u64>,
+    /// The paths of edits that a webhook describes, so that their `X-Cache-Invalidate: /*` may be left to it.
+    pub webhook_covers: Vec<values::Glob>,
+    /// The pages that list posts. Each is a path, or a prefix and a `*`.
+    pub list_paths: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,12 +83,12 @@ impl Sites {
 
     /// The rules that match `path`, in order, and last the site's fallback.
     pub fn matching<'a>(&'a self, site: &Site, path: &str) -> impl Iterator<Item = &'a Route> {
-        let matches =
-            move |route: &&Route| route.paths.is_empty() || route.paths.iter().any(|glob| glob.matches(path));
+        let path = escapes::upper_case(path);
         let (found, others) = match &site.index {
-            Some(index) => (index.candidates(path), site.routes.end - 1..site.routes.end),
+            Some(index) => (index.candidates(&path), site.routes.end - 1..site.routes.end),
             None => (Default::default(), site.routes.clone()),
         };
+        let matches = move |route: &&Route| route.paths.is_empty() || values::is_any(&route.paths, &path);
         found.into_iter().chain(others).map(|id| &self.routes[id]).filter(matches)
     }
 
@@ -142,6 +146,8 @@ impl Sites {
         let own_guard = Guard::read(&mut table, &[])?;
         let limits = SiteLimits::read(&mut table)?;
         let memory = table.get("memory", values::memory)?;
+        let webhook_covers = table.list("webhook_covers", values::path_glob)?.unwrap_or_default();
+        let list_paths = table.list("list_paths", path_or_prefix)?.unwrap_or_default();
         let rules = table.tables("rule")?;
         table.finish()?;
 
@@ -196,6 +202,8 @@ impl Sites {
             guards,
             limits,
             memory,
+            webhook_covers,
+            list_paths,
         });
         Ok(())
     }
@@ -249,6 +257,13 @@ impl SiteLimits {
     }
 }
 
+fn path_or_prefix(text: &str) -> Parsed<String> {
+    if !text.starts_with('/') || text.strip_suffix('*').unwrap_or(text).contains(['*', '?', '#']) {
+        return Err(format!(r#"{text:?} is not a path such as "/rss/", nor a prefix such as "/tag/*""#));
+    }
+    Ok(text.into())
+}
+
 fn share(text: &str) -> Parsed<f64> {
     let share = values::number_in(text, f64::MIN_POSITIVE, 1.0);
     share.map_err(|_| format!("{text:?} is not a share above 0 and up to 1; write 0.25 for a quarter"))
@@ -258,6 +273,9 @@ fn read_rule(mut table: Table<'_>, fallback: &Route) -> Result<(Route, Option<Gu
     let paths = table.list("path", values::path_glob)?.filter(|paths| !paths.is_empty());
     let mut route = Route { paths: paths.clone().unwrap_or_default(), ..fallback.clone() };
     route.read(&mut table)?;
+    // Only now, since a rewrite's prefixes are in the key as they were written.
+    route.paths =
+        route.paths.iter().map(|path| values::Glob::new(&escapes::upper_case(&path.to_string()))).collect();
     let guard = Guard::read(&mut table, &route.paths)?;
     table.finish()?;
     table.require("path", paths, r#""/api/*""#)?;

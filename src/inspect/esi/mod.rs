@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use memchr::memmem;
 use url::Url;
 
-pub use self::parse::{Include, MAX_INCLUDES, Template};
+pub use self::parse::{Include, MAX_INCLUDES, Node, Template, Try};
 use crate::config::{Config, Esi, Route};
 use crate::policy::Request;
 use crate::policy::forward::location;
@@ -43,7 +43,11 @@ pub fn marked<'a>(
             is_text = media_type.starts_with("text/") && media_type != "text/event-stream"
                 || media_type == "multipart/byteranges";
         }
-        name == SURROGATE_CONTROL && memmem::find(value, b"ESI/1.0").is_some()
+        // Markup that is meant for another device, or is of another dialect, must not reach a visitor either.
+        name == SURROGATE_CONTROL && {
+            let value = value.to_ascii_uppercase();
+            ["ESI/", "ESI-"].iter().any(|dialect| memmem::find(&value, dialect.as_bytes()).is_some())
+        }
     });
     if is_asked { Some(Marked::ByOrigin) } else { is_text.then_some(Marked::ByRule) }
 }
@@ -54,8 +58,7 @@ pub fn marked_by(route: &Route, status: StatusCode, headers: &HeaderMap) -> Opti
 
 /// The visitor's own headers, less those that are about the page alone.
 pub fn fragment_headers(page: &Request) -> HeaderMap {
-    let mut headers = page.as_sent.as_ref().map_or(&page.headers, |sent| &sent.1).clone();
-    fields::remove_nominated(&mut headers);
+    let mut headers = page.original.as_ref().map_or(&page.headers, |original| &original.headers).clone();
     fields::remove_in_order(&mut headers, |name| {
         matches!(*name, header::RANGE | header::ACCEPT_ENCODING | header::EXPECT)
             || ["if-", "content-"].iter().any(|start| name.as_str().starts_with(start))
@@ -88,7 +91,7 @@ pub fn fragment_request(
     if target.path().starts_with(location::OWN_PATHS) {
         return None;
     }
-    parent.sibling(&host, target, headers.clone(), config).ok()
+    parent.subrequest(&host, target, headers.clone(), config).ok()
 }
 
 /// Makes a template's fields fit the page. A validator would hide a change in a fragment, and any fragment may be personal.

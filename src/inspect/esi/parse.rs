@@ -1,33 +1,76 @@
 //! Splits a template into its text and its includes. There are no variables, so text cannot read a visitor's cookies.
+//! Nor are there conditions, so what a condition encloses is never shown: it may be for other visitors.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use memchr::{memchr, memmem};
+use regex::{Captures, Regex};
 
-/// In a page with all that it includes.
+/// In a page with all that it includes. An `esi:try` counts as one.
 pub const MAX_INCLUDES: usize = 256;
 const MAX_SOURCE: usize = 16 << 10;
+const MAX_NESTED_TRIES: usize = 8;
+/// Tags that are dropped while what they enclose stays. That of any other unknown tag is dropped with it.
+const TRANSPARENT: [&[u8]; 3] = [b"vars", b"inline", b"comment"];
 
+#[derive(Default)]
 pub struct Template {
-    /// Everything but the markup.
+    /// Everything that may be shown.
     pub text: Bytes,
-    /// In order. Past the limit, only one more is kept.
-    pub includes: Vec<Include>,
+    /// In order. Past the limit on includes, only one more is kept.
+    pub nodes: Vec<Node>,
+    pub is_past_limit: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Node {
+    /// A part of the template's text.
+    Text(Range<usize>),
+    Include(Include),
+    Try(Arc<Try>),
+}
+
 pub struct Include {
-    /// Where in the text it goes.
-    pub at: usize,
     /// `src`, and then any `alt`.
     pub sources: Vec<String>,
     /// `onerror="continue"`.
     pub is_optional: bool,
 }
 
+/// `except` is shown if an include in `attempt` fails.
 #[derive(Default)]
-struct Parser {
+pub struct Try {
+    pub attempt: Vec<Node>,
+    pub except: Vec<Node>,
+}
+
+#[derive(Default)]
+struct Parser<'a> {
     text: Vec<u8>,
-    includes: Vec<Include>,
+    nodes: Vec<Node>,
+    includes: usize,
+    /// The tries that are open, innermost last, each with the branch that is open in it.
+    tries: Vec<(Try, Option<Branch>)>,
+    /// The element whose content is being dropped, and how many of its name are open.
+    hidden: Option<(&'a [u8], usize)>,
+}
+
+#[derive(Clone, Copy)]
+enum Branch {
+    Attempt,
+    Except,
+}
+
+#[derive(Default)]
+struct Tag<'a> {
+    name: &'a [u8],
+    is_closing: bool,
+    /// It ends in `/>`.
+    is_empty: bool,
+    source: Option<&'a [u8]>,
+    alternative: Option<&'a [u8]>,
+    is_optional: bool,
 }
 
 impl Template {
@@ -36,31 +79,60 @@ impl Template {
         memmem::find(body, b"<esi:").or_else(|| memmem::find(body, b"<!--esi"))?;
         let mut parser = Parser::default();
         parser.read(body, false);
-        let Parser { text, includes } = parser;
-        (text.len() < body.len()).then(|| Self { text: hold(text), includes })
+        while !parser.tries.is_empty() {
+            parser.close_try();
+        }
+        let Parser { text, nodes, includes, .. } = parser;
+        (text.len() < body.len()).then(|| Self {
+            text: hold(text),
+            nodes,
+            is_past_limit: includes > MAX_INCLUDES,
+        })
+    }
+
+    /// In every branch.
+    pub fn includes(&self) -> Vec<&Include> {
+        fn among(nodes: &[Node]) -> Vec<&Include> {
+            let of_node = |node| match node {
+                &Node::Text(_) => vec![],
+                Node::Include(include) => vec![include],
+                Node::Try(branches) => [among(&branches.attempt), among(&branches.except)].concat(),
+            };
+            nodes.iter().flat_map(of_node).collect()
+        }
+        among(&self.nodes)
     }
 
     pub fn weight(&self) -> usize {
-        let sources = self.includes.iter().flat_map(|include| &include.sources);
+        let sources = self.includes().into_iter().flat_map(|include| &include.sources);
         self.text.len()
-            + size_of_val(&self.includes[..])
+            + size_of_val(&self.nodes[..])
             + sources.map(|source| size_of::<String>() + source.len()).sum::<usize>()
     }
 }
 
-impl Parser {
-    fn read(&mut self, mut rest: &[u8], is_in_comment: bool) {
+impl<'a> Parser<'a> {
+    fn read(&mut self, mut rest: &'a [u8], is_in_comment: bool) {
         let [last_comment_end, last_data_end] =
             ["-->", "]]>"].map(|end| memmem::rfind(rest, end.as_bytes()).map(|at| rest.len() - at));
         while let Some(start) = memchr(b'<', rest) {
-            self.text.extend_from_slice(&rest[..start]);
+            self.push_text(&rest[..start]);
             rest = &rest[start..];
             rest = if let Some(after) = rest.strip_prefix(b"<!--esi").filter(|_| !is_in_comment) {
                 let (inside, after) = split_at_end(after, b"-->");
                 self.read(inside, true);
                 after
-            } else if let Some(tag) = rest.strip_prefix(b"<esi:").or(rest.strip_prefix(b"</esi:")) {
-                self.tag(tag, rest[1] == b'/')
+            } else if let Some(inside) = rest.strip_prefix(b"<esi:").or(rest.strip_prefix(b"</esi:")) {
+                match Tag::read(inside, rest[1] == b'/') {
+                    Some((tag, after)) if tag.name == b"remove" && tag.opens() => {
+                        split_at_end(split_at_end(after, b"</esi:remove").1, b">").1
+                    }
+                    Some((tag, after)) => {
+                        self.apply(&tag);
+                        after
+                    }
+                    None => &[],
+                }
             } else {
                 // Markup in an ordinary comment or in CDATA is text, unless that never ends.
                 let is_ahead = |end: Option<usize>| end.is_some_and(|from_end| from_end < rest.len());
@@ -73,50 +145,111 @@ impl Parser {
                     }
                     _ => &rest[1..],
                 };
-                self.text.extend_from_slice(&rest[..rest.len() - after.len()]);
+                self.push_text(&rest[..rest.len() - after.len()]);
                 after
             };
         }
-        self.text.extend_from_slice(rest);
+        self.push_text(rest);
     }
 
-    /// Gives what follows the tag. A tag that we do not know is dropped, and what it encloses stays.
-    fn tag<'a>(&mut self, tag: &'a [u8], is_closing: bool) -> &'a [u8] {
-        let (name, mut rest) = word(tag);
-        let mut source = None;
-        let mut alternative = None;
-        let mut is_optional = false;
-        let mut is_empty = false;
+    fn apply(&mut self, tag: &Tag<'a>) {
+        if let Some((name, open)) = &mut self.hidden {
+            if *name == tag.name {
+                *open = *open + usize::from(tag.opens()) - usize::from(tag.is_closing);
+            }
+            self.hidden.take_if(|(_, open)| *open == 0);
+            return;
+        }
+        let has_room = self.includes <= MAX_INCLUDES;
+        let branch = self.tries.last_mut().map(|(_, branch)| branch);
+        match (tag.name, branch) {
+            (b"include", _) if tag.is_closing || !has_room => {}
+            (b"include", _) => {
+                self.includes += 1;
+                let sources = tag.source.into_iter().chain(tag.alternative).filter_map(unescaped).collect();
+                self.push(Node::Include(Include { sources, is_optional: tag.is_optional }));
+            }
+            (b"try", Some(_)) if tag.is_closing => self.close_try(),
+            (b"attempt" | b"except", Some(branch)) if tag.is_closing => *branch = None,
+            _ if !tag.opens() || TRANSPARENT.contains(&tag.name) => {}
+            (b"attempt", Some(branch @ None)) => *branch = Some(Branch::Attempt),
+            (b"except", Some(branch @ None)) => *branch = Some(Branch::Except),
+            (name, _) => {
+                if name == b"try" && has_room && self.tries.len() < MAX_NESTED_TRIES {
+                    self.includes += 1;
+                    self.tries.push(Default::default());
+                } else {
+                    self.hidden = Some((name, 1));
+                }
+            }
+        }
+    }
+
+    fn close_try(&mut self) {
+        self.hidden = None;
+        if let Some((branches, _)) = self.tries.pop() {
+            self.push(Node::Try(Arc::new(branches)));
+        }
+    }
+
+    /// Where nodes go now. `None` while they are dropped, as they also are between the branches of a try.
+    fn open_nodes(&mut self) -> Option<&mut Vec<Node>> {
+        match self.tries.last_mut() {
+            _ if self.hidden.is_some() => None,
+            None => Some(&mut self.nodes),
+            Some((branches, Some(Branch::Attempt))) => Some(&mut branches.attempt),
+            Some((branches, Some(Branch::Except))) => Some(&mut branches.except),
+            Some((_, None)) => None,
+        }
+    }
+
+    fn push(&mut self, node: Node) {
+        if let Some(nodes) = self.open_nodes() {
+            nodes.push(node);
+        }
+    }
+
+    fn push_text(&mut self, text: &[u8]) {
+        let added = self.text.len()..self.text.len() + text.len();
+        let Some(nodes) = self.open_nodes().filter(|_| !text.is_empty()) else { return };
+        match nodes.last_mut() {
+            Some(Node::Text(last)) if last.end == added.start => last.end = added.end,
+            _ => nodes.push(Node::Text(added)),
+        }
+        self.text.extend_from_slice(text);
+    }
+}
+
+impl<'a> Tag<'a> {
+    /// `text` starts at the tag's name. It gives what follows the tag too, or `None` if the tag never ends.
+    fn read(text: &'a [u8], is_closing: bool) -> Option<(Self, &'a [u8])> {
+        let (name, mut rest) = word(text);
+        let mut tag = Self { name, is_closing, ..Self::default() };
         loop {
             rest = match rest.trim_ascii_start() {
-                [] => return &[],
-                [b'>', after @ ..] if name == b"remove" && !is_closing && !is_empty => {
-                    return split_at_end(split_at_end(after, b"</esi:remove").1, b">").1;
-                }
-                [b'>', after @ ..] => {
-                    if name == b"include" && !is_closing && self.includes.len() <= MAX_INCLUDES {
-                        let sources = source.into_iter().chain(alternative).filter_map(unescaped).collect();
-                        self.includes.push(Include { at: self.text.len(), sources, is_optional });
-                    }
-                    return after;
-                }
+                [] => return None,
+                [b'>', after @ ..] => return Some((tag, after)),
                 [mark @ (b'/' | b'='), after @ ..] => {
-                    is_empty = *mark == b'/';
+                    tag.is_empty = *mark == b'/';
                     after
                 }
                 text => {
                     let (name, value, after) = attribute(text);
                     match name {
-                        b"src" => source = Some(value),
-                        b"alt" => alternative = Some(value),
-                        b"onerror" => is_optional = value == b"continue",
+                        b"src" => tag.source = Some(value),
+                        b"alt" => tag.alternative = Some(value),
+                        b"onerror" => tag.is_optional = value == b"continue",
                         _ => {}
                     }
-                    is_empty = false;
+                    tag.is_empty = false;
                     after
                 }
             };
         }
+    }
+
+    fn opens(&self) -> bool {
+        !self.is_closing && !self.is_empty
     }
 }
 
@@ -146,31 +279,55 @@ fn attribute(text: &[u8]) -> (&[u8], &[u8], &[u8]) {
     (name, value, rest)
 }
 
-/// Only XML's five entities are read. Applications write a bare `&`, and `&copy=1` is a parameter.
+/// Only a reference that ends in `;` is read. Applications write a bare `&`, and `&copy=1` is a parameter.
 fn unescaped(value: &[u8]) -> Option<String> {
-    const ENTITIES: [(&str, &str); 5] =
-        [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&apos;", "'"), ("&amp;", "&")];
+    static REFERENCE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("&#?[[:alnum:]]+;").expect("a valid pattern"));
     let text =
         str::from_utf8(value.trim_ascii()).ok().filter(|text| (1..=MAX_SOURCE).contains(&text.len()))?;
-    Some(ENTITIES.iter().fold(text.to_owned(), |text, (entity, plain)| text.replace(entity, plain)))
+    Some(
+        REFERENCE
+            .replace_all(text, |found: &Captures<'_>| htmlize::unescape_attribute(&found[0]).into_owned())
+            .into_owned(),
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// With each include as `[src|alt?]`.
+    /// With each include as `[src|alt?]`, and each try as `{attempt/except}`.
     fn shown(body: &str) -> Option<String> {
-        let template = Template::parse(body.as_bytes(), Bytes::from)?;
-        let mut text = String::from_utf8(template.text.into()).unwrap();
-        for Include { at, sources, is_optional } in template.includes.iter().rev() {
-            text.insert_str(*at, &format!("[{}{}]", sources.join("|"), if *is_optional { "?" } else { "" }));
+        fn show(nodes: &[Node], text: &[u8]) -> String {
+            let one = |node: &Node| match node {
+                Node::Text(range) => String::from_utf8(text[range.clone()].into()).unwrap(),
+                Node::Include(include) => {
+                    format!("[{}{}]", include.sources.join("|"), if include.is_optional { "?" } else { "" })
+                }
+                Node::Try(branches) => {
+                    format!("{{{}/{}}}", show(&branches.attempt, text), show(&branches.except, text))
+                }
+            };
+            nodes.iter().map(one).collect()
         }
-        Some(text)
+        Template::parse(body.as_bytes(), Bytes::from).map(|template| show(&template.nodes, &template.text))
     }
 
     /// Each is whole, so that they can be joined in any order.
-    const CASES: [(&str, &str); 16] = [
+    const CASES: [(&str, &str); 23] = [
+        ("<esi:include src='/d&#x27;arcy&#39;&#039;&eacute;&amp;#39;'/>", "[/d'arcy''é&#39;]"),
+        ("<esi:choose><esi:when test='a>b'>paid</esi:when><esi:otherwise>x</esi:otherwise></esi:choose>", ""),
+        ("<esi:choose><esi:choose/><esi:choose></esi:choose>paid<esi:include src=a/></esi:choose>", ""),
+        ("<!--esi <esi:when>-->paid<!--esi</esi:when>-->", " "),
+        ("<esi:foreach>a</esi:foreach><esi:except>b</esi:except>", ""),
+        (
+            "<esi:try> <esi:attempt>a<esi:include src=b/></esi:attempt> <esi:except>c</esi:except></esi:try>",
+            "{a[b]/c}",
+        ),
+        (
+            "<esi:try><esi:attempt><esi:try><esi:except>a</esi:except></esi:try>b</esi:attempt></esi:try>",
+            "{{/a}b/}",
+        ),
         ("\u{feff}é a < b <p>", "\u{feff}é a < b <p>"),
         (r#"<esi:include src="/a"/>"#, "[/a]"),
         ("<esi:include\n src = '/a?b=1&amp;c=2&copy=3&amp;lt;' ></esi:include>", "[/a?b=1&c=2&copy=3&lt;]"),
@@ -201,12 +358,12 @@ mod tests {
 
     #[test]
     fn markup_that_never_ends_is_dropped_and_text_without_any_is_no_template() {
-        for body in ["a<esi:include src='/b", "a<esi:remove>b", "a<esi:"] {
+        for body in ["a<esi:include src='/b", "a<esi:remove>b", "a<esi:", "a<esi:choose>b"] {
             assert_eq!(shown(body).unwrap(), "a");
         }
         assert_eq!(shown("'<!--' <![CDATA[ <esi:include src=a>").unwrap(), "'<!--' <![CDATA[ [a]");
         assert_eq!(shown("<!-- <esi:remove> -->"), None);
         let many = Template::parse("<esi:include src=a>".repeat(10_000).as_bytes(), Bytes::from).unwrap();
-        assert_eq!(many.includes.len(), MAX_INCLUDES + 1);
+        assert_eq!(many.includes().len(), MAX_INCLUDES + 1);
     }
 }

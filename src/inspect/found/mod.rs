@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, header};
 use serde_json::Value;
 
 use self::link_tag::Links;
-use super::graphql::{self, Operation};
+use super::graphql::{self, Kind};
 use super::json;
 use crate::config::{Route, Sites, Unexpanded};
 use crate::observe::Reason;
@@ -54,10 +54,13 @@ pub fn format(route: &Route, headers: &HeaderMap) -> Option<Format> {
 /// On a GraphQL route, only the JSON answer to a query may be stored, and what is no operation at all.
 pub fn check_graphql(request: &Request, route: &Route, headers: &HeaderMap) -> Result<(), Reason> {
     let query = request.target.query().filter(|_| request.content.is_none());
-    match query.map_or(Operation::Query, graphql::of_query_string) {
-        Operation::Query | Operation::Persisted(_) => {}
-        Operation::Mutation => return Err(Reason::GraphqlMutation),
-        Operation::Registration(_) | Operation::Other => return Err(Reason::GraphqlPassed),
+    // A body has been read already, before its request came to the cache.
+    if query.is_some() {
+        match graphql::of_request(request) {
+            Kind::Query { .. } => {}
+            Kind::Mutation(_) | Kind::Unknown => return Err(Reason::GraphqlMutation),
+            Kind::OtherRead => return Err(Reason::GraphqlPassed),
+        }
     }
     let is_answer = request.content.is_some()
         || media_type(headers).starts_with("multipart/")
@@ -78,25 +81,27 @@ impl Document<'_> {
         let route = &self.sites.routes[self.request.route];
         let mut found = vec![];
         let mut links = Links::new(self.request, self.sites);
-        let is_read =
-            match format(route, self.headers).filter(|_| !self.body.is_empty() || route.bodies.graphql) {
-                None => true,
-                // No parser here reads UTF-16, and each would find nothing in it.
-                Some(_) if self.body[..self.body.len().min(4)].contains(&0) => false,
-                Some(Format::Html) => html::find(self.body, charset(self.headers), &mut links).is_some(),
-                Some(Format::Xml) => xml::find(&String::from_utf8_lossy(self.body), &mut links).is_some(),
-                Some(Format::Json) => {
-                    let value = json::parse_value(self.body).ok_or(Reason::UnreadableBody)?;
-                    found = by_templates(route, &value)?;
-                    if route.bodies.graphql {
-                        found.extend(graphql::answer::tags(&value)?);
-                    }
-                    if route.bodies.track_links && media_type(self.headers) == JSON_FEED {
-                        feed_links(&value, &mut links);
-                    }
-                    true
+        let is_read = match format(route, self.headers)
+            .filter(|_| !self.body.is_empty() || route.bodies.graphql)
+        {
+            None => true,
+            // No parser here reads UTF-16, and each would find nothing in it.
+            Some(_) if self.body[..self.body.len().min(4)].contains(&0) => false,
+            Some(Format::Html) => html::find(self.body, charset(self.headers), &mut links).is_some(),
+            Some(Format::Xml) => xml::find(&String::from_utf8_lossy(self.body), &mut links).is_some(),
+            Some(Format::Json) => {
+                let value = json::parse_value(self.body).ok_or(Reason::UnreadableBody)?;
+                found = by_templates(route, &value)?;
+                if route.bodies.graphql {
+                    let renames_id = graphql::of_request(self.request) != Kind::Query { renames_id: false };
+                    found.extend(graphql::answer::tags(&value, renames_id)?);
                 }
-            };
+                if route.bodies.track_links && media_type(self.headers) == JSON_FEED {
+                    feed_links(&value, &mut links);
+                }
+                true
+            }
+        };
         match links.into_tags(route.bodies.track_links) {
             _ if !is_read => Err(Reason::UnreadableBody),
             Some(links) => Ok(Tags::with_body(earlier, &found, &links)),

@@ -3,8 +3,10 @@
 
 use std::collections::BTreeSet;
 
+use http::StatusCode;
 use serde_json::{Map, Value};
 
+use super::Mutation;
 use crate::observe::Reason;
 
 /// On every answer.
@@ -32,30 +34,41 @@ struct Walk<'a> {
     has_id_without_type: bool,
 }
 
-pub fn tags(answer: &Value) -> Result<Vec<String>, Reason> {
+/// With `renames_id`, a mutation may know an entity by another id, so a change to any entity of its type purges the answer.
+pub fn tags(answer: &Value, renames_id: bool) -> Result<Vec<String>, Reason> {
     let has_errors =
         !answer["errors"].is_null() && answer["errors"].as_array().is_none_or(|errors| !errors.is_empty());
     let data = answer["data"].as_object().filter(|_| !has_errors).ok_or(Reason::GraphqlErrors)?;
     let mut walk = Walk::default();
     fields(data).for_each(|value| walk.visit(value, Position::default()));
     let entities = walk.entities.iter().map(|(kind, id)| format!("{kind}:{id}"));
-    let listed = walk.listed.iter().map(|kind| format!("list:{kind}"));
+    let listed = if renames_id { &walk.types } else { &walk.listed };
+    let listed: Vec<_> = listed.iter().map(|kind| format!("list:{kind}")).collect();
     let fixed = [ALL].into_iter().chain(walk.has_untyped.then_some(UNTYPED));
     Ok(fixed.chain(walk.types).map(String::from).chain(entities).chain(listed).collect())
 }
 
-/// `answer` is `None` if it could not be read. A mutation that does not show what it changed purges every answer.
-pub fn purged_by(answer: Option<&Value>) -> Vec<String> {
-    let Some(answer) = answer else { return vec![ALL.into()] };
+/// What a mutation purges that does not show what it changed. What may be only a query never purges every answer.
+pub fn purged_by_unknown(mutation: Mutation) -> Vec<String> {
+    if mutation.is_certain { vec![ALL.into()] } else { vec![] }
+}
+
+/// `answer` is `None` if it could not be read.
+pub fn purged_by(mutation: Mutation, status: StatusCode, answer: Option<&Value>) -> Vec<String> {
+    let Some(answer) = answer else {
+        return if status.is_success() { purged_by_unknown(mutation) } else { vec![] };
+    };
     let batch = answer.as_array().map_or(std::slice::from_ref(answer), Vec::as_slice);
     // An error below a mutation comes after it has written, and wipes out part of the answer or all of it.
     let is_deep = |error: &Value| error["path"].as_array().is_some_and(|path| path.len() > 1);
+    // A refusal's status belongs to the field that failed, and the fields before it have written all the same.
+    let may_have_written = status.is_success() || (status.is_client_error() && mutation.has_several_fields);
     let is_wiped = |one: &Value| {
-        one.get("data").is_some_and(Value::is_null)
+        (may_have_written && one.get("data").is_some_and(Value::is_null))
             || one["errors"].as_array().is_some_and(|all| all.iter().any(is_deep))
     };
     if batch.iter().any(is_wiped) {
-        return vec![ALL.into()];
+        return purged_by_unknown(mutation);
     }
     let mut tags = BTreeSet::new();
     for (answer, result) in batch
@@ -68,9 +81,10 @@ pub fn purged_by(answer: Option<&Value>) -> Vec<String> {
         if walk.has_id_without_type
             || walk.entities.is_empty() && (!result.is_null() || answer["errors"].is_null())
         {
-            return vec![ALL.into()];
+            return purged_by_unknown(mutation);
         }
-        tags.extend(walk.unidentified.into_iter().map(String::from));
+        let whole_types = if mutation.renames_id { walk.types } else { walk.unidentified };
+        tags.extend(whole_types.into_iter().map(String::from));
         for (kind, id) in &walk.entities {
             tags.extend([format!("{kind}:{id}"), format!("list:{kind}"), UNTYPED.into()]);
         }

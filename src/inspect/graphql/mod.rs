@@ -3,4 +3,4 @@
 pub mod answer;
 mod operation;
 
-pub use self::operation::{Hash, Operation, of_body, of_query_string};
+pub use self::operation::{Hash, Kind, Mutation, of_body, of_request, of_unreadable};

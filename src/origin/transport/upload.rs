@@ -163,6 +163,12 @@ impl Upload {
         }
     }
 
+    /// What has been read ahead of a body that is not all in hand.
+    pub fn start(&self) -> Bytes {
+        let Kind::Client(client) = &self.0 else { return Bytes::new() };
+        client.buffered.front().and_then(Frame::data_ref).cloned().unwrap_or_default()
+    }
+
     pub fn progress(&self) -> Option<Arc<Progress>> {
         match &self.0 {
             Kind::Client(client) => Some(client.progress.clone()),

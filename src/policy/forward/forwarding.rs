@@ -85,6 +85,12 @@ fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &Head
         headers.remove(header::IF_NONE_MATCH);
         headers.remove(header::IF_MODIFIED_SINCE);
     }
+    if request.conditional && request.bypass.is_none() && headers.remove(header::IF_MATCH).is_some() {
+        // It names an `ETag` of ours, which only the whole body can be checked against.
+        for name in [header::IF_UNMODIFIED_SINCE, header::RANGE, header::IF_RANGE] {
+            headers.remove(name);
+        }
+    }
     if request.ranged && conditional::names_own_etag(&headers, header::IF_RANGE) {
         headers.remove(header::IF_RANGE);
         headers.remove(header::RANGE);

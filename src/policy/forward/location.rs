@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
-use crate::config::{OriginUrl, Route, Sites};
+use crate::config::{OriginUrl, Route, Sites, escapes};
 use crate::policy::headers::fields;
 use crate::policy::request::query;
 use crate::policy::{Host, Request};
@@ -51,18 +51,8 @@ fn is_listed(name: &str, route: &Route, sites: &Sites) -> bool {
     sites.for_host(name).is_some_and(|site| site.id == route.site_id && !site.hosts.is_empty())
 }
 
-/// Turns URLs that name the origin by its own address, or by `origin_host`, into the visitor's.
-pub fn name_visitors_host(request: &Request, route: &Route, sites: &Sites, response: &mut HeaderMap) {
-    for name in [header::LOCATION, header::CONTENT_LOCATION] {
-        if let Some(value) = response.get_mut(name)
-            && let Some(public) = for_visitor(request, route, sites, value)
-        {
-            *value = public;
-        }
-    }
-}
-
-fn for_visitor(
+/// The visitor's form of a URL that names the origin by its own address, or by `origin_host`.
+pub(super) fn with_visitors_host(
     request: &Request,
     route: &Route,
     sites: &Sites,
@@ -120,8 +110,13 @@ pub fn restore_query(
 pub fn rule_redirect(request: &Request, route: &Route) -> Option<(StatusCode, HeaderValue)> {
     let redirect = route.redirect()?;
     let path = request.target.path();
-    let pattern = route.paths.iter().find(|glob| glob.matches(path)).map_or("/*".into(), ToString::to_string);
-    let rest = pattern.strip_suffix('*').and_then(|prefix| path.strip_prefix(prefix)).unwrap_or_default();
+    let pattern = route
+        .paths
+        .iter()
+        .find(|glob| glob.matches(&escapes::upper_case(path)))
+        .map_or("/*".into(), ToString::to_string);
+    let rest =
+        pattern.strip_suffix('*').and_then(|prefix| escapes::strip_prefix(path, prefix)).unwrap_or_default();
     let mut location = match redirect.to.split_once('*') {
         // The visitor's text always starts a path, so it can never extend or replace the host.
         Some((before, after))
@@ -158,18 +153,4 @@ fn resolve(request: &Request, reference: &HeaderValue) -> Option<(Host, String)>
         reference.starts_with('/') && !reference.starts_with("//") && !reference.contains(['#', '\\']);
     let target = if as_sent { reference } else { &url[url::Position::BeforePath..url::Position::AfterQuery] };
     Some((Host::parse(authority, url.scheme() == "https")?, target.to_owned()))
-}
-
-/// A target with its escapes in upper case, as browsers write them.
-pub fn with_usual_escapes(target: &str) -> String {
-    let mut parts = target.split('%');
-    parts
-        .next()
-        .into_iter()
-        .map(str::to_owned)
-        .chain(parts.map(|part| {
-            let (digits, rest) = part.split_at_checked(2).unwrap_or(("", part));
-            format!("%{}{rest}", digits.to_ascii_uppercase())
-        }))
-        .collect()
 }

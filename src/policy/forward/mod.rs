@@ -3,4 +3,6 @@
 pub mod alt_svc;
 pub mod forwarding;
 pub mod location;
+pub mod preconditions;
 pub mod rewrite;
+pub mod urls;

@@ -1,15 +1,13 @@
-//! The target that the origin is asked for, by `rewrite`, `index` and `s3`. Keys and purges never see it.
+//! Paths under `rewrite`, `index` and `s3`: the visitor's as the origin's, and the origin's as the visitor's.
 
 use std::borrow::Cow;
 
+use http::Method;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, Method, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use crate::config::{Rewrite, Upstream};
+use crate::config::{Rewrite, Site, Sites, Upstream, escapes};
 use crate::observe::Reason;
-use crate::policy::Host;
-use crate::policy::headers::fields;
 use crate::policy::request::guarded_path::may_climb;
 
 /// Signature Version 4 escapes every other byte of a path.
@@ -33,13 +31,7 @@ fn changed_target(
     target: &PathAndQuery,
     settings: &Upstream,
 ) -> Result<PathAndQuery, Reason> {
-    let mut path = match &settings.rewrite {
-        Some(rewrite) if target.path() != "*" => rewritten(target.path(), rewrite)?,
-        _ => target.path().to_owned(),
-    };
-    if path.ends_with('/') {
-        path.extend(settings.index.as_deref());
-    }
+    let mut path = origin_path(target.path(), settings)?;
     if settings.s3.is_some() {
         matches!(*method, Method::GET | Method::HEAD).then_some(()).ok_or(Reason::BucketMethod)?;
         // The query is left out, since it is how a listing or an object's ACL is asked for.
@@ -50,9 +42,21 @@ fn changed_target(
     path.try_into().map_err(|_| Reason::UrlTooLong)
 }
 
-fn rewritten(path: &str, rewrite: &Rewrite) -> Result<String, Reason> {
+fn origin_path(path: &str, settings: &Upstream) -> Result<String, Reason> {
+    let mut path = match &settings.rewrite {
+        Some(rewrite) if path != "*" => rewritten(path, rewrite)?,
+        _ => path.to_owned(),
+    };
+    if path.ends_with('/') {
+        path.extend(settings.index.as_deref());
+    }
+    Ok(path)
+}
+
+pub fn rewritten(path: &str, rewrite: &Rewrite) -> Result<String, Reason> {
     let Some((before, after)) = rewrite.to.split_once('*') else { return Ok(rewrite.to.clone()) };
-    let rest = rewrite.prefixes.iter().find_map(|prefix| path.strip_prefix(prefix)).unwrap_or_default();
+    let rest =
+        rewrite.prefixes.iter().find_map(|prefix| escapes::strip_prefix(path, prefix)).unwrap_or_default();
     let rest = if before.ends_with('/') { rest.trim_start_matches('/') } else { rest };
     let path = [before, rest, after].concat();
     if may_climb(&path) { Err(Reason::OutsidePrefix) } else { Ok(path) }
@@ -69,24 +73,66 @@ fn object_path(path: &str, rewrite: Option<&Rewrite>) -> Option<String> {
         .then(|| percent_encode(key.as_bytes(), ESCAPED_IN_KEYS).to_string())
 }
 
-/// Turns a `Location` under the rewritten prefix back into the visitor's path, as for a folder's final slash.
-pub fn restore_location(host: &Host, path: &str, rewrite: &Rewrite, response: &mut HeaderMap) -> Option<()> {
-    let theirs = rewrite.to.strip_suffix('*')?;
-    let location = response.get(header::LOCATION)?.to_str().ok()?;
-    let ours = rewrite.prefixes.iter().find(|prefix| path.starts_with(*prefix))?;
-    let start = match location.split_once("//") {
-        Some((scheme @ ("" | "http:" | "https:"), rest)) => {
-            rest.strip_prefix(host.as_str())?;
-            scheme.len() + 2 + host.as_str().len()
-        }
-        _ => 0,
-    };
-    let (site, target) = location.split_at(start);
+/// The visitor's form of one of the origin's targets, if it lies under what `rewrite` leads to. `asked` is the
+/// visitor's path, which chooses among several prefixes.
+pub fn visitor_target(target: &str, asked: &str, rewrite: &Rewrite) -> Option<String> {
+    let (theirs, suffix) = rewrite.to.split_once('*')?;
+    let ours = rewrite.prefixes.iter().find(|prefix| escapes::strip_prefix(asked, prefix).is_some())?;
+    let (path, query) = target.split_at(target.find(['?', '#']).unwrap_or(target.len()));
     // An application that knows where it is mounted has written the visitor's path already.
-    (!target.starts_with(ours) || ours.len() < theirs.len() && theirs.starts_with(ours)).then_some(())?;
-    let rest = target.strip_prefix(theirs)?.trim_start_matches(['/', '\\']);
-    response.insert(header::LOCATION, fields::text_value([site, ours, rest].concat()));
-    Some(())
+    let is_visitors = |prefix: &String| {
+        let also_covers_theirs = prefix.len() < theirs.len() && theirs.starts_with(prefix);
+        !also_covers_theirs && (escapes::strip_prefix(path, prefix).is_some() || is_folder(path, prefix))
+    };
+    if rewrite.prefixes.iter().any(is_visitors) {
+        return None;
+    }
+    if is_folder(path, theirs) {
+        let folder = ours.strip_suffix('/').filter(|folder| !folder.is_empty()).unwrap_or(ours);
+        return Some([folder, query].concat());
+    }
+    let rest = escapes::strip_prefix(path, theirs)?.strip_suffix(suffix)?;
+    // Two slashes would begin a host.
+    let rest = if ours.ends_with('/') { rest.trim_start_matches(['/', '\\']) } else { rest };
+    Some([ours, rest, query].concat())
+}
+
+/// Whether `path` is `prefix` without its final slash.
+fn is_folder(path: &str, prefix: &str) -> bool {
+    !path.is_empty() && escapes::strip_prefix(prefix, path) == Some("/")
+}
+
+/// The other paths of a site for which the same origin is asked for the same thing as for `path`.
+pub fn aliases(path: &str, site: &Site, sites: &Sites) -> Vec<String> {
+    let at_origin = |path: &str| {
+        let settings = &sites.route_for(site, path).upstream;
+        Some((origin_path(path, settings).ok()?, &settings.origins))
+    };
+    let Some((wanted, origins)) = at_origin(path) else { return vec![] };
+    let routes = || sites.routes_of(site).iter().map(|route| &route.upstream);
+    let mut before_index: Vec<&str> =
+        routes().filter_map(|settings| wanted.strip_suffix(settings.index.as_deref()?)).collect();
+    before_index.push(&wanted);
+    before_index.dedup();
+
+    let mut candidates = vec![];
+    for asked in before_index {
+        candidates.push(asked.to_owned());
+        for rewrite in routes().filter_map(|settings| settings.rewrite.as_ref()) {
+            if let Some((before, after)) = rewrite.to.split_once('*')
+                && let Some(rest) = asked.strip_prefix(before).and_then(|rest| rest.strip_suffix(after))
+            {
+                candidates.extend(rewrite.prefixes.iter().map(|prefix| [prefix, rest].concat()));
+            }
+        }
+    }
+    candidates.sort();
+    candidates.dedup();
+    let leads_there = |(found, others): (String, &Vec<_>)| {
+        found == wanted && others.iter().any(|other| origins.contains(other))
+    };
+    candidates.retain(|candidate| candidate != path && at_origin(candidate).is_some_and(leads_there));
+    candidates
 }
 
 #[cfg(test)]

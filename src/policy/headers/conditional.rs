@@ -39,6 +39,18 @@ impl<'a> Validators<'a> {
             .is_some_and(|(since, modified)| modified <= since)
     }
 
+    /// Whether `If-Match`, if there is one, names this response (RFC 9110, 13.1.1). A range needs exactly these bytes.
+    /// Otherwise the weak form will do, which is what a client has that got them compressed.
+    pub fn is_matched_by(&self, request: &HeaderMap, is_for_range: bool) -> bool {
+        let is_ours = |tag: &[u8]| match self.etag {
+            _ if tag == b"*" => true,
+            Some(_) if is_for_range => self.strong_etag() == Some(tag),
+            Some(etag) => weakly_equal(tag, etag),
+            None => false,
+        };
+        !request.contains_key(header::IF_MATCH) || fields::list(request, header::IF_MATCH).any(is_ours)
+    }
+
     /// Whether `If-Range`, if there is one, names exactly these bytes (RFC 9110, 13.1.5).
     pub fn range_applies(&self, request: &HeaderMap) -> bool {
         let Some(condition) = request.get(header::IF_RANGE).map(|value| value.as_bytes()) else {
@@ -90,4 +102,14 @@ pub fn trim_to_304(headers: &mut HeaderMap) {
     ] {
         headers.remove(name);
     }
+}
+
+/// For a 412 or a 416 that answers in place of the response. What describes its body goes, and so does what would let a
+/// later cache keep this in its place. The rest stays, such as the CORS fields without which a script cannot read the status.
+pub fn trim_to_refusal(headers: &mut HeaderMap) {
+    fields::remove_where(headers, |name| match name.as_str() {
+        "etag" | "last-modified" | "expires" | "edge-control" | "x-accel-expires" | "trailer" => true,
+        name if name.starts_with("content-security-policy") => false,
+        name => name.starts_with("content-") || name.ends_with("cache-control") || name.ends_with("digest"),
+    });
 }

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use super::guarded_path::Reading;
-use crate::config::{Guard, Route, Sites};
+use crate::config::{Guard, Route, Site};
 use crate::policy::headers::fields;
 
 #[derive(Debug)]
@@ -22,31 +22,21 @@ pub struct Guarded {
 
 impl Guarded {
     /// `route` is the one in force for `path`.
-    pub fn find(sites: &Sites, route: &Route, path: &str, headers: &mut HeaderMap) -> Option<Arc<Self>> {
+    pub fn find(site: &Site, route: &Route, path: &str) -> Option<Self> {
         let reading = std::cell::LazyCell::new(|| Reading::of(path, route.upstream.index.as_deref()));
         let holds = |guard: &&Arc<Guard>| {
             guard.paths.is_empty() || guard.paths.iter().any(|pattern| reading.may_be(pattern))
         };
-        let guards: SmallVec<_> = sites.all[route.site_id].guards.iter().filter(holds).cloned().collect();
-        let mut guarded = Self { guards, authorization: None };
-        if guarded.takes_password() {
-            guarded.authorization = headers.remove(header::AUTHORIZATION);
-            if let Some(value) = &mut guarded.authorization {
-                value.set_sensitive(true);
-            }
-        }
-        (!guarded.guards.is_empty()).then(|| Arc::new(guarded))
+        let guards: SmallVec<_> = site.guards.iter().filter(holds).cloned().collect();
+        (!guards.is_empty()).then_some(Self { guards, authorization: None })
     }
 
     pub fn takes_password(&self) -> bool {
         self.guards.iter().any(|guard| guard.passwords.is_some())
     }
 
-    /// A subrequest's own guards, with the password that was taken out of its parent.
-    pub fn inherit(own: Option<Arc<Self>>, parent: Option<&Self>) -> Option<Arc<Self>> {
-        let Some(password) = parent.and_then(|parent| parent.authorization.clone()) else { return own };
-        let guards = own.map(|own| own.guards.clone()).unwrap_or_default();
-        Some(Arc::new(Self { guards, authorization: Some(password) }))
+    pub fn with_password(self, authorization: Option<HeaderValue>) -> Self {
+        Self { authorization, ..self }
     }
 
     pub fn admits(&self, client: IpAddr) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Method, header};
 
-use crate::policy::headers::fields;
+use crate::policy::headers::{conditional, fields};
 use crate::policy::{Content, KeyBuilder, Request};
 
 pub const MAX_CONTENT: usize = 64 << 10;
@@ -14,7 +14,8 @@ pub fn is_plain(method: &Method, headers: &HeaderMap) -> bool {
     // RFC 9110, 13: on a POST these ask for 412, which only the origin may judge.
     let has_conditions = [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::RANGE]
         .iter()
-        .any(|name| headers.contains_key(name));
+        .any(|name| headers.contains_key(name))
+        || conditional::names_own_etag(headers, header::IF_MATCH);
     !(headers.keys().any(fields::is_method_override) || (method == Method::POST && has_conditions))
 }
 

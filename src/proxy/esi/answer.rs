@@ -12,13 +12,12 @@ use crate::cache::{Failure, Served, Source};
 use crate::deliver::Answer;
 use crate::fetch::RequestContext;
 use crate::inspect::esi::{self, Marked};
-use crate::origin::Upload;
 use crate::policy::headers::cache_control::{Directives, SURROGATE_CONTROL};
 use crate::policy::headers::{encoding, fields, range, tags};
 use crate::proxy::Proxy;
 
-/// The head waits this long for the fragments. A failure within it gets an error page, and a later one cuts the page.
-const HEAD_TIMEOUT: Duration = Duration::from_millis(20);
+/// Once every fragment has begun, the head waits this long for them to end, which gives the page a length.
+const BODIES_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// Answers with what `marked` has found may be a template.
 pub async fn deliver(
@@ -28,16 +27,20 @@ pub async fn deliver(
 ) -> Result<Answer, Failure> {
     let request = &context.request;
     let mut served = served;
-    if let Source::Passed(response) = &served.source
+    if let Source::Passed(response) = &mut served.source
         && is_part_of_template(context, response)
     {
+        assembly::keep_login(proxy, context, response.body_mut()).await;
         drop(served);
-        let target = request.target.clone();
-        let config = &context.snapshot.config;
-        let target = request.as_sent.as_ref().map_or(target, |sent| sent.0.clone());
-        let again = request.sibling(&request.host, target, esi::fragment_headers(request), config);
-        let again = assembly::call_for(context, again.unwrap_or_else(|_| request.for_whole_object()));
-        served = proxy.bypass_or_cache(&again, Upload::none()).await?.served;
+        let target = request.original.as_ref().map_or(&request.target, |original| &original.target).clone();
+        let again = request.subrequest(
+            &request.host,
+            target,
+            esi::fragment_headers(request),
+            &context.snapshot.config,
+        );
+        let again = context.subrequest(again.unwrap_or_else(|_| request.for_whole_object()));
+        served = proxy.find(&again).await?.into_served();
     }
     let Served { source, mut outcome, withheld } = served;
     let failed = move |reason| Failure::new(reason, outcome);
@@ -55,24 +58,29 @@ pub async fn deliver(
     let was_encoded = encoding::is_encoded(&headers);
     let assembly = Assembly::new(proxy, context);
     let mut body = Body::empty();
-    let mut may_be_stored = !directives.no_store;
     if request.method != Method::HEAD {
-        let mut page = assembly.expand(&template, request, 0).map_err(failed)?;
-        // HTTP/1.0 cannot tell a page that is cut off from one that is whole.
-        if request.version == Version::HTTP_10 {
-            page.settle().await.map_err(failed)?;
+        let mut page = assembly.expand(&template, context, 0).map_err(failed)?;
+        if !page.is_settled() {
+            // A fragment's head may set a cookie or refuse the page, so the page's head waits for all of those.
+            let may_send_head = async {
+                assembly.heads_known().await;
+                tokio::time::sleep(BODIES_TIMEOUT).await;
+            };
+            tokio::select! {
+                biased;
+                settled = page.settle() => settled.map_err(failed)?,
+                // HTTP/1.0 cannot tell a page that is cut off from one that is whole.
+                () = may_send_head, if request.version != Version::HTTP_10 => assembly.check().map_err(failed)?,
+            }
         }
-        if !page.is_settled()
-            && let Ok(settled) = tokio::time::timeout(HEAD_TIMEOUT, page.settle()).await
-        {
-            settled.map_err(failed)?;
-        }
-        may_be_stored &= page.is_settled() && assembly.may_be_stored();
         body = Body::stream(page);
     }
     fields::remove_in_order(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
-    esi::describe_page(&mut headers, may_be_stored);
+    esi::describe_page(&mut headers, !directives.no_store && assembly.may_be_stored());
     headers.extend(withheld);
+    for cookie in assembly.take_cookies() {
+        headers.append(header::SET_COOKIE, cookie);
+    }
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     // The page's own request may have lost cookies that a fragment's has.

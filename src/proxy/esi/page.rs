@@ -56,9 +56,12 @@ impl Page {
 
     fn poll_fragment(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Reason>> {
         let Some((task, after)) = self.awaited.front_mut() else { return Poll::Ready(Ok(())) };
-        let Ok(Ok(pieces)) = ready!(Pin::new(task).poll(context)) else {
-            self.awaited.clear();
-            return Poll::Ready(Err(FragmentFailed));
+        let pieces = match ready!(Pin::new(task).poll(context)).unwrap_or(Err(FragmentFailed)) {
+            Ok(pieces) => pieces,
+            Err(reason) => {
+                self.awaited.clear();
+                return Poll::Ready(Err(reason));
+            }
         };
         self.ready.extend(pieces.into_iter().filter(|piece| !piece.is_empty()).chain(after.drain(..)));
         self.awaited.pop_front();

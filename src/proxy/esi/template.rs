@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http::{HeaderMap, Method, Response, StatusCode};
 
 use crate::body::{Body, collect_in_place};
@@ -85,7 +84,7 @@ pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Re
         }
         // There is no body to tell by.
         Source::Passed(response) if context.request.method == Method::HEAD && marked == Marked::ByOrigin => {
-            (Source::Passed(response), Ok(Some(Arc::new(Template { text: Bytes::new(), includes: vec![] }))))
+            (Source::Passed(response), Ok(Some(Arc::new(Template::default()))))
         }
         Source::Passed(mut response) => {
             let parsed = of_response(proxy, context, &mut response, Part::Downloads).await;

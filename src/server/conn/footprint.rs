@@ -17,7 +17,7 @@ pub const STREAM: u64 = 3 << 10;
 pub const QUIC_STREAM: u64 = 3 << 10;
 pub const TUNNEL: u64 = 48 << 10;
 /// What the kernel holds for a client that is not reading. TLS holds `UNSENT_TLS` more.
-pub const UNSENT: u64 = 48 << 10;
+pub const UNSENT: u64 = crate::net::KERNEL_UNSENT;
 pub const UNSENT_TLS: u64 = 64 << 10;
 /// hyper's read buffer starts at this size, and so does its write buffer.
 const FIRST_BUFFER: usize = 8 << 10;

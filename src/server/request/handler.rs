@@ -1,5 +1,5 @@
-//! Every request's way in and out: refused, answered by the edge, or handed to the proxy; and then
-//! stamped, counted and logged from its one outcome.
+//! Every request's way in and out. It goes to the port's own router, to the edge's own routes or to the pipeline, and is
+//! then counted and logged from its one outcome.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
@@ -15,7 +15,6 @@ use hyper::upgrade::OnUpgrade;
 
 use super::entry::{Deferred, Entry};
 use super::inbound::{Inbound, Received};
-use super::logins::Logins;
 use super::relayed::Relayed;
 use super::routed::route;
 use super::tracked::Tracked;
@@ -28,13 +27,12 @@ use crate::fetch::ClientInfo;
 use crate::observe::{Logged, Outcome, Reason, SiteCounters};
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Upload};
+use crate::policy::Arrival;
 use crate::policy::forward::location;
 use crate::policy::headers::fields;
-use crate::policy::{Arrival, Host, Request};
-use crate::proxy::{Answering, reserve_for_request, synthetic};
+use crate::proxy::{Answering, Edited, Incoming, Logins, reserve_for_request, synthetic};
 use crate::server::ServerContext;
 use crate::server::conn::activity::{Activity, Open, RawHead};
-use crate::server::conn::footprint;
 use crate::server::relay::{Destination, Ticket};
 
 /// One connection's view of the edge.
@@ -129,114 +127,97 @@ impl Client {
         let server = &self.server;
         let config = &snapshot.config;
         let has_body = !request.body().is_end_stream();
-        if request.version() >= Version::HTTP_2 {
-            if pending.open.paced().stream.is_none() {
-                return Either::Left(synthetic::overloaded());
+        if request.version() >= Version::HTTP_2 && pending.open.paced().stream.is_none() {
+            return Either::Left(Edited::without_site(synthetic::overloaded()));
+        }
+        let fault = self.check_framing(&request, raw_head, has_body, config).err();
+        if fault.is_none() {
+            let path = request.uri().path();
+            if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
+                return self.answer_by_own_routes(request, pending);
             }
-        } else if self.activity.footprint.may_hold_more_than(config.limits.head_size)
-            && head_size(&request) > config.limits.head_size
-        {
-            // hyper checks its limit only while a head is incomplete.
-            return Either::Left(self.refuse(&request, Reason::RequestHeadTooLarge, config, pending));
+            if let Some(proof) =
+                path.strip_prefix(location::ACME_PATHS).and_then(|token| server.certificates.proof(token))
+            {
+                return Either::Left(from_edge(Response::new(Body::bytes(proof))));
+            }
         }
-        if has_body && let Err(reason) = check_body(&request, raw_head, config.limits.request_body) {
-            return Either::Left(self.refuse(&request, reason, config, pending));
-        }
-        let path = request.uri().path();
-        if path.starts_with(location::OWN_PATHS) || request.method().as_str() == "PURGE" {
-            let Some(charge) =
-                reserve_for_request(&server.budget, head_size(&request), self.activity.is_busy())
-            else {
-                return Either::Left(synthetic::overloaded());
-            };
-            let routed = route(&server.own_routes, request, pending.arrival.client, &pending.open);
-            return Either::Right(Box::pin(async move {
-                let _charge = charge;
-                Answer::new(routed.await, Outcome::local(Reason::Edge))
-            }));
-        }
-        if let Some(proof) =
-            path.strip_prefix(location::ACME_PATHS).and_then(|token| server.certificates.proof(token))
-        {
-            return Either::Left(Answer::new(
-                Response::new(Body::bytes(proof)),
-                Outcome::local(Reason::Edge),
-            ));
-        }
-        let (parts, body) = request.into_parts();
-        let mut request = match Request::new(parts, has_body, pending.arrival, config) {
-            Ok(request) => request,
-            Err(reason) => return Either::Left(synthetic::refusal(reason)),
-        };
-        pending.site = Some(snapshot.route(&request).site_id);
-        if is_draining {
-            request.bypass.get_or_insert(Reason::Draining);
-        }
-        let pinned = self.logins.apply(&mut request, &config.server);
-        let expects_continue = has_body && request.headers.contains_key(header::EXPECT);
-        let downstream = || {
+        let expects_continue = has_body && request.headers().contains_key(header::EXPECT);
+        let (head, body) = request.into_parts();
+        let Pending { open, site, arrival, arrived, upgrade, .. } = pending;
+        let detach = |restrictions| {
             let mut upload = Upload::none();
             if has_body {
-                let paced = pending.open.paced();
-                upload = Upload::from_client(
-                    Inbound { body, paced: paced.clone() }.boxed(),
-                    expects_continue,
-                    &config.limits,
-                );
-                paced.pace().lock().upload = upload.progress();
-                if pending.upgrade.is_none() {
+                let inbound = Inbound { body, paced: open.paced().clone() };
+                upload = Upload::from_client(inbound.boxed(), expects_continue, &config.limits);
+                open.paced().pace().lock().upload = upload.progress();
+                if upgrade.is_none() {
                     self.activity.follow(upload.progress());
                 }
             }
-            (
-                upload,
-                ClientInfo {
-                    spelling: raw_head.bytes().map(Spelling::of),
-                    is_one_of_many: self.activity.is_busy(),
-                    is_draining,
-                    pinned,
-                },
-            )
+            let spelling = raw_head.bytes().map(Spelling::of);
+            (upload, ClientInfo { spelling, is_one_of_many: self.activity.is_busy(), restrictions })
         };
-        server.proxy.handle(snapshot, request, downstream, pending.arrived)
+        let incoming = Incoming {
+            arrival: *arrival,
+            arrived: *arrived,
+            has_body,
+            fault,
+            logins: &self.logins,
+            is_draining,
+            site,
+        };
+        server.proxy.handle(snapshot, head, incoming, detach)
     }
 
-    /// With the error page of the request's site, if it names one.
-    fn refuse(
+    #[inline]
+    fn check_framing(
         &self,
         request: &http::Request<impl Received>,
-        reason: Reason,
+        raw_head: &RawHead<'_>,
+        has_body: bool,
         config: &Config,
-        pending: &mut Pending,
-    ) -> Answer {
-        let host = Host::of_request(request.uri(), request.headers().get(header::HOST), self.tls);
-        let site = host.and_then(|host| config.sites.for_host(host.name()));
-        pending.site = site.map(|site| site.id);
-        match site {
-            Some(site) => synthetic::refusal_on(config.sites.route_for(site, request.uri().path()), reason),
-            None => synthetic::refusal(reason),
+    ) -> Result<(), Reason> {
+        let limit = config.limits.head_size;
+        // hyper checks its limit on an HTTP/1 head only while that is incomplete.
+        if request.version() < Version::HTTP_2
+            && self.activity.footprint.may_hold_more_than(limit)
+            && head_size(request) > limit
+        {
+            return Err(Reason::RequestHeadTooLarge);
         }
+        if has_body { check_body(request, raw_head, config.limits.request_body) } else { Ok(()) }
     }
+
+    /// `PURGE` and `/.selvedge/` are addressed to the edge, and not to a site behind it.
+    fn answer_by_own_routes(&self, request: http::Request<impl Received>, pending: &Pending) -> Answering {
+        let Some(charge) =
+            reserve_for_request(&self.server.budget, head_size(&request), self.activity.is_busy())
+        else {
+            return Either::Left(Edited::without_site(synthetic::overloaded()));
+        };
+        let routed = route(&self.server.own_routes, request, pending.arrival.client, &pending.open);
+        Either::Right(Box::pin(async move {
+            let _charge = charge;
+            from_edge(routed.await)
+        }))
+    }
+}
+
+fn from_edge(response: Response<Body>) -> Edited {
+    Edited::without_site(Answer::new(response, Outcome::local(Reason::Edge)))
 }
 
 impl Pending {
     fn finish(
         self,
-        mut answer: Answer,
+        edited: Edited,
         server: &Arc<ServerContext>,
         site: Option<&Arc<SiteCounters>>,
     ) -> Response<Tracked> {
+        let mut answer = edited.into_answer();
         answer.fit_to(&self.method);
-        // It might be left unsent. Refusing it now is better than cutting it off, or than refusing small requests.
-        if answer.response.body().remaining() > Some(footprint::UNSENT)
-            && self.method.is_safe()
-            && server.budget.is_nearly_full()
-        {
-            server.budget.shortage.notify_one();
-            answer = synthetic::overloaded();
-        }
         let Answer { mut response, outcome, tunnel } = answer;
-        outcome.stamp(response.headers_mut());
         let status = response.status();
         let took = self.started.elapsed();
         server.counters.answered(&outcome, status, took);

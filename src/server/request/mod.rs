@@ -4,7 +4,6 @@ pub mod chunk;
 pub mod entry;
 pub mod handler;
 pub mod inbound;
-pub mod logins;
 pub mod relayed;
 pub mod routed;
 pub mod tracked;

@@ -15,7 +15,7 @@ use crate::body::Body;
 use crate::observe::Reason;
 use crate::origin::Upload;
 use crate::origin::transport::Spelling;
-use crate::proxy::synthetic;
+use crate::proxy::{Edited, synthetic};
 use crate::server::ServerContext;
 use crate::server::conn::activity::Open;
 use crate::server::relay::{Relay, Ticket};
@@ -58,9 +58,7 @@ impl<B: Received> Relayed<B> {
             Err(error) => {
                 tracing::warn!("cannot relay a request to the process that took over: {error}");
                 server.is_relay_strained.store(true, Relaxed);
-                let mut answer = synthetic::refusal(Reason::Draining);
-                answer.outcome.stamp(answer.response.headers_mut());
-                answer.response
+                Edited::without_site(synthetic::refusal(Reason::Draining)).into_answer().response
             }
         };
         match upgrade {

@@ -18,7 +18,7 @@ use crate::policy::cache::freshness::FreshnessInfo;
 use crate::policy::cache::vary::Variant;
 use crate::policy::headers::fields::{from_text, from_texts, to_text};
 use crate::purge::PurgeState;
-use crate::store::{Head, Meta, Object};
+use crate::store::{Head, Meta, Object, Wanted};
 
 const MAGIC: &[u8; 12] = b"SELVEDGE\x01\0\0\0";
 const PREAMBLE: usize = 64;
@@ -50,6 +50,9 @@ struct Record {
     compressible: bool,
     own_etag: bool,
     unconfirmed: bool,
+    /// Without it, `Location` and its like are as the origin wrote them.
+    #[serde(default)]
+    visitor_urls: bool,
     slicing: Option<Slicing>,
 }
 
@@ -59,6 +62,7 @@ pub struct Opened {
     reader: Reader,
     preamble: Preamble,
     slicing: Option<Slicing>,
+    has_visitor_urls: bool,
 }
 
 /// What goes before the body.
@@ -78,6 +82,7 @@ pub fn encode(key: Key, object: &Object, journal: u128) -> io::Result<Vec<u8>> {
         compressible: meta.compressible,
         own_etag: meta.own_etag,
         unconfirmed: meta.unconfirmed,
+        visitor_urls: true,
         slicing: object.content.slicing(),
     })?;
     let mut body_sum = crc32fast::Hasher::new();
@@ -129,6 +134,7 @@ impl Opened {
         let purge_state = PurgeState::resume(record.lease, preamble.checked.max(floor), soft_purged);
         let slicing = record.slicing;
         Ok(Some(Self {
+            has_visitor_urls: record.visitor_urls,
             meta: record.into_meta(purge_state, name.id.order, budget).ok_or_else(damaged)?,
             reader,
             preamble,
@@ -141,7 +147,13 @@ impl Opened {
     }
 
     /// If memory has no room for the body, it stays in the file.
-    pub fn into_object(mut self, budget: &Arc<Budget>) -> io::Result<Object> {
+    pub fn into_object(mut self, wanted: &dyn Wanted, budget: &Arc<Budget>) -> io::Result<Object> {
+        if !self.has_visitor_urls {
+            let old = &self.meta.head;
+            let mut headers = old.to_map();
+            wanted.map_origin_urls(&mut headers);
+            self.meta.head = Head::new(old.host(), old.target(), old.tags(), &headers, budget);
+        }
         // The head of a sliced file has no body of its own, so it needs no room.
         if let Some(slicing) = self.slicing {
             return Ok(Object::new(self.meta, Content::Sliced(slicing)));

@@ -28,7 +28,7 @@ use self::format::Opened;
 use self::index::Index;
 use self::reader::Reader;
 pub use self::writer::Writer;
-use super::{Meta, Object};
+use super::{Meta, Object, Wanted};
 use crate::config;
 use crate::memory::Budget;
 use crate::net::descriptors::is_our_shortage;
@@ -186,22 +186,18 @@ impl Disk {
         self.state.lock().index.contains(Id { key, order: meta.order })
     }
 
-    /// The newest live object under `key` that `suits`.
-    async fn read(
-        self: &Arc<Self>,
-        key: Key,
-        suits: impl Fn(&Meta) -> bool + Send + 'static,
-    ) -> Option<Arc<Object>> {
-        if let Some(queued) = self.queued(key).into_iter().find(|object| suits(&object.meta)) {
+    /// The newest live object under `key` that suits the request.
+    async fn read(self: &Arc<Self>, key: Key, wanted: Arc<dyn Wanted>) -> Option<Arc<Object>> {
+        if let Some(queued) = self.queued(key).into_iter().find(|object| wanted.suits(&object.meta)) {
             return Some(queued);
         }
-        if let Some(object) = self.find_without_waiting(key, &suits) {
+        if let Some(object) = self.find_without_waiting(key, &*wanted) {
             self.counters.add(Count::DiskReads, 1);
             return Some(Arc::new(object));
         }
         let _turn = self.reads.acquire().await.ok()?;
         let disk = self.clone();
-        let object = tokio::task::spawn_blocking(move || disk.find(key, suits)).await.ok()??;
+        let object = tokio::task::spawn_blocking(move || disk.find(key, &*wanted)).await.ok()??;
         self.counters.add(Count::DiskReads, 1);
         Some(Arc::new(object))
     }
@@ -327,7 +323,7 @@ impl Disk {
     }
 
     /// Anything out of the ordinary is left for `find` to deal with.
-    fn find_without_waiting(&self, key: Key, suits: impl Fn(&Meta) -> bool) -> Option<Object> {
+    fn find_without_waiting(&self, key: Key, wanted: &dyn Wanted) -> Option<Object> {
         let floor = self.is_listed(key).then(|| self.journal.floor())?;
         let names: SmallVec<[_; 2]> = self.state.lock().index.of_key(key).take(MAX_FILES_AT_ONCE).collect();
         for name in names {
@@ -335,9 +331,9 @@ impl Disk {
             let reader = Reader::if_cached(&self.folder.path(name))?;
             let opened = Opened::read(reader, name, self.journal.identity, floor, &self.budget).ok()??;
             opened.meta.check(&self.ledger).ok()?;
-            if suits(&opened.meta) {
+            if wanted.suits(&opened.meta) {
                 return opened
-                    .into_object(&self.budget)
+                    .into_object(wanted, &self.budget)
                     .ok()
                     .inspect(|_| self.state.lock().index.mark_read(name.id));
             }
@@ -345,16 +341,16 @@ impl Disk {
         None
     }
 
-    fn find(&self, key: Key, suits: impl Fn(&Meta) -> bool) -> Option<Object> {
+    fn find(&self, key: Key, wanted: &dyn Wanted) -> Option<Object> {
         // Before the index is read: a file that a pass has condemned must not get the floor that the pass then raises.
         let floor = self.journal.floor();
         self.list(Id { key, order: 0 }.shard());
         let names: Vec<_> = self.state.lock().index.of_key(key).filter(|name| name.size > 0).collect();
         let (name, opened) = names.into_iter().find_map(|name| {
             let opened = self.open_alive(name, self.open_file(name, false).ok()??, floor)?;
-            suits(&opened.meta).then_some((name, opened))
+            wanted.suits(&opened.meta).then_some((name, opened))
         })?;
-        let object = self.or_retire(name, opened.into_object(&self.budget))?;
+        let object = self.or_retire(name, opened.into_object(wanted, &self.budget))?;
         self.state.lock().index.mark_read(name.id);
         Some(object)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Disk, SharedRead};
 use crate::policy::Key;
-use crate::store::{Meta, Object};
+use crate::store::{Object, Wanted};
 
 /// Takes a read out of the table when its first reader is done or gone.
 struct Reading<'a> {
@@ -18,21 +18,23 @@ impl Disk {
     pub(in crate::store) async fn read_shared(
         self: &Arc<Self>,
         key: Key,
-        suits: impl Fn(&Meta) -> bool + Clone + Send + Sync + 'static,
+        wanted: Arc<dyn Wanted>,
     ) -> Option<(Arc<Object>, bool)> {
         let read = self.shared_reads.lock().entry(key).or_default().clone();
         let reading = Reading { disk: self, key, read };
         let mut is_own = false;
         let own_read = || {
             is_own = true;
-            self.read(key, suits.clone())
+            self.read(key, wanted.clone())
         };
         match reading.read.get_or_init(own_read).await.clone() {
             // The table and this request hold one reference each.
             found if is_own => Some((found?, Arc::strong_count(&reading.read) > 2)),
-            Some(object) if suits(&object.meta) && self.still_has(key, &object.meta) => Some((object, true)),
+            Some(object) if wanted.suits(&object.meta) && self.still_has(key, &object.meta) => {
+                Some((object, true))
+            }
             // The other request wanted another variant.
-            _ => Some((self.read(key, suits).await?, false)),
+            _ => Some((self.read(key, wanted).await?, false)),
         }
     }
 }

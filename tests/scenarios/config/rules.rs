@@ -186,3 +186,26 @@ fn a_rule_lifts_a_bypass_of_the_sites_by_setting_it_to_nothing() {
         Rig::with("bypass = true\n[[site.rule]]\npath = '/static/*'\nbypass = false", |_| cached("file"));
     assert_eq!(["/static/a", "/a"].map(|target| rig.get(target).cache()), ["MISS", "BYPASS"]);
 }
+
+#[test]
+fn response_headers_can_remove_or_replace_the_edges_own_fields_on_every_kind_of_answer() {
+    let site = "response_headers = { remove = ['Via', 'X-Cache', 'Age'], set = { Cache-Status = 'hidden' } }
+        [[site.rule]]\npath = '/own'\nrespond = { status = 410 }
+        [[site.rule]]\npath = '/denied'\ndeny = '127.0.0.1'";
+    let origin = Origin::new(|_| cached("page").with("via: 1.1 inner"));
+    let rig = Rig::configured("limits.request_body = '1KiB'\nlimits.url_length = 256", site, origin);
+    let replies = [
+        rig.get("/"),
+        rig.get("/"),
+        rig.get("POST /"),
+        rig.get("/own"),
+        rig.get("/denied"),
+        rig.get_with("POST /", "content-length: 2000"),
+        rig.get(&"/long".repeat(100)),
+    ];
+    assert_eq!(replies.each_ref().map(|reply| reply.status), [200, 200, 200, 410, 403, 413, 414]);
+    for reply in replies {
+        assert!(["via", "x-cache", "age"].iter().all(|name| !reply.has(name)), "{:?}", reply.headers);
+        assert_eq!(reply.cache_status(), "hidden");
+    }
+}

@@ -1,4 +1,5 @@
 //! Fitting a response to one client.
 
 pub mod bodies;
+mod preconditions;
 pub mod slices;

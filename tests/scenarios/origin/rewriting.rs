@@ -150,3 +150,84 @@ fn a_bucket_on_a_unix_socket_is_asked_with_a_signature() {
     assert_eq!(rig.get("/a").text(), "ok");
     assert!(serving.join().unwrap().starts_with("AWS4-HMAC-SHA256 Credential=AKID/"));
 }
+
+#[test]
+fn an_unsafe_request_removes_the_visitors_urls_of_what_it_changed() {
+    let site = "index = 'index.html'\n[[site.rule]]\npath = ['/api/*', '/alias/*']\nrewrite = '/v2/*'";
+    let rig = Rig::with(site, |request| match request.method() {
+        "GET" => echo(request),
+        _ => status(303).with(&request.text()),
+    });
+    for (line, answered, changed) in [
+        ("POST /api/items", "location: /v2/items/7", "/api/items/7"),
+        ("POST /api/items", "content-location: http://site.test/v2/items/7", "/alias/items/7"),
+        ("POST /form", "location: /v2/items/7", "/api/items/7"),
+        ("POST /api/items", "x-cache-invalidate: /v2/items/*", "/api/items/7"),
+        ("PUT /api/docs/index.html", "", "/api/docs/"),
+        ("PUT /api/b%C3%BCcher", "", "/api/b%c3%bccher"),
+    ] {
+        rig.get(changed);
+        rig.get("/api/other");
+        rig.request(line).body(answered).send();
+        assert_eq!(
+            [rig.get(changed).cache(), rig.get("/api/other").cache()],
+            ["MISS", "HIT"],
+            "{line} {answered}"
+        );
+    }
+}
+
+#[test]
+fn each_url_in_a_response_is_mapped_once_on_a_miss_and_on_a_hit() {
+    let site = "key_headers = ['x-to']\n[[site.rule]]\npath = '/charts/*'\nrewrite = '/*'\n[[site.rule]]\npath = '/api/*'\nrewrite = '/v2/*'";
+    let rig = Rig::with(site, |request| {
+        status(301).with("cache-control: max-age=60").with(&request.header("x-to"))
+    });
+    for (path, name, written, expected) in [
+        ("/charts/a", "location", "/charts", "/charts"),
+        ("/charts/a", "location", "/charts?b", "/charts?b"),
+        ("/charts/a", "location", "/chartsmith", "/charts/chartsmith"),
+        ("/charts/a", "location", "http://site.test", "http://site.test/charts/"),
+        ("/api/a", "location", "/v2", "/api"),
+        ("/api/a", "content-location", "/v2/v2/a", "/api/v2/a"),
+        ("/api/a", "refresh", "5; url=/v2/next", "5; url=/api/next"),
+        ("/charts/a", "set-cookie", "path=/x; PATH=/x; Secure", "path=/x; PATH=/charts/x; Secure"),
+        ("/charts/a", "set-cookie", "a=1; Path=/charts", "a=1; Path=/charts"),
+        ("/charts/a", "set-cookie", "__Host-a=1; Path=/", "__Host-a=1; Path=/"),
+        ("/api/a", "set-cookie", "a=1; Path=/v2", "a=1; Path=/api"),
+    ] {
+        let replies = [0, 1].map(|_| rig.get_with(path, &format!("x-to: {name}: {written}")));
+        assert_eq!(replies[1].cache() == "HIT", name != "set-cookie");
+        assert_eq!(replies.map(|reply| reply.header(name)), [expected; 2], "{written}");
+    }
+}
+
+#[test]
+fn a_destination_is_rewritten_as_its_path_would_be_and_cannot_leave_the_prefix() {
+    let site = "origins = 'elsewhere.test'\n[[site.rule]]\npath = '/dav/*'\norigins = 'ORIGIN'\nrewrite = '/files/*'\norigin_host = 'inner.test'";
+    let rig = Rig::with(site, |request| ok(request.header("destination")));
+    let moved = |destination: &str| rig.get_with("MOVE /dav/a", &format!("destination: {destination}"));
+    assert_eq!(moved("/dav/b").text(), "/files/b");
+    assert_eq!(moved("http://site.test/dav/b%20c").text(), "http://inner.test/files/b%20c");
+    for outside in ["/secret", "/dav/../secret", "http://other.test/dav/b"] {
+        assert_eq!(moved(outside).detail(), "outside-prefix", "{outside}");
+    }
+}
+
+#[test]
+fn a_rule_matches_a_path_however_its_escapes_are_written() {
+    let site = "[[site.rule]]\npath = '/bücher'\nrespond = { status = 410 }
+        [[site.rule]]\npath = '/caf%c3%a9/*'\nrewrite = '/cafe/*'
+        [[site.rule]]\npath = '/été/*'\nredirect = '/summer/*'
+        [[site.rule]]\npath = '/privé'\nbypass = true";
+    let rig = Rig::with(site, echo);
+    for path in ["/b%C3%BCcher", "/b%c3%bccher", "/bücher"] {
+        assert_eq!(rig.get(path).status, 410, "{path}");
+    }
+    assert_eq!(
+        ["/caf%C3%A9/%c3%a9", "/caf%c3%a9/%c3%a9"].map(|path| rig.get(path).text()),
+        ["/cafe/%c3%a9"; 2]
+    );
+    assert_eq!(rig.get("/%c3%a9t%c3%a9/a").header("location"), "/summer/a");
+    assert_eq!(rig.get("/priv%c3%a9").detail(), "bypass-rule");
+}

@@ -30,7 +30,7 @@ fn each_fragment_has_its_own_lifetime_and_tags_and_a_private_one_is_fetched_for_
     let version = AtomicUsize::new(0);
     let origin = Origin::new(move |request| match request.target() {
         "/news" => cached(format!("news {}", version.fetch_add(1, SeqCst))).with("surrogate-key: news"),
-        "/hello" => ok(request.header("cookie")).with("cache-control: no-store\nset-cookie: lost=1"),
+        "/hello" => ok(request.header("cookie")).with("cache-control: no-store\nset-cookie: kept=1"),
         _ => {
             assert!(request.header("surrogate-capability").contains("ESI/1.0"));
             template(format!("<{}|{}>", include("/hello"), include("news")))
@@ -44,7 +44,8 @@ fn each_fragment_has_its_own_lifetime_and_tags_and_a_private_one_is_fetched_for_
     let reply = visit(&rig, "bo=1");
     assert_eq!(reply.summary(), "HIT <bo=1|news 0>");
     assert_eq!(reply.header("cache-control"), "private, no-cache, no-store");
-    assert!(["etag", "surrogate-control", "set-cookie"].iter().all(|name| !reply.has(name)));
+    assert!(["etag", "surrogate-control"].iter().all(|name| !reply.has(name)));
+    assert_eq!(reply.header("set-cookie"), "kept=1");
     rig.purge(json!({ "tags": "news" }));
     assert_eq!(visit(&rig, "bo=1").summary(), "HIT <bo=1|news 1>");
     let rig = rig.restart();
@@ -241,4 +242,109 @@ fn a_pages_password_opens_its_guarded_fragments_and_reaches_the_origin_with_none
     assert!(rig.origin.seen().iter().all(|request| !request.has("authorization")));
     assert_eq!(rig.origin.count(), 3, "each part is fetched once");
     assert!(fails(rig.request("/nav")), "without the password, the guarded fragment is not shown");
+}
+
+fn private(body: &str) -> Script {
+    ok(body).with("cache-control: private")
+}
+
+#[test]
+fn a_login_outlasts_a_fragment_that_fails_and_a_range_of_its_template() {
+    let rig = Rig::with(ESI, |request| {
+        let user = logged_in_user(request);
+        match request.target() {
+            "/" if request.has("range") => status(206)
+                .with("surrogate-control: content=\"ESI/1.0\"\ncontent-range: bytes 0-1/99")
+                .then("<e"),
+            "/" => template(format!("<esi:include src='/gone' onerror='continue'/>{}", include("/name"))),
+            "/gone" => status(404).then("x".repeat(200_000)),
+            _ => private(&user),
+        }
+    });
+    let mut connection = rig.get_with("/name", "authorization: Negotiate ann").connection.unwrap();
+    connection.write(rig.request("/").with("range: bytes=0-1").bytes());
+    assert_eq!((connection.whole_reply().text(), rig.origin.connections()), ("ann".into(), 1));
+}
+
+#[test]
+fn a_page_counts_once_against_the_rate_limit_and_is_refused_as_a_whole() {
+    let site = format!("{ESI}\nrate_limit = 0.001\nrate_burst = 2");
+    let rig = Rig::with(&site, |request| match request.target() {
+        "/" => template("<esi:include src='/own' onerror='continue'/>".repeat(8)),
+        _ => private("x"),
+    });
+    assert_eq!([rig.get("/").summary(), rig.get("/").summary()], ["MISS xxxxxxxx", "HIT xxxxxxxx"]);
+    let refused = rig.get("/");
+    assert_eq!((refused.status, refused.detail()), (429, "rate-limited".into()));
+}
+
+#[test]
+fn under_maintenance_a_page_that_needs_the_origin_gets_the_sites_own_503() {
+    let folder = tempfile::tempdir().unwrap();
+    let origin = Origin::new(|request| match request.target() {
+        "/optional" => template("a<esi:include src='/own' onerror='continue'/>b"),
+        _ => marked_up(request).unwrap_or(private("x")),
+    });
+    let site = format!("{ESI}\nerror_pages = {{ 503 = 'back soon' }}");
+    let rig = Rig::configured(&disk_settings(folder.path(), "64MiB"), &site, origin);
+    let pages = ["/page?a[own]", "/page?a[optional][page?b%5Bown%5D][own]", "/optional"];
+    assert!(pages.iter().all(|page| rig.get(page).status == 200));
+    let rig = rig.restart_after(|text| text.push_str("\nmaintenance = true"));
+    for page in &pages[..2] {
+        let reply = rig.get(page);
+        assert_eq!(
+            (reply.status, reply.text(), reply.detail()),
+            (503, "back soon".into(), "maintenance".into())
+        );
+    }
+    assert_eq!(rig.get("/optional").text(), "ab");
+}
+
+#[test]
+fn a_fragments_cookie_reaches_its_visitor_however_late_or_deep_the_fragment_is() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let rig = Rig::with(ESI, move |request| match request.target() {
+        "/" => {
+            template(include("/form") + &include("/cart")).with("set-cookie: page=1\ncache-control: private")
+        }
+        "/form" => template(include("/token")),
+        "/token" => private("token").with("set-cookie: csrf=1; Path=/").after(&held),
+        "/cart" => private(" cart").with("set-cookie: cart=1"),
+        _ => cached("other"),
+    });
+    let page = rig.request("/").spawn();
+    gate.expect(1);
+    // Time passes for the edge, which must not have sent the head meanwhile.
+    for _ in 0..100 {
+        rig.get("/other");
+    }
+    gate.open();
+    let page = page.join().unwrap();
+    assert_eq!([page.text(), page.header("set-cookie")], ["token cart", "page=1, cart=1, csrf=1; Path=/"]);
+    assert!(!rig.get("/other").has("set-cookie"));
+}
+
+#[test]
+fn what_a_condition_encloses_is_never_shown_and_a_try_shows_one_branch() {
+    let choose = "a<esi:choose><esi:when test=\"$(HTTP_COOKIE{paid})\">paid</esi:when><esi:otherwise>teaser</esi:otherwise></esi:choose>b";
+    let attempt = |source| {
+        let attempt = format!("<esi:attempt>got {}</esi:attempt>", include(source));
+        template(format!(
+            "<esi:try>{attempt}<esi:except>sorry {}</esi:except></esi:try>",
+            include("/d&#x27;arcy")
+        ))
+    };
+    let rig = Rig::with(ESI, move |request| match request.target() {
+        "/choose" => template(choose),
+        "/targeted" => typed("text/html", choose).with("surrogate-control: content=\"ESI/1.0\";other"),
+        "/works" => attempt("/part"),
+        "/fails" => attempt("/broken"),
+        "/broken" => status(500),
+        target => cached(target),
+    });
+    for _ in 0..2 {
+        let pages = ["/choose", "/targeted", "/works", "/fails"].map(|path| rig.get(path).text());
+        assert_eq!(pages, ["ab", "ab", "got /part", "sorry /d'arcy"]);
+    }
 }

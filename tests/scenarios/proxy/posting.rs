@@ -117,7 +117,8 @@ fn only_a_query_whose_answer_has_no_errors_is_stored() {
         (json!({ "query": two, "operationName": "B" }), "BYPASS graphql-mutation"),
         (json!({ "query": two }), "BYPASS graphql-mutation"),
         (json!({ "query": "\u{feff},mutation{ a }" }), "BYPASS graphql-mutation"),
-        (json!({ "query": "{ a }", "documentId": "7" }), "BYPASS graphql-mutation"),
+        (json!({ "query": "{ a }", "documentId": "7" }), "HIT "),
+        (json!({ "documentId": "7" }), "BYPASS graphql-mutation"),
         (
             json!({ "query": format!("{}a{}", "{a".repeat(9000), "}".repeat(9000)) }),
             "BYPASS graphql-mutation",
@@ -247,4 +248,82 @@ fn explain_takes_a_body() {
     };
     assert_eq!(explain("{ a }")["found_tags"], json!(["graphql", "list:post", "post", "post:1"]));
     assert_eq!((&explain("mutation { a }")["reason"], rig.origin.count()), (&json!("graphql-mutation"), 1));
+}
+
+const PURGING: &str = "graphql = true\nttl = 60\npurge_on_mutation = true";
+
+fn read_post(rig: &Rig, query: &str, id: impl Into<Value>) -> String {
+    ask(rig, query, json!({ "data": { "post": entity("Post", id) } })).cache()
+}
+
+#[test]
+fn a_query_is_stored_wherever_its_name_stands_and_what_may_be_one_lets_no_stranger_purge() {
+    let rig = Rig::with(PURGING, scripted);
+    read_post(&rig, "{ a }", 1);
+    for (query, text, expected) in [
+        ("operationName=Posts", "query Posts { a }", "HIT"),
+        ("operationName=Label", "{ a }", "HIT"),
+        ("operationName=Posts&documentId=7", "query Posts { a } query B { b }", "BYPASS"),
+        ("operationName=Posts", "query Posts { a } mutation B { b }", "HIT"),
+    ] {
+        let request = post(&rig, &format!("POST /graphql?{query}"), json!({ "query": text }).to_string());
+        assert_eq!([0, 1].map(|_| request.send().cache())[1], expected, "{query} {text}");
+    }
+    let answer = json!({ "data": { "post": entity("Post", 1), "count": 1 } });
+    let unknown = post(&rig, "POST /graphql", json!({ "documentId": "7", "variables": answer }).to_string());
+    unknown.send();
+    post(&rig, "POST /graphql", "{ not json").send();
+    post(&rig, "POST /graphql", json!({ "query": format!("{{ a }} # {}", "x".repeat(70_000)) }).to_string())
+        .send();
+    unknown.with("cookie: any=1").send();
+    rig.origin.answer(status(500));
+    post(&rig, "POST /graphql", json!({ "documentId": "7" }).to_string()).send();
+    assert_eq!(read_post(&rig, "{ a }", 1), "HIT");
+}
+
+#[test]
+fn a_mutation_purges_however_it_is_sent_and_whatever_its_status() {
+    let edited = json!({ "data": { "edit": entity("Post", 1) } });
+    let text = "mutation { edit }";
+    let mutation = json!({ "query": text }).to_string();
+    let hash = json!({ "persistedQuery": { "sha256Hash": hex::encode(Sha256::digest(text)) } });
+    let two_fields = json!({ "query": "mutation { edit forbidden }" }).to_string();
+    let refused = json!({ "data": null, "errors": [{ "path": ["forbidden"] }] });
+    let partly = json!({ "data": { "edit": entity("Post", 1), "forbidden": null }, "errors": [{}] });
+    let upload = format!("--x\r\n\r\n{mutation}\r\n--x\r\n\r\n{}", "x".repeat(200_000));
+
+    let rig = Rig::with(PURGING, scripted);
+    post(&rig, "POST /graphql", json!({ "query": text, "extensions": hash }).to_string()).send();
+    let send = |body: &str| post(&rig, "POST /graphql", body);
+    for (name, request, code, answer, expected) in [
+        ("a login", send(&mutation).with("authorization: Negotiate ann"), 200, &edited, "MISS"),
+        ("a hash", send(&json!({ "extensions": hash }).to_string()), 200, &edited, "MISS"),
+        ("an upload", rig.request("POST /graphql").body(upload), 200, &edited, "MISS"),
+        ("an editor's id", send(r#"{"documentId": "7"}"#).with("cookie: editor=1"), 200, &edited, "MISS"),
+        ("a write, then a refusal", send(&two_fields), 403, &partly, "MISS"),
+        ("a refusal that hides a write", send(&two_fields), 403, &refused, "MISS"),
+        ("only a refusal", send(&mutation), 403, &refused, "HIT"),
+    ] {
+        rig.origin.set(scripted);
+        read_post(&rig, "{ a }", 1);
+        rig.origin.answer(status(code).then(answer.to_string()));
+        assert_eq!(request.send().json(), *answer);
+        rig.origin.set(scripted);
+        assert_eq!(read_post(&rig, "{ a }", 1), expected, "{name}");
+    }
+}
+
+#[test]
+fn an_id_under_another_name_does_not_hide_an_entity_from_a_mutation() {
+    let rig = Rig::with(PURGING, scripted);
+    let renamed = "{ post { ...F } } fragment F on Post { id: databaseId }";
+    let reads = || [read_post(&rig, renamed, 7), read_post(&rig, "{ post { id } }", "cG9zdDo3")];
+    for (mutation, id) in
+        [("mutation { edit { id } }", json!("cG9zdDo3")), ("mutation { edit { id: databaseId } }", json!(7))]
+    {
+        reads();
+        assert_eq!(reads(), ["HIT"; 2]);
+        ask(&rig, mutation, json!({ "data": { "edit": entity("Post", id) } }));
+        assert_eq!(reads(), ["MISS"; 2], "{mutation}");
+    }
 }

@@ -6,9 +6,6 @@ use serde_json::Value;
 use crate::config::{GHOST_PAGES, Webhook, values};
 use crate::purge::Purge;
 
-/// Where Ghost's default routes have lists of posts.
-const LISTS: [&str; 2] = ["/", "/rss/"];
-const LIST_PREFIXES: [&str; 3] = ["/page/", "/tag/", "/author/"];
 /// Each has the time of its last change.
 const SITEMAPS: &str = "/sitemap";
 /// A page that Ghost renders while something loses its URL links to this instead, or for a post to its preview.
@@ -30,7 +27,8 @@ pub fn every_page(hook: &Webhook) -> Purge {
     Purge { tags: vec![GHOST_PAGES.into()], ..nothing(hook) }
 }
 
-pub fn change(hook: &Webhook, payload: &Value) -> Change {
+/// `list_paths` are those of the site.
+pub fn change(hook: &Webhook, list_paths: &[String], payload: &Value) -> Change {
     let Some(kind) = ["post", "page", "tag"].into_iter().find(|kind| payload[kind].is_object()) else {
         return match payload.as_object() {
             Some(fields) if fields.is_empty() => Change::Notice,
@@ -69,8 +67,15 @@ pub fn change(hook: &Webhook, payload: &Value) -> Change {
     if kind == "tag"
         || kind == "post" && (!is_public || ["tags", "authors", "visibility"].iter().any(has_changed))
     {
-        purge.urls.extend(LISTS.map(String::from));
-        purge.prefixes.extend(LIST_PREFIXES.map(String::from));
+        if list_paths.is_empty() {
+            return Change::Post(every_page(hook), edit);
+        }
+        for path in list_paths {
+            match path.strip_suffix('*') {
+                Some(prefix) => purge.prefixes.push(prefix.into()),
+                None => purge.urls.push(path.clone()),
+            }
+        }
     }
     Change::Post(purge, edit)
 }

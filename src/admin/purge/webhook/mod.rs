@@ -234,7 +234,8 @@ impl Delivery {
             return Ok(Reading::Ignored { event: Some(event), cause });
         }
         if hook.purges_by_post && unreadable.is_none() {
-            return Ok(Reading::Ghost(ghost_posts::change(hook, &payload)));
+            let list_paths = sites.named(&hook.site).map_or(&[][..], |site| &site.list_paths);
+            return Ok(Reading::Ghost(ghost_posts::change(hook, list_paths, &payload)));
         }
         let is_too_deep = unreadable.as_ref().is_some_and(|error| error.contains("recursion limit"));
         let (purge, notes) = match unreadable {

@@ -98,7 +98,7 @@ impl Checker {
             if request.bypass.is_some() {
                 continue;
             }
-            let context = RequestContext::new(snapshot.clone(), request, Purpose::WarmUp);
+            let context = RequestContext::of_operator(snapshot.clone(), request, Purpose::WarmUp);
             let (decision, stored) = self.admin.proxy.cache.dry_run(&context).await;
             let is_it = |object: &Arc<Object>| object.meta.order == page.id.1;
             if let Decision::Serve(hit) = decision

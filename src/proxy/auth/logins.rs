@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::config::Server;
 use crate::observe::Reason;
 use crate::origin::Pinned;
-use crate::policy::{Audience, Request};
+use crate::policy::Request;
 
 /// A trusted proxy may send several visitors over one connection, even from one address. So there a login
 /// serves only the requests that carry credentials, and only from its own visitor's address.
@@ -17,9 +17,9 @@ use crate::policy::{Audience, Request};
 pub struct Logins(OnceLock<Mutex<(IpAddr, Arc<Pinned>)>>);
 
 impl Logins {
-    /// If the request is part of a login, keeps it from the cache and returns the origin connections for it.
+    /// The origin connections for a request that is part of a login.
     #[inline]
-    pub fn apply(&self, request: &mut Request, server: &Server) -> Option<Arc<Pinned>> {
+    pub fn pinned_for(&self, request: &Request, server: &Server) -> Option<Arc<Pinned>> {
         let client = request.arrival.client;
         let logs_in = request.bypass == Some(Reason::ConnectionLogin);
         let mut login =
@@ -31,7 +31,6 @@ impl Logins {
         if login.0 != client {
             *login = (client, Arc::default());
         }
-        (request.bypass, request.audience) = (Some(Reason::ConnectionLogin), Audience::Credentials);
         Some(login.1.clone())
     }
 }

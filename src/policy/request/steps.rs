@@ -1,0 +1,239 @@
+//! The steps from a request as it was sent to a `Request`. Each has a type, so they cannot be taken in another order:
+//!
+//! ```text
+//!   Routed::new ──► Routed ──take_password──► Screened ──classify──► Request
+//! ```
+//!
+//! Only the last step copies or keys headers, and by then a password for the edge is no longer among them.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue, Method, Version, header};
+
+use super::access::Guarded;
+use super::canonical::Original;
+use super::classify::{self, Seen};
+use super::{bypass, credentials, query};
+use crate::config::{Config, Esi, Route, Site};
+use crate::observe::Reason;
+use crate::policy::headers::cache_control::Directives;
+use crate::policy::headers::fields;
+use crate::policy::{Arrival, Host, Key, Request};
+
+/// Its host, site and rule are known. Its headers are as they came.
+pub struct Routed<'a> {
+    pub route: &'a Route,
+    config: &'a Config,
+    site: &'a Site,
+    arrival: Arrival,
+    method: Method,
+    version: Version,
+    host: Host,
+    target: PathAndQuery,
+    headers: HeaderMap,
+    seen: Seen,
+}
+
+/// Its guards are known, and what was meant for the edge alone is out of its headers.
+pub struct Screened<'a> {
+    routed: Routed<'a>,
+    guarded: Option<Arc<Guarded>>,
+    password: Option<HeaderValue>,
+    upgrade: Option<HeaderValue>,
+}
+
+impl<'a> Routed<'a> {
+    #[inline]
+    pub fn new(parts: Parts, arrival: Arrival, config: &'a Config) -> Result<Self, Reason> {
+        let Parts { method, uri, version, headers, .. } = parts;
+        let (seen, written_host) = Seen::of(&headers);
+        if seen.hosts > 1 {
+            return Err(Reason::BadHost);
+        }
+        let host = match Host::of_request(&uri, written_host, arrival.https) {
+            Some(host) => host,
+            None if version == Version::HTTP_10 && seen.hosts == 0 => {
+                default_host(config, arrival.https).ok_or(Reason::BadHost)?
+            }
+            None => return Err(Reason::BadHost),
+        };
+        let target = target_of(uri, &method).ok_or(Reason::BadRequest)?;
+        let site = config.sites.for_host(host.name()).ok_or(Reason::UnknownHost)?;
+        let route = config.sites.route_for(site, target.path());
+        Ok(Self { route, config, site, arrival, method, version, host, target, headers, seen })
+    }
+
+    /// `inherited` is the password that was taken out of a subrequest's parent.
+    #[inline]
+    pub fn take_password(mut self, inherited: Option<&HeaderValue>) -> Result<Screened<'a>, Reason> {
+        // Reading a path for its guards takes time in proportion to its length.
+        if self.target.as_str().len() as u64 > self.config.limits.url_length {
+            return Err(Reason::UrlTooLong);
+        }
+        let mut upgrade = None;
+        if self.seen.connection {
+            upgrade = requested_upgrade(&self.headers, self.version);
+            fields::remove_nominated(&mut self.headers);
+        }
+        if self.seen.cookie_lines > 1 {
+            // RFC 9113, 8.2.3: HTTP/2 splits cookies, and many origins read only the first line.
+            let joined = fields::joined(&self.headers, header::COOKIE, b"; ").unwrap_or_default();
+            self.headers.insert(header::COOKIE, fields::text_value(joined));
+        }
+        let mut password = inherited.cloned();
+        let mut guarded = None;
+        if !self.site.guards.is_empty()
+            && let Some(found) = Guarded::find(self.site, self.route, self.target.path())
+        {
+            if found.takes_password()
+                && let Some(mut sent) = self.headers.remove(header::AUTHORIZATION)
+            {
+                sent.set_sensitive(true);
+                password = Some(sent);
+            }
+            guarded = Some(Arc::new(found.with_password(password.clone())));
+        }
+        Ok(Screened { routed: self, guarded, password, upgrade })
+    }
+}
+
+impl Screened<'_> {
+    /// Works out what the cache may do with it, applies its rule's changes, and gives it a key.
+    #[inline]
+    pub fn classify(self, has_body: bool) -> Result<Request, Reason> {
+        let Self { routed, guarded, password, upgrade } = self;
+        let Routed { route, config, site, arrival, method, version, host, mut target, mut headers, seen } =
+            routed;
+
+        let may_have_subrequests = route.bodies.esi != Esi::Off
+            || route.bodies.has_reads_with_content() && matches!(method, Method::POST | Method::QUERY);
+        let original = may_have_subrequests
+            .then(|| Arc::new(Original { target: target.clone(), headers: headers.clone(), password }));
+
+        // A bypass goes by the request as it was sent, so this comes before the rule's changes.
+        let by_rule =
+            if site.has_bypass { bypass::by_rule(&config.sites, route, &headers, &target) } else { None };
+        let bypass = classify::bypass(&method, &headers, seen, upgrade.is_some(), has_body, by_rule);
+
+        let edits = &route.request_headers;
+        for name in edits.remove.iter().chain(edits.set.iter().map(|(name, _)| name)) {
+            headers.remove(name);
+        }
+        let has_credentials = classify::has_credentials(&headers, route, seen);
+        let is_signed = has_credentials && credentials::may_be_signed(&headers);
+        let mut stripped_query = String::new();
+        // Stored under a target that no purge names, a response could not be purged.
+        let mut is_unkeyed = false;
+        match query::rewrite(target.as_str(), &route.keying) {
+            Some(rewritten) if is_signed => is_unkeyed = rewritten.target != target.as_str(),
+            Some(rewritten) => {
+                target = rewritten.target.try_into().map_err(|_| Reason::BadRequest)?;
+                stripped_query = rewritten.stripped;
+            }
+            None => {}
+        }
+        if seen.cookie_lines > 0
+            && bypass.is_none()
+            && !(is_signed && credentials::signature_lists(&headers, "cookie"))
+        {
+            classify::strip_cookies(&mut headers, route);
+        }
+
+        let must_go_unchanged = is_unkeyed
+            || classify::fetch_breaks_signed_url(&method, &target, seen)
+            || (has_credentials && method == Method::HEAD)
+            || (is_signed && classify::fetch_breaks_signed_headers(&headers, &host, seen));
+        let asked = if seen.directives { Directives::of(&headers) } else { Directives::default() };
+        Ok(Request {
+            key: Key::of_url(route, arrival.https, host.header().as_bytes(), target.as_str()),
+            partition: classify::partition(&headers, route, arrival.peer, config),
+            audience: classify::audience(&headers, route, seen, has_credentials),
+            read_only: by_rule
+                .or_else(|| classify::read_only(&headers, route, &asked))
+                .or(must_go_unchanged.then_some(Reason::Signed)),
+            max_age: route
+                .honor_client_no_cache
+                .then(|| classify::client_max_age(&headers, &asked))
+                .flatten(),
+            ranged: seen.range && method == Method::GET,
+            conditional: seen.conditional || (seen.precondition && bypass.is_none()),
+            only_if_cached: asked.only_if_cached,
+            route: route.id,
+            guarded,
+            arrival,
+            method,
+            version,
+            host,
+            target,
+            headers,
+            bypass,
+            upgrade,
+            stripped_query,
+            content: None,
+            original,
+        })
+    }
+}
+
+impl Request {
+    /// All the steps, for a request without a body that no visitor has sent here: a peer's or an operator's.
+    pub fn new(parts: Parts, arrival: Arrival, config: &Config) -> Result<Self, Reason> {
+        Routed::new(parts, arrival, config)?.take_password(None)?.classify(false)
+    }
+
+    /// The GET that the same visitor would make with these. It has its own rule, guards and key.
+    pub fn subrequest(
+        &self,
+        host: &Host,
+        target: PathAndQuery,
+        mut headers: HeaderMap,
+        config: &Config,
+    ) -> Result<Self, Reason> {
+        headers.insert(header::HOST, host.header().clone());
+        let (mut parts, ()) = http::Request::new(()).into_parts();
+        parts.uri = target.into();
+        parts.version = self.version;
+        parts.headers = headers;
+        let password = self.original.as_ref().and_then(|original| original.password.as_ref());
+        Routed::new(parts, self.arrival, config)?.take_password(password)?.classify(false)
+    }
+}
+
+/// What an HTTP/1.0 request without `Host` is taken to be for: the site without `hosts`, or else the first site.
+fn default_host(config: &Config, https: bool) -> Option<Host> {
+    let sites = &config.sites;
+    let Some(site) = sites.all.iter().find(|site| site.hosts.is_empty()) else {
+        let named = sites.all.iter().flat_map(|site| &site.hosts).find(|host| !host.starts_with('*'))?;
+        return Host::parse(named, https);
+    };
+    let origin = sites.fallback(site).upstream.origins.first();
+    Host::parse(&origin.map_or("localhost".into(), |origin| origin.authority()), https)
+}
+
+fn target_of(uri: http::Uri, method: &Method) -> Option<PathAndQuery> {
+    if method == Method::CONNECT {
+        return None;
+    }
+    let target = uri.into_parts().path_and_query?;
+    match target.as_str().as_bytes() {
+        [b'/', ..] => Some(target),
+        b"*" => (method == Method::OPTIONS).then_some(target),
+        // An absolute URL with a query and no path.
+        _ => format!("/{}", target.as_str()).try_into().ok(),
+    }
+}
+
+fn requested_upgrade(headers: &HeaderMap, version: Version) -> Option<HeaderValue> {
+    let nominated =
+        fields::list(headers, header::CONNECTION).any(|token| token.eq_ignore_ascii_case(b"upgrade"));
+    // A tunnel that speaks HTTP would carry requests past every rule.
+    let is_http = |protocol: &[u8]| {
+        let protocol = protocol.to_ascii_lowercase();
+        [&b"h2"[..], b"http", b"tls"].iter().any(|family| protocol.starts_with(family))
+    };
+    let allowed =
+        nominated && version == Version::HTTP_11 && !fields::list(headers, header::UPGRADE).any(is_http);
+    if allowed { headers.get(header::UPGRADE).cloned() } else { None }
+}

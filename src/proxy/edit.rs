@@ -1,0 +1,108 @@
+//! The last stage: what every response gets, whether it is a hit, a miss, a pass or the edge's own.
+//! The edits see the same request in each case.
+
+use std::cell::Cell;
+
+use http::{HeaderMap, Method, StatusCode};
+
+use super::{admission, error_pages, synthetic};
+use crate::config::Route;
+use crate::deliver::Answer;
+use crate::memory::Budget;
+use crate::observe::Reason;
+use crate::origin::ConfigSnapshot;
+use crate::policy::Request;
+use crate::policy::cache::vary;
+use crate::policy::forward::{alt_svc, location};
+use crate::policy::request::access::mark_private;
+
+/// A larger map is not worth keeping.
+const MAX_SPARE_CAPACITY: usize = 128;
+
+thread_local! {
+    /// The map of the last request that was answered at once. It becomes the next hit's response, and hyper then parses
+    /// a later request into it. So a hit allocates no map.
+    static SPARE_HEADERS: Cell<Option<HeaderMap>> = const { Cell::new(None) };
+}
+
+/// An answer that is ready to be sent. It can be made only here, so none can miss the edits.
+pub struct Edited(Answer);
+
+#[inline]
+pub fn edit(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot, budget: &Budget) -> Edited {
+    let route = snapshot.route(request);
+    let status = answer.response.status();
+    if route.error_pages.replace_origins
+        && status != StatusCode::OK
+        && !matches!(answer.outcome.reason, Some(Reason::Redirect | Reason::Respond))
+    {
+        error_pages::replace(&mut answer.response, &route.error_pages);
+    }
+    // The answer to an unsafe request is never refused, since the origin has acted on it.
+    if !admission::has_room_to_send(answer.response.body(), budget)
+        && request.method.is_safe()
+        && request.method != Method::HEAD
+    {
+        budget.shortage.notify_one();
+        return Edited::on_route(synthetic::overloaded(), route);
+    }
+    let headers = answer.response.headers_mut();
+    if !request.stripped_query.is_empty() && status.is_redirection() {
+        location::restore_query(request, route, &snapshot.config.sites, headers);
+    }
+    // A cache nearer the visitor must keep apart what we keep apart.
+    for name in &route.keying.headers {
+        vary::add(headers, name.as_str());
+    }
+    if !route.keying.cookies.is_empty() {
+        vary::add(headers, "Cookie");
+    }
+    if snapshot.config.tls.http3 {
+        alt_svc::announce_http3(request, &snapshot.config.server, headers);
+    }
+    stamp_and_apply_settings(&mut answer, route);
+    if request.guarded.is_some() {
+        mark_private(answer.response.headers_mut());
+    }
+    Edited(answer)
+}
+
+/// `response_headers` comes after our own fields, so that it can change or remove those too.
+#[inline]
+fn stamp_and_apply_settings(answer: &mut Answer, route: &Route) {
+    answer.outcome.stamp(answer.response.headers_mut());
+    route.response_headers.apply(answer.response.headers_mut());
+}
+
+impl Edited {
+    /// For a refusal that does not depend on the request's headers.
+    pub(super) fn on_route(mut answer: Answer, route: &Route) -> Self {
+        stamp_and_apply_settings(&mut answer, route);
+        Self(answer)
+    }
+
+    /// For an answer that belongs to no site.
+    pub fn without_site(mut answer: Answer) -> Self {
+        answer.outcome.stamp(answer.response.headers_mut());
+        Self(answer)
+    }
+
+    #[inline]
+    pub fn into_answer(self) -> Answer {
+        self.0
+    }
+}
+
+/// An empty map.
+#[inline]
+pub fn spare_headers() -> HeaderMap {
+    SPARE_HEADERS.take().unwrap_or_default()
+}
+
+#[inline]
+pub fn keep_as_spare(mut headers: HeaderMap) {
+    if headers.capacity() <= MAX_SPARE_CAPACITY {
+        headers.clear();
+        SPARE_HEADERS.set(Some(headers));
+    }
+}

@@ -1,0 +1,227 @@
+//! Sends a request to the origin as it is. What it has changed is out of the store before its answer is sent.
+
+use std::sync::Arc;
+
+use http::{Method, Response, StatusCode, header};
+use tokio::time::Instant;
+
+use super::changes::{Changes, changes};
+use super::mutations;
+use crate::body::Body;
+use crate::cache::{Cache, Failure, Served, Source};
+use crate::clock::Time;
+use crate::fetch::{self, RequestContext};
+use crate::inspect::graphql::Mutation;
+use crate::invalidate::Invalidator;
+use crate::observe::{Forward, Outcome, Reason};
+use crate::origin::{OriginBody, Received, Upload};
+use crate::policy::forward::location;
+use crate::policy::forward::preconditions::IfMatch;
+use crate::policy::headers::{conditional, encoding, fields};
+use crate::policy::{Audience, Request};
+use crate::proxy::progress::Found;
+
+pub struct Forwarder {
+    pub cache: Arc<Cache>,
+    pub invalidator: Arc<Invalidator>,
+}
+
+impl Forwarder {
+    /// Reads as much of a request's body as is read before the origin is asked.
+    pub async fn buffer(
+        &self,
+        context: &RequestContext,
+        upload: &mut Upload,
+        reason: Reason,
+    ) -> Result<(), Failure> {
+        if upload.progress().is_none() {
+            return Ok(());
+        }
+        if context.route().upstream.http2 && fields::is_grpc(&context.request.headers) {
+            upload.allow_silence(context.snapshot.config.server.idle_timeout);
+        }
+        let buffered = Box::pin(upload.buffer(&self.cache.store.budget)).await;
+        buffered.map_err(|failure| Failure::new(failure, forwarded(context, reason)))
+    }
+
+    /// Call `buffer` first. `mutation` is given if the answer says what to purge.
+    pub async fn send(
+        self: &Arc<Self>,
+        context: &Arc<RequestContext>,
+        upload: Upload,
+        reason: Reason,
+        mutation: Option<Mutation>,
+    ) -> Result<Found, Failure> {
+        if context.request.method.is_safe() && mutation.is_none() {
+            return self.forward(context, upload, reason, None).await;
+        }
+        // It runs as a task, so that the store hears of the change even if the client leaves.
+        let this = self.clone();
+        let context = context.clone();
+        let task = self
+            .invalidator
+            .changes
+            .spawn(async move { this.forward(&context, upload, reason, mutation).await });
+        task.await.unwrap_or_else(|_| {
+            Err(Failure::new(Reason::OriginUnreachable, Outcome::forwarded(Forward::Method)))
+        })
+    }
+
+    async fn forward(
+        &self,
+        context: &Arc<RequestContext>,
+        upload: Upload,
+        reason: Reason,
+        mutation: Option<Mutation>,
+    ) -> Result<Found, Failure> {
+        let outcome = forwarded(context, reason);
+        let lease = self.cache.store.ledger.sequence();
+        let began = Instant::now();
+        let sent = if context.request.headers.contains_key(header::IF_MATCH) {
+            Box::pin(self.ask_with_precondition(context, upload)).await
+        } else {
+            fetch::forward(&self.cache.fetcher, context, upload, &IfMatch::AsSent).await
+        };
+        if let (Some(mutation), Err(Reason::OriginUnreachable | Reason::OriginTimeout)) = (mutation, &sent) {
+            Box::pin(mutations::purge_for_unknown(&self.invalidator, context, mutation)).await;
+        }
+        let (mut response, requested) = sent.map_err(|failure| Failure::new(failure, outcome))?;
+        let outcome = Outcome { origin_status: Some(response.status()), ..outcome };
+        let failed = |failure| Failure::new(failure, outcome);
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return tunnel(context, response, outcome).map_err(failed);
+        }
+        if let Some(changes) =
+            changes(&context.request, response.status(), response.headers(), &context.snapshot.config)
+        {
+            Box::pin(self.apply(changes, context, began)).await;
+            if let Some(get) = self.get_answered_by(context, &response, requested) {
+                return Ok(Found::Served(
+                    Box::pin(self.cache.put(&get, (response, requested), lease)).await?,
+                ));
+            }
+        }
+        let streaming = fetch::allow_stream(context, &mut response);
+        let mut response = response.map(OriginBody::passed_on);
+        if let Some(mutation) = mutation {
+            Box::pin(mutations::purge_for(
+                &self.cache.fetcher,
+                &self.invalidator,
+                context,
+                mutation,
+                &mut response,
+            ))
+            .await;
+        }
+        streaming.map_err(failed)?;
+        Ok(Found::Served(Served::new(Source::Passed(response), outcome.because(reason))))
+    }
+
+    /// For a request with `If-Match`, which may name an `ETag` that the origin never gave.
+    async fn ask_with_precondition(
+        &self,
+        context: &Arc<RequestContext>,
+        upload: Upload,
+    ) -> Result<Received, Reason> {
+        let fetcher = &self.cache.fetcher;
+        if self.matches_own_etag(context).await {
+            return fetch::forward(fetcher, context, upload, &IfMatch::Removed).await;
+        }
+        let copy = upload.copy();
+        let if_match = IfMatch::undoing_compression(&context.request, context.route(), copy.is_some());
+        let received = fetch::forward(fetcher, context, upload, &if_match).await?;
+        match (copy, if_match, received.0.status()) {
+            (Some(upload), IfMatch::Replaced(_), StatusCode::PRECONDITION_FAILED) => {
+                drop(received);
+                fetch::forward(fetcher, context, upload, &IfMatch::AsSent).await
+            }
+            _ => Ok(received),
+        }
+    }
+
+    /// Whether `If-Match` names the `ETag` that we give the URL's response now. Only a GET can tell.
+    async fn matches_own_etag(&self, context: &Arc<RequestContext>) -> bool {
+        let request = &context.request;
+        let may_ask_cache = request.bypass == Some(Reason::Method) && request.read_only.is_none();
+        if !may_ask_cache || !conditional::names_own_etag(&request.headers, header::IF_MATCH) {
+            return false;
+        }
+        let get = context.subrequest(request.for_whole_object());
+        if get.request.bypass.is_some() {
+            return false;
+        }
+        let object = match self.cache.get(&get).await.map(|served| served.source) {
+            Ok(Source::Object(object)) => Some(object),
+            Ok(Source::Filling(_, fill, _reader)) => fill.finished().await,
+            _ => None,
+        };
+        object.is_some_and(|object| {
+            object.meta.own_etag && object.meta.head.validators().is_matched_by(&request.headers, false)
+        })
+    }
+
+    /// `began` is when the request was sent.
+    async fn apply(&self, mut changes: Changes, context: &RequestContext, began: Instant) {
+        let site = &context.route().site;
+        let sites = &context.snapshot.config.sites;
+        if let Some(cluster) = &self.invalidator.cluster {
+            // The owner is told first, or a request here could bring its copy back.
+            cluster.tell_changed(site, changes.keys.clone()).await;
+        }
+        self.invalidator.forget_durably(site, &changes.keys).await;
+        if changes.everything_unless_described && !self.invalidator.edits.any_since(site, began).await {
+            changes.add_everything();
+        }
+        for cause in changes.purge.remove_strays(sites) {
+            self.invalidator.refuse("origin", cause);
+        }
+        if !changes.purge.is_empty() {
+            self.invalidator.purge(&changes.purge, sites, "origin").await.ok();
+        }
+    }
+
+    /// The GET that this response to a POST also answers, if it says that it does (RFC 9110, 9.3.3).
+    fn get_answered_by(
+        &self,
+        context: &Arc<RequestContext>,
+        response: &Response<OriginBody>,
+        requested: Time,
+    ) -> Option<Arc<RequestContext>> {
+        let request = &context.request;
+        let headers = response.headers();
+        let named = location::target_on_same_host(request, headers.get(header::CONTENT_LOCATION)?)?;
+        let is_eligible = request.bypass == Some(Reason::Method)
+            && !context.route().bodies.has_reads_with_content()
+            && request.method == Method::POST
+            && response.status() == StatusCode::OK
+            && request.read_only.is_none()
+            && request.host.other_spelling(&request.headers).is_none();
+        if !is_eligible || named != request.target.as_str() || encoding::is_encoded(headers) {
+            return None;
+        }
+        // As for a request with cookies, only a lifetime that the origin gives will do.
+        let audience = request.audience.max(Audience::Cookie);
+        let get = context.subrequest(Request { audience, ..request.for_whole_object() });
+        let may_store = get.request.bypass.is_none()
+            && fetch::assess(&self.cache.fetcher, &get, response.status(), headers, requested).is_ok();
+        may_store.then_some(get)
+    }
+}
+
+fn tunnel(
+    context: &RequestContext,
+    mut response: Response<OriginBody>,
+    outcome: Outcome,
+) -> Result<Found, Reason> {
+    if context.request.upgrade.is_none() {
+        return Err(Reason::OriginUnreachable);
+    }
+    let origins_end = (hyper::upgrade::on(&mut response), context.upstream().limits.enter_stream()?);
+    let head = Served::new(Source::Passed(response.map(|_| Body::empty())), outcome.because(Reason::Upgrade));
+    Ok(Found::Tunnel(Box::new(head), Box::new(origins_end)))
+}
+
+fn forwarded(context: &RequestContext, reason: Reason) -> Outcome {
+    let is_by_method = reason == Reason::Method || !context.request.method.is_safe();
+    Outcome::forwarded(if is_by_method { Forward::Method } else { Forward::Bypass })
+}

@@ -1,0 +1,249 @@
+//! The order of a request's stages. It is stated here and nowhere else.
+//!
+//! ```text
+//!   handle   1 identify the client   2 route   3 take the password out   4 classify and key
+//!   begin    5 guard   6 the edge's own answers   7 a hit in memory         ◄── a subrequest enters here
+//!   resume   8 the cache, or pass                                           ──► and leaves here
+//!   deliver  9 assemble an ESI page, or fit the response to its client
+//!   edit    10 the edits of every response
+//! ```
+//!
+//! Stages 1 to 7 never wait. So a hit goes on to 9 and 10 with no task, lock or boxed future.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::{BoxFuture, Either};
+use http::request::Parts;
+
+use super::auth::access::{self, Access};
+use super::edit::{self, Edited};
+use super::pass::reads::{Reading, Sent};
+use super::progress::{Found, Progress};
+use super::{Logins, Proxy, admission, esi, synthetic};
+use crate::cache::{Failure, Served, Source};
+use crate::clock::Time;
+use crate::deliver::{Answer, Deliverer};
+use crate::fetch::{ClientInfo, Purpose, RequestContext, Restrictions};
+use crate::observe::{Count, Outcome, Reason};
+use crate::origin::{ConfigSnapshot, Upload};
+use crate::policy::forward::forwarding;
+use crate::policy::{Arrival, Request, Routed};
+
+pub type Answering = Either<Edited, BoxFuture<'static, Edited>>;
+
+/// What the server knows of a request beside its head.
+pub struct Incoming<'a> {
+    pub arrival: Arrival,
+    pub arrived: Time,
+    pub has_body: bool,
+    /// What is wrong with its size or its framing.
+    pub fault: Option<Reason>,
+    pub logins: &'a Logins,
+    pub is_draining: bool,
+    /// Set to its position in `Sites::all`, for the server's counts.
+    pub site: &'a mut Option<usize>,
+}
+
+impl Proxy {
+    /// A visitor's request. `detach` is called only if it has to wait, and takes what it needs of its connection.
+    #[inline]
+    pub fn handle(
+        self: &Arc<Self>,
+        snapshot: &Arc<ConfigSnapshot>,
+        head: Parts,
+        incoming: Incoming<'_>,
+        detach: impl FnOnce(Restrictions) -> (Upload, ClientInfo),
+    ) -> Answering {
+        let Incoming { arrival, arrived: now, has_body, fault, logins, is_draining, site } = incoming;
+        let routed = match Routed::new(head, arrival, &snapshot.config) {
+            Ok(routed) => routed,
+            Err(reason) => {
+                return Either::Left(Edited::without_site(synthetic::refusal(fault.unwrap_or(reason))));
+            }
+        };
+        let route = routed.route;
+        *site = Some(route.site_id);
+        let classified = match fault {
+            Some(reason) => Err(reason),
+            None => routed.take_password(None).and_then(|screened| screened.classify(has_body)),
+        };
+        let mut request = match classified {
+            Ok(request) => request,
+            Err(reason) => {
+                return Either::Left(Edited::on_route(synthetic::refusal_on(route, reason), route));
+            }
+        };
+        let restrictions =
+            Restrictions { pinned: logins.pinned_for(&request, &snapshot.config.server), is_draining };
+        restrictions.apply(&mut request);
+        self.top.count(now, || snapshot.locate(&request));
+
+        let answer = match self.begin(snapshot, &request, now) {
+            Progress::Refused(reason) => synthetic::refusal_on(route, reason),
+            Progress::Answered(answer) => *answer,
+            Progress::Hit(ref hit)
+                if !esi::may_be_template(route, &hit.object)
+                    && let Some(answer) =
+                        Deliverer::at_once(hit, &request, route, now, edit::spare_headers) =>
+            {
+                answer
+            }
+            progress => return self.wait_for_answer(snapshot, request, progress, detach(restrictions), now),
+        };
+        let edited = edit::edit(answer, &request, snapshot, &self.cache.store.budget);
+        edit::keep_as_spare(request.headers);
+        Either::Left(edited)
+    }
+
+    /// Stages 5 to 7.
+    #[inline]
+    fn begin(&self, snapshot: &Arc<ConfigSnapshot>, request: &Request, now: Time) -> Progress {
+        match access::check(request, &snapshot.config, self.https_port) {
+            Access::Granted => self.once_let_in(snapshot, request, now),
+            Access::NeedsTls(redirect) => Progress::Answered(Box::new(synthetic::redirect(redirect))),
+            Access::Refused(reason) => Progress::Refused(reason),
+            Access::Undecided(login) => Progress::AwaitsPassword(login),
+        }
+    }
+
+    #[inline]
+    fn once_let_in(&self, snapshot: &Arc<ConfigSnapshot>, request: &Request, now: Time) -> Progress {
+        if let Some(answer) = synthetic::own_answer(request, snapshot.route(request)) {
+            Progress::Answered(answer)
+        } else if request.bypass.is_none()
+            && let Some(hit) = self.cache.hit(snapshot, request, now)
+        {
+            Progress::Hit(hit)
+        } else {
+            Progress::Miss
+        }
+    }
+
+    /// Stages 5 to 7, for a request that the edge makes. A warm-up is the operator's, so no guard holds it back, and it does
+    /// not count as a visitor's hit.
+    pub(super) fn begin_subrequest(&self, context: &RequestContext) -> Progress {
+        match context.purpose {
+            Purpose::WarmUp => synthetic::own_answer(&context.request, context.route())
+                .map_or(Progress::Miss, Progress::Answered),
+            _ => self.begin(&context.snapshot, &context.request, self.cache.clock.now()),
+        }
+    }
+
+    /// Stages 5 to 8, for a request that the edge makes.
+    pub(super) fn find<'a>(
+        &'a self,
+        context: &'a Arc<RequestContext>,
+    ) -> BoxFuture<'a, Result<Found, Failure>> {
+        Box::pin(self.resume(context, self.begin_subrequest(context), Upload::none()))
+    }
+
+    /// Goes on from where `begin` stopped, to the end of stage 8.
+    pub(super) async fn resume(
+        &self,
+        context: &Arc<RequestContext>,
+        mut progress: Progress,
+        upload: Upload,
+    ) -> Result<Found, Failure> {
+        let refused = |reason| Failure::new(reason, Outcome::local(reason));
+        loop {
+            progress = match progress {
+                Progress::Refused(reason) => return Err(refused(reason)),
+                Progress::Answered(answer) => return Ok(Found::Own(answer)),
+                Progress::Hit(hit) => {
+                    return Ok(Found::Served(Served::new(Source::Object(hit.object), hit.outcome)));
+                }
+                Progress::AwaitsPassword(login) => {
+                    Box::pin(login.verify(&self.verifier, &context.route().site)).await.map_err(refused)?;
+                    self.once_let_in(&context.snapshot, &context.request, self.cache.clock.now())
+                }
+                Progress::Miss => break,
+            }
+        }
+        if self.has_looped(&context.request) {
+            return Err(refused(Reason::Loop));
+        }
+        match context.request.bypass {
+            None => Ok(Found::Served(self.cache.get(context).await?)),
+            Some(reason) => Box::pin(self.pass(context, upload, reason)).await,
+        }
+    }
+
+    /// A request that is kept from the cache goes to the origin as it is, unless its body shows that it only reads.
+    async fn pass(
+        &self,
+        context: &Arc<RequestContext>,
+        mut upload: Upload,
+        reason: Reason,
+    ) -> Result<Found, Failure> {
+        self.forwarder.buffer(context, &mut upload, reason).await?;
+        let Reading { read, mutation } =
+            self.reads.of(&context.request, || Sent::of(&upload), &context.snapshot.config);
+        let reason = match read.map(|read| context.subrequest(*read)) {
+            Ok(read) => match read.request.bypass {
+                None => return Ok(Found::Read(Box::new(self.find(&read).await?.into_served()), read)),
+                Some(reason) => reason,
+            },
+            Err(reason) => reason,
+        };
+        self.forwarder.send(context, upload, reason, mutation).await
+    }
+
+    /// Stage 9.
+    pub(super) async fn deliver(
+        self: &Arc<Self>,
+        context: &Arc<RequestContext>,
+        found: Found,
+    ) -> Result<Answer, Failure> {
+        let (served, read, tunnel) = match found {
+            Found::Own(answer) => return Ok(*answer),
+            Found::Served(served) => (served, None, None),
+            Found::Read(served, read) => (*served, Some(read), None),
+            Found::Tunnel(served, tunnel) => (*served, None, Some(tunnel)),
+        };
+        let context = read.as_ref().unwrap_or(context);
+        if esi::marked(context.route(), &served.source).is_some() {
+            return Box::pin(esi::deliver(self, context, served)).await;
+        }
+        Ok(Answer { tunnel, ..self.deliverer.deliver(context, served).await? })
+    }
+
+    /// The rest of the stages, for a visitor's request that has to wait.
+    fn wait_for_answer(
+        self: &Arc<Self>,
+        snapshot: &Arc<ConfigSnapshot>,
+        request: Request,
+        progress: Progress,
+        (upload, client): (Upload, ClientInfo),
+        now: Time,
+    ) -> Answering {
+        let Some(charge) = admission::reserve_for(&request, &client, &self.cache.store.budget) else {
+            return Either::Left(Edited::on_route(synthetic::overloaded(), snapshot.route(&request)));
+        };
+        let proxy = self.clone();
+        let context = RequestContext::of_visitor(snapshot.clone(), request, client);
+        Either::Right(Box::pin(async move {
+            let _charge = charge;
+            let _waiting = context.upstream().counters.waiting();
+            let started = Instant::now();
+            let answer = match proxy.resume(&context, progress, upload).await {
+                Ok(found) => proxy.deliver(&context, found).await,
+                Err(failure) => Err(failure),
+            };
+            let answer = answer.unwrap_or_else(|failure| synthetic::error_page_on(context.route(), failure));
+            proxy.count_wait(&context, &answer.outcome, started, now);
+            edit::edit(answer, &context.request, &context.snapshot, &proxy.cache.store.budget)
+        }))
+    }
+
+    fn count_wait(&self, context: &RequestContext, outcome: &Outcome, started: Instant, now: Time) {
+        if matches!(outcome.reason, Some(Reason::OriginBusy | Reason::UnknownPath | Reason::TooManyWaiters)) {
+            context.upstream().counters.add(Count::Shed, 1);
+        }
+        self.top.count_cost(outcome, started.elapsed(), now, || context.snapshot.locate(&context.request));
+    }
+
+    pub(super) fn has_looped(&self, request: &Request) -> bool {
+        forwarding::has_looped(&request.headers, &self.cache.fetcher.name)
+    }
+}

@@ -1,0 +1,46 @@
+//! What the stages of the pipeline hand to each other.
+
+use std::sync::Arc;
+
+use hyper::upgrade::OnUpgrade;
+
+use super::auth::access::Login;
+use crate::cache::{Hit, Served, Source};
+use crate::deliver::Answer;
+use crate::fetch::RequestContext;
+use crate::net::Slot;
+use crate::observe::Reason;
+
+/// How far a request has come without waiting.
+pub enum Progress {
+    Refused(Reason),
+    /// The edge has an answer of its own for it.
+    Answered(Box<Answer>),
+    /// Its password has yet to be hashed.
+    AwaitsPassword(Box<Login>),
+    Hit(Hit),
+    /// Memory cannot answer it.
+    Miss,
+}
+
+/// A response that has yet to be fitted to the client.
+pub enum Found {
+    /// The edge's own, which is sent as it is.
+    Own(Box<Answer>),
+    Served(Served),
+    /// The answer to a POST or a QUERY that only reads, with the subrequest that the cache saw in its place.
+    Read(Box<Served>, Arc<RequestContext>),
+    /// The origin has switched protocols. This is its end, and the tunnel's slot under `max_streams`.
+    Tunnel(Box<Served>, Box<(OnUpgrade, Slot)>),
+}
+
+impl Found {
+    /// For a response that becomes part of another.
+    pub fn into_served(self) -> Served {
+        match self {
+            Self::Own(answer) => Served::new(Source::Passed(answer.response), answer.outcome),
+            Self::Served(served) => served,
+            Self::Read(served, _) | Self::Tunnel(served, _) => *served,
+        }
+    }
+}

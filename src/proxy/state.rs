@@ -1,0 +1,36 @@
+//! What the pipeline is made of.
+
+use std::sync::Arc;
+
+use super::auth::verifier::Verifier;
+use super::pass::forward::Forwarder;
+use super::pass::reads::Reads;
+use crate::cache::Cache;
+use crate::deliver::Deliverer;
+use crate::invalidate::Invalidator;
+use crate::observe::Top;
+
+pub struct Proxy {
+    pub cache: Arc<Cache>,
+    pub top: Top,
+    pub reads: Reads,
+    pub(super) verifier: Verifier,
+    pub(super) forwarder: Arc<Forwarder>,
+    pub(super) deliverer: Deliverer,
+    /// Where `tls.redirect_http` sends visitors.
+    pub(super) https_port: u16,
+}
+
+impl Proxy {
+    pub fn new(cache: Arc<Cache>, invalidator: Arc<Invalidator>, https_port: u16) -> Arc<Self> {
+        Arc::new(Self {
+            top: Top::default(),
+            reads: Reads::default(),
+            verifier: Verifier::new(cache.fetcher.cpu.clone()),
+            forwarder: Arc::new(Forwarder { cache: cache.clone(), invalidator }),
+            deliverer: Deliverer::new(cache.clone()),
+            cache,
+            https_port,
+        })
+    }
+}
