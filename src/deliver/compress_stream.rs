@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use http::{Method, Response, StatusCode, header};
 use http_body::{Body as _, Frame};
 
@@ -22,6 +23,8 @@ struct Compressed {
     plain: Body,
     /// It is gone once the end has been sent.
     encoder: Option<Encoder>,
+    /// They follow the end of the coding.
+    trailers: Option<Frame<Bytes>>,
     _charge: Charge,
 }
 
@@ -48,19 +51,22 @@ pub fn if_worthwhile(response: &mut Response<Body>, request: &Request, budget: &
         coding.describe(response.headers_mut());
         response.headers_mut().remove(header::CONTENT_LENGTH);
         let plain = std::mem::replace(response.body_mut(), Body::empty());
-        *response.body_mut() = Body::stream(Compressed { plain, encoder: Some(encoder), _charge });
+        *response.body_mut() =
+            Body::stream(Compressed { plain, encoder: Some(encoder), trailers: None, _charge });
     }
 }
 
 impl BodyStream for Compressed {
     fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
-        let Some(encoder) = &mut self.encoder else { return Poll::Ready(None) };
-        let encoded = match ready!(Pin::new(&mut self.plain).poll_frame(context)).transpose()? {
-            Some(frame) => {
-                encoder.write(&frame.into_data().unwrap_or_default()).and_then(|()| encoder.flush())?
-            }
-            None => self.encoder.take().map(Encoder::finish).transpose()?.unwrap_or_default(),
-        };
+        let Some(encoder) = &mut self.encoder else { return Poll::Ready(self.trailers.take().map(Ok)) };
+        let encoded =
+            match ready!(Pin::new(&mut self.plain).poll_frame(context)).transpose()?.map(Frame::into_data) {
+                Some(Ok(data)) => encoder.write(&data).and_then(|()| encoder.flush())?,
+                last => {
+                    self.trailers = last.and_then(Result::err);
+                    self.encoder.take().map(Encoder::finish).transpose()?.unwrap_or_default()
+                }
+            };
         Poll::Ready(Some(Ok(Frame::data(encoded.into()))))
     }
 

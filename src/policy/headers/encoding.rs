@@ -68,7 +68,11 @@ pub fn is_encoded(response: &HeaderMap) -> bool {
 pub fn is_compressible(response: &HeaderMap) -> bool {
     const ENDINGS: [&str; 8] = ["json", "xml", "javascript", "/wasm", "/ttf", "/otf", "icon", "mpegurl"];
     let media_type = fields::media_type(response.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
+    // Their messages are framed, and compressed one by one if at all.
+    let is_rpc_stream =
+        ["application/grpc", "application/connect+"].iter().any(|start| media_type.starts_with(start));
     !is_encoded(response)
+        && !is_rpc_stream
         && (media_type.starts_with("text/") || ENDINGS.iter().any(|end| media_type.ends_with(end)))
 }
 

@@ -425,3 +425,28 @@ fn text_that_is_not_stored_is_compressed_as_it_streams() {
         gate.open();
     }
 }
+
+#[test]
+fn compression_leaves_grpc_alone_and_keeps_trailers() {
+    let rig = Rig::with("compress = true", |request| {
+        let head = format!(
+            "content-type: application{}\r\ntransfer-encoding: chunked\r\ntrailer: grpc-status",
+            request.target()
+        );
+        Script::raw(&format!(
+            "HTTP/1.1 200 OK\r\n{head}\r\n\r\n400\r\n{}\r\n0\r\ngrpc-status: 7\r\n\r\n",
+            "x".repeat(1024)
+        ))
+    });
+    for (kind, is_compressed) in
+        [("grpc+json", false), ("grpc-web+json", false), ("connect+json", false), ("json", true)]
+    {
+        let request =
+            rig.request(&format!("POST /{kind}")).with("accept-encoding: gzip").with("te: trailers");
+        let mut whole = vec![];
+        request.with("connection: close").start().unwrap().0.read_to_end(&mut whole).unwrap();
+        let whole = String::from_utf8_lossy(&whole);
+        assert_eq!(whole.contains("content-encoding: gzip"), is_compressed, "{kind}");
+        assert!(whole.ends_with("\r\n0\r\ngrpc-status: 7\r\n\r\n"), "{kind}: {whole}");
+    }
+}
