@@ -15,7 +15,7 @@ use super::Answer;
 use super::plan::Plan;
 use crate::body::{Body, BodyStream, CHUNK, Polled, Slicing};
 use crate::cache::{Cache, Failure, Miss, Served, Source};
-use crate::fetch::{Purpose, RequestContext, SLICE, Slice};
+use crate::fetch::{self, Interrupted, Purpose, RequestContext, SLICE, Slice};
 use crate::memory::Part;
 use crate::observe::{Forward, Outcome, Reason, Verdict};
 use crate::policy::Key;
@@ -31,6 +31,10 @@ struct Slices {
     /// What is left to send of the slice in hand, and that slice's key.
     current: (Body, Key),
     loading: Option<BoxFuture<'static, Result<Served, Failure>>>,
+    /// Of what has been sent, if that began at the file's first byte.
+    sent_sum: Option<crc32fast::Hasher>,
+    /// Getting all the rest in one response, once the origin has stopped giving slices.
+    resuming: Option<BoxFuture<'static, Result<Body, Reason>>>,
 }
 
 /// The first slice is in hand before the head goes out, so that its failure can still be a proper answer.
@@ -50,6 +54,8 @@ pub async fn deliver(
         range: plan.part(slicing.length),
         current: (Body::empty(), context.request.key),
         loading: None,
+        sent_sum: (plan.part(slicing.length).start == 0).then(crc32fast::Hasher::new),
+        resuming: None,
     };
     if context.request.method != Method::HEAD && !slices.range.is_empty() {
         // Once the head is sent, refusing a slice could only break the response off, so it is refused here.
@@ -116,6 +122,33 @@ impl Slices {
         self.current.0.restrict(self.range.start - start..(self.range.end - start).min(slice.content.len()));
         Poll::Ready(Ok(outcome.verdict))
     }
+
+    /// Makes the next slice the current one, or else all the rest of the file.
+    fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
+        let resuming = match &mut self.resuming {
+            Some(resuming) => resuming,
+            None => match ready!(self.poll_slice(cx)) {
+                Err(Reason::Partial) => self.resuming.insert(self.resume()),
+                loaded => return Poll::Ready(loaded.map(drop)),
+            },
+        };
+        let rest = ready!(resuming.as_mut().poll(cx));
+        self.resuming = None;
+        self.sent_sum = None;
+        Poll::Ready(rest.map(|rest| self.current.0 = rest))
+    }
+
+    fn resume(&self) -> BoxFuture<'static, Result<Body, Reason>> {
+        let download = Interrupted {
+            length: self.slicing.length,
+            left: self.range.clone(),
+            sent_sum: self.sent_sum.clone().map(crc32fast::Hasher::finalize),
+        };
+        let fetcher = self.cache.fetcher.clone();
+        let context = self.context.clone();
+        let head = self.head.clone();
+        Box::pin(async move { fetch::resume(&fetcher, &context, &head.meta, download).await })
+    }
 }
 
 impl BodyStream for Slices {
@@ -124,12 +157,13 @@ impl BodyStream for Slices {
             return Poll::Ready(None);
         }
         if self.current.0.is_end_stream() {
-            ready!(self.poll_slice(cx)).map_err(|reason| reason.cause())?;
+            ready!(self.poll_more(cx)).map_err(|reason| reason.cause())?;
         }
         let (body, key) = &mut self.current;
         let store = &self.cache.store;
         let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()?;
-        let mut chunk = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+        let mut chunk = frame.ok_or("the origin ended the file early")?.into_data().unwrap_or_default();
+        chunk.truncate(usize::try_from(self.range.end - self.range.start).unwrap_or(usize::MAX));
         // A slow reader must not hold a slice in memory while memory is short, so it goes on from the file.
         if matches!(body, Body::Bytes(_))
             && store.budget.is_exceeded(Part::Bodies)
@@ -137,6 +171,9 @@ impl BodyStream for Slices {
         {
             (chunk, *body) =
                 (Bytes::copy_from_slice(&chunk[..chunk.len().min(CHUNK as usize)]), Body::empty());
+        }
+        if let Some(sum) = &mut self.sent_sum {
+            sum.update(&chunk);
         }
         self.range.start += chunk.len() as u64;
         Poll::Ready(Some(Ok(Frame::data(chunk))))

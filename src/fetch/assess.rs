@@ -94,6 +94,7 @@ pub fn sliced_length(
     // No part of a body could be stored until all of it had been read for its tags.
     store.disk.as_ref().filter(|disk| {
         disk.is_in_use()
+            && !fetcher.unsliceable.contains(context.request.key.bits(), fetcher.clock.now())
             && context.request.content.is_none()
             && found::format(context.route(), headers).is_none()
     })?;

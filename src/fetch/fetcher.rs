@@ -14,7 +14,9 @@ use crate::observe::Counters;
 use crate::policy::Request;
 use crate::policy::headers::fields;
 use crate::purge::{Confirmation, Purges};
-use crate::store::Store;
+use crate::store::{RecentKeys, Store};
+
+const UNSLICEABLE_SECONDS: u64 = 600;
 
 pub struct Fetcher {
     pub store: Arc<Store>,
@@ -27,6 +29,8 @@ pub struct Fetcher {
     pub(super) too_large: HitForMiss,
     /// URLs whose last body turned out unfit to store, once its head had gone.
     pub(super) unreadable: HitForMiss,
+    /// Files for which the origin has lately answered with something else than the slice that was asked for.
+    pub(super) unsliceable: RecentKeys,
     /// This process's or its cluster's name in `CDN-Loop`.
     pub name: HeaderValue,
     /// How many fills go on with nobody reading.
@@ -53,6 +57,7 @@ impl Fetcher {
             hit_for_miss: HitForMiss::default(),
             too_large: HitForMiss::default(),
             unreadable: HitForMiss::default(),
+            unsliceable: RecentKeys::new(1 << 12, UNSLICEABLE_SECONDS),
             name: fields::text_value(format!("selvedge; id={id}")),
             detached_fills: 0.into(),
         })

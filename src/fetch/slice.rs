@@ -17,7 +17,7 @@ use crate::origin::OriginBody;
 use crate::policy::Audience;
 use crate::policy::cache::storability;
 use crate::policy::headers::conditional::Validators;
-use crate::policy::headers::{encoding, fields, range};
+use crate::policy::headers::{encoding, range};
 use crate::store::{Head, Meta, Object};
 
 pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
@@ -58,10 +58,10 @@ async fn request(fetch: &FetchRequest, slice: &Slice) -> Result<OriginBody, Reas
     let part = slice.range();
     let headers = || {
         let mut headers = origin::headers(fetcher, context, Asking::default());
-        headers.insert(header::RANGE, fields::text_value(format!("bytes={}-{}", part.start, part.end - 1)));
+        headers.insert(header::RANGE, range::range_value(&part));
         headers
     };
-    let mut ignores_ranges = false;
+    let mut has_some_file = false;
     // Servers that hold the same file often give it different validators, so each is tried.
     let origins = context.route().upstream.origins.len();
     let last_good = usize::from(slice.head.origin.load(Relaxed));
@@ -79,26 +79,25 @@ async fn request(fetch: &FetchRequest, slice: &Slice) -> Result<OriginBody, Reas
         if is_personal || (status.is_client_error() && !matches!(status.as_u16(), 404 | 410 | 416)) {
             return Err(Reason::Partial);
         }
-        if status.is_success() && is_same_file(&slice.head.meta, headers) && is_storable {
-            if status == StatusCode::PARTIAL_CONTENT
-                && range::content_range(headers) == Some((part.clone(), slice.slicing.length))
-            {
-                slice.head.origin.store(origin as u8, Relaxed);
-                return Ok(response.into_body());
-            }
-            ignores_ranges = true;
+        let is_the_slice = status == StatusCode::PARTIAL_CONTENT
+            && range::content_range(headers) == Some((part.clone(), slice.slicing.length))
+            && is_same_file(&slice.head.meta, headers);
+        if is_the_slice && is_storable {
+            slice.head.origin.store(origin as u8, Relaxed);
+            return Ok(response.into_body());
         }
+        has_some_file |= status.is_success();
     }
     if fetch.may_store.is_ok() {
-        if ignores_ranges {
-            fetcher.hit_for_miss.set(&slice.parent.request, fetcher.clock.now());
+        if has_some_file {
+            fetcher.unsliceable.renew(slice.parent.request.key.bits(), fetcher.clock.now());
         }
         fetcher.store.discard(slice.parent.request.key, &slice.head.meta);
     }
     Err(Reason::Partial)
 }
 
-fn is_same_file(meta: &Meta, headers: &HeaderMap) -> bool {
+pub fn is_same_file(meta: &Meta, headers: &HeaderMap) -> bool {
     let ours = meta.head.validators();
     let theirs = Validators::of(headers);
     let same_validator = match ours.strong_etag() {

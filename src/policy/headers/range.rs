@@ -64,3 +64,7 @@ pub fn content_range_value(part: Option<&Range<u64>>, length: u64) -> HeaderValu
         None => format!("bytes */{length}"),
     })
 }
+
+pub fn range_value(part: &Range<u64>) -> HeaderValue {
+    fields::text_value(format!("bytes={}-{}", part.start, part.end - 1))
+}

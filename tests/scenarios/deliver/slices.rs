@@ -204,3 +204,51 @@ fn a_file_whose_head_is_only_on_disk_is_served_while_memory_is_full() {
     gate.open();
     assert!(viewers().iter().all(|reply| reply.status == 206));
 }
+
+/// A file of `length` whose slices after the first two come from `other`.
+fn with_second_server(
+    length: usize,
+    other: impl Fn(&Message) -> Script + Send + Sync + 'static,
+) -> (Rig, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let top = format!("cache.memory = '16MiB'\n{}", disk_settings(folder.path(), "64MiB"));
+    let rig = Rig::configured(&top, "", Origin::new(move |request| file(length, request)));
+    range(&rig, 0..2 * MIB).send();
+    rig.origin.set(other);
+    (rig, folder)
+}
+
+fn whole_file(bytes: Vec<u8>, etag: &str) -> Script {
+    ok(bytes).with(&format!("cache-control: max-age=60\naccept-ranges: bytes\netag: \"{etag}\""))
+}
+
+#[test]
+fn a_download_goes_on_when_a_slice_is_answered_with_the_whole_file_or_by_another_server() {
+    let length = 9 * MIB;
+    for (etag, part) in [("a", 0..length), ("a", MIB..3 * MIB), ("b", 0..length), ("b", 0..3 * MIB)] {
+        let script = whole_file(file_bytes(0..length), etag);
+        let (rig, _folder) = with_second_server(length, move |_| script.clone());
+        assert!(range(&rig, part.clone()).send().body == file_bytes(part), "{etag}");
+        rig.advance(120);
+        let fetches = rig.origin.count();
+        let again = rig.get("/video");
+        assert!(again.body == file_bytes(0..length));
+        assert_eq!(
+            (again.detail(), rig.origin.count()),
+            ("too-large".into(), fetches + 1),
+            "it is passed whole"
+        );
+    }
+}
+
+#[test]
+fn a_download_does_not_go_on_from_another_file_or_from_a_private_one() {
+    let length = 9 * MIB;
+    let private = whole_file(file_bytes(0..length), "a").with("cache-control: private");
+    for script in
+        [whole_file(file_bytes(1..length + 1), "b"), whole_file(file_bytes(0..length + 1), "b"), private]
+    {
+        let (rig, _folder) = with_second_server(length, move |_| script.clone());
+        assert!(rig.request("/video").try_send().is_err());
+    }
+}
