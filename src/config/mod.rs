@@ -7,7 +7,9 @@ mod site;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::{Deserialize, IntoDeserializer};
 use toml::Spanned;
@@ -51,6 +53,8 @@ pub struct Config {
     pub(crate) admin: Admin,
     pub(crate) access_log: AccessFormat,
     pub(crate) cache: Cache,
+    /// The sites that have a part of `cache.memory` to themselves. A reload leaves these as they were at the start.
+    pub(crate) site_memory: BTreeMap<Arc<str>, u64>,
     pub(crate) disk: Option<Disk>,
     pub(crate) cluster: Option<Cluster>,
     pub(crate) limits: Limits,
@@ -117,11 +121,8 @@ impl Config {
         fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, running: &T) -> Option<&'static str> {
             (std::mem::replace(new, running.clone()) != *running).then_some(name)
         }
-        let shares = |config: &Self| {
-            config.sites.all.iter().filter_map(|s| Some((s.name.clone(), s.memory?))).collect::<Vec<_>>()
-        };
         let differing = [
-            (shares(self) != shares(running)).then_some("site.memory"),
+            keep("site.memory", &mut self.site_memory, &running.site_memory),
             keep("server.listen", &mut self.server.listen, &running.server.listen),
             keep("server.threads", &mut self.server.threads, &running.server.threads),
             keep("tls.listen", &mut self.tls.listen, &running.tls.listen),
@@ -185,6 +186,11 @@ impl Config {
             admin: Admin::read(admin?, &overrides, &sites)?,
             access_log: AccessFormat::read(log?)?,
             cache: Cache::read(cache?, &overrides, &sites)?,
+            site_memory: sites
+                .all
+                .iter()
+                .filter_map(|site| Some((site.name.clone(), site.memory?)))
+                .collect(),
             disk: Disk::read(disk?)?,
             cluster: Cluster::read(cluster?)?,
             limits: Limits::read(limits?)?,

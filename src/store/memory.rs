@@ -64,7 +64,7 @@ impl Store {
         let scaled = |share: u64| {
             (u128::from(share) * u128::from(for_objects - for_objects / 20) / u128::from(cache.memory)) as u64
         };
-        let shares = || config.sites.all.iter().filter_map(|site| Some((site.name.clone(), site.memory?)));
+        let shares = || config.site_memory.clone().into_iter();
         let least_marks = if config.disk.is_some() { MARKS_WITH_DISK } else { MARKS };
         let max_marks = (cache.memory as usize / 24 / Ledger::BYTES_PER_MARK).max(least_marks);
         let ledger = Arc::new(Ledger::new(max_marks));

@@ -14,7 +14,7 @@ pub async fn sizing(State(admin): Shared) -> Json<Value> {
     Json(json!({
         "curve": FACTORS.into_iter().zip(estimate.hit_ratios).map(point).collect::<Vec<_>>(),
         "memory": memory,
-        "ignores_site_memory": admin.snapshot.load().config.sites.all.iter().any(|site| site.memory.is_some()),
+        "ignores_site_memory": !admin.snapshot.load().config.site_memory.is_empty(),
         "requests": estimate.requests,
         "sampled_share": estimate.sampled_share,
     }))

@@ -177,3 +177,17 @@ fn going_back_to_an_earlier_origin_keeps_no_page_of_the_later_one() {
     );
     assert_eq!((reload(&[first.url()]), edge.get("/").cache()), (json!([]), "HIT".into()));
 }
+
+#[test]
+fn every_reload_says_what_still_needs_a_restart_until_the_file_is_as_it_was() {
+    let origin = Origin::new(|_| cached("page"));
+    let edge = Binary::configured("", "memory = '32MiB'", &origin);
+    let file = std::fs::read_to_string(edge.path("edge.toml")).unwrap();
+    let changed = file.replace("32MiB", "64MiB").replace("threads = 2", "threads = 3");
+    for (text, expected) in [(changed, json!(["site.memory", "server.threads"])), (file, json!([]))] {
+        std::fs::write(edge.path("edge.toml"), text).unwrap();
+        for _ in 0..2 {
+            assert_eq!(edge.admin("POST /reload").send().json()["needs_restart"], expected);
+        }
+    }
+}
