@@ -90,9 +90,13 @@ impl Invalidator {
             successor,
         };
         for Repeat { id, due, order } in waiting {
-            serde_json::from_str(&order)
-                .map(|order| this.wait(id, due_in_next_process(due), Arc::new(order)))
-                .ok();
+            let order = serde_json::from_str(&order).unwrap_or_else(|error| {
+                tracing::warn!(
+                    "a repeat in the journal cannot be read ({error}), so everything is purged when it is due"
+                );
+                Order::of_everything("journal", "in place of a repeat that could not be read")
+            });
+            this.wait(id, due_in_next_process(due), Arc::new(order));
         }
         Arc::new(this)
     }
@@ -287,14 +291,8 @@ impl Invalidator {
         let notes = vec!["sent on to the other nodes".into()];
         self.wait(fastrand::u64(..), WHEN_LINKED, Arc::new(Order { notes, ..order.clone() })).or_else(|| {
             (!self.owes_everything.swap(true, SeqCst)).then_some(())?;
-            let selection = Selection::everything();
-            let understood = Purge { all: true, ..Purge::default() };
-            let notes = vec!["too many purges missed the cluster's log".into()];
-            self.wait(
-                fastrand::u64(..),
-                WHEN_LINKED,
-                Arc::new(Order::new("cluster", selection, understood, notes)),
-            )
+            let order = Order::of_everything("cluster", "too many purges missed the cluster's log");
+            self.wait(fastrand::u64(..), WHEN_LINKED, Arc::new(order))
         })
     }
 

@@ -37,4 +37,9 @@ impl Order {
     pub fn new(source: &str, selection: Selection, understood: Purge, notes: Vec<String>) -> Self {
         Self { source: source.into(), event: None, selection, understood, notes, before_repeat: None }
     }
+
+    /// In place of purges that cannot be carried out as they were asked for.
+    pub fn of_everything(source: &str, why: &str) -> Self {
+        Self::new(source, Selection::everything(), Purge { all: true, ..Purge::default() }, vec![why.into()])
+    }
 }

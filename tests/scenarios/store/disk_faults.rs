@@ -165,3 +165,25 @@ fn files_that_we_did_not_write_are_never_deleted() {
     rig.until_stat("/purge_marks", 0);
     assert!(theirs.iter().all(|file| file.exists()));
 }
+
+#[test]
+fn a_repeat_that_cannot_be_read_becomes_a_purge_of_everything_and_says_so() {
+    let origin = Origin::new(|_| ok("page").with("cache-control: max-age=3600"));
+    let mut edge = Binary::configured("disk = { path = 'cache', size = '64MiB' }", "", &origin);
+    edge.get("/");
+    edge.process.signal("TERM");
+    edge.process.exit_code();
+
+    let journal = redb::Database::open(edge.path("cache/selvedge-journal.redb")).unwrap();
+    let writing = journal.begin_write().unwrap();
+    let repeats = redb::TableDefinition::<u64, (u64, &str)>::new("repeats");
+    writing.open_table(repeats).unwrap().insert(7, (1, r#"{"from": "a later release"}"#)).unwrap();
+    writing.commit().unwrap();
+    drop(journal);
+
+    let edge = Binary::in_folder(edge.folder.clone());
+    edge.process.after("a repeat in the journal cannot be read");
+    edge.until_stat("/purges", 1);
+    assert_eq!(edge.get("/").cache(), "MISS");
+    assert!(edge.admin("/purges").send().text().contains("a repeat that could not be read"));
+}
