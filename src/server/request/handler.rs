@@ -52,6 +52,7 @@ struct Pending {
     /// Its position in `Sites::all`, once that is known.
     site: Option<usize>,
     method: Method,
+    version: Version,
     /// Whether its body will reach the socket as it is, without encryption or frames.
     verbatim: bool,
     arrival: Arrival,
@@ -92,6 +93,7 @@ impl Client {
             open,
             site: None,
             method: request.method().clone(),
+            version: request.version(),
             verbatim: !self.tls && !multiplexed,
             arrival: Arrival::new(self.peer, self.tls, request.headers(), &snapshot.config.server),
             arrived: self.server.clock.now(),
@@ -230,13 +232,12 @@ impl Pending {
         if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
             tunnel::start(client, *origin, self.open.activity(), server);
         }
-        if matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
-            || matches!(
-                outcome.reason,
-                Some(Reason::BadRequest | Reason::RequestHeadTooLarge | Reason::Overloaded)
-            )
-        {
+        if must_close(self.version, &self.method, &response, outcome.reason) {
             response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
+            if self.version == Version::HTTP_10 {
+                // Otherwise hyper adds `keep-alive`, if the client has asked for it.
+                *response.version_mut() = Version::HTTP_10;
+            }
         }
         let entry = Entry {
             logged: self.logged,
@@ -256,6 +257,16 @@ impl Pending {
         };
         response.map(|body| Tracked::new(body, self.open, deferred, &server.budget))
     }
+}
+
+#[inline]
+fn must_close(version: Version, method: &Method, response: &Response<Body>, reason: Option<Reason>) -> bool {
+    // HTTP/1.0 has no chunks, so only the close can end such a body.
+    let ends_by_close =
+        version == Version::HTTP_10 && method != Method::HEAD && response.body().remaining().is_none();
+    ends_by_close
+        || matches!(response.status(), StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
+        || matches!(reason, Some(Reason::BadRequest | Reason::RequestHeadTooLarge | Reason::Overloaded))
 }
 
 fn head_size(request: &http::Request<impl Received>) -> u64 {

@@ -379,3 +379,24 @@ fn a_move_removes_its_destination_however_its_escapes_are_written() {
     rig.get_with("MOVE /draft", "destination: /caf%c3%a9");
     assert_eq!(rig.get("/caf%C3%A9").cache(), "MISS");
 }
+
+#[test]
+fn an_http_1_0_client_is_promised_keep_alive_only_if_its_connection_stays_open() {
+    let rig = Rig::new(|request| match request.target() {
+        "/endless" => ok("page").chunked(),
+        "/refused" => status(413),
+        _ => ok("page"),
+    });
+    for (path, expected) in [("/endless", "close"), ("/refused", "close"), ("/", "keep-alive")] {
+        let request = format!("GET {path} HTTP/1.0\r\nconnection: keep-alive\r\n\r\n");
+        let reply = Connection::raw(rig.address(), &request).whole_reply();
+        assert_eq!(reply.header("connection"), expected, "{path}");
+        let mut connection = reply.connection.unwrap();
+        if expected == "close" {
+            assert_eq!(connection.drain(), 0);
+        } else {
+            connection.write(&request);
+            assert_eq!(connection.whole_reply().text(), "page");
+        }
+    }
+}
