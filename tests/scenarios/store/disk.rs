@@ -251,3 +251,36 @@ fn a_stale_copy_is_refreshed_when_memory_is_too_full_to_hold_it() {
     until("it is refreshed", || rig.get("/page").summary() == "HIT new");
     gate.open();
 }
+
+#[test]
+fn what_a_release_stored_under_rewrite_esi_graphql_and_a_preset_is_a_hit_with_the_same_answer() {
+    let folder = copy_of(&format!("{FIXTURE}-features"));
+    let config = selvedge::Config::load(folder.path().join("edge.toml")).unwrap();
+    let written = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_798_685_352);
+    let edge =
+        block_on(selvedge::Edge::start_with_clock(config, selvedge::Clock::manual(written).0)).unwrap();
+    let request = |line: &str| Request::new(edge.addresses()[0], line);
+    let post = |line: &str, body: &str| request(line).with("content-type: application/json").body(body);
+    for (request, expected) in [
+        (request("/plain"), "HIT /plain"),
+        (request("/api/"), "HIT /v2/index.html"),
+        (request("/caf%c3%a9/a"), "HIT /v2/a"),
+        (request("/page"), "HIT [/part]"),
+        (request("/post/").with("host: blog.test"), "HIT /post/"),
+        (post("POST /search", r#"{"q":1}"#), "HIT /search"),
+        (
+            post("POST /graphql", r#"{"query":"{ post { id } }"}"#),
+            r#"HIT {"data":{"post":{"__typename":"Post","id":1}}}"#,
+        ),
+    ] {
+        assert_eq!(request.send().summary(), expected);
+    }
+    // Its file has the origin's own address and path. The second answer comes from memory.
+    for _ in 0..2 {
+        let moved = request("/api/moved").send();
+        assert_eq!([moved.cache(), moved.header("location")], ["HIT", "http://site.test/api/v2/new"]);
+    }
+    let film = request("/film").send();
+    assert!(film.cache() == "HIT" && film.body == crate::deliver::bodies::file_bytes(0..20_000));
+    assert_eq!(request("/purged").send().status, 502);
+}
