@@ -18,7 +18,8 @@ const MAX_LARGE_THREADS: usize = 4;
 /// Work that can be done without is not added behind this many small jobs of its site.
 const MAX_WAITING_SMALL: usize = 32;
 
-type Job = Box<dyn FnOnce() + Send>;
+/// It does the work, and gives what hands the result over.
+type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
 
 pub struct CpuPool {
     small: Arc<Mutex<Lane>>,
@@ -51,10 +52,9 @@ impl CpuPool {
         W: FnOnce() -> T + Send + 'static,
     {
         let (sender, result) = oneshot::channel();
-        let job = move || {
-            if !sender.is_closed() {
-                sender.send(work()).ok();
-            }
+        let job = move || -> Box<dyn FnOnce()> {
+            let done = (!sender.is_closed()).then(|| catch_unwind(AssertUnwindSafe(work)).ok()).flatten();
+            Box::new(move || _ = sender.send(done))
         };
         let shared = if size <= SMALL_WORK { &self.small } else { &self.large };
         let mut lane = shared.lock();
@@ -64,7 +64,7 @@ impl CpuPool {
             let shared = shared.clone();
             tokio::task::spawn_blocking(move || run_until_empty(&shared));
         }
-        result.map(Result::ok)
+        result.map(|done| done.ok().flatten())
     }
 
     /// Whether work that can be done without should be left undone for now.
@@ -78,14 +78,18 @@ impl CpuPool {
 }
 
 fn run_until_empty(shared: &Mutex<Lane>) {
-    loop {
+    let next_or_idle = || {
         let mut lane = shared.lock();
-        let Some(job) = lane.waiting.pop() else {
-            lane.idle_threads += 1;
-            return;
-        };
-        drop(lane);
-        catch_unwind(AssertUnwindSafe(job)).ok();
+        let job = lane.waiting.pop();
+        lane.idle_threads += usize::from(job.is_none());
+        job
+    };
+    let mut next = next_or_idle();
+    while let Some(job) = next {
+        let hand_over = job();
+        // In this order, whoever asks for more work once it has this result does not find the lane busy.
+        next = next_or_idle();
+        hand_over();
     }
 }
 
