@@ -23,6 +23,8 @@ use crate::policy::{Arrival, Request};
 use crate::purge::{Ledger, Purge};
 use crate::store::Head;
 
+pub use crate::server::fuzzing::{http3_frames, request_line};
+
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let text =
         "server = { trusted_proxies = '127.0.0.1', trusted_headers = ['x-forwarded-for', 'forwarded'] }
@@ -170,9 +172,14 @@ fn canonical(target: &[u8], headers: HeaderMap) -> Option<Request> {
 
 #[test]
 fn the_seeds_and_past_findings_pass() {
-    for (name, target) in
-        [("request", request as fn(&[u8])), ("response", response), ("senders", senders), ("bodies", bodies)]
-    {
+    for (name, target) in [
+        ("request", request as fn(&[u8])),
+        ("response", response),
+        ("senders", senders),
+        ("bodies", bodies),
+        ("request_line", request_line),
+        ("http3_frames", http3_frames),
+    ] {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
     }

@@ -35,7 +35,7 @@ mod deliver;
 mod edge;
 mod fetch;
 mod flight;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod inspect;

@@ -23,7 +23,7 @@ use serde_json::json;
 
 use self::error::ApiError;
 pub use self::progress::PROGRESS_TYPE;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub use self::purge::compat::pattern;
 use self::purge::{api, compat, webhook};
 use self::report::{cluster, history, metrics, purges, sizing, stats, status, tail, top};

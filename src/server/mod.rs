@@ -3,6 +3,8 @@
 mod bind;
 mod conn;
 mod context;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod http1;
 mod http2;
 pub mod http3;

@@ -8,7 +8,7 @@ mod connection;
 mod control;
 mod dispatch;
 mod fields;
-mod frames;
+pub(super) mod frames;
 mod ids;
 mod link;
 mod listener;
