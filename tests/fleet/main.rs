@@ -10,3 +10,4 @@ mod partitions;
 mod purging;
 mod relay;
 mod sharing;
+mod together;

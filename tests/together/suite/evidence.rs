@@ -1,0 +1,130 @@
+//! What a run has really done. A run that did too little fails, since its checks would prove nothing.
+
+use std::collections::BTreeMap;
+
+use super::checks::{self, Conditions};
+use super::client::Answer;
+use super::features::{Disturbance, Feature};
+use super::plan::Plan;
+use super::site::{Document, Resource};
+use super::steps::Visit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Event {
+    Served,
+    Refused,
+    Hit,
+    HitComparedWithMiss,
+    NewVersion,
+    ServedOver(Feature),
+    ServedBehindGuard,
+    RefusedByGuard,
+    RewrittenLocation,
+    AssembledPage,
+    Compressed,
+    Part,
+    SliceFetched,
+    SearchHit,
+    GraphqlHit,
+    Mutation,
+    PurgeByLink,
+    RateLimited,
+    ServedUnderMaintenance,
+    RefusedUnderMaintenance,
+    ServedByConnectionLogin,
+    DiskWrite,
+    PeerRequest,
+    PurgeDuringFetch,
+    ReloadDuringFetch,
+    UpgradeDuringFetch,
+    FullMemory,
+    SlowRead,
+    DiskError,
+}
+
+#[derive(Debug, Default)]
+pub struct Evidence(BTreeMap<Event, u64>);
+
+impl Evidence {
+    pub fn note_if(&mut self, happened: bool, event: Event) {
+        if happened {
+            self.note(event);
+        }
+    }
+
+    pub fn note_refusal(&mut self, answer: &Answer) {
+        self.note(Event::Refused);
+        self.note_if(matches!(answer.status, 401 | 403), Event::RefusedByGuard);
+        self.note_if(answer.says("rate-limited"), Event::RateLimited);
+        self.note_if(answer.says("maintenance"), Event::RefusedUnderMaintenance);
+    }
+
+    pub fn note_served(&mut self, visit: Visit, conditions: &Conditions, answer: &Answer) {
+        let Document { area, resource } = visit.document;
+        let is_hit = answer.header("x-cache") == "HIT";
+        self.note(Event::Served);
+        self.note(Event::ServedOver(visit.protocol.feature()));
+        self.note_if(is_hit, Event::Hit);
+        self.note_if(checks::version_in_etag(answer) > Some(1), Event::NewVersion);
+        self.note_if(area.is_guarded, Event::ServedBehindGuard);
+        self.note_if(is_hit && resource == Resource::Page, Event::AssembledPage);
+        self.note_if(answer.message.has("content-encoding"), Event::Compressed);
+        self.note_if(answer.status == 206, Event::Part);
+        self.note_if(is_hit && matches!(resource, Resource::Search(_)), Event::SearchHit);
+        self.note_if(is_hit && matches!(resource, Resource::Graphql(_)), Event::GraphqlHit);
+        self.note_if(conditions.is_maintenance, Event::ServedUnderMaintenance);
+        self.note_if(answer.says("connection-login"), Event::ServedByConnectionLogin);
+    }
+
+    pub fn assert_enough_for(&self, plan: &Plan) {
+        let mut needed = vec![Event::Hit, Event::HitComparedWithMiss, Event::NewVersion];
+        needed.extend(plan.features.iter().flat_map(|feature| of_feature(*feature)));
+        needed.extend(plan.disturbances.iter().map(|disturbance| of_disturbance(*disturbance)));
+        for event in needed {
+            assert!(self.count(event) > 0, "seed {} had no {event:?}, only {self:?}", plan.seed);
+        }
+        let is_mostly_served = self.count(Event::Served) > 2 * self.count(Event::Refused);
+        assert!(is_mostly_served, "seed {} had too many refusals: {self:?}", plan.seed);
+    }
+
+    fn note(&mut self, event: Event) {
+        *self.0.entry(event).or_default() += 1;
+    }
+
+    fn count(&self, event: Event) -> u64 {
+        self.0.get(&event).copied().unwrap_or(0)
+    }
+}
+
+fn of_feature(feature: Feature) -> Vec<Event> {
+    match feature {
+        Feature::Guards => vec![Event::ServedBehindGuard, Event::RefusedByGuard],
+        Feature::Rewrite => vec![Event::RewrittenLocation],
+        Feature::Esi => vec![Event::AssembledPage],
+        Feature::Compression => vec![Event::Compressed],
+        Feature::Ranges => vec![Event::Part],
+        Feature::Slices => vec![Event::SliceFetched],
+        Feature::CachedPost => vec![Event::SearchHit],
+        Feature::Graphql => vec![Event::GraphqlHit, Event::Mutation],
+        Feature::Links => vec![Event::PurgeByLink],
+        Feature::RateLimits => vec![Event::RateLimited],
+        Feature::Maintenance => vec![Event::ServedUnderMaintenance, Event::RefusedUnderMaintenance],
+        Feature::ConnectionLogins => vec![Event::ServedByConnectionLogin],
+        Feature::Disk => vec![Event::DiskWrite],
+        Feature::Fleet => vec![Event::PeerRequest],
+        Feature::Http10 | Feature::Http11 | Feature::Http11Tls | Feature::Http2 | Feature::Http3 => {
+            vec![Event::ServedOver(feature)]
+        }
+    }
+}
+
+fn of_disturbance(disturbance: Disturbance) -> Event {
+    match disturbance {
+        Disturbance::Purges => Event::PurgeDuringFetch,
+        Disturbance::Reloads => Event::ReloadDuringFetch,
+        Disturbance::Upgrades => Event::UpgradeDuringFetch,
+        Disturbance::FullMemory => Event::FullMemory,
+        Disturbance::SlowDisk => Event::SlowRead,
+        Disturbance::FailingDisk => Event::DiskError,
+    }
+}

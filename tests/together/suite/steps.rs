@@ -1,0 +1,207 @@
+//! The steps of a run, what each needs to be on, and how a report words it.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::features::{Disturbance, Feature, Protocol};
+use super::site::Document;
+use super::visitors::Person;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    /// If its answer may have to wait for a `Release`, the run goes on as soon as the edge has the request.
+    Visit(Visit),
+    /// The same visit twice. With enough memory, the origin is not asked again for what is public.
+    Twice(Visit),
+    /// The visit begins, and the origin holds its response back until the next `Release`.
+    Hold(Visit, HoldAt),
+    /// The origin and the disk go on, and every visit that was under way ends.
+    Release,
+    /// The visitor reads the item, and replaces it by a PUT with the ETag that came with it.
+    Replace(Visit),
+    /// The visit is repeated from one address until the rate limit refuses it.
+    Flood(Visit),
+    /// The origin has a new version, and tells nobody.
+    Edit(Document),
+    Purge(Purge),
+    Maintenance(bool),
+    Reload,
+    Upgrade {
+        node: usize,
+    },
+    /// Other files push everything out of memory.
+    Evict(Protocol),
+    /// Memory is to be full now, so requests may be refused until the next `Release`.
+    MemoryIsFull,
+    /// Reads of small files wait until the next `Release`.
+    SlowDisk,
+    BreakDisk(DiskFault),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Visit {
+    pub person: Person,
+    pub protocol: Protocol,
+    pub node: usize,
+    pub document: Document,
+    pub ask: Ask,
+    /// What it says in `Accept-Encoding`.
+    pub coding: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ask {
+    Whole,
+    Head,
+    /// With `If-None-Match` of this version.
+    UnlessVersion(u32),
+    /// With `if_version`, it has `If-Range`.
+    Range {
+        first: usize,
+        last: usize,
+        if_version: Option<u32>,
+    },
+    /// A POST that changes the item, or a GraphQL mutation.
+    Change,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HoldAt {
+    Head,
+    Body,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Purge {
+    pub document: Document,
+    pub by: Selector,
+    pub is_soft: bool,
+    pub node: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Selector {
+    Tag,
+    Url,
+    Prefix,
+    Link,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DiskFault {
+    /// Each object's file is altered, cut short or deleted.
+    DamagedFiles,
+    FailingWrites,
+    DeletedFolder,
+}
+
+impl Step {
+    pub fn features(&self) -> Vec<Feature> {
+        let on_node = |node: usize| (node > 0).then_some(Feature::Fleet);
+        let for_document = |document: Document| document.area.features().chain(document.resource.feature());
+        let mut features = vec![];
+        match *self {
+            Self::Visit(visit)
+            | Self::Twice(visit)
+            | Self::Hold(visit, _)
+            | Self::Replace(visit)
+            | Self::Flood(visit) => {
+                features.push(visit.protocol.feature());
+                features.extend(visit.person.feature());
+                features.extend(on_node(visit.node));
+                features.extend(for_document(visit.document));
+                features.extend(matches!(self, Self::Flood(_)).then_some(Feature::RateLimits));
+            }
+            Self::Edit(document) => features.extend(for_document(document)),
+            Self::Purge(purge) => {
+                features.extend(for_document(purge.document));
+                features.extend(on_node(purge.node));
+                features.extend((purge.by == Selector::Link).then_some(Feature::Links));
+            }
+            Self::Maintenance(_) => features.push(Feature::Maintenance),
+            Self::Upgrade { node } => features.extend(on_node(node)),
+            Self::Evict(protocol) => features.push(protocol.feature()),
+            Self::Release | Self::Reload | Self::MemoryIsFull | Self::SlowDisk | Self::BreakDisk(_) => {}
+        }
+        features
+    }
+
+    pub fn disturbance(&self) -> Option<Disturbance> {
+        match self {
+            Self::Reload => Some(Disturbance::Reloads),
+            Self::Upgrade { .. } => Some(Disturbance::Upgrades),
+            Self::MemoryIsFull => Some(Disturbance::FullMemory),
+            Self::SlowDisk => Some(Disturbance::SlowDisk),
+            Self::BreakDisk(_) => Some(Disturbance::FailingDisk),
+            _ => None,
+        }
+    }
+}
+
+impl Purge {
+    /// The body of `POST /purge`.
+    pub fn json(&self) -> serde_json::Value {
+        let document = self.document;
+        let mut json = match self.by {
+            Selector::Tag => serde_json::json!({ "tags": [document.tag()] }),
+            Selector::Url => serde_json::json!({ "urls": [document.path()] }),
+            Selector::Prefix => serde_json::json!({ "prefixes": [format!("{}/", document.area.folder())] }),
+            Selector::Link => serde_json::json!({ "links_to": [document.link()] }),
+            Selector::All => serde_json::json!({ "all": true }),
+        };
+        if self.is_soft {
+            json["soft"] = true.into();
+        }
+        json
+    }
+
+    pub fn covers(&self, other: Document) -> bool {
+        match self.by {
+            Selector::Tag => other == self.document,
+            Selector::Url => other.path() == self.document.path(),
+            Selector::Prefix => other.area == self.document.area,
+            Selector::Link => other.area == self.document.area && other.resource.has_link(),
+            Selector::All => true,
+        }
+    }
+}
+
+impl Display for Step {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Visit(visit) => write!(out, "{visit}"),
+            Self::Twice(visit) => write!(out, "{visit}, twice"),
+            Self::Hold(visit, HoldAt::Head) => write!(out, "{visit}; the origin holds its response back"),
+            Self::Hold(visit, HoldAt::Body) => write!(out, "{visit}; the origin holds half of the body back"),
+            Self::Release => write!(out, "all that was held back goes on"),
+            Self::Replace(visit) => write!(out, "{visit}, and then a PUT with If-Match of its ETag"),
+            Self::Flood(visit) => write!(out, "{visit}, again and again"),
+            Self::Edit(document) => write!(out, "the origin gets a new version of {}", document.tag()),
+            Self::Purge(purge) => write!(out, "node {} is sent the purge {}", purge.node, purge.json()),
+            Self::Maintenance(is_on) => write!(out, "the file is reloaded with `maintenance = {is_on}`"),
+            Self::Reload => write!(out, "the file is changed and reloaded"),
+            Self::Upgrade { node } => write!(out, "node {node} is upgraded"),
+            Self::Evict(_) => write!(out, "other files push everything out of memory"),
+            Self::MemoryIsFull => write!(out, "memory is now full"),
+            Self::SlowDisk => write!(out, "the disk holds its reads back"),
+            Self::BreakDisk(DiskFault::DamagedFiles) => write!(out, "the objects' files are damaged"),
+            Self::BreakDisk(DiskFault::FailingWrites) => write!(out, "writes to the disk begin to fail"),
+            Self::BreakDisk(DiskFault::DeletedFolder) => write!(out, "the disk's folder is deleted"),
+        }
+    }
+}
+
+impl Display for Visit {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let request = self.request();
+        write!(out, "{} sends {} {}", self.person.description(), request.method, request.target)?;
+        write!(out, " to node {} over {}", self.node, self.protocol.name())?;
+        for (name, value) in &request.headers {
+            write!(out, ", `{name}: {value}`")?;
+        }
+        if !request.body.is_empty() {
+            write!(out, ", with the body {}", request.body)?;
+        }
+        Ok(())
+    }
+}
