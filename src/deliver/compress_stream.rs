@@ -17,7 +17,7 @@ use crate::policy::Request;
 use crate::policy::cache::vary;
 use crate::policy::headers::cache_control::Directives;
 use crate::policy::headers::encoding::{self, Coding, MIN_COMPRESSED_LENGTH};
-use crate::policy::headers::fields;
+use crate::policy::headers::{fields, range};
 
 struct Compressed {
     plain: Body,
@@ -29,18 +29,19 @@ struct Compressed {
 }
 
 pub fn if_worthwhile(response: &mut Response<Body>, request: &Request, budget: &Arc<Budget>) {
-    let is_whole =
-        !matches!(response.status(), StatusCode::PARTIAL_CONTENT | StatusCode::SWITCHING_PROTOCOLS);
-    if !is_whole
-        || request.method == Method::HEAD
-        || response.body().remaining().is_some_and(|length| length < MIN_COMPRESSED_LENGTH)
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS
+        || whole_length(response, &request.method).is_some_and(|length| length < MIN_COMPRESSED_LENGTH)
         || !encoding::is_compressible(response.headers())
         || fields::is_event_stream(response.headers())
         || Directives::of(response.headers()).no_transform
     {
         return;
     }
+    // A range and a HEAD are not compressed, but they describe something that can be.
     vary::add(response.headers_mut(), "Accept-Encoding");
+    if response.status() == StatusCode::PARTIAL_CONTENT || request.method == Method::HEAD {
+        return;
+    }
     if let Some(coding) = Coding::preferred(&request.headers)
         && !request.risks_breach(&request.headers)
         // Compression can be done without, so it takes no room that others may need.
@@ -53,6 +54,17 @@ pub fn if_worthwhile(response: &mut Response<Body>, request: &Request, budget: &
         let plain = std::mem::replace(response.body_mut(), Body::empty());
         *response.body_mut() =
             Body::stream(Compressed { plain, encoder: Some(encoder), trailers: None, _charge });
+    }
+}
+
+/// The length of the body that a plain GET would get, if that is known.
+fn whole_length(response: &Response<Body>, method: &Method) -> Option<u64> {
+    if response.status() == StatusCode::PARTIAL_CONTENT {
+        range::content_range(response.headers()).map(|(_, length)| length)
+    } else if method == Method::HEAD {
+        fields::number(response.headers().get(header::CONTENT_LENGTH)?.as_bytes())
+    } else {
+        response.body().remaining()
     }
 }
 

@@ -450,3 +450,22 @@ fn compression_leaves_grpc_alone_and_keeps_trailers() {
         assert!(whole.ends_with("\r\n0\r\ngrpc-status: 7\r\n\r\n"), "{kind}: {whole}");
     }
 }
+
+#[test]
+fn a_range_or_a_head_that_is_not_stored_varies_by_coding_as_its_whole_does() {
+    let rig = Rig::with("compress = true", |request| {
+        let length = if request.target() == "/long" { 5000 } else { 20 };
+        let part = format!("content-range: bytes 0-9/{length}");
+        let answer = match request.has("range") {
+            true => status(206).then("0123456789").with(&part),
+            false => ok("x".repeat(length)),
+        };
+        answer.with("content-type: text/plain\ncache-control: private")
+    });
+    for (path, vary) in [("/long", "Accept-Encoding"), ("/short", "")] {
+        let head = rig.request(&format!("HEAD {path}"));
+        for request in [rig.request(path).with("range: bytes=0-9"), rig.request(path), head] {
+            assert_eq!(request.send().header("vary"), vary, "{path}");
+        }
+    }
+}
