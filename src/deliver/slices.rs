@@ -59,13 +59,16 @@ pub async fn deliver(
     };
     if context.request.method != Method::HEAD && !slices.range.is_empty() {
         // Once the head is sent, refusing a slice could only break the response off, so it is refused here.
-        let may_be_refused =
-            context.request.only_if_cached || context.upstream().limits.settings.client_rate.is_some();
+        let is_under_maintenance = context.route().upstream.maintenance;
+        let may_be_refused = context.request.only_if_cached
+            || is_under_maintenance
+            || context.upstream().limits.settings.client_rate.is_some();
         if may_be_refused && !slices.are_all_stored() {
             if context.request.only_if_cached {
                 return Err(Failure::new(Reason::OnlyIfCached, Outcome::new(Verdict::Miss)));
             }
-            context.admit().map_err(|reason| Failure::new(reason, Outcome::forwarded(Forward::Partial)))?;
+            let admitted = if is_under_maintenance { Err(Reason::Maintenance) } else { context.admit() };
+            admitted.map_err(|reason| Failure::new(reason, Outcome::forwarded(Forward::Partial)))?;
         }
         match std::future::poll_fn(|cx| slices.poll_slice(cx)).await {
             Ok(Verdict::Hit) => {}

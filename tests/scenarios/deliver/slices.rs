@@ -252,3 +252,13 @@ fn a_download_does_not_go_on_from_another_file_or_from_a_private_one() {
         assert!(rig.request("/video").try_send().is_err());
     }
 }
+
+#[test]
+fn maintenance_refuses_a_download_that_is_not_all_stored_before_it_begins() {
+    let (rig, _folder) = with_disk("", |request| file(100 * MIB, request));
+    range(&rig, 0..10).send();
+    let rig = rig.restart_after(|text| text.push_str("\nmaintenance = true"));
+    assert_eq!(range(&rig, 0..10).send().body, file_bytes(0..10));
+    let refused = range(&rig, 0..2 * MIB).send();
+    assert_eq!((refused.status, refused.detail()), (503, "maintenance".into()));
+}
