@@ -49,14 +49,10 @@ pub struct PurgeCommand {
 
 impl PurgeCommand {
     pub(super) async fn run(self) -> Result<(), Failure> {
-        let mut body = json!({
+        let body = json!({
             "tags": self.tag, "urls": self.url, "prefixes": self.prefix, "hosts": self.host,
-            "all": self.all, "site": self.site, "soft": self.soft, "count": self.count,
+            "all": self.all, "site": self.site, "soft": self.soft, "count": self.count, "links_to": self.links_to,
         });
-        // An older edge refuses a field that it does not know.
-        if !self.links_to.is_empty() {
-            body["links_to"] = self.links_to.into();
-        }
         let answer = self.client.show("/purge", Some(body), describe).await?;
         match serde_json::from_value(answer["unconfirmed"].clone()) {
             Ok(nodes) => Err(Failure::Failed(crate::purge::PurgeError::Unconfirmed(nodes).to_string())),

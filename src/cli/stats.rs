@@ -136,12 +136,8 @@ fn whole_edge(stats: &Value) -> Vec<Row> {
 
 fn origin(origin: &Value) -> Row {
     let [url, site] = ["url", "site"].map(|name| printable(&origin[name]));
-    // An older edge gives no state.
-    let state = origin["state"].as_str().unwrap_or(if origin["up"] == true { "up" } else { "down" });
-    (
-        "Origin",
-        format!("{url} ({site}) is {}", if state == "up" { state.into() } else { state.to_uppercase() }),
-    )
+    let state = printable(&origin["state"]);
+    ("Origin", format!("{url} ({site}) is {}", if state == "up" { state } else { state.to_uppercase() }))
 }
 
 fn shares(stats: &Value) -> String {
