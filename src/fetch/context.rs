@@ -15,7 +15,7 @@ use crate::observe::Reason;
 use crate::origin::transport::Spelling;
 use crate::origin::{ConfigSnapshot, Pinned, Priority, Upstream};
 use crate::policy::forward::urls;
-use crate::policy::{Audience, KeyBuilder, Request};
+use crate::policy::{Arrival, Audience, KeyBuilder, Request};
 use crate::store::{Meta, Object, Wanted};
 
 /// The length of every slice of a large file but the last.
@@ -202,10 +202,12 @@ impl RequestContext {
     /// Counts a visitor's request against their rate, once however many fetches and subrequests it takes. A large file
     /// is counted before its head is sent, so its slices are not.
     pub fn admit(&self) -> Result<(), Reason> {
-        let has_token = &self.root().has_rate_token;
-        if matches!(self.purpose, Purpose::Visitor) && !has_token.load(Relaxed) {
-            self.upstream().limits.admit(self.request.arrival.client)?;
-            has_token.store(true, Relaxed);
+        let Some(rates) = &self.upstream().limits.rates else { return Ok(()) };
+        let Root { has_rate_token, is_from_peer, .. } = self.root();
+        if matches!(self.purpose, Purpose::Visitor) && !has_rate_token.load(Relaxed) {
+            let Arrival { client, id, .. } = self.request.arrival;
+            if *is_from_peer { rates.admit_once(client, id) } else { rates.admit(client) }?;
+            has_rate_token.store(true, Relaxed);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The id that a request has in the logs.
 
 /// Ties a line of our access log to the origin's, which gets it as `X-Request-Id`.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct RequestId(u64);
 
 impl RequestId {

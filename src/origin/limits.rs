@@ -2,22 +2,17 @@
 //! separate caps on slow transfers, on streams and on unknown paths, and a rate for each client.
 
 use std::net::IpAddr;
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::StatusCode;
 use http::uri::PathAndQuery;
 
+use super::rates::ClientRates;
 use super::unknown_paths::UnknownPaths;
 use crate::config::SiteLimits;
 use crate::memory::Budget;
 use crate::net::{Cap, Slot};
 use crate::observe::Reason;
-use crate::policy::subscriber;
-
-const MAX_RATED_CLIENTS: u64 = 50_000;
 
 #[derive(Clone)]
 pub struct OriginLimits {
@@ -31,7 +26,7 @@ pub struct OriginLimits {
     budget: Arc<Budget>,
     streams: Arc<Cap>,
     unknown: Option<Arc<UnknownPaths>>,
-    rates: Option<(Quota, moka::sync::Cache<IpAddr, Arc<DefaultDirectRateLimiter>>)>,
+    pub rates: Option<ClientRates>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,12 +41,7 @@ pub enum Priority {
 
 impl OriginLimits {
     pub fn new(settings: SiteLimits, budget: Arc<Budget>) -> Self {
-        let rates = settings.client_rate.and_then(|(rate, burst)| {
-            let quota = Quota::with_period(Duration::from_secs_f64(1.0 / rate))?
-                .allow_burst(NonZeroU32::new(burst as u32)?);
-            let clients = moka::sync::Cache::builder().max_capacity(MAX_RATED_CLIENTS);
-            Some((quota, clients.eviction_policy(moka::policy::EvictionPolicy::lru()).build()))
-        });
+        let rates = settings.client_rate.and_then(|(rate, burst)| ClientRates::new(rate, burst as u32));
         let transfers = Cap::new(settings.max_transfers);
         Self {
             settings,
@@ -81,15 +71,6 @@ impl OriginLimits {
             kept.unwrap_or_else(|| Arc::new(UnknownPaths::new(slots)))
         });
         Self { settings, rates, unknown, ..self.clone() }
-    }
-
-    /// Counts a request against its client's rate.
-    pub fn admit(&self, client: IpAddr) -> Result<(), Reason> {
-        let Some((quota, clients)) = &self.rates else { return Ok(()) };
-        clients
-            .get_with(subscriber(client), || Arc::new(RateLimiter::direct(*quota)))
-            .check()
-            .map_err(|_| Reason::RateLimited)
     }
 
     /// Hears that a path has answered with `status`, now or for a copy that is stored.

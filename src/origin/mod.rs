@@ -7,6 +7,7 @@ mod health;
 mod known_paths;
 mod limits;
 mod passing;
+mod rates;
 mod retry;
 mod skew;
 mod snapshot;

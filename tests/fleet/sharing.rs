@@ -270,3 +270,22 @@ fn found_tags_reads_by_post_and_fragments_work_from_every_node() {
         assert_eq!(purge.status, 200);
     }
 }
+
+#[test]
+fn a_page_counts_once_against_the_rate_limit_of_each_node_that_fetches_its_fragments() {
+    let mut fleet = Fleet::new(0, PATIENT, |request| match request.target().strip_prefix("/page-") {
+        Some(name) => {
+            page((0..24).map(|part| format!("<esi:include src='/{name}/{part}'/>")).collect::<String>())
+                .with("surrogate-control: content=\"ESI/1.0\"")
+        }
+        None => page("x"),
+    });
+    for node in ["edge-0", "edge-1"] {
+        let site = "esi = true\nrate_limit = 0.001\nrate_burst = 2";
+        fleet.nodes.push(Binary::with_file(&(fleet.file(node, "") + site)));
+    }
+    fleet.until_formed();
+    let replies = ["/page-a", "/page-b", "/page-c"].map(|path| fleet.nodes[0].get(path));
+    assert_eq!(replies.each_ref().map(|reply| reply.status), [200, 200, 429]);
+    assert_eq!(replies[1].text(), "x".repeat(24));
+}
