@@ -97,7 +97,7 @@ impl Proxy {
     }
 
     /// Stages 5 to 7.
-    #[inline]
+    #[inline(always)]
     fn begin(&self, snapshot: &Arc<ConfigSnapshot>, request: &Request, now: Time) -> Progress {
         match access::check(request, &snapshot.config, self.https_port) {
             Access::Granted => self.once_let_in(snapshot, request, now),
@@ -107,7 +107,7 @@ impl Proxy {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn once_let_in(&self, snapshot: &Arc<ConfigSnapshot>, request: &Request, now: Time) -> Progress {
         if let Some(answer) = synthetic::own_answer(request, snapshot.route(request)) {
             Progress::Answered(answer)

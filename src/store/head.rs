@@ -117,8 +117,11 @@ impl Head {
     }
 
     fn append(&self, count: usize, headers: &mut HeaderMap) {
+        let mut end = self.values_start as usize;
         for (name, value) in self.fields().take(count) {
-            if let Ok(value) = HeaderValue::from_maybe_shared(self.bytes.slice_ref(value)) {
+            let start = end + size_of::<u32>();
+            end = start + value.len();
+            if let Ok(value) = HeaderValue::from_maybe_shared(self.bytes.slice(start..end)) {
                 headers.append(name.clone(), value);
             }
         }

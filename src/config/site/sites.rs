@@ -52,18 +52,19 @@ pub struct Sites {
     pub routes: Vec<Route>,
     /// Keyed by the name in lower case.
     by_name: HashMap<String, usize>,
-    by_host: HashMap<String, usize>,
+    by_host: HashMap<Vec<u8>, usize>,
     /// Keyed by suffix, with its leading dot.
-    by_wildcard: HashMap<String, usize>,
+    by_wildcard: HashMap<Vec<u8>, usize>,
     any_host: Option<usize>,
 }
 
 impl Sites {
     /// An exact name wins, then the longest wildcard, then the site without `hosts`.
-    pub fn for_host(&self, host: &str) -> Option<&Site> {
+    pub fn for_host(&self, host: impl AsRef<[u8]>) -> Option<&Site> {
+        let host = host.as_ref();
         let wildcard = || {
-            let dots = (!self.by_wildcard.is_empty()).then(|| host.match_indices('.'))?;
-            dots.filter_map(|(dot, _)| self.by_wildcard.get(&host[dot..])).next()
+            let dots = (!self.by_wildcard.is_empty()).then(|| memchr::memchr_iter(b'.', host))?;
+            dots.filter_map(|dot| self.by_wildcard.get(&host[dot..])).next()
         };
         let id = self.by_host.get(host).or_else(wildcard).or(self.any_host.as_ref())?;
         Some(&self.all[*id])
@@ -222,8 +223,8 @@ impl Sites {
         }
         for host in hosts {
             let earlier = match host.strip_prefix('*') {
-                Some(suffix) => self.by_wildcard.insert(suffix.to_owned(), id),
-                None => self.by_host.insert(host.clone(), id),
+                Some(suffix) => self.by_wildcard.insert(suffix.into(), id),
+                None => self.by_host.insert(host.as_str().into(), id),
             };
             if let Some(other) = earlier.and_then(|other| self.all.get(other)) {
                 return Err(

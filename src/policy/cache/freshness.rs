@@ -132,8 +132,11 @@ impl Freshness<'_> {
 
     /// Seconds until it is stale, rounded so that a fresh copy's age and ttl add up to its lifetime.
     pub fn ttl(&self, now: Time) -> i64 {
-        let left = i128::from(self.stale_from().0) - i128::from(now.0);
-        (left + 999).div_euclid(1000) as i64
+        let stale_from = self.stale_from().0;
+        match stale_from.checked_sub(now.0) {
+            Some(left) => left.div_ceil(1000) as i64,
+            None => -(((now.0 - stale_from) / 1000) as i64),
+        }
     }
 
     /// Whether expiry is so near, for the time that a fetch takes, that `refreshes_early` may hold.

@@ -228,16 +228,15 @@ pub fn size(headers: &HeaderMap) -> u64 {
     headers.iter().map(|(name, value)| (name.as_str().len() + value.len() + 4) as u64).sum()
 }
 
-/// CGI and WSGI give `x_real_ip` and `x-real-ip` the same variable.
-pub fn is_spelling_of(name: &HeaderName, known: &str) -> bool {
-    let name = name.as_str();
-    name.len() == known.len()
-        && name.bytes().zip(known.bytes()).all(|(a, b)| a == b || (a, b) == (b'_', b'-'))
+/// Whether `name` is one of `known`. CGI and WSGI give `x_real_ip` and `x-real-ip` the same variable.
+#[inline]
+pub fn is_spelling_of_any(name: &str, known: &[&str]) -> bool {
+    let is_same = |(a, b): (u8, u8)| a == b || (a, b) == (b'_', b'-');
+    known.iter().any(|known| name.len() == known.len() && name.bytes().zip(known.bytes()).all(is_same))
 }
 
 /// Whether a field would make the origin answer a GET as if it were another method.
+#[inline]
 pub fn is_method_override(name: &HeaderName) -> bool {
-    ["x-http-method-override", "x-http-method", "x-method-override"]
-        .iter()
-        .any(|known| is_spelling_of(name, known))
+    is_spelling_of_any(name.as_str(), &["x-http-method-override", "x-http-method", "x-method-override"])
 }

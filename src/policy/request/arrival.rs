@@ -97,8 +97,12 @@ pub fn is_claim(name: &HeaderName) -> bool {
         "x-url-scheme",
     ];
     let text = name.as_str();
+    // Most names are ruled out by their first letter.
+    if !matches!(text.as_bytes(), [b'f' | b'p' | b'x', ..]) {
+        return false;
+    }
     let forwarded = (text.starts_with("x-") || text.starts_with("x_")) && text[2..].starts_with("forwarded");
-    forwarded || CLAIMS.iter().any(|claim| fields::is_spelling_of(name, claim))
+    forwarded || fields::is_spelling_of_any(text, &CLAIMS)
 }
 
 fn forwarded_parameters(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {

@@ -29,7 +29,7 @@ pub struct Seen {
 
 impl Seen {
     /// With the last `Host`.
-    #[inline]
+    #[inline(always)]
     pub fn of(headers: &HeaderMap) -> (Self, Option<&HeaderValue>) {
         let mut seen = Self::default();
         let mut host = None;
@@ -127,7 +127,15 @@ pub fn audience(headers: &HeaderMap, route: &Route, seen: Seen, has_credentials:
     if is_personal { Audience::Cookie } else { Audience::Anonymous }
 }
 
+/// The key of what keeps this request's copies apart from others for its URL.
+#[inline]
 pub fn partition(headers: &HeaderMap, route: &Route, peer: IpAddr, config: &Config) -> Option<Key> {
+    let may_have_parts =
+        !route.keying.headers.is_empty() || !route.keying.cookies.is_empty() || config.server.trusts(peer);
+    if may_have_parts { key_of_parts(headers, route, peer, config) } else { None }
+}
+
+fn key_of_parts(headers: &HeaderMap, route: &Route, peer: IpAddr, config: &Config) -> Option<Key> {
     let mut key: Option<KeyBuilder> = None;
     for name in route.keying.headers.iter().filter(|name| headers.contains_key(*name)) {
         key.get_or_insert_default().part("header").part(name).parts(headers.get_all(name));

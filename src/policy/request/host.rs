@@ -6,6 +6,17 @@ use crate::policy::headers::fields::number;
 
 const MAX_NAME: usize = 253;
 
+/// For each byte, whether a name that has it can stay as it is. Every request's name is looked up here.
+static IS_CANONICAL: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = matches!(byte as u8, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+        byte += 1;
+    }
+    table
+};
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Host {
     /// Lower case, without a trailing dot or the scheme's default port.
@@ -34,7 +45,7 @@ impl Host {
     fn already_canonical(value: &HeaderValue, https: bool) -> Option<Self> {
         let bytes = value.as_bytes();
         let name_length =
-            bytes.iter().take_while(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')).count();
+            bytes.iter().position(|byte| !IS_CANONICAL[usize::from(*byte)]).unwrap_or(bytes.len());
         let plain_port = match &bytes[name_length..] {
             [] => true,
             [b':', b'0', ..] => false,
@@ -83,8 +94,13 @@ impl Host {
         &self.as_str()[..self.name_length]
     }
 
+    /// As `name`, without the cost of checking that it is text.
+    pub fn name_bytes(&self) -> &[u8] {
+        &self.authority.as_bytes()[..self.name_length]
+    }
+
     pub fn port(&self) -> Option<&str> {
-        self.as_str()[self.name_length..].strip_prefix(':')
+        str::from_utf8(self.authority.as_bytes()[self.name_length..].strip_prefix(b":")?).ok()
     }
 
     pub fn as_str(&self) -> &str {

@@ -5,6 +5,7 @@
 //! ```
 //!
 //! Only the last step copies or keys headers, and by then a password for the edge is no longer among them.
+//! The steps are always inlined, since each would otherwise copy all that the one before it returned.
 
 use std::sync::Arc;
 
@@ -45,7 +46,7 @@ pub struct Screened<'a> {
 }
 
 impl<'a> Routed<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(parts: Parts, arrival: Arrival, config: &'a Config) -> Result<Self, Reason> {
         let Parts { method, uri, version, headers, .. } = parts;
         let (seen, written_host) = Seen::of(&headers);
@@ -60,13 +61,13 @@ impl<'a> Routed<'a> {
             None => return Err(Reason::BadHost),
         };
         let target = target_of(uri, &method).ok_or(Reason::BadRequest)?;
-        let site = config.sites.for_host(host.name()).ok_or(Reason::UnknownHost)?;
+        let site = config.sites.for_host(host.name_bytes()).ok_or(Reason::UnknownHost)?;
         let route = config.sites.route_for(site, target.path());
         Ok(Self { route, config, site, arrival, method, version, host, target, headers, seen })
     }
 
     /// `inherited` is the password that was taken out of a subrequest's parent.
-    #[inline]
+    #[inline(always)]
     pub fn take_password(mut self, inherited: Option<&HeaderValue>) -> Result<Screened<'a>, Reason> {
         // Reading a path for its guards takes time in proportion to its length.
         if self.target.as_str().len() as u64 > self.config.limits.url_length {
@@ -101,7 +102,7 @@ impl<'a> Routed<'a> {
 
 impl Screened<'_> {
     /// Works out what the cache may do with it, applies its rule's changes, and gives it a key.
-    #[inline]
+    #[inline(always)]
     pub fn classify(self, has_body: bool) -> Result<Request, Reason> {
         let Self { routed, guarded, password, upgrade } = self;
         let Routed { route, config, site, arrival, method, version, host, mut target, mut headers, seen } =
@@ -212,6 +213,7 @@ fn default_host(config: &Config, https: bool) -> Option<Host> {
     Host::parse(&origin.map_or("localhost".into(), |origin| origin.authority()), https)
 }
 
+#[inline(always)]
 fn target_of(uri: http::Uri, method: &Method) -> Option<PathAndQuery> {
     if method == Method::CONNECT {
         return None;

@@ -118,6 +118,7 @@ impl Client {
         }
     }
 
+    #[inline(always)]
     fn answer(
         &self,
         request: http::Request<impl Received>,
