@@ -2,6 +2,7 @@
 //! `FetchResult` comes out. A fetch owns its request, so it can outlive the client that caused it.
 
 mod assess;
+mod confirm;
 mod context;
 mod error_page;
 mod failover;
@@ -20,6 +21,7 @@ mod slice;
 mod store_response;
 
 pub use self::assess::assess;
+pub use self::confirm::origin_still_has;
 pub use self::context::{ClientInfo, Purpose, RequestContext, Restrictions, SLICE, Slice};
 pub use self::fetcher::Fetcher;
 pub use self::pass::{allow_stream, forward, pass};

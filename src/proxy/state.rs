@@ -27,7 +27,7 @@ impl Proxy {
             top: Top::default(),
             reads: Reads::default(),
             verifier: Verifier::new(cache.fetcher.cpu.clone()),
-            forwarder: Arc::new(Forwarder { cache: cache.clone(), invalidator }),
+            forwarder: Arc::new(Forwarder::new(cache.clone(), invalidator)),
             deliverer: Deliverer::new(cache.clone()),
             cache,
             https_port,

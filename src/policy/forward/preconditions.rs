@@ -23,7 +23,7 @@ impl IfMatch {
         let tags = || fields::list(&request.headers, header::IF_MATCH);
         // A range is of the plain bytes, which must not be added to compressed ones.
         let may_be_ours = route.compress && !request.ranged && tags().any(|tag| tag.starts_with(b"W/"));
-        if !may_be_ours || credentials::may_be_signed(&request.headers) {
+        if !may_be_ours || credentials::may_sign_headers(&request.headers) {
             return Self::AsSent;
         }
         let mut sent: Vec<_> = tags().map(|tag| tag.strip_prefix(b"W/").unwrap_or(tag)).collect();

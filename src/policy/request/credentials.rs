@@ -17,6 +17,14 @@ pub fn may_be_signed(headers: &HeaderMap) -> bool {
         || headers.keys().any(|name| name.as_str().contains("signature"))
 }
 
+/// As `may_be_signed`, less the schemes that are known to cover no header.
+pub fn may_sign_headers(headers: &HeaderMap) -> bool {
+    let covers_none = |value| has_scheme(value, &["digest", "token"]);
+    may_be_signed(headers)
+        && !log_in_connection(headers)
+        && !headers.get(header::AUTHORIZATION).is_some_and(covers_none)
+}
+
 /// Whether a signature lists a header among those that it covers, as AWS's and RFC 9421's do. `name` is in lower case.
 pub fn signature_lists(headers: &HeaderMap, name: &str) -> bool {
     let mut lists =

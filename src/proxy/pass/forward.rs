@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::changes::{Changes, changes};
 use super::mutations;
+use super::own_etag::OwnEtags;
 use crate::body::Body;
 use crate::cache::{Cache, Failure, Served, Source};
 use crate::clock::Time;
@@ -17,16 +18,21 @@ use crate::observe::{Forward, Outcome, Reason};
 use crate::origin::{OriginBody, Received, Upload};
 use crate::policy::forward::location;
 use crate::policy::forward::preconditions::IfMatch;
-use crate::policy::headers::{conditional, encoding, fields};
+use crate::policy::headers::{encoding, fields};
 use crate::policy::{Audience, Request};
 use crate::proxy::progress::Found;
 
 pub struct Forwarder {
-    pub cache: Arc<Cache>,
-    pub invalidator: Arc<Invalidator>,
+    cache: Arc<Cache>,
+    invalidator: Arc<Invalidator>,
+    own_etags: OwnEtags,
 }
 
 impl Forwarder {
+    pub fn new(cache: Arc<Cache>, invalidator: Arc<Invalidator>) -> Self {
+        Self { cache, invalidator, own_etags: OwnEtags::default() }
+    }
+
     /// Reads as much of a request's body as is read before the origin is asked.
     pub async fn buffer(
         &self,
@@ -124,10 +130,11 @@ impl Forwarder {
         upload: Upload,
     ) -> Result<Received, Reason> {
         let fetcher = &self.cache.fetcher;
-        if self.matches_own_etag(context).await {
+        if let Some(_approval) = self.own_etags.approve(&self.cache, context).await {
             return fetch::forward(fetcher, context, upload, &IfMatch::Removed).await;
         }
-        let copy = upload.copy();
+        // The token of a connection's login can be sent only once.
+        let copy = upload.copy().filter(|_| context.pinned().is_none());
         let if_match = IfMatch::undoing_compression(&context.request, context.route(), copy.is_some());
         let received = fetch::forward(fetcher, context, upload, &if_match).await?;
         match (copy, if_match, received.0.status()) {
@@ -137,27 +144,6 @@ impl Forwarder {
             }
             _ => Ok(received),
         }
-    }
-
-    /// Whether `If-Match` names the `ETag` that we give the URL's response now. Only a GET can tell.
-    async fn matches_own_etag(&self, context: &Arc<RequestContext>) -> bool {
-        let request = &context.request;
-        let may_ask_cache = request.bypass == Some(Reason::Method) && request.read_only.is_none();
-        if !may_ask_cache || !conditional::names_own_etag(&request.headers, header::IF_MATCH) {
-            return false;
-        }
-        let get = context.subrequest(request.for_whole_object());
-        if get.request.bypass.is_some() {
-            return false;
-        }
-        let object = match self.cache.get(&get).await.map(|served| served.source) {
-            Ok(Source::Object(object)) => Some(object),
-            Ok(Source::Filling(_, fill, _reader)) => fill.finished().await,
-            _ => None,
-        };
-        object.is_some_and(|object| {
-            object.meta.own_etag && object.meta.head.validators().is_matched_by(&request.headers, false)
-        })
     }
 
     /// `began` is when the request was sent.

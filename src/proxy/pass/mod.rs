@@ -3,4 +3,5 @@
 mod changes;
 pub mod forward;
 mod mutations;
+mod own_etag;
 pub mod reads;

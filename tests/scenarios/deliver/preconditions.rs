@@ -82,3 +82,36 @@ fn a_416_keeps_what_a_script_needs_and_nothing_that_lets_it_be_cached() {
         assert!(["cache-control", "content-type", "etag"].iter().all(|name| !reply.has(name)));
     }
 }
+
+#[test]
+fn an_etag_that_was_read_compressed_lets_its_client_write_with_any_login_that_signs_no_header() {
+    let rig = Rig::with("compress = true", editable("\"1\""));
+    for (scheme, status) in [("Negotiate", 204), ("Digest", 204), ("Token", 204), ("SharedKey", 412)] {
+        let put = rig.request("PUT /").with(&format!("if-match: W/\"1\"\nauthorization: {scheme} ann"));
+        assert_eq!(put.body("new").send().status, status, "{scheme}");
+    }
+}
+
+#[test]
+fn an_etag_of_the_edges_own_lets_no_write_undo_a_change_that_its_client_has_not_seen() {
+    let document = |text: &'static str, gate: Gate| {
+        move |request: &Message| match request.method() {
+            _ if request.has("if-match") => status(412),
+            "GET" => cached(text),
+            _ => status(204).after(&gate),
+        }
+    };
+    let gate = Gate::new();
+    let rig = Rig::new(document("one", gate.clone()));
+    let put = rig.request("PUT /").with(&format!("if-match: {}", rig.get("/").header("etag"))).body("new");
+
+    rig.origin.set(document("two", gate.clone()));
+    assert_eq!((rig.get("/").summary(), put.send().status), ("HIT one".into(), 412));
+
+    rig.origin.set(document("one", gate.clone()));
+    let first = all_at_once([put.clone()].into_iter());
+    gate.expect(1);
+    assert_eq!(put.send().status, 412, "the first is still at the origin");
+    gate.open();
+    assert_eq!(first()[0].status, 204);
+}
