@@ -67,7 +67,7 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
     let headers = || {
         let mut headers = (outgoing.headers)();
         if let Some(destination) = &destination {
-            headers.insert(&urls::DESTINATION, destination.clone());
+            headers.insert(&fields::DESTINATION, destination.clone());
         }
         headers
     };

@@ -1,22 +1,22 @@
 //! The fields that hold URLs, on the way to the origin and back. `fetch/origin.rs` applies both directions, so
 //! everything above it sees only the visitor's URLs: the store, invalidation and the edits of a response.
 
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderValue, header};
+use regex::bytes::Regex;
 
 use super::{location, rewrite};
 use crate::config::{Rewrite, Sites};
 use crate::observe::Reason;
-use crate::policy::Request;
 use crate::policy::headers::fields;
-
-/// Where WebDAV's MOVE and COPY put their result.
-pub static DESTINATION: HeaderName = HeaderName::from_static("destination");
+use crate::policy::{Host, Request};
 
 /// What the origin is sent in place of a request's `Destination`, if that must change.
 pub fn destination_for_origin(request: &Request, sites: &Sites) -> Result<Option<HeaderValue>, Reason> {
     let route = &sites.routes[request.route];
     let is_webdav = matches!(request.method.as_str(), "MOVE" | "COPY");
-    let Some(written) = is_webdav.then(|| request.headers.get(&DESTINATION)).flatten() else {
+    let Some(written) = is_webdav.then(|| request.headers.get(&fields::DESTINATION)).flatten() else {
         return Ok(None);
     };
     // Under `rewrite`, a destination that is sent on as it is would lie outside of what the visitor may reach.
@@ -25,7 +25,12 @@ pub fn destination_for_origin(request: &Request, sites: &Sites) -> Result<Option
         return elsewhere;
     };
     let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
-    let theirs = &sites.route_for(&sites.all[route.site_id], path).upstream;
+    let their_route = sites.route_for(&sites.all[route.site_id], path);
+    // No request for that path would reach the origin.
+    if their_route.own_answer.is_some() {
+        return elsewhere.and(Err(Reason::Forbidden));
+    }
+    let theirs = &their_route.upstream;
     if !theirs.origins.iter().any(|origin| route.upstream.origins.contains(origin)) {
         return elsewhere;
     }
@@ -72,11 +77,12 @@ fn url(request: &Request, sites: &Sites, written: &HeaderValue) -> Option<Header
 
 fn with_visitors_path(request: &Request, rewrite: &Rewrite, url: &HeaderValue) -> Option<HeaderValue> {
     let url = str::from_utf8(url.as_bytes()).ok()?;
-    let host = request.host.as_str();
     let (site, target) = match url.split_once("//") {
         Some((scheme @ ("" | "http:" | "https:"), rest)) => {
-            rest.strip_prefix(host)?;
-            url.split_at(scheme.len() + 2 + host.len())
+            let authority = &rest[..rest.find(['/', '?', '#']).unwrap_or(rest.len())];
+            let https = if scheme.is_empty() { request.arrival.https } else { scheme == "https:" };
+            Host::parse(authority, https).filter(|host| *host == request.host)?;
+            url.split_at(scheme.len() + 2 + authority.len())
         }
         _ => ("", url),
     };
@@ -85,11 +91,14 @@ fn with_visitors_path(request: &Request, rewrite: &Rewrite, url: &HeaderValue) -
     Some(fields::text_value([site, &target].concat()))
 }
 
-/// As in `5; url=/next`.
+/// As in `5; url=/next`. Browsers also take the URL in quotes, or without `url=`.
 fn refresh(request: &Request, sites: &Sites, written: &HeaderValue) -> Option<HeaderValue> {
-    let (delay, target) = fields::split_once(written.as_bytes(), b'=')?;
+    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i-u)^([\d.\s]+[;,]\s*(?:url\s*=\s*)?['"]?)(.*?)(['"]?)$"#).expect("a valid pattern")
+    });
+    let (_, [before, target, after]) = PARTS.captures(written.as_bytes())?.extract();
     let mapped = url(request, sites, &HeaderValue::from_bytes(target).ok()?)?;
-    Some(fields::text_value([delay, b"=", mapped.as_bytes()].concat()))
+    Some(fields::text_value([before, mapped.as_bytes(), after].concat()))
 }
 
 /// `Path=/` is left alone. It reaches the visitor's paths as it is, and a `__Host-` cookie must have it.

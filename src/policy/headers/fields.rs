@@ -5,6 +5,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::clock::Time;
 
+/// Where WebDAV's MOVE and COPY put their result.
+pub static DESTINATION: HeaderName = HeaderName::from_static("destination");
+
 /// The members of a comma-separated list, trimmed. A comma inside quotes does not separate.
 pub fn members(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     // Once a quote is found unclosed, so is every later one; searching again would be quadratic.

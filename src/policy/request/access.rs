@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, Method, Uri, header};
 use ipnet::IpNet;
 use smallvec::SmallVec;
+use url::Url;
 
 use super::guarded_path::Reading;
 use crate::config::{Guard, Route, Site};
@@ -21,13 +22,18 @@ pub struct Guarded {
 }
 
 impl Guarded {
-    /// `route` is the one in force for `path`.
-    pub fn find(site: &Site, route: &Route, path: &str) -> Option<Self> {
+    /// `route` is the one in force for `path`. A request that writes to `destinations` must pass their guards too.
+    pub fn find(site: &Site, route: &Route, path: &str, destinations: &[String]) -> Option<Self> {
         let reading = std::cell::LazyCell::new(|| Reading::of(path, route.upstream.index.as_deref()));
-        let holds = |guard: &&Arc<Guard>| {
-            guard.paths.is_empty() || guard.paths.iter().any(|pattern| reading.may_be(pattern))
-        };
-        let guards: SmallVec<_> = site.guards.iter().filter(holds).cloned().collect();
+        let others: Vec<_> = destinations.iter().map(|path| Reading::of(path, None)).collect();
+        let is_reached =
+            |pattern| reading.may_be(pattern) || others.iter().any(|other| other.may_be(pattern));
+        let guards: SmallVec<_> = site
+            .guards
+            .iter()
+            .filter(|guard| guard.paths.is_empty() || guard.paths.iter().any(is_reached))
+            .cloned()
+            .collect();
         (!guards.is_empty()).then_some(Self { guards, authorization: None })
     }
 
@@ -51,6 +57,22 @@ impl Guarded {
         let (name, password) = fields::split_once(&decoded, b':')?;
         Some((str::from_utf8(name).ok()?.into(), password.into()))
     }
+}
+
+/// The paths that a MOVE or a COPY may write to. The host is left out, since an origin may ignore it.
+pub fn destinations(method: &Method, path: &str, headers: &HeaderMap) -> Vec<String> {
+    if !matches!(method.as_str(), "MOVE" | "COPY") {
+        return vec![];
+    }
+    let mut paths = vec![];
+    for written in headers.get_all(&fields::DESTINATION) {
+        let written = String::from_utf8_lossy(written.as_bytes());
+        let resolved = Url::parse(&format!("http://site{path}")).and_then(|base| base.join(&written));
+        paths.extend(resolved.map(|url| url.path().to_owned()));
+        // An origin may read it without resolving it.
+        paths.extend(written.parse::<Uri>().map(|uri| uri.path().to_owned()));
+    }
+    paths
 }
 
 /// Keeps a guarded page out of shared caches nearer the visitor, which know nothing of the guard.

@@ -13,7 +13,7 @@ use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
-use super::access::Guarded;
+use super::access::{self, Guarded};
 use super::canonical::Original;
 use super::classify::{self, Seen};
 use super::{bypass, credentials, query};
@@ -86,7 +86,7 @@ impl<'a> Routed<'a> {
         let mut password = inherited.cloned();
         let mut guarded = None;
         if !self.site.guards.is_empty()
-            && let Some(found) = Guarded::find(self.site, self.route, self.target.path())
+            && let Some(found) = self.guards()
         {
             if found.takes_password()
                 && let Some(mut sent) = self.headers.remove(header::AUTHORIZATION)
@@ -97,6 +97,11 @@ impl<'a> Routed<'a> {
             guarded = Some(Arc::new(found.with_password(password.clone())));
         }
         Ok(Screened { routed: self, guarded, password, upgrade })
+    }
+
+    fn guards(&self) -> Option<Guarded> {
+        let path = self.target.path();
+        Guarded::find(self.site, self.route, path, &access::destinations(&self.method, path, &self.headers))
     }
 }
 

@@ -4,7 +4,7 @@ use http::{HeaderMap, StatusCode, header};
 
 use crate::config::values::is_any;
 use crate::config::{Config, Site, Sites, escapes};
-use crate::policy::forward::{location, rewrite, urls};
+use crate::policy::forward::{location, rewrite};
 use crate::policy::headers::{fields, tags};
 use crate::policy::request::query;
 use crate::policy::{Host, Key, Request};
@@ -38,7 +38,7 @@ pub fn changes(
     let references = [
         response.get(header::LOCATION),
         response.get(header::CONTENT_LOCATION),
-        request.headers.get(&urls::DESTINATION),
+        request.headers.get(&fields::DESTINATION),
     ];
     let named = references
         .into_iter()

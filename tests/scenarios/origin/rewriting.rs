@@ -231,3 +231,25 @@ fn a_rule_matches_a_path_however_its_escapes_are_written() {
     assert_eq!(rig.get("/%c3%a9t%c3%a9/a").header("location"), "/summer/a");
     assert_eq!(rig.get("/priv%c3%a9").detail(), "bypass-rule");
 }
+
+#[test]
+fn a_url_is_mapped_however_its_host_or_its_refresh_is_written() {
+    let site = "[[site.rule]]\npath = '/api/*'\nrewrite = '/v2/*'";
+    let rig = Rig::with(site, |request| status(303).with(&request.text()));
+    for (name, written) in [
+        ("location", "http://site.test:80/v2/a"),
+        ("location", "http://SITE.test/v2/a"),
+        ("location", "https://site.test:443/v2/a"),
+        ("refresh", "0; url='/v2/a'"),
+        ("refresh", "0.5 , URL = /v2/a"),
+        ("refresh", "0;/v2/a"),
+    ] {
+        let reply = rig.request("POST /api/x").body(format!("{name}: {written}")).send();
+        assert!(reply.header(name).trim_end_matches('\'').ends_with("/api/a"), "{written}");
+    }
+    let other = "http://site.test.example/v2/a";
+    assert_eq!(
+        rig.request("POST /api/x").body(format!("location: {other}")).send().header("location"),
+        other
+    );
+}

@@ -254,3 +254,31 @@ fn a_bad_password_file_is_refused_with_the_fix_and_without_its_text() {
     }
     read(&format!("\u{feff}# staff\r\nada:{good}:a comment \r\n\r\n")).unwrap();
 }
+
+#[test]
+fn a_move_or_a_copy_must_pass_the_guards_of_its_destination() {
+    let passwords = htpasswd(&["ann"], 4);
+    let site = format!(
+        "[[site.rule]]\npath = '/office/*'\nallow = ['10.0.0.0/8']
+        [[site.rule]]\npath = '/staff/*'\nbasic_auth = {:?}
+        [[site.rule]]\npath = '/closed'\nrespond = {{ status = 404 }}",
+        passwords.path()
+    );
+    let rig = Rig::with(&site, |_| status(201));
+    let to = |destination: &str| rig.request("COPY /open/a").with(&format!("destination: {destination}"));
+    for (destination, status) in [
+        ("/office/a", 403),
+        ("../office/a", 403),
+        ("http://any.test/%6fffice/a", 403),
+        ("/closed", 403),
+        ("/staff/a", 401),
+    ] {
+        assert_eq!(to(destination).send().status, status, "{destination}");
+    }
+    assert_eq!(rig.origin.count(), 0);
+    assert_eq!(
+        [to("/open/b"), to("/staff/a").with(&login("ann:secret"))].map(|copy| copy.send().status),
+        [201; 2]
+    );
+    assert!(!rig.origin.last().has("authorization"));
+}
