@@ -58,7 +58,7 @@ pub fn check_graphql(request: &Request, route: &Route, headers: &HeaderMap) -> R
     if query.is_some() {
         match graphql::of_request(request) {
             Kind::Query { .. } => {}
-            Kind::Mutation(_) | Kind::Unknown => return Err(Reason::GraphqlMutation),
+            Kind::Mutation(_) | Kind::LikelyMutation | Kind::Unknown => return Err(Reason::GraphqlMutation),
             Kind::OtherRead => return Err(Reason::GraphqlPassed),
         }
     }

@@ -28,6 +28,8 @@ pub enum Kind {
     /// It changes nothing, and yet the origin must see it: a subscription, a batch, or a query to be persisted.
     OtherRead,
     Mutation(Mutation),
+    /// It cannot be parsed, and has the word `mutation` or is compressed.
+    LikelyMutation,
     /// It does not show what it does.
     Unknown,
 }
@@ -76,7 +78,7 @@ type Recall<'a> = &'a dyn Fn(&Hash) -> Option<Kind>;
 
 impl Mutation {
     pub const SUSPECTED: Self = Self { is_certain: false, ..Self::UNREAD };
-    const UNREAD: Self = Self { is_certain: true, has_several_fields: false, renames_id: false };
+    pub const UNREAD: Self = Self { is_certain: true, has_several_fields: false, renames_id: false };
 }
 
 /// For a request that has reached the cache.
@@ -97,8 +99,11 @@ pub fn of_request(request: &Request) -> Kind {
 
 /// `query` is the URL's, in which some servers look first.
 pub fn of_body(headers: &HeaderMap, query: Option<&str>, body: &[u8], recall: Recall<'_>) -> Operation {
+    if encoding::is_encoded(headers) {
+        return Operation::of(Kind::LikelyMutation);
+    }
     let read = || {
-        let in_url = Parameters::of_url(query).filter(|_| !encoding::is_encoded(headers))?;
+        let in_url = Parameters::of_url(query)?;
         let in_body = match &*fields::media_type(headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes))
         {
             "application/graphql" => {
@@ -132,7 +137,7 @@ pub fn of_body(headers: &HeaderMap, query: Option<&str>, body: &[u8], recall: Re
 pub fn of_unreadable(bytes: &[u8]) -> Kind {
     static KEYWORD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?-u)(\b|\\[nrt]|%..)mutation\b").expect("a valid pattern"));
-    if KEYWORD.is_match(bytes) { Kind::Mutation(Mutation::UNREAD) } else { Kind::Unknown }
+    if KEYWORD.is_match(bytes) { Kind::LikelyMutation } else { Kind::Unknown }
 }
 
 /// The kind of a request that may do either.
@@ -144,6 +149,7 @@ fn either(one: Kind, other: Kind) -> Kind {
             ..one
         }),
         (mutation @ Kind::Mutation(_), _) | (_, mutation @ Kind::Mutation(_)) => mutation,
+        (Kind::LikelyMutation, _) | (_, Kind::LikelyMutation) => Kind::LikelyMutation,
         (Kind::Unknown, _) | (_, Kind::Unknown) => Kind::Unknown,
         (Kind::OtherRead, _) | (_, Kind::OtherRead) => Kind::OtherRead,
         (Kind::Query { renames_id: one }, Kind::Query { renames_id: other }) => {

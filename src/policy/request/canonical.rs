@@ -57,6 +57,12 @@ pub struct Original {
     pub(super) password: Option<HeaderValue>,
 }
 
+impl Original {
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
+    }
+}
+
 #[derive(Debug)]
 pub struct Content {
     pub method: Method,

@@ -8,6 +8,7 @@ use crate::config::Config;
 use crate::inspect::graphql::{self, Hash, Kind, Mutation};
 use crate::observe::Reason;
 use crate::origin::Upload;
+use crate::policy::headers::encoding;
 use crate::policy::request::canonical::Original;
 use crate::policy::request::content::{self, MAX_CONTENT};
 use crate::policy::{Audience, Content, Request};
@@ -65,19 +66,25 @@ impl Reads {
             None | Some(Kind::Query { .. }) if is_keyed => as_get(request, original, sent.bytes, config),
             None => Err(Reason::RequestBody),
             Some(Kind::OtherRead) => Err(Reason::GraphqlPassed),
-            Some(Kind::Query { .. } | Kind::Mutation(_) | Kind::Unknown) => Err(Reason::GraphqlMutation),
+            Some(Kind::Query { .. } | Kind::Mutation(_) | Kind::LikelyMutation | Kind::Unknown) => {
+                Err(Reason::GraphqlMutation)
+            }
         };
+        // A password for the edge is no longer among the headers that the audience goes by.
+        let is_stranger = request.audience == Audience::Anonymous && !original.has_password();
+        // What a stranger sends never empties the cache on a guess.
         let mutation = match kind.filter(|_| bodies.purge_on_mutation) {
             Some(Kind::Mutation(mutation)) => Some(mutation),
-            // It is as likely a query, so a stranger's purges nothing.
-            Some(Kind::Unknown) if request.audience != Audience::Anonymous => Some(Mutation::SUSPECTED),
+            Some(Kind::LikelyMutation) if is_stranger => Some(Mutation::SUSPECTED),
+            Some(Kind::LikelyMutation) => Some(Mutation::UNREAD),
+            Some(Kind::Unknown) if !is_stranger => Some(Mutation::SUSPECTED),
             _ => None,
         };
         Reading { read, mutation }
     }
 
     fn kind_of(&self, original: &Original, sent: &Sent) -> Kind {
-        if !sent.is_whole {
+        if !sent.is_whole && !encoding::is_encoded(&original.headers) {
             return graphql::of_unreadable(&sent.bytes);
         }
         let recall = |hash: &Hash| self.persisted.get(hash);

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::inspect::finding::typed;
+use super::guarding::{htpasswd, login};
+use crate::inspect::finding::{gzipped, typed};
 use crate::support::*;
 
 const GRAPHQL: &str = "graphql = true\nttl = 60";
@@ -326,4 +327,38 @@ fn an_id_under_another_name_does_not_hide_an_entity_from_a_mutation() {
         ask(&rig, mutation, json!({ "data": { "edit": entity("Post", id) } }));
         assert_eq!(reads(), ["MISS"; 2], "{mutation}");
     }
+}
+
+#[test]
+fn what_cannot_be_parsed_purges_what_its_answer_names_and_everything_only_for_someone_known() {
+    let rig = Rig::with(PURGING, scripted);
+    let compressed = post(&rig, "POST /graphql", gzipped(br#"{"query": "mutation { edit }"}"#))
+        .with("content-encoding: gzip");
+    let form = rig.request("POST /graphql").body("query=%7Bsearch(q:%22mutation%22)%7D");
+    let edited = json!({ "data": { "edit": entity("Post", 1) } });
+    let nameless = json!({ "data": { "search": { "n": 1 } } });
+    for (request, answer, expected) in [
+        (compressed.clone(), &edited, "MISS"),
+        (compressed, &nameless, "HIT"),
+        (form.clone(), &nameless, "HIT"),
+        (form.with("cookie: editor=1"), &nameless, "MISS"),
+    ] {
+        read_post(&rig, "{ a }", 1);
+        rig.origin.answer(ok(answer.to_string()));
+        request.send();
+        rig.origin.set(scripted);
+        assert_eq!(read_post(&rig, "{ a }", 1), expected, "{answer}");
+    }
+}
+
+#[test]
+fn someone_with_the_edges_password_is_no_stranger_to_a_mutation() {
+    let passwords = htpasswd(&["ann"], 4);
+    let rig = Rig::with(&format!("basic_auth = {:?}\n{PURGING}", passwords.path()), scripted);
+    let answer = json!({ "data": { "post": entity("Post", 1) } });
+    let send = |body: Value| post(&rig, "POST /graphql", body.to_string()).with(&login("ann:secret")).send();
+    let read = || send(json!({ "query": "{ post }", "variables": answer })).cache();
+    assert_eq!([read(), read()], ["MISS", "HIT"]);
+    send(json!({ "documentId": "7", "variables": answer }));
+    assert_eq!(read(), "MISS");
 }
