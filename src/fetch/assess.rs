@@ -5,7 +5,7 @@ use http_body::Body as _;
 
 use super::{Fetcher, RequestContext};
 use crate::clock::Time;
-use crate::inspect::found;
+use crate::inspect::{esi, found};
 use crate::observe::{Reason, X_CACHE};
 use crate::origin::OriginBody;
 use crate::policy::cache::storability::{Candidate, Storable};
@@ -106,5 +106,8 @@ pub fn sliced_length(
     let validators = Validators::of(headers);
     let is_identified = validators.strong_etag().or_else(|| validators.strong_date()).is_some()
         && !encoding::is_encoded(headers);
-    (is_identified && length > most_unsliced && length < 1 << 62).then_some(length)
+    // A template must be read whole.
+    let is_template =
+        length <= esi::MAX_BYTES as u64 && esi::marked_by(context.route(), StatusCode::OK, headers).is_some();
+    (is_identified && !is_template && length > most_unsliced && length < 1 << 62).then_some(length)
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use memchr::{memchr, memmem};
-use regex::{Captures, Regex};
+use regex::{Captures, Regex, bytes as bytes_regex};
 
 /// In a page with all that it includes. An `esi:try` counts as one.
 pub const MAX_INCLUDES: usize = 256;
@@ -14,6 +14,10 @@ const MAX_SOURCE: usize = 16 << 10;
 const MAX_NESTED_TRIES: usize = 8;
 /// Tags that are dropped while what they enclose stays. That of any other unknown tag is dropped with it.
 const TRANSPARENT: [&[u8]; 3] = [b"vars", b"inline", b"comment"];
+
+/// A condition ends a comment or CDATA too. What seems to open one may be a string in a script, and browsers get the text either way.
+static COMMENT_END: LazyLock<bytes_regex::Regex> = LazyLock::new(|| pattern("-->|(<esi:(?:choose|when))"));
+static DATA_END: LazyLock<bytes_regex::Regex> = LazyLock::new(|| pattern(r"\]\]>|(<esi:(?:choose|when))"));
 
 #[derive(Default)]
 pub struct Template {
@@ -124,9 +128,7 @@ impl<'a> Parser<'a> {
                 after
             } else if let Some(inside) = rest.strip_prefix(b"<esi:").or(rest.strip_prefix(b"</esi:")) {
                 match Tag::read(inside, rest[1] == b'/') {
-                    Some((tag, after)) if tag.name == b"remove" && tag.opens() => {
-                        split_at_end(split_at_end(after, b"</esi:remove").1, b">").1
-                    }
+                    Some((tag, after)) if tag.name == b"remove" && tag.opens() => after_removed(after),
                     Some((tag, after)) => {
                         self.apply(&tag);
                         after
@@ -138,10 +140,10 @@ impl<'a> Parser<'a> {
                 let is_ahead = |end: Option<usize>| end.is_some_and(|from_end| from_end < rest.len());
                 let after = match rest {
                     _ if rest.starts_with(b"<!--") && is_ahead(last_comment_end) => {
-                        split_at_end(&rest[2..], b"-->").1
+                        after_quoted(&rest[2..], &COMMENT_END)
                     }
                     _ if rest.starts_with(b"<![CDATA[") && is_ahead(last_data_end) => {
-                        split_at_end(rest, b"]]>").1
+                        after_quoted(rest, &DATA_END)
                     }
                     _ => &rest[1..],
                 };
@@ -253,6 +255,30 @@ impl<'a> Tag<'a> {
     }
 }
 
+fn pattern(text: &str) -> bytes_regex::Regex {
+    bytes_regex::Regex::new(text).expect("a valid pattern")
+}
+
+/// What follows the comment or CDATA that `text` is in. If `end` finds a tag, that is part of what follows.
+fn after_quoted<'a>(text: &'a [u8], end: &bytes_regex::Regex) -> &'a [u8] {
+    let Some(found) = end.captures(text) else { return &[] };
+    &text[found.get(1).map_or(found.get_match().end(), |tag| tag.start())..]
+}
+
+/// What follows the `esi:remove` that `text` is in. Nothing in it counts as markup but another such element.
+fn after_removed(text: &[u8]) -> &[u8] {
+    static TAG: LazyLock<bytes_regex::Regex> =
+        LazyLock::new(|| pattern(r"(?-u)<esi:remove\s*>|</esi:remove[^>]*>"));
+    let mut open = 1;
+    for tag in TAG.find_iter(text) {
+        open += if tag.as_bytes().starts_with(b"</") { -1 } else { 1 };
+        if open == 0 {
+            return &text[tag.end()..];
+        }
+    }
+    &[]
+}
+
 /// What comes before `end`, and what comes after. Without one, everything comes before.
 fn split_at_end<'a>(text: &'a [u8], end: &[u8]) -> (&'a [u8], &'a [u8]) {
     memmem::find(text, end).map_or((text, &[]), |at| (&text[..at], &text[at + end.len()..]))
@@ -314,7 +340,10 @@ mod tests {
     }
 
     /// Each is whole, so that they can be joined in any order.
-    const CASES: [(&str, &str); 23] = [
+    const CASES: [(&str, &str); 26] = [
+        ("<esi:remove>a<esi:remove>b</esi:remove>paid</esi:remove>", ""),
+        ("'<!--'<esi:choose><esi:when>paid</esi:when></esi:choose><!-- -->", "'<!--'<!-- -->"),
+        ("<![CDATA[<esi:choose>paid</esi:choose>]]>", "<![CDATA[]]>"),
         ("<esi:include src='/d&#x27;arcy&#39;&#039;&eacute;&amp;#39;'/>", "[/d'arcy''é&#39;]"),
         ("<esi:choose><esi:when test='a>b'>paid</esi:when><esi:otherwise>x</esi:otherwise></esi:choose>", ""),
         ("<esi:choose><esi:choose/><esi:choose></esi:choose>paid<esi:include src=a/></esi:choose>", ""),

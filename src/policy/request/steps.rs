@@ -113,6 +113,10 @@ impl Screened<'_> {
         let Routed { route, config, site, arrival, method, version, host, mut target, mut headers, seen } =
             routed;
 
+        // The origin could answer with a part of a template, and only a GET can be repeated for the whole.
+        if seen.range && route.bodies.esi != Esi::Off && !matches!(method, Method::GET | Method::HEAD) {
+            headers.remove(header::RANGE);
+        }
         let may_have_subrequests = route.bodies.esi != Esi::Off
             || route.bodies.has_reads_with_content() && matches!(method, Method::POST | Method::QUERY);
         let original = may_have_subrequests

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Response, StatusCode, Version, header};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version, header};
 
 use super::assembly::{self, Assembly};
 use super::template::{self, Read};
@@ -78,9 +78,7 @@ pub async fn deliver(
     fields::remove_in_order(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
     esi::describe_page(&mut headers, !directives.no_store && assembly.may_be_stored());
     headers.extend(withheld);
-    for cookie in assembly.take_cookies() {
-        headers.append(header::SET_COOKIE, cookie);
-    }
+    add_cookies(&mut headers, assembly.take_cookies());
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     // The page's own request may have lost cookies that a fragment's has.
@@ -91,6 +89,16 @@ pub async fn deliver(
         proxy.deliverer.compress_stream(&mut response, request);
     }
     Ok(Answer::new(response, outcome))
+}
+
+/// A cookie that the page itself sets stands. Its fragments were asked for without that, and would replace a new login.
+fn add_cookies(page: &mut HeaderMap, of_fragments: impl Iterator<Item = HeaderValue>) {
+    let name =
+        |cookie: &HeaderValue| fields::split_once(cookie.as_bytes(), b'=').map(|(name, _)| name.to_vec());
+    let pages_own: Vec<_> = page.get_all(header::SET_COOKIE).iter().map(name).collect();
+    for cookie in of_fragments.filter(|cookie| !pages_own.contains(&name(cookie))) {
+        page.append(header::SET_COOKIE, cookie);
+    }
 }
 
 /// The origin judged a range or a condition by the template, which says nothing of the page.

@@ -193,8 +193,15 @@ impl Assembly {
                 .map_err(for_page);
             if let Some(alternative) = alternative.filter(|_| may_be_made_up_for(&fragment)) {
                 let progress = assembly.proxy.begin_subrequest(&alternative);
-                fragment =
-                    assembly.fetch(&alternative, progress, &mut including, true).await.map_err(for_page);
+                fragment = match assembly
+                    .fetch(&alternative, progress, &mut including, true)
+                    .await
+                    .map_err(for_page)
+                {
+                    // The first reason may say more.
+                    Err(FragmentFailed) => fragment,
+                    other => other,
+                };
             }
             if is_optional && may_be_made_up_for(&fragment) { Ok(vec![]) } else { fragment }
         })))

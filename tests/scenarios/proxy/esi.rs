@@ -348,3 +348,37 @@ fn what_a_condition_encloses_is_never_shown_and_a_try_shows_one_branch() {
         assert_eq!(pages, ["ab", "ab", "got /part", "sorry /d'arcy"]);
     }
 }
+
+#[test]
+fn no_method_gets_a_range_of_a_template() {
+    for site in [ESI.to_owned(), format!("{ESI}\ncache_post = true")] {
+        let rig = Rig::with(&site, |request| match request.has("range") {
+            true => status(206)
+                .then("paid")
+                .with("content-range: bytes 13-16/30\nsurrogate-control: content=\"ESI/1.0\""),
+            false => template("a<esi:choose>paid</esi:choose>"),
+        });
+        for line in ["POST /", "QUERY /"] {
+            assert_eq!(rig.request(line).with("range: bytes=13-16").body("x").send().text(), "a", "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_template_that_is_too_large_to_store_is_not_kept_in_slices() {
+    let text = "x".repeat(3 << 20);
+    let script = template(format!("{text}<esi:choose>paid</esi:choose>")).with("accept-ranges: bytes");
+    let folder = tempfile::tempdir().unwrap();
+    let top = format!("cache.max_object = '2MiB'\n{}", disk_settings(folder.path(), "64MiB"));
+    let rig = Rig::configured(&top, ESI, Origin::new(move |_| script.clone()));
+    assert!([rig.get("/"), rig.get("/")].iter().all(|reply| reply.text() == text));
+}
+
+#[test]
+fn a_fragment_does_not_replace_a_cookie_that_its_page_sets() {
+    let rig = Rig::with(ESI, |request| match request.target() {
+        "/login" => template(include("/cart")).with("set-cookie: sid=ann"),
+        _ => private("empty").with("set-cookie: sid=guest\nset-cookie: cart=1"),
+    });
+    assert_eq!(rig.request("POST /login").body("x").send().header("set-cookie"), "sid=ann, cart=1");
+}
