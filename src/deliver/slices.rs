@@ -33,7 +33,7 @@ struct Slices {
     loading: Option<BoxFuture<'static, Result<Served, Failure>>>,
     /// Of what has been sent, if that began at the file's first byte.
     sent_sum: Option<crc32fast::Hasher>,
-    /// Getting all the rest in one response, once the origin has stopped giving slices.
+    /// Getting all the rest in one response, once a slice could not be had.
     resuming: Option<BoxFuture<'static, Result<Body, Reason>>>,
 }
 
@@ -76,14 +76,14 @@ pub async fn deliver(
                 (outcome.verdict, outcome.forward) =
                     (Verdict::Miss, outcome.forward.or(Some(Forward::Partial)))
             }
-            Err(Reason::Partial) => return passed_on(cache, context).await,
+            Err(Reason::Partial | Reason::Overloaded) => return passed_on(cache, context).await,
             Err(reason) => return Err(Failure::new(reason, Outcome::forwarded(Forward::Partial))),
         }
     }
     Ok(plan.render(Body::stream(slices), HeaderMap::new(), outcome, cache.clock.now()))
 }
 
-/// The origin's answer for this client is not a part of the stored file, so the request is forwarded as it is.
+/// Forwards the request as it is. Either the origin's answer for this client is no part of the stored file, or there is no room for a slice.
 async fn passed_on(cache: &Cache, context: &RequestContext) -> Result<Answer, Failure> {
     let served = cache.pass(context, &Miss::new(Forward::Partial), Reason::Partial).await?;
     match served.source {
@@ -131,7 +131,10 @@ impl Slices {
         let resuming = match &mut self.resuming {
             Some(resuming) => resuming,
             None => match ready!(self.poll_slice(cx)) {
-                Err(Reason::Partial) => self.resuming.insert(self.resume()),
+                // The head has been sent, so the only other way out is to break the response off.
+                Err(
+                    Reason::Partial | Reason::Overloaded | Reason::OriginError | Reason::OriginUnreachable,
+                ) => self.resuming.insert(self.resume()),
                 loaded => return Poll::Ready(loaded.map(drop)),
             },
         };

@@ -1,4 +1,4 @@
-//! Going on with a download after the origin has stopped giving slices of its file. The rest comes in one response, and
+//! Going on with a download after a slice of its file could not be had. The rest comes in one response, and
 //! is not stored. Two versions of a file are never mixed.
 
 use std::ops::Range;

@@ -43,7 +43,7 @@ pub enum Slack {
     Newcomer,
     /// The same, and it may pass the limit a little, so that large ones cannot keep small ones out.
     Reserve,
-    /// A slice that finds no room breaks a response off, so it may pass the limit by more.
+    /// A slice that finds no room sends the rest of its download to the origin, so it may pass the limit by more.
     Slice,
 }
 

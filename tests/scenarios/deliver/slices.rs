@@ -262,3 +262,40 @@ fn maintenance_refuses_a_download_that_is_not_all_stored_before_it_begins() {
     let refused = range(&rig, 0..2 * MIB).send();
     assert_eq!((refused.status, refused.detail()), (503, "maintenance".into()));
 }
+
+#[test]
+fn a_download_goes_on_when_one_slice_fails() {
+    let length = 9 * MIB;
+    let third_slice = format!("bytes={}-{}", 2 * MIB, 3 * MIB - 1);
+    let (rig, _folder) =
+        with_second_server(length, move |request| match request.header("range") == third_slice {
+            true => status(503),
+            false => file(length, request),
+        });
+    assert!(rig.get("/video").body == file_bytes(0..length));
+}
+
+#[test]
+fn a_download_goes_on_when_memory_has_no_room_for_its_next_slice() {
+    let folder = tempfile::tempdir().unwrap();
+    let top = format!("cache.memory = '4MiB'\n{}", disk_settings(folder.path(), "256MiB"));
+    let rig = Rig::configured(&top, "", Origin::new(|request| file(100 * MIB, request)));
+    range(&rig, 0..10).send();
+    let rig = rig.restart();
+
+    let gate = Gate::new();
+    let held = gate.clone();
+    rig.origin.set(move |request| match request.header("range").starts_with(&format!("bytes={MIB}-")) {
+        true => file(100 * MIB, request),
+        false => file(100 * MIB, request).after(&held),
+    });
+    // Each viewer reserves room for a slice, until one finds none and is passed on.
+    let viewers = all_at_once((2..80).map(|slice| range(&rig, slice * MIB..slice * MIB + 10)));
+    let is_passed = |request: &Message| {
+        (2..80).any(|slice| request.header("range") == format!("bytes={}-{}", slice * MIB, slice * MIB + 9))
+    };
+    until("there is no room", || rig.origin.seen().iter().any(is_passed));
+    assert!(range(&rig, MIB - 10..MIB + 10).send().body == file_bytes(MIB - 10..MIB + 10));
+    gate.open();
+    assert!(viewers().iter().all(|reply| reply.status == 206));
+}
