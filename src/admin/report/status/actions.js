@@ -6,7 +6,7 @@ import { counted, number, sentence } from "./words.js";
 
 /** The same purge again within this time is the second half of a double click. */
 const DOUBLE_CLICK_MS = 1000;
-const TIMEOUT_SECONDS = 120;
+const ACTION_TIMEOUT_SECONDS = 120;
 /** How the edge shows the value of a parameter that looks like a secret. */
 const HIDDEN_VALUE = "=***";
 
@@ -83,7 +83,9 @@ function explanation(answer) {
 /** @type {(place: HTMLElement, url: string, header: string) => Promise<void>} */
 const explain = (place, url, header) =>
   showIn(place, "Explaining…", "The edge did not answer.", async () => [
-    ...explanation(await ask("explain", TIMEOUT_SECONDS, { url, headers: [header], site: chosenSite() || undefined })),
+    ...explanation(
+      await ask("explain", ACTION_TIMEOUT_SECONDS, { url, headers: [header], site: chosenSite() || undefined }),
+    ),
     url.includes(HIDDEN_VALUE) && html("p", { class: "warning" }, "A value in this URL is hidden, so the real URL may fare otherwise."),
   ]);
 
@@ -128,7 +130,7 @@ async function purge(place, body) {
   if ((lastPurge.body === attempt.body && performance.now() < lastPurge.until) || !(await isMeant(body))) return;
   lastPurge = attempt;
   const unanswered = "The edge did not answer, so the purge may not be in force. It is safe to send it again.";
-  await showIn(place, "Purging…", unanswered, async () => receipt(await ask("purge", TIMEOUT_SECONDS, body)));
+  await showIn(place, "Purging…", unanswered, async () => receipt(await ask("purge", ACTION_TIMEOUT_SECONDS, body)));
   attempt.until = performance.now() + DOUBLE_CLICK_MS;
 }
 
