@@ -109,7 +109,7 @@ fn an_etag_of_the_edges_own_lets_no_write_undo_a_change_that_its_client_has_not_
     assert_eq!((rig.get("/").summary(), put.send().status), ("HIT one".into(), 412));
 
     rig.origin.set(document("one", gate.clone()));
-    let first = all_at_once([put.clone()].into_iter());
+    let first = all_at_once([put.clone()]);
     gate.expect(1);
     assert_eq!(put.send().status, 412, "the first is still at the origin");
     gate.open();
