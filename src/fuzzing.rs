@@ -82,8 +82,8 @@ pub fn response(input: &[u8]) {
     };
     if let Ok(storable) = candidate.assess() {
         assert!(!headers.contains_key(header::SET_COOKIE) || storable.withheld.contains(&header::SET_COOKIE));
-        assert!(Variant::matches(Variant::of(&request, &headers, false).as_deref(), &request, route));
-        std::hint::black_box(storable.terms.freshness(request.audience, None).ttl(now));
+        assert!(Variant::matches(Variant::of(&request, route, &headers, false).as_deref(), &request, route));
+        std::hint::black_box(storable.terms.as_stored(None).ttl(now));
     }
     let tags = tags::Tags::of(&headers, &[], b"");
     let head = Head::new("site.test", request.target.as_str(), &tags.0, &headers, &Budget::new(0, 0));

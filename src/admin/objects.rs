@@ -14,8 +14,8 @@ use super::state::{Reply, Shared};
 use crate::clock::Time;
 use crate::config::values;
 use crate::observe::without_secrets;
+use crate::policy::Key;
 use crate::policy::headers::tags;
-use crate::policy::{Audience, Key};
 use crate::purge::{Ledger, Purge, PurgeState, Selection};
 use crate::store::{Meta, Store};
 
@@ -77,7 +77,7 @@ pub fn describe(key: Key, meta: &Meta, length: u64, now: Time) -> Value {
         "status": meta.status.as_u16(),
         "bytes": length,
         "age": meta.terms.age(now),
-        "ttl": meta.freshness(Audience::Anonymous).ttl(now),
+        "ttl": meta.freshness_as_stored().ttl(now),
         "vary": varies_by.collect::<Vec<_>>(),
         "tags": tag_names(tags::named(meta.head.tags())),
     })

@@ -3,14 +3,17 @@
 
 use std::sync::Arc;
 
+use http::Method;
+
 use super::judge::verdict_for;
 use super::lookup::{Hit, Miss, look_up};
 use super::requester::Requester;
 use crate::clock::Time;
 use crate::fetch::Purpose;
-use crate::flight::{FetchScope, Fetched, Flight, Shared};
-use crate::observe::Reason;
+use crate::flight::{FetchScope, Fetched, Flight, Shared, Sharing};
+use crate::observe::{Forward, Reason};
 use crate::origin::Priority;
+use crate::policy::Audience;
 use crate::purge::{PurgeState, Purges, Subject};
 use crate::store::Stored;
 
@@ -23,6 +26,10 @@ pub enum Decision {
     Join(usize, Miss),
     /// Start a flight.
     Lead(FetchScope, Miss),
+    /// Start a flight without the request's cookies and credentials, and take its response as a waiter would.
+    LeadAsStranger(FetchScope, Miss),
+    /// Send the request on whole. Its answer is its own, and shows whether a stranger's fetch is worth making.
+    Own(Reason, Miss),
     /// Send the request on as it is, and store nothing.
     Pass(Reason, Miss),
     /// Do not fetch.
@@ -61,6 +68,9 @@ fn decide_miss(
         return Decision::Pass(reason, miss);
     }
     let scope = scope(requester, &miss);
+    if requester.is_personal() && !(scope.open && waits_for_stranger(requester, &miss, flights)) {
+        return Decision::Own(requester.request.audience.reason(), miss);
+    }
     let mut open = flights
         .iter()
         .enumerate()
@@ -83,8 +93,38 @@ fn decide_miss(
             Decision::Refuse(Reason::TooManyWaiters, miss)
         }
         Some((index, _)) => Decision::Join(index, miss),
+        // To fill the store it would have to become a GET, which uses up a one-time link.
+        None if requester.request.method == Method::HEAD && !is_known_to_be_stored(requester, &miss) => {
+            Decision::Own(Reason::Head, miss)
+        }
+        None if requester.is_personal() => Decision::LeadAsStranger(
+            FetchScope { audience: Audience::Stranger, partial: false, ..scope },
+            miss,
+        ),
         None => Decision::Lead(scope, miss),
     }
+}
+
+/// Whether a stranger's fetch is likely to answer a personal request. If not, the request waits for nobody.
+fn waits_for_stranger(requester: &Requester<'_>, miss: &Miss, flights: &[Arc<Flight>]) -> bool {
+    let request = requester.request;
+    let has_copy_for_others = miss.stale.is_none() && miss.forward == Forward::Request;
+    match requester.sharing {
+        Sharing::Refused => false,
+        _ if miss.stale.is_some() => true,
+        _ if has_copy_for_others => false,
+        Sharing::UpTo(widest) => request.audience <= widest,
+        // The first request for a URL goes whole, so a private page is not fetched twice. A second one may be a crowd.
+        Sharing::Unknown => {
+            !flights.is_empty()
+                && !request.ranged
+                && (request.audience == Audience::Cookie || request.is_likely_for_asset())
+        }
+    }
+}
+
+fn is_known_to_be_stored(requester: &Requester<'_>, miss: &Miss) -> bool {
+    miss.stale.is_some() || matches!(requester.sharing, Sharing::UpTo(_))
 }
 
 /// What the request's own fetch would be for. If that is not `open`, the request also joins no other flight.

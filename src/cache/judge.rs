@@ -31,18 +31,24 @@ pub fn judge<'a>(
     purges: Purges<'_>,
     now: Time,
 ) -> Judgement<'a> {
-    let audience = requester.request.audience;
+    let Requester { request, route, .. } = *requester;
+    let audience = request.audience;
     let waits = Waits { rounds: requester.waits.rounds + 1, ..*requester.waits };
     // What a logged-in visitor got, even an error, says nothing of what a less personal request will get.
     let speaks_for_me = scope.audience <= audience;
     let again = |alone: bool| Judgement::Again(Waits { alone: alone && speaks_for_me, ..waits });
     let outcome = Outcome { origin_status: result.origin_status, collapsed: true, ..miss.outcome() };
+    // An application may fail for a stranger alone, as by reading a login that is not there.
+    let failed_for_stranger = result.origin_status == Some(StatusCode::INTERNAL_SERVER_ERROR)
+        && requester.is_personal()
+        && miss.fallback(request, route, Reason::OriginError, purges, now).is_none();
     let shared = match result.fetched {
+        _ if failed_for_stranger => return again(true),
         Fetched::Shareable { ref shared, .. } => shared,
         Fetched::Private { status, reason, error_page: Some(ref page), .. }
-            if miss.fallback(audience, Reason::OriginError, purges, now).is_none() =>
+            if miss.fallback(request, route, Reason::OriginError, purges, now).is_none() =>
         {
-            if Variant::matches(page.variant.as_deref(), requester.request, requester.route) {
+            if Variant::matches(page.variant.as_deref(), request, route) {
                 return Judgement::TakeError(status, page, outcome.because(reason));
             }
             return Judgement::Again(Waits {
@@ -76,8 +82,8 @@ pub fn judge<'a>(
     let meta = shared.meta();
     let verdict = verdict_for(requester, shared, result.by_peer, purges, now);
     if storability::is_server_failure(meta.status)
-        && (!meta.terms.admits(audience)
-            || miss.fallback(audience, Reason::OriginError, purges, now).is_some())
+        && (!meta.terms.admits(audience, route)
+            || miss.fallback(request, route, Reason::OriginError, purges, now).is_some())
     {
         return Judgement::Fail(Reason::OriginError, outcome);
     }
@@ -88,7 +94,7 @@ pub fn judge<'a>(
     // would be unusable again, so each waiter fetches alone.
     let was_purged = !shared.began_after(waits.arrival)
         && (meta.check(purges.ledger).is_err() || meta.purge_state.soft_purged().is_some());
-    let is_my_variant = Variant::matches(meta.variant.as_deref(), requester.request, requester.route);
+    let is_my_variant = Variant::matches(meta.variant.as_deref(), request, route);
     let group = meta.variant.as_ref().map(|variant| variant.group_of(requester.request));
     Judgement::Again(Waits { group, alone: is_my_variant && !was_purged && speaks_for_me, ..waits })
 }
@@ -117,7 +123,7 @@ pub fn verdict_for(
     // A soft purge that came after this request does not count against it.
     let soft_purged =
         if came_stale || !shared.began_after(waits.arrival) { meta.purge_state.soft_purged() } else { None };
-    let freshness = meta.terms.freshness(request.audience, soft_purged);
+    let freshness = meta.terms.freshness(request.audience, route, meta.status, soft_purged);
     // The time that the fetch took does not count against those who spent it waiting.
     if !came_stale && freshness.is_fresh(meta.terms.requested() + now.since(meta.terms.received)) {
         return Some(Verdict::Miss);

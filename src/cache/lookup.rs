@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::requester::Requester;
 use crate::clock::Time;
+use crate::config::Route;
 use crate::fetch::Purpose;
 use crate::observe::{Forward, Outcome, Reason, Verdict};
-use crate::policy::Audience;
-use crate::policy::cache::freshness::Use;
+use crate::policy::Request;
+use crate::policy::cache::freshness::{Freshness, Use};
 use crate::policy::cache::vary::Variant;
 use crate::purge::Purges;
 use crate::store::{Object, Stored};
@@ -43,9 +44,8 @@ pub struct Miss {
 }
 
 impl Hit {
-    fn new(object: &Arc<Object>, audience: Audience, verdict: Verdict, now: Time) -> Self {
-        let outcome =
-            Outcome { ttl: Some(object.meta.freshness(audience).ttl(now)), ..Outcome::new(verdict) };
+    fn new(object: &Arc<Object>, freshness: Freshness<'_>, verdict: Verdict, now: Time) -> Self {
+        let outcome = Outcome { ttl: Some(freshness.ttl(now)), ..Outcome::new(verdict) };
         Self { object: object.clone(), outcome, refresh: Refresh::No }
     }
 }
@@ -60,10 +60,19 @@ impl Miss {
     }
 
     /// The stale copy, if it may stand in for an origin that has failed for `reason`.
-    pub fn fallback(&self, audience: Audience, reason: Reason, purges: Purges<'_>, now: Time) -> Option<Hit> {
-        let stale =
-            self.stale.as_ref().filter(|stale| stale.meta.can_stand_in(audience, reason, purges, now))?;
-        let mut hit = Hit::new(stale, audience, Verdict::Stale, now);
+    pub fn fallback(
+        &self,
+        request: &Request,
+        route: &Route,
+        reason: Reason,
+        purges: Purges<'_>,
+        now: Time,
+    ) -> Option<Hit> {
+        let stale = self
+            .stale
+            .as_ref()
+            .filter(|stale| stale.meta.can_stand_in(request.audience, route, reason, purges, now))?;
+        let mut hit = Hit::new(stale, stale.meta.freshness(request.audience, route), Verdict::Stale, now);
         hit.outcome.reason = Some(reason);
         Some(hit)
     }
@@ -80,7 +89,7 @@ pub fn look_up(
     match requester.purpose {
         // A slice is as fresh as the head that led to it.
         Purpose::Slice(_) => match alive.next() {
-            Some(slice) => Ok(Hit::new(slice, requester.request.audience, Verdict::Hit, now)),
+            Some(slice) => Ok(Hit::new(slice, slice.meta.freshness_as_stored(), Verdict::Hit, now)),
             None => Err(Miss::new(Forward::Partial)),
         },
         Purpose::Refresh(copy) => {
@@ -99,20 +108,23 @@ fn choose<'a>(
     purges: Purges<'_>,
     now: Time,
 ) -> Result<Hit, Miss> {
-    let request = requester.request;
+    let Requester { request, route, .. } = *requester;
     let mut miss = Miss::new(Forward::UriMiss);
     for object in alive {
         let meta = &object.meta;
-        if !Variant::matches(meta.variant.as_deref(), request, requester.route) {
+        if !meta.has_stamp_of(route) {
+            continue;
+        }
+        if !Variant::matches(meta.variant.as_deref(), request, route) {
             miss.sibling.get_or_insert_with(|| object.clone());
         } else if !purges.confirmation.covers(meta.terms.requested(), now) {
             miss.reason = Some(Reason::Unconfirmed);
-        } else if !meta.terms.admits(request.audience) {
+        } else if !meta.terms.admits(request.audience, route) {
             miss.forward = Forward::Request;
         } else if let Some(hit) = as_it_is(requester, object, now) {
             return Ok(hit);
         } else {
-            let is_fresh = meta.freshness(request.audience).is_fresh(now);
+            let is_fresh = meta.freshness(request.audience, route).is_fresh(now);
             miss.forward = if is_fresh { Forward::Request } else { Forward::Stale };
             miss.stale = Some(object.clone());
             break;
@@ -127,9 +139,8 @@ fn choose<'a>(
 /// The copy, if it may be served without asking the origin first.
 #[inline]
 fn as_it_is(requester: &Requester<'_>, object: &Arc<Object>, now: Time) -> Option<Hit> {
-    let audience = requester.request.audience;
     let lifetimes = &requester.route.lifetimes;
-    let freshness = object.meta.freshness(audience);
+    let freshness = object.meta.freshness(requester.request.audience, requester.route);
     let backing_off = || object.last_failure().is_some_and(|(_, time)| now.since(time) < BACKOFF);
     let (verdict, reason, refresh) = match freshness.use_for(requester.request, lifetimes, now) {
         Use::Fresh if freshness.nears_expiry(lifetimes.early_refresh, now) && !requester.hit_for_miss => {
@@ -137,7 +148,7 @@ fn as_it_is(requester: &Requester<'_>, object: &Arc<Object>, now: Time) -> Optio
         }
         Use::Fresh => (Verdict::Hit, None, Refresh::No),
         Use::Held => (Verdict::Stale, None, Refresh::No),
-        // Under hit-for-miss, a refresh with this visitor's headers would never replace the copy.
+        // Under hit-for-miss, a refresh is not likely to replace the copy.
         Use::WhileRevalidating if !requester.hit_for_miss => (Verdict::Stale, None, Refresh::Now),
         Use::WhileRevalidating | Use::Revalidate => match object.last_failure()? {
             // Once the origin has hung, nobody is made to wait for it while this copy will do.
@@ -149,7 +160,7 @@ fn as_it_is(requester: &Requester<'_>, object: &Arc<Object>, now: Time) -> Optio
             _ => return None,
         },
     };
-    let mut hit = Hit::new(object, audience, verdict, now);
+    let mut hit = Hit::new(object, freshness, verdict, now);
     hit.outcome.reason = reason;
     if refresh != Refresh::No && requester.may_fill() && !backing_off() {
         hit.refresh = refresh;
@@ -170,12 +181,13 @@ fn stored_error(
         error.meta.is_for(request, route)
             && error.meta.check(purges.ledger).is_ok()
             && purges.confirmation.covers(error.meta.terms.requested(), now)
-            && error.meta.freshness(request.audience).use_for(request, &route.lifetimes, now) == Use::Fresh
+            && error.meta.freshness(request.audience, route).use_for(request, &route.lifetimes, now)
+                == Use::Fresh
     })?;
     if error.meta.status.is_server_error()
-        && let Some(stale) = miss.fallback(request.audience, Reason::OriginError, purges, now)
+        && let Some(stale) = miss.fallback(request, route, Reason::OriginError, purges, now)
     {
         return Some(stale);
     }
-    Some(Hit::new(error, request.audience, Verdict::Hit, now))
+    Some(Hit::new(error, error.meta.freshness(request.audience, route), Verdict::Hit, now))
 }

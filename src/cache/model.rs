@@ -274,6 +274,7 @@ impl World {
                 self.fetches.push(Fetch { page, permit: locked.lead(scope), stage: Stage::Sent });
                 reader.waiting = Some((self.flights.lock(request.key).join(index), miss));
             }
+            Decision::LeadAsStranger(..) | Decision::Own(..) => panic!("x"),
             Decision::Pass(reason, _) | Decision::Refuse(reason, _) => panic!("a plain GET got {reason:?}"),
         }
         None

@@ -3,6 +3,7 @@
 use crate::clock::Time;
 use crate::config::Route;
 use crate::fetch::Purpose;
+use crate::flight::Sharing;
 use crate::policy::{Key, Request};
 
 #[derive(Clone, Copy)]
@@ -16,6 +17,8 @@ pub struct Requester<'a> {
     pub asks_a_peer: bool,
     /// The URL's last response for this audience could not be shared.
     pub hit_for_miss: bool,
+    /// What the last stranger's fetch of the URL showed.
+    pub sharing: Sharing,
     pub max_waiters: usize,
     pub waits: &'a Waits,
 }
@@ -34,6 +37,11 @@ pub struct Waits {
 }
 
 impl Requester<'_> {
+    /// Whether its own answer may not be stored, so that only a stranger's fetch can fill the store for it.
+    pub fn is_personal(&self) -> bool {
+        self.request.audience.keeps_own_answer(self.route)
+    }
+
     /// Whether it may cause a fetch whose response is stored.
     pub fn may_fill(&self) -> bool {
         !self.request.only_if_cached && self.request.read_only.is_none()

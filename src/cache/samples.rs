@@ -50,6 +50,7 @@ pub fn requester<'a>(request: &'a Request, purpose: &'a Purpose, waits: &'a Wait
         from_peer: false,
         asks_a_peer: false,
         hit_for_miss: false,
+        sharing: Default::default(),
         max_waiters: usize::MAX,
     }
 }
@@ -79,9 +80,10 @@ pub fn meta(request: &Request, status: u16, lines: &str) -> Meta {
         head: Head::new(request.host.name(), request.target.as_str(), &tags.0, headers, &Budget::new(0, 0)),
         site: route.site.clone(),
         terms: candidate.assess().unwrap().terms,
-        variant: Variant::of(request, headers, false),
+        variant: Variant::of(request, route, headers, false),
         purge_state: PurgeState::new(0),
         order: 1,
+        stamp: route.stamp,
         compressible: false,
         own_etag: false,
         unconfirmed: false,

@@ -5,6 +5,8 @@
 //!     ▲    ──Lead────► fetch ─────────────► its response, or a stale copy if it fails
 //!     │    ──Join────► wait, then judge ──► the same
 //!     └─────────────────────┘ not for this request, purged, or abandoned
+//!          ──LeadAsStranger──► fetch without cookies and credentials, then judge
+//!          ──Own─────► forward whole, and then perhaps fetch as a stranger
 //!          ──Pass────► forward as it is
 //!          ──Refuse──► a stale copy, or a failure
 //! ```
@@ -17,18 +19,18 @@ use futures_util::future::BoxFuture;
 use http::Response;
 
 use super::decide::{Decision, decide};
-use super::judge::{Judgement, judge};
+use super::judge::{Judgement, judge, verdict_for};
 use super::lookup::{Hit, Miss, Refresh};
 use super::requester::{Requester, Waits};
 use super::served::{Failure, Served, Source};
 use crate::body::Body;
 use crate::clock::{Clock, Time};
 use crate::fetch::{self, FetchRequest, Fetcher, LeaderResult, Purpose, RequestContext};
-use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Waiter};
+use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Sharing, Waiter};
 use crate::observe::{Count, Counters, Forward, Outcome, Reason, Verdict};
 use crate::origin::{ConfigSnapshot, Received};
-use crate::policy::Request;
 use crate::policy::cache::storability;
+use crate::policy::{Audience, Request};
 use crate::store::{Object, Query, Store, Stored};
 
 pub struct Cache {
@@ -44,6 +46,9 @@ enum Step {
     Serve(Hit),
     Wait(Waiter, Miss),
     Lead(Permit, Miss),
+    LeadAsStranger(Permit, Miss),
+    /// Nobody waits for this flight. It only shows a second request that it is the second.
+    Own(Option<Permit>, Reason, Miss),
     Pass(Reason, Miss),
     Refuse(Reason, Miss),
 }
@@ -69,7 +74,7 @@ impl Cache {
             return None;
         }
         let wins_draw = || {
-            let freshness = hit.object.meta.freshness(request.audience);
+            let freshness = hit.object.meta.freshness(request.audience, route);
             let draw = 1.0 - fastrand::f64();
             hit.object.is_hot_near_expiry()
                 && freshness.refreshes_early(route.lifetimes.early_refresh, draw, now)
@@ -108,6 +113,18 @@ impl Cache {
                 Step::Lead(permit, miss) => {
                     self.take(context, &miss, self.lead(context, permit, &miss).await)
                 }
+                Step::LeadAsStranger(permit, miss) => {
+                    match Box::pin(self.lead_as_stranger(context, permit, &miss, &waits)).await {
+                        Some(served) => served,
+                        None => {
+                            waits.alone = true;
+                            continue;
+                        }
+                    }
+                }
+                Step::Own(permit, reason, miss) => {
+                    Box::pin(self.fetch_own(context, permit, &miss, reason)).await
+                }
                 Step::Pass(reason, miss) | Step::Refuse(reason @ Reason::OnlyIfCached, miss) => {
                     Box::pin(self.without_filling(context, &miss, reason)).await
                 }
@@ -145,7 +162,65 @@ impl Cache {
         miss: &Miss,
         reason: Reason,
     ) -> Result<Served, Failure> {
-        let mut result = fetch::pass(&self.fetcher, context, reason).await;
+        self.take_unstored(context, miss, fetch::pass(&self.fetcher, context, reason).await)
+    }
+
+    async fn fetch_own(
+        self: &Arc<Self>,
+        context: &Arc<RequestContext>,
+        permit: Option<Permit>,
+        miss: &Miss,
+        reason: Reason,
+    ) -> Result<Served, Failure> {
+        // Only a request that may take a page is worth a hop to the key's owner.
+        if context.request.audience <= Audience::Cookie
+            && (permit.is_some() || reason == Reason::Head)
+            && let Some(result) = fetch::stored_at_owner(&self.fetcher, context).await
+        {
+            return self.take(context, miss, result);
+        }
+        let result = fetch::fetch_own(&self.fetcher, context, reason).await;
+        if let Fetched::Private { prefetch: true, .. } = result.fetched {
+            self.start(context.subrequest_for(Purpose::Prefetch));
+        }
+        // Only now, so that the next request finds one flight or the other.
+        drop(permit);
+        self.take_unstored(context, miss, result)
+    }
+
+    /// `None` if the stranger's response is not for this request.
+    async fn lead_as_stranger(
+        self: &Arc<Self>,
+        context: &Arc<RequestContext>,
+        permit: Permit,
+        miss: &Miss,
+        waits: &Waits,
+    ) -> Option<Result<Served, Failure>> {
+        let mut result = self.lead(&context.for_store(), permit, miss).await;
+        let now = self.clock.now();
+        let requester = self.requester_for(context, waits, now);
+        let is_usable = match &mut result.fetched {
+            Fetched::Shareable { shared, withheld, .. } => {
+                // A cookie for the stranger would replace this visitor's own.
+                withheld.clear();
+                verdict_for(&requester, shared, result.by_peer, self.fetcher.purges(), now).is_some()
+            }
+            Fetched::Failed(Reason::OriginError) => {
+                self.fallback(context, miss, Reason::OriginError).is_some()
+            }
+            Fetched::Failed(_) => true,
+            Fetched::Private { .. } | Fetched::Abandoned => false,
+        };
+        is_usable.then(|| self.take(context, miss, result))
+    }
+
+    /// As `take`, for a response that was not fetched for the store. A stale copy may yet stand in for its error.
+    fn take_unstored(
+        &self,
+        context: &RequestContext,
+        miss: &Miss,
+        mut result: LeaderResult,
+    ) -> Result<Served, Failure> {
         if result.origin_status.is_some_and(storability::is_server_failure)
             && self.fallback(context, miss, Reason::OriginError).is_some()
         {
@@ -169,7 +244,7 @@ impl Cache {
     }
 
     pub fn fallback(&self, context: &RequestContext, miss: &Miss, reason: Reason) -> Option<Hit> {
-        miss.fallback(context.request.audience, reason, self.fetcher.purges(), self.clock.now())
+        miss.fallback(&context.request, context.route(), reason, self.fetcher.purges(), self.clock.now())
     }
 
     /// Starts a subrequest that nobody waits for.
@@ -210,6 +285,18 @@ impl Cache {
             Decision::Serve(hit) => Step::Serve(hit),
             Decision::Join(index, miss) => Step::Wait(locked.join(index), miss),
             Decision::Lead(scope, miss) => Step::Lead(locked.lead(scope), miss),
+            Decision::LeadAsStranger(scope, miss) => Step::LeadAsStranger(locked.lead(scope), miss),
+            Decision::Own(reason, miss) => {
+                let Request { audience, partition, .. } = context.request;
+                let may_be_first = reason != Reason::Head
+                    && requester.sharing == Sharing::Unknown
+                    && !requester.hit_for_miss;
+                Step::Own(
+                    may_be_first.then(|| locked.lead(FetchScope::closed(audience, partition))),
+                    reason,
+                    miss,
+                )
+            }
             Decision::Pass(reason, miss) => Step::Pass(reason, miss),
             Decision::Refuse(reason, miss) => Step::Refuse(reason, miss),
         }
@@ -336,6 +423,7 @@ impl Cache {
             from_peer: false,
             asks_a_peer: false,
             hit_for_miss: self.fetcher.hit_for_miss.is_set(request, now),
+            sharing: Sharing::Unknown,
             max_waiters: snapshot.config.limits.waiters,
             waits,
         }
@@ -345,6 +433,7 @@ impl Cache {
         let requester = self.requester(&context.snapshot, &context.request, &context.purpose, waits, now);
         Requester {
             from_peer: context.is_from_peer(),
+            sharing: self.fetcher.sharing.get(&context.request, now),
             asks_a_peer: self.fetcher.asks_a_peer(context),
             ..requester
         }

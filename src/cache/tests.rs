@@ -101,6 +101,8 @@ fn describe(decision: &Decision) -> String {
             let cause = miss.reason.map_or(miss.forward.token(), Reason::token);
             format!("lead {cause}{}", if scope.open { "" } else { " alone" })
         }
+        Decision::LeadAsStranger(..) => "lead as stranger".into(),
+        Decision::Own(reason, _) => format!("own {}", reason.token()),
         Decision::Pass(reason, _) => format!("pass {}", reason.token()),
         Decision::Refuse(reason, _) => format!("refuse {}", reason.token()),
     }
@@ -208,7 +210,7 @@ fn a_refresh_is_made_once_and_only_for_a_copy_that_is_still_there() {
 
 #[test]
 fn a_waiter_takes_only_what_could_have_been_a_hit_for_it() {
-    use Audience::{Anonymous, Cookie};
+    use Audience::{Cookie, Stranger};
     let response = |lines| shareable(object(meta(&request("/", ""), 200, lines)));
     let failed = |reason| FetchResult::new(Fetched::Failed(reason), None);
     let private = |status, prefetch| {
@@ -220,21 +222,21 @@ fn a_waiter_takes_only_what_could_have_been_a_hit_for_it() {
     };
     // The result, its leader's audience, the waiter's headers, and whether a purge came before the waiter.
     for (result, leader, headers, purged, expected) in [
-        (response(FRESH), Anonymous, "", false, "take MISS"),
-        (response(FRESH), Anonymous, "", true, "again"),
-        (response(FRESH), Anonymous, "authorization: a", false, "alone"),
-        (response("cache-control: max-age=60\nvary: x-kind"), Anonymous, "x-kind: b", false, "again"),
-        (response("cache-control: no-cache\netag: \"a\""), Anonymous, "", false, "alone"),
-        (response("cache-control: max-age=0, stale-while-revalidate=9"), Anonymous, "", false, "take STALE"),
-        (private(200, false), Anonymous, "", false, "alone"),
+        (response(FRESH), Stranger, "", false, "take MISS"),
+        (response(FRESH), Stranger, "", true, "again"),
+        (response(FRESH), Stranger, "authorization: a", false, "alone"),
+        (response("cache-control: max-age=60\nvary: x-kind"), Stranger, "x-kind: b", false, "again"),
+        (response("cache-control: no-cache\netag: \"a\""), Stranger, "", false, "alone"),
+        (response("cache-control: max-age=0, stale-while-revalidate=9"), Stranger, "", false, "take STALE"),
+        (private(200, false), Stranger, "", false, "alone"),
         (private(200, false), Cookie, "", false, "again"),
-        (private(403, false), Anonymous, "", false, "again"),
-        (private(206, true), Anonymous, "", false, "again"),
-        (private(503, false), Anonymous, "", false, "fail origin-error"),
+        (private(403, false), Stranger, "", false, "again"),
+        (private(206, true), Stranger, "", false, "again"),
+        (private(503, false), Stranger, "", false, "fail origin-error"),
         (private(503, false), Cookie, "", false, "again"),
         (failed(Reason::OriginTimeout), Cookie, "", false, "fail origin-timeout"),
-        (failed(Reason::RateLimited), Anonymous, "", false, "again"),
-        (FetchResult::new(Fetched::Abandoned, None), Anonymous, "", false, "again"),
+        (failed(Reason::RateLimited), Stranger, "", false, "again"),
+        (FetchResult::new(Fetched::Abandoned, None), Stranger, "", false, "again"),
     ] {
         let scene = Scene::new();
         if purged {

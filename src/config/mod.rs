@@ -38,7 +38,7 @@ pub(crate) use self::site::origin_url::OriginUrl;
 pub(crate) use self::site::own_answers::{ErrorPages, OwnAnswer, Page, Respond};
 pub(crate) use self::site::passwords::User;
 pub(crate) use self::site::rewrite::Rewrite;
-pub(crate) use self::site::route::{Bypass, Keying, Lifetimes, NEVER_STORED, Route};
+pub(crate) use self::site::route::{Bypass, Keying, Lifetimes, NEVER_STORED, Route, Stamp};
 pub(crate) use self::site::s3::S3;
 pub(crate) use self::site::sites::{Site, SiteLimits, Sites};
 pub(crate) use self::site::template::{Template, Unexpanded};

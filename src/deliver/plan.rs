@@ -11,9 +11,8 @@ use crate::clock::Time;
 use crate::config::Route;
 use crate::observe::Outcome;
 use crate::policy::Request;
-use crate::policy::cache::vary;
+use crate::policy::cache::{browser_ttl, vary};
 use crate::policy::headers::encoding::{Coding, MIN_COMPRESSED_LENGTH};
-use crate::policy::headers::fields;
 use crate::store::{Meta, Object};
 
 /// Everything that the request's headers decide.
@@ -87,22 +86,12 @@ impl<'a> Plan<'a> {
         if let Some(coding) = self.coding {
             coding.describe(&mut headers);
         }
-        if let Some(value) = &self.route.lifetimes.browser
-            && !self.meta.is_error()
-            && !self.meta.terms.restricts_clients
-        {
+        if self.route.lifetimes.browser.is_some() && !self.meta.is_error() {
             // A later cache does not know of our extra key parts.
             let keyed = self.meta.variant.as_ref().is_some_and(|variant| variant.partition.is_some());
-            let prefix: &[u8] = if keyed { b"private, " } else { b"" };
-            let suffix: &[u8] = if self.meta.terms.no_transform { b", no-transform" } else { b"" };
-            headers.insert(
-                header::CACHE_CONTROL,
-                fields::text_value([prefix, value.as_bytes(), suffix].concat()),
-            );
-            headers.remove(header::EXPIRES);
-            // Browsers subtract the age that these two give, which would eat the lifetime just set.
-            headers.insert(header::DATE, fields::date_value(now));
-            outcome.age = 0;
+            if browser_ttl::apply(self.route, &self.meta.terms, keyed, &mut headers, now) {
+                outcome.age = 0;
+            }
         }
         Answer::new(self.shape.apply(self.meta.status, headers, body), outcome)
     }

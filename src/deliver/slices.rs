@@ -151,7 +151,7 @@ impl Slices {
             sent_sum: self.sent_sum.clone().map(crc32fast::Hasher::finalize),
         };
         let fetcher = self.cache.fetcher.clone();
-        let context = self.context.clone();
+        let context = self.context.for_store();
         let head = self.head.clone();
         Box::pin(async move { fetch::resume(&fetcher, &context, &head.meta, download).await })
     }

@@ -1,5 +1,6 @@
 //! Wires the parts into a running edge, and hands lower ones what they need of higher ones.
 
+mod cookie_names;
 mod error;
 mod listening;
 mod membership;
@@ -119,6 +120,9 @@ impl Edge {
         let cluster = cluster.transpose()?;
         let deps = OriginDeps { clock: clock.clone(), counters: by_site, budget: store.budget.clone() };
         let origins = Origins::new(&config, None, &deps);
+        if let Some(disk) = &store.disk {
+            cookie_names::load(disk, &origins);
+        }
         let snapshot = Arc::new(ArcSwap::from_pointee(ConfigSnapshot { config, origins }));
         let invalidator = Invalidator::new(
             store.clone(),
@@ -212,6 +216,8 @@ impl Edge {
                 beside_visitors: true,
                 ..Port::private(router.clone(), place)
             })?;
+            let sharing = cookie_names::keep_shared(admin.clone(), cluster.clone());
+            control.first().spawn(server.draining.clone().run_until_cancelled_owned(sharing));
             // Before any visitor is served, so that no purge can pass this node by.
             membership = Some(Membership::join(cluster, &admin, running).await?);
         }
@@ -226,6 +232,10 @@ impl Edge {
         let certifying =
             tls::keep_certified(server.snapshot.clone(), certificates, fleet, server.clock.clone());
         control.first().spawn(server.draining.clone().run_until_cancelled_owned(certifying));
+        if admin.store.disk.is_some() {
+            let saving = cookie_names::keep_saved(admin.clone());
+            control.first().spawn(server.draining.clone().run_until_cancelled_owned(saving));
+        }
         control.first().spawn(tend(admin.clone(), workers.on_each()));
         Ok(Self {
             addresses,
@@ -307,7 +317,11 @@ impl Edge {
             };
             invalidator.retire(successor.map_or_else(nobody, by_relay)).await;
             let leaving = OptionFuture::from(OptionFuture::from(membership.map(Membership::leave)).await);
-            _ = tokio::join!(leaving, tokio::task::spawn_blocking(|| disk_writer.map(Writer::finish)));
+            let let_go_of_disk = move || {
+                cookie_names::save(&admin);
+                disk_writer.map(Writer::finish)
+            };
+            _ = tokio::join!(leaving, tokio::task::spawn_blocking(let_go_of_disk));
         })
         .await;
     }

@@ -78,7 +78,7 @@ pub enum Purpose {
     WarmUp,
     /// Replacing this copy, while it is still being served.
     Refresh(Arc<Object>),
-    /// Fetching the whole of an object of which a visitor asked for a range.
+    /// Fetching the whole of an object of which a visitor asked for a range, or got an answer of their own.
     Prefetch,
     Slice(Slice),
 }
@@ -109,15 +109,17 @@ impl RequestContext {
 
     /// Refreshes the copy that `parent` has just hit. A hit has no context, and nothing that restricts it.
     pub fn refresh_for(snapshot: Arc<ConfigSnapshot>, parent: &Request, copy: Arc<Object>) -> Arc<Self> {
-        Self::without_client(snapshot, parent.for_whole_object(), Purpose::Refresh(copy), false)
+        let request = parent.for_store(&snapshot.config);
+        Self::without_client(snapshot, request, Purpose::Refresh(copy), false)
     }
 
     fn without_client(
         snapshot: Arc<ConfigSnapshot>,
-        request: Request,
+        mut request: Request,
         purpose: Purpose,
         is_from_peer: bool,
     ) -> Arc<Self> {
+        snapshot.note_origins_cookies(&mut request);
         // A login must never reach a pooled connection, whoever sends it.
         let pinned = (request.bypass == Some(Reason::ConnectionLogin)).then(Arc::default);
         let restrictions = Restrictions { pinned, is_draining: false };
@@ -132,9 +134,14 @@ impl RequestContext {
         self.child(request, if is_warm_up { Purpose::WarmUp } else { Purpose::Visitor })
     }
 
-    /// A plain GET for the whole object that this request is about, or for one slice of it.
+    /// The GET by which the store is filled for this request, while it waits.
+    pub fn for_store(self: &Arc<Self>) -> Arc<Self> {
+        self.subrequest(self.request.for_store(&self.snapshot.config))
+    }
+
+    /// The same for another purpose, or for one slice of the object.
     pub fn subrequest_for(self: &Arc<Self>, purpose: Purpose) -> Arc<Self> {
-        let mut request = self.request.for_whole_object();
+        let mut request = self.request.for_store(&self.snapshot.config);
         if let Purpose::Slice(slice) = &purpose {
             // The head's random id keeps two versions or variants of a file apart.
             let mut key = KeyBuilder::default();
@@ -146,6 +153,7 @@ impl RequestContext {
     }
 
     fn child(self: &Arc<Self>, mut request: Request, purpose: Purpose) -> Arc<Self> {
+        self.snapshot.note_origins_cookies(&mut request);
         self.client().restrictions.apply(&mut request);
         Arc::new(Self {
             snapshot: self.snapshot.clone(),

@@ -41,7 +41,7 @@ pub async fn share(fetch: &FetchRequest, response: Response<OriginBody>, reason:
     let headers = parts.headers.clone();
     let mut result = fetch.private(Response::from_parts(parts, rest.passed_on_after(body.clone())), reason);
     if is_whole && let Fetched::Private { error_page, .. } = &mut result.fetched {
-        let variant = Variant::of(&fetch.context.request, &headers, fetch.offers_gzip);
+        let variant = Variant::of(&fetch.context.request, fetch.context.route(), &headers, fetch.offers_gzip);
         *error_page = Some(Arc::new(ErrorPage { headers, body, variant }));
     }
     result

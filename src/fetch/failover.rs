@@ -22,7 +22,6 @@ use crate::net::BoxError;
 use crate::observe::Count;
 use crate::origin::OriginBody;
 use crate::origin::transport::Download;
-use crate::policy::Audience;
 use crate::policy::cache::vary;
 use crate::policy::headers::cache_control::Directives;
 use crate::policy::headers::{conditional, encoding, fields, tags};
@@ -139,7 +138,7 @@ impl Relay {
         Ok(data)
     }
 
-    /// The origin's body is fetched with this visitor's cookies, and is sent under the peer's head. So it must be
+    /// The origin's body is fetched anew, and is sent under the peer's head. So it must be
     /// shareable with everyone who may have that head, and must have the same tags.
     fn is_as_shareable(&self, headers: &HeaderMap, requested: Time) -> bool {
         let Some(copy) = &self.copy else {
@@ -147,14 +146,14 @@ impl Relay {
             return second.private <= first.private && second.no_store <= first.no_store;
         };
         assess(&self.fetcher, &self.context, self.status, headers, requested).is_ok_and(|storable| {
-            let admits = |audience| storable.terms.admits(audience) >= copy.terms.admits(audience);
+            let route = self.context.route();
             let ours = split_head(&self.context, headers, &storable, b"");
             let theirs = fields::from_text(&copy.tags);
             // Tags that the peer found hold only for its very body, which an `ETag` proves.
             let is_proven = tags::has_every(&theirs)
                 || tags::of_head(&theirs) == theirs
                 || self.headers.contains_key(header::ETAG);
-            [Audience::Cookie, Audience::Credentials].into_iter().all(admits)
+            storable.terms.widest_audience(route) >= copy.terms.widest_audience(route)
                 && vary::names(headers) == vary::names(&self.headers)
                 && is_proven
                 && ours.is_ok_and(|head| head.tags.0 == tags::of_head(&theirs))

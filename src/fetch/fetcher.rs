@@ -9,7 +9,7 @@ use super::RequestContext;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
 use crate::cpu::CpuPool;
-use crate::flight::HitForMiss;
+use crate::flight::{HitForMiss, SharingNotes};
 use crate::observe::Counters;
 use crate::policy::Request;
 use crate::policy::headers::fields;
@@ -25,6 +25,7 @@ pub struct Fetcher {
     pub(super) counters: Arc<Counters>,
     pub cpu: Arc<CpuPool>,
     pub hit_for_miss: HitForMiss,
+    pub sharing: SharingNotes,
     /// URLs whose last body, of unknown length, turned out too large.
     pub(super) too_large: HitForMiss,
     /// URLs whose last body turned out unfit to store, once its head had gone.
@@ -55,6 +56,7 @@ impl Fetcher {
             counters,
             cpu,
             hit_for_miss: HitForMiss::default(),
+            sharing: SharingNotes::default(),
             too_large: HitForMiss::default(),
             unreadable: HitForMiss::default(),
             unsliceable: RecentKeys::new(1 << 12, UNSLICEABLE_SECONDS),

@@ -5,7 +5,7 @@ use http::{HeaderMap, Method, header};
 use super::{Fetcher, RequestContext};
 use crate::observe::Reason;
 use crate::origin::{OriginRequest, Received, Upload};
-use crate::policy::forward::{forwarding, rewrite, urls};
+use crate::policy::forward::{forwarding, location, rewrite, urls};
 use crate::policy::headers::{encoding, fields};
 
 /// What the origin is asked beyond the plain request.
@@ -43,7 +43,14 @@ pub fn send<'a>(
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
     exchange(
         context,
-        Outgoing { method, headers, upload: Upload::none(), takes_trailers: false, first_origin },
+        Outgoing {
+            method,
+            headers,
+            upload: Upload::none(),
+            takes_trailers: false,
+            first_origin,
+            has_whole_query: false,
+        },
     )
 }
 
@@ -54,6 +61,8 @@ pub struct Outgoing<'a> {
     pub upload: Upload,
     pub takes_trailers: bool,
     pub first_origin: Option<usize>,
+    /// Whether the target goes as it was sent, without `strip_query` and `sort_query`.
+    pub has_whole_query: bool,
 }
 
 pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Result<Received, Reason> {
@@ -62,7 +71,10 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
     let content = request.content.as_deref();
     let method = content.map_or(outgoing.method, |content| content.method.clone());
 
-    let target = rewrite::origin_target(&method, &request.target, &context.route().upstream)?;
+    let as_sent =
+        request.query_change.as_ref().filter(|_| outgoing.has_whole_query).map(|change| &change.sent);
+    let target =
+        rewrite::origin_target(&method, as_sent.unwrap_or(&request.target), &context.route().upstream)?;
     let destination = urls::destination_for_origin(request, sites)?;
     let headers = || {
         let mut headers = (outgoing.headers)();
@@ -90,6 +102,10 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
     let mut received = sending.await;
     if let Ok((response, _)) = &mut received {
         urls::for_visitor(request, sites, response.headers_mut());
+        context.snapshot.origins.cookie_names(context.route().site_id).learn(response.headers());
+        if as_sent.is_some() {
+            response.extensions_mut().insert(location::SawWholeQuery);
+        }
     }
     received
 }

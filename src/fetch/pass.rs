@@ -32,16 +32,24 @@ pub async fn forward(
         upload,
         takes_trailers: route.upstream.http2 && fields::takes_trailers(&request.headers),
         first_origin: None,
+        has_whole_query: true,
     };
     origin::exchange(context, outgoing).await
 }
 
 /// Forwards a GET or HEAD that may not add to the store, for `reason`.
 pub async fn pass(fetcher: &Fetcher, context: &RequestContext, reason: Reason) -> LeaderResult {
-    let mut response = match forward(fetcher, context, Upload::none(), &IfMatch::AsSent).await {
-        Ok((response, _)) => response,
-        Err(failure) => return FetchResult::new(Fetched::Failed(failure), None),
-    };
+    match forward(fetcher, context, Upload::none(), &IfMatch::AsSent).await {
+        Ok((response, _)) => own_result(context, response, reason),
+        Err(failure) => FetchResult::new(Fetched::Failed(failure), None),
+    }
+}
+
+pub(super) fn own_result(
+    context: &RequestContext,
+    mut response: Response<OriginBody>,
+    reason: Reason,
+) -> LeaderResult {
     let status = response.status();
     let fetched = match allow_stream(context, &mut response) {
         Ok(()) if status.is_informational() => Fetched::Failed(Reason::OriginUnreachable),

@@ -73,6 +73,7 @@ async fn ask(
     let required = fetcher.cluster.as_ref()?.requirement()?;
     let request = PeerRequest::new(
         &context.request,
+        context.route(),
         required,
         want,
         context.purpose.priority() == Priority::Background,

@@ -9,7 +9,6 @@ use crate::body::Body;
 use crate::flight::{FetchResult, Fetched, Permit};
 use crate::observe::Reason;
 use crate::origin::Priority;
-use crate::policy::Audience;
 use crate::policy::cache::storability;
 use crate::policy::cache::vary::Variant;
 use crate::policy::headers::encoding;
@@ -70,7 +69,13 @@ impl FetchRequest {
         let fetcher = &self.fetcher;
         storability::is_server_failure(status)
             && self.stale.as_ref().is_some_and(|stale| {
-                stale.meta.can_stand_in(audience, Reason::OriginError, fetcher.purges(), fetcher.clock.now())
+                stale.meta.can_stand_in(
+                    audience,
+                    self.context.route(),
+                    Reason::OriginError,
+                    fetcher.purges(),
+                    fetcher.clock.now(),
+                )
             })
     }
 
@@ -119,6 +124,14 @@ impl FetchRequest {
         let fetcher = &self.fetcher;
         let request = &self.context.request;
         let status = response.status();
+        // A 500 may be an application's way of refusing a stranger.
+        let is_refusal = !storability::is_about_request(status) && !matches!(status.as_u16(), 502..=504);
+        if is_refusal
+            && !matches!(reason, Reason::Method | Reason::UnusualHeader)
+            && !request.audience.is_personal()
+        {
+            fetcher.sharing.note_refused(request, fetcher.clock.now());
+        }
         if storability::is_server_failure(status) {
             self.note_failure(Reason::OriginError);
         } else {
@@ -132,7 +145,8 @@ impl FetchRequest {
             // The page has become private or is gone, so its old copy must not live on in a stale window.
             if let Some(stale) = &self.stale
                 && is_about_page
-                && request.audience == Audience::Anonymous
+                && reason != Reason::UnusualHeader
+                && !request.audience.is_personal()
             {
                 fetcher.store.discard(request.key, &stale.meta);
             }
@@ -151,7 +165,7 @@ impl FetchRequest {
             Reason::RateLimited | Reason::UnknownPath | Reason::Overloaded | Reason::Maintenance => false,
             Reason::OriginBusy => self.context.purpose.priority() == Priority::Visitor,
             // An error for a logged-in visitor says nothing of the public page.
-            Reason::OriginError => self.context.request.audience == Audience::Anonymous,
+            Reason::OriginError => !self.context.request.audience.is_personal(),
             _ => true,
         };
         if is_about_origin && let Some(stale) = &self.stale {

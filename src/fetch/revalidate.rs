@@ -10,8 +10,10 @@ use crate::body::Body;
 use crate::clock::Time;
 use crate::flight::FetchResult;
 use crate::origin::OriginBody;
+use crate::policy::cache::freshness::LifetimeBasis;
 use crate::policy::cache::update;
 use crate::policy::headers::fields;
+use crate::policy::request::audience;
 use crate::purge::PurgeState;
 use crate::store::{Meta, Object};
 
@@ -19,10 +21,14 @@ use crate::store::{Meta, Object};
 pub fn candidate(fetch: &FetchRequest) -> Option<Arc<Object>> {
     // On a node that is cut off the copy may have been purged, and a 304 would renew it for ever.
     let is_current = fetch.fetcher.cluster.as_ref().is_none_or(|cluster| cluster.is_current());
-    fetch
-        .stale
-        .clone()
-        .filter(|stale| is_current && !stale.content.is_file() && fetch.context.request.takes_conditions())
+    let request = &fetch.context.request;
+    // An unusual header may choose another file, of which the copy's date says nothing.
+    let may_be_another = |stale: &Object| {
+        stale.meta.terms.source == LifetimeBasis::Validators
+            && audience::has_unusual_header(&request.headers, fetch.context.route())
+    };
+    let stale = fetch.stale.clone().filter(|_| is_current && request.takes_conditions());
+    stale.filter(|stale| !stale.content.is_file() && !may_be_another(stale))
 }
 
 /// Without a validator of the origin's, a HEAD proves little, so it may not renew a copy twice in a row or after a purge.

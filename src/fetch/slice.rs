@@ -14,7 +14,6 @@ use crate::flight::{FetchResult, Fetched, Shared};
 use crate::memory::{Charge, Part, Slack};
 use crate::observe::Reason;
 use crate::origin::OriginBody;
-use crate::policy::Audience;
 use crate::policy::cache::storability;
 use crate::policy::headers::conditional::Validators;
 use crate::policy::headers::{encoding, range};
@@ -73,8 +72,7 @@ async fn request(fetch: &FetchRequest, slice: &Slice) -> Result<OriginBody, Reas
             return Err(Reason::OriginError);
         }
         let is_storable = assess(fetcher, context, StatusCode::OK, headers, requested).is_ok();
-        let is_personal =
-            status.is_success() && context.request.audience != Audience::Anonymous && !is_storable;
+        let is_personal = status.is_success() && context.request.audience.is_personal() && !is_storable;
         // These answers are about the visitor, and say nothing of the file.
         if is_personal || (status.is_client_error() && !matches!(status.as_u16(), 404 | 410 | 416)) {
             return Err(Reason::Partial);

@@ -10,7 +10,7 @@ use http_body::Body as _;
 use sha2::{Digest, Sha256};
 
 use super::assess::{SplitHead, split_head};
-use super::{FetchRequest, LeaderResult, fill, inspect};
+use super::{FetchRequest, Fetcher, LeaderResult, fill, inspect};
 use crate::body::{Bounds, Content, SEGMENT, Slicing, Stop, collect};
 use crate::cluster::peer::CopyDetails;
 use crate::flight::{FetchResult, Fetched, Fill, Reader, Shared};
@@ -20,6 +20,7 @@ use crate::memory::Part;
 use crate::net::Stalled;
 use crate::observe::Reason;
 use crate::origin::OriginBody;
+use crate::policy::Audience;
 use crate::policy::cache::storability::{self, Storable};
 use crate::policy::cache::vary::Variant;
 use crate::policy::headers::tags::{self, Tags};
@@ -175,9 +176,10 @@ pub fn describe(fetch: &FetchRequest, status: StatusCode, head: &SplitHead, stor
         head: Head::new(request.host.name(), request.target.as_str(), &head.tags.0, &head.shown, budget),
         site: fetch.context.route().site.clone(),
         terms: storable.terms,
-        variant: Variant::of(request, &head.shown, fetch.offers_gzip),
+        variant: Variant::of(request, fetch.context.route(), &head.shown, fetch.offers_gzip),
         purge_state: PurgeState::new(fetch.lease),
         order: fetch.permit.order,
+        stamp: fetch.context.route().stamp,
         compressible: !storable.terms.no_transform && encoding::is_compressible(&head.shown),
         own_etag: false,
         unconfirmed: false,
@@ -192,12 +194,24 @@ fn shareable(
     withheld: HeaderMap,
 ) -> LeaderResult {
     let request = &fetch.context.request;
-    let Meta { terms, status, .. } = shared.meta();
+    let route = fetch.context.route();
+    let Fetcher { hit_for_miss, sharing, .. } = &*fetch.fetcher;
+    let Meta { terms, status, variant, .. } = shared.meta();
     // If a copy must be revalidated for each client, they gain nothing by waiting for each other.
-    if terms.freshness(request.audience, None).is_fresh(terms.requested()) || terms.while_revalidating > 0 {
-        fetch.fetcher.hit_for_miss.clear(request);
+    let is_reusable = terms.freshness(request.audience, route, *status, None).is_fresh(terms.requested())
+        || terms.while_revalidating > 0;
+    if is_reusable {
+        hit_for_miss.clear(request);
     } else {
-        fetch.fetcher.hit_for_miss.set(request, terms.received);
+        hit_for_miss.set(request, terms.received);
+    }
+    if is_reusable && status.is_success() {
+        let varies_by_cookie =
+            variant.as_ref().is_some_and(|variant| variant.names.contains(&header::COOKIE));
+        let widest = if varies_by_cookie { Audience::Unusual } else { Audience::Credentials };
+        sharing.note_shared(request, terms.widest_audience(route).min(widest), terms.received);
+    } else if !status.is_server_error() {
+        sharing.note_refused(request, terms.received);
     }
     let status = Some(*status);
     FetchResult::new(Fetched::Shareable { shared, stored, reader, withheld }, status)

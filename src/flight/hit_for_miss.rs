@@ -28,7 +28,7 @@ impl HitForMiss {
 
     /// Clears it for the request's audience and those less personal.
     pub fn clear(&self, request: &Request) {
-        for audience in [Audience::Anonymous, Audience::Cookie, Audience::Credentials] {
+        for audience in Audience::ALL {
             if audience <= request.audience {
                 self.0.remove(key(request, audience));
             }
@@ -37,6 +37,5 @@ impl HitForMiss {
 }
 
 fn key(request: &Request, audience: Audience) -> u64 {
-    let bits = request.key.bits() ^ request.partition.map_or(0, |partition| partition.bits());
-    bits.wrapping_add(audience as u64)
+    request.variant_bits().wrapping_add(audience as u64)
 }

@@ -36,7 +36,7 @@ pub enum Fetched<R> {
         response: R,
         status: StatusCode,
         reason: Reason,
-        /// It is a range of an object that is worth fetching whole.
+        /// It is a range, or a personal answer, of an object that is worth fetching for the store.
         prefetch: bool,
         /// It is a server error whose page is the same for everyone, so the waiters get it too.
         error_page: Option<Arc<ErrorPage>>,

@@ -221,7 +221,7 @@ impl Drop for Waiter {
 #[test]
 fn a_fetch_that_panics_releases_its_waiters_and_its_key() {
     let (flights, key) = (Flights::new(Arc::new(Ledger::new(1))), Key([0; 16]));
-    let permit = flights.lock(key).lead(FetchScope::closed(Audience::Anonymous, None));
+    let permit = flights.lock(key).lead(FetchScope::closed(Audience::Stranger, None));
     let waiter = flights.lock(key).join(0);
     let fetch = std::thread::spawn(move || {
         let _permit = permit;

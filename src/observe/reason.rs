@@ -46,12 +46,13 @@ reasons! {
         "Requests without that header are served from the cache.";
     BypassQuery "bypass-query" "A query parameter matches `bypass_query`."
         "URLs without that parameter are served from the cache.";
-    RequestCookie "request-cookie"
-        "The request carries cookies, and the origin did not itself give the response a positive lifetime."
-        "Set `strip_cookies` (with `bypass_cookies` for sessions), or have the origin send `Cache-Control: s-maxage=60, stale-if-error=3600`.";
-    Authorization "authorization"
-        "The request carries credentials, and the origin did not mark the response as shareable."
-        "If it is the same for everyone, have the origin send `Cache-Control: public, max-age=60`.";
+    RequestCookie "request-cookie" "The request has cookies that the origin may read, so its answer is its own."
+        "A page to which the origin gives a lifetime is shared with visitors who have no session. `explain -H 'Cookie: ...'` shows whether a cookie changes the page.";
+    Authorization "authorization" "The request has credentials, so its answer is its own."
+        "If a header is only named like a key or a token, as one that a proxy in front adds may be, list it in `key_headers`.";
+    UnusualHeader "unusual-header" "The origin gives no lifetime, and the request has a header that may have chosen the response."
+        "Have the origin send a lifetime and `Vary`, or list the header in `key_headers`.";
+    Head "head" "A HEAD is forwarded as a HEAD, so there is no body to store." "Ask with a GET, as `curl -s -D - -o /dev/null` does.";
     Signed "signed" "The request's credentials may sign parts that a fetch for the store would change, so it is forwarded as it is." "";
     RequestNoStore "request-no-store" "The request says `Cache-Control: no-store`." "";
     ReadOnly "read-only" "The request's User-Agent matches `read_only_user_agents`." "";
@@ -66,17 +67,17 @@ reasons! {
     NoCache "no-cache" "The origin marks the response `no-cache`, and gives no validator to check it by."
         "Have the origin send `ETag`, or a lifetime in place of `no-cache`.";
     SetCookie "set-cookie" "The response sets a cookie, which must not reach other visitors."
-        "Stop the origin from setting it on this page, or set `strip_set_cookie = true` for the path.";
+        "Stop the origin from setting it on this page.";
     VaryStar "vary-star" "The response says `Vary: *`, so it matches no later request."
         "Have the origin name the headers that matter.";
-    NoLifetime "no-lifetime" "The origin gives no lifetime, and no `Last-Modified` to guess one from."
+    NoLifetime "no-lifetime" "The origin gives no lifetime, and no validator to check it by."
         "Have the origin send `Cache-Control: s-maxage=60, stale-if-error=3600`, or set `default_ttl` for the path.";
     Expired "expired" "The response is already stale on arrival, and has no validator to check it by."
         "Have the origin send a longer lifetime, or set `ttl` for the path.";
     Status "status" "Responses with this status are not stored unless the origin gives them a lifetime."
         "Have the origin send `Cache-Control: s-maxage=60, stale-if-error=3600` with it, or set `status_ttl`.";
     ContentType "content-type"
-        "A rule for this file extension gives the lifetime, but the response is another type of content."
+        "A rule for this file extension gives the lifetime, but the response is HTML or JSON."
         "Have the origin send the matching `Content-Type`, or a lifetime of its own.";
     Partial "partial" "The origin sent only the range that was asked for." "";
     EventStream "event-stream" "The response is a stream of events." "";

@@ -3,6 +3,7 @@
 mod backend;
 mod body;
 mod condition;
+mod cookie_names;
 mod health;
 mod known_paths;
 mod limits;
@@ -22,6 +23,7 @@ use foldhash::HashMap;
 pub use self::backend::Backend;
 pub use self::body::OriginBody;
 pub use self::condition::{Condition, State};
+pub use self::cookie_names::{CookieNameBits, CookieNames};
 pub use self::limits::{OriginLimits, Priority};
 pub use self::snapshot::ConfigSnapshot;
 pub use self::transport::{Pinned, Upload, call};
@@ -38,6 +40,8 @@ pub struct Origins {
     limits_by_site: Vec<(Arc<str>, Arc<OriginLimits>)>,
     /// By site.
     counters_by_site: Vec<Arc<SiteCounters>>,
+    /// By site.
+    cookie_names: Vec<Arc<CookieNames>>,
     backends: Vec<Arc<Backend>>,
     /// The backends that have a health check, each with the route that sets it.
     checked: Vec<(Arc<Backend>, usize)>,
@@ -67,8 +71,22 @@ impl Origins {
         let limits_by_site = config.sites.all.iter().map(limits_for).collect();
         deps.counters.forget_unused();
         let counters_by_site = config.sites.all.iter().map(|site| deps.counters.named(&site.name)).collect();
-        let mut origins =
-            Self { upstreams: vec![], limits_by_site, counters_by_site, backends: vec![], checked: vec![] };
+        let mut cookie_names: HashMap<_, _> =
+            previous.iter().flat_map(|old| old.cookie_names_by_site()).collect();
+        let cookie_names = config
+            .sites
+            .all
+            .iter()
+            .map(|site| cookie_names.remove(&site.name).cloned().unwrap_or_default())
+            .collect();
+        let mut origins = Self {
+            upstreams: vec![],
+            limits_by_site,
+            counters_by_site,
+            cookie_names,
+            backends: vec![],
+            checked: vec![],
+        };
         for site in &config.sites.all {
             origins.add_site(config, site, known.remove(&*site.name).unwrap_or_default(), deps);
         }
@@ -116,6 +134,26 @@ impl Origins {
 
     pub fn counters_of(&self, site: usize) -> &Arc<SiteCounters> {
         &self.counters_by_site[site]
+    }
+
+    #[inline]
+    pub fn cookie_names(&self, site: usize) -> &CookieNames {
+        &self.cookie_names[site]
+    }
+
+    pub fn cookie_names_by_site(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<CookieNames>)> {
+        self.limits_by_site.iter().map(|(name, _)| name).zip(&self.cookie_names)
+    }
+
+    pub fn cookie_name_bits(&self) -> CookieNameBits {
+        let learned = self.cookie_names_by_site().filter(|(_, names)| !names.is_empty());
+        learned.map(|(site, names)| (site.to_string(), names.positions())).collect()
+    }
+
+    pub fn add_cookie_names(&self, bits: &CookieNameBits) {
+        for (site, names) in self.cookie_names_by_site() {
+            names.add(bits.get(&**site).map_or(&[], Vec::as_slice));
+        }
     }
 
     pub fn backends(&self) -> &[Arc<Backend>] {

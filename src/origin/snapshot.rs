@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Origins, Upstream};
 use crate::config::{Config, Route};
-use crate::policy::Request;
+use crate::policy::request::audience;
+use crate::policy::{Audience, Request};
 
 /// A reload replaces it. A request keeps the one that it started with.
 pub struct ConfigSnapshot {
@@ -15,6 +16,19 @@ pub struct ConfigSnapshot {
 impl ConfigSnapshot {
     pub fn route(&self, request: &Request) -> &Route {
         &self.config.sites.routes[request.route]
+    }
+
+    /// The last step of classifying a request, and the only one that depends on what has been learned of the origin.
+    #[inline]
+    pub fn note_origins_cookies(&self, request: &mut Request) {
+        let route = self.route(request);
+        let names = self.origins.cookie_names(route.site_id);
+        if request.audience < Audience::Session
+            && !names.is_empty()
+            && audience::has_origins_cookie(&request.headers, route, |name| names.contains(name))
+        {
+            request.audience = Audience::Session;
+        }
     }
 
     /// A request's site and URL.

@@ -8,7 +8,8 @@ pub mod request;
 mod tests;
 
 pub use self::request::arrival::{Arrival, subscriber};
-pub use self::request::canonical::{Audience, Content, Request};
+pub use self::request::audience::Audience;
+pub use self::request::canonical::{Content, Request};
 pub use self::request::host::Host;
 pub use self::request::key::{Key, KeyBuilder};
 pub use self::request::steps::Routed;

@@ -46,8 +46,11 @@ pub fn edit(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot, bu
         budget.shortage.notify_one();
         return Edited::on_route(synthetic::overloaded(), route);
     }
+    let lacks_parameters = status.is_redirection()
+        && !request.stripped_query().is_empty()
+        && answer.response.extensions().get::<location::SawWholeQuery>().is_none();
     let headers = answer.response.headers_mut();
-    if !request.stripped_query.is_empty() && status.is_redirection() {
+    if lacks_parameters {
         location::restore_query(request, route, &snapshot.config.sites, headers);
     }
     // A cache nearer the visitor must keep apart what we keep apart.

@@ -50,8 +50,11 @@ pub async fn explain(proxy: &Proxy, context: &Arc<RequestContext>) -> Explanatio
         }
         Decision::Serve(hit) => (served(&hit), None),
         Decision::Refuse(reason, _) => ((Verdict::Miss, Some(reason), None), None),
+        Decision::LeadAsStranger(_, miss) => ask_origin(cache, &context.for_store(), &miss, None).await,
         Decision::Pass(reason, miss) => ask_origin(cache, context, &miss, Some(reason)).await,
-        Decision::Lead(_, miss) | Decision::Join(_, miss) => ask_origin(cache, context, &miss, None).await,
+        Decision::Lead(_, miss) | Decision::Join(_, miss) | Decision::Own(_, miss) => {
+            ask_origin(cache, context, &miss, None).await
+        }
     };
     let copies =
         stored.objects().chain(stored.errors()).filter(|copy| copy.meta.check(&cache.store.ledger).is_ok());
@@ -86,8 +89,12 @@ async fn fragments(
                     (Verdict::Bypass, Some(reason))
                 }
                 Decision::Serve(hit) => (hit.outcome.verdict, hit.outcome.reason),
-                Decision::Pass(reason, _) | Decision::Refuse(reason, _) => (Verdict::Miss, Some(reason)),
-                Decision::Lead(_, miss) | Decision::Join(_, miss) => (Verdict::Miss, miss.reason),
+                Decision::Pass(reason, _) | Decision::Own(reason, _) | Decision::Refuse(reason, _) => {
+                    (Verdict::Miss, Some(reason))
+                }
+                Decision::Lead(_, miss) | Decision::LeadAsStranger(_, miss) | Decision::Join(_, miss) => {
+                    (Verdict::Miss, miss.reason)
+                }
             };
             found = Some((context.request.url(), verdict, reason));
         }

@@ -74,6 +74,7 @@ impl Proxy {
                 return Either::Left(Edited::on_route(synthetic::refusal_on(route, reason), route));
             }
         };
+        snapshot.note_origins_cookies(&mut request);
         let restrictions =
             Restrictions { pinned: logins.pinned_for(&request, &snapshot.config.server), is_draining };
         restrictions.apply(&mut request);

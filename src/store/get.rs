@@ -8,7 +8,7 @@ use http::StatusCode;
 use super::pool::Variants;
 use super::{Object, Store, Wanted};
 use crate::clock::Time;
-use crate::policy::{Audience, Key};
+use crate::policy::Key;
 
 /// What the store has under one key. Dead objects are included, so check each before using it.
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl Store {
             if promotes {
                 // A stale copy is wanted in memory because that is where a failed refresh is noted.
                 let is_slice = object.meta.status == StatusCode::PARTIAL_CONTENT;
-                let is_stale = !is_slice && !object.meta.freshness(Audience::Anonymous).is_fresh(now);
+                let is_stale = !is_slice && !object.meta.freshness_as_stored().is_fresh(now);
                 self.promote(key, &object, max_variants, was_shared || is_stale);
             }
             stored.from_disk = Some(object);

@@ -11,7 +11,7 @@ use tokio::sync::{OnceCell, SetOnce};
 use super::Head;
 use crate::body::Content;
 use crate::clock::Time;
-use crate::config::Route;
+use crate::config::{Route, Stamp};
 use crate::inspect::esi::Template;
 use crate::observe::Reason;
 use crate::policy::cache::freshness::{Freshness, FreshnessInfo};
@@ -46,6 +46,7 @@ pub struct Meta {
     pub purge_state: PurgeState,
     /// Larger for a fetch that began later.
     pub order: u64,
+    pub stamp: Stamp,
     pub compressible: bool,
     /// We made its `ETag`, so the origin would not know it.
     pub own_etag: bool,
@@ -136,20 +137,41 @@ impl Meta {
     }
 
     /// As of the last `check`.
-    pub fn freshness(&self, audience: Audience) -> Freshness<'_> {
-        self.terms.freshness(audience, self.purge_state.soft_purged())
+    #[inline]
+    pub fn freshness(&self, audience: Audience, route: &Route) -> Freshness<'_> {
+        self.terms.freshness(audience, route, self.status, self.purge_state.soft_purged())
+    }
+
+    /// The same for a stranger, where there is no request and so no route.
+    pub fn freshness_as_stored(&self) -> Freshness<'_> {
+        self.terms.as_stored(self.purge_state.soft_purged())
+    }
+
+    /// Whether the settings that it was stored under still let in the same responses.
+    #[inline]
+    pub fn has_stamp_of(&self, route: &Route) -> bool {
+        self.stamp == route.stamp || (self.stamp == Stamp::default() && route.first_stamp == route.stamp)
     }
 
     /// Whether a request may be given this response, purges and age aside.
     pub fn is_for(&self, request: &Request, route: &Route) -> bool {
-        self.terms.admits(request.audience) && Variant::matches(self.variant.as_deref(), request, route)
+        self.has_stamp_of(route)
+            && self.terms.admits(request.audience, route)
+            && Variant::matches(self.variant.as_deref(), request, route)
     }
 
     /// Whether this copy may be served in place of an origin that has failed for `reason`.
-    pub fn can_stand_in(&self, audience: Audience, reason: Reason, purges: Purges<'_>, now: Time) -> bool {
+    pub fn can_stand_in(
+        &self,
+        audience: Audience,
+        route: &Route,
+        reason: Reason,
+        purges: Purges<'_>,
+        now: Time,
+    ) -> bool {
         self.check(purges.ledger).is_ok()
             && purges.confirmation.covers(self.terms.requested(), now)
-            && self.freshness(audience).survives(reason, now)
+            && self.freshness(audience, route).survives(reason, now)
     }
 
     /// Its fields without any `ETag` that we made.

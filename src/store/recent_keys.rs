@@ -33,7 +33,16 @@ impl RecentKeys {
 
     /// Adds the key with a whole lifetime ahead of it.
     pub fn renew(&self, key: u64, now: Time) {
-        self.slot(key).store(new_entry(key, now) | 1, Relaxed);
+        self.set(key, 1, now);
+    }
+
+    /// The same, with this count.
+    pub fn set(&self, key: u64, count: u8, now: Time) {
+        self.slot(key).store(new_entry(key, now) | u64::from(count), Relaxed);
+    }
+
+    pub fn count(&self, key: u64, now: Time) -> Option<u8> {
+        self.current(key, now).map(|entry| entry as u8)
     }
 
     pub fn remove(&self, key: u64) {

@@ -54,6 +54,10 @@ async fn answer(
             admin.invalidator.forget_durably(&changed.site, &changed.keys).await;
             Ok(StatusCode::NO_CONTENT.into_response())
         }
+        peer::COOKIE_NAMES => {
+            admin.snapshot.load().origins.add_cookie_names(&parse_json(&body)?);
+            Ok(StatusCode::NO_CONTENT.into_response())
+        }
         peer::ACME => Ok(acme(&body).ok_or_else(refusal)?.into_response()),
         peer::PING => Ok(StatusCode::NO_CONTENT.into_response()),
         _ => Err(no_route(request.uri).await),

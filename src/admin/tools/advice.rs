@@ -81,7 +81,7 @@ pub fn warnings(
         "The origin sends no validator (`ETag` or `Last-Modified`), so each refresh fetches the whole body.",
     );
     warn(
-        !terms.admits(Audience::Cookie) && keeps_cookies,
+        !terms.admits(Audience::Cookie, route) && keeps_cookies,
         "Visitors with a cookie that is not stripped do not get this copy, since the origin gives it no lifetime. Set `strip_cookies = [\"*\"]`.",
     );
     warn(
@@ -140,7 +140,7 @@ pub fn removed(typed: &HeaderMap, request: &Request) -> Vec<String> {
         !is_login && ![header::HOST, header::COOKIE].contains(name) && !request.headers.contains_key(*name)
     });
     let cookies = fields::cookies(typed).filter(|(name, _)| !is_kept(name));
-    let parameters = request.stripped_query.split('&').filter(|parameter| !parameter.is_empty());
+    let parameters = request.stripped_query().split('&').filter(|parameter| !parameter.is_empty());
     (cookies.map(|(name, _)| format!("the cookie {name}, by `strip_cookies`")))
         .chain(
             parameters.map(|parameter| format!("the parameter {}, by `strip_query`", query::name(parameter))),

@@ -10,16 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
 use crate::cluster::messages::{Position, encode};
-use crate::config::Config;
+use crate::config::{Config, Route, Stamp};
 use crate::observe::{Outcome, RequestId};
 use crate::policy::cache::freshness::FreshnessInfo;
 use crate::policy::cache::vary::Variant;
 use crate::policy::headers::fields;
-use crate::policy::{Arrival, Content, Key, Request};
+use crate::policy::{Arrival, Audience, Content, Key, Request};
 use crate::store::Meta;
 
 pub const FETCH: &str = "/v1/fetch";
 pub const CHANGED: &str = "/v1/changed";
+pub const COOKIE_NAMES: &str = "/v1/cookie-names";
 pub const ACME: &str = "/v1/acme";
 pub const PING: &str = "/v1/ping";
 static NOTE: HeaderName = HeaderName::from_static("selvedge-note");
@@ -31,9 +32,12 @@ pub struct PeerRequest {
     pub position: Position,
     pub want: Want,
     pub background: bool,
-    /// The owner declines unless its configuration gives the same two.
+    /// The owner declines unless its configuration gives the same three.
     key: Key,
     partition: Option<Key>,
+    stamp: Stamp,
+    /// The asker may know of a cookie that the owner does not.
+    audience: Audience,
     id: RequestId,
     peer: IpAddr,
     client: IpAddr,
@@ -88,7 +92,7 @@ pub struct CopyDetails {
 }
 
 impl PeerRequest {
-    pub fn new(request: &Request, position: Position, want: Want, background: bool) -> Self {
+    pub fn new(request: &Request, route: &Route, position: Position, want: Want, background: bool) -> Self {
         let Arrival { id, peer, client, https } = request.arrival;
         let travels = |name: &HeaderName| match *name {
             // The asker judges the visitor's conditions.
@@ -105,6 +109,8 @@ impl PeerRequest {
             background,
             key: request.key,
             partition: request.partition,
+            stamp: route.stamp,
+            audience: request.audience,
             id,
             peer,
             client,
@@ -137,8 +143,11 @@ impl PeerRequest {
             });
         }
         request.only_if_cached = matches!(self.want, Want::FreshCopy | Want::StoredAnswer);
+        request.audience = request.audience.max(self.audience);
+        let stamp = config.sites.routes[request.route].stamp;
         Some(request).filter(|request| {
-            (request.key, request.partition, request.bypass) == (self.key, self.partition, None)
+            (request.key, request.partition, stamp, request.bypass)
+                == (self.key, self.partition, self.stamp, None)
         })
     }
 }
@@ -173,7 +182,7 @@ impl CopyDetails {
     pub fn convert_times(&mut self, sent: Time) {
         let convert = |time: &mut Time| *time = sent + time.since(self.arrived) - self.arrived.since(*time);
         let FreshnessInfo { born, received, expires, expires_for_known, .. } = &mut self.terms;
-        // Zero means that nobody with cookies may have it.
+        // Zero means that the origin gave it no lifetime.
         let for_known = Some(expires_for_known).filter(|time| **time > Time(0));
         [born, received, expires].into_iter().chain(for_known).chain(&mut self.soft_purged).for_each(convert);
     }

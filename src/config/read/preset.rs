@@ -18,7 +18,11 @@ const PRESETS: &[(&str, &str)] = &[
 ];
 
 /// Lists that join the preset's. Replacing them would cache what is personal, or lose purges.
-const JOINED: [&str; 5] = ["bypass_cookies", "bypass_headers", "bypass_query", "key_headers", "tags"];
+const JOINED: [&str; 6] =
+    ["bypass_cookies", "bypass_headers", "bypass_query", "key_headers", "assume_vary", "tags"];
+
+/// A preset cannot know what a site's own programs send, so this comes with each lifetime that it gives.
+pub const ONLY_FOR_USUAL: &str = "ttl_only_for_usual_requests";
 
 /// A site's entries with those of its preset, if it has one.
 pub fn expand<'a>(site: &mut Table<'a>) -> Result<Option<DeTable<'a>>> {
@@ -65,6 +69,13 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
             }
         }
     }
+    for rule in &mut preset_rules {
+        if let DeValue::Table(rule) = rule.get_mut()
+            && rule.contains_key("ttl")
+        {
+            limit_to_usual_requests(rule, site.get(ONLY_FOR_USUAL));
+        }
+    }
     fill(&mut site, preset.iter());
     own_rules.append(&mut preset_rules);
     if !own_rules.is_empty() {
@@ -89,8 +100,21 @@ fn fill<'a: 't, 't>(
         match table.get_mut(name) {
             Some(own) if JOINED.contains(&name) => *own = joined(default.clone(), own),
             Some(_) => {}
-            None => drop(table.insert(key.clone(), default.clone())),
+            None => {
+                if matches!(name, "ttl" | "default_ttl") && !table.contains_key("ttl") {
+                    limit_to_usual_requests(table, None);
+                }
+                table.insert(key.clone(), default.clone());
+            }
         }
+    }
+}
+
+/// `sites_own` is what the site has written for that key.
+fn limit_to_usual_requests<'a>(table: &mut DeTable<'a>, sites_own: Option<&Value<'a>>) {
+    if !table.contains_key(ONLY_FOR_USUAL) {
+        let value = sites_own.cloned().unwrap_or(Spanned::new(0..0, DeValue::Boolean(true)));
+        table.insert(Spanned::new(0..0, ONLY_FOR_USUAL.into()), value);
     }
 }
 

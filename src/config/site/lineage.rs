@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, Route, Sites};
+use crate::config::{Config, Route, Sites, Stamp};
 
 /// What is remembered of a route. A disk keeps a list of these, so that a restart finds the same keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub struct Lineage {
     origins: Vec<String>,
     #[serde(with = "hex")]
     fingerprint: [u8; 8],
+    #[serde(default)]
+    first_stamp: Option<Stamp>,
 }
 
 impl Lineage {
@@ -23,7 +25,13 @@ impl Lineage {
         let mut origins: Vec<_> = route.upstream.origins.iter().map(ToString::to_string).collect();
         origins.sort();
         let paths = route.paths.iter().map(ToString::to_string).collect();
-        Self { settings: route.fingerprint_with(&[]), paths, origins, fingerprint: route.fingerprint }
+        Self {
+            settings: route.fingerprint_with(&[]),
+            paths,
+            origins,
+            fingerprint: route.fingerprint,
+            first_stamp: Some(route.first_stamp),
+        }
     }
 }
 
@@ -33,6 +41,12 @@ impl Config {
     }
 
     pub(crate) fn inherit(&mut self, earlier: &[Lineage]) {
+        let first_stamps: foldhash::HashMap<_, _> =
+            earlier.iter().filter_map(|old| Some((old.settings, old.first_stamp?))).collect();
+        for route in &mut self.sites.routes {
+            route.first_stamp =
+                first_stamps.get(&route.fingerprint_with(&[])).copied().unwrap_or(route.stamp);
+        }
         // The nodes of a cluster must agree on keys whatever each has run before, so theirs follow from the file alone.
         if self.cluster.is_some() {
             return;
@@ -80,11 +94,10 @@ impl Config {
             patterns.dedup();
             // A pattern matches its own text, which therefore stands for the paths that it covers.
             let has_changed = |path: &String| {
-                earlier.sites.route_for(old_site, path).fingerprint
-                    != self.sites.route_for(site, path).fingerprint
+                !keeps_copies(earlier.sites.route_for(old_site, path), self.sites.route_for(site, path))
             };
             let (changed, kept): (Vec<_>, Vec<_>) = patterns.into_iter().partition(has_changed);
-            if earlier.sites.fallback(old_site).fingerprint == self.sites.fallback(site).fingerprint {
+            if keeps_copies(earlier.sites.fallback(old_site), self.sites.fallback(site)) {
                 emptied.extend(changed.iter().map(|path| format!("site {}, {path}", site.name)));
             } else if kept.is_empty() {
                 emptied.push(format!("site {}", site.name));
@@ -94,4 +107,8 @@ impl Config {
         }
         emptied
     }
+}
+
+fn keeps_copies(old: &Route, new: &Route) -> bool {
+    (old.fingerprint, old.stamp) == (new.fingerprint, new.stamp)
 }

@@ -11,5 +11,6 @@ pub mod route;
 pub mod rule_index;
 pub mod s3;
 pub mod sites;
+mod stamp;
 pub mod template;
 pub mod upstream;

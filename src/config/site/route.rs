@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::own_answers::Redirect;
 use crate::config::read::by_status::{self, ByStatus, Statuses};
+use crate::config::read::preset;
 use crate::config::read::table::{Parsed, Result, Table};
 use crate::config::read::values::{self, Glob};
 use crate::config::{Bodies, ErrorPages, OriginUrl, OwnAnswer, Upstream};
@@ -26,6 +27,10 @@ pub struct Route {
     pub paths: Vec<Glob>,
     /// Part of every key, so that a copy made under other settings never answers.
     pub fingerprint: [u8; 8],
+    /// Every copy has the stamp that it was stored under, and only a copy with this one answers.
+    pub stamp: Stamp,
+    /// The stamp that a copy from a disk without stamps is taken to have.
+    pub first_stamp: Stamp,
     pub upstream: Upstream,
     pub bypass: Bypass,
     pub keying: Keying,
@@ -36,12 +41,19 @@ pub struct Route {
     pub response_headers: HeaderEdits,
     pub read_only_user_agents: Vec<Glob>,
     pub strip_set_cookie: bool,
+    pub share_personal: bool,
+    /// `None` where it is not written, since an empty list lifts what is assumed of a known framework.
+    pub assume_vary: Option<Vec<HeaderName>>,
     pub honor_client_no_cache: bool,
     pub coalesce: bool,
     pub compress: bool,
     pub own_answer: Option<Box<OwnAnswer>>,
     pub error_pages: ErrorPages,
 }
+
+/// See `stamp.rs`. Part of the disk format. The default is that of a copy which was stored without one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Stamp(pub(super) u16);
 
 /// Each is `None` where it is not written, since `false` or an empty list on a rule lifts the site's.
 #[derive(Clone, Debug, Default)]
@@ -62,13 +74,19 @@ pub struct Keying {
     pub headers: Vec<HeaderName>,
     pub cookies: Vec<Glob>,
     pub credential_headers: Vec<HeaderName>,
+    /// It has a preset, and no `strip_cookies` is written. Keys on disk have `*` in that place.
+    pub is_presets: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Lifetimes {
     pub ttl: Option<Duration>,
     pub default_ttl: Option<Duration>,
+    /// Whether those two are kept from requests with unusual headers, and from downloads.
+    pub only_for_usual_requests: bool,
+    pub guess: bool,
     pub max_ttl: Option<Duration>,
+    pub untagged_max_ttl: Option<Duration>,
     /// The `Cache-Control` that browsers get in place of the origin's.
     pub browser: Option<HeaderValue>,
     pub negative_ttl: Option<Duration>,
@@ -98,13 +116,18 @@ impl Route {
             site,
             paths: vec![],
             fingerprint: [0; 8],
+            stamp: Stamp::default(),
+            first_stamp: Stamp::default(),
             upstream: Upstream::default(),
             bypass: Bypass::default(),
             keying: Keying::default(),
             lifetimes: Lifetimes {
                 ttl: None,
                 default_ttl: None,
+                only_for_usual_requests: false,
+                guess: false,
                 max_ttl: None,
+                untagged_max_ttl: None,
                 browser: None,
                 negative_ttl: None,
                 status_ttl: ByStatus::default(),
@@ -123,6 +146,8 @@ impl Route {
             response_headers: HeaderEdits::default(),
             read_only_user_agents: vec![],
             strip_set_cookie: false,
+            share_personal: false,
+            assume_vary: None,
             honor_client_no_cache: false,
             coalesce: true,
             compress: false,
@@ -144,6 +169,8 @@ impl Route {
         self.response_headers.read(table.table("response_headers")?)?;
         table.set_list("read_only_user_agents", &mut self.read_only_user_agents, lower_case_glob)?;
         table.set("strip_set_cookie", &mut self.strip_set_cookie, values::flag)?;
+        table.set("share_personal", &mut self.share_personal, values::flag)?;
+        self.assume_vary = table.list("assume_vary", values::header_name)?.or(self.assume_vary.take());
         table.set("honor_client_no_cache", &mut self.honor_client_no_cache, values::flag)?;
         table.set("coalesce", &mut self.coalesce, values::flag)?;
         table.set("compress", &mut self.compress, values::flag)?;
@@ -185,7 +212,7 @@ impl Route {
             vec![self.site.to_string()],
             texts(origins),
             self.upstream.host.iter().map(lossy).collect(),
-            texts(&self.keying.strip_cookies),
+            if self.keying.is_presets { vec!["*".into()] } else { texts(&self.keying.strip_cookies) },
             texts(&self.keying.strip_query),
             texts(&[self.keying.sort_query]),
             texts(&self.keying.headers),
@@ -249,6 +276,7 @@ impl Bypass {
 
 impl Keying {
     fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
+        self.is_presets &= !table.has("strip_cookies");
         table.set_list("strip_cookies", &mut self.strip_cookies, values::glob)?;
         table.set_list("strip_query", &mut self.strip_query, values::glob)?;
         table.set("sort_query", &mut self.sort_query, values::flag)?;
@@ -262,6 +290,10 @@ impl Lifetimes {
     fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
         let cache_control =
             |text: &str| values::header_value(&format!("max-age={}", values::duration(text)?.as_secs()));
+        self.only_for_usual_requests &= !table.has("ttl") && !table.has("default_ttl");
+        table.set(preset::ONLY_FOR_USUAL, &mut self.only_for_usual_requests, values::flag)?;
+        table.set("guess_lifetime", &mut self.guess, values::flag)?;
+        table.set("untagged_max_ttl", &mut self.untagged_max_ttl, values::duration)?;
         table.set("ttl", &mut self.ttl, values::duration)?;
         table.set("default_ttl", &mut self.default_ttl, values::duration)?;
         table.set("max_ttl", &mut self.max_ttl, values::duration)?;

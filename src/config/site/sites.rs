@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::rule_index::RuleIndex;
 use crate::config::read::table::{Parsed, Result, Table};
 use crate::config::read::{escapes, preset, values};
-use crate::config::{ConfigError, Guard, Overrides, Rewrite, Route};
+use crate::config::{ConfigError, Guard, Overrides, Rewrite, Route, Stamp};
 
 #[derive(Clone, Debug)]
 pub struct Site {
@@ -130,19 +130,20 @@ impl Sites {
         let mut sites = Self::default();
         for mut table in tables {
             match preset::expand(&mut table)? {
-                Some(expanded) => sites.add(table.with_entries(&expanded), overrides)?,
-                None => sites.add(table, overrides)?,
+                Some(expanded) => sites.add(table.with_entries(&expanded), true, overrides)?,
+                None => sites.add(table, false, overrides)?,
             }
         }
         Ok(sites)
     }
 
-    fn add(&mut self, mut table: Table<'_>, overrides: &Overrides) -> Result<()> {
+    fn add(&mut self, mut table: Table<'_>, has_preset: bool, overrides: &Overrides) -> Result<()> {
         let id = self.all.len();
         let hosts = table.list("hosts", host_pattern)?.unwrap_or_default();
         let unnamed = || hosts.first().map_or("default", |host| host.trim_start_matches("*.")).to_owned();
         let name: Arc<str> = table.get("name", values::name)?.unwrap_or_else(unnamed).into();
         let mut fallback = Route::with_defaults(id, name.clone());
+        fallback.keying.is_presets = has_preset;
         fallback.read(&mut table)?;
         let own_guard = Guard::read(&mut table, &[])?;
         let limits = SiteLimits::read(&mut table)?;
@@ -183,6 +184,11 @@ impl Sites {
             return Err(table.error("replace_origin_errors", advice));
         }
         self.push_route(fallback);
+        let stamp = Stamp::of(&self.routes[first..]);
+        for route in &mut self.routes[first..] {
+            route.stamp = stamp.for_route(route);
+            route.first_stamp = route.stamp;
+        }
         let mut purging =
             self.routes[first..].iter().filter(|route| route.bodies.purge_on_mutation).peekable();
         if purging.peek().is_some() && !purging.any(|route| route.bodies.graphql) {

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
-use crate::config::Lifetimes;
+use crate::config::{Lifetimes, Route};
 use crate::observe::Reason;
 use crate::policy::{Audience, Request};
 
@@ -16,7 +17,7 @@ pub struct FreshnessInfo {
     pub born: Time,
     pub received: Time,
     pub expires: Time,
-    /// When it expires for requests with cookies or credentials; zero if they may never have it.
+    /// When it expires by the origin's own lifetime; zero if the origin gave none.
     pub expires_for_known: Time,
     /// Seconds past expiry in which it may be served while it is refreshed,
     pub while_revalidating: u32,
@@ -32,6 +33,20 @@ pub struct FreshnessInfo {
     pub no_transform: bool,
     /// Its `Cache-Control` limits what clients may keep, which `browser_ttl` must not lift.
     pub restricts_clients: bool,
+    #[serde(default)]
+    pub kind: ResponseKind,
+}
+
+/// What decides, beside its lifetime, which personal requests may take a stranger's copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ResponseKind {
+    /// A redirect or an error. It may be what a stranger gets in place of the page.
+    #[default]
+    NoSuccess,
+    Success,
+    /// A style, script, image, font or media file that has a lifetime.
+    Asset,
 }
 
 /// What gave a response its lifetime.
@@ -45,11 +60,13 @@ pub enum LifetimeBasis {
     Expires,
     NoCache,
     LastModified,
+    Validators,
     Ttl,
     DefaultTtl,
     StatusTtl,
     NegativeTtl,
     MaxTtl,
+    UntaggedMaxTtl,
     ErrorCap,
 }
 
@@ -70,20 +87,80 @@ pub struct Freshness<'a> {
     terms: &'a FreshnessInfo,
     expires: Time,
     soft_purged: Option<Time>,
+    forbids_stale: bool,
 }
 
 impl FreshnessInfo {
-    pub fn admits(&self, audience: Audience) -> bool {
-        match audience {
-            Audience::Anonymous => true,
-            Audience::Cookie => self.expires_for_known > Time(0),
-            Audience::Credentials => self.expires_for_known > Time(0) && self.shared_with_credentials,
-        }
+    /// When it expires for an audience, or `None` if that audience may not have it.
+    #[inline]
+    fn expiry_for(&self, audience: Audience, route: &Route) -> Option<Time> {
+        use LifetimeBasis::{DefaultTtl, MaxTtl, Ttl};
+        let by_origin_alone = match audience {
+            Audience::Stranger => return Some(self.expires),
+            _ if self.kind == ResponseKind::Asset => return Some(self.expires),
+            Audience::Unusual if !matches!(self.source, Ttl | DefaultTtl | MaxTtl) => {
+                return Some(self.expires);
+            }
+            Audience::Unusual => true,
+            Audience::Cookie => route.share_personal || self.kind == ResponseKind::Success,
+            Audience::Session => route.share_personal,
+            // RFC 9111, 3.5.
+            Audience::Credentials => route.share_personal && self.shared_with_credentials,
+        };
+        (by_origin_alone && self.expires_for_known > Time(0)).then_some(self.expires_for_known)
     }
 
-    pub fn freshness(&self, audience: Audience, soft_purged: Option<Time>) -> Freshness<'_> {
-        let expires = if audience == Audience::Anonymous { self.expires } else { self.expires_for_known };
-        Freshness { terms: self, expires, soft_purged }
+    #[inline]
+    pub fn admits(&self, audience: Audience, route: &Route) -> bool {
+        self.expiry_for(audience, route).is_some()
+    }
+
+    pub fn widest_audience(&self, route: &Route) -> Audience {
+        let mut admitted = Audience::ALL.into_iter().filter(|audience| self.admits(*audience, route));
+        admitted.next_back().unwrap_or(Audience::Stranger)
+    }
+
+    /// For a stranger, under the settings that it was stored with.
+    pub fn as_stored(&self, soft_purged: Option<Time>) -> Freshness<'_> {
+        Freshness { terms: self, expires: self.expires, soft_purged, forbids_stale: self.forbids_stale }
+    }
+
+    /// For an audience, under the settings of now. Those may have shortened its life since it was stored.
+    #[inline]
+    pub fn freshness(
+        &self,
+        audience: Audience,
+        route: &Route,
+        status: StatusCode,
+        soft_purged: Option<Time>,
+    ) -> Freshness<'_> {
+        let lifetimes = &route.lifetimes;
+        if self.source == LifetimeBasis::LastModified && !lifetimes.guess {
+            return Freshness { terms: self, expires: self.born, soft_purged, forbids_stale: true };
+        }
+        let mut expires = self.expiry_for(audience, route).unwrap_or_default();
+        if let Some(ttl) = self.ttl_by_settings(lifetimes, status) {
+            expires = expires.min(self.received + ttl);
+        }
+        if let Some(ttl) = lifetimes.max_ttl {
+            expires = expires.min(self.received + ttl);
+        }
+        Freshness { expires, ..self.as_stored(soft_purged) }
+    }
+
+    /// What the settings would give it now. If the one that it was stored by is gone, that is no time at all.
+    #[inline]
+    fn ttl_by_settings(&self, lifetimes: &Lifetimes, status: StatusCode) -> Option<Duration> {
+        let by_source = match self.source {
+            LifetimeBasis::Ttl => lifetimes.ttl,
+            LifetimeBasis::DefaultTtl => lifetimes.ttl.or(lifetimes.default_ttl),
+            LifetimeBasis::StatusTtl => lifetimes.status_ttl.get(status).copied(),
+            LifetimeBasis::NegativeTtl => lifetimes.negative_ttl,
+            _ if status == StatusCode::OK => return lifetimes.ttl,
+            _ if status.is_client_error() => return lifetimes.max_404_ttl,
+            _ => return None,
+        };
+        Some(by_source.unwrap_or_default())
     }
 
     pub fn age(&self, now: Time) -> u64 {
@@ -108,7 +185,7 @@ impl Freshness<'_> {
             Use::Fresh
         } else if now < self.expires.min(self.terms.received + lifetimes.min_refetch_interval)
             && !lifetimes.min_refetch_interval.is_zero()
-            && !self.terms.forbids_stale
+            && !self.forbids_stale
         {
             Use::Held
         } else if self.is_within(self.terms.while_revalidating, now) {
@@ -126,7 +203,7 @@ impl Freshness<'_> {
     /// Whether it may be served when the origin has failed for `reason`.
     pub fn survives(&self, reason: Reason, now: Time) -> bool {
         let window = if reason == Reason::OriginError { self.terms.on_error } else { self.terms.on_outage };
-        let at_any_age = reason == Reason::Maintenance && !self.terms.forbids_stale;
+        let at_any_age = reason == Reason::Maintenance && !self.forbids_stale;
         at_any_age || self.is_fresh(now) || self.is_within(window.max(self.terms.while_revalidating), now)
     }
 
@@ -157,7 +234,7 @@ impl Freshness<'_> {
     }
 
     fn is_within(&self, window: u32, now: Time) -> bool {
-        window > 0 && now < self.stale_from() + Duration::from_secs(window.into())
+        window > 0 && !self.forbids_stale && now < self.stale_from() + Duration::from_secs(window.into())
     }
 }
 
@@ -171,6 +248,7 @@ impl LifetimeBasis {
                 | Self::StatusTtl
                 | Self::NegativeTtl
                 | Self::MaxTtl
+                | Self::UntaggedMaxTtl
                 | Self::ErrorCap
         )
     }
@@ -184,6 +262,8 @@ impl LifetimeBasis {
             Self::Expires => "the origin's Expires",
             Self::NoCache => "no-cache in the origin's Cache-Control",
             Self::LastModified => "a guess: a tenth of the time since Last-Modified, at most 10 minutes",
+            Self::Validators => "nothing: the origin gives no lifetime, so it is asked at each use",
+            Self::UntaggedMaxTtl => "the cap on pages without tags (`untagged_max_ttl`)",
             Self::Ttl => "the `ttl` setting",
             Self::DefaultTtl => "the `default_ttl` setting",
             Self::StatusTtl => "the `status_ttl` setting",

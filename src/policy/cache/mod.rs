@@ -1,6 +1,9 @@
 //! Whether a response may be stored, for whom, and for how long.
 
+pub mod assumptions;
+pub mod browser_ttl;
 pub mod freshness;
 pub mod storability;
+pub mod unstamped;
 pub mod update;
 pub mod vary;

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode, header};
 
-use super::freshness::{FreshnessInfo, LifetimeBasis};
-use super::vary;
+use super::freshness::{FreshnessInfo, LifetimeBasis, ResponseKind};
+use super::{assumptions, vary};
 use crate::clock::Time;
 use crate::config::{NEVER_STORED, Route};
 use crate::observe::Reason;
 use crate::policy::headers::cache_control::Binding;
-use crate::policy::headers::fields;
+use crate::policy::headers::{fields, tags};
+use crate::policy::request::{audience, cookies};
 use crate::policy::{Audience, Request};
 
 const MAX_GUESS: Duration = Duration::from_secs(600);
@@ -44,6 +45,9 @@ impl Candidate<'_> {
     pub fn assess(&self) -> Result<Storable, Reason> {
         let binding = Binding::of(self.headers);
         self.check_shareable(&binding)?;
+        if self.request.audience.keeps_own_answer(self.route) {
+            return Err(self.request.audience.reason());
+        }
         let terms = self.terms(&binding)?;
         let usable_as_is =
             terms.expires > self.requested || terms.while_revalidating > 0 || self.keeps_for_errors(&terms);
@@ -63,9 +67,14 @@ impl Candidate<'_> {
     fn check_shareable(&self, binding: &Binding) -> Result<(), Reason> {
         let directives = &binding.directives;
         let understood = self.status.canonical_reason().is_some();
+        // A page that comes with a cookie may hold that cookie's token. So it takes the origin's own lifetime to share it.
+        let is_withheld = || {
+            directives.withheld.contains(&header::SET_COOKIE)
+                && self.given_lifetime(binding, self.date()).is_some_and(|(lifetime, _)| !lifetime.is_zero())
+        };
         let sets_cookie = self.headers.contains_key(header::SET_COOKIE)
-            && !self.route.strip_set_cookie
-            && !directives.withheld.contains(&header::SET_COOKIE);
+            && (!(self.route.strip_set_cookie || is_withheld())
+                || cookies::changes_keyed(&self.request.headers, self.headers, &self.route.keying));
         let refusals = [
             (self.status == StatusCode::PARTIAL_CONTENT, Reason::Partial),
             (self.status.is_informational() || NEVER_STORED.contains(&self.status.as_u16()), Reason::Status),
@@ -83,26 +92,29 @@ impl Candidate<'_> {
     fn terms(&self, binding: &Binding) -> Result<FreshnessInfo, Reason> {
         let directives = &binding.directives;
         let lifetimes = &self.route.lifetimes;
-        let date =
-            fields::date_of(self.headers, header::DATE).unwrap_or(self.received.whole_seconds() - self.skew);
+        let date = self.date();
         let born = self.received - self.initial_age(date);
         let given = self.given_lifetime(binding, date);
         let shared_with_credentials =
             directives.public || directives.s_maxage.is_some() || directives.must_revalidate;
         let positive = given.filter(|(lifetime, _)| !lifetime.is_zero());
         let (expires, source) = match self.request.audience {
-            Audience::Anonymous => self.expiry_for_anonymous(given, binding, born, date)?,
+            Audience::Stranger | Audience::Unusual => self.expiry_for_stranger(given, binding, born, date)?,
             Audience::Credentials if !shared_with_credentials || positive.is_none() => {
                 return Err(Reason::Authorization);
             }
             _ => positive.map(|(lifetime, source)| (born + lifetime, source)).ok_or(Reason::RequestCookie)?,
         };
-        let (expires, source) = self.capped(expires, source);
+        let is_untagged = !self.headers.keys().any(tags::is_tag_field);
+        let untagged_cap = assumptions::untagged_max_ttl(self.route, self.headers)
+            .filter(|_| is_untagged && source.is_the_origins());
+        let (expires, source) = self.capped(expires, source, untagged_cap);
         let expires = expires - expires.since(self.received).mul_f64(lifetimes.jitter * self.draw);
 
         let forbids_stale = directives.must_revalidate
             || directives.proxy_revalidate
             || directives.no_cache
+            || source == LifetimeBasis::Validators
             || self.is_error();
         let window = |from_origin: Option<u32>, from_rule: Option<Duration>| {
             let from_rule = from_rule.map(|window| window.as_secs_f64().ceil() as u32);
@@ -111,14 +123,17 @@ impl Candidate<'_> {
         let on_error = window(directives.stale_if_error, lifetimes.stale_if_error);
         // RFC 9111, 5.2.2.10: s-maxage rules out staleness that nobody asked for.
         let by_default = directives.s_maxage.is_none().then_some(lifetimes.stale_if_unreachable);
+        let left_under_cap = untagged_cap.map(|cap| (self.received + cap).since(expires).as_secs() as u32);
+        let while_revalidating = window(directives.stale_while_revalidate, lifetimes.stale_while_revalidate)
+            .unwrap_or(0)
+            .min(left_under_cap.unwrap_or(u32::MAX));
         Ok(FreshnessInfo {
             born,
             received: self.received,
             expires,
             expires_for_known: positive
                 .map_or(Time(0), |(lifetime, _)| expires.min(born + lifetime).max(Time(1))),
-            while_revalidating: window(directives.stale_while_revalidate, lifetimes.stale_while_revalidate)
-                .unwrap_or(0),
+            while_revalidating,
             on_error: on_error.unwrap_or(0),
             on_outage: on_error.or(window(None, by_default)).unwrap_or(0),
             fetch_millis: self.received.since(self.requested).as_millis().try_into().unwrap_or(u32::MAX),
@@ -128,7 +143,12 @@ impl Candidate<'_> {
             immutable: directives.immutable,
             no_transform: directives.no_transform,
             restricts_clients: binding.restricts_clients,
+            kind: kind_of(self.status, self.headers, expires > born || while_revalidating > 0),
         })
+    }
+
+    fn date(&self) -> Time {
+        fields::date_of(self.headers, header::DATE).unwrap_or(self.received.whole_seconds() - self.skew)
     }
 
     /// RFC 9111, 4.2.3. `Date` has whole seconds, so it is compared with whole seconds.
@@ -162,7 +182,7 @@ impl Candidate<'_> {
     }
 
     /// The operator's lifetimes count from receipt, the origin's from the response's birth.
-    fn expiry_for_anonymous(
+    fn expiry_for_stranger(
         &self,
         given: Option<(Duration, LifetimeBasis)>,
         binding: &Binding,
@@ -171,7 +191,10 @@ impl Candidate<'_> {
     ) -> Result<(Time, LifetimeBasis), Reason> {
         let lifetimes = &self.route.lifetimes;
         let success = matches!(self.status.as_u16(), 200 | 203 | 204);
-        let rule_applies = success && !binding.directives.no_cache && self.type_fits_extension();
+        let sets_cookie = self.headers.contains_key(header::SET_COOKIE) && !self.route.strip_set_cookie;
+        let rule_applies =
+            success && !binding.directives.no_cache && !sets_cookie && self.type_fits_extension();
+        let is_unusual = self.request.audience == Audience::Unusual;
         let from_rule = |ttl: Option<Duration>, source| Some((self.received + ttl?, source));
         let negative = match self.status.as_u16() {
             404 | 410 => lifetimes.negative_ttl,
@@ -186,39 +209,58 @@ impl Candidate<'_> {
             );
             let modified = fields::date_of(self.headers, header::LAST_MODIFIED)?;
             let lifetime = (date.since(modified) / 10).min(MAX_GUESS);
-            (by_status || binding.directives.public).then_some((born + lifetime, LifetimeBasis::LastModified))
+            (lifetimes.guess && (by_status || binding.directives.public))
+                .then_some((born + lifetime, LifetimeBasis::LastModified))
+        };
+        // A date cannot tell apart two files that some header has chosen between.
+        let by_validators = || {
+            (success
+                && has_validator(self.headers)
+                && !audience::has_unusual_header(&self.request.headers, self.route))
+            .then_some((born, LifetimeBasis::Validators))
         };
         let status_ttl = lifetimes.status_ttl.get(self.status).copied();
         let has_rule = lifetimes.ttl.or(lifetimes.default_ttl).or(status_ttl).is_some();
+        let is_left_out = is_unusual || (lifetimes.only_for_usual_requests && self.is_download());
         let (ttl, default_ttl) =
-            if rule_applies { (lifetimes.ttl, lifetimes.default_ttl) } else { (None, None) };
+            if rule_applies && !is_left_out { (lifetimes.ttl, lifetimes.default_ttl) } else { (None, None) };
         from_rule(ttl, LifetimeBasis::Ttl)
             .or(given.map(|(lifetime, source)| (born + lifetime, source)))
             .or(from_rule(status_ttl, LifetimeBasis::StatusTtl).filter(|_| rule_applies || !success))
             .or(from_rule(default_ttl, LifetimeBasis::DefaultTtl))
             .or(from_rule(negative, LifetimeBasis::NegativeTtl))
             .or_else(guess)
+            .or_else(by_validators)
             .ok_or(match (success, has_rule) {
+                (true, _) if is_unusual || has_validator(self.headers) => Reason::UnusualHeader,
                 (true, true) => Reason::ContentType,
                 (true, false) => Reason::NoLifetime,
                 (false, _) => Reason::Status,
             })
     }
 
-    fn capped(&self, expires: Time, source: LifetimeBasis) -> (Time, LifetimeBasis) {
+    fn capped(
+        &self,
+        expires: Time,
+        source: LifetimeBasis,
+        untagged_cap: Option<Duration>,
+    ) -> (Time, LifetimeBasis) {
         let lifetimes = &self.route.lifetimes;
         let error_cap = self.is_error().then(|| {
             let class = usize::from(!self.status.is_client_error());
             let usual = (source != LifetimeBasis::StatusTtl).then_some(USUAL_ERROR_CAPS[class]);
             [lifetimes.max_404_ttl, lifetimes.max_5xx_ttl][class].or(usual)
         });
-        let caps =
-            [(lifetimes.max_ttl, LifetimeBasis::MaxTtl), (error_cap.flatten(), LifetimeBasis::ErrorCap)];
+        let caps = [
+            (lifetimes.max_ttl, LifetimeBasis::MaxTtl),
+            (untagged_cap, LifetimeBasis::UntaggedMaxTtl),
+            (error_cap.flatten(), LifetimeBasis::ErrorCap),
+        ];
         let caps = caps.into_iter().filter_map(|(cap, source)| Some((self.received + cap?, source)));
         caps.fold((expires, source), |shortest, cap| if cap.0 < shortest.0 { cap } else { shortest })
     }
 
-    /// A rule for `*.css` must not lend its lifetime to an account page at `/account/x.css`.
+    /// A rule for `*.css` must not lend its lifetime to an account page at `/account/x.css`. Such a page is HTML or JSON.
     fn type_fits_extension(&self) -> bool {
         let path = self.request.target.path();
         let Some((_, extension)) = path.rsplit_once('.').filter(|(_, extension)| !extension.contains('/'))
@@ -233,19 +275,28 @@ impl Candidate<'_> {
         if matching.peek().is_none() || !matching.all(by_extension) {
             return true;
         }
-        let actual = fields::media_type(self.headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes()));
-        let expected = mime_guess::from_ext(extension);
-        let family = |media_type: &str| match media_type.split_once('/').unwrap_or_default() {
-            ("audio" | "video", _) => "media".to_owned(),
-            ("image", _) => "image".to_owned(),
-            _ if media_type.contains("font") => "font".to_owned(),
-            (_, subtype) => subtype.rsplit(['+', '-']).next().unwrap_or_default().to_owned(),
-        };
-        let is_script = matches!(extension, "php" | "asp" | "aspx" | "jsp" | "cgi");
-        is_script
-            || actual.ends_with("/octet-stream")
-            || expected.iter_raw().any(|expected| family(expected) == family(&actual))
-            || (expected.is_empty() && !matches!(family(&actual).as_str(), "html" | "json"))
+        let family =
+            |media_type: &str| ["html", "json"].into_iter().find(|family| media_type.ends_with(family));
+        let Some(actual) = family(&self.media_type()) else { return true };
+        let extension = extension.to_ascii_lowercase();
+        matches!(&*extension, "php" | "asp" | "aspx" | "jsp" | "cgi")
+            || (actual == "json" && extension == "map")
+            || extension.contains(actual)
+            || mime_guess::from_ext(&extension).iter_raw().any(|expected| family(expected) == Some(actual))
+    }
+
+    /// A document or an archive that a web server has sent from its disk. Those are often guarded by address, which a
+    /// preset cannot know.
+    fn is_download(&self) -> bool {
+        let media_type = self.media_type();
+        has_validator(self.headers)
+            && media_type.starts_with("application/")
+            && !["json", "xml"].iter().any(|family| media_type.ends_with(family))
+            && !fields::is_asset(self.headers)
+    }
+
+    fn media_type(&self) -> String {
+        fields::media_type(self.headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes()))
     }
 
     fn keeps_for_errors(&self, terms: &FreshnessInfo) -> bool {
@@ -254,6 +305,17 @@ impl Candidate<'_> {
 
     fn is_error(&self) -> bool {
         self.status.as_u16() >= 400
+    }
+}
+
+/// `has_lifetime` is false for a response that is revalidated at each use.
+pub fn kind_of(status: StatusCode, headers: &HeaderMap, has_lifetime: bool) -> ResponseKind {
+    if !status.is_success() {
+        ResponseKind::NoSuccess
+    } else if has_lifetime && fields::is_asset(headers) {
+        ResponseKind::Asset
+    } else {
+        ResponseKind::Success
     }
 }
 
@@ -273,13 +335,13 @@ pub fn is_about_request(status: StatusCode) -> bool {
 
 /// Whether a status may be a firewall's answer to one bot, while everyone else gets the page.
 pub fn is_about_client(status: StatusCode, audience: Audience) -> bool {
-    audience == Audience::Anonymous && matches!(status.as_u16(), 401 | 403)
+    !audience.is_personal() && matches!(status.as_u16(), 401 | 403)
 }
 
 /// Whether a response may be for the one who asked alone, whatever its lifetime.
 pub fn may_be_personal(audience: Audience, response: &HeaderMap) -> bool {
     let Binding { directives, .. } = Binding::of(response);
-    audience != Audience::Anonymous
+    audience.is_personal()
         || directives.private
         || directives.no_store
         || !directives.withheld.is_empty()

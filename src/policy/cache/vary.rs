@@ -3,10 +3,11 @@
 
 use http::{HeaderMap, HeaderName, header};
 
+use super::assumptions;
 use crate::config::Route;
 use crate::policy::headers::accept::Class;
 use crate::policy::headers::{encoding, fields};
-use crate::policy::request::arrival;
+use crate::policy::request::{arrival, cookies};
 use crate::policy::{Key, KeyBuilder, Request};
 
 /// What sets a response apart from others under its key. A response for everyone has none.
@@ -65,8 +66,16 @@ pub fn add(response: &mut HeaderMap, name: &str) {
 }
 
 impl Variant {
-    pub fn of(request: &Request, response: &HeaderMap, offered_gzip: bool) -> Option<Box<Self>> {
+    pub fn of(
+        request: &Request,
+        route: &Route,
+        response: &HeaderMap,
+        offered_gzip: bool,
+    ) -> Option<Box<Self>> {
         let mut names = names(response).unwrap_or_default();
+        names.extend_from_slice(assumptions::vary(route, response));
+        names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        names.dedup();
         let mut take =
             |name: HeaderName| names.iter().position(|n| *n == name).map(|at| names.remove(at)).is_some();
         let encoded = encoding::is_encoded(response);
@@ -154,6 +163,15 @@ impl Language {
 fn digest(names: &[HeaderName], request: &Request, class: Option<Class>) -> Key {
     let mut key = KeyBuilder::default();
     for name in names {
+        if name == header::COOKIE && !request.audience.is_personal() {
+            // The origin is not sent a stranger's trackers.
+            let line = cookies::without_trackers(&request.headers);
+            key.part([u8::from(line.is_some())]).parts(line);
+            continue;
+        }
+        if name == assumptions::DEVICE {
+            key.part([u8::from(assumptions::is_mobile(&request.headers))]);
+        }
         let lines = request.headers.get_all(name);
         key.part([u8::from(lines.iter().next().is_some())]);
         match *name {

@@ -8,6 +8,7 @@ use crate::observe::push_address;
 use crate::policy::headers::conditional;
 use crate::policy::headers::fields::{self, text_value};
 use crate::policy::request::arrival::{FOR, PROTO, REAL_IP, is_claim};
+use crate::policy::request::cookies;
 use crate::policy::{Arrival, Request};
 
 static HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -117,10 +118,12 @@ pub fn headers_for_cache(request: &Request, route: &Route, server: &Server, edge
     fields::remove_where(&mut headers, |name| {
         matches!(*name, header::CONTENT_LENGTH | header::EXPECT) || fields::is_method_override(name)
     });
-    request
-        .content
-        .as_ref()
-        .map(|content| headers.insert(header::CONTENT_LENGTH, content.bytes.len().into()));
+    if !request.audience.is_personal() && headers.contains_key(header::COOKIE) {
+        cookies::retain_keyed(&mut headers, &route.keying);
+    }
+    if let Some(content) = &request.content {
+        headers.insert(header::CONTENT_LENGTH, content.bytes.len().into());
+    }
     headers
 }
 

@@ -82,6 +82,10 @@ pub(super) fn with_visitors_host(
     (!is_public && route.upstream.origins.iter().any(names_origin)).then(|| fields::text_value(url))
 }
 
+/// Marks a response to a request that had its whole query. If a redirect leaves a parameter out, the origin meant that.
+#[derive(Clone, Copy)]
+pub struct SawWholeQuery;
+
 /// Puts the parameters that `strip_query` took back on a redirect within the site.
 pub fn restore_query(
     request: &Request,
@@ -97,7 +101,7 @@ pub fn restore_query(
         url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&')).map(query::name).collect();
     let mut url = url.to_owned();
     for parameter in
-        request.stripped_query.split('&').filter(|parameter| !present.contains(&query::name(parameter)))
+        request.stripped_query().split('&').filter(|parameter| !present.contains(&query::name(parameter)))
     {
         url.push(if url.contains('?') { '&' } else { '?' });
         url.push_str(parameter);

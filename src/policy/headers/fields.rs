@@ -127,6 +127,18 @@ pub fn media_type(content_type: Option<&[u8]>) -> String {
     String::from_utf8_lossy(essence.trim_ascii()).to_ascii_lowercase()
 }
 
+/// Whether a response is a style, a script, an image, a font or a media file.
+pub fn is_asset(response: &HeaderMap) -> bool {
+    is_asset_type(&media_type(response.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes)))
+}
+
+pub fn is_asset_type(media_type: &str) -> bool {
+    let (kind, subtype) = media_type.split_once('/').unwrap_or_default();
+    matches!(kind, "image" | "font" | "audio" | "video")
+        || matches!(subtype, "css" | "wasm" | "ogg")
+        || ["javascript", "ecmascript", "font"].iter().any(|word| subtype.contains(word))
+}
+
 pub fn is_grpc(headers: &HeaderMap) -> bool {
     let media_type = media_type(headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
     media_type.split('+').next() == Some("application/grpc")

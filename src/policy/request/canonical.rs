@@ -10,7 +10,8 @@ use http::{HeaderMap, HeaderValue, Method, Version, header};
 
 use super::access::Guarded;
 use crate::observe::Reason;
-use crate::policy::{Arrival, Host, Key};
+use crate::policy::headers::fields;
+use crate::policy::{Arrival, Audience, Host, Key};
 
 /// It is made by the steps in `steps.rs`.
 #[derive(Clone, Debug)]
@@ -39,8 +40,8 @@ pub struct Request {
     /// Under `honor_client_no_cache`, the age at which the client wants a copy revalidated.
     pub max_age: Option<Duration>,
     pub upgrade: Option<HeaderValue>,
-    /// Parameters to put back on a redirect.
-    pub stripped_query: String,
+    /// What `strip_query` and `sort_query` have changed.
+    pub query_change: Option<Arc<QueryChange>>,
     /// For a POST or a QUERY that only reads. `method` is then GET.
     pub content: Option<Arc<Content>>,
     /// Kept only where subrequests may be made from this request.
@@ -64,24 +65,24 @@ impl Original {
 }
 
 #[derive(Debug)]
+pub struct QueryChange {
+    /// The target as it was sent. The origin gets this one if the answer is not stored.
+    pub sent: PathAndQuery,
+    /// The parameters that were taken out, to put back on a redirect.
+    pub stripped: String,
+}
+
+#[derive(Debug)]
 pub struct Content {
     pub method: Method,
     pub bytes: Bytes,
-}
-
-/// How personal the origin's answer to a request might be, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Audience {
-    Anonymous,
-    Cookie,
-    Credentials,
 }
 
 impl Request {
     /// Whether another site may have made a visitor's browser send this request with their cookies. The length of a
     /// compressed answer could then reveal a secret in it (BREACH), so it is left plain. `headers` are the visitor's.
     pub fn risks_breach(&self, headers: &HeaderMap) -> bool {
-        let is_known = self.audience != Audience::Anonymous || headers.contains_key(header::COOKIE);
+        let is_known = self.audience.is_personal() || headers.contains_key(header::COOKIE);
         match headers.get("sec-fetch-site") {
             Some(site) => is_known && site != "same-origin" && site != "none",
             // An older browser does not say. Without TLS there is nothing to reveal.
@@ -89,8 +90,25 @@ impl Request {
         }
     }
 
+    /// Whether its answer is likely to be a style, a script, an image, a font or a media file.
+    pub fn is_likely_for_asset(&self) -> bool {
+        let destinations = ["style", "script", "image", "font", "audio", "video"];
+        self.headers.get("sec-fetch-dest").is_some_and(|dest| destinations.iter().any(|known| dest == known))
+            || mime_guess::from_path(self.target.path()).iter_raw().any(fields::is_asset_type)
+    }
+
     pub fn scheme(&self) -> &'static str {
         if self.arrival.https { "https" } else { "http" }
+    }
+
+    pub fn stripped_query(&self) -> &str {
+        self.query_change.as_ref().map_or("", |change| &change.stripped)
+    }
+
+    /// Evenly spread bits of its key and its extra key parts.
+    #[inline]
+    pub fn variant_bits(&self) -> u64 {
+        self.key.bits() ^ self.partition.map_or(0, Key::bits)
     }
 
     pub fn url(&self) -> String {

@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 
-use super::{arrival, credentials};
+use super::header_kind::HeaderKind;
+use super::{arrival, audience, cookies, credentials};
 use crate::config::values::is_any;
 use crate::config::{Config, Route};
 use crate::observe::Reason;
@@ -25,6 +26,10 @@ pub struct Seen {
     pub precondition: bool,
     pub range: bool,
     pub directives: bool,
+    /// These three are by `HeaderKind`.
+    pub choosing: bool,
+    pub credential: bool,
+    pub unusual: bool,
 }
 
 impl Seen {
@@ -46,7 +51,18 @@ impl Seen {
                 header::IF_MATCH | header::IF_UNMODIFIED_SINCE => seen.precondition = true,
                 header::RANGE => seen.range = true,
                 header::CACHE_CONTROL => seen.directives = true,
-                _ => {}
+                header::ACCEPT
+                | header::ACCEPT_ENCODING
+                | header::ACCEPT_LANGUAGE
+                | header::USER_AGENT
+                | header::REFERER
+                | header::UPGRADE_INSECURE_REQUESTS => {}
+                _ => match HeaderKind::of(name) {
+                    HeaderKind::Usual => {}
+                    HeaderKind::Choosing => seen.choosing = true,
+                    HeaderKind::Credential => seen.credential = true,
+                    HeaderKind::Unusual => seen.unusual = true,
+                },
             }
         }
         (seen, host)
@@ -99,45 +115,72 @@ pub fn fetch_breaks_signed_headers(headers: &HeaderMap, host: &Host, seen: Seen)
 
 pub fn strip_cookies(headers: &mut HeaderMap, route: &Route) {
     let keying = &route.keying;
-    if keying.strip_cookies.is_empty() {
-        return;
+    if !keying.strip_cookies.is_empty() {
+        cookies::retain(headers, |name| {
+            is_any(&keying.cookies, name) || !is_any(&keying.strip_cookies, name)
+        });
     }
-    let stays = |name: &str| is_any(&keying.cookies, name) || !is_any(&keying.strip_cookies, name);
-    let kept: Vec<_> =
-        fields::cookies(headers).filter(|(name, _)| stays(name)).map(|(_, pair)| pair).collect();
-    match kept.join(&b"; "[..]) {
-        none if none.is_empty() => headers.remove(header::COOKIE),
-        kept => headers.insert(header::COOKIE, fields::text_value(kept)),
-    };
 }
 
+#[inline]
 pub fn has_credentials(headers: &HeaderMap, route: &Route, seen: Seen) -> bool {
-    (seen.authorization && headers.contains_key(header::AUTHORIZATION))
-        || route.keying.credential_headers.iter().any(|name| headers.contains_key(name))
+    (seen.authorization || seen.credential || !route.keying.credential_headers.is_empty())
+        && headers.keys().any(|name| audience::is_credential(name, route))
 }
 
+/// `ConfigSnapshot::note_origins_cookies` may raise it afterwards, since that needs what has been learned of the origin.
 #[inline]
 pub fn audience(headers: &HeaderMap, route: &Route, seen: Seen, has_credentials: bool) -> Audience {
     if has_credentials {
         return Audience::Credentials;
     }
-    // A cookie in the key cannot carry a response to someone who lacks it.
-    let is_personal = seen.cookie_lines > 0
-        && fields::cookies(headers).any(|(name, _)| !is_any(&route.keying.cookies, &name));
-    if is_personal { Audience::Cookie } else { Audience::Anonymous }
+    let by_cookies =
+        if seen.cookie_lines > 0 { Audience::by_cookies(headers, route) } else { Audience::Stranger };
+    if seen.unusual { by_cookies.max(Audience::by_headers(headers, route)) } else { by_cookies }
 }
 
 /// The key of what keeps this request's copies apart from others for its URL.
 #[inline]
-pub fn partition(headers: &HeaderMap, route: &Route, peer: IpAddr, config: &Config) -> Option<Key> {
-    let may_have_parts =
-        !route.keying.headers.is_empty() || !route.keying.cookies.is_empty() || config.server.trusts(peer);
-    if may_have_parts { key_of_parts(headers, route, peer, config) } else { None }
+pub fn partition(
+    headers: &HeaderMap,
+    route: &Route,
+    seen: Seen,
+    peer: IpAddr,
+    config: &Config,
+) -> Option<Key> {
+    let keying = &route.keying;
+    if seen.choosing || !keying.headers.is_empty() || !keying.cookies.is_empty() || config.server.trusts(peer)
+    {
+        key_of_parts(headers, route, seen, peer, config)
+    } else {
+        None
+    }
 }
 
-fn key_of_parts(headers: &HeaderMap, route: &Route, peer: IpAddr, config: &Config) -> Option<Key> {
+/// The headers that join the key with no setting, in order of their names.
+pub fn choosing_headers<'a>(headers: &'a HeaderMap, route: &Route) -> Vec<&'a HeaderName> {
+    // Android's web view sends its application's name in this, as in `com.example.app`.
+    let is_web_view =
+        |name: &HeaderName| name == "x-requested-with" && headers[name].as_bytes().contains(&b'.');
+    let mut names: Vec<_> = headers
+        .keys()
+        .filter(|name| HeaderKind::of(name) == HeaderKind::Choosing)
+        .filter(|name| !route.keying.headers.contains(name) && !is_web_view(name))
+        .collect();
+    names.sort_by_key(|name| name.as_str());
+    names
+}
+
+fn key_of_parts(
+    headers: &HeaderMap,
+    route: &Route,
+    seen: Seen,
+    peer: IpAddr,
+    config: &Config,
+) -> Option<Key> {
     let mut key: Option<KeyBuilder> = None;
-    for name in route.keying.headers.iter().filter(|name| headers.contains_key(*name)) {
+    let choosing = if seen.choosing { choosing_headers(headers, route) } else { vec![] };
+    for name in route.keying.headers.iter().filter(|name| headers.contains_key(*name)).chain(choosing) {
         key.get_or_insert_default().part("header").part(name).parts(headers.get_all(name));
     }
     if !route.keying.cookies.is_empty() {

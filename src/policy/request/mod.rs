@@ -2,12 +2,15 @@
 
 pub mod access;
 pub mod arrival;
+pub mod audience;
 pub mod bypass;
 pub mod canonical;
-mod classify;
+pub mod classify;
 pub mod content;
+pub mod cookies;
 pub mod credentials;
 pub mod guarded_path;
+pub mod header_kind;
 pub mod host;
 pub mod key;
 pub mod query;

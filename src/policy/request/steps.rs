@@ -14,14 +14,14 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
 use super::access::{self, Guarded};
-use super::canonical::Original;
+use super::canonical::{Original, QueryChange};
 use super::classify::{self, Seen};
-use super::{bypass, credentials, query};
+use super::{audience, bypass, cookies, credentials, query};
 use crate::config::{Config, Esi, Route, Site};
 use crate::observe::Reason;
 use crate::policy::headers::cache_control::Directives;
 use crate::policy::headers::fields;
-use crate::policy::{Arrival, Host, Key, Request};
+use crate::policy::{Arrival, Audience, Host, Key, Request};
 
 /// Its host, site and rule are known. Its headers are as they came.
 pub struct Routed<'a> {
@@ -133,14 +133,15 @@ impl Screened<'_> {
         }
         let has_credentials = classify::has_credentials(&headers, route, seen);
         let is_signed = has_credentials && credentials::may_be_signed(&headers);
-        let mut stripped_query = String::new();
+        let mut query_change = None;
         // Stored under a target that no purge names, a response could not be purged.
         let mut is_unkeyed = false;
-        match query::rewrite(target.as_str(), &route.keying) {
-            Some(rewritten) if is_signed => is_unkeyed = rewritten.target != target.as_str(),
+        match query::rewrite(target.as_str(), &route.keying).filter(|keyed| keyed.target != target.as_str()) {
+            Some(_) if is_signed => is_unkeyed = true,
             Some(rewritten) => {
-                target = rewritten.target.try_into().map_err(|_| Reason::BadRequest)?;
-                stripped_query = rewritten.stripped;
+                let keyed = rewritten.target.try_into().map_err(|_| Reason::BadRequest)?;
+                let sent = std::mem::replace(&mut target, keyed);
+                query_change = Some(Arc::new(QueryChange { sent, stripped: rewritten.stripped }));
             }
             None => {}
         }
@@ -158,7 +159,7 @@ impl Screened<'_> {
         let asked = if seen.directives { Directives::of(&headers) } else { Directives::default() };
         Ok(Request {
             key: Key::of_url(route, arrival.https, host.header().as_bytes(), target.as_str()),
-            partition: classify::partition(&headers, route, arrival.peer, config),
+            partition: classify::partition(&headers, route, seen, arrival.peer, config),
             audience: classify::audience(&headers, route, seen, has_credentials),
             read_only: by_rule
                 .or_else(|| classify::read_only(&headers, route, &asked))
@@ -180,7 +181,7 @@ impl Screened<'_> {
             headers,
             bypass,
             upgrade,
-            stripped_query,
+            query_change,
             content: None,
             original,
         })
@@ -191,6 +192,25 @@ impl Request {
     /// All the steps, for a request without a body that no visitor has sent here: a peer's or an operator's.
     pub fn new(parts: Parts, arrival: Arrival, config: &Config) -> Result<Self, Reason> {
         Routed::new(parts, arrival, config)?.take_password(None)?.classify(false)
+    }
+
+    /// The plain GET by which the store is filled for this request. It is a stranger's, unless `share_personal` is set.
+    pub fn for_store(&self, config: &Config) -> Self {
+        let whole = self.for_whole_object();
+        let is_stored_as_it_is =
+            self.audience.is_personal() && config.sites.routes[self.route].share_personal;
+        if is_stored_as_it_is { whole } else { whole.into_strangers(config) }
+    }
+
+    /// The same request without its credentials, and with only those cookies that are in its key.
+    pub fn into_strangers(mut self, config: &Config) -> Self {
+        let route = &config.sites.routes[self.route];
+        fields::remove_in_order(&mut self.headers, |name| audience::is_credential(name, route));
+        cookies::retain_keyed(&mut self.headers, &route.keying);
+        let (seen, _) = Seen::of(&self.headers);
+        self.partition = classify::partition(&self.headers, route, seen, self.arrival.peer, config);
+        self.audience = Audience::by_headers(&self.headers, route);
+        self
     }
 
     /// The GET that the same visitor would make with these. It has its own rule, guards and key.

@@ -181,15 +181,17 @@ impl Forwarder {
             && request.method == Method::POST
             && response.status() == StatusCode::OK
             && request.read_only.is_none()
+            && request.query_change.is_none()
             && request.host.other_spelling(&request.headers).is_none();
         if !is_eligible || named != request.target.as_str() || encoding::is_encoded(headers) {
             return None;
         }
-        // As for a request with cookies, only a lifetime that the origin gives will do.
-        let audience = request.audience.max(Audience::Cookie);
+        // Only a lifetime that the origin gives will do.
+        let audience = request.audience.max(Audience::Unusual);
         let get = context.subrequest(Request { audience, ..request.for_whole_object() });
+        let assessed = fetch::assess(&self.cache.fetcher, &get, response.status(), headers, requested);
         let may_store = get.request.bypass.is_none()
-            && fetch::assess(&self.cache.fetcher, &get, response.status(), headers, requested).is_ok();
+            && assessed.is_ok_and(|storable| storable.terms.expires_for_known > Time(0));
         may_store.then_some(get)
     }
 }

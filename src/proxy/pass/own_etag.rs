@@ -33,7 +33,7 @@ impl OwnEtags {
         if !may_ask_cache || !conditional::names_own_etag(&request.headers, header::IF_MATCH) {
             return None;
         }
-        let get = context.subrequest(request.for_whole_object());
+        let get = context.for_store();
         if get.request.bypass.is_some() {
             return None;
         }

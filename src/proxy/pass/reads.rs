@@ -11,7 +11,7 @@ use crate::origin::Upload;
 use crate::policy::headers::encoding;
 use crate::policy::request::canonical::Original;
 use crate::policy::request::content::{self, MAX_CONTENT};
-use crate::policy::{Audience, Content, Request};
+use crate::policy::{Content, Request};
 
 const MAX_PERSISTED: u64 = 10_000;
 
@@ -71,7 +71,7 @@ impl Reads {
             }
         };
         // A password for the edge is no longer among the headers that the audience goes by.
-        let is_stranger = request.audience == Audience::Anonymous && !original.has_password();
+        let is_stranger = !request.audience.is_personal() && !original.has_password();
         // What a stranger sends never empties the cache on a guess.
         let mutation = match kind.filter(|_| bodies.purge_on_mutation) {
             Some(Kind::Mutation(mutation)) => Some(mutation),

@@ -15,6 +15,7 @@ const FORMAT: u32 = 1;
 const MARKER: &str = "selvedge-format";
 const SUFFIX: &str = ".selvedge";
 const ROUTES: &str = "selvedge-routes.json";
+const COOKIE_NAMES: &str = "selvedge-cookies.json";
 const DRAFT: &str = "selvedge-draft";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -98,9 +99,21 @@ impl Folder {
     }
 
     pub fn write_routes(&self, routes: &[Lineage]) -> io::Result<()> {
-        let path = self.root.join(ROUTES);
-        let draft = self.root.join(ROUTES).with_extension("new");
-        fs::write(&draft, serde_json::to_vec(routes)?)?;
+        self.replace(ROUTES, &serde_json::to_vec(routes)?)
+    }
+
+    pub fn read_cookie_names(&self) -> Vec<u8> {
+        fs::read(self.root.join(COOKIE_NAMES)).unwrap_or_default()
+    }
+
+    pub fn write_cookie_names(&self, json: &[u8]) -> io::Result<()> {
+        self.replace(COOKIE_NAMES, json)
+    }
+
+    fn replace(&self, name: &str, content: &[u8]) -> io::Result<()> {
+        let path = self.root.join(name);
+        let draft = path.with_extension("new");
+        fs::write(&draft, content)?;
         fs::rename(draft, path)
     }
 

@@ -12,9 +12,11 @@ use super::folder::Name;
 use super::reader::Reader;
 use crate::body::{Content, FileBody, SEGMENT, Slicing};
 use crate::clock::Time;
+use crate::config::Stamp;
 use crate::memory::{Budget, Part};
 use crate::policy::Key;
 use crate::policy::cache::freshness::FreshnessInfo;
+use crate::policy::cache::unstamped;
 use crate::policy::cache::vary::Variant;
 use crate::policy::headers::fields::{from_text, from_texts, to_text};
 use crate::purge::PurgeState;
@@ -53,6 +55,8 @@ struct Record {
     /// Without it, `Location` and its like are as the origin wrote them.
     #[serde(default)]
     visitor_urls: bool,
+    #[serde(default)]
+    stamp: Stamp,
     slicing: Option<Slicing>,
 }
 
@@ -83,6 +87,7 @@ pub fn encode(key: Key, object: &Object, journal: u128) -> io::Result<Vec<u8>> {
         own_etag: meta.own_etag,
         unconfirmed: meta.unconfirmed,
         visitor_urls: true,
+        stamp: meta.stamp,
         slicing: object.content.slicing(),
     })?;
     let mut body_sum = crc32fast::Hasher::new();
@@ -225,10 +230,15 @@ impl Preamble {
 }
 
 impl Record {
-    fn into_meta(self, purge_state: PurgeState, order: u64, budget: &Arc<Budget>) -> Option<Meta> {
+    fn into_meta(mut self, purge_state: PurgeState, order: u64, budget: &Arc<Budget>) -> Option<Meta> {
         let headers = from_texts(&self.fields)?;
+        let status = StatusCode::from_u16(self.status).ok()?;
+        if self.stamp == Stamp::default() {
+            unstamped::reassess(&mut self.terms, &mut self.stamp, status, &headers);
+        }
         Some(Meta {
-            status: StatusCode::from_u16(self.status).ok()?,
+            status,
+            stamp: self.stamp,
             head: Head::new(&self.host, &self.target, &from_text(&self.tags), &headers, budget),
             site: self.site.into(),
             terms: self.terms,

@@ -137,6 +137,20 @@ impl Disk {
         }
     }
 
+    /// What `keep_cookie_names` was last given.
+    pub fn cookie_names(&self) -> Vec<u8> {
+        self.folder.read_cookie_names()
+    }
+
+    /// It blocks.
+    pub fn keep_cookie_names(&self, json: &[u8]) {
+        if self.cookie_names() != json
+            && let Err(error) = self.folder.write_cookie_names(json)
+        {
+            tracing::warn!("cannot note the names of cookies in {}: {error}", self.folder.root.display());
+        }
+    }
+
     pub fn is_in_use(&self) -> bool {
         self.journal.fault().is_none() && !self.folder_is_gone.load(SeqCst)
     }

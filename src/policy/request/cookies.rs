@@ -1,0 +1,215 @@
+//! What a cookie's name says of it. No list of sessions can be complete, so none decides what is stored. These lists
+//! decide only who may take a stranger's copy.
+
+use std::borrow::Cow;
+
+use http::{HeaderMap, header};
+
+use crate::config::Keying;
+use crate::config::values::is_any;
+use crate::policy::headers::fields;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// It is in `key_cookies`, so it cannot carry a response to someone who lacks it.
+    Keyed,
+    /// A script keeps it, for analytics or advertising.
+    Tracker,
+    /// A script keeps it, for a consent banner. An origin that sets it itself may well read it too.
+    Consent,
+    /// It is named like a login, or like a choice that commonly changes the page.
+    Session,
+    Unknown,
+}
+
+#[inline]
+pub fn kind(name: &[u8], keying: &Keying) -> Kind {
+    if is_keyed(name, keying) {
+        Kind::Keyed
+    } else if is_tracker(name) {
+        Kind::Tracker
+    } else if is_consent(name) {
+        Kind::Consent
+    } else if is_named_like_session(name) {
+        Kind::Session
+    } else {
+        Kind::Unknown
+    }
+}
+
+#[inline]
+fn is_keyed(name: &[u8], keying: &Keying) -> bool {
+    !keying.cookies.is_empty() && is_any(&keying.cookies, &String::from_utf8_lossy(name))
+}
+
+/// The name of each of a request's cookies. Its lines have been joined, so only the first is read.
+#[inline]
+pub fn names(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let mut rest = headers.get(header::COOKIE).map_or(&[][..], |line| line.as_bytes());
+    std::iter::from_fn(move || {
+        while let [b';' | b' ' | b'\t', tail @ ..] = rest {
+            rest = tail;
+        }
+        let end = rest.iter().position(|byte| matches!(byte, b'=' | b';')).unwrap_or(rest.len());
+        let (name, value) = rest.split_at(end);
+        let is_over = rest.is_empty();
+        rest = memchr::memchr(b';', value).map_or(&[], |next| &value[next..]);
+        (!is_over).then(|| name.trim_ascii_end())
+    })
+}
+
+/// The names of those that make a request personal, or may. One without `=` is left out, since it may be a secret.
+pub fn personal_names<'a>(headers: &'a HeaderMap, keying: &'a Keying) -> impl Iterator<Item = Cow<'a, str>> {
+    let named = fields::cookies(headers).filter(|(_, pair)| pair.contains(&b'='));
+    named
+        .map(|(name, _)| name)
+        .filter(|name| matches!(kind(name.as_bytes(), keying), Kind::Session | Kind::Unknown))
+}
+
+/// Leaves a request with the cookies whose names `stays` accepts.
+pub fn retain(headers: &mut HeaderMap, stays: impl Fn(&str) -> bool) {
+    match joined(headers, stays) {
+        Some(kept) => _ = headers.insert(header::COOKIE, fields::text_value(kept)),
+        None => fields::remove_in_order(headers, |name| name == header::COOKIE),
+    }
+}
+
+pub fn retain_keyed(headers: &mut HeaderMap, keying: &Keying) {
+    retain(headers, |name| is_keyed(name.as_bytes(), keying));
+}
+
+/// The `Cookie` field without those of trackers and consent banners, if any other is left.
+pub fn without_trackers(headers: &HeaderMap) -> Option<Vec<u8>> {
+    joined(headers, |name| !is_tracker(name.as_bytes()) && !is_consent(name.as_bytes()))
+}
+
+fn joined(headers: &HeaderMap, stays: impl Fn(&str) -> bool) -> Option<Vec<u8>> {
+    let kept: Vec<_> =
+        fields::cookies(headers).filter(|(name, _)| stays(name)).map(|(_, pair)| pair).collect();
+    (!kept.is_empty()).then(|| kept.join(&b"; "[..]))
+}
+
+/// The name and the value of each cookie that a response sets.
+pub fn set_by(response: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
+    response.get_all(header::SET_COOKIE).into_iter().filter_map(|line| {
+        let pair = line.as_bytes().split(|&byte| byte == b';').next()?;
+        fields::split_once(pair, b'=').map(|(name, value)| (name.trim_ascii(), value.trim_ascii()))
+    })
+}
+
+/// Whether a response gives a keyed cookie another value than the request had. It is then made for the new value, and
+/// must not be stored under the old one.
+pub fn changes_keyed(request: &HeaderMap, response: &HeaderMap, keying: &Keying) -> bool {
+    let sent = |wanted: &[u8]| {
+        let (_, pair) = fields::cookies(request).find(|(name, _)| name.as_bytes() == wanted)?;
+        fields::split_once(pair, b'=').map(|(_, value)| value.trim_ascii())
+    };
+    set_by(response).any(|(name, value)| is_keyed(name, keying) && sent(name).unwrap_or_default() != value)
+}
+
+/// A prefix ends in a separator, so that `_ga_` does not take `_gallery_session`.
+#[inline]
+#[rustfmt::skip]
+fn is_tracker(name: &[u8]) -> bool {
+    let has_prefix = |prefixes: &[&[u8]]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    match name {
+        // Google
+        b"_ga" | b"_gid" | b"_gat" | b"__gads" | b"__gpi" | b"__eoi" | b"__gsas" | b"_gaexp" | b"FPID" | b"FPLC"
+        | b"FPAU" | b"__utma" | b"__utmb" | b"__utmc" | b"__utmt" | b"__utmv" | b"__utmz" | b"AMP_TOKEN" => true,
+        // Meta, Microsoft, TikTok, Pinterest, Reddit, Snap, LinkedIn and Criteo
+        b"_fbp" | b"_fbc" | b"_clck" | b"_clsk" | b"_uetsid" | b"_uetvid" | b"_uetmsclkid" | b"_ttp"
+        | b"_tt_enable_cookie" | b"_pin_unauth" | b"_epik" | b"_rdt_uuid" | b"_scid" | b"_sctr" | b"li_fat_id"
+        | b"cto_bundle" => true,
+        // HubSpot, Marketo, Klaviyo, Segment, Adobe, Datadog, Quantcast and Hotjar
+        b"hubspotutk" | b"__hstc" | b"__hssc" | b"__hssrc" | b"_mkto_trk" | b"__kla_id" | b"ajs_anonymous_id"
+        | b"ajs_user_id" | b"s_cc" | b"s_sq" | b"_dd_s" | b"__qca" | b"_hjid" | b"_hjFirstSeen"
+        | b"_hjAbsoluteSessionInProgress" | b"_hjTLDTest" => true,
+        // Jetpack, Stripe's fraud checks, and Cloudflare in front of the edge
+        b"tk_ai" | b"tk_lr" | b"tk_or" | b"tk_qs" | b"tk_r3d" | b"__stripe_mid" | b"__stripe_sid" | b"__cf_bm"
+        | b"_cfuvid" | b"cf_clearance" => true,
+        [b'_', b'g', ..] => has_prefix(&[b"_ga_", b"_gat_", b"_gac_", b"_gcl_"]),
+        [b'_', b'h', ..] => has_prefix(&[b"_hjSession_", b"_hjSessionUser_", b"_hjIncludedInSessionSample_", b"_hp2_"]),
+        [b'_', ..] => has_prefix(&[b"_dc_gtm_", b"_pk_", b"_ym_", b"_vwo_", b"_vis_opt_", b"_sp_id.", b"_sp_ses."]),
+        [b'A', ..] => has_prefix(&[b"AMCV_", b"AMCVS_"]),
+        [b'i', ..] => has_prefix(&[b"intercom-id-", b"intercom-session-", b"intercom-device-id-"]),
+        [b'm', b'p', b'_', ..] => name.ends_with(b"_mixpanel"),
+        [b'p', b'h', b'_', ..] => name.ends_with(b"_posthog"),
+        [b's', ..] => has_prefix(&[b"sbjs_"]),
+        _ => false,
+    }
+}
+
+#[inline]
+#[rustfmt::skip]
+fn is_consent(name: &[u8]) -> bool {
+    match name {
+        b"OptanonConsent" | b"OptanonAlertBoxClosed" | b"OTGPPConsent" | b"CookieConsent" | b"CookieScriptConsent"
+        | b"cookieconsent_status" | b"cookieyes-consent" | b"cookie_notice_accepted" | b"viewed_cookie_policy"
+        | b"CookieLawInfoConsent" | b"cc_cookie" | b"euconsent-v2" | b"eupubconsent-v2" | b"usprivacy"
+        | b"didomi_token" | b"addtl_consent" | b"FCCDCF" | b"FCNEC" | b"klaro" | b"tarteaucitron"
+        | b"borlabs-cookie" | b"moove_gdpr_popup" | b"osano_consentmanager" | b"osano_consentmanager_uuid"
+        | b"axeptio_cookies" | b"axeptio_all_vendors" | b"axeptio_authorized_vendors" => true,
+        [b'c', ..] => name.starts_with(b"cmplz_") || name.starts_with(b"cookielawinfo-"),
+        [b'_', b'i', ..] => name.starts_with(b"_iub_cs-"),
+        _ => false,
+    }
+}
+
+/// It reads the name once, and compares the letters that end at each byte.
+#[inline]
+fn is_named_like_session(name: &[u8]) -> bool {
+    let mut last = [0; 4];
+    for byte in name {
+        last = ((u32::from_be_bytes(last) << 8) | u32::from(byte | 0x20)).to_be_bytes();
+        if is_part_of_session_name(last) {
+            return true;
+        }
+    }
+    // `sid`, `connect.sid`, `uid`, `api_key`, `sso`
+    matches!(&last[1..], b"sid" | b"uid" | b"key" | b"sso")
+}
+
+#[inline]
+#[rustfmt::skip]
+fn is_part_of_session_name(letters: [u8; 4]) -> bool {
+    match &letters {
+        // session, token, auth, login or logged, user, account, member or remember, secret, password, credential,
+        // identity, customer, admin, role, ticket, SAML, OIDC
+        b"sess" | b"toke" | b"auth" | b"logi" | b"logg" | b"user" | b"acco" | b"memb" | b"secr" | b"pass" | b"cred"
+        | b"iden" | b"tome" | b"admi" | b"role" | b"tick" | b"saml" | b"oidc" => true,
+        // cart, basket, language, locale, currency, country, region, preview, vary
+        b"cart" | b"bask" | b"lang" | b"loca" | b"renc" | b"ntry" | b"egio" | b"revi" | b"vary" => true,
+        [_, b'j', b'w', b't'] => true,
+        _ => false,
+    }
+}
+
+#[test]
+fn a_name_is_known_for_what_it_is() {
+    let kinds = [
+        (Kind::Tracker, "_ga _ga_1AB2 _gcl_au _fbp _hjSession_12 _pk_ses.1.2 mp_12_mixpanel sbjs_session"),
+        (Kind::Consent, "OptanonConsent cmplz_marketing didomi_token"),
+        (
+            Kind::Session,
+            "_gallery_session PHPSESSID connect.sid sid token JWT __Host-auth remember_me user cartId",
+        ),
+        (Kind::Session, "NEXT_LOCALE pll_language X-Magento-Vary wp-postpass_1 SSESS12 csrftoken mp_user"),
+        (Kind::Unknown, "theme visitor seen_popup ab_test _game _GA sidebar keyboard"),
+    ];
+    for (expected, names) in kinds {
+        for name in names.split(' ') {
+            assert_eq!(kind(name.as_bytes(), &Keying::default()), expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn names_are_read_as_the_slower_parser_reads_them() {
+    let mut random = fastrand::Rng::with_seed(6265);
+    for _ in 0..2000 {
+        let line: Vec<u8> = (0..random.usize(..12)).map(|_| b"ab=; \t"[random.usize(..6)]).collect();
+        let headers = HeaderMap::from_iter([(header::COOKIE, fields::text_value(line))]);
+        let expected: Vec<_> = fields::cookies(&headers).map(|(name, _)| name.as_bytes().to_vec()).collect();
+        assert_eq!(names(&headers).collect::<Vec<_>>(), expected, "{headers:?}");
+    }
+}

@@ -1,0 +1,113 @@
+//! What the name of a request's header says of it.
+
+use http::HeaderName;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HeaderKind {
+    /// Browsers, curl or proxies send it by themselves.
+    Usual,
+    /// It commonly chooses the response, and origins commonly leave it out of `Vary`. So it joins the key.
+    Choosing,
+    /// It is named like a key, a token, a secret or a session.
+    Credential,
+    /// Somebody's program has added it, so the origin may read it.
+    Unusual,
+}
+
+impl HeaderKind {
+    #[inline]
+    pub fn of(name: &HeaderName) -> Self {
+        match name.as_str().as_bytes() {
+            [b's', b'e', b'c', b'-', ..] | b"priority" => Self::Usual,
+            _ => Self::of_rarer(name.as_str()),
+        }
+    }
+
+    fn of_rarer(name: &str) -> Self {
+        if is_usual(name) {
+            Self::Usual
+        } else if is_choosing(name) {
+            Self::Choosing
+        } else if is_for_tracing(name) {
+            Self::Usual
+        } else if is_named_like_credential(name) {
+            Self::Credential
+        } else {
+            Self::Unusual
+        }
+    }
+}
+
+#[rustfmt::skip]
+fn is_usual(name: &str) -> bool {
+    match name {
+        // Browsers and curl
+        "host" | "user-agent" | "accept" | "accept-encoding" | "accept-language" | "accept-charset" | "referer"
+        | "cookie" | "connection" | "keep-alive" | "te" | "upgrade" | "http2-settings" | "upgrade-insecure-requests"
+        | "dnt" | "cache-control" | "pragma" | "range" | "if-range" | "if-match" | "if-none-match"
+        | "if-modified-since" | "if-unmodified-since" | "content-length" | "content-type" | "content-encoding"
+        | "content-language" | "transfer-encoding" | "expect" | "purpose" | "x-purpose" | "x-moz" | "save-data"
+        | "service-worker" | "alt-used" | "available-dictionary" | "dictionary-id" | "early-data" | "from"
+        | "device-memory" | "downlink" | "dpr" | "ect" | "rtt" | "viewport-width" | "width" | "x-client-data"
+        | "x-playback-session-id" => true,
+        // Proxies
+        "via" | "forwarded" | "x-real-ip" | "true-client-ip" | "cdn-loop" | "surrogate-capability" | "x-request-id"
+        | "x-request-start" | "x-correlation-id" | "x-varnish" | "x-scheme" | "x-timer" | "x-amz-cf-id"
+        | "x-original-forwarded-for" | "proxy-connection" | "proxy-authorization" | "cf-connecting-ip" | "cf-ray"
+        | "cf-visitor" | "cf-ipcountry" => true,
+        _ => ["x-forwarded-", "x-envoy-", "cloudfront-", "fastly-", "fly-", "x-azure-"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix)),
+    }
+}
+
+#[rustfmt::skip]
+fn is_choosing(name: &str) -> bool {
+    match name {
+        "origin" | "prefer" | "x-requested-with" | "turbo-frame" | "x-livewire-navigate" | "api-version"
+        | "x-api-version" | "accept-version" | "accept-profile" | "x-magento-cache-id" | "content-currency" | "store"
+        | "rsc" | "next-url" | "x-nextjs-data" | "x-middleware-prefetch" => true,
+        // htmx names the page that asks, which is no more than `Referer` does.
+        "hx-current-url" => false,
+        _ => ["hx-", "x-pjax", "x-inertia", "x-up-", "next-router-"].iter().any(|prefix| name.starts_with(prefix)),
+    }
+}
+
+/// These differ from request to request, and change no response.
+fn is_for_tracing(name: &str) -> bool {
+    let prefixes = ["x-b3-", "x-datadog-", "x-instana-", "x-posthog-", "x-openreplay-", "x-logrocket-"];
+    name.contains("trace")
+        || matches!(name, "b3" | "baggage" | "newrelic" | "request-id" | "hx-current-url")
+        || prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn is_named_like_credential(name: &str) -> bool {
+    let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    let is_word = |word: &str| word.ends_with("key") || matches!(word, "user" | "username" | "sid");
+    let is_suspect =
+        has_any(&["token", "secret", "session", "auth", "passw", "credential", "jwt", "signature"])
+            || name.split(['-', '_', '.']).any(is_word);
+    is_suspect && !has_any(&["csrf", "xsrf", "verificationtoken", "idempotency", "user-agent"])
+}
+
+#[test]
+fn a_name_is_known_for_what_it_is() {
+    let kinds = [
+        (
+            HeaderKind::Usual,
+            "sec-fetch-user sec-websocket-key x-forwarded-for traceparent x-posthog-session-id",
+        ),
+        (HeaderKind::Choosing, "origin hx-request hx-target turbo-frame x-inertia rsc"),
+        (
+            HeaderKind::Credential,
+            "authorization x-api-key apikey api_key x-hasura-admin-secret private-token",
+        ),
+        (HeaderKind::Credential, "x-session-id cf-access-jwt-assertion x-user-id x-auth"),
+        (HeaderKind::Unusual, "x-customer x-csrf-token x-xsrf-token idempotency-key x-keyboard"),
+    ];
+    for (expected, names) in kinds {
+        for name in names.split(' ') {
+            assert_eq!(HeaderKind::of(&name.parse().unwrap()), expected, "{name}");
+        }
+    }
+}
