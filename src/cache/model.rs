@@ -1,19 +1,19 @@
 //! A seeded model of readers, fetches, an editor and the sweeper, interleaved one step at a time
-//! around the real ledger, flight table, `decide` and `judge`.
+//! around the real ledger, flight table, `decide` and `judge`. Its origin is careless: it gives every answer a lifetime.
 
 use std::sync::Arc;
 
 use super::decide::{Decision, decide};
 use super::judge::{Judgement, judge};
 use super::lookup::Miss;
-use super::requester::Waits;
+use super::requester::{Requester, Waits};
 use super::samples::{NOW, meta, object, purges, request, requester, shareable};
 use crate::clock::Time;
 use crate::fetch::Purpose;
-use crate::flight::{Flights, Permit, Waiter};
+use crate::flight::{FetchScope, Flights, Permit, SharingNotes, Waiter};
 use crate::memory::Budget;
-use crate::policy::Request;
 use crate::policy::headers::tags::Tags;
+use crate::policy::{Audience, Request};
 use crate::purge::{Ledger, PurgeState, Scope, Selection, Selector, What};
 use crate::store::{Head, Meta, Object, Stored};
 
@@ -23,8 +23,17 @@ const INSPECTED: usize = 1;
 /// Its answer includes `INSPECTED` as a fragment.
 const TEMPLATE: usize = 2;
 
+/// The headers of a stranger, of one with a tracker, of one with an unknown cookie, and of two who are logged in.
+const VISITORS: [&str; 5] = ["", "cookie: _ga=1", "cookie: theme=dark", "cookie: sid=1", "x-api-key: 1"];
+const FIRST_PERSONAL: usize = 2;
+const FIRST_LOGGED_IN: usize = 3;
+
 struct Reader {
     page: usize,
+    /// Position in `VISITORS`.
+    visitor: usize,
+    /// Its own request, while that is at the origin.
+    forwarded: Option<Permit>,
     waits: Waits,
     /// The version whose purge had answered when it arrived.
     at_least: u64,
@@ -52,7 +61,9 @@ struct World {
     random: fastrand::Rng,
     ledger: Arc<Ledger>,
     flights: Arc<Flights>,
-    requests: [Request; PAGES],
+    /// By page, and then by visitor.
+    requests: [[Request; VISITORS.len()]; PAGES],
+    sharing: SharingNotes,
     versions: [u64; PAGES],
     purged: [u64; PAGES],
     stored: [Option<Arc<Object>>; PAGES],
@@ -72,10 +83,13 @@ struct Seen {
     inserts_below_the_floor: usize,
     purges_of_unknown_tags: usize,
     purges_within_a_page: usize,
+    own_answers: usize,
+    fetches_as_stranger: usize,
+    copies_for_cookies: usize,
 }
 
 #[test]
-fn no_interleaving_gives_an_old_answer_or_starves_a_reader() {
+fn no_interleaving_gives_an_old_or_a_wrong_answer_or_starves_a_reader() {
     let mut seen = Seen::default();
     for seed in 0..300 {
         // A small bound makes the ledger overflow now and then too.
@@ -83,12 +97,14 @@ fn no_interleaving_gives_an_old_answer_or_starves_a_reader() {
         let (versions, purged, stored, readers, fetches, sweep) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
         let flights = Flights::new(ledger.clone());
-        let requests = std::array::from_fn(|page| request(&format!("/{page}"), ""));
+        let requests =
+            std::array::from_fn(|page| VISITORS.map(|headers| request(&format!("/{page}"), headers)));
         let mut world = World {
             random,
             ledger,
             flights,
             requests,
+            sharing: SharingNotes::default(),
             versions,
             purged,
             stored,
@@ -113,6 +129,9 @@ fn no_interleaving_gives_an_old_answer_or_starves_a_reader() {
         seen.inserts_below_the_floor,
         seen.purges_of_unknown_tags,
         seen.purges_within_a_page,
+        seen.own_answers,
+        seen.fetches_as_stranger,
+        seen.copies_for_cookies,
     ];
     assert!(counts.iter().all(|count| *count > 100), "the model misses a case: {counts:?}");
 }
@@ -120,8 +139,9 @@ fn no_interleaving_gives_an_old_answer_or_starves_a_reader() {
 impl World {
     fn step(&mut self, arrivals: bool) {
         let page = self.random.usize(..PAGES);
+        let visitor = self.random.usize(..VISITORS.len());
         match self.random.u8(..12) {
-            0 | 1 if arrivals => self.arrive(page),
+            0 | 1 if arrivals => self.arrive(page, visitor),
             2 => self.edit(page),
             3 | 4 => self.sweep(),
             5..=7 if !self.fetches.is_empty() => self.fetch(),
@@ -130,11 +150,19 @@ impl World {
         }
     }
 
-    fn arrive(&mut self, page: usize) {
+    fn arrive(&mut self, page: usize, visitor: usize) {
         let waits = Waits { arrival: self.ledger.sequence(), ..Waits::default() };
         let at_least = self.purged[page];
         let fragment_at_least = self.purged[INSPECTED];
-        self.readers.push(Reader { page, waits, at_least, waiting: None, fragment_at_least });
+        self.readers.push(Reader {
+            page,
+            visitor,
+            forwarded: None,
+            waits,
+            at_least,
+            waiting: None,
+            fragment_at_least,
+        });
     }
 
     fn with_tags(&self, meta: &Meta, tags: &Tags) -> Arc<Object> {
@@ -180,7 +208,7 @@ impl World {
                 let meta = Meta {
                     order,
                     purge_state,
-                    ..meta(&self.requests[page], 200, "cache-control: max-age=60")
+                    ..meta(&self.requests[page][0], 200, "cache-control: max-age=60")
                 };
                 let filling = self.with_tags(&meta, &Tags(vec![]).with_every());
                 permit.publish(shareable(filling.clone()));
@@ -202,7 +230,7 @@ impl World {
                     order,
                     purge_state,
                     ..meta(
-                        &self.requests[page],
+                        &self.requests[page][0],
                         200,
                         &format!("cache-control: max-age=60\nsurrogate-key: page-{page}"),
                     )
@@ -220,6 +248,7 @@ impl World {
                 self.seen.inserts_below_the_floor +=
                     usize::from(object.meta.purge_state.checked() < self.ledger.floor());
                 self.stored[page] = Some(object);
+                self.sharing.note_shared(&self.requests[page][0], Audience::Cookie, NOW);
                 return;
             }
         };
@@ -228,9 +257,15 @@ impl World {
 
     fn read(&mut self) {
         let mut reader = self.readers.swap_remove(self.random.usize(..self.readers.len()));
+        if reader.forwarded.is_some() {
+            self.seen.own_answers += 1;
+            return self.fetch_as_stranger(reader.page);
+        }
         let answer =
             if reader.waiting.is_some() { self.wait(&mut reader) } else { self.look_up(&mut reader) };
         let Some(version) = answer else { return self.readers.push(reader) };
+        assert!(reader.visitor < FIRST_LOGGED_IN, "a visitor who is logged in got a stranger's page");
+        self.seen.copies_for_cookies += usize::from(reader.visitor >= FIRST_PERSONAL);
         assert!(
             version >= reader.at_least,
             "old answer: version {version} after {} was purged",
@@ -239,13 +274,28 @@ impl World {
         // A fragment is asked for once its template is in hand, so it heeds even a purge that came since the page's request.
         if reader.page == TEMPLATE {
             self.seen.purges_within_a_page += usize::from(self.purged[INSPECTED] > reader.fragment_at_least);
-            self.arrive(INSPECTED);
+            self.arrive(INSPECTED, reader.visitor);
+        }
+    }
+
+    /// What follows a personal answer that would have been storable.
+    fn fetch_as_stranger(&mut self, page: usize) {
+        let request = &self.requests[page][0];
+        let waits = Waits { arrival: self.ledger.sequence(), ..Waits::default() };
+        let stored = Stored::of(self.stored[page].clone());
+        let locked = self.flights.lock(request.key);
+        let requester = requester(request, &Purpose::Prefetch, &waits);
+        if let Decision::Lead(scope, _) =
+            decide(&requester, &stored, locked.flights(), purges(&self.ledger), NOW)
+        {
+            self.fetches.push(Fetch { page, permit: locked.lead(scope), stage: Stage::Sent });
         }
     }
 
     fn wait(&mut self, reader: &mut Reader) -> Option<u64> {
         let (waiter, miss) = reader.waiting.as_ref()?;
-        let requester = requester(&self.requests[reader.page], &Purpose::Visitor, &reader.waits);
+        let requester =
+            requester(&self.requests[reader.page][reader.visitor], &Purpose::Visitor, &reader.waits);
         match judge(&requester, miss, &waiter.scope, waiter.result()?, purges(&self.ledger), NOW) {
             Judgement::Take(shared, _) => return Some(shared.meta().order),
             Judgement::Fail(..) | Judgement::TakeError(..) => panic!("no fetch fails here"),
@@ -258,23 +308,41 @@ impl World {
 
     fn look_up(&mut self, reader: &mut Reader) -> Option<u64> {
         let page = reader.page;
-        let request = &self.requests[reader.page];
+        let request = &self.requests[page][reader.visitor];
         let stored = Stored::of(self.stored[page].clone());
         let locked = self.flights.lock(request.key);
-        let requester = requester(request, &Purpose::Visitor, &reader.waits);
-        match decide(&requester, &stored, locked.flights(), purges(&self.ledger), NOW) {
+        let sharing = self.sharing.get(request, NOW);
+        let requester = Requester { sharing, ..requester(request, &Purpose::Visitor, &reader.waits) };
+        let decision = decide(&requester, &stored, locked.flights(), purges(&self.ledger), NOW);
+        let is_personal = reader.visitor >= FIRST_PERSONAL;
+        assert!(
+            !(is_personal && matches!(decision, Decision::Lead(..))),
+            "a personal answer would be stored"
+        );
+        match decision {
             Decision::Serve(hit) => {
                 self.seen.hits += 1;
                 return Some(hit.object.meta.order);
             }
-            Decision::Join(index, miss) => reader.waiting = Some((locked.join(index), miss)),
+            Decision::Join(index, miss) => {
+                assert_eq!(
+                    locked.flights()[index].scope.audience,
+                    Audience::Stranger,
+                    "it would wait for a personal fetch"
+                );
+                reader.waiting = Some((locked.join(index), miss));
+            }
             // Here a leader waits for its own flight like any other reader.
-            Decision::Lead(scope, miss) => {
+            Decision::Lead(scope, miss) | Decision::LeadAsStranger(scope, miss) => {
+                self.seen.fetches_as_stranger += usize::from(is_personal);
                 let index = locked.flights().len();
                 self.fetches.push(Fetch { page, permit: locked.lead(scope), stage: Stage::Sent });
                 reader.waiting = Some((self.flights.lock(request.key).join(index), miss));
             }
-            Decision::LeadAsStranger(..) | Decision::Own(..) => panic!("x"),
+            Decision::Own(..) => {
+                assert!(is_personal, "a stranger's answer would not be stored");
+                reader.forwarded = Some(locked.lead(FetchScope::closed(request.audience, None)));
+            }
             Decision::Pass(reason, _) | Decision::Refuse(reason, _) => panic!("a plain GET got {reason:?}"),
         }
         None

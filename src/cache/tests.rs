@@ -12,7 +12,7 @@ use super::requester::{Requester, Waits};
 use super::samples::{NOW, meta, object, purges, request, requester, shareable};
 use crate::clock::Time;
 use crate::fetch::Purpose;
-use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit};
+use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Sharing};
 use crate::observe::{Forward, Reason};
 use crate::policy::{Audience, Key};
 use crate::purge::{Confirmation, Ledger, Purges, Selection};
@@ -20,6 +20,7 @@ use crate::store::{Object, Stored};
 
 const FRESH: &str = "cache-control: max-age=60";
 const WINDOWS: &str = "cache-control: max-age=60, stale-while-revalidate=30, stale-if-error=300";
+const STYLE: &str = "cache-control: max-age=60\ncontent-type: text/css";
 const BOT: &str = "user-agent: a-bot";
 const ONLY_IF_CACHED: &str = "cache-control: only-if-cached";
 /// `decide` is handed one key's flights, so which key they are under does not matter.
@@ -114,7 +115,12 @@ fn a_stored_copy_is_served_by_its_age_and_by_who_asks() {
         (FRESH, 59, "", "HIT"),
         (FRESH, 60, "", "lead stale"),
         (FRESH, 0, "cookie: a=1", "HIT"),
-        (FRESH, 0, "authorization: a", "lead request"),
+        (FRESH, 60, "cookie: a=1", "lead as stranger"),
+        (FRESH, 60, "cookie: _ga=1", "lead stale"),
+        (FRESH, 0, "cookie: sid=1", "own request-cookie"),
+        (FRESH, 0, "authorization: a", "own authorization"),
+        (STYLE, 0, "authorization: a", "HIT"),
+        (STYLE, 60, "cookie: sid=1", "lead as stranger"),
         (FRESH, 0, "x-plan: gold", "lead vary-miss"),
         (FRESH, 0, BOT, "HIT"),
         (FRESH, 60, BOT, "pass read-only"),
@@ -172,7 +178,9 @@ fn a_miss_joins_only_a_flight_that_is_likely_to_answer_it() {
         ("", "", "join 0"),
         ("", "range: bytes=0-1", "join 0"),
         ("range: bytes=0-1", "", "lead uri-miss"),
-        ("cookie: a=1", "", "join 0"),
+        ("", "cookie: a=1", "join 0"),
+        ("", "cookie: sid=1", "own request-cookie"),
+        ("", "cookie: sid=1\nsec-fetch-dest: image", "join 0"),
         ("x-plan: gold", "", "lead uri-miss"),
         ("", BOT, "pass read-only"),
         ("", ONLY_IF_CACHED, "refuse only-if-cached"),
@@ -194,6 +202,29 @@ fn a_miss_joins_only_a_flight_that_is_likely_to_answer_it() {
     assert_eq!(scene.ask_as("", |requester| requester.max_waiters = 2), "refuse too-many-waiters");
     scene.purge(false);
     assert_eq!(scene.ask(""), "lead uri-miss");
+}
+
+#[test]
+fn a_personal_miss_goes_whole_unless_a_strangers_fetch_is_likely_to_answer_it() {
+    for (sharing, is_second, headers, expected) in [
+        (Sharing::Unknown, false, "cookie: a=1", "own request-cookie"),
+        (Sharing::Unknown, true, "cookie: a=1", "lead as stranger"),
+        (Sharing::Unknown, true, "cookie: sid=1", "own request-cookie"),
+        (Sharing::Unknown, true, "", "lead uri-miss"),
+        (Sharing::UpTo(Audience::Cookie), false, "cookie: a=1", "lead as stranger"),
+        (Sharing::UpTo(Audience::Cookie), true, "x-api-key: 1", "own authorization"),
+        (Sharing::UpTo(Audience::Credentials), false, "x-api-key: 1", "lead as stranger"),
+        (Sharing::Refused, true, "cookie: a=1", "own request-cookie"),
+    ] {
+        let scene = Scene::new();
+        let _first =
+            is_second.then(|| scene.flights.lock(KEY).lead(FetchScope::closed(Audience::Cookie, None)));
+        assert_eq!(
+            scene.ask_as(headers, |requester| requester.sharing = sharing),
+            expected,
+            "{sharing:?} {headers}"
+        );
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::config::Config;
   selvedge explain /cart -H 'Cookie: session=1'
 
 If no stored copy would answer, the edge asks the origin with a GET, or with the POST of -d on a path
-that caches POSTs. Nothing is stored.")]
+that caches POSTs. If cookies are the cause, it also asks without each of them. Nothing is stored.")]
 pub struct Explain {
     /// A full URL as visitors ask for it, or a path on the first site
     url: String,
@@ -122,6 +122,13 @@ fn describe(answer: &Value) -> String {
                 copy["status"], copy["bytes"], copy["age"], copy["ttl"]
             ),
         ));
+    }
+    for cookie in answer["cookies"].as_array().into_iter().flatten() {
+        lines.push(("Cookie", format!("{}: {}", text(&cookie["name"]), text(&cookie["advice"]))));
+    }
+    let costly = list(&answer["costly_cookies"]);
+    if !costly.is_empty() {
+        lines.push(("Costly", format!("These cookies cost the site most hits: {}", costly.join(", "))));
     }
     lines.extend(list(&answer["warnings"]).into_iter().map(|warning| ("Warning", warning)));
     lines.retain(|(_, text)| !text.is_empty());

@@ -51,7 +51,14 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
     }
     let reason = match assessed {
         // A lifetime would not have made a personal answer shareable.
-        Err(Reason::NoLifetime | Reason::Status | Reason::Expired) if reason != Reason::Head => reason,
+        Err(
+            Reason::NoLifetime
+            | Reason::Status
+            | Reason::Expired
+            | Reason::NoCache
+            | Reason::ContentType
+            | Reason::UnusualHeader,
+        ) if reason != Reason::Head => reason,
         Err(refusal) => refusal,
         Ok(_) => reason,
     };

@@ -19,6 +19,8 @@ const HALF_LIFE: Duration = Duration::from_secs(300);
 /// Each thread counts this many requests a second, and then ever fewer, down to one in `MOST_SKIPPED`.
 const UNSAMPLED: u32 = 16;
 const MOST_SKIPPED: u32 = 512;
+const MAX_COOKIE_NAME: usize = 100;
+const MAX_COOKIES_COUNTED: usize = 20;
 
 #[derive(Default)]
 pub struct Top {
@@ -26,6 +28,8 @@ pub struct Top {
     /// By why it went there: the token of a reason, or else of `fwd`.
     pub fetched: Mutex<Table<(String, &'static str)>>,
     pub causes: Mutex<Table<&'static str>>,
+    /// The names of the cookies that have kept requests from hits.
+    pub cookies: Mutex<Table<String>>,
 }
 
 /// Space-Saving (Metwally, Agrawal and El Abbadi, 2005): a newcomer takes the lightest entry's place and rank.
@@ -52,6 +56,16 @@ impl Top {
             let (site, url) = request();
             let url = without_secrets(url.as_bytes());
             self.requested.lock().add(&site, url, requests, requests, now);
+        }
+    }
+
+    /// Counts a request that its cookies have kept from a hit. `names` are theirs.
+    pub fn count_cookies<N: AsRef<str>>(&self, site: &Arc<str>, names: impl Iterator<Item = N>, now: Time) {
+        thread_local!(static SEEN: Cell<(Time, u32)> = const { Cell::new((Time(0), 0)) });
+        let Some(requests) = SEEN.with(|seen| sample(seen, now)) else { return };
+        let mut cookies = self.cookies.lock();
+        for name in names.filter(|name| name.as_ref().len() <= MAX_COOKIE_NAME).take(MAX_COOKIES_COUNTED) {
+            cookies.add(site, name.as_ref().into(), requests, requests, now);
         }
     }
 

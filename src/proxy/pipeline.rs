@@ -28,6 +28,7 @@ use crate::fetch::{ClientInfo, Purpose, RequestContext, Restrictions};
 use crate::observe::{Count, Outcome, Reason};
 use crate::origin::{ConfigSnapshot, Upload};
 use crate::policy::forward::forwarding;
+use crate::policy::request::cookies;
 use crate::policy::{Arrival, Request, Routed};
 
 pub type Answering = Either<Edited, BoxFuture<'static, Edited>>;
@@ -240,6 +241,14 @@ impl Proxy {
     fn count_wait(&self, context: &RequestContext, outcome: &Outcome, started: Instant, now: Time) {
         if matches!(outcome.reason, Some(Reason::OriginBusy | Reason::UnknownPath | Reason::TooManyWaiters)) {
             context.upstream().counters.add(Count::Shed, 1);
+        }
+        if outcome.reason == Some(Reason::RequestCookie) {
+            let route = context.route();
+            self.top.count_cookies(
+                &route.site,
+                cookies::personal_names(&context.request.headers, &route.keying),
+                now,
+            );
         }
         self.top.count_cost(outcome, started.elapsed(), now, || context.snapshot.locate(&context.request));
     }

@@ -1,4 +1,4 @@
-"""The public suite http-cache-tests, against the real binary on default settings."""
+"""The public suite http-cache-tests, against the real binary on default settings and with RFC 9111's latitude."""
 
 import json
 import tomllib
@@ -10,6 +10,7 @@ from harness import HERE, Programs, run
 
 SUITE = HERE / "node_modules/http-cache-tests"
 OURS = HERE / "conformance"
+LATITUDE = "share_personal = true\nguess_lifetime = true\n"
 
 
 @dataclass
@@ -20,11 +21,12 @@ class Case:
     failure: str | None
 
 
-def run_suite(programs: Programs) -> dict[str, Case]:
+def run_suite(programs: Programs, site_keys: str) -> dict[str, Case]:
     settings = {"npm_config_protocol": "http", "npm_config_port": "0", "npm_config_pidfile": "origin.pid"}
     preload = (OURS / "loopback.js").as_uri()
     origin = programs.start("node", "--import", preload, SUITE / "server/server.mjs", env=settings)
-    edge = programs.edge_for(origin.prints(r"Listening on (http://127\.0\.0\.1:\d+)/")[1])
+    url = origin.prints(r"Listening on (http://127\.0\.0\.1:\d+)/")[1]
+    edge = programs.edge(f'[[site]]\norigins = ["{url}"]\n{site_keys}')
     # An empty id selects every case.
     settings = {"npm_config_base": edge.url, "npm_config_id": "", "npm_package_config_id": ""}
     output = run("node", "--no-warnings", SUITE / "cli.mjs", env=settings, timeout=300)
@@ -47,12 +49,16 @@ def failure(cases: dict[str, Case], name: str) -> str | None:
     return f"depends on {', '.join(broken)}" if broken else cases[name].failure
 
 
-def test_exactly_the_listed_cases_fail(programs: Programs, capsys: pytest.CaptureFixture[str]) -> None:
+@pytest.mark.parametrize("site_keys", ["", LATITUDE], ids=["defaults", "latitude"])
+def test_exactly_the_listed_cases_fail(
+    site_keys: str, programs: Programs, capsys: pytest.CaptureFixture[str]
+) -> None:
     groups = tomllib.loads((OURS / "expected-failures.toml").read_text()).get("failure", [])
     assert all(group["reason"].strip() for group in groups)
+    groups = [group for group in groups if not (site_keys and group.get("only_by_default"))]
     expected = {name for group in groups for name in group["cases"]}
 
-    cases = run_suite(programs)
+    cases = run_suite(programs, site_keys)
     with capsys.disabled():
         print()
         for kind in ("required", "optimal", "check"):

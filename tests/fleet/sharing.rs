@@ -289,3 +289,20 @@ fn a_page_counts_once_against_the_rate_limit_of_each_node_that_fetches_its_fragm
     assert_eq!(replies.each_ref().map(|reply| reply.status), [200, 200, 429]);
     assert_eq!(replies[1].text(), "x".repeat(24));
 }
+
+#[test]
+fn a_cookie_that_the_origin_has_set_through_one_node_is_a_session_on_all() {
+    let fleet = Fleet::new(2, PATIENT, |request| match request.target() {
+        "/login" => status(204).with("set-cookie: k9=a"),
+        _ => page(request.header("cookie")),
+    });
+    let path = fleet.path_of(0, "/page");
+    fleet.nodes[0].get(&path);
+    for node in &fleet.nodes {
+        assert_eq!(node.get_with(&path, "cookie: k9=a").summary(), "HIT ");
+    }
+    fleet.nodes[1].get("POST /login");
+    assert_eq!(fleet.nodes[1].get_with(&path, "cookie: k9=a").text(), "k9=a");
+    until("the other node knows it", || fleet.nodes[0].get_with(&path, "cookie: k9=a").text() == "k9=a");
+    assert_eq!(fleet.nodes[1].get(&path).summary(), "HIT ");
+}

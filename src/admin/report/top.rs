@@ -1,4 +1,4 @@
-//! `GET /top`: the busiest URLs, and the URLs and causes that cost the origin most.
+//! `GET /top`: the busiest URLs, and the URLs, causes and cookies that cost the origin most.
 
 use axum::Json;
 use serde_json::{Value, json};
@@ -21,7 +21,10 @@ pub async fn top(scope: Scope) -> Json<Value> {
     });
     let reasons =
         top.causes.lock().heaviest(SHOWN, site, now).into_iter().map(|(token, tally)| cost(token, tally));
+    let cookies = top.cookies.lock().heaviest(SHOWN, site, now).into_iter();
+    let cookies = cookies.map(|(name, tally)| json!({ "name": name, "requests": tally.requests }));
     Json(json!({
+        "cookies": cookies.collect::<Vec<_>>(),
         "hottest": hottest.collect::<Vec<_>>(),
         "costliest": costliest.collect::<Vec<_>>(),
         "reasons": reasons.collect::<Vec<_>>(),

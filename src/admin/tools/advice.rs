@@ -7,7 +7,7 @@ use http::{HeaderMap, header};
 use crate::clock::Time;
 use crate::config::Route;
 use crate::inspect::found::{self, Format};
-use crate::policy::cache::freshness::{FreshnessInfo, LifetimeBasis};
+use crate::policy::cache::freshness::{FreshnessInfo, LifetimeBasis, ResponseKind};
 use crate::policy::cache::{storability, vary};
 use crate::policy::headers::cache_control::Directives;
 use crate::policy::headers::{encoding, fields, tags};
@@ -28,9 +28,7 @@ pub fn warnings(
     let mut warn = |applies: bool, text: &str| found.extend(applies.then(|| text.to_owned()));
     let varies = |name| vary::names(response).is_some_and(|names| names.contains(&name));
     let media_type = fields::media_type(response.get(header::CONTENT_TYPE).map(|value| value.as_bytes()));
-    let is_asset = ["image/", "font/", "video/", "audio/", "css", "javascript"]
-        .iter()
-        .any(|kind| media_type.contains(kind));
+    let is_asset = fields::is_asset(response);
     let keeps_cookies = !route.request_headers.remove.contains(&header::COOKIE)
         && !route.keying.strip_cookies.iter().any(|pattern| *pattern == "*");
     let sets_cookie = response.contains_key(header::SET_COOKIE) && !route.strip_set_cookie;
@@ -41,7 +39,7 @@ pub fn warnings(
     );
     warn(
         varies(header::COOKIE) && keeps_cookies,
-        "`Vary: Cookie` stores a copy for every visitor who has a cookie. Set `strip_cookies = [\"*\"]`.",
+        "Under `Vary: Cookie`, a visitor with any cookie but a known tracker's is not given the stored copy.",
     );
     warn(
         varies(header::REFERER),
@@ -49,11 +47,7 @@ pub fn warnings(
     );
     warn(
         is_asset && sets_cookie,
-        "The origin sets a cookie on an asset, which rarely needs one. Stop that, or set `strip_set_cookie = true` for the path.",
-    );
-    warn(
-        is_asset && request.audience == Audience::Cookie,
-        "The request sends cookies for an asset, which rarely needs them. Set `strip_cookies = [\"*\"]` for the path.",
+        "The origin sets a cookie on an asset, which rarely needs one. Stop the origin from setting it there.",
     );
     warn(
         parameters().any(|parameter| TRACKING.iter().any(|name| parameter.starts_with(name))),
@@ -76,20 +70,28 @@ pub fn warnings(
         "This text is sent uncompressed. Set `compress = true`, or have the origin compress for proxies too: nginx needs `gzip_proxied any` and `gzip_vary on`, because the edge sends `Via`.",
     );
     let Some((terms, has_tags)) = kept else { return found };
+    let has_lifetime = terms.expires > terms.received;
     warn(
         !storability::has_validator(response),
         "The origin sends no validator (`ETag` or `Last-Modified`), so each refresh fetches the whole body.",
     );
     warn(
-        !terms.admits(Audience::Cookie, route) && keeps_cookies,
-        "Visitors with a cookie that is not stripped do not get this copy, since the origin gives it no lifetime. Set `strip_cookies = [\"*\"]`.",
+        terms.kind == ResponseKind::Success
+            && has_lifetime
+            && !terms.admits(Audience::Cookie, route)
+            && keeps_cookies,
+        "Visitors with a cookie that is not a known tracker's do not get this copy, since the origin gives it no lifetime. Have the origin send one.",
     );
     warn(
         terms.source == LifetimeBasis::LastModified,
         "The lifetime is a guess. Have the origin send one, or set `default_ttl`.",
     );
     warn(
-        terms.expires <= terms.received,
+        terms.source == LifetimeBasis::Validators,
+        "It has no lifetime, so the origin is asked about it for every request. Have the origin send one. If it is the same for everyone, `default_ttl` does too.",
+    );
+    warn(
+        !has_lifetime && terms.source != LifetimeBasis::Validators,
         "It has no lifetime left on arrival, so the origin is asked about it for every request.",
     );
     warn(!has_tags && !is_asset, "It has no tags, so only a purge by URL, prefix or host reaches it.");

@@ -9,22 +9,24 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{advice, steps};
+use super::{advice, cookie_trial, steps};
 use crate::admin::error::{ApiError, parse_json, read_body};
 use crate::admin::objects;
 use crate::admin::state::{Admin, Reply, Shared};
-use crate::config::{Config, values};
+use crate::config::{Config, Route, values};
 use crate::fetch::{Examined, Purpose, RequestContext};
 use crate::inspect::found::link_tag;
 use crate::observe::{Reason, Verdict};
 use crate::origin::Upload;
 use crate::policy::Request;
-use crate::policy::cache::vary;
+use crate::policy::cache::{assumptions, vary};
 use crate::policy::headers::tags;
+use crate::policy::request::classify;
 use crate::proxy::{self, Explanation, Fragment, Sent};
 
 const MAX_BODY: usize = 1 << 20;
 const MAX_HEADERS: usize = 100;
+const COSTLY_COOKIES: usize = 5;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,6 +105,12 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
                 .into(),
         );
     }
+    let costly = admin.proxy.top.cookies.lock().heaviest(COSTLY_COOKIES, Some(&route.site), now);
+    let costly: Vec<_> = costly.into_iter().map(|(name, _)| name).collect();
+    let cookies = match (verdict, reason) {
+        (Verdict::Miss, Some(Reason::RequestCookie)) => cookie_trial::trials(&admin, &context, &costly).await,
+        _ => vec![],
+    };
     Ok(Json(json!({
         "url": request.url(),
         "summary": summary(&explanation, other_owner),
@@ -114,7 +122,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "site": &*route.site,
         "rule": (!rule.paths.is_empty()).then(|| rule.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         "key": request.key,
-        "key_parts": key_parts(request, &route.keying, headers),
+        "key_parts": key_parts(request, route, headers),
         "owner": owner,
         "status": response.as_ref().map(|response| response.status.as_u16()),
         "origin_status": origin_status.map(|status| status.as_u16()),
@@ -124,6 +132,8 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "links": objects::tag_names(links),
         "fragments": fragments.iter().map(fragment).collect::<Vec<_>>(),
         "variants": copies.iter().map(|copy| objects::describe(request.key, &copy.meta, copy.content.len(), now)).collect::<Vec<_>>(),
+        "cookies": cookies,
+        "costly_cookies": costly,
         "warnings": warnings,
         "steps": steps,
         "removed": advice::removed(&typed, request),
@@ -194,12 +204,25 @@ fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
     sentence.into()
 }
 
-fn key_parts(request: &Request, keying: &crate::config::Keying, response: &HeaderMap) -> Vec<String> {
-    let headers = keying.headers.iter().map(|name| format!("the header {name}"));
+fn key_parts(request: &Request, route: &Route, response: &HeaderMap) -> Vec<String> {
+    let keying = &route.keying;
+    let assumed = assumptions::vary(route, response).iter().map(|name| format!("{name} (assumed)"));
+    let headers = keying
+        .headers
+        .iter()
+        .chain(classify::choosing_headers(&request.headers, route))
+        .map(|name| format!("the header {name}"));
     let cookies = keying.cookies.iter().map(|name| format!("the cookie {name}"));
     let varied = vary::names(response).into_iter().flatten().map(|name| format!("{name} (by Vary)"));
     let content = request.content.as_ref().map(|_| "the body, its type and Accept".into());
-    [request.url()].into_iter().chain(content).chain(headers).chain(cookies).chain(varied).collect()
+    [request.url()]
+        .into_iter()
+        .chain(content)
+        .chain(headers)
+        .chain(cookies)
+        .chain(varied)
+        .chain(assumed)
+        .collect()
 }
 
 fn lifetime(response: &Examined) -> Option<Value> {

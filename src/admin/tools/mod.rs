@@ -2,7 +2,10 @@
 
 pub mod advice;
 pub mod audit;
+mod compare;
+mod cookie_trial;
 pub mod explain;
+mod page_text;
 pub mod sitemap;
 pub mod steps;
 pub mod typed_url;

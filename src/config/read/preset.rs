@@ -23,6 +23,8 @@ const JOINED: [&str; 6] =
 
 /// A preset cannot know what a site's own programs send, so this comes with each lifetime that it gives.
 pub const ONLY_FOR_USUAL: &str = "ttl_only_for_usual_requests";
+/// This comes with every preset, so that it finds the copies on a disk from when presets stripped every cookie.
+pub const AS_IF_STRIPPED: &str = "keys_as_if_stripped";
 
 /// A site's entries with those of its preset, if it has one.
 pub fn expand<'a>(site: &mut Table<'a>) -> Result<Option<DeTable<'a>>> {
@@ -75,6 +77,9 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
         {
             limit_to_usual_requests(rule, site.get(ONLY_FOR_USUAL));
         }
+    }
+    if !site.contains_key("strip_cookies") {
+        preset.insert(Spanned::new(0..0, AS_IF_STRIPPED.into()), Spanned::new(0..0, DeValue::Boolean(true)));
     }
     fill(&mut site, preset.iter());
     own_rules.append(&mut preset_rules);

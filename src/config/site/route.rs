@@ -74,8 +74,8 @@ pub struct Keying {
     pub headers: Vec<HeaderName>,
     pub cookies: Vec<Glob>,
     pub credential_headers: Vec<HeaderName>,
-    /// It has a preset, and no `strip_cookies` is written. Keys on disk have `*` in that place.
-    pub is_presets: bool,
+    /// Its keys are made as if `strip_cookies` were `*`. Those on the disk of a site with a preset have that.
+    pub as_if_stripped: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -212,7 +212,7 @@ impl Route {
             vec![self.site.to_string()],
             texts(origins),
             self.upstream.host.iter().map(lossy).collect(),
-            if self.keying.is_presets { vec!["*".into()] } else { texts(&self.keying.strip_cookies) },
+            if self.keying.as_if_stripped { vec!["*".into()] } else { texts(&self.keying.strip_cookies) },
             texts(&self.keying.strip_query),
             texts(&[self.keying.sort_query]),
             texts(&self.keying.headers),
@@ -276,7 +276,8 @@ impl Bypass {
 
 impl Keying {
     fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
-        self.is_presets &= !table.has("strip_cookies");
+        self.as_if_stripped &= !table.has("strip_cookies");
+        table.set(preset::AS_IF_STRIPPED, &mut self.as_if_stripped, values::flag)?;
         table.set_list("strip_cookies", &mut self.strip_cookies, values::glob)?;
         table.set_list("strip_query", &mut self.strip_query, values::glob)?;
         table.set("sort_query", &mut self.sort_query, values::flag)?;

@@ -130,20 +130,19 @@ impl Sites {
         let mut sites = Self::default();
         for mut table in tables {
             match preset::expand(&mut table)? {
-                Some(expanded) => sites.add(table.with_entries(&expanded), true, overrides)?,
-                None => sites.add(table, false, overrides)?,
+                Some(expanded) => sites.add(table.with_entries(&expanded), overrides)?,
+                None => sites.add(table, overrides)?,
             }
         }
         Ok(sites)
     }
 
-    fn add(&mut self, mut table: Table<'_>, has_preset: bool, overrides: &Overrides) -> Result<()> {
+    fn add(&mut self, mut table: Table<'_>, overrides: &Overrides) -> Result<()> {
         let id = self.all.len();
         let hosts = table.list("hosts", host_pattern)?.unwrap_or_default();
         let unnamed = || hosts.first().map_or("default", |host| host.trim_start_matches("*.")).to_owned();
         let name: Arc<str> = table.get("name", values::name)?.unwrap_or_else(unnamed).into();
         let mut fallback = Route::with_defaults(id, name.clone());
-        fallback.keying.is_presets = has_preset;
         fallback.read(&mut table)?;
         let own_guard = Guard::read(&mut table, &[])?;
         let limits = SiteLimits::read(&mut table)?;

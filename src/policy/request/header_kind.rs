@@ -8,7 +8,7 @@ pub enum HeaderKind {
     Usual,
     /// It commonly chooses the response, and origins commonly leave it out of `Vary`. So it joins the key.
     Choosing,
-    /// It is named like a key, a token, a secret or a session.
+    /// It is named like a key, a token, a secret, a session or a user.
     Credential,
     /// Somebody's program has added it, so the origin may read it.
     Unusual,
@@ -83,7 +83,10 @@ fn is_for_tracing(name: &str) -> bool {
 
 fn is_named_like_credential(name: &str) -> bool {
     let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-    let is_word = |word: &str| word.ends_with("key") || matches!(word, "user" | "username" | "sid");
+    let is_word = |word: &str| {
+        word.ends_with("key")
+            || matches!(word, "user" | "username" | "email" | "sid" | "cert" | "oidc" | "principal")
+    };
     let is_suspect =
         has_any(&["token", "secret", "session", "auth", "passw", "credential", "jwt", "signature"])
             || name.split(['-', '_', '.']).any(is_word);

@@ -17,11 +17,11 @@ fn explain(edge: &impl EdgeApi, path: &str, headers: &str) -> Value {
 fn explain_gives_the_reason_that_serving_gives_and_stores_nothing() {
     for (request, response, reason, fix) in [
         ("", "cache-control: private", "private", "public"),
-        ("", "cache-control: max-age=60\nset-cookie: a=1", "set-cookie", "strip_set_cookie"),
+        ("", "cache-control: max-age=60\nset-cookie: a=1", "set-cookie", "Stop the origin"),
         ("", "", "no-lifetime", "default_ttl"),
         ("", "cache-control: max-age=60\nvary: *", "vary-star", "name the headers"),
-        ("cookie: _ga=1", &format!("last-modified: {}", Rig::date(-1000)), "request-cookie", "strip_cookies"),
-        ("authorization: Basic YQ==", "cache-control: max-age=60", "authorization", "public"),
+        ("cookie: a=1", &format!("last-modified: {}", Rig::date(-1000)), "request-cookie", "lifetime"),
+        ("authorization: Basic YQ==", "cache-control: max-age=60", "authorization", "key_headers"),
         ("cookie: session=1", "cache-control: max-age=60", "bypass-cookie", "without that cookie"),
         ("", "cache-control: max-age=60\nx-large: 1", "too-large", "max_object"),
         ("", "cache-control: max-age=60", "", ""),
@@ -118,13 +118,56 @@ fn a_bare_path_is_as_visitors_ask_for_it_through_a_trusted_proxy() {
 }
 
 #[test]
+fn explain_fetches_a_page_without_each_cookie_and_never_advises_a_wildcard() {
+    let count = std::sync::atomic::AtomicU32::new(1000);
+    let rig = Rig::with("default_ttl = 60", move |request| {
+        let colour = if request.header("cookie").contains("theme=dark") { "dark" } else { "light" };
+        let made = count.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+        let page = ok(format!("<p>A {colour} page, made at {made} </p>")).with("vary: Cookie");
+        if request.target() == "/login" { page.with("set-cookie: k9=1") } else { page }
+    });
+    rig.get("POST /login");
+    for cookies in ["popup=1; _ga=1", "popup=2; theme=dark", "popup=3"] {
+        rig.get_with("/", &format!("cookie: {cookies}"));
+    }
+    let top = rig.admin("/top").send().json();
+    assert_eq!(
+        top["cookies"],
+        json!([{ "name": "popup", "requests": 3 }, { "name": "theme", "requests": 1 }])
+    );
+
+    let answer = explain(&rig, "/", "Cookie: _ga=1; sessionid=hush; k9=1; x*=1; theme=dark; popup=1");
+    assert_eq!(answer["costly_cookies"], json!(["popup", "theme"]));
+    let trials = answer["cookies"].as_array().unwrap().iter().map(|trial| {
+        let is_to_be_stripped = trial["advice"].as_str().unwrap().contains("strip_cookies");
+        (trial["name"].as_str().unwrap(), trial["differs"].as_bool().unwrap(), is_to_be_stripped)
+    });
+    let expected = [
+        ("popup", false, true),
+        ("theme", true, false),
+        ("sessionid", false, false),
+        ("k9", false, false),
+        ("x*", false, false),
+    ];
+    assert_eq!(trials.collect::<Vec<_>>(), expected);
+    for text in
+        [answer.to_string(), explain(&rig, "/", "").to_string(), explain(&rig, "/login", "").to_string()]
+    {
+        assert!(
+            !text.contains(r#"*\"]"#) && !text.contains("strip_set_cookie") && !text.contains("hush"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn explain_warns_of_what_costs_hits() {
     let clean = "cache-control: s-maxage=60\netag: \"a\"\nsurrogate-key: a";
     for (path, request, response, warning) in [
         ("/", "", clean, ""),
         ("/", "", &format!("{clean}\nvary: User-Agent"), "Vary: User-Agent"),
         ("/a.css", "", &format!("{clean}\ncontent-type: text/css\nset-cookie: a=1"), "cookie on an asset"),
-        ("/a.png", "cookie: a=1", &format!("{clean}\ncontent-type: image/png"), "cookies for an asset"),
+        ("/", "", &format!("{clean}\nvary: Cookie"), "Vary: Cookie"),
         ("/", "", "cache-control: s-maxage=60\nsurrogate-key: a", "no validator"),
         ("/?utm_source=a", "", clean, "strip_query"),
         (

@@ -92,11 +92,10 @@ fn a_logged_in_visitors_answer_does_not_stop_anonymous_ones_coalescing() {
     let editor = rig.request("/").with("cookie: sid=a").spawn();
     first.expect(1);
     let visitors = many(&rig, 10);
-    rig.until_stat("/waiters", 10);
-    first.open();
-    assert_eq!(editor.join().unwrap().text(), "mine");
     rest.expect(1);
     rig.until_stat("/waiters", 9);
+    first.open();
+    assert_eq!(editor.join().unwrap().text(), "mine");
     rest.open();
     assert!(visitors().iter().all(|reply| reply.text() == "public"));
     assert_eq!(rig.origin.count(), 2);
@@ -109,10 +108,10 @@ fn a_waiter_with_cookies_does_not_take_a_configured_lifetime() {
     let rig = Rig::with("default_ttl = 60", move |request| ok(request.header("cookie")).after(&held));
     let anonymous = rig.request("/").spawn();
     gate.expect(1);
-    let known = rig.request("/").with("cookie: sid=a").spawn();
+    let known = rig.request("/").with("cookie: theme=a").spawn();
     rig.until_stat("/waiters", 1);
     gate.open();
-    assert_eq!([anonymous, known].map(|reply| reply.join().unwrap().text()), ["", "sid=a"]);
+    assert_eq!([anonymous, known].map(|reply| reply.join().unwrap().text()), ["", "theme=a"]);
 }
 
 #[test]

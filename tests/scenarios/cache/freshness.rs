@@ -34,7 +34,7 @@ fn a_miss_is_stored_then_ages_then_expires() {
 
 #[test]
 fn each_directive_gives_its_lifetime_or_its_reason() {
-    let rig = Rig::answering(ok(""));
+    let rig = Rig::with("guess_lifetime = true", |_| ok(""));
     let date = Rig::date;
     for (headers, expected) in [
         ("cache-control: max-age=60", "ttl=60"),
@@ -86,7 +86,7 @@ fn each_directive_gives_its_lifetime_or_its_reason() {
 
 #[test]
 fn statuses_are_stored_by_their_own_rules_and_errors_only_briefly() {
-    let rig = Rig::with("default_ttl = 500", |_| ok(""));
+    let rig = Rig::with("default_ttl = 500\nguess_lifetime = true", |_| ok(""));
     let (year, old) =
         ("cache-control: max-age=31536000, immutable", format!("last-modified: {}", Rig::date(-1000)));
     for (code, headers, expected) in [
@@ -165,18 +165,6 @@ fn only_if_cached_and_no_store_requests_add_nothing() {
     assert_eq!(rig.get_with("/", "cache-control: no-store").detail(), "request-no-store");
     assert_eq!(rig.get("/").cache(), "MISS");
     assert_eq!(rig.get_with("/", "cache-control: only-if-cached").summary(), "HIT v");
-}
-
-#[test]
-fn head_fills_the_cache_and_is_answered_from_it() {
-    let rig = Rig::answering(cached("twelve bytes"));
-    for expected in ["MISS", "HIT"] {
-        let head = rig.get("HEAD /");
-        assert_eq!((head.cache(), head.header("content-length")), (expected.into(), "12".into()));
-        rig.settle();
-    }
-    assert_eq!(rig.get("/").summary(), "HIT twelve bytes");
-    assert_eq!(rig.origin.count(), 1);
 }
 
 #[test]

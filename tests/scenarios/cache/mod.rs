@@ -1,8 +1,10 @@
 //! What is stored, for whom and for how long.
 
-pub mod coalescing;
+pub mod choosing;
+mod coalescing;
 pub mod freshness;
 pub mod isolation;
 pub mod privacy;
 pub mod revalidation;
 pub mod staleness;
+mod strangers;

@@ -62,8 +62,8 @@ fn fields_named_by_private_or_no_cache_reach_only_the_first_client() {
 }
 
 #[test]
-fn credentials_are_shared_only_when_the_origin_says_so() {
-    let rig = Rig::with("credential_headers = ['X-Api-Key']", |request| {
+fn under_share_personal_credentials_are_shared_only_when_the_origin_says_so() {
+    let rig = Rig::with("share_personal = true\ncredential_headers = ['X-Api-Key']", |request| {
         cached(request.header("authorization") + &request.header("x-api-key"))
             .with(&format!("cache-control: {}", &request.target()[1..]))
     });
@@ -83,7 +83,7 @@ fn credentials_are_shared_only_when_the_origin_says_so() {
 
 #[test]
 fn no_guessed_or_configured_lifetime_applies_to_a_request_with_cookies() {
-    for settings in ["", "default_ttl = 60", "ttl = 60"] {
+    for settings in ["guess_lifetime = true", "default_ttl = 60", "ttl = 60"] {
         let rig = Rig::with(settings, |request| {
             ok(request.header("cookie")).with(&format!("last-modified: {}", Rig::date(-9999)))
         });

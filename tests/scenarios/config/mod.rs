@@ -1,5 +1,6 @@
 //! Reading edge.toml.
 
-pub mod including;
+pub mod changing;
+mod including;
 pub mod presets;
 pub mod rules;

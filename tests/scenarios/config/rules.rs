@@ -176,8 +176,8 @@ fn a_rule_may_set_a_header_that_its_site_removes() {
 #[test]
 fn a_rule_lifts_a_bypass_of_the_sites_by_setting_it_to_nothing() {
     let site = "bypass_cookies = 'session'\nbypass_query = 'preview'\n[[site.rule]]\npath = '/static/*'\nbypass_cookies = []";
-    let rig = Rig::with(site, |_| cached("file"));
-    let get = |target| rig.get_with(target, "cookie: session=1").cache();
+    let rig = Rig::with(site, |_| cached("file").with("content-type: text/css"));
+    let get = |target| (rig.get_with(target, "cookie: session=1").cache(), rig.settle()).0;
     assert_eq!(
         ["/static/a", "/static/a", "/a", "/static/a?preview", "/static/%2e./a"].map(get),
         ["MISS", "HIT", "BYPASS", "BYPASS", "BYPASS"]

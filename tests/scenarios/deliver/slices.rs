@@ -88,14 +88,16 @@ fn revalidating_a_sliced_file_keeps_its_slices() {
 
 #[test]
 fn what_one_visitor_gets_for_a_slice_is_not_stored_and_does_not_drop_the_file() {
-    let (rig, _folder) = with_disk("", |request| match request.header("cookie").as_str() {
-        "member=1" => file(100 * MIB, request).with("cache-control: private"),
-        "bot=1" => status(403),
+    let (rig, _folder) = with_disk("", |request| match (request.has("cookie"), request.has("user-agent")) {
+        (true, _) => file(100 * MIB, request).with("cache-control: private"),
+        (_, true) => status(403),
         _ => file(100 * MIB, request),
     });
     range(&rig, 0..10).send();
     assert_eq!(range(&rig, MIB..MIB + 10).with("cookie: member=1").send().status, 206);
-    assert_eq!(range(&rig, MIB..MIB + 10).with("cookie: bot=1").send().status, 403);
+    assert_eq!(range(&rig, 2 * MIB..2 * MIB + 10).with("cookie: theme=a").send().status, 206);
+    assert!(!rig.origin.last().has("cookie"), "a slice is fetched as a stranger");
+    assert_eq!(range(&rig, MIB..MIB + 10).with("user-agent: bot").send().status, 403);
     assert_eq!(range(&rig, MIB..MIB + 10).with("cache-control: only-if-cached").send().status, 504);
     assert_eq!(
         [range(&rig, 0..10).send().cache(), range(&rig, MIB..MIB + 10).send().cache()],

@@ -87,7 +87,7 @@ fn fills_that_nobody_reads_are_bounded() {
         "",
         Origin::new(move |_| cached("a").pause(&held).then("b")),
     );
-    (0..5).for_each(|index| drop(rig.get(&format!("HEAD /{index}"))));
+    (0..5).for_each(|index| drop(rig.request(&format!("/{index}")).open()));
     rig.until_stat("/flights", 2);
     gate.open();
     rig.until_stat("/objects", 2);

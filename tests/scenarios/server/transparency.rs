@@ -45,9 +45,10 @@ fn a_connection_that_is_logged_in_serves_its_own_client_alone() {
 
 #[test]
 fn what_a_signature_may_cover_reaches_the_origin_unchanged() {
-    let rig = Rig::with("strip_query = 'utm'\nstrip_cookies = '*'\ncompress = true", |_| {
-        ok("file").with("cache-control: public, max-age=60")
-    });
+    let rig =
+        Rig::with("strip_query = 'utm'\nstrip_cookies = '*'\ncompress = true\nshare_personal = true", |_| {
+            ok("file").with("cache-control: public, max-age=60")
+        });
     let signed = "authorization: AWS4-HMAC-SHA256 SignedHeaders=";
     for (line, headers) in [
         ("HEAD /1", format!("{signed}host")),
@@ -299,9 +300,8 @@ fn waiters_get_the_origins_error_page_unless_it_may_be_personal() {
         ("", "cache-control: private", false),
     ] {
         let gate = Gate::new();
-        let rig = Rig::answering(
-            status(503).with(&format!("retry-after: 120\n{response}")).then("back soon").after(&gate),
-        );
+        let page = status(503).with(&format!("retry-after: 120\n{response}")).then("back soon").after(&gate);
+        let rig = Rig::with("share_personal = true", move |_| page.clone());
         let replies = all_at_once((0..5).map(|_| rig.request("/").with(request)));
         rig.until_stat("/waiters", 4);
         gate.open();
@@ -349,7 +349,7 @@ fn a_logged_in_connections_page_is_not_compressed_for_another_site() {
 
 #[test]
 fn a_signed_request_stores_nothing_under_a_target_that_no_purge_names() {
-    let rig = Rig::with("strip_query = 'utm*'\nsort_query = true", |_| {
+    let rig = Rig::with("strip_query = 'utm*'\nsort_query = true\nshare_personal = true", |_| {
         ok("").with("cache-control: public, max-age=60")
     });
     let twice = |target| [(); 2].map(|()| rig.get_with(target, "authorization: Token abc").cache());

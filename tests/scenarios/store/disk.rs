@@ -284,3 +284,39 @@ fn what_a_release_stored_under_rewrite_esi_graphql_and_a_preset_is_a_hit_with_th
     assert!(film.cache() == "HIT" && film.body == crate::deliver::bodies::file_bytes(0..20_000));
     assert_eq!(request("/purged").send().status, 502);
 }
+
+#[test]
+fn what_a_release_stored_is_a_hit_unless_its_record_shows_it_to_be_unsafe() {
+    let folder = copy_of(&format!("{FIXTURE}-careless"));
+    let file = folder.path().join("edge.toml");
+    let written = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_798_697_170);
+    // Nothing listens at the origin's address, so a copy that may not be used gives an error.
+    let answers = |requests: &[(&str, &str)]| -> Vec<String> {
+        let config = selvedge::Config::load(&file).unwrap();
+        let edge =
+            block_on(selvedge::Edge::start_with_clock(config, selvedge::Clock::manual(written).0)).unwrap();
+        let send = |(target, headers): &(&str, &str)| {
+            let reply = headers.lines().fold(Request::new(edge.addresses()[0], target), Request::with).send();
+            format!("{} {}", reply.status, reply.cache())
+        };
+        let answers = requests.iter().map(send).collect();
+        block_on(edge.shutdown());
+        answers
+    };
+    for (request, expected) in [
+        (("/post/", "host: blog.test\ncookie: _ga=1"), "200 HIT"),
+        (("/style.css", "host: blog.test\ncookie: PHPSESSID=1"), "200 HIT"),
+        (("/page", "cookie: theme=a"), "200 HIT"),
+        (("/page", "cookie: sid=a"), "502 MISS"),
+        (("/moved", ""), "302 HIT"),
+        (("/moved", "cookie: theme=a"), "502 MISS"),
+        (("/guessed", ""), "502 MISS"),
+        (("/token", ""), "502 MISS"),
+        (("/built", ""), "502 MISS"),
+    ] {
+        assert_eq!(answers(&[request]), [expected], "{request:?}");
+    }
+    let text = std::fs::read_to_string(&file).unwrap();
+    std::fs::write(&file, text.replace(r#"["x-preview"]"#, r#"["x-preview", "x-tenant"]"#)).unwrap();
+    assert_eq!(answers(&[("/page", ""), ("/post/", "host: blog.test")]), ["502 MISS", "200 HIT"]);
+}

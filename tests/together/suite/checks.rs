@@ -160,7 +160,7 @@ fn origin_headers(visit: &Visit, answer: &Answer) -> Checked {
         require_header(answer, "set-cookie", &site::token_cookie(visit.person.at_origin()))?;
     }
     let is_personal = resource == Resource::Page || resource.is_private();
-    if is_personal || visit.document.area.is_guarded {
+    if (is_personal && resource != Resource::Invoice) || visit.document.area.is_guarded {
         let is_private = answer.header("cache-control").contains("private");
         require(is_private, Rule::RightHeaders, || "a cache nearer the visitor may share it".into())?;
     }

@@ -8,12 +8,14 @@ use super::features::{Disturbance, Feature};
 use super::plan::Plan;
 use super::site::{Document, Resource};
 use super::steps::Visit;
+use super::visitors::Person;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {
     Served,
     Refused,
     Hit,
+    HitWithUnknownCookie,
     HitComparedWithMiss,
     NewVersion,
     ServedOver(Feature),
@@ -65,6 +67,7 @@ impl Evidence {
         self.note(Event::Served);
         self.note(Event::ServedOver(visit.protocol.feature()));
         self.note_if(is_hit, Event::Hit);
+        self.note_if(is_hit && visit.person == Person::Fay, Event::HitWithUnknownCookie);
         self.note_if(checks::version_in_etag(answer) > Some(1), Event::NewVersion);
         self.note_if(area.is_guarded, Event::ServedBehindGuard);
         self.note_if(is_hit && resource == Resource::Page, Event::AssembledPage);
@@ -77,7 +80,8 @@ impl Evidence {
     }
 
     pub fn assert_enough_for(&self, plan: &Plan) {
-        let mut needed = vec![Event::Hit, Event::HitComparedWithMiss, Event::NewVersion];
+        let mut needed =
+            vec![Event::Hit, Event::HitWithUnknownCookie, Event::HitComparedWithMiss, Event::NewVersion];
         needed.extend(plan.features.iter().flat_map(|feature| of_feature(*feature)));
         needed.extend(plan.disturbances.iter().map(|disturbance| of_disturbance(*disturbance)));
         for event in needed {

@@ -75,7 +75,8 @@ impl State {
             LOGGED_IN.set(Person::with_secret(ticket));
         }
         let logged_in = LOGGED_IN.get();
-        let by_cookie = request.header("cookie").strip_prefix("session=").and_then(Person::with_secret);
+        let cookies = request.header("cookie");
+        let by_cookie = cookies.split_once("session=").and_then(|(_, session)| Person::with_secret(session));
         let reader = logged_in.or(by_cookie).unwrap_or(Person::Stranger);
         let document = route(request);
         self.requests.push(Received { message: request.clone(), document, logged_in });
@@ -134,6 +135,11 @@ impl State {
         let is_whole_page = resource == Resource::Page && !is_template;
         if is_whole_page || resource == Resource::Greeting(0) {
             headers.push(format!("set-cookie: {}", site::token_cookie(reader)));
+        }
+        if resource == Resource::Invoice {
+            headers.push("cache-control: public, max-age=3600".into());
+            headers.push("etag: \"the-same-for-all\"".into());
+            return Response { status: 200, headers, body: body.into_owned() };
         }
         if is_whole_page || resource.is_private() {
             headers.push("cache-control: private, no-store".into());

@@ -81,12 +81,13 @@ impl Writer<'_> {
             self.edit_and_purge(document);
             self.steps.push(Step::Twice(visit));
         }
+        self.steps.push(Step::Visit(Visit { person: Person::Fay, ..visit }));
     }
 
     /// Everyone asks for a document while the origin holds back its answer to one visitor who is logged in.
     fn exercise_coalescing(&mut self) {
         let any_resource = self.pick(self.resources());
-        for resource in [Resource::Account, Resource::Page, any_resource] {
+        for resource in [Resource::Account, Resource::Invoice, Resource::Page, any_resource] {
             let document = self.anywhere(resource);
             let first = self.by(Person::Bob, document);
             let hold_at = self.pick([HoldAt::Head, HoldAt::Body]);

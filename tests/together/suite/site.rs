@@ -36,6 +36,8 @@ pub enum Resource {
     Greeting(u8),
     /// A private page.
     Account,
+    /// A private page whose headers say that anyone may have it for an hour.
+    Invoice,
     Download,
     /// It is larger than `cache.max_object`.
     Video,
@@ -100,6 +102,7 @@ impl Resource {
         Self::Item,
         Self::Page,
         Self::Account,
+        Self::Invoice,
         Self::Download,
         Self::Video,
         Self::Search(0),
@@ -117,6 +120,7 @@ impl Resource {
             Self::Nav => "nav".into(),
             Self::Greeting(number) => format!("greeting/{number}"),
             Self::Account => "account".into(),
+            Self::Invoice => "invoice".into(),
             Self::Download => "download.bin".into(),
             Self::Video => "video.mp4".into(),
             Self::Film => "film.mp4".into(),
@@ -149,7 +153,9 @@ impl Resource {
 
     pub fn content_type(self) -> &'static str {
         match self {
-            Self::Article | Self::Page | Self::Nav | Self::Greeting(_) | Self::Account => "text/html",
+            Self::Article | Self::Page | Self::Nav | Self::Greeting(_) | Self::Account | Self::Invoice => {
+                "text/html"
+            }
             Self::Item | Self::Search(_) | Self::Graphql(_) => "application/json",
             Self::Download | Self::Filler(_) => "application/octet-stream",
             Self::Video | Self::Film => "video/mp4",
@@ -157,7 +163,7 @@ impl Resource {
     }
 
     pub fn is_private(self) -> bool {
-        matches!(self, Self::Greeting(_) | Self::Account)
+        matches!(self, Self::Greeting(_) | Self::Account | Self::Invoice)
     }
 
     pub fn is_query(self) -> bool {
@@ -226,7 +232,7 @@ impl Document {
                 };
                 self.page(version, fragment)
             }
-            Resource::Greeting(_) | Resource::Account => {
+            Resource::Greeting(_) | Resource::Account | Resource::Invoice => {
                 format!("<p>{} for {reader}, {}.</p>{}", self.tag(), token_of(reader), padding())
             }
             Resource::Item | Resource::Search(_) => json!({ "text": self.text(version) }).to_string(),

@@ -29,6 +29,7 @@ pub enum Person {
     Carol,
     Dave,
     Erin,
+    Fay,
     Mallory,
 }
 
@@ -59,8 +60,8 @@ pub struct Exchange {
 }
 
 impl Person {
-    pub const ALL: [Self; 7] =
-        [Self::Stranger, Self::Ann, Self::Bob, Self::Carol, Self::Dave, Self::Erin, Self::Mallory];
+    pub const ALL: [Self; 8] =
+        [Self::Stranger, Self::Ann, Self::Bob, Self::Carol, Self::Dave, Self::Erin, Self::Fay, Self::Mallory];
 
     pub fn description(self) -> &'static str {
         match self {
@@ -70,6 +71,7 @@ impl Person {
             Self::Carol => "Carol (Negotiate, staff password)",
             Self::Dave => "Dave (staff password)",
             Self::Erin => "Erin (Negotiate)",
+            Self::Fay => "Fay (a harmless cookie, staff password)",
             Self::Mallory => "Mallory (staff password, denied address)",
         }
     }
@@ -81,7 +83,7 @@ impl Person {
             Self::Bob => Some("secret-of-bob"),
             Self::Carol => Some("secret-of-carol"),
             Self::Erin => Some("secret-of-erin"),
-            Self::Stranger | Self::Dave | Self::Mallory => None,
+            Self::Stranger | Self::Dave | Self::Fay | Self::Mallory => None,
         }
     }
 
@@ -101,7 +103,7 @@ impl Person {
     }
 
     pub fn knows_password(self) -> bool {
-        matches!(self, Self::Bob | Self::Carol | Self::Dave | Self::Mallory)
+        matches!(self, Self::Bob | Self::Carol | Self::Dave | Self::Fay | Self::Mallory)
     }
 
     pub fn logs_in_connection(self) -> bool {
@@ -112,7 +114,7 @@ impl Person {
         match self {
             Self::Carol | Self::Erin => Some(Feature::ConnectionLogins),
             Self::Dave | Self::Mallory => Some(Feature::Guards),
-            Self::Stranger | Self::Ann | Self::Bob => None,
+            Self::Stranger | Self::Ann | Self::Bob | Self::Fay => None,
         }
     }
 }
@@ -251,9 +253,10 @@ impl Visitors {
         match person.secret() {
             Some(ticket) if sends_ticket => request.add("authorization", format!("Negotiate {ticket}")),
             Some(session) if !person.logs_in_connection() => {
-                request.add("cookie", format!("session={session}"))
+                request.add("cookie", format!("_ga=1; session={session}"))
             }
-            _ => {}
+            _ if person == Person::Fay => request.add("cookie", "_ga=2; theme=dark"),
+            _ => request.add("cookie", "_ga=3"),
         }
         if sent_password {
             request.add("authorization", format!("Basic {}", encoded_password()));

@@ -13,6 +13,7 @@ const WORTHWHILE = 0.01;
 
 const showCauses = table("#causes", [["Cause", "main"], ["Requests", "number"], ["Origin time", "number"]], 4);
 const showCostliest = table("#costliest", [["URL", "main"], ["Requests", "number"], ["Origin time", "number"], ["Actions", "buttons"]], 5);
+const showCookies = table("#cookies", [["Cookie", "main"], ["Requests", "number"]], 5);
 const [curveCanvas, curveAdvice] = [svg("svg", { role: "img" }), html("p")];
 find("#sizing").append(curveCanvas, curveAdvice);
 let drawCurve = () => {};
@@ -68,6 +69,8 @@ export function showAdvice(stats, top, sizing) {
     duration(item.origin_ms),
     actionsFor(item.url),
   ]), "No request has reached the origin yet.");
+  find("#cookies").hidden = !top.cookies.length;
+  showCookies(top.cookies.map((/** @type {import("./api.js").Json} */ { name, requests }) => [name, theirs(name), number(requests)]), "");
 
   /** @type {Point[]} */
   const curve = sizing.curve;

@@ -3,27 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode, header};
 use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio::time::Interval;
 
-use super::compare::{self, Difference};
 use super::inventory::Page;
 use crate::admin::objects::tag_names;
 use crate::admin::state::Admin;
-use crate::body::{Body, collect_in_place};
+use crate::admin::tools::compare::Difference;
+use crate::admin::tools::page_text::{TOO_LARGE, Unread, differences, text_of};
+use crate::body::Body;
 use crate::cache::Decision;
-use crate::cpu::CpuPool;
 use crate::fetch::{self, Purpose, RequestContext};
-use crate::inspect::decode::{Undecoded, decoded};
-use crate::memory::Budget;
 use crate::observe::{Reason, Verdict, without_secrets};
 use crate::policy::cache::storability;
 use crate::policy::headers::tags;
 use crate::store::Object;
 
-const MAX_PAGE: usize = 2 << 20;
 /// Long enough for a time in whole seconds to change.
 const BETWEEN_FETCHES: Duration = Duration::from_millis(1100);
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
@@ -132,43 +128,17 @@ impl Checker {
         if head.status.is_server_error() || storability::is_about_request(head.status) {
             return Err(Finding::Failed(format!("the origin answered {}", head.status)));
         }
-        text_of(head.status, &head.headers, body.passed_on(), &self.admin.store.budget).await
+        Ok(text_of(head.status, &head.headers, body.passed_on(), &self.admin.store.budget).await?)
     }
 }
 
 const GONE: &str = "expired, purged or replaced";
-const TOO_LARGE: &str = "larger than 2 MiB";
 
-/// The status, any `Location` and the decoded body.
-async fn text_of(
-    status: StatusCode,
-    headers: &HeaderMap,
-    mut body: Body,
-    budget: &Arc<Budget>,
-) -> Result<String, Finding> {
-    let body = collect_in_place(&mut body, MAX_PAGE, budget).await.map_err(|reason| match reason {
-        Reason::TooLarge => Finding::Skipped(TOO_LARGE),
-        Reason::OriginUnreachable => Finding::Failed("its body broke off".into()),
-        reason => Finding::Failed(reason.cause().into()),
-    })?;
-    let body = decoded(headers, &body, MAX_PAGE).map_err(|error| match error {
-        Undecoded::TooLarge => Finding::Skipped(TOO_LARGE),
-        Undecoded::Unreadable => Finding::Skipped("in a coding that cannot be read"),
-    })?;
-    let location = headers.get(header::LOCATION).map(|to| format!(" to {}", without_secrets(to.as_bytes())));
-    Ok(format!("Status {status}{}\n{}", location.unwrap_or_default(), String::from_utf8_lossy(&body)))
-}
-
-/// `pages` are the stored one and then those fetched.
-async fn differences(
-    cpu: &CpuPool,
-    site: &Arc<str>,
-    pages: Vec<String>,
-) -> Result<(Vec<Difference>, Vec<String>), Finding> {
-    // Comparing can take seconds even for small pages, so it always counts as large work.
-    let size = MAX_PAGE;
-    let compare = move || (compare::differences(&pages[0], &pages[1], &pages[2..]), pages);
-    cpu.run(site, size, compare)
-        .await
-        .ok_or_else(|| Finding::Failed("the pages could not be compared".into()))
+impl From<Unread> for Finding {
+    fn from(unread: Unread) -> Self {
+        match unread {
+            Unread::Skipped(cause) => Self::Skipped(cause),
+            Unread::Failed(cause) => Self::Failed(cause),
+        }
+    }
 }

@@ -19,12 +19,13 @@ use crate::store::{Meta, Store};
 const BATCH: usize = 10_000;
 
 /// What browsers, curl and Next.js's router send, of the headers that pages usually vary by.
-const VISITORS: [&[(&str, &str)]; 5] = [
+const VISITORS: [&[(&str, &str)]; 6] = [
     &[("accept", accept::BROWSER_PAGE), ("accept-encoding", "gzip")],
     &[("accept", "*/*")],
     &[("accept", "*/*"), ("accept-encoding", "gzip")],
     &[],
     &[("rsc", "1")],
+    &[("accept", accept::BROWSER_PAGE), ("accept-encoding", "gzip"), ("sec-ch-ua-mobile", "?1")],
 ];
 
 /// An object's key and the order of its fetch, which together name it.

@@ -1,7 +1,6 @@
 //! `POST /audit`: compares stored pages with the origin's, until done or until the caller hangs up.
 
 mod check;
-mod compare;
 mod inventory;
 
 use std::collections::BTreeMap;

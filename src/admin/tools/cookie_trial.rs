@@ -1,0 +1,111 @@
+//! For `explain`: fetches a page with and without each of a request's cookies, and says whether it differs.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::page_text::{self, Unread};
+use crate::admin::state::Admin;
+use crate::config::values::is_any;
+use crate::fetch::{self, RequestContext};
+use crate::policy::request::cookies::{self, Kind};
+use crate::policy::{Audience, Request};
+
+/// Each costs the origin one fetch.
+const MAX_COOKIES: usize = 8;
+
+#[derive(Serialize)]
+pub struct Trial {
+    name: String,
+    /// `None` if the pages could not be compared.
+    differs: Option<bool>,
+    advice: String,
+}
+
+/// For a request that its cookies have kept from a hit. Those that cost the site most come first.
+pub async fn trials(admin: &Admin, context: &Arc<RequestContext>, costliest: &[String]) -> Vec<Trial> {
+    let request = &context.request;
+    if !matches!(request.audience, Audience::Cookie | Audience::Session) {
+        return vec![];
+    }
+    let mut names: Vec<String> = vec![];
+    for name in cookies::personal_names(&request.headers, &context.route().keying) {
+        if !names.iter().any(|known| *known == name) {
+            names.push(name.into());
+        }
+    }
+    names.sort_by_key(|name| costliest.iter().position(|costly| costly == name).unwrap_or(usize::MAX));
+    names.truncate(MAX_COOKIES);
+    if names.is_empty() {
+        return vec![];
+    }
+
+    let with_all = page(admin, context).await;
+    let mut trials = vec![];
+    for name in names {
+        let differs = match &with_all {
+            Ok(with_all) => differs_without(admin, context, &name, with_all).await,
+            Err(cause) => Err(cause.clone()),
+        };
+        let advice = advice(&name, &differs, may_be_read_elsewhere(context, &name));
+        trials.push(Trial { name, differs: differs.ok(), advice });
+    }
+    trials
+}
+
+async fn differs_without(
+    admin: &Admin,
+    context: &Arc<RequestContext>,
+    name: &str,
+    with_all: &str,
+) -> Result<bool, Unread> {
+    let mut request = Request::clone(&context.request);
+    cookies::retain(&mut request.headers, |other| other != name);
+    let without = page(admin, &context.subrequest(request)).await?;
+    if without == with_all {
+        return Ok(false);
+    }
+    // A second fetch with the cookie shows what changes by itself.
+    let pages = vec![without, with_all.into(), page(admin, context).await?];
+    let (differences, _) = page_text::differences(&admin.cpu, &context.route().site, pages).await?;
+    Ok(!differences.is_empty())
+}
+
+async fn page(admin: &Admin, context: &RequestContext) -> Result<String, Unread> {
+    let sent = fetch::ask_plainly(&admin.proxy.cache.fetcher, context).await;
+    let (head, body) = sent.map_err(|reason| Unread::Failed(reason.cause().into()))?.0.into_parts();
+    if head.status.is_server_error() {
+        return Err(Unread::Failed(format!("the origin answered {}", head.status)));
+    }
+    page_text::text_of(head.status, &head.headers, body.passed_on(), &admin.store.budget).await
+}
+
+/// Whether it looks like a login, a cart or a form's token. One page that ignores it proves nothing of the others.
+fn may_be_read_elsewhere(context: &RequestContext, name: &str) -> bool {
+    let route = context.route();
+    let sites = &context.snapshot.config.sites;
+    let mut bypassing =
+        sites.routes_of(&sites.all[route.site_id]).iter().flat_map(|route| &route.bypass.cookies);
+    cookies::kind(name.as_bytes(), &route.keying) == Kind::Session
+        || context.snapshot.origins.cookie_names(route.site_id).contains(name.as_bytes())
+        || bypassing.any(|patterns| is_any(patterns, name))
+}
+
+fn advice(name: &str, differs: &Result<bool, Unread>, may_be_read_elsewhere: bool) -> String {
+    // Any other name could be a pattern, or need escapes in the file.
+    let is_plain =
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    match differs {
+        Err(Unread::Skipped(cause)) => format!("The page could not be compared, since it is {cause}."),
+        Err(Unread::Failed(cause)) => format!("The page could not be compared: {cause}"),
+        Ok(true) => "The page differs without it, so the origin must see it.".into(),
+        Ok(false) if may_be_read_elsewhere => {
+            "This page is the same without it. But the origin sets it, or it is named like a session, so other pages may need it. Leave it in."
+                .into()
+        }
+        Ok(false) if is_plain => format!(
+            "This page is the same without it. If only scripts in the browser read it, add it to the list in `strip_cookies = [\"{name}\"]`."
+        ),
+        Ok(false) => "This page is the same without it.".into(),
+    }
+}

@@ -1,0 +1,307 @@
+//! The store holds only what a stranger could have fetched, whatever the origin's headers say.
+
+use serde_json::json;
+
+use crate::store::disk::with_disk;
+use crate::support::*;
+
+const CARELESS: &str = "cache-control: public, max-age=3600, s-maxage=3600";
+
+/// Shows who is asking, and says that anyone may have that.
+fn careless(request: &Message) -> Script {
+    let known =
+        ["cookie", "authorization", "x-api-key", "x-hasura-admin-secret"].map(|name| request.header(name));
+    ok(format!("for [{}]", known.concat())).with(CARELESS)
+}
+
+/// The answer, once any fetch that it has caused in the background is over.
+fn settled(rig: &Rig, line: &str, headers: &str) -> Reply {
+    let reply = rig.get_with(line, headers);
+    rig.settle();
+    reply
+}
+
+fn cookies_seen(rig: &Rig) -> Vec<String> {
+    rig.origin.seen().iter().map(|request| request.header("cookie")).collect()
+}
+
+#[test]
+fn a_personal_answer_is_never_stored_and_a_login_never_gets_a_strangers_page() {
+    for settings in ["", "ttl = 60", "preset = 'strapi'", "preset = 'nextjs'", "preset = 'wordpress'"] {
+        for login in [
+            "cookie: connect.sid=a",
+            "cookie: _ga=1; token=a",
+            "cookie: _gallery_session=a",
+            "authorization: Basic YQ==",
+            "x-api-key: a",
+            "x-hasura-admin-secret: a",
+        ] {
+            let rig = Rig::with(settings, careless);
+            let own = format!("for [{}]", login.split_once(": ").unwrap().1);
+            let texts = [login, "", login, ""].map(|headers| settled(&rig, "/account", headers).text());
+            assert_eq!(texts, [&own, "for []", &own, "for []"], "{settings} {login}");
+        }
+    }
+}
+
+#[test]
+fn trackers_are_left_out_of_a_fetch_for_the_store_and_of_no_other() {
+    let rig = Rig::with("key_cookies = 'plan'", |request| careless(request).with("vary: Cookie"));
+    let trackers = "_ga=1; _ga_X1=2; OptanonConsent=3";
+    assert_eq!(rig.get_with("/", &format!("cookie: {trackers}")).summary(), "MISS for []");
+    assert_eq!([rig.get_with("/", "cookie: _fbp=9"), rig.get("/")].map(|reply| reply.cache()), ["HIT"; 2]);
+    assert_eq!(rig.get_with("/", "cookie: _ga=1; plan=gold").summary(), "MISS for [plan=gold]");
+    assert_eq!(rig.get_with("/", "cookie: plan=gold; _gid=2").summary(), "HIT for [plan=gold]");
+    assert_eq!(rig.get_with("POST /", &format!("cookie: {trackers}")).text(), format!("for [{trackers}]"));
+    assert_eq!(rig.get_with("/", "cookie: _ga=1; theme=a").summary(), "MISS for [_ga=1; theme=a]");
+}
+
+#[test]
+fn a_storable_personal_answer_is_followed_by_one_fetch_as_a_stranger() {
+    let rig = Rig::new(careless);
+    let first = settled(&rig, "/", "cookie: theme=a");
+    assert_eq!((first.summary(), first.detail()), ("MISS for [theme=a]".into(), "request-cookie".into()));
+    assert_eq!(settled(&rig, "/", "cookie: theme=b").summary(), "HIT for []");
+    assert_eq!(settled(&rig, "/", "cookie: sid=c").summary(), "MISS for [sid=c]");
+    assert_eq!(cookies_seen(&rig), ["theme=a", "", "sid=c"]);
+}
+
+#[test]
+fn a_private_page_or_a_one_time_link_is_fetched_once() {
+    let last_modified = format!("last-modified: {}", Rig::date(-9999));
+    for script in [
+        ok("mine").with("cache-control: private"),
+        ok("used up"),
+        ok("used up").with(&last_modified),
+        ok("welcome").with(CARELESS).with("set-cookie: sid=b"),
+        status(302).with("location: /").with(CARELESS),
+    ] {
+        let rig = Rig::with("default_ttl = 60", move |_| script.clone());
+        settled(&rig, "/link", "cookie: theme=a");
+        assert_eq!(cookies_seen(&rig), ["theme=a"]);
+    }
+}
+
+#[test]
+fn a_stranger_who_is_refused_is_remembered_for_a_while() {
+    for refusal in
+        [status(401), status(403), status(500), status(302).with("location: /login").with(CARELESS)]
+    {
+        let rig = Rig::new(move |request| match request.has("cookie") {
+            true => ok("members' file").with(CARELESS).with("content-type: image/png"),
+            false => refusal.clone(),
+        });
+        let strangers_fetches = || cookies_seen(&rig).iter().filter(|cookie| cookie.is_empty()).count();
+        for cookie in ["cookie: sid=a", "cookie: theme=b", "cookie: sid=c"] {
+            assert_eq!(settled(&rig, "/a.png", cookie).summary(), "MISS members' file");
+        }
+        assert_eq!(strangers_fetches(), 1);
+        rig.advance(3601);
+        settled(&rig, "/a.png", "cookie: sid=a");
+        assert_eq!(strangers_fetches(), 2);
+        assert_ne!(rig.get("/a.png").status, 200);
+    }
+}
+
+#[test]
+fn who_may_take_a_strangers_copy_goes_by_its_type_its_status_and_its_lifetime() {
+    let askers = ["cookie: theme=a", "cookie: PHPSESSID=a", "authorization: Bearer a"];
+    for (code, headers, expected) in [
+        (200, "content-type: text/html\ncache-control: max-age=60", ["HIT", "MISS", "MISS"]),
+        (200, "content-type: application/json\ncache-control: public, s-maxage=60", ["HIT", "MISS", "MISS"]),
+        (200, "content-type: text/html\ncache-control: max-age=60\nvary: Cookie", ["MISS"; 3]),
+        (200, "content-type: text/html", ["MISS"; 3]),
+        (200, "content-type: text/css", ["HIT"; 3]),
+        (200, "content-type: font/woff2\ncache-control: max-age=60", ["HIT"; 3]),
+        (302, "location: /login\ncache-control: max-age=60", ["MISS"; 3]),
+        (404, "content-type: image/png\ncache-control: max-age=60", ["MISS"; 3]),
+    ] {
+        let rig = Rig::with("default_ttl = 60", move |_| status(code).with(headers).then("a"));
+        assert_eq!([rig.get("/").cache(), rig.get("/").cache()], ["MISS", "HIT"]);
+        assert_eq!(askers.map(|asker| settled(&rig, "/", asker).cache()), expected, "{code} {headers}");
+    }
+}
+
+#[test]
+fn a_cookie_that_the_origin_has_set_is_a_session_also_after_a_restart() {
+    let (rig, _folder) = with_disk("", |request| match request.target() {
+        "/login" => status(204).with(
+            "set-cookie: k9=a; Path=/\nset-cookie: cc_cookie=yes\nset-cookie: _fbp=1\nset-cookie: theme=",
+        ),
+        _ => careless(request),
+    });
+    let verdicts = |rig: &Rig| {
+        ["k9=a", "cc_cookie=yes", "_fbp=1", "theme=a"]
+            .map(|cookie| settled(rig, "/", &format!("cookie: {cookie}")).cache())
+    };
+    rig.get("/");
+    assert_eq!(verdicts(&rig), ["HIT"; 4]);
+    rig.get("POST /login");
+    assert_eq!(verdicts(&rig), ["MISS", "MISS", "HIT", "HIT"]);
+    assert_eq!(verdicts(&rig.restart()), ["MISS", "MISS", "HIT", "HIT"]);
+}
+
+#[test]
+fn a_crowd_with_cookies_costs_two_fetches_and_after_a_purge_one() {
+    let rig = Rig::answering(ok(""));
+    for (fetches, waiters) in [(2, 998), (1, 999)] {
+        let (gate, before) = (Gate::new(), rig.origin.count());
+        rig.origin.answer(cached("public").after(&gate));
+        let replies =
+            all_at_once((0..1000).map(|index| rig.request("/").with(&format!("cookie: visitor={index}"))));
+        rig.until_stat("/waiters", waiters);
+        gate.open();
+        assert!(replies().iter().all(|reply| reply.text() == "public"));
+        rig.settle();
+        assert_eq!(rig.origin.count() - before, fetches);
+        rig.purge(json!({ "urls": "/" }));
+    }
+}
+
+#[test]
+fn a_crowd_that_waited_for_a_refused_stranger_gets_its_own_pages() {
+    for refusal in [status(401), status(500), ok("log in").with("set-cookie: sid=new")] {
+        let gate = Gate::new();
+        let held = gate.clone();
+        let rig = Rig::new(move |request| match request.has("cookie") {
+            true => careless(request).after(&held),
+            false => refusal.clone().after(&held),
+        });
+        let replies = all_at_once((0..10).map(|index| rig.request("/").with(&format!("cookie: k={index}"))));
+        rig.until_stat("/waiters", 8);
+        gate.open();
+        for (index, reply) in replies().iter().enumerate() {
+            assert_eq!((reply.text(), reply.has("set-cookie")), (format!("for [k={index}]"), false));
+        }
+    }
+}
+
+#[test]
+fn no_session_waits_for_anothers_long_poll() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let rig = Rig::new(move |request| match request.header("cookie").as_str() {
+        "sid=b" => ok("news for b"),
+        _ => ok("news").after(&held),
+    });
+    let polling = [rig.request("/poll").with("cookie: sid=a").spawn(), rig.request("/poll").spawn()];
+    gate.expect(2);
+    assert_eq!(rig.get_with("/poll", "cookie: sid=b").text(), "news for b");
+    gate.open();
+    assert_eq!(polling.map(|reply| reply.join().unwrap().text()), ["news"; 2]);
+}
+
+#[test]
+fn a_refresh_is_a_strangers_and_its_cookie_reaches_nobody() {
+    let rig = Rig::with("strip_set_cookie = true", |_| {
+        ok("a").with("content-type: text/css\ncache-control: max-age=60, stale-while-revalidate=60\nset-cookie: sid=new")
+    });
+    rig.get("/");
+    for (seconds, verdict) in [(61, "STALE"), (200, "MISS")] {
+        rig.advance(seconds);
+        let reply = settled(&rig, "/", "cookie: sid=mine\nx-api-key: mine");
+        assert_eq!((reply.cache(), reply.has("set-cookie")), (verdict.into(), false));
+    }
+    assert_eq!(rig.origin.count(), 3);
+    assert!(!format!("{:?}", rig.origin.seen()).contains("mine"));
+}
+
+#[test]
+fn share_personal_stores_what_rfc_9111_allows() {
+    let rig = Rig::with("share_personal = true", careless);
+    for (path, first) in [("/a", "cookie: sid=a"), ("/b", "authorization: Bearer a")] {
+        let stored = rig.get_with(path, first).text();
+        for other in ["", "cookie: sid=b", "authorization: Bearer b"] {
+            assert_eq!(rig.get_with(path, other).summary(), format!("HIT {stored}"));
+        }
+    }
+}
+
+#[test]
+fn a_response_with_only_validators_is_revalidated_at_each_use_and_never_stands_in() {
+    let file = |text: &str, age: i64| ok(text).with(&format!("last-modified: {}", Rig::date(-age)));
+    let rig = Rig::answering(file("old", 99_999));
+    assert_eq!(rig.get("/Release").cache_status(), "selvedge; fwd=uri-miss; fwd-status=200; stored");
+    rig.origin.answer(status(304));
+    assert_eq!(rig.get("/Release").summary(), "REVALIDATED old");
+    rig.origin.answer(file("new", 1));
+    assert_eq!(rig.get("/Release").text(), "new");
+    rig.origin.answer(Script::hang_up());
+    assert_eq!(rig.get("/Release").status, 504);
+    rig.origin.answer(status(403));
+    assert_eq!(rig.get("/Release").status, 403);
+}
+
+#[test]
+fn a_date_never_confirms_a_file_that_some_header_has_chosen() {
+    let rig = Rig::new(|request| match request.has("if-modified-since") {
+        true => status(304),
+        false => ok(request.header("x-customer")).with(&format!("last-modified: {}", Rig::date(-9999))),
+    });
+    let texts = ["x-customer: a", "", "x-customer: b", ""].map(|headers| rig.get_with("/", headers).text());
+    assert_eq!(texts, ["a", "", "b", ""]);
+}
+
+#[test]
+fn a_page_that_comes_with_a_cookie_needs_the_origins_own_lifetime() {
+    for settings in ["", "guess_lifetime = true", "default_ttl = 60", "ttl = 60"] {
+        let rig = Rig::with(settings, |_| {
+            ok("token")
+                .with("set-cookie: t=1\ncache-control: no-cache=\"set-cookie\"")
+                .with(&format!("last-modified: {}", Rig::date(-9999)))
+        });
+        assert_eq!([rig.get("/").detail(), rig.get("/").detail()], ["set-cookie"; 2], "{settings}");
+    }
+}
+
+#[test]
+fn a_response_that_changes_a_keyed_cookie_is_not_stored_under_the_old_value() {
+    let rig = Rig::with("key_cookies = 'group'\nstrip_set_cookie = true", |_| {
+        cached("trade price").with("set-cookie: group=trade")
+    });
+    let twice = |headers| [(); 2].map(|()| rig.get_with("/", headers).cache());
+    assert_eq!(
+        ["", "cookie: group=retail", "cookie: group=trade"].map(twice),
+        [["MISS"; 2], ["MISS"; 2], ["MISS", "HIT"]]
+    );
+}
+
+#[test]
+fn a_head_stays_a_head_until_its_url_is_known_to_be_stored() {
+    let rig = Rig::with("default_ttl = 60", |_| cached("twelve bytes"));
+    for headers in ["", "cookie: theme=a", ""] {
+        let head = settled(&rig, "HEAD /link", headers);
+        assert_eq!((head.cache(), head.header("content-length")), ("MISS".into(), "12".into()));
+    }
+    assert_eq!(rig.get("HEAD /link").detail(), "head");
+    assert!(rig.origin.seen().iter().all(|request| request.method() == "HEAD"));
+    rig.get("/link");
+    assert_eq!(rig.get("HEAD /link").cache(), "HIT");
+    rig.purge(json!({ "urls": "/link" }));
+    assert_eq!([(); 2].map(|()| settled(&rig, "HEAD /link", "").cache()), ["MISS", "HIT"]);
+}
+
+#[test]
+fn a_request_whose_answer_is_not_stored_keeps_its_whole_query() {
+    let rig = Rig::with("strip_query = 'utm_*'\nsort_query = true\nbypass_cookies = 'admin'", |request| {
+        status(302).with("location: /next").then(request.target())
+    });
+    for (method, headers) in
+        [("POST", ""), ("GET", "cookie: admin=1"), ("GET", "cookie: sid=1"), ("HEAD", "")]
+    {
+        let reply = rig.get_with(&format!("{method} /signup?z=1&utm_source=mail&a=2"), headers);
+        assert_eq!(rig.origin.last().target(), "/signup?z=1&utm_source=mail&a=2", "{method} {headers}");
+        assert_eq!(reply.header("location"), "/next", "the origin has left the parameter out itself");
+    }
+    let reply = rig.get("/signup?z=1&utm_source=mail&a=2");
+    assert_eq!(
+        (reply.text(), reply.header("location")),
+        ("/signup?a=2&z=1".into(), "/next?utm_source=mail".into())
+    );
+}
+
+#[test]
+fn a_personal_answer_gets_browser_ttl_as_the_strangers_copy_does() {
+    let rig = Rig::with("browser_ttl = 60", careless);
+    assert_eq!(rig.get_with("/", "cookie: sid=a").header("cache-control"), "private, max-age=60");
+}

@@ -1,0 +1,75 @@
+//! A changed setting reaches the copies that are already stored.
+
+use crate::store::disk::with_disk;
+use crate::support::*;
+
+/// What a stranger gets before the file is reloaded with `after`, and then.
+fn across_reload(before: &str, after: &str, first: &str, response: &'static str) -> [String; 2] {
+    let origin = Origin::new(move |request| match request.has("if-modified-since") {
+        true => status(304),
+        false => ok(request.header("x-tenant") + &request.header("cookie")).with(response),
+    });
+    let edge = Binary::configured("", &format!("{before}\n# more"), &origin);
+    edge.get_with("/", first);
+    let earlier = edge.get("/").summary();
+    let file = std::fs::read_to_string(edge.path("edge.toml")).unwrap();
+    std::fs::write(edge.path("edge.toml"), file.replace(&format!("{before}\n# more"), &format!("{after}\n")))
+        .unwrap();
+    assert_eq!(edge.admin("POST /reload").send().status, 200);
+    [earlier, edge.get("/").summary()]
+}
+
+#[test]
+fn a_setting_that_stops_a_leak_applies_at_once() {
+    let response = "cache-control: max-age=31536000\nlast-modified: Tue, 14 Nov 2023 21:56:40 GMT";
+    for (before, after, first, leaked) in [
+        ("", "bypass_headers = 'x-tenant'", "x-tenant: a", "HIT a"),
+        (
+            "",
+            "[[site.rule]]\npath = '/other'\n[[site.rule]]\npath = '/'\nbypass_headers = 'x-tenant'",
+            "x-tenant: a",
+            "HIT a",
+        ),
+        ("", "assume_vary = 'x-tenant'", "x-tenant: a", "HIT a"),
+        ("share_personal = true", "", "cookie: sid=a", "HIT sid=a"),
+        (
+            "share_personal = true",
+            "share_personal = true\nbypass_cookies = 'sid'",
+            "cookie: sid=a",
+            "HIT sid=a",
+        ),
+    ] {
+        assert_eq!(across_reload(before, after, first, response), [leaked, "MISS "], "{after}");
+    }
+    assert_eq!(across_reload("", "bypass_cookies = 'sid'\nmax_ttl = '1h'", "", response), ["HIT "; 2]);
+}
+
+#[test]
+fn a_shorter_lifetime_applies_at_once() {
+    let year = "cache-control: max-age=31536000";
+    for (before, after, response) in [
+        ("", "max_ttl = 0", year),
+        ("", "ttl = 0", year),
+        ("ttl = '1y'", "", ""),
+        ("default_ttl = '1y'", "default_ttl = 0", ""),
+        ("status_ttl = { '200' = '1y' }", "", ""),
+    ] {
+        assert_eq!(across_reload(before, after, "", response), ["HIT ", "MISS "], "{before} to {after}");
+    }
+}
+
+#[test]
+fn a_copy_on_disk_is_held_to_the_settings_of_the_next_start() {
+    let (rig, _folder) = with_disk("guess_lifetime = true", |request| match request.target() {
+        _ if request.has("if-modified-since") => status(304),
+        "/guessed" => ok("a").with(&format!("last-modified: {}", Rig::date(-9999))),
+        _ => ok("a").with("cache-control: max-age=31536000"),
+    });
+    let paths = ["/guessed", "/year"];
+    _ = paths.map(|path| rig.get(path));
+    assert_eq!(paths.map(|path| rig.get(path).cache()), ["HIT"; 2]);
+    let rig = rig.restart_after(|text| *text = text.replace("guess_lifetime = true", "max_ttl = 100"));
+    rig.advance(40);
+    assert_eq!(rig.get("/guessed").cache(), "REVALIDATED");
+    assert_eq!(rig.get("/year").cache_status(), "selvedge; hit; ttl=60");
+}
