@@ -7,6 +7,7 @@ use crate::observe::Reason;
 use crate::origin::{OriginRequest, Received, Upload};
 use crate::policy::forward::{forwarding, rewrite, urls};
 use crate::policy::headers::{encoding, fields};
+use crate::policy::request::claims;
 
 /// What the origin is asked beyond the plain request.
 #[derive(Clone, Copy, Default)]
@@ -90,6 +91,7 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
     let mut received = sending.await;
     if let Ok((response, _)) = &mut received {
         urls::for_visitor(request, sites, response.headers_mut());
+        claims::vary_on_aliases(&request.headers, response.headers_mut());
     }
     received
 }

@@ -89,7 +89,7 @@ pub struct CopyDetails {
 
 impl PeerRequest {
     pub fn new(request: &Request, position: Position, want: Want, background: bool) -> Self {
-        let Arrival { id, peer, client, https } = request.arrival;
+        let Arrival { id, peer, client, https, .. } = request.arrival;
         let travels = |name: &HeaderName| match *name {
             // The asker judges the visitor's conditions.
             header::HOST | header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE => false,
@@ -128,7 +128,8 @@ impl PeerRequest {
         let (mut parts, ()) = request.body(()).ok()?.into_parts();
         parts.headers = fields::from_texts(&self.fields)?;
         parts.headers.try_insert(header::HOST, self.host.parse().ok()?).ok()?;
-        let arrival = Arrival { id: self.id, peer: self.peer, client: self.client, https: self.https };
+        let arrival =
+            Arrival { id: self.id, peer: self.peer, client: self.client, https: self.https, tls: false };
         let mut request = Request::new(parts, arrival, config).ok()?;
         if let Some((method, body)) = self.content {
             request = request.with_content(Content {

@@ -14,15 +14,26 @@ use crate::config::{Listen, Overrides, Sites};
 #[derive(Clone, Debug)]
 pub struct Server {
     pub listen: Vec<Listen>,
-    /// Whether connections from trusted proxies start with a PROXY header.
+    /// Whether any connection starts with a PROXY header,
     pub proxy_protocol: bool,
+    /// and whose do.
+    proxy_senders: Vec<IpNet>,
     pub threads: usize,
     pub trusted_proxies: Vec<IpNet>,
     pub trusted_headers: Vec<HeaderName>,
+    /// `trusted_proxies` is not set, so a proxy on this machine may say whether its visitor used TLS.
+    pub believes_local_scheme: bool,
     pub idle_timeout: Duration,
     pub shutdown_delay: Duration,
     pub shutdown_timeout: Duration,
     pub upgrade_timeout: Duration,
+}
+
+/// One value of `proxy_protocol`.
+enum ProxySenders {
+    Nobody,
+    TrustedProxies,
+    Network(IpNet),
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +95,8 @@ impl Server {
                 overrides.default_listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080))),
             )],
             proxy_protocol: false,
+            proxy_senders: vec![],
+            believes_local_scheme: true,
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             trusted_proxies: vec![],
             trusted_headers: ["x-forwarded-for", "x-forwarded-proto"].map(HeaderName::from_static).into(),
@@ -94,9 +107,12 @@ impl Server {
         };
         let folder = table.folder();
         table.set_list("listen", &mut server.listen, |text| Listen::parse(text, folder))?;
-        table.set("proxy_protocol", &mut server.proxy_protocol, values::flag)?;
+        let senders = table.list("proxy_protocol", ProxySenders::parse)?.unwrap_or_default();
         table.set("threads", &mut server.threads, |text| values::count_in(text, 1, 1024))?;
-        table.set_list("trusted_proxies", &mut server.trusted_proxies, values::network)?;
+        if let Some(trusted) = table.list("trusted_proxies", values::network)? {
+            server.trusted_proxies = trusted;
+            server.believes_local_scheme = false;
+        }
         table.set_list("trusted_headers", &mut server.trusted_headers, values::header_name)?;
         table.set("idle_timeout", &mut server.idle_timeout, values::timeout)?;
         table.set("shutdown_delay", &mut server.shutdown_delay, values::duration)?;
@@ -106,19 +122,40 @@ impl Server {
             server.listen.clone_from(&overrides.listen);
         }
         table.finish()?;
-        if server.proxy_protocol && server.trusted_proxies.is_empty() {
-            let advice = r#"is believed only from `trusted_proxies`; add trusted_proxies = ["10.0.0.0/8"], or "127.0.0.1" for a Unix socket"#;
-            return Err(table.error("proxy_protocol", advice));
+        for sender in senders {
+            match sender {
+                ProxySenders::Nobody => {}
+                ProxySenders::Network(network) => server.proxy_senders.push(network),
+                ProxySenders::TrustedProxies if server.trusted_proxies.is_empty() => {
+                    let advice = r#"is believed only from `trusted_proxies`; name who sends it, as in proxy_protocol = ["10.0.0.0/8"], or "127.0.0.1" for a Unix socket"#;
+                    return Err(table.error("proxy_protocol", advice));
+                }
+                ProxySenders::TrustedProxies => server.proxy_senders.extend(&server.trusted_proxies),
+            }
         }
+        server.proxy_protocol = !server.proxy_senders.is_empty();
+        // A balancer that keeps its clients' addresses seems to connect from anywhere. Its clients are no proxies.
+        let senders = &server.proxy_senders;
+        server.trusted_proxies.retain(|network| network.prefix_len() > 0 || !senders.contains(network));
         Ok(server)
     }
 
     pub fn expects_proxy_header(&self, peer: IpAddr) -> bool {
-        self.proxy_protocol && self.trusts(peer)
+        self.proxy_senders.iter().any(|network| network.contains(&peer))
     }
 
     pub fn trusts(&self, peer: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|network| network.contains(&peer))
+    }
+}
+
+impl ProxySenders {
+    fn parse(text: &str) -> Parsed<Self> {
+        match values::flag(text) {
+            Ok(true) => Ok(Self::TrustedProxies),
+            Ok(false) => Ok(Self::Nobody),
+            Err(_) => values::network(text).map(Self::Network),
+        }
     }
 }
 

@@ -7,7 +7,8 @@ use crate::config::{Esi, Route, Server};
 use crate::observe::push_address;
 use crate::policy::headers::conditional;
 use crate::policy::headers::fields::{self, text_value};
-use crate::policy::request::arrival::{FOR, PROTO, REAL_IP, is_claim};
+use crate::policy::request::arrival::{FOR, PROTO, REAL_IP};
+use crate::policy::request::claims::is_claim;
 use crate::policy::{Arrival, Request};
 
 static HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -22,11 +23,13 @@ pub fn has_looped(headers: &HeaderMap, edge: &HeaderValue) -> bool {
 }
 
 fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &HeaderValue) -> HeaderMap {
-    let Arrival { id, peer, client, https } = request.arrival;
+    let Arrival { id, peer, client, https, .. } = request.arrival;
     let trusted = |name: &HeaderName| server.trusted_headers.contains(name) && server.trusts(peer);
     // Copying the map hashes no name again, which makes it much cheaper than filling a new one.
     let mut headers = request.headers.clone();
-    fields::remove_in_order(&mut headers, |name| is_claim(name) && !trusted(name));
+    fields::remove_in_order(&mut headers, |name| {
+        (is_claim(name) && !trusted(name)) || is_alias_of_setting(name, route, server)
+    });
     headers.reserve(14);
     headers.insert(header::HOST, route.upstream.host.as_ref().unwrap_or(request.host.header()).clone());
 
@@ -97,6 +100,21 @@ fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &Head
     }
     route.request_headers.apply(&mut headers);
     headers
+}
+
+/// Whether an origin could take this field for one that the settings name, though they do not act on it.
+fn is_alias_of_setting(name: &HeaderName, route: &Route, server: &Server) -> bool {
+    let edits = &route.request_headers;
+    let named = || {
+        let lists =
+            [&route.keying.headers, &route.keying.credential_headers, &edits.remove, &server.trusted_headers];
+        lists.into_iter().flatten().chain(edits.set.iter().map(|(name, _)| name))
+    };
+    let written = name.as_str().as_bytes();
+    // A name of one word has no other spelling.
+    !written.iter().all(u8::is_ascii_alphanumeric)
+        && named().any(|setting| fields::is_alias(written, setting.as_str().as_bytes()))
+        && named().all(|setting| setting != name)
 }
 
 /// The headers for a request whose answer is not stored. `Host` is as the client wrote it, since a signature covers it.

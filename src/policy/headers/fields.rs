@@ -8,6 +8,19 @@ use crate::clock::Time;
 /// Where WebDAV's MOVE and COPY put their result.
 pub static DESTINATION: HeaderName = HeaderName::from_static("destination");
 
+/// The fields in which proxies and CDNs name their client.
+pub const CLIENT_ADDRESSES: [&str; 9] = [
+    "forwarded",
+    "x-forwarded-for",
+    "x-real-ip",
+    "x-client-ip",
+    "client-ip",
+    "x-cluster-client-ip",
+    "cf-connecting-ip",
+    "true-client-ip",
+    "fastly-client-ip",
+];
+
 /// The members of a comma-separated list, trimmed. A comma inside quotes does not separate.
 pub fn members(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     // Once a quote is found unclosed, so is every later one; searching again would be quadratic.
@@ -154,12 +167,16 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
     }
 }
 
-/// Removes the fields that `Connection` names.
+/// Removes the fields that `Connection` names. Those in which a proxy names its client stay, since a proxy may pass on
+/// the `Connection` of a client that wants to hide from a guard.
 pub fn remove_nominated(headers: &mut HeaderMap) {
     let ordinary =
         |token: &&[u8]| !token.eq_ignore_ascii_case(b"keep-alive") && !token.eq_ignore_ascii_case(b"close");
     let nominated = list(headers, header::CONNECTION).filter(ordinary);
-    let names: Vec<_> = nominated.filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
+    let names: Vec<_> = nominated
+        .filter_map(|token| HeaderName::from_bytes(token).ok())
+        .filter(|name| !CLIENT_ADDRESSES.contains(&name.as_str()))
+        .collect();
     if !names.is_empty() {
         remove_in_order(headers, |name| names.contains(name));
     }
@@ -231,10 +248,22 @@ pub fn size(headers: &HeaderMap) -> u64 {
     headers.iter().map(|(name, value)| (name.as_str().len() + value.len() + 4) as u64).sum()
 }
 
-/// Whether `name` is one of `known`. CGI and WSGI give `x_real_ip` and `x-real-ip` the same variable.
+/// A character of a field's name, as a server that turns names into variables reads it.
+#[inline]
+pub fn as_hyphen(byte: u8) -> u8 {
+    if byte.is_ascii_alphanumeric() { byte } else { b'-' }
+}
+
+/// Whether two names differ, and yet such a server takes them for one, as it does `x_real_ip` and `X-Real-IP`.
+pub fn is_alias(one: &[u8], other: &[u8]) -> bool {
+    let is_same = |(a, b): (&u8, &u8)| as_hyphen(*a).eq_ignore_ascii_case(&as_hyphen(*b));
+    one.len() == other.len() && one.iter().zip(other).all(is_same) && !one.eq_ignore_ascii_case(other)
+}
+
+/// Whether `name` is one of `known`, or an alias of one.
 #[inline]
 pub fn is_spelling_of_any(name: &str, known: &[&str]) -> bool {
-    let is_same = |(a, b): (u8, u8)| a == b || (a, b) == (b'_', b'-');
+    let is_same = |(a, b): (u8, u8)| as_hyphen(a) == b;
     known.iter().any(|known| name.len() == known.len() && name.bytes().zip(known.bytes()).all(is_same))
 }
 

@@ -10,8 +10,9 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 use url::Url;
 
+use super::arrival::{self, Arrival};
 use super::guarded_path::Reading;
-use crate::config::{Guard, Route, Site};
+use crate::config::{Guard, Route, Server, Site};
 use crate::policy::headers::fields;
 
 #[derive(Debug)]
@@ -45,8 +46,31 @@ impl Guarded {
         Self { authorization, ..self }
     }
 
-    pub fn admits(&self, client: IpAddr) -> bool {
-        let has = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&client));
+    /// The client must be admitted, and so must everyone that it says it forwards for. That is never believed in a
+    /// request's favour, but a proxy that is inside `allow` does not bring outsiders in with it.
+    pub fn admits(&self, arrival: &Arrival, headers: &HeaderMap, server: &Server) -> bool {
+        let Arrival { peer, client, .. } = *arrival;
+        if self.guards.iter().all(|guard| guard.allow.is_empty() && guard.deny.is_empty()) {
+            return true;
+        }
+        let mut named = arrival::named_addresses(headers).peekable();
+        let is_own_proxy = client == peer && (peer.is_loopback() || server.trusts(peer));
+        if is_own_proxy && named.peek().is_none() && arrival::is_forwarded(headers) {
+            return self.admits_address(Some(client)) && self.admits_address(None);
+        }
+        let is_hop = |address| client != peer && server.trusts(address);
+        // An office's gateway may name a desk in the network behind it.
+        let is_behind_client = |address| is_private(address) && !is_private(client);
+        let mut visitors =
+            named.filter(|named| !named.is_some_and(|address| is_hop(address) || is_behind_client(address)));
+        self.admits_address(Some(client)) && visitors.all(|visitor| self.admits_address(visitor))
+    }
+
+    /// An address that is not known is in no list.
+    fn admits_address(&self, address: Option<IpAddr>) -> bool {
+        let has = |networks: &[IpNet]| {
+            address.is_some_and(|address| networks.iter().any(|network| network.contains(&address)))
+        };
         self.guards.iter().all(|guard| !has(&guard.deny) && (guard.allow.is_empty() || has(&guard.allow)))
     }
 
@@ -56,6 +80,15 @@ impl Guarded {
         let decoded = STANDARD.decode(encoded).ok()?;
         let (name, password) = fields::split_once(&decoded, b':')?;
         Some((str::from_utf8(name).ok()?.into(), password.into()))
+    }
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_private() || address.is_loopback() || address.is_link_local(),
+        IpAddr::V6(address) => {
+            address.is_unique_local() || address.is_loopback() || address.is_unicast_link_local()
+        }
     }
 }
 

@@ -1,9 +1,11 @@
-//! Who is asking. Only a trusted proxy's claims about the visitor or the URL are believed.
+//! Who is asking. Only a trusted proxy's claims about the visitor or the URL are believed. With none configured, a proxy on
+//! this machine is believed about the scheme.
 
 use std::net::{IpAddr, SocketAddr};
 
 use http::{HeaderMap, HeaderName, header};
 
+use super::claims::{is_about_address, is_claim};
 use crate::config::Server;
 use crate::observe::RequestId;
 use crate::policy::headers::fields;
@@ -19,24 +21,26 @@ pub struct Arrival {
     pub peer: IpAddr,
     /// The visitor: the peer, or whom a trusted proxy speaks for.
     pub client: IpAddr,
-    /// Whether the visitor used TLS, to us or to a trusted proxy.
+    /// Whether the visitor used TLS, to us or to a proxy that is believed.
     pub https: bool,
+    /// Whether the peer used TLS to us.
+    pub tls: bool,
 }
 
 impl Arrival {
     pub fn new(peer: IpAddr, tls: bool, headers: &HeaderMap, server: &Server) -> Self {
-        let mut arrival = Self { id: RequestId::random(), peer, client: peer, https: tls };
+        let mut arrival = Self { id: RequestId::random(), peer, client: peer, https: tls, tls };
         if !server.trusts(peer) {
+            if server.believes_local_scheme && peer.is_loopback() {
+                arrival.https = claims_https(headers).unwrap_or(tls);
+            }
             return arrival;
         }
-        let claims = |name: &HeaderName, parameter: &[u8]| -> Vec<&[u8]> {
+        let claims = |name: &HeaderName, parameter: &'static [u8]| -> Vec<&[u8]> {
             if server.trusted_headers.contains(name) && headers.contains_key(name) {
                 fields::list(headers, name).collect()
             } else if server.trusted_headers.contains(&header::FORWARDED) {
-                forwarded_parameters(headers)
-                    .filter(|(key, _)| key.eq_ignore_ascii_case(parameter))
-                    .map(|p| p.1)
-                    .collect()
+                forwarded_values(headers, parameter).collect()
             } else {
                 vec![]
             }
@@ -49,10 +53,60 @@ impl Arrival {
             }
         }
         if let Some(proto) = claims(&PROTO, b"proto").last() {
-            arrival.https = proto.eq_ignore_ascii_case(b"https") || proto.eq_ignore_ascii_case(b"wss");
+            arrival.https = is_secure(proto);
         }
         arrival
     }
+}
+
+/// What a proxy that nobody has described to us says of the scheme, in any of the usual ways. `X-Forwarded-Proto` goes
+/// first, since a proxy that sets it may pass on the others from its client.
+#[inline]
+fn claims_https(headers: &HeaderMap) -> Option<bool> {
+    let mut claimed = None;
+    // One pass costs less than a lookup of each.
+    for name in headers.keys() {
+        let said = match name.as_str() {
+            "x-forwarded-proto" => return fields::list(headers, name).last().map(is_secure),
+            "forwarded" => forwarded_values(headers, b"proto").last(),
+            "x-forwarded-scheme"
+            | "x-forwarded-protocol"
+            | "x-forwarded-ssl"
+            | "x-scheme"
+            | "x-url-scheme"
+            | "front-end-https" => fields::list(headers, name).last(),
+            _ => continue,
+        };
+        claimed = claimed.or(said.map(is_secure));
+    }
+    claimed
+}
+
+fn is_secure(claim: &[u8]) -> bool {
+    ["https", "wss", "ssl", "on"].iter().any(|secure| claim.eq_ignore_ascii_case(secure.as_bytes()))
+}
+
+/// Every address that a request says it is forwarded for, believed or not. `None` is one that cannot be read.
+pub fn named_addresses(headers: &HeaderMap) -> impl Iterator<Item = Option<IpAddr>> {
+    let lines = headers.iter().filter(|(name, _)| fields::CLIENT_ADDRESSES.contains(&name.as_str()));
+    let written = lines.flat_map(|(name, line)| {
+        // Quotes are not heeded, since one from the client would hide what its proxy appends.
+        let parts = line.as_bytes().split(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
+        parts.filter(|part| !part.is_empty()).filter_map(move |part| match *name {
+            header::FORWARDED => fields::split_once(part, b'=')
+                .filter(|(key, _)| key.eq_ignore_ascii_case(b"for"))
+                .map(|(_, value)| unquoted(value)),
+            _ => Some(part),
+        })
+    });
+    written.map(address)
+}
+
+/// Whether a request shows that a proxy has forwarded it.
+pub fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers.keys().map(HeaderName::as_str).any(|name| {
+        name == "via" || name.starts_with("x-forwarded-") || fields::CLIENT_ADDRESSES.contains(&name)
+    })
 }
 
 /// A trusted proxy's claims about the URL. They reach the origin, so they belong in the key.
@@ -70,7 +124,7 @@ pub fn keyed_claims<'a>(
             let about_url =
                 |key: &[u8]| !key.eq_ignore_ascii_case(b"for") && !key.eq_ignore_ascii_case(b"by");
             claims.extend(forwarded_parameters(headers).filter(|(key, _)| about_url(key)));
-        } else if is_claim(name) && !names_client(name) && name != PROTO {
+        } else if name != FOR && name != PROTO && is_claim(name) && !is_about_address(name) {
             claims.extend(
                 headers.get_all(name).iter().map(|value| (name.as_str().as_bytes(), value.as_bytes())),
             );
@@ -84,32 +138,21 @@ pub fn names_client(name: &HeaderName) -> bool {
     name == FOR || name == REAL_IP || name == header::FORWARDED
 }
 
-/// Fields by which applications let a proxy say who is asking, or for what.
-pub fn is_claim(name: &HeaderName) -> bool {
-    const CLAIMS: [&str; 8] = [
-        "forwarded",
-        "proxy",
-        "x-real-ip",
-        "x-original-url",
-        "x-rewrite-url",
-        "x-host",
-        "x-original-host",
-        "x-url-scheme",
-    ];
-    let text = name.as_str();
-    // Most names are ruled out by their first letter.
-    if !matches!(text.as_bytes(), [b'f' | b'p' | b'x', ..]) {
-        return false;
-    }
-    let forwarded = (text.starts_with("x-") || text.starts_with("x_")) && text[2..].starts_with("forwarded");
-    forwarded || fields::is_spelling_of_any(text, &CLAIMS)
+fn forwarded_values<'a>(headers: &'a HeaderMap, parameter: &'static [u8]) -> impl Iterator<Item = &'a [u8]> {
+    forwarded_parameters(headers)
+        .filter(|(key, _)| key.eq_ignore_ascii_case(parameter))
+        .map(|(_, value)| value)
 }
 
 fn forwarded_parameters(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
     let pairs = fields::list(headers, header::FORWARDED).flat_map(|hop| hop.split(|&byte| byte == b';'));
-    pairs.filter_map(|pair| fields::split_once(pair.trim_ascii(), b'=')).map(|(key, value)| {
-        (key, value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value))
-    })
+    pairs
+        .filter_map(|pair| fields::split_once(pair.trim_ascii(), b'='))
+        .map(|(key, value)| (key, unquoted(value)))
+}
+
+fn unquoted(value: &[u8]) -> &[u8] {
+    value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value)
 }
 
 fn address(text: &[u8]) -> Option<IpAddr> {

@@ -4,6 +4,7 @@ pub mod access;
 pub mod arrival;
 pub mod bypass;
 pub mod canonical;
+pub mod claims;
 mod classify;
 pub mod content;
 pub mod credentials;

@@ -39,15 +39,15 @@ pub fn check(request: &Request, config: &Config, https_port: u16) -> Access {
         return Access::NeedsTls(location::https_redirect(request, https_port));
     }
     match &request.guarded {
-        Some(guarded) => check_guards(guarded, request.arrival.client),
+        Some(guarded) if !guarded.admits(&request.arrival, &request.headers, &config.server) => {
+            Access::Refused(Reason::Forbidden)
+        }
+        Some(guarded) => check_passwords(guarded, request.arrival.client),
         None => Access::Granted,
     }
 }
 
-fn check_guards(guarded: &Guarded, client: IpAddr) -> Access {
-    if !guarded.admits(client) {
-        return Access::Refused(Reason::Forbidden);
-    }
+fn check_passwords(guarded: &Guarded, client: IpAddr) -> Access {
     let mut files = guarded.guards.iter().filter_map(|guard| guard.passwords.as_ref()).peekable();
     if files.peek().is_none() {
         return Access::Granted;

@@ -10,8 +10,9 @@ use crate::config::Server;
 use crate::observe::Reason;
 use crate::origin::Pinned;
 use crate::policy::Request;
+use crate::policy::request::arrival;
 
-/// A trusted proxy may send several visitors over one connection, even from one address. So there a login
+/// A proxy may send several visitors over one connection, even from one address. So there a login
 /// serves only the requests that carry credentials, and only from its own visitor's address.
 #[derive(Default)]
 pub struct Logins(OnceLock<Mutex<(IpAddr, Arc<Pinned>)>>);
@@ -25,7 +26,7 @@ impl Logins {
         let mut login =
             if logs_in { self.0.get_or_init(|| (client, Arc::default()).into()) } else { self.0.get()? }
                 .lock();
-        if !logs_in && server.trusts(request.arrival.peer) {
+        if !logs_in && (server.trusts(request.arrival.peer) || arrival::is_forwarded(&request.headers)) {
             return None;
         }
         if login.0 != client {

@@ -134,6 +134,7 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
             server: server.clone(),
             peer,
             tls: true,
+            https: true,
             private: None,
             destination: self.port.destination.clone(),
             activity: activity.clone(),

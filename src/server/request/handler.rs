@@ -40,6 +40,8 @@ pub struct Client {
     pub server: Arc<ServerContext>,
     pub peer: IpAddr,
     pub tls: bool,
+    /// Whether the visitor used TLS, to us or to a balancer that has said so by the PROXY protocol.
+    pub https: bool,
     pub private: Option<axum::Router>,
     pub destination: Destination,
     pub activity: Arc<Activity>,
@@ -75,7 +77,7 @@ impl Client {
         let raw_head = self.activity.raw_head();
         let is_draining = self.server.is_draining.load(SeqCst);
         if is_draining && let Some(relay) = self.server.successor.get() {
-            let ticket = Ticket { destination: self.destination.clone(), peer: self.peer, tls: self.tls };
+            let ticket = Ticket { destination: self.destination.clone(), peer: self.peer, tls: self.https };
             let relayed =
                 Relayed { ticket, request, spelling: raw_head.bytes().map(Spelling::of), upgrade, open };
             let answering = relayed.answer(relay.clone(), self.server.clone());
@@ -95,7 +97,10 @@ impl Client {
             method: request.method().clone(),
             version: request.version(),
             verbatim: !self.tls && !multiplexed,
-            arrival: Arrival::new(self.peer, self.tls, request.headers(), &snapshot.config.server),
+            arrival: Arrival {
+                tls: self.tls,
+                ..Arrival::new(self.peer, self.https, request.headers(), &snapshot.config.server)
+            },
             arrived: self.server.clock.now(),
             started: Instant::now(),
             logged: Logged::of(&request, snapshot.config.access_log, self.server.tail.is_watched()),

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto::Builder;
 use tokio::net::TcpStream;
 
-use super::proxy_protocol;
+use super::proxy_protocol::{self, Proxied};
 use crate::config::Config;
 use crate::net::Socket;
 use crate::origin::transport::UPLOAD_WINDOW;
@@ -31,16 +31,19 @@ use crate::server::{Port, ServerContext};
 pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, server: Arc<ServerContext>) {
     let mut peer = activity.peer;
     let tls = port.relayed_tls.unwrap_or(activity.is_tls);
+    let mut https = tls;
     if port.private.is_none()
         && port.relayed_tls.is_none()
         && server.snapshot.load().config.server.expects_proxy_header(peer)
     {
-        let Some(client) = Box::pin(proxied_client(&mut stream, peer, &server)).await else { return };
-        peer = client;
+        let Some(proxied) = Box::pin(read_proxy_header(&mut stream, peer, &server)).await else { return };
+        peer = proxied.client.unwrap_or(peer);
+        https |= proxied.used_tls;
     }
     let client = Client {
         peer,
         tls,
+        https,
         private: port.private,
         destination: port.destination,
         activity,
@@ -57,17 +60,14 @@ pub async fn serve(mut stream: TcpStream, activity: Arc<Activity>, port: Port, s
     }
 }
 
-async fn proxied_client(stream: &mut TcpStream, proxy: IpAddr, server: &ServerContext) -> Option<IpAddr> {
+async fn read_proxy_header(stream: &mut TcpStream, proxy: IpAddr, server: &ServerContext) -> Option<Proxied> {
     let timeout = server.snapshot.load().config.limits.handshake_timeout;
-    let read = unless_stopping(server, tokio::time::timeout(timeout, proxy_protocol::read_client(stream)))
-        .await?
-        .ok()?;
+    let read =
+        unless_stopping(server, tokio::time::timeout(timeout, proxy_protocol::read(stream))).await?.ok()?;
     if read.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::InvalidData) {
-        tracing::warn!(
-            "{proxy} is in `trusted_proxies` and sent no PROXY header, which `proxy_protocol` requires"
-        );
+        tracing::warn!("{proxy} sent no PROXY header, which `proxy_protocol` requires of it");
     }
-    Some(read.ok()?.unwrap_or(proxy))
+    read.ok()
 }
 
 async fn speak_http(stream: impl Queue + Send + 'static, client: Client) {

@@ -144,50 +144,6 @@ fn host_scheme_port_route_and_target_all_tell_requests_apart() {
 }
 
 #[test]
-fn a_visitors_claims_never_reach_the_origin() {
-    let rig = Rig::answering(cached(""));
-    let claims = "x-forwarded-host: evil.test\nx-forwarded-proto: https\nx-forwarded-port: 1\nx-forwarded-for: 9.9.9.9\n\
-        forwarded: host=evil.test\nx-forwarded-prefix: /evil\nx_forwarded_host: evil.test\nx-original-url: /evil\n\
-        x-rewrite-url: /evil\nproxy: evil.test\nx-real-ip: 9.9.9.9\nx-http-method-override: evil\nsurrogate-capability: evil";
-    rig.get_with("/", claims);
-    let seen = rig.origin.last();
-    assert!(!format!("{seen:?}").contains("evil"), "{seen:?}");
-    let told = [
-        "x-forwarded-host",
-        "x-forwarded-proto",
-        "x-forwarded-port",
-        "x-forwarded-for",
-        "x-real-ip",
-        "forwarded",
-    ];
-    let expected =
-        ["site.test", "http", "80", "127.0.0.1", "127.0.0.1", "for=127.0.0.1;host=\"site.test\";proto=http"];
-    assert_eq!(told.map(|name| seen.header(name)), expected);
-}
-
-#[test]
-fn a_trusted_proxy_is_believed_only_as_far_as_configured() {
-    let top = "server.trusted_proxies = ['127.0.0.0/8', '10.0.0.0/8']";
-    let claims = "x-forwarded-for: 6.6.6.6, 203.0.113.9, 10.1.1.1\nx-forwarded-proto: https\nx-forwarded-host: shop.test";
-    let echo = |request: &Message| {
-        cached(
-            ["x-real-ip", "x-forwarded-proto", "x-forwarded-host"].map(|name| request.header(name)).join(" "),
-        )
-    };
-    let rig = Rig::configured(top, "", Origin::new(echo));
-    assert_eq!(rig.get_with("/", claims).text(), "203.0.113.9 https site.test");
-    assert_eq!(rig.origin.last().header("x-forwarded-for"), "6.6.6.6, 203.0.113.9, 10.1.1.1, 127.0.0.1");
-
-    let rig = Rig::configured(
-        &format!("{top}\nserver.trusted_headers = ['x-forwarded-host']"),
-        "",
-        Origin::new(echo),
-    );
-    assert_eq!(rig.get_with("/", claims).text(), "127.0.0.1 http shop.test");
-    assert_eq!(rig.get("/").summary(), "MISS 127.0.0.1 http site.test", "what is passed on is in the key");
-}
-
-#[test]
 fn a_header_named_in_connection_is_gone_before_the_key_is_made() {
     let rig = Rig::new(|request| cached(request.header("accept-language")).with("vary: accept-language"));
     assert_eq!(rig.get_with("/", "accept-language: de\nconnection: accept-language").text(), "");

@@ -1,5 +1,6 @@
 //! The stages of the pipeline around the cache.
 
+pub mod claims;
 pub mod esi;
 pub mod guarding;
 pub mod own_answers;

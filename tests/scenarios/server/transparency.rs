@@ -338,6 +338,16 @@ fn a_login_on_a_trusted_proxys_connection_serves_no_request_without_credentials(
 }
 
 #[test]
+fn nor_does_a_login_on_the_connection_of_a_proxy_that_is_not_trusted() {
+    let rig = Rig::new(ntlm);
+    let from = |address: &str| rig.request("/").with(&format!("x-forwarded-for: {address}"));
+    let first = from("203.0.113.1").with("authorization: NTLM first").send();
+    let third = then_on(first, from("203.0.113.1").with("authorization: NTLM third"));
+    assert_eq!(third.text(), "private");
+    assert_eq!(then_on(third, from("203.0.113.9")).text(), "anonymous");
+}
+
+#[test]
 fn a_logged_in_connections_page_is_not_compressed_for_another_site() {
     let rig = Rig::with("compress = true", |_| ok("text ".repeat(200)).with("content-type: text/html"));
     let request =
