@@ -152,10 +152,9 @@ def test_a_visitor_can_do_nothing_else_with_it(programs: Programs, bucket: Bucke
     assert bucket.client.get_object(Bucket="my-bucket", Key="public/index.html")["Body"].read() == b"files"
 
 
-def test_a_wrong_key_is_named_by_the_buckets_code(programs: Programs, bucket: Bucket) -> None:
+def test_a_wrong_key_is_a_failure_of_the_origin(programs: Programs, bucket: Bucket) -> None:
     edge = edge_for(programs, bucket, "", {**KEYS, "AWS_SECRET_ACCESS_KEY": "wrong"})
-    reply = fetch(f"{edge.url}/my-bucket/public/index.html")
-    assert reply.body == b"403 Forbidden\nThe bucket answered SignatureDoesNotMatch.\n"
+    assert fetch(f"{edge.url}/my-bucket/public/index.html").status == 502
 
 
 @pytest.mark.parametrize("flag", ["-B", "-2", "-5"])

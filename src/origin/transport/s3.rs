@@ -1,4 +1,5 @@
 //! A bucket: requests are signed on the way there, and what the bucket says of itself is kept from visitors.
+//! An error about our keys, clock or region says nothing of the object, so it is a failure of the origin.
 
 use std::io;
 use std::sync::Arc;
@@ -6,7 +7,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header, response};
 use http_body::{Frame, SizeHint};
 
 use super::{Download, Fault, Pinned, Sent, Transport, Try, Upload, signing};
@@ -19,28 +20,85 @@ use crate::policy::headers::fields;
 
 const MAX_ERROR: usize = 16 << 10;
 
+const KEYS: &str = "check the keys in `s3`";
+const REGION: &str = "check `origins` and `s3.region`";
+/// The codes that are about the edge, and what to do. `AccessDenied` is not one: S3 says it of a missing object.
+const OUR_ERRORS: [(&str, &str); 16] = [
+    ("ExpiredToken", KEYS),
+    ("TokenRefreshRequired", KEYS),
+    ("InvalidToken", KEYS),
+    ("InvalidTokenId", KEYS),
+    ("InvalidAccessKeyId", KEYS),
+    ("InvalidSecurity", KEYS),
+    ("SignatureDoesNotMatch", KEYS),
+    ("AccountProblem", KEYS),
+    ("AllAccessDisabled", KEYS),
+    ("NotSignedUp", KEYS),
+    ("RequestTimeTooSkewed", "check this machine's clock"),
+    ("RequestExpired", "check this machine's clock"),
+    ("AuthorizationHeaderMalformed", REGION),
+    ("IllegalLocationConstraintException", REGION),
+    ("InvalidRegion", REGION),
+    ("EndpointNotFound", REGION),
+];
+
 pub struct Bucket {
     pub origin: Arc<dyn Transport>,
     pub url: OriginUrl,
     pub keys: S3,
 }
 
+impl Bucket {
+    async fn sign_and_send(&self, mut request: Request<Upload>, how: &Try<'_>) -> Sent {
+        if let Err(error) = signing::sign(&mut request, &self.keys, &self.url, how.now) {
+            tracing::warn!("cannot sign a request for {}: {error}", self.url);
+            return Err(Fault::Refused(Reason::OriginUnreachable));
+        }
+        self.origin.send(request, how).await
+    }
+
+    /// The answer to a HEAD has no body, and so no code.
+    async fn code_by_get(
+        &self,
+        uri: Uri,
+        mut headers: HeaderMap,
+        how: &Try<'_>,
+    ) -> Result<Option<String>, Fault> {
+        headers.insert(header::RANGE, HeaderValue::from_static("bytes=0-0"));
+        let mut request = Request::new(Upload::none());
+        *request.uri_mut() = uri;
+        *request.headers_mut() = headers;
+        let response = self.sign_and_send(request, how).await?;
+        Ok(if response.status().is_success() { None } else { read_code(response.into_body(), how).await })
+    }
+}
+
 impl Transport for Bucket {
-    fn send<'a>(&'a self, mut request: Request<Upload>, how: &'a Try<'a>) -> BoxFuture<'a, Sent> {
+    fn send<'a>(&'a self, request: Request<Upload>, how: &'a Try<'a>) -> BoxFuture<'a, Sent> {
         Box::pin(async move {
-            if let Err(error) = signing::sign(&mut request, &self.keys, &self.url, how.now) {
-                tracing::warn!("cannot sign a request for {}: {error}", self.url);
-                return Err(Fault::Refused(Reason::OriginUnreachable));
-            }
             // Where the host does not name the bucket, the first segment does, and asking for that alone lists it.
             let may_name_bucket = request.uri().path().rfind('/') == Some(0);
-            let response = self.origin.send(request, how).await?;
-            match response.status() {
-                status if status.is_success() && may_name_bucket && is_listing(&response) => {
-                    Err(Fault::Refused(Reason::NoObject))
+            let as_head = (request.method() == Method::HEAD)
+                .then(|| (request.uri().clone(), request.headers().clone()));
+            let response = self.sign_and_send(request, how).await?;
+            let status = response.status();
+            if status.is_success() && may_name_bucket && is_listing(&response) {
+                return Err(Fault::Refused(Reason::NoObject));
+            }
+            if status.is_success() || status == StatusCode::NOT_MODIFIED {
+                return Ok(response);
+            }
+            let (head, body) = response.into_parts();
+            let code = match as_head {
+                Some((uri, headers)) if matches!(status, StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN) => {
+                    drop(body);
+                    self.code_by_get(uri, headers, how).await?
                 }
-                status if status.is_success() || status == StatusCode::NOT_MODIFIED => Ok(response),
-                _ => Ok(with_only_its_code(response, how).await),
+                _ => read_code(body, how).await,
+            };
+            match our_error(status, code.as_deref()) {
+                Some(cause) => Err(Fault::Invalid { cause, reason: Reason::OriginUnreachable }),
+                None => Ok(with_only_its_code(head, code)),
             }
         })
     }
@@ -76,16 +134,25 @@ fn is_listing<B>(response: &Response<B>) -> bool {
         && fields::media_type(headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes)).ends_with("/xml")
 }
 
-/// A bucket's errors name its access key and quote the signed request, so only their code is passed on.
-async fn with_only_its_code(
-    response: Response<Box<dyn Download>>,
-    how: &Try<'_>,
-) -> Response<Box<dyn Download>> {
-    let (mut head, mut body) = response.into_parts();
+/// What to log, if the answer is about the edge and not the object. None of the bucket's own text is in it.
+fn our_error(status: StatusCode, code: Option<&str>) -> Option<String> {
+    match OUR_ERRORS.into_iter().find(|(ours, _)| Some(*ours) == code) {
+        Some((code, advice)) => Some(format!("answered {code}; {advice}")),
+        None if status.is_redirection() => Some(format!("answered {status}; {REGION}")),
+        None if status == StatusCode::UNAUTHORIZED => Some(format!("answered {status}; {KEYS}")),
+        None => None,
+    }
+}
+
+async fn read_code(mut body: Box<dyn Download>, how: &Try<'_>) -> Option<String> {
     let bounds = Bounds { limit: MAX_ERROR, timeout: how.settings.timeout };
     let mut room = how.budget.charge(Part::Downloads, 0);
-    let document = collect(&mut body, bounds, &mut room).await.take_bytes();
-    let code = error_code(&document).map(|code| format!("The bucket answered {code}.\n")).unwrap_or_default();
+    error_code(&collect(&mut body, bounds, &mut room).await.take_bytes())
+}
+
+/// A bucket's errors name its access key and quote the signed request, so only their code is passed on.
+fn with_only_its_code(mut head: response::Parts, code: Option<String>) -> Response<Box<dyn Download>> {
+    let code = code.map(|code| format!("The bucket answered {code}.\n")).unwrap_or_default();
     fields::remove_where(&mut head.headers, |name| {
         matches!(*name, header::CONTENT_LENGTH | header::CONTENT_ENCODING | header::LOCATION)
             || name.as_str().starts_with("x-minio-error")

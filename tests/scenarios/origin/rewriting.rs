@@ -119,9 +119,9 @@ fn the_signature_is_lent_only_to_reading_an_object_under_the_prefix() {
 
 #[test]
 fn a_buckets_error_shows_its_code_and_not_our_key() {
-    let error = "<Error><Code>SignatureDoesNotMatch</Code><AWSAccessKeyId>AKID</AWSAccessKeyId></Error>";
+    let error = "<Error><Code>AccessDenied</Code><AWSAccessKeyId>AKID</AWSAccessKeyId></Error>";
     let rig = Rig::with(S3, move |_| status(403).then(error).with("content-type: application/xml"));
-    assert_eq!(rig.get("/a").text(), "403 Forbidden\nThe bucket answered SignatureDoesNotMatch.\n");
+    assert_eq!(rig.get("/a").text(), "403 Forbidden\nThe bucket answered AccessDenied.\n");
 
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, Rig::toml("", S3).replace("ORIGIN", "a:1")).unwrap();
@@ -132,6 +132,55 @@ fn a_buckets_error_shows_its_code_and_not_our_key() {
             && !printed.contains("AKID")
             && !printed.contains("hunter2")
     );
+}
+
+fn bucket_error(number: u16, code: &str) -> Script {
+    status(number).then(format!("<Error><Code>{code}</Code><AWSAccessKeyId>AKID</AWSAccessKeyId></Error>"))
+}
+
+#[test]
+fn a_buckets_error_about_our_keys_clock_or_region_is_a_failure_of_the_origin() {
+    for (number, code) in [
+        (400, "ExpiredToken"),
+        (403, "InvalidAccessKeyId"),
+        (403, "SignatureDoesNotMatch"),
+        (403, "RequestTimeTooSkewed"),
+        (400, "AuthorizationHeaderMalformed"),
+        (301, "PermanentRedirect"),
+        (307, "TemporaryRedirect"),
+        (401, "Unauthorized"),
+    ] {
+        let rig = Rig::with(&format!("{S3}status_ttl = {{ 301 = '1h', 4xx = '1h' }}"), |_| cached("object"));
+        rig.get("/old");
+        rig.advance(61);
+        rig.origin.answer(bucket_error(number, code));
+        assert_eq!(rig.get("/old").summary(), "STALE object", "{code}");
+        assert_eq!(rig.get("/new").status, 502, "{code}");
+        rig.origin.answer(cached("object"));
+        assert_eq!(rig.get("/new").summary(), "MISS object", "{code}");
+    }
+}
+
+#[test]
+fn a_head_learns_whose_fault_a_buckets_error_is() {
+    let rig = Rig::with(&format!("{S3}bypass = true"), |request| bucket_error(403, &request.target()[1..]));
+    assert_eq!(
+        ["HEAD /AccessDenied", "HEAD /InvalidAccessKeyId"].map(|line| rig.get(line).status),
+        [403, 502]
+    );
+    assert_eq!(
+        rig.origin.seen().iter().map(Message::method).collect::<Vec<_>>(),
+        ["HEAD", "GET", "HEAD", "GET"]
+    );
+}
+
+#[test]
+fn a_buckets_error_about_our_keys_is_logged_without_them() {
+    let origin = Origin::new(|_| bucket_error(400, "ExpiredToken"));
+    let edge = Upgradable::configured("", S3, &origin);
+    assert_eq!(edge.get("/a").status, 502);
+    until("it is logged", || edge.process.output().contains("answered ExpiredToken; check the keys"));
+    assert!(!edge.process.output().contains("AKID"));
 }
 
 #[test]
