@@ -1,33 +1,142 @@
 //! The only place that reads the wall clock, so that a test can replace it.
+//!
+//! The edge's time is the wall clock's until that is set back. It then runs on at the pace of the monotonic clock, so
+//! that nothing lives longer for it, and stays ahead by that lead. What is shown to others is the wall clock's time.
 
 use std::ops::{Add, Sub};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+/// Rounding alone can make a lead of less than this.
+const LEAST_LEAD: u64 = 10;
 
 /// The time by which an [`Edge`](crate::Edge) judges freshness. Network timeouts do not use it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Clock {
-    /// Milliseconds since 1970, when the clock is stopped.
-    stopped_at: Option<Arc<AtomicU64>>,
+pub struct Clock(Arc<Run>);
+
+/// All its numbers are milliseconds.
+#[derive(Debug)]
+struct Run {
+    source: Source,
+    /// The most that the wall clock has been ahead of the monotonic one.
+    offset: AtomicU64,
+    /// A wall clock that shows less than this has been set back.
+    reached: AtomicU64,
+    lead: AtomicU64,
+}
+
+#[derive(Clone, Debug)]
+enum Source {
+    System { started: Instant },
+    Manual(Arc<Hands>),
+}
+
+#[derive(Debug)]
+struct Hands {
+    elapsed: AtomicU64,
+    /// The date at which none had elapsed.
+    start: AtomicU64,
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self::of(Source::System { started: Instant::now() })
+    }
 }
 
 impl Clock {
     /// A clock that stands at `start`, and a function that moves it forward.
     pub fn manual(start: SystemTime) -> (Self, impl Fn(Duration) + Clone + Send + Sync + 'static) {
-        let millis = Arc::new(AtomicU64::new(Time::from(start).0));
-        let clock = Self { stopped_at: Some(millis.clone()) };
-        (clock, move |step: Duration| {
-            millis.fetch_add(whole_millis(step), Ordering::SeqCst);
+        let hands = Arc::new(Hands { elapsed: 0.into(), start: Time::from(start).0.into() });
+        (Self::of(Source::Manual(hands.clone())), move |step: Duration| {
+            hands.elapsed.fetch_add(whole_millis(step), SeqCst);
         })
     }
 
-    #[expect(clippy::disallowed_methods, reason = "this is the clock")]
+    /// Sets a manual clock's date back, as one can a machine's. No time passes, and any other clock is left alone.
+    pub fn set_back(&self, step: Duration) {
+        if let Source::Manual(hands) = &self.0.source {
+            _ = hands.start.fetch_update(SeqCst, SeqCst, |start| Some((Time(start) - step).0));
+        }
+    }
+
+    /// The same clock as a process that has just started finds it, with no lead.
+    pub(crate) fn for_new_run(&self) -> Self {
+        Self::of(self.0.source.clone())
+    }
+
+    fn of(source: Source) -> Self {
+        let clock = Self(Arc::new(Run { source, offset: 0.into(), reached: 0.into(), lead: 0.into() }));
+        clock.tick();
+        clock
+    }
+
+    #[inline]
     pub(crate) fn now(&self) -> Time {
-        match &self.stopped_at {
-            Some(millis) => Time(millis.load(Ordering::SeqCst)),
-            None => SystemTime::now().into(),
+        if let Source::System { .. } = self.0.source {
+            let wall = self.wall();
+            if wall.0 >= self.0.reached.load(Relaxed) {
+                return wall;
+            }
+        }
+        self.compare()
+    }
+
+    /// Call it on a timer. A step back that is shorter than the time since the last call is noticed only at the next.
+    pub(crate) fn tick(&self) {
+        let now = self.compare();
+        self.0.reached.store(if self.lead().is_zero() { now.0 } else { u64::MAX }, Relaxed);
+    }
+
+    /// How far `now` is ahead of the wall clock.
+    #[inline]
+    pub(crate) fn lead(&self) -> Duration {
+        Duration::from_millis(self.0.lead.load(Relaxed))
+    }
+
+    /// What the wall clock showed at a recent `time`.
+    #[inline]
+    pub(crate) fn on_wall(&self, time: Time) -> Time {
+        Time(time.0.saturating_sub(self.0.lead.load(Relaxed)))
+    }
+
+    /// For dates that others read or have written.
+    #[inline]
+    #[expect(clippy::disallowed_methods, reason = "this is the clock")]
+    pub(crate) fn wall(&self) -> Time {
+        match &self.0.source {
+            Source::System { .. } => SystemTime::now().into(),
+            Source::Manual(hands) => {
+                Time(hands.start.load(SeqCst).saturating_add(hands.elapsed.load(SeqCst)))
+            }
+        }
+    }
+
+    /// Gives the time, and notes its lead. The monotonic clock is read on both sides, so that a pause between readings is not taken for a step.
+    #[inline(never)]
+    fn compare(&self) -> Time {
+        let before = self.elapsed();
+        let wall = self.wall();
+        let offset = wall.0.saturating_sub(self.elapsed());
+        let most = self.0.offset.load(Relaxed);
+        if offset > most {
+            self.0.offset.fetch_max(offset, Relaxed);
+        }
+        let lead = before.saturating_add(most).saturating_sub(wall.0);
+        let lead = if lead < LEAST_LEAD { 0 } else { lead };
+        // Every thread reads this, so it is written only when it has really changed.
+        if lead.abs_diff(self.0.lead.load(Relaxed)) >= LEAST_LEAD {
+            self.0.lead.store(lead, Relaxed);
+        }
+        Time(wall.0 + lead)
+    }
+
+    fn elapsed(&self) -> u64 {
+        match &self.0.source {
+            Source::System { started } => whole_millis(started.elapsed()),
+            Source::Manual(hands) => hands.elapsed.load(SeqCst),
         }
     }
 }

@@ -5,6 +5,7 @@ mod listening;
 mod membership;
 pub(crate) mod ports;
 mod reload;
+mod resume;
 pub(crate) mod systemd;
 pub(crate) mod upgrade;
 
@@ -23,6 +24,7 @@ use self::listening::Listening;
 use self::membership::Membership;
 use self::ports::{Ports, Role};
 use self::reload::Reloader;
+use self::resume::Start;
 use crate::admin::{self, Admin, Changes};
 use crate::cache::Cache;
 use crate::clock::Clock;
@@ -77,7 +79,7 @@ impl Edge {
     /// As [`Edge::start`], judging freshness by `clock`.
     pub async fn start_with_clock(config: Config, clock: Clock) -> Result<Self, StartError> {
         let ports = Self::prepare(&config, Ports::default())?;
-        Self::serve(config, clock, &ports).await
+        Self::serve(config, clock.for_new_run(), &ports, Start::AfterStop).await
     }
 
     /// All of a start that can be done while another process still serves.
@@ -87,7 +89,12 @@ impl Edge {
         Ports::open(config, inherited)
     }
 
-    async fn serve(mut config: Config, clock: Clock, ports: &Ports) -> Result<Self, StartError> {
+    async fn serve(
+        mut config: Config,
+        clock: Clock,
+        ports: &Ports,
+        start: Start,
+    ) -> Result<Self, StartError> {
         let local = |role| ports.places(role).iter().filter_map(Listen::tcp).collect::<Vec<_>>();
         let [addresses, tls_addresses, compat_addresses] = [Role::Plain, Role::Tls, Role::Compat].map(local);
         let admin_address = local(Role::Admin).pop().unwrap_or(config.admin.listen);
@@ -102,18 +109,14 @@ impl Edge {
         let by_site = Arc::new(CountersBySite::new(counters.clone(), threads));
         let certificates = Arc::new(Certificates::default());
         certificates.set_files(&config.tls.certs);
-        let (store, repeats) = Store::open(&config, by_site.clone()).map_err(StartError)?;
+        let (store, mut repeats) = Store::open(&config, by_site.clone()).map_err(StartError)?;
         let store = Arc::new(store);
         if let Some(disk) = &store.disk {
             config.inherit(&disk.routes());
             disk.keep_routes(&config.lineage());
         }
-        let memory = store.clone();
-        let disk_writer = store
-            .disk
-            .clone()
-            .map(|disk| Writer::start(disk, move |key| memory.is_in_memory(key)))
-            .transpose()?;
+        let doubt = store.disk.as_ref().and_then(|disk| disk.doubt(clock.now()));
+        resume::bring_forward(&mut repeats, doubt);
         let cluster = config.cluster.clone().zip(local(Role::Peers).pop());
         let cluster = cluster.map(|(settings, bound)| Cluster::new(settings, bound, threads, clock.clone()));
         let cluster = cluster.transpose()?;
@@ -128,6 +131,15 @@ impl Edge {
             snapshot.clone(),
             repeats,
         );
+        resume::doubt_copies(&invalidator, &snapshot.load_full().config, start, doubt)
+            .await
+            .map_err(StartError)?;
+        let memory = store.clone();
+        let disk_writer = store
+            .disk
+            .clone()
+            .map(|disk| Writer::start(disk, clock.clone(), move |key| memory.is_in_memory(key)))
+            .transpose()?;
         let flights = invalidator.flights.clone();
         let cpu = Arc::new(CpuPool::new(threads));
         let cache = Arc::new(Cache {
@@ -379,6 +391,7 @@ async fn tend(admin: Arc<Admin>, on_each_worker: impl Fn(fn())) {
     let mut peak = Peak::default();
     let mut sampled = Instant::now();
     loop {
+        admin.clock.tick();
         let now = admin.clock.now();
         if sampled.elapsed() >= SAMPLING || SPANS[0].step_at(now + 2 * TICK) > now {
             sampled = Instant::now();

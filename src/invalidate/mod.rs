@@ -5,6 +5,7 @@ mod edits;
 mod handover;
 mod history;
 mod order;
+mod reached;
 mod repeats;
 mod replica;
 mod widening;
@@ -23,6 +24,7 @@ pub use self::handover::{Handed, Successor, nobody};
 use self::history::History;
 pub use self::history::{Handled, Record};
 pub use self::order::{BeforeRepeat, Order, Receipt};
+use self::reached::Reached;
 use self::repeats::Repeats;
 pub use self::replica::LogReplica;
 use crate::clock::{Clock, Time};
@@ -33,7 +35,7 @@ use crate::observe::{Count, Counters};
 use crate::origin::ConfigSnapshot;
 use crate::policy::Key;
 use crate::purge::journal::{Change, Repeat};
-use crate::purge::{Purge, PurgeError, Selection};
+use crate::purge::{Purge, PurgeError, Scope, Selection, Selector, What};
 use crate::store::Store;
 
 /// The due time of a repeat that waits only for the cluster's log to be there.
@@ -54,6 +56,7 @@ pub struct Invalidator {
     widened: widening::Record,
     pub history: History,
     pub edits: Edits,
+    pub reached: Reached,
     repeats: Repeats,
     /// More purges missed the log than could be kept, so one of everything waits in their place.
     owes_everything: AtomicBool,
@@ -84,6 +87,7 @@ impl Invalidator {
             widened,
             history,
             edits: Edits::default(),
+            reached: Reached::default(),
             repeats,
             owes_everything,
             changes,
@@ -176,6 +180,18 @@ impl Invalidator {
         }
     }
 
+    /// Has the origin asked about every copy in `scopes` before that is served again.
+    pub async fn doubt(&self, scopes: Vec<Scope>) -> Result<(), String> {
+        // Nobody else purges the empty prefix, so no other soft purge shares this mark and hides its time.
+        let selectors = scopes.into_iter().map(|scope| Selector { scope, what: What::Prefix(String::new()) });
+        let selection = Selection { selectors: selectors.collect(), soft: true };
+        // Stale windows count from a soft purge, so one that is this old leaves none open.
+        match (self.put_in_force(&selection, Time(0)), &self.store.disk) {
+            ((_, Some(change)), Some(disk)) => disk.journal.commit(change).await,
+            _ => Ok(()),
+        }
+    }
+
     /// Drops URLs that a visitor has changed. Anyone can cause this, so it writes no mark in the ledger.
     pub fn forget(&self, site: &str, keys: &[Key]) {
         for key in keys {
@@ -206,9 +222,8 @@ impl Invalidator {
     pub async fn hand_over_repeats(&self, held: bool) {
         let Some(successor) = self.successor.read().await.clone() else { return };
         for (id, due, order) in self.repeats.take(|_, due| held || due != Time::NEVER) {
-            successor(Handed::Repeat { id, due: due_in_next_process(due), order: Order::clone(&order) })
-                .await
-                .ok();
+            let due = self.clock.on_wall(due_in_next_process(due));
+            successor(Handed::Repeat { id, due, order: Order::clone(&order) }).await.ok();
         }
     }
 
@@ -347,7 +362,7 @@ impl Invalidator {
         let (purge, omitted) = history::abridged(understood);
         let result = Handled::Purged(id, purge);
         let omitted = omitted.saturating_add(omitted_before);
-        self.history.push(Record { time: self.clock.now(), source, event, result, omitted, notes });
+        self.history.push(Record { time: self.clock.wall(), source, event, result, omitted, notes });
     }
 
     /// Most senders never retry, so a purge that did not happen must be easy to find.
@@ -363,7 +378,7 @@ impl Invalidator {
                 cause[..cause.floor_char_boundary(500)].replace(char::is_control, "?")
             );
         }
-        let time = self.clock.now();
+        let time = self.clock.wall();
         let source = source.to_owned();
         self.history.push(Record { time, source, event, result, omitted: 0, notes: vec![cause] });
     }

@@ -84,9 +84,10 @@ impl Upstream {
         Self { limits, settings, backends, transports, next: 0.into(), clock, counters, budget }
     }
 
-    /// How far behind ours the clock of any of its origins is known to run.
+    /// How far behind the edge's time the clock of any of its origins is known to run.
     pub fn clock_skew(&self) -> Duration {
         self.backends.iter().map(|backend| backend.skew.known()).max().unwrap_or_default()
+            + whole_seconds_up(self.clock.lead())
     }
 
     pub(super) fn retry_if_due(&self, now: Time) {
@@ -155,6 +156,7 @@ impl Upstream {
                 settings: &self.settings,
                 budget: &self.budget,
                 now,
+                date: self.clock.on_wall(now),
                 started: Instant::now(),
                 needs_new_connection: retries.needs_new_connection,
                 may_repeat: retries.may_repeat,
@@ -175,7 +177,7 @@ impl Upstream {
                 }
             };
             self.counters.observe(Latency::Origin, how.started.elapsed());
-            backend.skew.observe(response.headers(), now);
+            backend.skew.observe(response.headers(), how.date);
             self.judge(backend, attempt, response.status(), is_paced);
             // A visitor who breaks off an upload can break the response too.
             if !has_upload {
@@ -292,4 +294,9 @@ impl OriginRequest<'_> {
         *outgoing.headers_mut() = (self.headers)();
         outgoing
     }
+}
+
+/// Dates have whole seconds, so a part of one would make a new response look a second old.
+fn whole_seconds_up(span: Duration) -> Duration {
+    Duration::from_secs(span.as_secs() + u64::from(span.subsec_nanos() > 0))
 }

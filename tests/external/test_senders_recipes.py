@@ -122,21 +122,17 @@ def test_drupal(programs: Programs, folder: Path) -> None:
 
 STRAPI = {"event": "entry.publish", "model": "article", "entry": {"id": 1, "slug": "hello"}}
 DIRECTUS = {"event": "articles.items.update", "keys": ["1"], "payload": {"title": "Hello"}}
-NO_TEMPLATES = {'urls = ["/articles/{$.entry.slug}"]\ntags = ["listings"]\n': ""}
+RENAMED = {**STRAPI, "entry": {"id": 1, "slug": "renamed"}}
 
 
 @pytest.mark.parametrize(
-    ("payload", "edits", "other"),
-    [
-        (STRAPI, {}, ("200 HIT", "old")),
-        (STRAPI, NO_TEMPLATES, ("200 MISS", "new")),
-        (DIRECTUS, {**NO_TEMPLATES, 'provider = "strapi"': 'provider = "directus"'}, ("200 MISS", "new")),
-    ],
-    ids=["templates", "everything", "directus"],
+    ("payload", "edits"),
+    [(STRAPI, {}), (RENAMED, {}), (DIRECTUS, {'provider = "strapi"': 'provider = "directus"'})],
+    ids=["edited", "renamed", "directus"],
 )
-def test_strapi(
-    programs: Programs, folder: Path, payload: object, edits: dict[str, str], other: tuple[str, str]
-) -> None:
+def test_strapi(programs: Programs, folder: Path, payload: object, edits: dict[str, str]) -> None:
+    # The released recipe has templates, which are enough when they name a stored page.
+    other = ("200 HIT", "old") if (folder, payload) == (RELEASED, STRAPI) else ("200 MISS", "new")
     version = "old"
     with origin(lambda asked: ({}, version + cookies_of(asked))) as url:
         site = serve_recipe(

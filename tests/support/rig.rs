@@ -124,6 +124,10 @@ impl Rig {
         (self.advance)(Duration::from_secs(seconds));
     }
 
+    pub fn clock(&self) -> Clock {
+        self.clock.clone()
+    }
+
     /// The HTTP date `offset` seconds from where the clock starts.
     pub fn date(offset: i64) -> String {
         let shift = Duration::from_secs(offset.unsigned_abs());

@@ -37,6 +37,8 @@ pub struct Webhook {
     pub purges_by_post: bool,
     pub all: bool,
     pub soft: bool,
+    /// `soft` was not asked for, so a delivery that withdraws something is hard.
+    pub is_soft_by_default: bool,
     pub tolerance: Duration,
     pub repeat_after: Vec<Duration>,
     pub notify: Option<Notify>,
@@ -161,6 +163,7 @@ impl Webhook {
             has_default_templates: !chosen,
             all: all.unwrap_or(everything_by_default),
             soft: soft.unwrap_or(everything_by_default && !purges_by_post),
+            is_soft_by_default: soft.is_none() && everything_by_default && !purges_by_post,
             tolerance: tolerance.unwrap_or(Duration::from_secs(300)),
             provider,
             secrets,

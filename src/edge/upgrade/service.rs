@@ -12,6 +12,7 @@ use super::successor::{NewProcess, send_signal};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::edge::ports::{Ports, Role};
+use crate::edge::resume::Start;
 use crate::edge::{Edge, StartError, systemd};
 use crate::server::Relay;
 
@@ -42,7 +43,8 @@ impl Service {
         if let Some(old) = old {
             old.take_over().await?;
         }
-        let edge = Edge::serve(config, Clock::default(), &ports).await?;
+        let start = if old.is_some() { Start::ByHandover } else { Start::AfterStop };
+        let edge = Edge::serve(config, Clock::default(), &ports, start).await?;
         match old {
             Some(old) => old.say_serving().await,
             None => systemd::announce(std::process::id()),
@@ -68,7 +70,7 @@ impl Service {
         self.earlier.add(self.edge, &config);
         if let Err(why) = new.release().await {
             new.kill();
-            self.edge = Edge::serve(config, Clock::default(), &self.ports).await?;
+            self.edge = Edge::serve(config, Clock::default(), &self.ports, Start::ByHandover).await?;
             return Ok(self.go_on(&why));
         }
         let id = new.id;

@@ -78,6 +78,8 @@ pub struct Try<'a> {
     pub settings: &'a config::Upstream,
     pub budget: &'a Arc<Budget>,
     pub now: Time,
+    /// `now` by the wall clock.
+    pub date: Time,
     /// `origin_timeout` counts from here.
     pub started: Instant,
     /// An earlier try has failed, so no idle connection is to be trusted.

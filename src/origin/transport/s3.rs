@@ -50,7 +50,7 @@ pub struct Bucket {
 
 impl Bucket {
     async fn sign_and_send(&self, mut request: Request<Upload>, how: &Try<'_>) -> Sent {
-        if let Err(error) = signing::sign(&mut request, &self.keys, &self.url, how.now) {
+        if let Err(error) = signing::sign(&mut request, &self.keys, &self.url, how.date) {
             tracing::warn!("cannot sign a request for {}: {error}", self.url);
             return Err(Fault::Refused(Reason::OriginUnreachable));
         }

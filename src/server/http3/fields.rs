@@ -97,7 +97,7 @@ impl Coder {
         if !headers.contains_key(header::DATE) {
             headers.insert(
                 header::DATE,
-                HeaderValue::try_from(httpdate::fmt_http_date(clock.now().to_system())).ok()?,
+                HeaderValue::try_from(httpdate::fmt_http_date(clock.wall().to_system())).ok()?,
             );
         }
         self.0.send_response(head).await.ok()?;

@@ -37,7 +37,7 @@ impl Entry {
         if let Some(request) = &self.logged {
             let Arrival { id, client, https, .. } = self.arrival;
             let outcome = &self.outcome;
-            let arrived = self.arrived;
+            let arrived = server.clock.on_wall(self.arrived);
             let status = self.status;
             let site = site.map(|site| &*site.name);
             let line = LogLine { request, id, arrived, client, https, site, status, outcome, bytes, took };

@@ -8,6 +8,7 @@ mod deletions;
 mod folder;
 mod format;
 mod index;
+mod last_run;
 mod pass;
 mod reader;
 mod shared_read;
@@ -26,9 +27,11 @@ use tokio::sync::{OnceCell, Semaphore};
 use self::folder::{Folder, Id, Name, SHARDS};
 use self::format::Opened;
 use self::index::Index;
+pub use self::last_run::Doubt;
 use self::reader::Reader;
 pub use self::writer::Writer;
 use super::{Meta, Object, Wanted};
+use crate::clock::Time;
 use crate::config;
 use crate::memory::Budget;
 use crate::net::descriptors::is_our_shortage;
@@ -122,6 +125,11 @@ impl Disk {
             counters,
         };
         Ok((Arc::new(disk), repeats))
+    }
+
+    /// What the last run's note gives cause for. Ask before the writer starts, which writes this run's. It blocks.
+    pub fn doubt(&self, now: Time) -> Option<Doubt> {
+        Doubt::about(&self.folder.root, now)
     }
 
     pub fn routes(&self) -> Vec<config::Lineage> {

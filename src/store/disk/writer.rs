@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use super::deletions::Deletions;
 use super::folder::{Id, Name};
+use super::last_run::Recorder;
 use super::pass::Passes;
 use super::{Disk, format, index};
+use crate::clock::Clock;
 use crate::observe::Count;
 use crate::policy::Key;
 use crate::purge::journal::Change;
@@ -24,10 +26,15 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(disk: Arc<Disk>, in_memory: impl Fn(Key) -> bool + Send + 'static) -> io::Result<Self> {
+    pub fn start(
+        disk: Arc<Disk>,
+        clock: Clock,
+        in_memory: impl Fn(Key) -> bool + Send + 'static,
+    ) -> io::Result<Self> {
         let own = disk.clone();
-        let thread =
-            std::thread::Builder::new().name("selvedge-disk".into()).spawn(move || run(&own, &in_memory))?;
+        let thread = std::thread::Builder::new()
+            .name("selvedge-disk".into())
+            .spawn(move || run(&own, clock, &in_memory))?;
         Ok(Self { disk, thread: Some(thread) })
     }
 
@@ -46,7 +53,10 @@ impl Drop for Writer {
     }
 }
 
-fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
+fn run(disk: &Disk, clock: Clock, in_memory: &dyn Fn(Key) -> bool) {
+    let mut recorder = Recorder::new(&disk.folder.root, clock);
+    let mut writes = 0;
+    recorder.keep_up(disk.ledger.sequence());
     disk.folder.discard_draft();
     disk.list_all();
     let mut deletions = Deletions::new();
@@ -55,6 +65,9 @@ fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
     disk.state.lock().index.make_room(0, disk.capacity, |_| false);
     loop {
         disk.check_folder();
+        if disk.is_in_use() {
+            recorder.keep_up(disk.ledger.sequence() + writes);
+        }
         deletions.carry_out(disk);
         let next = disk.state.lock().queue.front().cloned();
         if let Some((id, object)) = &next {
@@ -63,6 +76,7 @@ fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
             if written.is_none() {
                 state.index.retire(*id);
             }
+            writes += 1;
             state.queue.pop_front();
             state.queued_bytes -= object.stored_weight();
         }
@@ -78,6 +92,9 @@ fn run(disk: &Disk, in_memory: &dyn Fn(Key) -> bool) {
         }
     }
     disk.journal.commit_blocking(Change::Close);
+    if disk.is_in_use() {
+        recorder.finish();
+    }
     disk.folder.unlock();
 }
 

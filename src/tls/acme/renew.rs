@@ -80,7 +80,7 @@ async fn renew_due(
     }
     for name in names {
         let schedule = schedules.entry(name.clone()).or_default();
-        let now = clock.now();
+        let now = clock.wall();
         let current = certificates.issued(&name).map(|issued| issued.certificate);
         if let Some(current) = &current
             && now < schedule.renewal_time(current, acme, now).await

@@ -8,4 +8,5 @@ pub mod sizing;
 pub mod tailing;
 pub mod warming;
 pub mod watching;
+pub mod webhook_reach;
 pub mod webhooks;

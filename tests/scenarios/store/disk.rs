@@ -114,11 +114,13 @@ fn a_waiting_repeat_is_carried_out_after_a_restart_and_only_once() {
     assert_eq!(delivery.body(r#"{"tags": ["a"]}"#).send().status, 200);
     rig.get("/a");
     let rig = rig.restart();
+    rig.get("/a");
     assert_eq!(rig.get("/a").cache(), "HIT");
     rig.advance(20);
     rig.until_stat("/purges", 1);
     assert_eq!(rig.get("/a").cache(), "MISS");
     let rig = rig.restart();
+    rig.get("/a");
     rig.purge(json!({ "tags": "other" }));
     assert_eq!((rig.get("/a").cache(), &rig.stats()["purges"]), ("HIT".into(), &json!(1)));
 }

@@ -3,3 +3,4 @@
 pub mod crashes;
 pub mod disk;
 pub mod disk_faults;
+pub mod resuming;

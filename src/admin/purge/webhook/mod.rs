@@ -7,12 +7,14 @@ mod ghost;
 mod ghost_posts;
 mod github;
 mod notify;
+mod reach;
 mod sanity;
 mod select;
 mod signature;
 mod standard;
 mod storyblok;
 mod token;
+mod withdrawal;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +28,7 @@ use serde_json::{Value, json};
 
 use self::delivery::{Delivery, Sender};
 use self::ghost_posts::Change;
+use self::reach::Witness;
 use crate::admin::error::{ApiError, read_body};
 use crate::admin::state::{Admin, Shared};
 use crate::clock::Time;
@@ -44,9 +47,18 @@ const ALWAYS_PARSED: u64 = 1 << 20;
 const NOTIFY_TIMEOUT: Duration = Duration::from_millis(750);
 
 enum Reading {
-    Ignored { event: Option<String>, cause: String },
+    Ignored {
+        event: Option<String>,
+        cause: String,
+    },
     Ghost(Change),
-    Purge { purge: Purge, event: Option<String>, notes: Vec<String>, is_too_deep: bool },
+    Purge {
+        purge: Purge,
+        witness: Option<Box<Witness>>,
+        event: Option<String>,
+        notes: Vec<String>,
+        is_too_deep: bool,
+    },
 }
 
 pub async fn receive(
@@ -72,7 +84,7 @@ pub async fn receive(
         let delivery = Delivery { request, body };
         let hook = hook.clone();
         let snapshot = snapshot.clone();
-        let now = admin.clock.now();
+        let now = admin.clock.wall();
         let budget = admin.store.budget.clone();
         // A large body takes too long to digest and parse for a thread that serves visitors.
         let site = hook.site.clone();
@@ -97,19 +109,33 @@ pub async fn receive(
                 Err(cause) => ignore(None, cause),
             }
         }
-        (Reading::Purge { purge, event, notes, is_too_deep }, delivery) => {
-            carry_out(&admin, hook, event.clone(), purge, notes, delivery).await.map(
-                |(mut status, mut reply)| {
-                    if is_too_deep {
-                        (status, reply["error"]) = (
-                            StatusCode::BAD_REQUEST,
-                            "the body is nested too deeply to read, so the whole site was purged".into(),
-                        );
-                    }
-                    reply["event"] = event.into();
-                    (status, Json(reply)).into_response()
-                },
-            )
+        (Reading::Purge { mut purge, witness, event, mut notes, is_too_deep }, delivery) => {
+            let admin = admin.clone();
+            let hook = hook.clone();
+            let named = event.clone();
+            // A task of its own, so that a sender who hangs up during the search loses no purge.
+            let purging = tokio::spawn(async move {
+                if let Some(witness) = witness
+                    && !reach::reaches_a_page(&admin, *witness).await
+                {
+                    purge.all = true;
+                    notes.insert(
+                        0,
+                        "no stored page goes by what the delivery names, so the whole site is purged".into(),
+                    );
+                }
+                carry_out(&admin, &hook, named, purge, notes, delivery).await
+            });
+            purging.await?.map(|(mut status, mut reply)| {
+                if is_too_deep {
+                    (status, reply["error"]) = (
+                        StatusCode::BAD_REQUEST,
+                        "the body is nested too deeply to read, so the whole site was purged".into(),
+                    );
+                }
+                reply["event"] = event.into();
+                (status, Json(reply)).into_response()
+            })
         }
     }
 }
@@ -238,11 +264,16 @@ impl Delivery {
             return Ok(Reading::Ghost(ghost_posts::change(hook, list_paths, &payload)));
         }
         let is_too_deep = unreadable.as_ref().is_some_and(|error| error.contains("recursion limit"));
-        let (purge, notes) = match unreadable {
+        // Of a body that cannot be read, only the header's event is known.
+        let withdraws = withdrawal::may_withdraw(hook.provider, event.as_deref(), &payload)
+            || (unreadable.is_some() && event.is_none());
+        let (mut purge, notes) = match unreadable {
             Some(error) => select::whole_site(hook, error),
             None => select::by_templates(hook, &payload, sites),
         };
-        Ok(Reading::Purge { purge, event, notes, is_too_deep })
+        purge.soft &= !(hook.is_soft_by_default && withdraws);
+        let witness = select::witness(hook, &payload, &purge, sites).map(Box::new);
+        Ok(Reading::Purge { purge, witness, event, notes, is_too_deep })
     }
 
     fn payload(&self, reserved: &mut Charge) -> Result<Value, String> {

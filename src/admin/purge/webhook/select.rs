@@ -3,6 +3,7 @@
 
 use serde_json::Value;
 
+use super::reach::Witness;
 use super::storyblok;
 use crate::config::{Provider, Sites, Template, Unexpanded, Webhook};
 use crate::purge::Purge;
@@ -65,4 +66,34 @@ pub fn by_templates(hook: &Webhook, payload: &Value, sites: &Sites) -> (Purge, V
     notes.truncate(MAX_NOTES);
     notes.iter_mut().for_each(|note| note.truncate(note.floor_char_boundary(MAX_NOTE)));
     (purge, notes)
+}
+
+/// What in `purge` names the entry that has changed. `None` if the purge is enough whatever is stored.
+pub fn witness(hook: &Webhook, payload: &Value, purge: &Purge, sites: &Sites) -> Option<Witness> {
+    if purge.all || hook.provider == Provider::Token {
+        return None;
+    }
+    let templates = [&hook.tags, &hook.urls, &hook.prefixes, &hook.links_to];
+    if templates.into_iter().flatten().any(Template::has_placeholder) {
+        // A fixed one, such as the tag of the lists, covers the same pages whatever has changed.
+        let [tags, urls, prefixes, links_to] = templates.map(|templates| {
+            let filled = templates.iter().filter(|template| template.has_placeholder());
+            filled.flat_map(|template| template.expand(payload).unwrap_or_default()).collect()
+        });
+        let mut named =
+            Purge { tags, urls, prefixes, links_to, site: purge.site.clone(), ..Purge::default() };
+        if hook.has_default_templates {
+            named = purge.clone();
+        }
+        named.remove_strays(sites);
+        let is_stable = hook.has_default_templates && named.urls.is_empty();
+        return Some(Witness { purge: named, is_stable });
+    }
+    // Fixed URLs and the tags of rules are the operator's own word. Other tags depend on the origin.
+    let routes = sites.named(&hook.site).map_or(&[][..], |site| sites.routes_of(site));
+    let is_given =
+        |tag: &String| routes.iter().flat_map(|route| &route.tags).any(|own| own.eq_ignore_ascii_case(tag));
+    let has_only_tags = purge.urls.is_empty() && purge.prefixes.is_empty() && purge.links_to.is_empty();
+    (has_only_tags && !purge.tags.iter().any(is_given))
+        .then(|| Witness { purge: purge.clone(), is_stable: true })
 }
