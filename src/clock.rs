@@ -114,6 +114,15 @@ impl Clock {
         }
     }
 
+    /// How long the machine has been running, where the system says. Setting the clock does not change it. It reads a file.
+    pub(crate) fn uptime(&self) -> Option<Duration> {
+        if let Source::Manual(_) = self.0.source {
+            return Some(Duration::from_millis(self.elapsed()));
+        }
+        let text = std::fs::read_to_string("/proc/uptime").ok()?;
+        Duration::try_from_secs_f64(text.split(' ').next()?.parse().ok()?).ok()
+    }
+
     /// Gives the time, and notes its lead. The monotonic clock is read on both sides, so that a pause between readings is not taken for a step.
     #[inline(never)]
     fn compare(&self) -> Time {

@@ -115,7 +115,7 @@ impl Edge {
             config.inherit(&disk.routes());
             disk.keep_routes(&config.lineage());
         }
-        let doubt = store.disk.as_ref().and_then(|disk| disk.doubt(clock.now()));
+        let doubt = store.disk.as_ref().and_then(|disk| disk.doubt(&clock));
         resume::bring_forward(&mut repeats, doubt);
         let cluster = config.cluster.clone().zip(local(Role::Peers).pop());
         let cluster = cluster.map(|(settings, bound)| Cluster::new(settings, bound, threads, clock.clone()));
@@ -402,7 +402,7 @@ async fn tend(admin: Arc<Admin>, on_each_worker: impl Fn(fn())) {
             peak::give_back();
         }
         let snapshot = admin.snapshot.load_full();
-        snapshot.origins.tend(&snapshot.config, now);
+        snapshot.origins.tend(&snapshot.config, &admin.clock);
         admin.invalidator.start_due_repeats();
         tokio::time::sleep(TICK).await;
     }

@@ -80,8 +80,8 @@ impl Backend {
         }
     }
 
-    /// `route` is the one whose `health_check` applies.
-    pub(super) fn check_if_due(self: &Arc<Self>, route: &Route, site: &Site, now: Time) {
+    /// `route` is the one whose `health_check` applies. `date` is the wall clock's, for a signature.
+    pub(super) fn check_if_due(self: &Arc<Self>, route: &Route, site: &Site, date: Time) {
         if self.next_check.lock().take_if(|due| *due <= Instant::now()).is_none() {
             return;
         }
@@ -95,7 +95,7 @@ impl Backend {
         let settings = route.upstream.clone();
         tokio::spawn(async move {
             let timeout = settings.timeout.min(Duration::from_secs(5));
-            let result = tokio::time::timeout(timeout, this.check(&settings, host, now)).await;
+            let result = tokio::time::timeout(timeout, this.check(&settings, host, date)).await;
             let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
             let is_about_origin = !result.as_ref().is_err_and(is_our_shortage);
             match (is_about_origin && this.health.checked(result.is_ok()), result) {
@@ -107,13 +107,13 @@ impl Backend {
         });
     }
 
-    async fn check(&self, settings: &config::Upstream, host: HeaderValue, now: Time) -> io::Result<()> {
+    async fn check(&self, settings: &config::Upstream, host: HeaderValue, date: Time) -> io::Result<()> {
         let request = Request::get(settings.health_check.as_deref().unwrap_or("/"))
             .header(header::HOST, host)
             .header(header::USER_AGENT, "selvedge-health-check")
             .body(Upload::none())
             .map_err(io::Error::other)?;
-        let status = self.transport_for(settings).check(request, settings, now).await?;
+        let status = self.transport_for(settings).check(request, settings, date).await?;
         if status.as_u16() < 400 { Ok(()) } else { Err(io::Error::other(format!("it answered {status}"))) }
     }
 }

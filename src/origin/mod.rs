@@ -26,7 +26,7 @@ pub use self::limits::{OriginLimits, Priority};
 pub use self::snapshot::ConfigSnapshot;
 pub use self::transport::{Pinned, Upload, call};
 pub use self::upstream::{OriginDeps, OriginRequest, Received, Upstream};
-use crate::clock::Time;
+use crate::clock::Clock;
 use crate::config::{Config, OriginUrl, Site};
 use crate::observe::SiteCounters;
 
@@ -123,12 +123,13 @@ impl Origins {
     }
 
     /// Closes idle connections and starts the health checks and retries that are due. Call it on a timer.
-    pub fn tend(&self, config: &Config, now: Time) {
+    pub fn tend(&self, config: &Config, clock: &Clock) {
+        let now = clock.now();
         self.backends.iter().for_each(|backend| backend.close_idle());
         self.upstreams.iter().for_each(|upstream| upstream.retry_if_due(now));
         for (backend, route) in &self.checked {
             let route = &config.sites.routes[*route];
-            backend.check_if_due(route, &config.sites.all[route.site_id], now);
+            backend.check_if_due(route, &config.sites.all[route.site_id], clock.wall());
         }
     }
 }

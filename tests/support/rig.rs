@@ -1,6 +1,7 @@
 //! An edge in this process, on a stopped clock, in front of a scripted origin.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use selvedge::{Clock, Config, Edge};
@@ -18,7 +19,7 @@ pub struct Rig {
     pub edge: Edge,
     pub origin: Origin,
     clock: Clock,
-    advance: Box<dyn Fn(Duration) + Send + Sync>,
+    advance: Arc<dyn Fn(Duration) + Send + Sync>,
     text: String,
 }
 
@@ -90,7 +91,7 @@ impl Rig {
         rlimit::increase_nofile_limit(u64::MAX).unwrap();
         let text = Self::toml(top, site).replace("ORIGIN", &origin.url());
         let (clock, advance) = Clock::manual(start_time());
-        Self { edge: start(&text, &clock), origin, clock, advance: Box::new(advance), text }
+        Self { edge: start(&text, &clock), origin, clock, advance: Arc::new(advance), text }
     }
 
     /// Shuts the edge down, lets `meanwhile` change its configuration or its files, and starts it again.
@@ -122,6 +123,11 @@ impl Rig {
 
     pub fn advance(&self, seconds: u64) {
         (self.advance)(Duration::from_secs(seconds));
+    }
+
+    /// For moving the clock while the edge is stopped.
+    pub fn advancer(&self) -> Arc<dyn Fn(Duration) + Send + Sync> {
+        self.advance.clone()
     }
 
     pub fn clock(&self) -> Clock {

@@ -54,7 +54,7 @@ pub fn of(scope: &Scope) -> Vec<Trouble> {
         admin.timeline.last_minute(now),
     ));
     all.extend(admin.cluster.iter().flat_map(|joined| cluster(joined)));
-    all.extend(deliveries(scope, now));
+    all.extend(deliveries(scope, admin.clock.wall()));
     all.sort_by_key(|trouble| trouble.level);
     all
 }

@@ -5,7 +5,7 @@ use http::uri::PathAndQuery;
 
 use super::query;
 use crate::config::values::is_any;
-use crate::config::{Bypass, Route, Sites};
+use crate::config::{Bypass, Glob, Route, Sites};
 use crate::observe::Reason;
 use crate::policy::headers::fields;
 
@@ -37,11 +37,19 @@ fn reason(bypass: &Bypass, lifting: &Bypass, headers: &HeaderMap, query: Option<
         Some(Reason::BypassRule)
     } else if !cookies.is_empty() && fields::cookies(headers).any(|(name, _)| is_any(cookies, &name)) {
         Some(Reason::BypassCookie)
-    } else if !names.is_empty() && headers.keys().any(|name| is_any(names, name.as_str())) {
+    } else if !names.is_empty() && headers.keys().any(|name| is_named(names, name.as_str())) {
         Some(Reason::BypassHeader)
     } else if query.is_some_and(|query| query::has_parameter(query, parameters)) {
         Some(Reason::BypassQuery)
     } else {
         None
     }
+}
+
+/// The origin may read `X_Preview` as `X-Preview`.
+fn is_named(patterns: &[Glob], header: &str) -> bool {
+    let with_hyphens = || header.bytes().map(fields::as_hyphen);
+    is_any(patterns, header)
+        || (with_hyphens().ne(header.bytes())
+            && is_any(patterns, &with_hyphens().map(char::from).collect::<String>()))
 }

@@ -16,7 +16,7 @@ use crate::clock::{Clock, Time};
 const NOTE: &str = "selvedge-run.json";
 const STAMP: &str = "selvedge-stamp";
 /// The note is padded to this and written in place, so that a full disk does not stop it.
-const NOTE_SIZE: usize = 256;
+const NOTE_SIZE: usize = 512;
 /// How often it is written while the folder is changing, and while it is not.
 const BUSY_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(60);
@@ -26,11 +26,18 @@ const LEAST_STEP: Duration = Duration::from_secs(1);
 #[derive(Serialize, Deserialize)]
 struct Note {
     stamp: Stamp,
-    /// The edge's time, and how far that was ahead of the wall clock, in milliseconds.
+    at: Moment,
+    /// How far the edge's time was ahead of the wall clock.
+    lead: Duration,
+    has_ended: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Moment {
     time: Time,
-    lead: u64,
-    /// The start of the machine under which it is running, or `None` once it has stopped.
-    boot: Option<String>,
+    /// It differs for each start of the machine. It is empty where the system has none.
+    boot: String,
+    uptime: Option<Duration>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -51,21 +58,20 @@ pub enum Doubt {
 pub struct Recorder {
     folder: PathBuf,
     clock: Clock,
-    boot: String,
     /// When it was last written, and what had happened to the folder and the clock by then.
     written: Option<(Instant, u64, Duration)>,
 }
 
 impl Doubt {
     /// A folder without a note is new, or from a release that wrote none.
-    pub(super) fn about(folder: &Path, now: Time) -> Option<Self> {
+    pub(super) fn about(folder: &Path, clock: &Clock) -> Option<Self> {
         let text = match fs::read(folder.join(NOTE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             read => read.unwrap_or_default(),
         };
         let Ok(note) = serde_json::from_slice::<Note>(&text) else { return Some(Self::Restored) };
         let stamp = fs::metadata(folder.join(STAMP)).ok().as_ref().map(Stamp::of);
-        note.doubt(stamp.as_ref(), &boot_id(), now)
+        note.doubt(stamp.as_ref(), &Moment::now(clock))
     }
 
     pub fn describe(self) -> &'static str {
@@ -78,16 +84,26 @@ impl Doubt {
 }
 
 impl Note {
-    fn doubt(&self, stamp: Option<&Stamp>, boot: &str, now: Time) -> Option<Doubt> {
-        let step = self.time.since(now).max(Duration::from_millis(self.lead));
+    fn doubt(&self, stamp: Option<&Stamp>, now: &Moment) -> Option<Doubt> {
+        let is_same_boot = self.at.boot == now.boot;
+        let uptimes = self.at.uptime.zip(now.uptime).filter(|_| is_same_boot);
+        let surely_passed = uptimes.map_or(Duration::ZERO, |(then, now)| now.saturating_sub(then));
+        let step = (self.at.time + surely_passed).since(now.time).max(self.lead);
         if step >= LEAST_STEP {
             Some(Doubt::ClockSetBack(step))
         } else if stamp != Some(&self.stamp) {
             Some(Doubt::Restored)
         } else {
             // Deletions that were not synced may have been undone.
-            self.boot.as_ref().filter(|earlier| *earlier != boot).map(|_| Doubt::MachineStopped)
+            (!self.has_ended && !is_same_boot).then_some(Doubt::MachineStopped)
         }
+    }
+}
+
+impl Moment {
+    fn now(clock: &Clock) -> Self {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into();
+        Self { boot, uptime: clock.uptime(), time: clock.now() }
     }
 }
 
@@ -99,7 +115,7 @@ impl Stamp {
 
 impl Recorder {
     pub(super) fn new(folder: &Path, clock: Clock) -> Self {
-        Self { folder: folder.into(), clock, boot: boot_id(), written: None }
+        Self { folder: folder.into(), clock, written: None }
     }
 
     /// Call it on a timer. `changes` is any number that moves when the folder's content does.
@@ -112,15 +128,15 @@ impl Recorder {
         if is_due {
             self.written = Some((Instant::now(), changes, lead));
             // A note that is behind or broken costs at most a revalidation, and the disk's faults are reported elsewhere.
-            self.write(Some(self.boot.clone())).ok();
+            self.write(false).ok();
         }
     }
 
     pub(super) fn finish(self) {
-        self.write(None).ok();
+        self.write(true).ok();
     }
 
-    fn write(&self, boot: Option<String>) -> io::Result<()> {
+    fn write(&self, has_ended: bool) -> io::Result<()> {
         let open =
             |name| File::options().write(true).create(true).truncate(false).open(self.folder.join(name));
         let stamp = open(STAMP)?;
@@ -129,15 +145,10 @@ impl Recorder {
         fastrand::fill(&mut filling);
         stamp.write_all_at(&filling, 0)?;
         stamp.set_len(filling.len() as u64)?;
-        let time = self.clock.now();
-        let lead = self.clock.lead().as_millis().try_into().unwrap_or(u64::MAX);
-        let mut text = serde_json::to_vec(&Note { stamp: Stamp::of(&stamp.metadata()?), time, lead, boot })?;
+        let at = Moment::now(&self.clock);
+        let note = Note { stamp: Stamp::of(&stamp.metadata()?), at, lead: self.clock.lead(), has_ended };
+        let mut text = serde_json::to_vec(&note)?;
         text.resize(NOTE_SIZE, b' ');
         open(NOTE)?.write_all_at(&text, 0)
     }
-}
-
-/// Empty where the system has none.
-fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }

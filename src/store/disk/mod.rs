@@ -31,7 +31,7 @@ pub use self::last_run::Doubt;
 use self::reader::Reader;
 pub use self::writer::Writer;
 use super::{Meta, Object, Wanted};
-use crate::clock::Time;
+use crate::clock::Clock;
 use crate::config;
 use crate::memory::Budget;
 use crate::net::descriptors::is_our_shortage;
@@ -128,8 +128,8 @@ impl Disk {
     }
 
     /// What the last run's note gives cause for. Ask before the writer starts, which writes this run's. It blocks.
-    pub fn doubt(&self, now: Time) -> Option<Doubt> {
-        Doubt::about(&self.folder.root, now)
+    pub fn doubt(&self, clock: &Clock) -> Option<Doubt> {
+        Doubt::about(&self.folder.root, clock)
     }
 
     pub fn routes(&self) -> Vec<config::Lineage> {

@@ -88,6 +88,8 @@ fn an_alias_of_a_header_in_the_settings_does_not_get_past_them() {
     let seen = rig.origin.last();
     assert!(!format!("{seen:?}").contains("evil"), "{seen:?}");
     assert_eq!(seen.header("x_a"), "mine");
+    let rig = Rig::with("bypass_headers = 'x-preview'", |_| cached(""));
+    assert_eq!(rig.get_with("/", "X_Preview: 1").cache(), "BYPASS");
 }
 
 #[test]
@@ -208,4 +210,12 @@ fn a_proxy_inside_allow_brings_no_outsider_in() {
             "{headers}"
         );
     }
+}
+
+#[test]
+fn nor_does_it_let_one_purge() {
+    let rig =
+        Rig::with("[[compat]]\ndialect = 'varnish'\nlisten = '127.0.0.1:0'\nallow = '127.0.0.1'", |_| ok(""));
+    let purge = |header| Request::new(rig.edge.compat_addresses()[0], "PURGE /").with(header).send().status;
+    assert_eq!(["", "x-forwarded-for: 127.0.0.1", "x-forwarded-for: 8.8.8.8"].map(purge), [200, 200, 403]);
 }

@@ -92,8 +92,10 @@ fn after_the_machine_has_stopped_under_the_edge_each_copy_is_revalidated_once() 
     rig.get("/");
     let rig = rig.restart_after(|_| {
         let path = folder.path().join("selvedge-run.json");
-        let note = std::fs::read_to_string(&path).unwrap();
-        std::fs::write(path, note.trim().replace(r#""boot":null"#, r#""boot":"earlier""#)).unwrap();
+        let mut note: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        note["at"]["boot"] = "an earlier one".into();
+        note["has_ended"] = false.into();
+        std::fs::write(path, note.to_string()).unwrap();
     });
     assert_revalidated_once(&rig, "/");
 }
@@ -122,20 +124,22 @@ fn a_bucket_is_given_the_date_that_the_clock_was_set_back_to() {
 
 #[test]
 fn a_clock_that_is_set_back_lengthens_no_lifetime_across_a_restart() {
-    // While the edge runs, and while it is stopped.
-    for is_running in [true, false] {
+    // In the last two, the clock shows a time within the copy's lifetime again.
+    for (is_running, later) in [(false, 0), (false, 3630), (true, 3630)] {
         let (rig, _folder) = with_disk("", |_| cached("old"));
         let clock = rig.clock();
-        rig.get("/");
-        if is_running {
+        let advance = rig.advancer();
+        let set_back = || {
             clock.set_back(HOUR);
-            rig.advance(3630);
-        }
-        let rig = rig.restart_after(|_| {
-            if !is_running {
-                clock.set_back(HOUR);
-            }
-        });
+            advance(Duration::from_secs(later));
+        };
+        rig.get("/");
+        let rig = if is_running {
+            set_back();
+            rig.restart()
+        } else {
+            rig.restart_after(|_| set_back())
+        };
         rig.origin.answer(cached("new"));
         assert_eq!(rig.get("/").text(), "new");
         assert_eq!(rig.restart().get("/").summary(), "HIT new");

@@ -7,6 +7,7 @@ mod fastly;
 pub mod pattern;
 mod varnish;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -23,6 +24,7 @@ use crate::admin::access;
 use crate::admin::error::{ApiError, read_body};
 use crate::admin::state::{Admin, Peer};
 use crate::config::{Compat, Dialect, Secret};
+use crate::policy::request::arrival;
 
 /// `index` is the entry's position among `[[compat]]`.
 pub fn router(admin: &Arc<Admin>, index: usize) -> Router {
@@ -71,13 +73,14 @@ async fn answer(admin: &Admin, index: usize, request: Request) -> Response {
 /// Where both `allow` and `token` are set, both must hold.
 fn authorise(request: &Parts, settings: &Compat) -> Result<(), ApiError> {
     let peer = request.extensions.get::<Peer>().map(|peer| peer.0);
+    // Behind a proxy that is inside `allow`, it is the proxy's client that counts.
+    let mut senders = [peer].into_iter().chain(arrival::named_addresses(&request.headers));
+    let is_allowed = |sender: IpAddr| settings.allow.iter().any(|network| network.contains(&sender));
     if !settings.allow.is_empty()
-        && !settings.allow.iter().any(|network| peer.is_some_and(|peer| network.contains(&peer)))
+        && let Some(outsider) = senders.find(|sender| !sender.is_some_and(is_allowed))
     {
-        return Err(ApiError::forbidden(format!(
-            "{} is not in `allow`",
-            peer.map(|peer| peer.to_string()).unwrap_or_default()
-        )));
+        let outsider = outsider.map_or("an unknown address".into(), |address| address.to_string());
+        return Err(ApiError::forbidden(format!("{outsider} is not in `allow`")));
     }
     match &settings.token {
         Some(token) if !carries(&request.headers, token) => {
