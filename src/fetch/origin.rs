@@ -7,6 +7,7 @@ use crate::observe::Reason;
 use crate::origin::{OriginRequest, Received, Upload};
 use crate::policy::forward::{forwarding, location, rewrite, urls};
 use crate::policy::headers::{encoding, fields};
+use crate::policy::request::claims;
 
 /// What the origin is asked beyond the plain request.
 #[derive(Clone, Copy, Default)]
@@ -106,6 +107,7 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
         if as_sent.is_some() {
             response.extensions_mut().insert(location::SawWholeQuery);
         }
+        claims::vary_on_aliases(&request.headers, response.headers_mut());
     }
     received
 }

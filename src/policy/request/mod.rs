@@ -5,6 +5,7 @@ pub mod arrival;
 pub mod audience;
 pub mod bypass;
 pub mod canonical;
+pub mod claims;
 pub mod classify;
 pub mod content;
 pub mod cookies;
