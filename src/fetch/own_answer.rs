@@ -42,12 +42,15 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
         }
     }
     // A HEAD is never followed by a GET, which would use up a one-time link that a mail scanner has only looked at.
+    // RFC 9111, 3.5: the answer to credentials would have been storable only if it said so.
     let prefetch = request.method != Method::HEAD
+        && assessed
+            .is_ok_and(|terms| request.audience != Audience::Credentials || terms.shared_with_credentials)
         && assessed.is_ok_and(|terms| plan_strangers_fetch(fetcher, &stranger, &response, &terms, now));
     if let Ok(terms) = &assessed
         && status.as_u16() < 400
     {
-        browser_ttl::apply(context.route(), terms, true, response.headers_mut(), now);
+        browser_ttl::apply(context.route(), terms, true, response.headers_mut(), fetcher.clock.on_wall(now));
     }
     let reason = match assessed {
         // A lifetime would not have made a personal answer shareable.

@@ -61,7 +61,7 @@ pub fn merge(fetch: &FetchRequest, old: &Object, response: &Response<OriginBody>
                 && update::head_confirms(&headers, old.content.len(), response.headers())
         }
     };
-    headers.insert(header::DATE, fields::date_value(now));
+    headers.insert(header::DATE, fields::date_value(fetcher.clock.on_wall(now)));
     update::merge(&mut headers, response.headers());
     // Slices cannot make up a response that is for one client only.
     let is_usable = || {

@@ -8,7 +8,7 @@ pub fn steps(request: &Request, config: &Config) -> Vec<String> {
     let route = &config.sites.routes[request.route];
     let mut steps = guards(request);
     if config.server.proxy_protocol {
-        steps.insert(0, "By `proxy_protocol`, a trusted proxy names the client as it connects.".into());
+        steps.insert(0, "By `proxy_protocol`, a balancer names the client as it connects.".into());
     }
     match route.own_answer.as_deref() {
         Some(OwnAnswer::Redirect(redirect)) => steps.push(format!("`redirect` answers {}.", redirect.status)),

@@ -71,6 +71,7 @@ impl Admin {
     fn usual_place(&self, site: &Site, config: &Config) -> (String, String) {
         let named = site.hosts.iter().find(|host| !host.starts_with('*'));
         let is_unknown = !config.server.trusted_proxies.is_empty()
+            || config.server.believes_local_scheme
             || (named.is_none() && self.public_address.ip().is_unspecified());
         let hottest = is_unknown
             .then(|| self.proxy.top.requested.lock().heaviest(25, Some(&site.name), self.clock.now()));

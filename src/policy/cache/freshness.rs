@@ -122,7 +122,9 @@ impl FreshnessInfo {
 
     /// For a stranger, under the settings that it was stored with.
     pub fn as_stored(&self, soft_purged: Option<Time>) -> Freshness<'_> {
-        Freshness { terms: self, expires: self.expires, soft_purged, forbids_stale: self.forbids_stale }
+        // A soft purge with no date stands for purges that may have been lost.
+        let forbids_stale = self.forbids_stale || soft_purged == Some(Time(0));
+        Freshness { terms: self, expires: self.expires, soft_purged, forbids_stale }
     }
 
     /// For an audience, under the settings of now. Those may have shortened its life since it was stored.

@@ -20,6 +20,8 @@ pub struct Guarded {
     pub guards: SmallVec<[Arc<Guard>; 2]>,
     /// It is taken out of the request, so that the page is cached and the origin never sees the password.
     authorization: Option<HeaderValue>,
+    /// The request's headers as they came, if `request_headers` may remove one that names a visitor.
+    pub(super) unedited: Option<HeaderMap>,
 }
 
 impl Guarded {
@@ -35,7 +37,7 @@ impl Guarded {
             .filter(|guard| guard.paths.is_empty() || guard.paths.iter().any(is_reached))
             .cloned()
             .collect();
-        (!guards.is_empty()).then_some(Self { guards, authorization: None })
+        (!guards.is_empty()).then_some(Self { guards, authorization: None, unedited: None })
     }
 
     pub fn takes_password(&self) -> bool {
@@ -50,6 +52,7 @@ impl Guarded {
     /// request's favour, but a proxy that is inside `allow` does not bring outsiders in with it.
     pub fn admits(&self, arrival: &Arrival, headers: &HeaderMap, server: &Server) -> bool {
         let Arrival { peer, client, .. } = *arrival;
+        let headers = self.unedited.as_ref().unwrap_or(headers);
         if self.guards.iter().all(|guard| guard.allow.is_empty() && guard.deny.is_empty()) {
             return true;
         }

@@ -24,11 +24,9 @@ impl HeaderKind {
     }
 
     fn of_rarer(name: &str) -> Self {
-        if is_usual(name) {
-            Self::Usual
-        } else if is_choosing(name) {
+        if is_choosing(name) {
             Self::Choosing
-        } else if is_for_tracing(name) {
+        } else if is_usual(name) || is_for_tracing(name) {
             Self::Usual
         } else if is_named_like_credential(name) {
             Self::Credential
@@ -54,7 +52,7 @@ fn is_usual(name: &str) -> bool {
         "via" | "forwarded" | "x-real-ip" | "true-client-ip" | "cdn-loop" | "surrogate-capability" | "x-request-id"
         | "x-request-start" | "x-correlation-id" | "x-varnish" | "x-scheme" | "x-timer" | "x-amz-cf-id"
         | "x-original-forwarded-for" | "proxy-connection" | "proxy-authorization" | "cf-connecting-ip" | "cf-ray"
-        | "cf-visitor" | "cf-ipcountry" => true,
+        | "cf-ipcountry" => true,
         _ => ["x-forwarded-", "x-envoy-", "cloudfront-", "fastly-", "fly-", "x-azure-"]
             .iter()
             .any(|prefix| name.starts_with(prefix)),
@@ -67,6 +65,8 @@ fn is_choosing(name: &str) -> bool {
         "origin" | "prefer" | "x-requested-with" | "turbo-frame" | "x-livewire-navigate" | "api-version"
         | "x-api-version" | "accept-version" | "accept-profile" | "x-magento-cache-id" | "content-currency" | "store"
         | "rsc" | "next-url" | "x-nextjs-data" | "x-middleware-prefetch" => true,
+        // A CDN in front says which scheme the visitor used.
+        "cf-visitor" | "cloudfront-forwarded-proto" | "fastly-ssl" => true,
         // htmx names the page that asks, which is no more than `Referer` does.
         "hx-current-url" => false,
         _ => ["hx-", "x-pjax", "x-inertia", "x-up-", "next-router-"].iter().any(|prefix| name.starts_with(prefix)),

@@ -86,13 +86,17 @@ impl<'a> Routed<'a> {
         let mut password = inherited.cloned();
         let mut guarded = None;
         if !self.site.guards.is_empty()
-            && let Some(found) = self.guards()
+            && let Some(mut found) = self.guards()
         {
             if found.takes_password()
                 && let Some(mut sent) = self.headers.remove(header::AUTHORIZATION)
             {
                 sent.set_sensitive(true);
                 password = Some(sent);
+            }
+            let edits = &self.route.request_headers;
+            if !edits.remove.is_empty() || !edits.set.is_empty() {
+                found.unedited = Some(self.headers.clone());
             }
             guarded = Some(Arc::new(found.with_password(password.clone())));
         }

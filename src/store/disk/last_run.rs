@@ -1,6 +1,6 @@
 //! What a run leaves in the folder for the next, so that the next can tell whether the copies are still to be trusted.
 //!
-//! A backup cannot keep a file's inode and its time of change. So the note has those of a second file, the stamp, which is
+//! A backup cannot keep a file's inode and its time of change. So the note has those of a second file, the identity, which is
 //! written anew each time. In a folder that has been restored, the two no longer agree.
 
 use std::fs::{self, File};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{Clock, Time};
 
 const NOTE: &str = "selvedge-run.json";
-const STAMP: &str = "selvedge-stamp";
+const IDENTITY: &str = "selvedge-identity";
 /// The note is padded to this and written in place, so that a full disk does not stop it.
 const NOTE_SIZE: usize = 512;
 /// How often it is written while the folder is changing, and while it is not.
@@ -25,7 +25,7 @@ const LEAST_STEP: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Note {
-    stamp: Stamp,
+    identity: Identity,
     at: Moment,
     /// How far the edge's time was ahead of the wall clock.
     lead: Duration,
@@ -41,7 +41,7 @@ struct Moment {
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Stamp {
+struct Identity {
     inode: u64,
     changed: (i64, i64),
 }
@@ -70,8 +70,8 @@ impl Doubt {
             read => read.unwrap_or_default(),
         };
         let Ok(note) = serde_json::from_slice::<Note>(&text) else { return Some(Self::Restored) };
-        let stamp = fs::metadata(folder.join(STAMP)).ok().as_ref().map(Stamp::of);
-        note.doubt(stamp.as_ref(), &Moment::now(clock))
+        let identity = fs::metadata(folder.join(IDENTITY)).ok().as_ref().map(Identity::of);
+        note.doubt(identity.as_ref(), &Moment::now(clock))
     }
 
     pub fn describe(self) -> &'static str {
@@ -84,14 +84,14 @@ impl Doubt {
 }
 
 impl Note {
-    fn doubt(&self, stamp: Option<&Stamp>, now: &Moment) -> Option<Doubt> {
+    fn doubt(&self, identity: Option<&Identity>, now: &Moment) -> Option<Doubt> {
         let is_same_boot = self.at.boot == now.boot;
         let uptimes = self.at.uptime.zip(now.uptime).filter(|_| is_same_boot);
         let surely_passed = uptimes.map_or(Duration::ZERO, |(then, now)| now.saturating_sub(then));
         let step = (self.at.time + surely_passed).since(now.time).max(self.lead);
         if step >= LEAST_STEP {
             Some(Doubt::ClockSetBack(step))
-        } else if stamp != Some(&self.stamp) {
+        } else if identity != Some(&self.identity) {
             Some(Doubt::Restored)
         } else {
             // Deletions that were not synced may have been undone.
@@ -107,7 +107,7 @@ impl Moment {
     }
 }
 
-impl Stamp {
+impl Identity {
     fn of(file: &fs::Metadata) -> Self {
         Self { inode: file.ino(), changed: (file.ctime(), file.ctime_nsec()) }
     }
@@ -139,14 +139,14 @@ impl Recorder {
     fn write(&self, has_ended: bool) -> io::Result<()> {
         let open =
             |name| File::options().write(true).create(true).truncate(false).open(self.folder.join(name));
-        let stamp = open(STAMP)?;
-        // A tool that restores only what differs would skip a stamp of the same size and second.
+        let identity = open(IDENTITY)?;
+        // A tool that restores only what differs would skip a identity of the same size and second.
         let mut filling = vec![0; fastrand::usize(16..2048)];
         fastrand::fill(&mut filling);
-        stamp.write_all_at(&filling, 0)?;
-        stamp.set_len(filling.len() as u64)?;
+        identity.write_all_at(&filling, 0)?;
+        identity.set_len(filling.len() as u64)?;
         let at = Moment::now(&self.clock);
-        let note = Note { stamp: Stamp::of(&stamp.metadata()?), at, lead: self.clock.lead(), has_ended };
+        let note = Note { identity: Identity::of(&identity.metadata()?), at, lead: self.clock.lead(), has_ended };
         let mut text = serde_json::to_vec(&note)?;
         text.resize(NOTE_SIZE, b' ');
         open(NOTE)?.write_all_at(&text, 0)
