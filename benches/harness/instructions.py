@@ -4,7 +4,7 @@ import re
 import shutil
 import signal
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from http.client import HTTPConnection
 
 from . import origin, servers
@@ -14,18 +14,34 @@ from .rig import Rig
 from .workloads import BROWSER
 
 FEW, MANY = 500, 3_500
-KINDS = {"page": "Hit", "pass": "Pass-through"}
-"""The origin's kind of object for each column."""
+TEN_COOKIES = (
+    "_ga=GA1.1.1234567890.1700000000; _ga_1AB2CD3EF4=GS1.1.1700000000.1.1.1700000100.0.0.0; "
+    "_gid=GA1.2.987654321.1700000000; _fbp=fb.1.1700000000000.1234567890; _gcl_au=1.1.123456789.1700000000; "
+    "OptanonAlertBoxClosed=2026-01-01T00:00:00.000Z; theme=dark; newsletter_popup=seen; ab_group=b; visits=12"
+)
+"""Five of trackers, one of a consent banner, and four of which the edge knows nothing."""
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    kind: str
+    """The origin's kind of object."""
+    tolerance: float = 1.02
+    cookies: str = ""
+
+
+WORKS = (Work("Hit", "page"), Work("Hit, ten cookies", "page", 1.10, TEN_COOKIES), Work("Pass-through", "pass"))
 SERVERS = ("selvedge", "nginx", "haproxy")
-TOLERANCE = 1.02
 GOALS = {"Hit": 18_000, "Pass-through": 42_000}
 
 
-def total(rig: Rig, source: origin.Origin, server: str, kind: str, requests: int) -> int:
+def total(rig: Rig, source: origin.Origin, server: str, work: Work, requests: int) -> int:
     """The instructions of a server's whole life, in which it answers `requests` on one connection."""
     profiles = rig.directory("callgrind")
     wrapper = (find("valgrind"), "--tool=callgrind", f"--callgrind-out-file={profiles}/%p")
-    path, before = origin.path(kind, 0), source.fetches()
+    path, before = origin.path(work.kind, 0), source.fetches()
+    headers = BROWSER | ({"Cookie": work.cookies} if work.cookies else {})
     with servers.start(rig, server, source.port, servers.Settings(memory_mib=64, wrapper=wrapper)) as running:
         if server == "selvedge":
             # Its start is left out, since seeding its random numbers never takes the same count twice.
@@ -34,22 +50,25 @@ def total(rig: Rig, source: origin.Origin, server: str, kind: str, requests: int
                 admin.getresponse()
             output([find("vgdb"), f"--pid={running.process.child.pid}", "zero"])
         with closing(HTTPConnection("127.0.0.1", running.port, timeout=60)) as connection:
-            for _ in range(requests):
-                connection.request("GET", path, headers=BROWSER)
+            # Once the origin has set any cookie, the edge must also look for each name among the origin's.
+            connection.request("POST", "/login")
+            connection.getresponse().read()
+            for number in range(requests):
+                connection.request("GET", path, headers=headers if number else BROWSER)
                 response = connection.getresponse()
                 if response.status != 200 or response.read() != origin.body(path):
                     raise Failure(f"{server} gave a wrong answer (status {response.status}) for {path}")
         # callgrind writes its counts when the program exits.
         running.process.child.send_signal(signal.SIGTERM)
         running.process.child.wait(60)
-    expected = 1 if kind == "page" else requests
+    expected = 1 + (1 if work.kind == "page" else requests)
     if (fetched := source.fetches() - before) != expected:
         raise Failure(f"{server} made {fetched} fetches for {requests} requests, not {expected}")
     counts = []
     for profile in profiles.iterdir():
         counts += re.findall(r"^totals: (\d+)$", profile.read_text(errors="replace"), re.MULTILINE)
         if rig.profiles and server == "selvedge" and requests == MANY:
-            shutil.copy(profile, rig.profiles / f"{kind}.callgrind")
+            shutil.copy(profile, rig.profiles / f"{work.kind}{'-cookies' if work.cookies else ''}.callgrind")
     if not counts:
         raise Failure(f"callgrind wrote no count for {server}")
     return sum(map(int, counts))
@@ -58,8 +77,8 @@ def total(rig: Rig, source: origin.Origin, server: str, kind: str, requests: int
 def per_request(rig: Rig, source: origin.Origin, server: str) -> list[float]:
     """Starting and stopping cost the same in both runs, so the difference leaves them out."""
     return [
-        (total(rig, source, server, kind, MANY) - total(rig, source, server, kind, FEW)) / (MANY - FEW)
-        for kind in KINDS
+        (total(rig, source, server, work, MANY) - total(rig, source, server, work, FEW)) / (MANY - FEW)
+        for work in WORKS
     ]
 
 
@@ -68,7 +87,7 @@ def run(rig: Rig) -> Section:
         "Instructions",
         "User-space instructions for a request of 1 KiB with a browser's headers, on one connection: "
         f"callgrind's count for {MANY:,} requests less that for {FEW:,}.",
-        ["Server", *KINDS.values()],
+        ["Server", *(work.name for work in WORKS)],
     )
     with origin.start_origin(rig) as source:
         ours = per_request(rig, source, "selvedge")
@@ -78,11 +97,14 @@ def run(rig: Rig) -> Section:
         if rig.baseline:
             baseline = per_request(replace(rig, binary=rig.baseline, profiles=None), source, "selvedge")
             others["Baseline"] = baseline
-            for work, new, old in zip(KINDS.values(), ours, baseline, strict=True):
-                goal = f"ours ≤ {TOLERANCE} × baseline"
-                section.targets.append(Target(work, goal, f"{new / old:.3f}×", new <= old * TOLERANCE))
-    for (work, most), count in zip(GOALS.items(), ours, strict=True):
-        section.targets.append(Target(work, f"at most {most:,} instructions", f"{count:,.0f}", count <= most))
+            for work, new, old in zip(WORKS, ours, baseline, strict=True):
+                goal = f"ours ≤ {work.tolerance} × baseline"
+                is_met = new <= old * work.tolerance
+                section.targets.append(Target(work.name, goal, f"{new / old:.3f}×", is_met))
+    for work, count in zip(WORKS, ours, strict=True):
+        if most := GOALS.get(work.name):
+            goal = f"at most {most:,} instructions"
+            section.targets.append(Target(work.name, goal, f"{count:,.0f}", count <= most))
     section.rows.append(["Selvedge", *(f"{count:,.0f}" for count in ours)])
     for name, counts in others.items():
         cells = (f"{count:,.0f} **{count / own:.2f}×**" for count, own in zip(counts, ours, strict=True))

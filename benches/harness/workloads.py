@@ -27,7 +27,7 @@ BROWSER_H2 = BROWSER | {
     "Sec-Fetch-User": "?1",
     "Priority": "u=0, i",
     "Dnt": "1",
-    "Cookie": "_ga=GA1.1.1234567890.1700000000; consent=necessary",
+    "Cookie": "_ga=GA1.1.1234567890.1700000000; CookieConsent=yes",
 }
 
 

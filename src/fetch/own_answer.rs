@@ -13,11 +13,11 @@ use crate::clock::Time;
 use crate::flight::{FetchResult, Fetched, Sharing};
 use crate::observe::Reason;
 use crate::origin::{OriginBody, Upload};
-use crate::policy::Audience;
 use crate::policy::cache::freshness::FreshnessInfo;
 use crate::policy::cache::{browser_ttl, storability};
 use crate::policy::forward::preconditions::IfMatch;
 use crate::policy::headers::range;
+use crate::policy::{Audience, Request};
 
 /// `reason` is why its answer is its own. If the result says `prefetch`, the URL is to be fetched as a stranger.
 pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason: Reason) -> LeaderResult {
@@ -31,45 +31,38 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
         StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED => StatusCode::OK,
         status => status,
     };
-    let stranger = context.for_store();
-    let assessed =
-        assess(fetcher, &stranger, status, response.headers(), requested).map(|storable| storable.terms);
+    let assess_for =
+        |context: &RequestContext| assess(fetcher, context, status, response.headers(), requested);
+    // Most personal answers say that they are, and then there is no need to make the stranger's request.
+    let reason = assess_for(context).err().unwrap_or(reason);
+    let for_stranger = (reason == Reason::Head || reason == request.audience.reason())
+        .then(|| context.for_store())
+        .and_then(|stranger| Some((assess_for(&stranger).ok()?.terms, stranger)));
 
     if request.audience.is_personal() && !storability::is_server_failure(status) {
-        match assessed {
-            Ok(_) => fetcher.hit_for_miss.clear(request),
-            Err(_) => fetcher.hit_for_miss.set(request, now),
+        match for_stranger {
+            Some(_) => fetcher.hit_for_miss.clear(request),
+            None => fetcher.hit_for_miss.set(request, now),
         }
     }
-    // A HEAD is never followed by a GET, which would use up a one-time link that a mail scanner has only looked at.
-    // RFC 9111, 3.5: the answer to credentials would have been storable only if it said so.
-    let prefetch = request.method != Method::HEAD
-        && assessed
-            .is_ok_and(|terms| request.audience != Audience::Credentials || terms.shared_with_credentials)
-        && assessed.is_ok_and(|terms| plan_strangers_fetch(fetcher, &stranger, &response, &terms, now));
-    if let Ok(terms) = &assessed
-        && status.as_u16() < 400
-    {
-        browser_ttl::apply(context.route(), terms, true, response.headers_mut(), fetcher.clock.on_wall(now));
+    let mut prefetch = false;
+    if let Some((terms, stranger)) = for_stranger.filter(|_| status.as_u16() < 400) {
+        prefetch = may_be_repeated(request, &terms)
+            && plan_strangers_fetch(fetcher, &stranger, &response, &terms, now);
+        browser_ttl::apply(context.route(), &terms, true, response.headers_mut(), fetcher.clock.on_wall(now));
     }
-    let reason = match assessed {
-        // A lifetime would not have made a personal answer shareable.
-        Err(
-            Reason::NoLifetime
-            | Reason::Status
-            | Reason::Expired
-            | Reason::NoCache
-            | Reason::ContentType
-            | Reason::UnusualHeader,
-        ) if reason != Reason::Head => reason,
-        Err(refusal) => refusal,
-        Ok(_) => reason,
-    };
     let mut result = own_result(context, response, reason);
     if let Fetched::Private { prefetch: wanted, .. } = &mut result.fetched {
         *wanted = prefetch;
     }
     result
+}
+
+fn may_be_repeated(request: &Request, terms: &FreshnessInfo) -> bool {
+    // A GET would use up a one-time link that a mail scanner has only looked at.
+    request.method != Method::HEAD
+        // RFC 9111, 3.5: the answer to credentials would have been storable only if it said so.
+        && (request.audience != Audience::Credentials || terms.shared_with_credentials)
 }
 
 /// True if it is to be made now. A large body is not fetched with nobody to read it, so the next request fetches that.

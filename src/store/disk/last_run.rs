@@ -140,13 +140,14 @@ impl Recorder {
         let open =
             |name| File::options().write(true).create(true).truncate(false).open(self.folder.join(name));
         let identity = open(IDENTITY)?;
-        // A tool that restores only what differs would skip a identity of the same size and second.
+        // A tool that restores only what differs would skip a file of the same size and second.
         let mut filling = vec![0; fastrand::usize(16..2048)];
         fastrand::fill(&mut filling);
         identity.write_all_at(&filling, 0)?;
         identity.set_len(filling.len() as u64)?;
         let at = Moment::now(&self.clock);
-        let note = Note { identity: Identity::of(&identity.metadata()?), at, lead: self.clock.lead(), has_ended };
+        let note =
+            Note { identity: Identity::of(&identity.metadata()?), at, lead: self.clock.lead(), has_ended };
         let mut text = serde_json::to_vec(&note)?;
         text.resize(NOTE_SIZE, b' ');
         open(NOTE)?.write_all_at(&text, 0)

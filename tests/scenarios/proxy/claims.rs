@@ -219,3 +219,9 @@ fn nor_does_it_let_one_purge() {
     let purge = |header| Request::new(rig.edge.compat_addresses()[0], "PURGE /").with(header).send().status;
     assert_eq!(["", "x-forwarded-for: 127.0.0.1", "x-forwarded-for: 8.8.8.8"].map(purge), [200, 200, 403]);
 }
+
+#[test]
+fn a_guard_sees_the_addresses_that_request_headers_removes() {
+    let rig = Rig::with("allow = '127.0.0.1'\nrequest_headers.remove = 'x-forwarded-for'", |_| cached(""));
+    assert_eq!(["", "x-forwarded-for: 8.8.8.8"].map(|headers| rig.get_with("/", headers).status), [200, 403]);
+}

@@ -145,3 +145,15 @@ fn a_clock_that_is_set_back_lengthens_no_lifetime_across_a_restart() {
         assert_eq!(rig.restart().get("/").summary(), "HIT new");
     }
 }
+
+#[test]
+fn a_copy_in_doubt_is_neither_held_back_from_a_refetch_nor_served_under_maintenance() {
+    let (rig, _folder) =
+        with_disk(&format!("min_refetch_interval = '1h'\nmaintenance = false\n{HOOK}"), page("old"));
+    _ = ["/a", "/b"].map(|path| rig.get(path));
+    let rig = rig.restart();
+    rig.origin.set(page("new"));
+    assert_eq!(rig.get("/a").text(), "new");
+    let rig = rig.restart_after(|text| *text = text.replace("maintenance = false", "maintenance = true"));
+    assert_eq!(rig.get("/b").status, 503);
+}
