@@ -69,11 +69,10 @@ impl CookieNames {
 /// Part of the disk format.
 #[inline]
 fn positions(name: &[u8]) -> [u16; 2] {
-    let mut hash = name.len() as u64;
-    for chunk in name.chunks(8) {
-        let word = chunk.iter().fold(0, |word, byte| word << 8 | u64::from(*byte));
-        hash = (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
+    let mix = |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let (words, rest) = name.as_chunks();
+    let hash = words.iter().fold(name.len() as u64, |hash, word| mix(hash, u64::from_be_bytes(*word)));
+    let hash = mix(hash, rest.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)));
     [(hash >> 49) as u16, (hash >> 34) as u16 & 0x7fff]
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{Origins, Upstream};
 use crate::config::{Config, Route};
-use crate::policy::request::audience;
 use crate::policy::{Audience, Request};
 
 /// A reload replaces it. A request keeps the one that it started with.
@@ -18,17 +17,12 @@ impl ConfigSnapshot {
         &self.config.sites.routes[request.route]
     }
 
-    /// The last step of classifying a request, and the only one that depends on what has been learned of the origin.
-    #[inline]
+    /// For a request that was classified without knowing which cookies the origin has set.
     pub fn note_origins_cookies(&self, request: &mut Request) {
         let route = self.route(request);
         let names = self.origins.cookie_names(route.site_id);
-        if request.audience < Audience::Session
-            && !names.is_empty()
-            && audience::has_origins_cookie(&request.headers, route, |name| names.contains(name))
-        {
-            request.audience = Audience::Session;
-        }
+        let by_cookies = Audience::by_cookies(&request.headers, route, |name| names.contains(name));
+        request.audience = request.audience.max(by_cookies);
     }
 
     /// A request's site and URL.

@@ -65,9 +65,10 @@ impl Proxy {
         };
         let route = routed.route;
         *site = Some(route.site_id);
+        let was_set = |cookie: &[u8]| snapshot.origins.cookie_names(route.site_id).contains(cookie);
         let classified = match fault {
             Some(reason) => Err(reason),
-            None => routed.take_password(None).and_then(|screened| screened.classify(has_body)),
+            None => routed.take_password(None).and_then(|screened| screened.classify(has_body, was_set)),
         };
         let mut request = match classified {
             Ok(request) => request,
@@ -75,7 +76,6 @@ impl Proxy {
                 return Either::Left(Edited::on_route(synthetic::refusal_on(route, reason), route));
             }
         };
-        snapshot.note_origins_cookies(&mut request);
         let restrictions =
             Restrictions { pinned: logins.pinned_for(&request, &snapshot.config.server), is_draining };
         restrictions.apply(&mut request);

@@ -28,8 +28,12 @@ fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &Head
     let trusted = |name: &HeaderName| server.trusted_headers.contains(name) && server.trusts(peer);
     // Copying the map hashes no name again, which makes it much cheaper than filling a new one.
     let mut headers = request.headers.clone();
+    // An alias is as long as its name, which rules out most fields at once.
+    let length_bit = |name: &HeaderName| 1u64 << (name.as_str().len() % 64);
+    let lengths = named_by_settings(route, server).fold(0, |lengths, name| lengths | length_bit(name));
     fields::remove_in_order(&mut headers, |name| {
-        (is_claim(name) && !trusted(name)) || is_alias_of_setting(name, route, server)
+        (is_claim(name) && !trusted(name))
+            || (lengths & length_bit(name) != 0 && is_alias_of_setting(name, route, server))
     });
     headers.reserve(14);
     headers.insert(header::HOST, route.upstream.host.as_ref().unwrap_or(request.host.header()).clone());
@@ -105,17 +109,17 @@ fn origin_headers(request: &Request, route: &Route, server: &Server, edge: &Head
 
 /// Whether an origin could take this field for one that the settings name, though they do not act on it.
 fn is_alias_of_setting(name: &HeaderName, route: &Route, server: &Server) -> bool {
-    let edits = &route.request_headers;
-    let named = || {
-        let lists =
-            [&route.keying.headers, &route.keying.credential_headers, &edits.remove, &server.trusted_headers];
-        lists.into_iter().flatten().chain(edits.set.iter().map(|(name, _)| name))
-    };
     let written = name.as_str().as_bytes();
-    // A name of one word has no other spelling.
-    !written.iter().all(u8::is_ascii_alphanumeric)
-        && named().any(|setting| fields::is_alias(written, setting.as_str().as_bytes()))
-        && named().all(|setting| setting != name)
+    named_by_settings(route, server).any(|setting| fields::is_alias(written, setting.as_str().as_bytes()))
+        && named_by_settings(route, server).all(|setting| setting != name)
+}
+
+#[inline]
+fn named_by_settings<'a>(route: &'a Route, server: &'a Server) -> impl Iterator<Item = &'a HeaderName> {
+    let edits = &route.request_headers;
+    let lists =
+        [&route.keying.headers, &route.keying.credential_headers, &edits.remove, &server.trusted_headers];
+    lists.into_iter().flatten().chain(edits.set.iter().map(|(name, _)| name))
 }
 
 /// The headers for a request whose answer is not stored. `Host` is as the client wrote it, since a signature covers it.

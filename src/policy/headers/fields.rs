@@ -279,8 +279,28 @@ pub fn is_spelling_of_any(name: &str, known: &[&str]) -> bool {
     known.iter().any(|known| name.len() == known.len() && name.bytes().zip(known.bytes()).all(is_same))
 }
 
+/// A quick test for what browsers send with every request, so that slower tests of a name can be left to the rest.
+#[inline]
+pub fn is_everyday(name: &HeaderName) -> bool {
+    match *name {
+        header::HOST
+        | header::ACCEPT
+        | header::ACCEPT_ENCODING
+        | header::ACCEPT_LANGUAGE
+        | header::COOKIE
+        | header::REFERER
+        | header::UPGRADE_INSECURE_REQUESTS
+        | header::USER_AGENT => true,
+        _ => matches!(name.as_str().as_bytes(), [b's', b'e', b'c', b'-', ..] | b"priority"),
+    }
+}
+
 /// Whether a field would make the origin answer a GET as if it were another method.
 #[inline]
 pub fn is_method_override(name: &HeaderName) -> bool {
-    is_spelling_of_any(name.as_str(), &["x-http-method-override", "x-http-method", "x-method-override"])
+    name.as_str().starts_with('x')
+        && is_spelling_of_any(
+            name.as_str(),
+            &["x-http-method-override", "x-http-method", "x-method-override"],
+        )
 }

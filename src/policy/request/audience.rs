@@ -43,15 +43,17 @@ impl Audience {
         if self == Self::Credentials { Reason::Authorization } else { Reason::RequestCookie }
     }
 
-    /// By the names of a request's cookies alone.
+    /// By a request's cookies alone. `was_set` says whether the origin has set a cookie of some name, and so reads it.
     #[inline]
-    pub(super) fn by_cookies(headers: &HeaderMap, route: &Route) -> Self {
+    pub fn by_cookies(headers: &HeaderMap, route: &Route, was_set: impl Fn(&[u8]) -> bool) -> Self {
         let mut audience = Self::Stranger;
         for name in cookies::names(headers) {
             match cookies::kind(name, &route.keying) {
+                Kind::Keyed | Kind::Tracker => {}
                 Kind::Session => return Self::Session,
+                Kind::Consent | Kind::Unknown if was_set(name) => return Self::Session,
+                Kind::Consent => {}
                 Kind::Unknown => audience = Self::Cookie,
-                Kind::Keyed | Kind::Tracker | Kind::Consent => {}
             }
         }
         audience
@@ -63,14 +65,6 @@ impl Audience {
         let is_unusual = route.lifetimes.only_for_usual_requests && has_unusual_header(headers, route);
         if is_unusual { Self::Unusual } else { Self::Stranger }
     }
-}
-
-/// Whether a request has a cookie that the origin has set, and so reads.
-#[inline]
-pub fn has_origins_cookie(headers: &HeaderMap, route: &Route, was_set: impl Fn(&[u8]) -> bool) -> bool {
-    cookies::names(headers).any(|name| {
-        was_set(name) && !matches!(cookies::kind(name, &route.keying), Kind::Keyed | Kind::Tracker)
-    })
 }
 
 pub fn is_credential(name: &HeaderName, route: &Route) -> bool {

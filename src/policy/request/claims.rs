@@ -11,8 +11,12 @@ use crate::policy::headers::fields;
 const MAX_NAME: usize = 40;
 
 /// Whether only a trusted proxy may send this field.
+#[inline]
 pub fn is_claim(name: &HeaderName) -> bool {
-    let name = name.as_str().as_bytes();
+    !fields::is_everyday(name) && is_rare_name_a_claim(name.as_str().as_bytes())
+}
+
+fn is_rare_name_a_claim(name: &[u8]) -> bool {
     if name.iter().all(|&byte| fields::as_hyphen(byte) == byte) {
         return is_reserved(name);
     }

@@ -51,12 +51,6 @@ impl Seen {
                 header::IF_MATCH | header::IF_UNMODIFIED_SINCE => seen.precondition = true,
                 header::RANGE => seen.range = true,
                 header::CACHE_CONTROL => seen.directives = true,
-                header::ACCEPT
-                | header::ACCEPT_ENCODING
-                | header::ACCEPT_LANGUAGE
-                | header::USER_AGENT
-                | header::REFERER
-                | header::UPGRADE_INSECURE_REQUESTS => {}
                 _ => match HeaderKind::of(name) {
                     HeaderKind::Usual => {}
                     HeaderKind::Choosing => seen.choosing = true,
@@ -128,14 +122,22 @@ pub fn has_credentials(headers: &HeaderMap, route: &Route, seen: Seen) -> bool {
         && headers.keys().any(|name| audience::is_credential(name, route))
 }
 
-/// `ConfigSnapshot::note_origins_cookies` may raise it afterwards, since that needs what has been learned of the origin.
 #[inline]
-pub fn audience(headers: &HeaderMap, route: &Route, seen: Seen, has_credentials: bool) -> Audience {
+pub fn audience(
+    headers: &HeaderMap,
+    route: &Route,
+    seen: Seen,
+    has_credentials: bool,
+    was_set: impl Fn(&[u8]) -> bool,
+) -> Audience {
     if has_credentials {
         return Audience::Credentials;
     }
-    let by_cookies =
-        if seen.cookie_lines > 0 { Audience::by_cookies(headers, route) } else { Audience::Stranger };
+    let by_cookies = if seen.cookie_lines > 0 {
+        Audience::by_cookies(headers, route, was_set)
+    } else {
+        Audience::Stranger
+    };
     if seen.unusual { by_cookies.max(Audience::by_headers(headers, route)) } else { by_cookies }
 }
 

@@ -22,7 +22,7 @@ pub enum Kind {
     Unknown,
 }
 
-#[inline]
+#[inline(always)]
 pub fn kind(name: &[u8], keying: &Keying) -> Kind {
     if is_keyed(name, keying) {
         Kind::Keyed
@@ -50,12 +50,35 @@ pub fn names(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
         while let [b';' | b' ' | b'\t', tail @ ..] = rest {
             rest = tail;
         }
-        let end = rest.iter().position(|byte| matches!(byte, b'=' | b';')).unwrap_or(rest.len());
-        let (name, value) = rest.split_at(end);
-        let is_over = rest.is_empty();
-        rest = memchr::memchr(b';', value).map_or(&[], |next| &value[next..]);
-        (!is_over).then(|| name.trim_ascii_end())
+        if rest.is_empty() {
+            return None;
+        }
+        let (pair, tail) = rest.split_at(position(b';', rest, rest.len()));
+        let name = &pair[..position(b'=', rest, pair.len())];
+        rest = tail;
+        Some(name.trim_ascii_end())
     })
+}
+
+/// Where `wanted` first stands in `text`, or `limit` if that is sooner. It compares eight bytes at a time. Cookies are so short that
+/// calling `memchr` costs several times as much.
+#[inline(always)]
+fn position(wanted: u8, text: &[u8], limit: usize) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let mut start = 0;
+    while start < limit {
+        let Some(eight) = text[start..].first_chunk() else {
+            return text[start..limit].iter().position(|byte| *byte == wanted).map_or(limit, |at| start + at);
+        };
+        let differences = u64::from_le_bytes(*eight) ^ (ONES * u64::from(wanted));
+        // The lowest bit that is set here is in the first byte that is zero there.
+        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        if zeros != 0 {
+            return limit.min(start + zeros.trailing_zeros() as usize / 8);
+        }
+        start += 8;
+    }
+    limit
 }
 
 /// The names of those that make a request personal, or may. One without `=` is left out, since it may be a secret.
@@ -108,7 +131,7 @@ pub fn changes_keyed(request: &HeaderMap, response: &HeaderMap, keying: &Keying)
 }
 
 /// A prefix ends in a separator, so that `_ga_` does not take `_gallery_session`.
-#[inline]
+#[inline(always)]
 #[rustfmt::skip]
 fn is_tracker(name: &[u8]) -> bool {
     let has_prefix = |prefixes: &[&[u8]]| prefixes.iter().any(|prefix| name.starts_with(prefix));
@@ -139,7 +162,7 @@ fn is_tracker(name: &[u8]) -> bool {
     }
 }
 
-#[inline]
+#[inline(always)]
 #[rustfmt::skip]
 fn is_consent(name: &[u8]) -> bool {
     match name {
@@ -155,33 +178,42 @@ fn is_consent(name: &[u8]) -> bool {
     }
 }
 
-/// It reads the name once, and compares the letters that end at each byte.
-#[inline]
+/// Four letters of each of these words: session, token, auth, login, logged, user, account, member, secret, password, credential,
+/// identity, customer, admin, role, ticket, SAML and OIDC. Then of cart, basket, language, locale, currency, country, region, preview and vary.
+#[rustfmt::skip]
+const SESSION_PARTS: [&[u8; 4]; 27] = [
+    b"sess", b"toke", b"auth", b"logi", b"logg", b"user", b"acco", b"memb", b"secr", b"pass", b"cred", b"iden", b"tome", b"admi",
+    b"role", b"tick", b"saml", b"oidc", b"cart", b"bask", b"lang", b"loca", b"renc", b"ntry", b"egio", b"revi", b"vary",
+];
+
+/// Each of those has a slot of its own, so one comparison for each byte of a name finds any of them.
+static SESSION_SLOTS: [u32; 256] = {
+    let mut slots = [0; 256];
+    let mut index = 0;
+    while index < SESSION_PARTS.len() {
+        let letters = u32::from_be_bytes(*SESSION_PARTS[index]);
+        assert!(slots[slot(letters)] == 0, "two parts share a slot; choose another factor in `slot`");
+        slots[slot(letters)] = letters;
+        index += 1;
+    }
+    slots
+};
+
+const fn slot(letters: u32) -> usize {
+    (letters.wrapping_mul(0x1e37_79b5) >> 24) as usize
+}
+
+#[inline(always)]
 fn is_named_like_session(name: &[u8]) -> bool {
-    let mut last = [0; 4];
+    let mut last = 0u32;
     for byte in name {
-        last = ((u32::from_be_bytes(last) << 8) | u32::from(byte | 0x20)).to_be_bytes();
-        if is_part_of_session_name(last) {
+        last = last << 8 | u32::from(byte | 0x20);
+        if SESSION_SLOTS[slot(last)] == last {
             return true;
         }
     }
-    // `sid`, `connect.sid`, `uid`, `api_key`, `sso`
-    matches!(&last[1..], b"sid" | b"uid" | b"key" | b"sso")
-}
-
-#[inline]
-#[rustfmt::skip]
-fn is_part_of_session_name(letters: [u8; 4]) -> bool {
-    match &letters {
-        // session, token, auth, login or logged, user, account, member or remember, secret, password, credential,
-        // identity, customer, admin, role, ticket, SAML, OIDC
-        b"sess" | b"toke" | b"auth" | b"logi" | b"logg" | b"user" | b"acco" | b"memb" | b"secr" | b"pass" | b"cred"
-        | b"iden" | b"tome" | b"admi" | b"role" | b"tick" | b"saml" | b"oidc" => true,
-        // cart, basket, language, locale, currency, country, region, preview, vary
-        b"cart" | b"bask" | b"lang" | b"loca" | b"renc" | b"ntry" | b"egio" | b"revi" | b"vary" => true,
-        [_, b'j', b'w', b't'] => true,
-        _ => false,
-    }
+    // These are too short to look for anywhere but at the end, as in `connect.sid` and `api_key`.
+    matches!(&last.to_be_bytes()[1..], b"sid" | b"uid" | b"key" | b"sso" | b"jwt") || name.starts_with(b"jwt")
 }
 
 #[test]
@@ -207,9 +239,10 @@ fn a_name_is_known_for_what_it_is() {
 fn names_are_read_as_the_slower_parser_reads_them() {
     let mut random = fastrand::Rng::with_seed(6265);
     for _ in 0..2000 {
-        let line: Vec<u8> = (0..random.usize(..12)).map(|_| b"ab=; \t"[random.usize(..6)]).collect();
+        let line: Vec<u8> =
+            (0..random.usize(..40)).map(|_| b"aaaaab<:\xbd=; \t"[random.usize(..13)]).collect();
         let headers = HeaderMap::from_iter([(header::COOKIE, fields::text_value(line))]);
-        let expected: Vec<_> = fields::cookies(&headers).map(|(name, _)| name.as_bytes().to_vec()).collect();
-        assert_eq!(names(&headers).collect::<Vec<_>>(), expected, "{headers:?}");
+        let expected: Vec<_> = fields::cookies(&headers).map(|(name, _)| name).collect();
+        assert_eq!(names(&headers).map(String::from_utf8_lossy).collect::<Vec<_>>(), expected, "{headers:?}");
     }
 }

@@ -2,6 +2,8 @@
 
 use http::HeaderName;
 
+use crate::policy::headers::fields;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HeaderKind {
     /// Browsers, curl or proxies send it by themselves.
@@ -17,10 +19,7 @@ pub enum HeaderKind {
 impl HeaderKind {
     #[inline]
     pub fn of(name: &HeaderName) -> Self {
-        match name.as_str().as_bytes() {
-            [b's', b'e', b'c', b'-', ..] | b"priority" => Self::Usual,
-            _ => Self::of_rarer(name.as_str()),
-        }
+        if fields::is_everyday(name) { Self::Usual } else { Self::of_rarer(name.as_str()) }
     }
 
     fn of_rarer(name: &str) -> Self {

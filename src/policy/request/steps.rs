@@ -111,8 +111,9 @@ impl<'a> Routed<'a> {
 
 impl Screened<'_> {
     /// Works out what the cache may do with it, applies its rule's changes, and gives it a key.
+    /// `was_set` says whether the origin has set a cookie of some name.
     #[inline(always)]
-    pub fn classify(self, has_body: bool) -> Result<Request, Reason> {
+    pub fn classify(self, has_body: bool, was_set: impl Fn(&[u8]) -> bool) -> Result<Request, Reason> {
         let Self { routed, guarded, password, upgrade } = self;
         let Routed { route, config, site, arrival, method, version, host, mut target, mut headers, seen } =
             routed;
@@ -164,7 +165,7 @@ impl Screened<'_> {
         Ok(Request {
             key: Key::of_url(route, arrival.https, host.header().as_bytes(), target.as_str()),
             partition: classify::partition(&headers, route, seen, arrival.peer, config),
-            audience: classify::audience(&headers, route, seen, has_credentials),
+            audience: classify::audience(&headers, route, seen, has_credentials, was_set),
             read_only: by_rule
                 .or_else(|| classify::read_only(&headers, route, &asked))
                 .or(must_go_unchanged.then_some(Reason::Signed)),
@@ -192,10 +193,11 @@ impl Screened<'_> {
     }
 }
 
+/// These know nothing of the cookies that the origin has set. A `RequestContext` adds that as it is made.
 impl Request {
     /// All the steps, for a request without a body that no visitor has sent here: a peer's or an operator's.
     pub fn new(parts: Parts, arrival: Arrival, config: &Config) -> Result<Self, Reason> {
-        Routed::new(parts, arrival, config)?.take_password(None)?.classify(false)
+        Routed::new(parts, arrival, config)?.take_password(None)?.classify(false, |_| false)
     }
 
     /// The plain GET by which the store is filled for this request. It is a stranger's, unless `share_personal` is set.
@@ -231,7 +233,7 @@ impl Request {
         parts.version = self.version;
         parts.headers = headers;
         let password = self.original.as_ref().and_then(|original| original.password.as_ref());
-        Routed::new(parts, self.arrival, config)?.take_password(password)?.classify(false)
+        Routed::new(parts, self.arrival, config)?.take_password(password)?.classify(false, |_| false)
     }
 }
 
