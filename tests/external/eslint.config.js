@@ -4,9 +4,9 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { files: ["src/**", "integrations/wordpress/**"], languageOptions: { globals: globals.browser } },
-  { files: ["tests/external/apps/graphql/*.js"], languageOptions: { globals: globals.node } },
+  { files: ["tests/external/apps/{careless,graphql}/*.js"], languageOptions: { globals: globals.node } },
   {
-    files: ["tests/external/apps/next/**/*.{js,jsx,mjs}"],
+    files: ["tests/external/apps/{careless/next,next}/**/*.{js,jsx,mjs}"],
     languageOptions: { globals: globals.node, parserOptions: { ecmaFeatures: { jsx: true } } },
   },
 ];

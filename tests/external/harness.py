@@ -266,11 +266,18 @@ class Reply:
 
 
 def fetch(
-    url: str, headers: Mapping[str, str] | None = None, method: str = "GET", body: bytes | None = None
+    url: str,
+    headers: Mapping[str, str] | None = None,
+    method: str = "GET",
+    body: bytes | None = None,
+    source: str | None = None,
 ) -> Reply:
-    """One plain HTTP request on a new connection. Redirects are not followed."""
+    """One plain HTTP request on a new connection, from the address `source`. Redirects are not followed."""
     parts = urlsplit(url)
-    with contextlib.closing(http.client.HTTPConnection(parts.netloc, timeout=PATIENCE)) as connection:
+    connection = http.client.HTTPConnection(
+        parts.netloc, timeout=PATIENCE, source_address=(source, 0) if source else None
+    )
+    with contextlib.closing(connection):
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         connection.request(method, target, body, dict(headers or {}))
         response = connection.getresponse()
