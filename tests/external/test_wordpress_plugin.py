@@ -51,10 +51,6 @@ def outcomes(site: WordPress, *paths: str) -> list[str]:
     return [fetch(site.url + path).headers["x-cache"] for path in paths]
 
 
-def add_plugin(site: WordPress, code: str) -> None:
-    (site.content / "mu-plugins" / "more.php").write_text(f"<?php {code}")
-
-
 @pytest.mark.parametrize("version", ["6.1", "6.8"])
 @pytest.mark.parametrize("preset", [True, False], ids=["preset", "careless settings"])
 def test_an_editor_a_preview_and_a_cart_are_never_stored_or_shared(
@@ -173,7 +169,7 @@ def test_a_page_of_very_many_posts_fits_nginx_and_is_still_purged(site: WordPres
 def test_a_page_that_turns_personal_after_its_buffer_has_gone_is_not_stored(
     site: WordPress, start: str
 ) -> None:
-    add_plugin(site, f"add_action('template_redirect', function () {{ {start} }});")
+    site.add_plugin(f"add_action('template_redirect', function () {{ {start} }});")
     assert outcomes(site, *["/basket/"] * 3) == ["MISS"] * 3
 
 
@@ -194,8 +190,7 @@ def test_what_templates_ask_of_wordpress_in_other_ways_is_purged_too(site: WordP
         ("get_terms(['taxonomy' => ['a' => 'category', 'post_tag']])", "wp_add_post_tags(12, 'new');"),
     ]
     shown = ", ".join(f"fn() => {shown}" for shown, _ in cases)
-    add_plugin(
-        site,
+    site.add_plugin(
         f"add_action('wp_loaded', fn() => isset($_GET['n']) && exit(json_encode([{shown}][$_GET['n']]())));",
     )
     for number, (shown, edit) in enumerate(cases):
@@ -206,7 +201,7 @@ def test_what_templates_ask_of_wordpress_in_other_ways_is_purged_too(site: WordP
 
 
 def test_an_upload_opening_the_editor_and_a_users_preferences_purge_no_page(site: WordPress) -> None:
-    add_plugin(site, "add_action('wp_head', 'is_multi_author');")
+    site.add_plugin("add_action('wp_head', 'is_multi_author');")
     fill(site, "/story-9/")
     edits.upload(site, Random(1))
     site.php("WP_Theme_JSON_Resolver::get_user_global_styles_post_id();")
@@ -215,7 +210,7 @@ def test_an_upload_opening_the_editor_and_a_users_preferences_purge_no_page(site
 
 
 def test_under_an_unknown_object_cache_every_change_purges_every_page(site: WordPress) -> None:
-    add_plugin(site, "class Other extends WP_Object_Cache {} $GLOBALS['wp_object_cache'] = new Other();")
+    site.add_plugin("class Other extends WP_Object_Cache {} $GLOBALS['wp_object_cache'] = new Other();")
     fill(site, "/story-7/")
     site.rest(f"POST posts/{post_id(site, 'story-20')}", content="New")
     assert outcomes(site, "/story-7/") == ["MISS"]
@@ -227,13 +222,12 @@ def test_a_page_reads_the_options_that_it_has_just_written(site: WordPress) -> N
         update_option('motto', 'two'); $seen[] = get_option('motto');
         $GLOBALS['wpdb']->update('wp_options', ['option_value' => 'three'], ['option_name' => 'motto']);
         wp_cache_flush(); $seen[] = get_option('motto');"""
-    add_plugin(site, f"add_action('template_redirect', function () {{ {steps} exit(json_encode($seen)); }});")
+    site.add_plugin(f"add_action('template_redirect', function () {{ {steps} exit(json_encode($seen)); }});")
     assert json.loads(fetch(f"{site.url}/").body) == [False, "one", "two", "three"]
 
 
 def test_a_plugin_can_tag_and_purge_data_of_its_own(site: WordPress) -> None:
-    add_plugin(
-        site,
+    site.add_plugin(
         """add_action('wp', fn() => is_page('contact') && do_action('selvedge_tag', 'opening hours'));
         add_filter('selvedge_meta_purges', fn($purges, $key) => $purges && $key !== 'views', 10, 2);
         add_filter('selvedge_option_purges', fn($purges, $name) => $purges || $name === 'banner', 10, 2);""",
@@ -268,8 +262,7 @@ def test_the_sites_of_a_network_purge_their_own_pages(site: WordPress) -> None:
         delete_option('rewrite_rules');""",
         id=post,
     )
-    add_plugin(
-        site,
+    site.add_plugin(
         """add_shortcode('first', function () {
         switch_to_blog(1); $title = get_posts()[0]->post_title; restore_current_blog(); return $title; });""",
     )

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import shutil
+import uuid
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -79,6 +80,12 @@ class WordPress:
 
     def activate(self) -> None:
         self.php(f"activate_plugin('{PLUGIN}', '', is_multisite());")
+
+    def add_plugin(self, code: str) -> None:
+        """It replaces the one added before. OPcache misses a change within a second, so its name is new."""
+        for earlier in (self.content / "mu-plugins").glob("more-*.php"):
+            earlier.unlink()
+        (self.content / "mu-plugins" / f"more-{uuid.uuid4()}.php").write_text(f"<?php {code}")
 
     def script(self, name: str, *arguments: str) -> Any:
         command = ("php", *self._ini(), SCRIPTS / name, self.root, self.host, *arguments)

@@ -5,7 +5,7 @@ declare(strict_types=1);
 namespace Selvedge;
 
 /**
- * Where the edges are. A constant in wp-config.php wins over the settings page.
+ * Where the edges are, and how long they keep a page. A constant in wp-config.php wins over the settings page.
  */
 final class Settings
 {
@@ -30,6 +30,13 @@ final class Settings
         };
         $urls = preg_split('/[\s,]+/', self::url(), -1, PREG_SPLIT_NO_EMPTY) ?: [];
         return array_values(array_unique(array_map($complete, $urls)));
+    }
+
+    /** The seconds for which the edge may keep the page that has been rendered. Null leaves that to its settings. */
+    public static function ttl(): ?int
+    {
+        $seconds = apply_filters('selvedge_ttl', defined('SELVEDGE_TTL') ? SELVEDGE_TTL : HOUR_IN_SECONDS);
+        return is_numeric($seconds) ? max(0, (int) $seconds) : null;
     }
 
     public static function saved(string $name): string

@@ -4,10 +4,11 @@ declare(strict_types=1);
 
 namespace Selvedge\Read;
 
+use Selvedge\Settings;
 use Selvedge\Tags;
 
 /**
- * Holds a page back until it is complete, and then gives it its tags.
+ * Holds a page back until it is complete, and then gives it its tags and its lifetime.
  */
 final class Response
 {
@@ -16,11 +17,14 @@ final class Response
     private const FALLBACK = Tags::ALL . ' ' . Tags::UNKNOWN;
     /** Only the edge reads this. The second word tells it from a plugin's. */
     private const INCOMPLETE = 'no-store, selvedge-incomplete';
+    /** Seconds for which a 404 or a permanent redirect is kept at most. */
+    private const BRIEF_TTL = 60;
 
     private Page $page;
     private ?ObjectCache $cache;
     private int $noCacheCalls = 0;
     private bool $isCoresRedirect = false;
+    private bool $hasOurLifetime = false;
 
     public static function mayBeCached(): bool
     {
@@ -38,6 +42,10 @@ final class Response
         add_action('selvedge_tag', [$response->page, 'addOwn']);
         add_filter('nocache_headers', static function ($headers) use ($response) {
             $response->noCacheCalls++;
+            // A buffer that was opened before ours ends after it, and may still forbid storage.
+            if ($response->hasOurLifetime && !headers_sent()) {
+                header('Surrogate-Control: no-store', false);
+            }
             return $headers;
         });
         add_filter('x_redirect_by', static function ($by) use ($response, $callers) {
@@ -72,7 +80,8 @@ final class Response
             // What makes a URL missing or moved is the absence of something, which no load shows.
             $isKnown = $status < 300 && $this->cache && $this->cache->isInstalled();
             header('Surrogate-Key: ' . implode(' ', array_merge($others, $this->page->tags($isKnown))));
-            $this->allowBriefStorage($status);
+            self::varyByDevice();
+            $this->giveLifetime($status);
         }
         return $output;
     }
@@ -82,22 +91,60 @@ final class Response
         $query = $GLOBALS['wp_the_query'] ?? null;
         return (defined('DONOTCACHEPAGE') && DONOTCACHEPAGE)
             || !empty($GLOBALS['current_user']->ID)
+            || preg_grep('/^comment_author_/', array_keys($_COOKIE))
             || ($query && ($query->is_preview || ($query->is_singular && !empty($query->post->post_password))));
     }
 
-    /** WordPress forbids storing a 404, and gives its redirects no lifetime, because it cannot purge them. */
-    private function allowBriefStorage(int $status): void
+    /** Names what `wp_is_mobile()` has read. Its hint has two values, so the browsers that send it share two copies. */
+    private static function varyByDevice(): void
     {
-        $directives = self::sent('Cache-Control');
+        if (did_filter('wp_is_mobile')) {
+            $hintDecides = isset($_SERVER['HTTP_SEC_CH_UA_MOBILE']) && !has_filter('wp_is_mobile')
+                && version_compare($GLOBALS['wp_version'], '6.4', '>=');
+            header('Vary: Sec-CH-UA-Mobile' . ($hintDecides ? '' : ', User-Agent'), false);
+        }
+    }
+
+    /**
+     * The edge removes `Surrogate-Control`, so no cache that a purge cannot reach keeps the page. It stores no answer
+     * to a visitor's own cookies, but learns from this header that the page is worth fetching without them.
+     */
+    private function giveLifetime(int $status): void
+    {
+        // WordPress forbids storing a 404, and gives its redirects no lifetime, because it cannot purge them.
         // An old slug is a 404 before it is a redirect. A second call would be a plugin's wish, which stands.
-        $isCores404 = $this->noCacheCalls === 1 && !empty($GLOBALS['wp_the_query']->is_404)
-            && $directives === [wp_get_nocache_headers()['Cache-Control'] ?? null];
-        $isCoresRedirect = $status === 301 && $this->isCoresRedirect && ($isCores404 || !$directives);
-        $isCores = $isCoresRedirect || ($status === 404 && $isCores404);
-        if ($isCores && !$_COOKIE && !self::sent('Surrogate-Control')) {
-            header('Surrogate-Control: max-age=60');
+        $isCores404 = $status !== 200 && $this->noCacheCalls === 1 && !empty($GLOBALS['wp_the_query']->is_404)
+            && self::sent('Cache-Control') === [wp_get_nocache_headers()['Cache-Control'] ?? null];
+        if (self::hasTerms('Surrogate-Control', 'CDN-Cache-Control', 'Pragma')) {
+            return;
+        }
+        if (!$isCores404 && (self::hasTerms('Cache-Control') || self::sent('Expires'))) {
+            return;
+        }
+        if ($status === 200 && self::isContent()) {
+            $seconds = Settings::ttl();
+        } elseif (($status === 404 && $isCores404) || ($status === 301 && $this->isCoresRedirect)) {
+            $seconds = min(self::BRIEF_TTL, Settings::ttl() ?? self::BRIEF_TTL);
             $isCores404 && header('Cache-Control: no-cache');
         }
+        if (isset($seconds)) {
+            header("Surrogate-Control: max-age=$seconds", false);
+            $this->hasOurLifetime = true;
+        }
+    }
+
+    /** A page, feed or sitemap, or one of WordPress's own REST routes. Nothing is known of plugins' endpoints. */
+    private static function isContent(): bool
+    {
+        $route = $GLOBALS['wp']->query_vars['rest_route'] ?? null;
+        return did_action('wp') || (is_string($route) && preg_match('~^/(wp/v2|oembed)/~', $route));
+    }
+
+    /** Whether one of these headers gives a lifetime or forbids storage. */
+    private static function hasTerms(string ...$names): bool
+    {
+        $values = array_merge(...array_map([self::class, 'sent'], $names));
+        return (bool) preg_grep('/max-?age|no-cache|no-store|private/i', $values);
     }
 
     /** @return string[] The values of a header so far. */
