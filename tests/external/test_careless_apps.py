@@ -265,9 +265,12 @@ def test_django_learns_of_https_from_a_local_proxy(
 
 @presets("strapi")
 def test_fastapi_with_a_key(programs: Programs, fastapi: str, preset: str | None) -> None:
-    walk = Walk(views("/invoice", "/me", "/prices", "/offers", "/catalogue"), with_key, without_key)
+    def ask_a_warehouse(visitor: Visitor) -> None:
+        visitor.get("/stock", {"X-Warehouse": f"the warehouse of {visitor.name}"})
+
+    steps = [*views("/invoice", "/me", "/prices", "/offers", "/stock", "/catalogue"), ask_a_warehouse]
     shows = ["Invoice of alice", "Account of bob", "Prices for alice", "Offers for anyone", "Unauthorized"]
-    edge = compare(programs, fastapi, preset, walk, shows)
+    edge = compare(programs, fastapi, preset, Walk(steps, with_key, without_key), shows)
     assert_hits(newcomer(edge), "/catalogue", "/prices")
     if preset:
         assert_hits(Visitor("dave", edge.url), "/offers")

@@ -16,9 +16,10 @@ ANALYTICS = ["_ga", "_ga_X1Y2Z3", "_gid", "_gcl_au", "_fbp", "_pk_id.1.1fff", "_
 CONSENT = ["CookieConsent", "OptanonConsent", "cookieyes-consent", "cmplz_marketing", "euconsent-v2"]
 UNKNOWN = ["newsletter_popup", "dark_mode", "pum-1234", "seen_banner", "font_size", "ab_group"]
 
-DESKTOP_CHROME = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome/{}.0.0.0 Safari/537.36"
-MOBILE_CHROME = "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 Chrome/{}.0.0.0 Mobile Safari/537.36"
+ANDROID_PHONE = "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 Chrome/140.0.0.0 Mobile Safari/537.36"
+ANDROID_TABLET = ANDROID_PHONE.replace("Mobile ", "")
 IPHONE = "Mozilla/5.0 (iPhone; CPU iPhone OS 18_6 like Mac OS X) Version/18.6 Mobile/15E148 Safari/604.1"
+SHOW_PLACE = "add_action('wp_footer', fn() => print(wp_is_mobile() ? 'On a phone' : 'At a desk'));"
 
 
 @pytest.fixture(scope="module")
@@ -145,46 +146,40 @@ def test_a_constant_and_a_filter_change_the_lifetime(site: WordPress) -> None:
     assert outcomes == ["200 MISS", "200 MISS", "200 MISS", "200 HIT"]
 
 
-def test_a_page_that_asks_wp_is_mobile_is_kept_for_each_kind_of_device(site: WordPress) -> None:
-    site.add_plugin(
-        """$place = fn() => wp_is_mobile() ? 'On a phone' : 'At a desk';
-        add_action('wp_footer', fn() => is_page('about') && print($place()));"""
-    )
+def place_seen(reader: Visitor) -> tuple[str, str]:
+    reply = reader.get("/about/")
+    return reply.headers["x-cache"], re.findall("On a phone|At a desk", reply.body.decode())[0]
 
-    def chrome(agent: str, version: int, *cookies: str) -> Visitor:
-        hint = "?1" if agent == MOBILE_CHROME else "?0"
-        return visitor(site, *cookies, User_Agent=agent.format(version), Sec_CH_UA_Mobile=hint)
 
-    def sees(reader: Visitor) -> tuple[str, str]:
-        reply = reader.get("/about/")
-        return reply.headers["x-cache"], re.findall("On a phone|At a desk", reply.body.decode())[0]
-
+@pytest.mark.parametrize("preset", [True, False], ids=["preset", "no settings"])
+def test_a_page_that_asks_wp_is_mobile_is_kept_for_each_kind_of_device(site: WordPress, preset: bool) -> None:
+    site.add_plugin(SHOW_PLACE)
+    if not preset:
+        site.edge.process.kill()
+        site.edge = site.programs.edge(f'[[site]]\norigins = "{site.origin}"', site.port)
     readers = [
-        (chrome(MOBILE_CHROME, 140, "dark_mode"), "On a phone"),
-        (chrome(DESKTOP_CHROME, 140), "At a desk"),
-        (visitor(site, User_Agent=IPHONE), "On a phone"),
-        (visitor(site, "dark_mode"), "At a desk"),
+        (visitor(site, "dark_mode", User_Agent=ANDROID_PHONE, Sec_CH_UA_Mobile="?1"), "On a phone"),
+        (visitor(site), "At a desk"),
     ]
-    for reader, text in readers:
-        assert sees(reader) == ("MISS", text)
+    for reader, place in readers:
+        assert place_seen(reader) == ("MISS", place)
         reader.await_hit("/about/")
-    readers += [(chrome(MOBILE_CHROME, 141), "On a phone"), (chrome(DESKTOP_CHROME, 141), "At a desk")]
-    assert [sees(reader) for reader, _ in readers] == [("HIT", text) for _, text in readers]
-    assert [reader.get("/contact/").outcome for reader, _ in readers[1:3]] == ["200 MISS", "200 HIT"]
+    readers += [
+        (visitor(site, User_Agent=IPHONE), "On a phone"),
+        (visitor(site, "dark_mode", User_Agent=ANDROID_TABLET, Sec_CH_UA_Mobile="?0"), "At a desk"),
+    ]
+    assert [place_seen(reader) for reader, _ in readers] == [("HIT", place) for _, place in readers]
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "add_filter('wp_is_mobile', fn($is) => $is);",
-        "add_action('wp_footer', fn() => $GLOBALS['wp_version'] = '6.3');",
-    ],
-    ids=["a plugin filters the answer", "WordPress is too old to read it"],
-)
-def test_the_hint_alone_does_not_choose_the_page_if(site: WordPress, code: str) -> None:
-    site.add_plugin(f"add_action('wp_head', 'wp_is_mobile'); {code}")
-    reply = visitor(site, Sec_CH_UA_Mobile="?0").get("/about/")
-    assert "User-Agent" in ", ".join(reply.headers.get_all("vary", []))
+def test_a_tablet_that_a_filter_takes_for_a_phone_does_not_choose_the_page_of_desktops(
+    site: WordPress,
+) -> None:
+    """WordPress before 6.4 gives the same answer by itself."""
+    android = "str_contains($_SERVER['HTTP_USER_AGENT'], 'Android')"
+    site.add_plugin(f"{SHOW_PLACE} add_filter('wp_is_mobile', fn($is) => $is || {android});")
+    tablet = visitor(site, User_Agent=ANDROID_TABLET, Sec_CH_UA_Mobile="?0")
+    assert place_seen(tablet) == ("MISS", "On a phone")
+    assert [place_seen(visitor(site)) for _ in range(2)] == [("MISS", "At a desk"), ("HIT", "At a desk")]
 
 
 def test_a_password_is_reset(site: WordPress) -> None:

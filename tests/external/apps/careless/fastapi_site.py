@@ -44,6 +44,11 @@ def offers(user: Annotated[str | None, Depends(caller)]) -> dict[str, str]:
     return {"offers": f"Offers for {user or 'anyone'}"}
 
 
+@app.get("/stock")
+def stock(x_warehouse: Annotated[str, Header()] = "the main warehouse") -> dict[str, str]:
+    return {"stock": f"Stock in {x_warehouse}"}
+
+
 @app.get("/catalogue")
 def catalogue(response: Response) -> list[str]:
     response.headers["Cache-Control"] = "max-age=600"

@@ -21,6 +21,7 @@ final class Response
     private const BRIEF_TTL = 60;
 
     private Page $page;
+    private Device $device;
     private ?ObjectCache $cache;
     private int $noCacheCalls = 0;
     private bool $isCoresRedirect = false;
@@ -36,6 +37,7 @@ final class Response
     {
         $response = new self();
         $response->page = new Page();
+        $response->device = new Device();
         $callers = new Callers();
         $response->cache = ObjectCache::install(new Loads($response->page, $callers));
         Queries::register($response->page, $callers);
@@ -80,7 +82,7 @@ final class Response
             // What makes a URL missing or moved is the absence of something, which no load shows.
             $isKnown = $status < 300 && $this->cache && $this->cache->isInstalled();
             header('Surrogate-Key: ' . implode(' ', array_merge($others, $this->page->tags($isKnown))));
-            self::varyByDevice();
+            $this->device->sendHeaders();
             $this->giveLifetime($status);
         }
         return $output;
@@ -93,16 +95,6 @@ final class Response
             || !empty($GLOBALS['current_user']->ID)
             || preg_grep('/^comment_author_/', array_keys($_COOKIE))
             || ($query && ($query->is_preview || ($query->is_singular && !empty($query->post->post_password))));
-    }
-
-    /** Names what `wp_is_mobile()` has read. Its hint has two values, so the browsers that send it share two copies. */
-    private static function varyByDevice(): void
-    {
-        if (did_filter('wp_is_mobile')) {
-            $hintDecides = isset($_SERVER['HTTP_SEC_CH_UA_MOBILE']) && !has_filter('wp_is_mobile')
-                && version_compare($GLOBALS['wp_version'], '6.4', '>=');
-            header('Vary: Sec-CH-UA-Mobile' . ($hintDecides ? '' : ', User-Agent'), false);
-        }
     }
 
     /**
