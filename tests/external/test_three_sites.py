@@ -115,6 +115,7 @@ def test_the_bucket_accepts_the_signature_on_every_kind_of_read(programs: Progra
     assert fetch(f"{edge.url}/large.bin", {"Range": "bytes=4000000-4000009"}).body == LARGE[4000000:4000010]
     assert [fetch(f"{edge.url}/large.bin").body == LARGE for _ in range(2)] == [True, True]
     assert fetch(f"{edge.url}/index.html", method="HEAD").headers["content-length"] == "5"
+    assert fetch(f"{edge.url}/index.html").outcome == "200 MISS"
     edge.command("purge", "--soft", "--url", "/index.html")
     assert fetch(f"{edge.url}/index.html").outcome == "200 REVALIDATED"
     assert "health check" not in edge.process.output()
