@@ -68,7 +68,10 @@ impl Proxy {
         let was_set = |cookie: &[u8]| snapshot.origins.cookie_names(route.site_id).contains(cookie);
         let classified = match fault {
             Some(reason) => Err(reason),
-            None => routed.take_password(None).and_then(|screened| screened.classify(has_body, was_set)),
+            None => match routed.take_password(None) {
+                Ok(screened) => screened.classify(has_body, was_set),
+                Err(reason) => Err(reason),
+            },
         };
         let mut request = match classified {
             Ok(request) => request,

@@ -49,6 +49,8 @@ def test_wordpress_with_proxy_cache_purge(programs: Programs, folder: Path) -> N
         targets = ["/wp-admin/", "/wp-login.php", "/wp-json/wc/store/v1/cart", "/?rest_route=/wp/v2/posts"]
         targets += ["/?p=1&preview=true", "/?add-to-cart=7", "/cart/", "/checkout/", "/my-account/orders/"]
         assert_bypasses(site, "/hello/", cookies, targets)
+        # Anyone who has opened the login page has this one.
+        assert site.see("/hello/", "wordpress_test_cookie=WP") == ("200 HIT", "old")
         # The released recipe strips every cookie. The preset lets one that it does not know reach the origin.
         outcome, text = site.see("/hello/", "wishlist=mug")
         assert (outcome, "wishlist=mug" in text) == (

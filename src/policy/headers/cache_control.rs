@@ -24,6 +24,8 @@ pub struct Directives {
     pub immutable: bool,
     pub no_transform: bool,
     pub only_if_cached: bool,
+    /// In `Surrogate-Control`: its lifetime yields to `no-store` and `no-cache`, which a web server may add afterwards.
+    pub unless_forbidden: bool,
     /// Fields that a qualified `no-cache` or `private` keeps from other visitors.
     pub withheld: Vec<HeaderName>,
 }
@@ -83,6 +85,7 @@ impl Directives {
             b"must-understand" => self.must_understand = true,
             b"immutable" => self.immutable = true,
             b"no-transform" => self.no_transform = true,
+            b"unless-forbidden" => self.unless_forbidden = true,
             b"only-if-cached" => self.only_if_cached = true,
             _ => {}
         }
@@ -166,7 +169,7 @@ impl Binding {
         let directives = &mut binding.directives;
         let surrogate = Directives::surrogate(headers);
         binding.surrogate_max_age = surrogate.s_maxage.or(surrogate.max_age);
-        if binding.surrogate_max_age.is_some() {
+        if binding.surrogate_max_age.is_some() && !surrogate.unless_forbidden {
             // These were meant for browsers. `private` still holds.
             (directives.no_store, directives.no_cache) = (false, false);
         }

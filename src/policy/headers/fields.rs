@@ -280,7 +280,7 @@ pub fn is_spelling_of_any(name: &str, known: &[&str]) -> bool {
 }
 
 /// A quick test for what browsers send with every request, so that slower tests of a name can be left to the rest.
-#[inline]
+#[inline(always)]
 pub fn is_everyday(name: &HeaderName) -> bool {
     match *name {
         header::HOST
@@ -296,9 +296,9 @@ pub fn is_everyday(name: &HeaderName) -> bool {
 }
 
 /// Whether a field would make the origin answer a GET as if it were another method.
-#[inline]
+#[inline(always)]
 pub fn is_method_override(name: &HeaderName) -> bool {
-    name.as_str().starts_with('x')
+    !is_everyday(name)
         && is_spelling_of_any(
             name.as_str(),
             &["x-http-method-override", "x-http-method", "x-method-override"],

@@ -44,10 +44,10 @@ impl Audience {
     }
 
     /// By a request's cookies alone. `was_set` says whether the origin has set a cookie of some name, and so reads it.
-    #[inline]
+    #[inline(never)]
     pub fn by_cookies(headers: &HeaderMap, route: &Route, was_set: impl Fn(&[u8]) -> bool) -> Self {
         let mut audience = Self::Stranger;
-        for name in cookies::names(headers) {
+        for name in cookies::Names::of(headers) {
             match cookies::kind(name, &route.keying) {
                 Kind::Keyed | Kind::Tracker => {}
                 Kind::Session => return Self::Session,

@@ -11,7 +11,7 @@ use crate::policy::headers::fields;
 const MAX_NAME: usize = 40;
 
 /// Whether only a trusted proxy may send this field.
-#[inline]
+#[inline(always)]
 pub fn is_claim(name: &HeaderName) -> bool {
     !fields::is_everyday(name) && is_rare_name_a_claim(name.as_str().as_bytes())
 }

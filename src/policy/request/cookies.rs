@@ -42,43 +42,52 @@ fn is_keyed(name: &[u8], keying: &Keying) -> bool {
     !keying.cookies.is_empty() && is_any(&keying.cookies, &String::from_utf8_lossy(name))
 }
 
-/// The name of each of a request's cookies. Its lines have been joined, so only the first is read.
-#[inline]
-pub fn names(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    let mut rest = headers.get(header::COOKIE).map_or(&[][..], |line| line.as_bytes());
-    std::iter::from_fn(move || {
-        while let [b';' | b' ' | b'\t', tail @ ..] = rest {
-            rest = tail;
-        }
-        if rest.is_empty() {
-            return None;
-        }
-        let (pair, tail) = rest.split_at(position(b';', rest, rest.len()));
-        let name = &pair[..position(b'=', rest, pair.len())];
-        rest = tail;
-        Some(name.trim_ascii_end())
-    })
+/// The name of each of a request's cookies. It is quicker than `fields::cookies`, since every hit with cookies needs it.
+pub struct Names<'a> {
+    rest: &'a [u8],
 }
 
-/// Where `wanted` first stands in `text`, or `limit` if that is sooner. It compares eight bytes at a time. Cookies are so short that
-/// calling `memchr` costs several times as much.
-#[inline(always)]
-fn position(wanted: u8, text: &[u8], limit: usize) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let mut start = 0;
-    while start < limit {
-        let Some(eight) = text[start..].first_chunk() else {
-            return text[start..limit].iter().position(|byte| *byte == wanted).map_or(limit, |at| start + at);
-        };
-        let differences = u64::from_le_bytes(*eight) ^ (ONES * u64::from(wanted));
-        // The lowest bit that is set here is in the first byte that is zero there.
-        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
-        if zeros != 0 {
-            return limit.min(start + zeros.trailing_zeros() as usize / 8);
-        }
-        start += 8;
+impl<'a> Names<'a> {
+    /// A request's lines have been joined, so only the first is read.
+    #[inline(always)]
+    pub fn of(headers: &'a HeaderMap) -> Self {
+        Self { rest: headers.get(header::COOKIE).map_or(&[], |line| line.as_bytes()) }
     }
-    limit
+}
+
+impl<'a> Iterator for Names<'a> {
+    type Item = &'a [u8];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        while matches!(self.rest.first()?, b';' | b' ' | b'\t') {
+            self.rest = &self.rest[1..];
+        }
+        let value = from_first_of(b"=;", self.rest);
+        let name = &self.rest[..self.rest.len() - value.len()];
+        self.rest = from_first_of(b";", value);
+        Some(name.trim_ascii_end())
+    }
+}
+
+/// `text` from the first of the `wanted` bytes on. It compares eight bytes at a time. Cookies are so short that calling
+/// `memchr` costs more.
+#[inline(always)]
+fn from_first_of<'a, const N: usize>(wanted: &[u8; N], mut text: &'a [u8]) -> &'a [u8] {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    while let Some((eight, rest)) = text.split_first_chunk() {
+        let mut found = 0;
+        for byte in wanted {
+            let differences = u64::from_le_bytes(*eight) ^ (ONES * u64::from(*byte));
+            // The lowest bit that this sets is in the first byte that does not differ.
+            found |= differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        }
+        if found != 0 {
+            return &text[found.trailing_zeros() as usize / 8..];
+        }
+        text = rest;
+    }
+    &text[text.iter().position(|byte| wanted.iter().any(|one| one == byte)).unwrap_or(text.len())..]
 }
 
 /// The names of those that make a request personal, or may. One without `=` is left out, since it may be a secret.
@@ -243,6 +252,10 @@ fn names_are_read_as_the_slower_parser_reads_them() {
             (0..random.usize(..40)).map(|_| b"aaaaab<:\xbd=; \t"[random.usize(..13)]).collect();
         let headers = HeaderMap::from_iter([(header::COOKIE, fields::text_value(line))]);
         let expected: Vec<_> = fields::cookies(&headers).map(|(name, _)| name).collect();
-        assert_eq!(names(&headers).map(String::from_utf8_lossy).collect::<Vec<_>>(), expected, "{headers:?}");
+        assert_eq!(
+            Names::of(&headers).map(String::from_utf8_lossy).collect::<Vec<_>>(),
+            expected,
+            "{headers:?}"
+        );
     }
 }

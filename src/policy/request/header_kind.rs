@@ -17,7 +17,7 @@ pub enum HeaderKind {
 }
 
 impl HeaderKind {
-    #[inline]
+    #[inline(always)]
     pub fn of(name: &HeaderName) -> Self {
         if fields::is_everyday(name) { Self::Usual } else { Self::of_rarer(name.as_str()) }
     }

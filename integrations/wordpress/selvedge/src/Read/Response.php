@@ -120,7 +120,9 @@ final class Response
             $isCores404 && header('Cache-Control: no-cache');
         }
         if (isset($seconds)) {
-            header("Surrogate-Control: max-age=$seconds", false);
+            // The web server may yet add `no-store`, which PHP cannot see. A 404's `no-cache` is for browsers alone.
+            $condition = $isCores404 ? '' : ', unless-forbidden';
+            header("Surrogate-Control: max-age=$seconds$condition", false);
             $this->hasOurLifetime = true;
         }
     }
