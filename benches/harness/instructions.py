@@ -49,10 +49,11 @@ def total(rig: Rig, source: origin.Origin, server: str, work: Work, requests: in
                 admin.request("GET", "/readyz")
                 admin.getresponse()
             output([find("vgdb"), f"--pid={running.process.child.pid}", "zero"])
+        # Once the origin has set any cookie, the edge must also look for each name among the origin's.
         with closing(HTTPConnection("127.0.0.1", running.port, timeout=60)) as connection:
-            # Once the origin has set any cookie, the edge must also look for each name among the origin's.
             connection.request("POST", "/login")
             connection.getresponse().read()
+        with closing(HTTPConnection("127.0.0.1", running.port, timeout=60)) as connection:
             for number in range(requests):
                 connection.request("GET", path, headers=headers if number else BROWSER)
                 response = connection.getresponse()

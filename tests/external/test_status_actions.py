@@ -118,3 +118,12 @@ def test_live_requests_are_filtered_and_can_be_acted_on(status: Status) -> None:
     expect(status("#answer")).to_contain_text("Cached: a fresh copy")
     assert status.edge.process.stop() == 0
     expect(state).to_contain_text("The edge has hung up.")
+
+
+def test_the_cookies_that_cost_hits_are_named_and_can_be_tried(status: Status) -> None:
+    expect(status("#cookies")).to_be_hidden()
+    status.visit("/a", "/b", Cookie="_ga=1; <b>popup=1")
+    expect(status("#cookies tbody tr")).to_have_text(["<b>popup2"])
+    status("#explain [name=header]").fill("Cookie: popup=1")
+    expect(status.explain("/c")).to_contain_text(re.compile(r'popup: .* strip_cookies = \["popup"\]'))
+    status.check_accessibility()

@@ -16,6 +16,8 @@ ANALYTICS = ["_ga", "_ga_X1Y2Z3", "_gid", "_gcl_au", "_fbp", "_pk_id.1.1fff", "_
 CONSENT = ["CookieConsent", "OptanonConsent", "cookieyes-consent", "cmplz_marketing", "euconsent-v2"]
 UNKNOWN = ["newsletter_popup", "dark_mode", "pum-1234", "seen_banner", "font_size", "ab_group"]
 
+HOUR = "max-age=3600, unless-forbidden"
+
 ANDROID_PHONE = "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 Chrome/140.0.0.0 Mobile Safari/537.36"
 ANDROID_TABLET = ANDROID_PHONE.replace("Mobile ", "")
 IPHONE = "Mozilla/5.0 (iPhone; CPU iPhone OS 18_6 like Mac OS X) Version/18.6 Mobile/15E148 Safari/604.1"
@@ -90,7 +92,7 @@ def test_repeat_views_are_hits_whatever_harmless_cookies_visitors_have(site: Wor
 
 def test_only_the_edge_is_given_the_hour(site: WordPress) -> None:
     content = ["/", "/story-7/", "/feed/", "/wp-sitemap.xml", "/wp-json/wp/v2/posts"]
-    assert {lifetime(site, target) for target in content} == {"max-age=3600"}
+    assert {lifetime(site, target) for target in content} == {HOUR}
     assert {lifetime(site, target) for target in ["/missing/", "/story-7"]} == {"max-age=60"}
     assert {lifetime(site, target) for target in ["/basket/", "/wp-login.php", "/wp-json/"]} == {""}
     assert lifetime(site, "/story-7/", "comment_author_0123=Ada") == ""
@@ -127,8 +129,8 @@ def test_what_another_plugin_says_of_a_page_stands(site: WordPress) -> None:
     assert [line for line in said if saying(line)] == []
     assert saying("Surrogate-Control: max-age=5") == "max-age=5"
     assert saying("CDN-Cache-Control: no-store", "/missing/") == ""
-    assert saying("Cache-Control: no-transform") == "max-age=3600"
-    assert saying('Surrogate-Control: content="ESI/1.0"').endswith(", max-age=3600")
+    assert saying("Cache-Control: no-transform") == HOUR
+    assert saying('Surrogate-Control: content="ESI/1.0"').endswith(f", {HOUR}")
     for target in ("/about/?nocache", "/about/?late"):
         assert [visitor(site).get(target).outcome for _ in range(2)] == ["200 MISS"] * 2, target
 
@@ -141,7 +143,8 @@ def test_a_constant_and_a_filter_change_the_lifetime(site: WordPress) -> None:
         add_filter('selvedge_ttl', fn($seconds) => is_page('shop') ? null : $seconds);"""
     )
     given = [lifetime(site, target) for target in ("/", "/missing/", "/feed/", "/contact/", "/shop/")]
-    assert given == ["max-age=30", "max-age=30", "max-age=60", "max-age=0", ""]
+    seconds = [terms.removesuffix(", unless-forbidden") for terms in given]
+    assert seconds == ["max-age=30", "max-age=30", "max-age=60", "max-age=0", ""]
     outcomes = [visitor(site).get(target).outcome for target in ["/contact/"] * 2 + ["/shop/"] * 2]
     assert outcomes == ["200 MISS", "200 MISS", "200 MISS", "200 HIT"]
 

@@ -117,8 +117,8 @@ fn is_alias_of_setting(name: &HeaderName, route: &Route, server: &Server) -> boo
 #[inline]
 fn named_by_settings<'a>(route: &'a Route, server: &'a Server) -> impl Iterator<Item = &'a HeaderName> {
     let edits = &route.request_headers;
-    let lists =
-        [&route.keying.headers, &route.keying.credential_headers, &edits.remove, &server.trusted_headers];
+    let trusted = if server.trusted_proxies.is_empty() { &[][..] } else { &server.trusted_headers };
+    let lists = [&route.keying.headers, &route.keying.credential_headers, &edits.remove, trusted];
     lists.into_iter().flatten().chain(edits.set.iter().map(|(name, _)| name))
 }
 

@@ -296,11 +296,7 @@ pub fn is_everyday(name: &HeaderName) -> bool {
 }
 
 /// Whether a field would make the origin answer a GET as if it were another method.
-#[inline(always)]
+#[inline]
 pub fn is_method_override(name: &HeaderName) -> bool {
-    !is_everyday(name)
-        && is_spelling_of_any(
-            name.as_str(),
-            &["x-http-method-override", "x-http-method", "x-method-override"],
-        )
+    is_spelling_of_any(name.as_str(), &["x-http-method-override", "x-http-method", "x-method-override"])
 }

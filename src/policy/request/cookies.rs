@@ -189,10 +189,12 @@ fn is_consent(name: &[u8]) -> bool {
 
 /// Four letters of each of these words: session, token, auth, login, logged, user, account, member, secret, password, credential,
 /// identity, customer, admin, role, ticket, SAML and OIDC. Then of cart, basket, language, locale, currency, country, region, preview and vary.
+/// The last five count only at the end of a name, as in `connect.sid` and `api_key`.
 #[rustfmt::skip]
-const SESSION_PARTS: [&[u8; 4]; 27] = [
-    b"sess", b"toke", b"auth", b"logi", b"logg", b"user", b"acco", b"memb", b"secr", b"pass", b"cred", b"iden", b"tome", b"admi",
-    b"role", b"tick", b"saml", b"oidc", b"cart", b"bask", b"lang", b"loca", b"renc", b"ntry", b"egio", b"revi", b"vary",
+const SESSION_PARTS: [&[u8; 4]; 32] = [
+    b"sess", b"toke", b"auth", b"logi", b"logg", b"user", b"ccou", b"memb", b"secr", b"pass", b"cred", b"iden", b"tome", b"admi",
+    b"role", b"icke", b"saml", b"oidc", b"cart", b"bask", b"lang", b"loca", b"curr", b"untr", b"egio", b"evie", b"vary",
+    b"sid ", b"uid ", b"key ", b"sso ", b"jwt ",
 ];
 
 /// Each of those has a slot of its own, so one comparison for each byte of a name finds any of them.
@@ -200,7 +202,7 @@ static SESSION_SLOTS: [u32; 256] = {
     let mut slots = [0; 256];
     let mut index = 0;
     while index < SESSION_PARTS.len() {
-        let letters = u32::from_be_bytes(*SESSION_PARTS[index]);
+        let letters = u32::from_le_bytes(*SESSION_PARTS[index]);
         assert!(slots[slot(letters)] == 0, "two parts share a slot; choose another factor in `slot`");
         slots[slot(letters)] = letters;
         index += 1;
@@ -209,20 +211,21 @@ static SESSION_SLOTS: [u32; 256] = {
 };
 
 const fn slot(letters: u32) -> usize {
-    (letters.wrapping_mul(0x1e37_79b5) >> 24) as usize
+    (letters.wrapping_mul(0x1e37_79c3) >> 24) as usize
 }
 
 #[inline(always)]
 fn is_named_like_session(name: &[u8]) -> bool {
-    let mut last = 0u32;
-    for byte in name {
-        last = last << 8 | u32::from(byte | 0x20);
-        if SESSION_SLOTS[slot(last)] == last {
+    const LOWER_CASE: u32 = u32::from_le_bytes([0x20; 4]);
+    for window in name.array_windows() {
+        let letters = u32::from_le_bytes(*window) | LOWER_CASE;
+        if SESSION_SLOTS[slot(letters)] == letters {
             return true;
         }
     }
-    // These are too short to look for anywhere but at the end, as in `connect.sid` and `api_key`.
-    matches!(&last.to_be_bytes()[1..], b"sid" | b"uid" | b"key" | b"sso" | b"jwt") || name.starts_with(b"jwt")
+    let Some(&[a, b, c]) = name.last_chunk() else { return false };
+    let end = u32::from_le_bytes([a, b, c, b' ']) | LOWER_CASE;
+    SESSION_SLOTS[slot(end)] == end || name.starts_with(b"jwt")
 }
 
 #[test]
@@ -234,8 +237,14 @@ fn a_name_is_known_for_what_it_is() {
             Kind::Session,
             "_gallery_session PHPSESSID connect.sid sid token JWT __Host-auth remember_me user cartId",
         ),
-        (Kind::Session, "NEXT_LOCALE pll_language X-Magento-Vary wp-postpass_1 SSESS12 csrftoken mp_user"),
-        (Kind::Unknown, "theme visitor seen_popup ab_test _game _GA sidebar keyboard"),
+        (
+            Kind::Session,
+            "NEXT_LOCALE pll_language X-Magento-Vary wp-postpass_1 SSESS12 csrftoken currency country",
+        ),
+        (
+            Kind::Unknown,
+            "theme visitor seen_popup ab_test _game _GA sidebar keyboard preferences sticky_bar entry_page accordion",
+        ),
     ];
     for (expected, names) in kinds {
         for name in names.split(' ') {

@@ -72,7 +72,7 @@ function explanation(answer) {
     ["Links to", listed(answer.links)],
     ["Stored", answer.variants.length > 0 && counted(answer.variants.length, "copy", "copies")],
     ...each("Fragment", answer.fragments.map((/** @type {Record<string, string>} */ part) => [part.url, part.cache, part.reason ?? ""].join(" "))),
-    ...each("Cookie", answer.cookies.map((/** @type {Record<string, string>} */ { name, advice }) => `${name}: ${advice}`)),
+    ...answer.cookies.map((/** @type {Record<string, string>} */ { name, advice }) => ["Cookie", html("span", {}, theirs(name), ": ", prose(advice))]),
     ...each("Step", answer.steps),
     ...each("Removed", answer.removed),
     ...each("Warning", answer.warnings),
