@@ -31,7 +31,11 @@ class Work:
     cookies: str = ""
 
 
-WORKS = (Work("Hit", "page"), Work("Hit, ten cookies", "page", 1.10, TEN_COOKIES), Work("Pass-through", "pass"))
+WORKS = (
+    Work("Hit", "page"),
+    Work("Hit, ten cookies", "page", 1.10, TEN_COOKIES),
+    Work("Pass-through", "pass"),
+)
 SERVERS = ("selvedge", "nginx", "haproxy")
 GOALS = {"Hit": 18_000, "Pass-through": 42_000}
 

@@ -71,6 +71,14 @@ fn decide_miss(
     if requester.is_personal() && !(scope.open && waits_for_stranger(requester, &miss, flights)) {
         return Decision::Own(requester.request.audience.reason(), miss);
     }
+    // Its answer is not likely to be stored, so the origin may as well see its trackers, and may need them.
+    if requester.hit_for_miss
+        && miss.stale.is_none()
+        && matches!(requester.purpose, Purpose::Visitor)
+        && requester.request.has_trackers(requester.route)
+    {
+        return Decision::Own(Reason::RequestCookie, miss);
+    }
     let mut open = flights
         .iter()
         .enumerate()
@@ -116,9 +124,7 @@ fn waits_for_stranger(requester: &Requester<'_>, miss: &Miss, flights: &[Arc<Fli
         Sharing::UpTo(widest) => request.audience <= widest,
         // The first request for a URL goes whole, so a private page is not fetched twice. A second one may be a crowd.
         Sharing::Unknown => {
-            !flights.is_empty()
-                && !request.ranged
-                && (request.audience == Audience::Cookie || request.is_likely_for_asset())
+            !flights.is_empty() && (request.audience == Audience::Cookie || request.is_likely_for_asset())
         }
     }
 }
@@ -133,7 +139,7 @@ fn scope(requester: &Requester<'_>, miss: &Miss) -> FetchScope {
     let coalesces = match requester.purpose {
         // A slice is checked against its head's validator, so it is the same whoever fetches it.
         Purpose::Slice(_) | Purpose::Refresh(_) | Purpose::Prefetch => true,
-        Purpose::Visitor | Purpose::WarmUp => requester.route.coalesce && !requester.hit_for_miss,
+        Purpose::Visitor | Purpose::WarmUp => requester.route.coalesce && !expects_own_answer(requester),
     };
     let known =
         miss.stale.as_ref().or(miss.sibling.as_ref()).and_then(|object| object.meta.variant.as_deref());
@@ -147,6 +153,11 @@ fn scope(requester: &Requester<'_>, miss: &Miss) -> FetchScope {
         forwarded: requester.asks_a_peer,
         background: requester.purpose.priority() == Priority::Background,
     }
+}
+
+/// One visitor's private answer says nothing of a page that strangers are known to share with others like that visitor.
+fn expects_own_answer(requester: &Requester<'_>) -> bool {
+    requester.hit_for_miss && !(requester.is_personal() && matches!(requester.sharing, Sharing::UpTo(_)))
 }
 
 fn may_join(

@@ -38,10 +38,13 @@ pub fn judge<'a>(
     let speaks_for_me = scope.audience <= audience;
     let again = |alone: bool| Judgement::Again(Waits { alone: alone && speaks_for_me, ..waits });
     let outcome = Outcome { origin_status: result.origin_status, collapsed: true, ..miss.outcome() };
-    // An application may fail for a stranger alone, as by reading a login that is not there.
-    let failed_for_stranger = result.origin_status == Some(StatusCode::INTERNAL_SERVER_ERROR)
+    // An origin may fail or hang up on a stranger alone, as under a maintenance page that a cookie lifts.
+    let may_be_refusal = result.origin_status.is_some_and(|status| status.is_server_error())
+        || matches!(result.fetched, Fetched::Failed(Reason::OriginUnreachable));
+    let failure = if let Fetched::Failed(reason) = result.fetched { reason } else { Reason::OriginError };
+    let failed_for_stranger = may_be_refusal
         && requester.is_personal()
-        && miss.fallback(request, route, Reason::OriginError, purges, now).is_none();
+        && miss.fallback(request, route, failure, purges, now).is_none();
     let shared = match result.fetched {
         _ if failed_for_stranger => return again(true),
         Fetched::Shareable { ref shared, .. } => shared,

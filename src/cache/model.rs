@@ -311,7 +311,7 @@ impl World {
         let request = &self.requests[page][reader.visitor];
         let stored = Stored::of(self.stored[page].clone());
         let locked = self.flights.lock(request.key);
-        let sharing = self.sharing.get(request, NOW);
+        let sharing = self.sharing.get(request, self.ledger.sequence(), NOW);
         let requester = Requester { sharing, ..requester(request, &Purpose::Visitor, &reader.waits) };
         let decision = decide(&requester, &stored, locked.flights(), purges(&self.ledger), NOW);
         let is_personal = reader.visitor >= FIRST_PERSONAL;

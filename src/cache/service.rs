@@ -205,8 +205,8 @@ impl Cache {
                 withheld.clear();
                 verdict_for(&requester, shared, result.by_peer, self.fetcher.purges(), now).is_some()
             }
-            Fetched::Failed(Reason::OriginError) => {
-                self.fallback(context, miss, Reason::OriginError).is_some()
+            Fetched::Failed(reason @ (Reason::OriginError | Reason::OriginUnreachable)) => {
+                self.fallback(context, miss, *reason).is_some()
             }
             Fetched::Failed(_) => true,
             Fetched::Private { .. } | Fetched::Abandoned => false,
@@ -433,7 +433,7 @@ impl Cache {
         let requester = self.requester(&context.snapshot, &context.request, &context.purpose, waits, now);
         Requester {
             from_peer: context.is_from_peer(),
-            sharing: self.fetcher.sharing.get(&context.request, now),
+            sharing: self.fetcher.sharing_of(&context.request, now),
             asks_a_peer: self.fetcher.asks_a_peer(context),
             ..requester
         }

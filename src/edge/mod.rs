@@ -347,7 +347,11 @@ impl Edge {
             let invalidator = &admin.invalidator;
             tokio::task::spawn_blocking(move || store.clear_memory());
             let drained = async {
-                tokio::join!(invalidator.hand_over_repeats(false), server.drained());
+                tokio::join!(
+                    invalidator.hand_over_cookie_names(),
+                    invalidator.hand_over_repeats(false),
+                    server.drained()
+                );
                 if server.successor.get().is_some() {
                     invalidator.changes.wait().await;
                 }

@@ -183,6 +183,13 @@ impl RequestContext {
         self.client().restrictions.pinned.as_ref()
     }
 
+    /// Whether it is a stranger's form of its parent, which had more.
+    pub fn has_lost_cookies_or_credentials(&self) -> bool {
+        let Cause::Parent(parent) = &self.cause else { return false };
+        let had_more = parent.request.audience.is_personal() || parent.request.has_trackers(parent.route());
+        had_more && parent.request.key == self.request.key
+    }
+
     pub fn is_from_peer(&self) -> bool {
         self.root().is_from_peer
     }

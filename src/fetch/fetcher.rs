@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicUsize;
 use http::HeaderValue;
 
 use super::RequestContext;
-use crate::clock::Clock;
+use crate::clock::{Clock, Time};
 use crate::cluster::Cluster;
 use crate::cpu::CpuPool;
-use crate::flight::{HitForMiss, SharingNotes};
+use crate::flight::{HitForMiss, Sharing, SharingNotes};
 use crate::observe::Counters;
 use crate::policy::Request;
 use crate::policy::headers::fields;
@@ -25,7 +25,7 @@ pub struct Fetcher {
     pub(super) counters: Arc<Counters>,
     pub cpu: Arc<CpuPool>,
     pub hit_for_miss: HitForMiss,
-    pub sharing: SharingNotes,
+    pub(super) sharing: SharingNotes,
     /// URLs whose last body, of unknown length, turned out too large.
     pub(super) too_large: HitForMiss,
     /// URLs whose last body turned out unfit to store, once its head had gone.
@@ -79,6 +79,10 @@ impl Fetcher {
             && !context.purpose.is_slice()
             && context.route().coalesce
             && !cluster.peers_for(context.request.key).is_empty()
+    }
+
+    pub fn sharing_of(&self, request: &Request, now: Time) -> Sharing {
+        self.sharing.get(request, self.store.ledger.sequence(), now)
     }
 
     pub fn was_too_large(&self, request: &Request) -> bool {

@@ -1,15 +1,16 @@
-//! A request that missed and goes to the origin whole: a personal one, or a HEAD. Its answer is its own. But that answer
-//! shows whether a stranger's fetch of the URL would be worth making.
+//! A request that missed and goes to the origin whole: a personal one, a HEAD, or one with trackers under hit-for-miss.
+//! Its answer is its own. But that answer shows whether a stranger's fetch of the URL would be worth making.
 
 use std::sync::Arc;
 
-use http::{Method, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode, header};
 use http_body::Body as _;
 
 use super::assess::{SMALL_OBJECT, assess, sliced_length};
 use super::pass::{forward, own_result};
 use super::{Fetcher, LeaderResult, RequestContext};
 use crate::clock::Time;
+use crate::config::Route;
 use crate::flight::{FetchResult, Fetched, Sharing};
 use crate::observe::Reason;
 use crate::origin::{OriginBody, Upload};
@@ -35,7 +36,7 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
         |context: &RequestContext| assess(fetcher, context, status, response.headers(), requested);
     // Most personal answers say that they are, and then there is no need to make the stranger's request.
     let reason = assess_for(context).err().unwrap_or(reason);
-    let for_stranger = (reason == Reason::Head || reason == request.audience.reason())
+    let for_stranger = (matches!(reason, Reason::Head | Reason::RequestCookie | Reason::Authorization))
         .then(|| context.for_store())
         .and_then(|stranger| Some((assess_for(&stranger).ok()?.terms, stranger)));
 
@@ -44,10 +45,16 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
             Some(_) => fetcher.hit_for_miss.clear(request),
             None => fetcher.hit_for_miss.set(request, now),
         }
+    } else if request.has_trackers(context.route())
+        && fetcher.hit_for_miss.is_set(request, now)
+        && (for_stranger.is_none() || fetcher.sharing_of(request, now) == Sharing::Refused)
+    {
+        // Only a fetch without the trackers can end this, since the answer may depend on them.
+        fetcher.hit_for_miss.set(request, now);
     }
     let mut prefetch = false;
     if let Some((terms, stranger)) = for_stranger.filter(|_| status.as_u16() < 400) {
-        prefetch = may_be_repeated(request, &terms)
+        prefetch = may_be_repeated(request, &terms, response.headers(), context.route())
             && plan_strangers_fetch(fetcher, &stranger, &response, &terms, now);
         browser_ttl::apply(context.route(), &terms, true, response.headers_mut(), fetcher.clock.on_wall(now));
     }
@@ -58,11 +65,22 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
     result
 }
 
-fn may_be_repeated(request: &Request, terms: &FreshnessInfo) -> bool {
+/// Whether it is safe, and of use, to ask for the URL again as a stranger.
+fn may_be_repeated(request: &Request, terms: &FreshnessInfo, response: &HeaderMap, route: &Route) -> bool {
+    let is_download = response
+        .get(header::CONTENT_DISPOSITION)
+        .is_some_and(|value| value.as_bytes().starts_with(b"attachment"));
     // A GET would use up a one-time link that a mail scanner has only looked at.
-    request.method != Method::HEAD
+    if request.method == Method::HEAD || is_download {
+        return false;
+    }
+    match request.audience {
+        Audience::Stranger | Audience::Unusual => terms.expires > terms.received,
+        // Only strangers could take any other copy, and they fetch for themselves.
+        Audience::Cookie | Audience::Session => terms.admits(Audience::Cookie, route),
         // RFC 9111, 3.5: the answer to credentials would have been storable only if it said so.
-        && (request.audience != Audience::Credentials || terms.shared_with_credentials)
+        Audience::Credentials => terms.admits(Audience::Cookie, route) && terms.shared_with_credentials,
+    }
 }
 
 /// True if it is to be made now. A large body is not fetched with nobody to read it, so the next request fetches that.
@@ -74,10 +92,7 @@ fn plan_strangers_fetch(
     now: Time,
 ) -> bool {
     let route = stranger.route();
-    // Only strangers could take any other copy, and they fetch for themselves.
-    if !terms.admits(Audience::Cookie, route)
-        || fetcher.sharing.get(&stranger.request, now) == Sharing::Refused
-    {
+    if fetcher.sharing_of(&stranger.request, now) == Sharing::Refused {
         return false;
     }
     let whole_length = range::content_range(response.headers()).map(|(_, length)| length);

@@ -124,13 +124,8 @@ impl FetchRequest {
         let fetcher = &self.fetcher;
         let request = &self.context.request;
         let status = response.status();
-        // A 500 may be an application's way of refusing a stranger.
-        let is_refusal = !storability::is_about_request(status) && !matches!(status.as_u16(), 502..=504);
-        if is_refusal
-            && !matches!(reason, Reason::Method | Reason::UnusualHeader)
-            && !request.audience.is_personal()
-        {
-            fetcher.sharing.note_refused(request, fetcher.clock.now());
+        if !matches!(reason, Reason::Method | Reason::UnusualHeader) {
+            self.note_not_shared(status);
         }
         if storability::is_server_failure(status) {
             self.note_failure(Reason::OriginError);
@@ -139,7 +134,10 @@ impl FetchRequest {
             if reason == Reason::Method {
                 // A HEAD has shown that the page may be stored again.
                 fetcher.hit_for_miss.clear(request);
-            } else if is_about_page && !storability::is_about_client(status, request.audience) {
+            } else if is_about_page
+                && (!storability::is_about_client(status, request.audience)
+                    || request.has_trackers(self.context.route()))
+            {
                 fetcher.hit_for_miss.set(request, fetcher.clock.now());
             }
             // The page has become private or is gone, so its old copy must not live on in a stale window.
@@ -152,6 +150,16 @@ impl FetchRequest {
             }
         }
         FetchResult::new(Fetched::private(response, status, reason), Some(status))
+    }
+
+    /// Keeps personal requests from waiting for a stranger's fetch, and from causing one. An error may be for one bot alone,
+    /// so it counts only if this fetch was made in place of a visitor's own.
+    pub(super) fn note_not_shared(&self, status: StatusCode) {
+        let request = &self.context.request;
+        let counts = status.as_u16() < 400 || self.context.has_lost_cookies_or_credentials();
+        if counts && !storability::is_about_request(status) && !request.audience.is_personal() {
+            self.fetcher.sharing.note_refused(request, self.lease, self.fetcher.clock.now());
+        }
     }
 
     pub(super) fn failed(&self, reason: Reason, origin_status: Option<StatusCode>) -> LeaderResult {

@@ -210,8 +210,8 @@ fn shareable(
             variant.as_ref().is_some_and(|variant| variant.names.contains(&header::COOKIE));
         let widest = if varies_by_cookie { Audience::Unusual } else { Audience::Credentials };
         sharing.note_shared(request, terms.widest_audience(route).min(widest), terms.received);
-    } else if !status.is_server_error() {
-        sharing.note_refused(request, terms.received);
+    } else {
+        fetch.note_not_shared(*status);
     }
     let status = Some(*status);
     FetchResult::new(Fetched::Shareable { shared, stored, reader, withheld }, status)

@@ -34,9 +34,10 @@ impl Default for SharingNotes {
 }
 
 impl SharingNotes {
-    pub fn get(&self, request: &Request, now: Time) -> Sharing {
+    /// `sequence` is the ledger's. Any purge ends a refusal, since the page may just have been published.
+    pub fn get(&self, request: &Request, sequence: u64, now: Time) -> Sharing {
         let key = request.variant_bits();
-        if self.refused.contains(key, now) {
+        if self.refused.count(key, now) == Some(sequence as u8) {
             return Sharing::Refused;
         }
         let widest = self.shared.count(key, now).and_then(|index| Audience::ALL.get(usize::from(index)));
@@ -48,8 +49,8 @@ impl SharingNotes {
         self.shared.set(request.variant_bits(), widest as u8, now);
     }
 
-    pub fn note_refused(&self, request: &Request, now: Time) {
+    pub fn note_refused(&self, request: &Request, sequence: u64, now: Time) {
         self.shared.remove(request.variant_bits());
-        self.refused.renew(request.variant_bits(), now);
+        self.refused.set(request.variant_bits(), sequence as u8, now);
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::order::{Order, Receipt};
 use crate::clock::Time;
+use crate::origin::CookieNameBits;
 use crate::policy::Key;
 
 /// It may go to another release, so its form must stay.
@@ -23,6 +24,8 @@ pub enum Handed {
         site: String,
         keys: Vec<Key>,
     },
+    /// The cookies that origins have set. Without a disk, the next process has no other way to know them.
+    CookieNames(CookieNameBits),
 }
 
 /// Takes purges in place of a retired edge. An error continues "the purge is in force on this node, but".

@@ -227,6 +227,13 @@ impl Invalidator {
         }
     }
 
+    pub async fn hand_over_cookie_names(&self) {
+        let bits = self.snapshot.load().origins.cookie_name_bits();
+        if let Some(successor) = self.successor.read().await.clone().filter(|_| !bits.is_empty()) {
+            successor(Handed::CookieNames(bits)).await.ok();
+        }
+    }
+
     /// The successor's side.
     pub async fn take_over(self: &Arc<Self>, handed: Handed) -> Result<Receipt, String> {
         match handed {
@@ -237,6 +244,7 @@ impl Invalidator {
                 });
             }
             Handed::Changed { site, keys } => self.forget_durably(&site, &keys).await,
+            Handed::CookieNames(bits) => self.snapshot.load().origins.add_cookie_names(&bits),
             // With a disk, the journal has brought most of them already.
             Handed::Repeat { id, .. } if self.repeats.has(id) => {}
             Handed::Repeat { id, due, order } => {

@@ -51,7 +51,7 @@ reasons! {
     Authorization "authorization" "The request has credentials, so its answer is its own."
         "If a header is only named like a key or a token, as one that a proxy in front adds may be, list it in `key_headers`.";
     UnusualHeader "unusual-header" "The origin gives no lifetime, and the request has a header that may have chosen the response."
-        "Have the origin send a lifetime and `Vary`, or list the header in `key_headers`.";
+        "List that header in `key_headers`, or have the origin name it in `Vary`. Only then give the response a lifetime.";
     Head "head" "A HEAD is forwarded as a HEAD, so there is no body to store." "Ask with a GET, as `curl -s -D - -o /dev/null` does.";
     Signed "signed" "The request's credentials may sign parts that a fetch for the store would change, so it is forwarded as it is." "";
     RequestNoStore "request-no-store" "The request says `Cache-Control: no-store`." "";

@@ -40,8 +40,12 @@ impl CookieNames {
     #[inline]
     pub fn learn(&self, response: &HeaderMap) {
         for (name, _) in cookies::set_by(response).filter(|(_, value)| !value.is_empty()) {
-            self.add(&positions(name));
+            self.insert(name);
         }
+    }
+
+    pub fn insert(&self, name: &[u8]) {
+        self.add(&positions(name));
     }
 
     pub fn add(&self, positions: &[u16]) {

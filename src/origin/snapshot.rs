@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
+
 use super::{Origins, Upstream};
 use crate::config::{Config, Route};
+use crate::policy::request::cookies;
 use crate::policy::{Audience, Request};
 
 /// A reload replaces it. A request keeps the one that it started with.
@@ -15,6 +18,26 @@ pub struct ConfigSnapshot {
 impl ConfigSnapshot {
     pub fn route(&self, request: &Request) -> &Route {
         &self.config.sites.routes[request.route]
+    }
+
+    /// Notes the cookies that a response sets. One for a whole domain is sent to that domain's other sites too.
+    pub fn learn_cookies(&self, request: &Request, response: &HeaderMap) {
+        let own = self.origins.cookie_names(self.route(request).site_id);
+        let is_under = |host: &str, domain: &str| {
+            host.strip_suffix(domain).is_some_and(|start| start.is_empty() || start.ends_with('.'))
+        };
+        for (name, domain) in cookies::set_for_domain(response) {
+            // A browser refuses a cookie for a domain that the host is not in, or for one such as `com`.
+            if !domain.contains('.') || !is_under(request.host.name(), &domain) {
+                continue;
+            }
+            for site in &self.config.sites.all {
+                if site.hosts.is_empty() || site.hosts.iter().any(|host| is_under(host, &domain)) {
+                    self.origins.cookie_names(site.id).insert(name);
+                }
+            }
+        }
+        own.learn(response);
     }
 
     /// For a request that was classified without knowing which cookies the origin has set.

@@ -41,31 +41,46 @@ pub async fn trials(admin: &Admin, context: &Arc<RequestContext>, costliest: &[S
     }
 
     let with_all = page(admin, context).await;
-    let mut trials = vec![];
+    let differs_without = async |left_out: &[String]| match &with_all {
+        Ok(with_all) => differs_without(admin, context, left_out, with_all).await,
+        Err(cause) => Err(cause.clone()),
+    };
+    let mut results = vec![];
     for name in names {
-        let differs = match &with_all {
-            Ok(with_all) => differs_without(admin, context, &name, with_all).await,
-            Err(cause) => Err(cause.clone()),
-        };
-        let advice = advice(&name, &differs, may_be_read_elsewhere(context, &name));
-        trials.push(Trial { name, differs: differs.ok(), advice });
+        results.push((differs_without(std::slice::from_ref(&name)).await, name));
     }
-    trials
+    // Either of two cookies may do, and then neither is missed alone.
+    let spare: Vec<_> = results
+        .iter()
+        .filter(|(differs, _)| matches!(differs, Ok(false)))
+        .map(|(_, name)| name.clone())
+        .collect();
+    let are_missed_together = spare.len() > 1 && !matches!(differs_without(&spare).await, Ok(false));
+    let trial = |(differs, name): (Result<bool, Unread>, String)| {
+        let advice = match differs {
+            Ok(false) if are_missed_together => {
+                "This page is the same without it, but not without the others too. Leave it in.".into()
+            }
+            _ => advice(&name, &differs, may_be_read_elsewhere(context, &name)),
+        };
+        Trial { name, differs: differs.ok(), advice }
+    };
+    results.into_iter().map(trial).collect()
 }
 
 async fn differs_without(
     admin: &Admin,
     context: &Arc<RequestContext>,
-    name: &str,
+    left_out: &[String],
     with_all: &str,
 ) -> Result<bool, Unread> {
     let mut request = Request::clone(&context.request);
-    cookies::retain(&mut request.headers, |other| other != name);
+    cookies::retain(&mut request.headers, |name| left_out.iter().all(|other| other != name));
     let without = page(admin, &context.subrequest(request)).await?;
     if without == with_all {
         return Ok(false);
     }
-    // A second fetch with the cookie shows what changes by itself.
+    // A second fetch with the cookies shows what changes by itself.
     let pages = vec![without, with_all.into(), page(admin, context).await?];
     let (differences, _) = page_text::differences(&admin.cpu, &context.route().site, pages).await?;
     Ok(!differences.is_empty())

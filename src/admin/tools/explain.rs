@@ -21,7 +21,7 @@ use crate::origin::Upload;
 use crate::policy::Request;
 use crate::policy::cache::{assumptions, vary};
 use crate::policy::headers::tags;
-use crate::policy::request::classify;
+use crate::policy::request::{audience, classify};
 use crate::proxy::{self, Explanation, Fragment, Sent};
 
 const MAX_BODY: usize = 1 << 20;
@@ -76,6 +76,15 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let Explanation { verdict, reason, response, origin_status, copies, fragments } = &explanation;
     // Advice on caching is no help with a page that the origin cannot make.
     let cause = if server_error(&explanation).is_some() { Some(Reason::OriginError) } else { *reason };
+    let fix = match cause {
+        // A lifetime alone would give this answer to requests without that header.
+        Some(Reason::NoLifetime | Reason::Expired)
+            if audience::has_unusual_header(&request.headers, route) =>
+        {
+            Reason::UnusualHeader.remedy()
+        }
+        _ => cause.and_then(Reason::remedy),
+    };
     let kept = response.as_ref().and_then(|response| response.kept.as_ref().ok());
     let no_headers = HeaderMap::new();
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
@@ -118,7 +127,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "cacheable": kept.is_some(),
         "reason": reason.map(Reason::token),
         "cause": cause.map(Reason::cause),
-        "fix": cause.and_then(Reason::remedy),
+        "fix": fix,
         "site": &*route.site,
         "rule": (!rule.paths.is_empty()).then(|| rule.paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         "key": request.key,

@@ -88,6 +88,8 @@ pub struct Freshness<'a> {
     expires: Time,
     soft_purged: Option<Time>,
     forbids_stale: bool,
+    /// A setting has shortened its life since it was stored, so it is not served while it is refreshed.
+    is_cut_short: bool,
 }
 
 impl FreshnessInfo {
@@ -124,7 +126,7 @@ impl FreshnessInfo {
     pub fn as_stored(&self, soft_purged: Option<Time>) -> Freshness<'_> {
         // A soft purge with no date stands for purges that may have been lost.
         let forbids_stale = self.forbids_stale || soft_purged == Some(Time(0));
-        Freshness { terms: self, expires: self.expires, soft_purged, forbids_stale }
+        Freshness { terms: self, expires: self.expires, soft_purged, forbids_stale, is_cut_short: false }
     }
 
     /// For an audience, under the settings of now. Those may have shortened its life since it was stored.
@@ -138,16 +140,17 @@ impl FreshnessInfo {
     ) -> Freshness<'_> {
         let lifetimes = &route.lifetimes;
         if self.source == LifetimeBasis::LastModified && !lifetimes.guess {
-            return Freshness { terms: self, expires: self.born, soft_purged, forbids_stale: true };
+            return Freshness { expires: self.born, forbids_stale: true, ..self.as_stored(soft_purged) };
         }
-        let mut expires = self.expiry_for(audience, route).unwrap_or_default();
+        let as_stored = self.expiry_for(audience, route).unwrap_or_default();
+        let mut expires = as_stored;
         if let Some(ttl) = self.ttl_by_settings(lifetimes, status) {
             expires = expires.min(self.received + ttl);
         }
         if let Some(ttl) = lifetimes.max_ttl {
             expires = expires.min(self.received + ttl);
         }
-        Freshness { expires, ..self.as_stored(soft_purged) }
+        Freshness { expires, is_cut_short: expires < as_stored, ..self.as_stored(soft_purged) }
     }
 
     /// What the settings would give it now. If the one that it was stored by is gone, that is no time at all.
@@ -190,7 +193,7 @@ impl Freshness<'_> {
             && !self.forbids_stale
         {
             Use::Held
-        } else if self.is_within(self.terms.while_revalidating, now) {
+        } else if !self.is_cut_short && self.is_within(self.terms.while_revalidating, now) {
             Use::WhileRevalidating
         } else {
             Use::Revalidate

@@ -143,7 +143,12 @@ impl Candidate<'_> {
             immutable: directives.immutable,
             no_transform: directives.no_transform,
             restricts_clients: binding.restricts_clients,
-            kind: kind_of(self.status, self.headers, expires > born || while_revalidating > 0),
+            kind: kind_of(
+                self.status,
+                self.headers,
+                (expires > born || while_revalidating > 0)
+                    && (positive.is_some() || !self.may_be_drawn_for_one()),
+            ),
         })
     }
 
@@ -293,6 +298,13 @@ impl Candidate<'_> {
             && media_type.starts_with("application/")
             && !["json", "xml"].iter().any(|family| media_type.ends_with(family))
             && !fields::is_asset(self.headers)
+    }
+
+    /// Whether it may be an image such as a captcha, which a preset's lifetime must not share with sessions.
+    fn may_be_drawn_for_one(&self) -> bool {
+        self.route.lifetimes.only_for_usual_requests
+            && !has_validator(self.headers)
+            && !mime_guess::from_path(self.request.target.path()).iter_raw().any(fields::is_asset_type)
     }
 
     fn media_type(&self) -> String {

@@ -10,6 +10,7 @@ use crate::policy::headers::fields::{self, text_value};
 use crate::policy::request::arrival::{FOR, PROTO, REAL_IP};
 use crate::policy::request::claims::is_claim;
 use crate::policy::request::cookies;
+use crate::policy::request::header_kind::{self, REQUESTED_WITH};
 use crate::policy::{Arrival, Request};
 
 static HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -140,8 +141,11 @@ pub fn headers_for_cache(request: &Request, route: &Route, server: &Server, edge
     fields::remove_where(&mut headers, |name| {
         matches!(*name, header::CONTENT_LENGTH | header::EXPECT) || fields::is_method_override(name)
     });
-    if !request.audience.is_personal() && headers.contains_key(header::COOKIE) {
+    if !request.audience.is_personal() && request.headers.contains_key(header::COOKIE) {
         cookies::retain_keyed(&mut headers, &route.keying);
+    }
+    if header_kind::is_from_web_view(&request.headers) && !route.keying.headers.contains(&REQUESTED_WITH) {
+        headers.remove(&REQUESTED_WITH);
     }
     if let Some(content) = &request.content {
         headers.insert(header::CONTENT_LENGTH, content.bytes.len().into());

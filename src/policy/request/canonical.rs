@@ -9,6 +9,8 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
 use super::access::Guarded;
+use super::cookies::{self, Kind, Names};
+use crate::config::Route;
 use crate::observe::Reason;
 use crate::policy::headers::fields;
 use crate::policy::{Arrival, Audience, Host, Key};
@@ -95,6 +97,12 @@ impl Request {
         let destinations = ["style", "script", "image", "font", "audio", "video"];
         self.headers.get("sec-fetch-dest").is_some_and(|dest| destinations.iter().any(|known| dest == known))
             || mime_guess::from_path(self.target.path()).iter_raw().any(fields::is_asset_type)
+    }
+
+    /// Whether it is a stranger's, and has cookies that a fetch for the store leaves out.
+    pub fn has_trackers(&self, route: &Route) -> bool {
+        !self.audience.is_personal()
+            && Names::of(&self.headers).any(|name| cookies::kind(name, &route.keying) != Kind::Keyed)
     }
 
     pub fn scheme(&self) -> &'static str {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 
-use super::header_kind::HeaderKind;
+use super::header_kind::{self, HeaderKind, REQUESTED_WITH};
 use super::{arrival, audience, cookies, credentials};
 use crate::config::values::is_any;
 use crate::config::{Config, Route};
@@ -161,9 +161,7 @@ pub fn partition(
 
 /// The headers that join the key with no setting, in order of their names.
 pub fn choosing_headers<'a>(headers: &'a HeaderMap, route: &Route) -> Vec<&'a HeaderName> {
-    // Android's web view sends its application's name in this, as in `com.example.app`.
-    let is_web_view =
-        |name: &HeaderName| name == "x-requested-with" && headers[name].as_bytes().contains(&b'.');
+    let is_web_view = |name: &HeaderName| name == REQUESTED_WITH && header_kind::is_from_web_view(headers);
     let mut names: Vec<_> = headers
         .keys()
         .filter(|name| HeaderKind::of(name) == HeaderKind::Choosing)

@@ -129,6 +129,21 @@ pub fn set_by(response: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
     })
 }
 
+/// The name of each cookie that a response sets for a whole domain, with that domain.
+pub fn set_for_domain(response: &HeaderMap) -> impl Iterator<Item = (&[u8], String)> {
+    response.get_all(header::SET_COOKIE).into_iter().filter_map(|line| {
+        let mut pairs =
+            line.as_bytes().split(|&byte| byte == b';').filter_map(|pair| fields::split_once(pair, b'='));
+        let (name, _) = pairs.next().filter(|(_, value)| !value.trim_ascii().is_empty())?;
+        let (_, domain) =
+            pairs.find(|(attribute, _)| attribute.trim_ascii().eq_ignore_ascii_case(b"domain"))?;
+        Some((
+            name.trim_ascii(),
+            String::from_utf8_lossy(domain).trim().trim_start_matches('.').to_ascii_lowercase(),
+        ))
+    })
+}
+
 /// Whether a response gives a keyed cookie another value than the request had. It is then made for the new value, and
 /// must not be stored under the old one.
 pub fn changes_keyed(request: &HeaderMap, response: &HeaderMap, keying: &Keying) -> bool {
@@ -156,6 +171,9 @@ fn is_tracker(name: &[u8]) -> bool {
         b"hubspotutk" | b"__hstc" | b"__hssc" | b"__hssrc" | b"_mkto_trk" | b"__kla_id" | b"ajs_anonymous_id"
         | b"ajs_user_id" | b"s_cc" | b"s_sq" | b"_dd_s" | b"__qca" | b"_hjid" | b"_hjFirstSeen"
         | b"_hjAbsoluteSessionInProgress" | b"_hjTLDTest" => true,
+        // Application Insights, RudderStack, Optimizely and TikTok again
+        b"ai_user" | b"ai_session" | b"rl_session" | b"rl_anonymous_id" | b"rl_user_id" | b"optimizelyEndUserId"
+        | b"ttcsid" | b"_hjUserAttributesHash" => true,
         // Jetpack, Stripe's fraud checks, and Cloudflare in front of the edge
         b"tk_ai" | b"tk_lr" | b"tk_or" | b"tk_qs" | b"tk_r3d" | b"__stripe_mid" | b"__stripe_sid" | b"__cf_bm"
         | b"_cfuvid" | b"cf_clearance" => true,
@@ -189,20 +207,24 @@ fn is_consent(name: &[u8]) -> bool {
 
 /// Four letters of each of these words: session, token, auth, login, logged, user, account, member, secret, password, credential,
 /// identity, customer, admin, role, ticket, SAML and OIDC. Then of cart, basket, language, locale, currency, country, region, preview and vary.
-/// The last five count only at the end of a name, as in `connect.sid` and `api_key`.
+/// Then of ASP.NET, CakePHP, ColdFusion, Symfony, PrestaShop, Mojolicious and phpBB, whose sessions bear their names, and a few more.
+/// The last six count only at the end of a name, as in `connect.sid` and `api_key`.
 #[rustfmt::skip]
-const SESSION_PARTS: [&[u8; 4]; 32] = [
+const SESSION_PARTS: [&[u8; 4]; 45] = [
     b"sess", b"toke", b"auth", b"logi", b"logg", b"user", b"ccou", b"memb", b"secr", b"pass", b"cred", b"iden", b"tome", b"admi",
     b"role", b"icke", b"saml", b"oidc", b"cart", b"bask", b"lang", b"loca", b"curr", b"untr", b"egio", b"evie", b"vary",
-    b"sid ", b"uid ", b"key ", b"sso ", b"jwt ",
+    b"aspn", b"akep", b"cfid", b"symf", b"stas", b"mojo", b"hpbb", b"bear", b"i18n", b"sid_", b"jwt_", b"key_",
+    b"sid ", b"uid ", b"key ", b"sso ", b"jwt ", b"lng ",
 ];
+
+const LOWER_CASE: u32 = u32::from_le_bytes([0x20; 4]);
 
 /// Each of those has a slot of its own, so one comparison for each byte of a name finds any of them.
 static SESSION_SLOTS: [u32; 256] = {
     let mut slots = [0; 256];
     let mut index = 0;
     while index < SESSION_PARTS.len() {
-        let letters = u32::from_le_bytes(*SESSION_PARTS[index]);
+        let letters = u32::from_le_bytes(*SESSION_PARTS[index]) | LOWER_CASE;
         assert!(slots[slot(letters)] == 0, "two parts share a slot; choose another factor in `slot`");
         slots[slot(letters)] = letters;
         index += 1;
@@ -211,12 +233,11 @@ static SESSION_SLOTS: [u32; 256] = {
 };
 
 const fn slot(letters: u32) -> usize {
-    (letters.wrapping_mul(0x1e37_79c3) >> 24) as usize
+    (letters.wrapping_mul(0x1e37_79e5) >> 24) as usize
 }
 
 #[inline(always)]
 fn is_named_like_session(name: &[u8]) -> bool {
-    const LOWER_CASE: u32 = u32::from_le_bytes([0x20; 4]);
     for window in name.array_windows() {
         let letters = u32::from_le_bytes(*window) | LOWER_CASE;
         if SESSION_SLOTS[slot(letters)] == letters {

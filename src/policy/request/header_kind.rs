@@ -1,8 +1,10 @@
 //! What the name of a request's header says of it.
 
-use http::HeaderName;
+use http::{HeaderMap, HeaderName};
 
 use crate::policy::headers::fields;
+
+pub static REQUESTED_WITH: HeaderName = HeaderName::from_static("x-requested-with");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HeaderKind {
@@ -23,16 +25,30 @@ impl HeaderKind {
     }
 
     fn of_rarer(name: &str) -> Self {
-        if is_choosing(name) {
+        if is_usual(name) {
+            return Self::Usual;
+        }
+        // Many origins read `Turbo_Frame` as `Turbo-Frame`.
+        let name: String = name.bytes().map(fields::as_hyphen).map(char::from).collect();
+        if is_choosing(&name) {
             Self::Choosing
-        } else if is_usual(name) || is_for_tracing(name) {
-            Self::Usual
-        } else if is_named_like_credential(name) {
+        } else if is_named_like_credential(&name) {
             Self::Credential
+        } else if is_for_tracing(&name) || has_proxys_prefix(&name) {
+            Self::Usual
+        } else if names_customer(&name) {
+            Self::Choosing
         } else {
             Self::Unusual
         }
     }
+}
+
+/// Android's web view sends its application's name in `X-Requested-With`, as in `com.example.app`. In the key, that would
+/// cost a copy for each application. So it is left out of fetches for the store instead.
+#[inline]
+pub fn is_from_web_view(request: &HeaderMap) -> bool {
+    request.get(&REQUESTED_WITH).is_some_and(|value| value.as_bytes().contains(&b'.'))
 }
 
 #[rustfmt::skip]
@@ -52,10 +68,15 @@ fn is_usual(name: &str) -> bool {
         | "x-request-start" | "x-correlation-id" | "x-varnish" | "x-scheme" | "x-timer" | "x-amz-cf-id"
         | "x-original-forwarded-for" | "proxy-connection" | "proxy-authorization" | "cf-connecting-ip" | "cf-ray"
         | "cf-ipcountry" => true,
-        _ => ["x-forwarded-", "x-envoy-", "cloudfront-", "fastly-", "fly-", "x-azure-"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix)),
+        "x-forwarded-for" | "x-forwarded-proto" | "x-forwarded-host" | "x-forwarded-port" | "traceparent" => true,
+        _ => false,
     }
+}
+
+fn has_proxys_prefix(name: &str) -> bool {
+    ["x-forwarded-", "x-envoy-", "x-amzn-", "cf-", "cloudfront-", "fastly-", "fly-", "x-azure-"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
 }
 
 #[rustfmt::skip]
@@ -63,7 +84,8 @@ fn is_choosing(name: &str) -> bool {
     match name {
         "origin" | "prefer" | "x-requested-with" | "turbo-frame" | "x-livewire-navigate" | "api-version"
         | "x-api-version" | "accept-version" | "accept-profile" | "x-magento-cache-id" | "content-currency" | "store"
-        | "rsc" | "next-url" | "x-nextjs-data" | "x-middleware-prefetch" => true,
+        | "rsc" | "next-url" | "x-nextjs-data" | "x-middleware-prefetch" | "x-alpine-request" | "x-alpine-target"
+        | "datastar-request" | "x-ic-request" | "fx-request" => true,
         // A CDN in front says which scheme the visitor used.
         "cf-visitor" | "cloudfront-forwarded-proto" | "fastly-ssl" => true,
         // htmx names the page that asks, which is no more than `Referer` does.
@@ -81,15 +103,48 @@ fn is_for_tracing(name: &str) -> bool {
 }
 
 fn is_named_like_credential(name: &str) -> bool {
+    const PARTS: [&str; 15] = [
+        "token",
+        "secret",
+        "session",
+        "auth",
+        "passw",
+        "credential",
+        "jwt",
+        "signature",
+        "key",
+        "user",
+        "login",
+        "bearer",
+        "identity",
+        "principal",
+        "access-code",
+    ];
+    const WORDS: [&str; 12] =
+        ["email", "sid", "cert", "dn", "oidc", "pass", "pwd", "hmac", "sig", "otp", "ticket", "remote"];
     let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-    let is_word = |word: &str| {
-        word.ends_with("key")
-            || matches!(word, "user" | "username" | "email" | "sid" | "cert" | "oidc" | "principal")
-    };
-    let is_suspect =
-        has_any(&["token", "secret", "session", "auth", "passw", "credential", "jwt", "signature"])
-            || name.split(['-', '_', '.']).any(is_word);
-    is_suspect && !has_any(&["csrf", "xsrf", "verificationtoken", "idempotency", "user-agent"])
+    let is_suspect = has_any(&PARTS) || name.split('-').any(|word| WORDS.contains(&word));
+    let is_harmless = has_any(&["csrf", "xsrf", "verificationtoken", "idempotency", "user-agent", "keyboard"])
+        || is_for_tracing(name)
+        // Our own handling of these decides whether they arrive, and keys them if they do.
+        || name.starts_with("x-forwarded-");
+    is_suspect && (!is_harmless || has_any(&["api-key", "auth-token"]))
+}
+
+/// Whether it says for which customer, or in which role, the request is made.
+fn names_customer(name: &str) -> bool {
+    const PARTS: [&str; 9] = [
+        "tenant",
+        "customer",
+        "account",
+        "client-id",
+        "consumer",
+        "member",
+        "workspace",
+        "organization",
+        "role",
+    ];
+    PARTS.iter().any(|part| name.contains(part))
 }
 
 #[test]
@@ -99,13 +154,23 @@ fn a_name_is_known_for_what_it_is() {
             HeaderKind::Usual,
             "sec-fetch-user sec-websocket-key x-forwarded-for traceparent x-posthog-session-id",
         ),
-        (HeaderKind::Choosing, "origin hx-request hx-target turbo-frame x-inertia rsc"),
+        (
+            HeaderKind::Choosing,
+            "origin hx-request hx-target turbo-frame x-inertia rsc turbo_frame x.inertia x-tenant-id x-customer",
+        ),
         (
             HeaderKind::Credential,
             "authorization x-api-key apikey api_key x-hasura-admin-secret private-token",
         ),
-        (HeaderKind::Credential, "x-session-id cf-access-jwt-assertion x-user-id x-auth"),
-        (HeaderKind::Unusual, "x-customer x-csrf-token x-xsrf-token idempotency-key x-keyboard"),
+        (
+            HeaderKind::Credential,
+            "x-session-id cf-access-jwt-assertion x-user-id x-auth x-userid x-api-keys x-key1",
+        ),
+        (
+            HeaderKind::Credential,
+            "x-dynatrace-api-key x-azure-token fastly-key x-csrf-auth-token x-otp remote-groups",
+        ),
+        (HeaderKind::Unusual, "x-pick x-csrf-token x-xsrf-token idempotency-key x-keyboard"),
     ];
     for (expected, names) in kinds {
         for name in names.split(' ') {

@@ -161,6 +161,16 @@ fn explain_fetches_a_page_without_each_cookie_and_never_advises_a_wildcard() {
 }
 
 #[test]
+fn explain_gives_no_advice_that_would_share_or_lose_what_the_origin_reads() {
+    let rig = Rig::new(|request| ok(if request.has("cookie") { "inside" } else { "are you 18?" }));
+    let either = explain(&rig, "/", "Cookie: adult=1; checked=1");
+    assert_eq!(either["cookies"].as_array().unwrap().len(), 2);
+    assert!(!either["cookies"].to_string().contains("strip_cookies"), "{either}");
+    let fix = explain(&rig, "/", "X-Pick: a")["fix"].to_string();
+    assert!(fix.contains("key_headers") && !fix.contains("default_ttl"), "{fix}");
+}
+
+#[test]
 fn explain_warns_of_what_costs_hits() {
     let clean = "cache-control: s-maxage=60\netag: \"a\"\nsurrogate-key: a";
     for (path, request, response, warning) in [

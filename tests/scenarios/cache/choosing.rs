@@ -15,6 +15,8 @@ fn a_header_that_commonly_chooses_the_response_joins_the_key() {
             "turbo-frame: cart",
             "x-requested-with: XMLHttpRequest",
             "x-inertia: true",
+            "turbo_frame: cart",
+            "x-tenant-id: a",
         ] {
             let (name, value) = header.split_once(": ").unwrap();
             let rig = Rig::with(settings, move |request| cached(request.header(name)));
@@ -28,9 +30,9 @@ fn a_header_that_commonly_chooses_the_response_joins_the_key() {
 fn a_presets_lifetime_is_not_for_a_request_with_an_unusual_header() {
     let summaries = |settings| {
         let rig = Rig::with(settings, |request| {
-            ok(request.header("x-customer")).with("content-type: application/json")
+            ok(request.header("x-pick")).with("content-type: application/json")
         });
-        ["x-customer: a", "", "x-customer: b", "traceparent: 1\nx-forwarded-for: 10.0.0.1\nsec-gpc: 1"]
+        ["x-pick: a", "", "x-pick: b", "traceparent: 1\nx-forwarded-for: 10.0.0.1\nsec-gpc: 1"]
             .map(|headers| rig.get_with("/", headers).summary())
     };
     for preset in [
@@ -46,7 +48,7 @@ fn a_presets_lifetime_is_not_for_a_request_with_an_unusual_header() {
         assert_eq!(summaries(own), ["MISS a", "HIT a", "HIT a", "HIT a"], "{own}");
     }
     let rig = Rig::with("preset = 'strapi'", |_| cached("page"));
-    assert_eq!([(); 2].map(|()| rig.get_with("/", "x-customer: a").cache()), ["MISS", "HIT"]);
+    assert_eq!([(); 2].map(|()| rig.get_with("/", "x-pick: a").cache()), ["MISS", "HIT"]);
 }
 
 #[test]
@@ -117,4 +119,11 @@ fn only_html_and_json_under_a_files_extension_are_suspect() {
         let status = rig.get(path).cache_status();
         assert!(status.ends_with(expected), "{path}: {status}");
     }
+}
+
+#[test]
+fn a_web_views_name_is_neither_keyed_nor_sent_with_a_fetch_for_the_store() {
+    let rig = Rig::new(|request| cached(request.header("x-requested-with")));
+    let askers = ["x-requested-with: XMLHttpRequest.", "x-requested-with: com.example.app", ""];
+    assert_eq!(askers.map(|headers| rig.get_with("/", headers).summary()), ["MISS ", "HIT ", "HIT "]);
 }

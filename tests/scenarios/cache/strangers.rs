@@ -160,7 +160,9 @@ fn a_crowd_with_cookies_costs_two_fetches_and_after_a_purge_one() {
 
 #[test]
 fn a_crowd_that_waited_for_a_refused_stranger_gets_its_own_pages() {
-    for refusal in [status(401), status(500), ok("log in").with("set-cookie: sid=new")] {
+    for refusal in
+        [status(401), status(500), status(503), Script::hang_up(), ok("log in").with("set-cookie: sid=new")]
+    {
         let gate = Gate::new();
         let held = gate.clone();
         let rig = Rig::new(move |request| match request.has("cookie") {
@@ -236,9 +238,9 @@ fn a_response_with_only_validators_is_revalidated_at_each_use_and_never_stands_i
 fn a_date_never_confirms_a_file_that_some_header_has_chosen() {
     let rig = Rig::new(|request| match request.has("if-modified-since") {
         true => status(304),
-        false => ok(request.header("x-customer")).with(&format!("last-modified: {}", Rig::date(-9999))),
+        false => ok(request.header("x-pick")).with(&format!("last-modified: {}", Rig::date(-9999))),
     });
-    let texts = ["x-customer: a", "", "x-customer: b", ""].map(|headers| rig.get_with("/", headers).text());
+    let texts = ["x-pick: a", "", "x-pick: b", ""].map(|headers| rig.get_with("/", headers).text());
     assert_eq!(texts, ["a", "", "b", ""]);
 }
 
@@ -304,4 +306,102 @@ fn a_request_whose_answer_is_not_stored_keeps_its_whole_query() {
 fn a_personal_answer_gets_browser_ttl_as_the_strangers_copy_does() {
     let rig = Rig::with("browser_ttl = 60", careless);
     assert_eq!(rig.get_with("/", "cookie: sid=a").header("cache-control"), "private, max-age=60");
+}
+
+#[test]
+fn a_page_that_is_not_stored_gets_its_visitors_trackers() {
+    for wall in [status(302).with("location: /\nset-cookie: _fbp=new\ncache-control: no-store"), status(403)]
+    {
+        for inside in [ok("inside"), cached("inside")] {
+            let wall = wall.clone();
+            let rig =
+                Rig::new(move |request| if request.has("cookie") { inside.clone() } else { wall.clone() });
+            assert_ne!(rig.get_with("/", "cookie: _fbp=1").status, 200, "nothing is known of the URL yet");
+            for _ in 0..10 {
+                assert_eq!(settled(&rig, "/", "cookie: _fbp=1").summary(), "MISS inside");
+                rig.advance(20);
+            }
+            assert_ne!(rig.get("/").status, 200);
+        }
+    }
+}
+
+#[test]
+fn a_page_that_may_be_stored_again_is_stored_for_visitors_with_trackers() {
+    let rig = Rig::with("default_ttl = 60", |_| status(404));
+    rig.get("/");
+    rig.origin.answer(ok("published"));
+    assert_eq!([(); 2].map(|()| settled(&rig, "/", "cookie: _ga=1").cache()), ["MISS", "HIT"]);
+}
+
+#[test]
+fn what_came_before_a_crowd_does_not_keep_it_from_sharing() {
+    let private = ok("mine").with("cache-control: private");
+    for (earlier, purges, crowd, fetches) in [
+        (vec![("", status(404))], true, "", 2),
+        (vec![("", private.clone())], true, "", 2),
+        (vec![("", status(403))], false, "", 2),
+        (vec![("", cached("a")), ("cookie: k=1\nx-kind: b", private)], true, "", 1),
+        (vec![], false, "range: bytes=0-", 2),
+    ] {
+        let (rig, gate) = (Rig::answering(ok("")), Gate::new());
+        for (headers, script) in earlier {
+            rig.origin.answer(script.with("vary: x-kind"));
+            rig.purge(json!({ "all": true }));
+            settled(&rig, "/", headers);
+        }
+        if purges {
+            rig.purge(json!({ "all": true }));
+        }
+        let before = rig.origin.count();
+        rig.origin.answer(cached("public").after(&gate));
+        let request =
+            |index| crowd.lines().fold(rig.request("/").with(&format!("cookie: k={index}")), Request::with);
+        let replies = all_at_once((0..20).map(request));
+        rig.until_stat("/waiters", 20 - fetches);
+        gate.open();
+        assert!(replies().iter().all(|reply| reply.text() == "public"));
+        rig.settle();
+        assert_eq!(rig.origin.count() - before, fetches);
+    }
+}
+
+#[test]
+fn the_origins_cookies_are_known_to_its_domains_other_sites_and_after_an_upgrade() {
+    let origin = Origin::new(|request| match request.target() {
+        "/login" => status(204).with("set-cookie: k9=a; Path=/; Domain=.Site.test"),
+        _ => careless(request),
+    });
+    let others = "[[site]]\nhosts = 'auth.site.test'\norigins = 'ORIGIN'\n[[site]]\nhosts = 'website.test'\norigins = 'ORIGIN'";
+    let edge = Upgradable::configured("", &format!("hosts = 'site.test'\n{others}"), &origin);
+    let page_on = |host: &str| {
+        edge.get_with("/", &format!("host: {host}"));
+        edge.get_with("/", &format!("host: {host}\ncookie: k9=a")).text()
+    };
+    edge.get_with("POST /login", "host: auth.site.test");
+    assert_eq!(["site.test", "website.test"].map(page_on), ["for [k9=a]", "for []"]);
+    edge.upgrade();
+    until("the new process knows it", || page_on("site.test") == "for [k9=a]");
+}
+
+#[test]
+fn a_cookie_that_the_settings_add_reaches_the_origin() {
+    let rig = Rig::with("request_headers.set.Cookie = 'gate=1'", careless);
+    assert_eq!(
+        ["cookie: _ga=1", "cookie: sid=a"].map(|headers| rig.get_with("/", headers).text()),
+        ["for [gate=1]"; 2]
+    );
+}
+
+#[test]
+fn a_presets_lifetime_shares_no_captcha_and_repeats_no_download() {
+    let rig = Rig::with("preset = 'wagtail'", |request| {
+        let image = ok(request.header("cookie")).with("content-type: image/png");
+        if request.target() == "/a.png?t=1" { image.with("content-disposition: attachment") } else { image }
+    });
+    rig.get("/captcha");
+    for target in ["/captcha", "/a.png?t=1"] {
+        assert_eq!(settled(&rig, target, "cookie: PHPSESSID=a").text(), "PHPSESSID=a");
+    }
+    assert_eq!(rig.origin.count(), 3);
 }

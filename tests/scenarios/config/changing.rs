@@ -7,7 +7,7 @@ use crate::support::*;
 fn across_reload(before: &str, after: &str, first: &str, response: &'static str) -> [String; 2] {
     let origin = Origin::new(move |request| match request.has("if-modified-since") {
         true => status(304),
-        false => ok(request.header("x-tenant") + &request.header("cookie")).with(response),
+        false => ok(request.header("x-pick") + &request.header("cookie")).with(response),
     });
     let edge = Binary::configured("", &format!("{before}\n# more"), &origin);
     edge.get_with("/", first);
@@ -23,14 +23,14 @@ fn across_reload(before: &str, after: &str, first: &str, response: &'static str)
 fn a_setting_that_stops_a_leak_applies_at_once() {
     let response = "cache-control: max-age=31536000\nlast-modified: Tue, 14 Nov 2023 21:56:40 GMT";
     for (before, after, first, leaked) in [
-        ("", "bypass_headers = 'x-tenant'", "x-tenant: a", "HIT a"),
+        ("", "bypass_headers = 'x-pick'", "x-pick: a", "HIT a"),
         (
             "",
-            "[[site.rule]]\npath = '/other'\n[[site.rule]]\npath = '/'\nbypass_headers = 'x-tenant'",
-            "x-tenant: a",
+            "[[site.rule]]\npath = '/other'\n[[site.rule]]\npath = '/'\nbypass_headers = 'x-pick'",
+            "x-pick: a",
             "HIT a",
         ),
-        ("", "assume_vary = 'x-tenant'", "x-tenant: a", "HIT a"),
+        ("", "assume_vary = 'x-pick'", "x-pick: a", "HIT a"),
         ("share_personal = true", "", "cookie: sid=a", "HIT sid=a"),
         (
             "share_personal = true",
@@ -49,6 +49,7 @@ fn a_shorter_lifetime_applies_at_once() {
     let year = "cache-control: max-age=31536000";
     for (before, after, response) in [
         ("", "max_ttl = 0", year),
+        ("", "max_ttl = 0", "cache-control: max-age=60, stale-while-revalidate=31536000"),
         ("", "ttl = 0", year),
         ("ttl = '1y'", "", ""),
         ("default_ttl = '1y'", "default_ttl = 0", ""),

@@ -8,15 +8,18 @@ use crate::config::Provider;
 const WORDS: [&str; 7] = ["unpublish", "delete", "archive", "remove", "trash", "destroy", "privatize"];
 
 pub fn may_withdraw(provider: Provider, event: Option<&str>, payload: &Value) -> bool {
-    let is_named = [event, payload["action"].as_str()].into_iter().flatten().any(names_withdrawal);
+    let is_named = [event, payload["action"].as_str(), payload["$trigger"]["event"].as_str()]
+        .into_iter()
+        .flatten()
+        .any(names_withdrawal);
     is_named
         || match provider {
             Provider::Ghost => in_ghost(payload),
             Provider::GitHub => in_push(payload),
-            // Directus unpublishes an item by an update of its status.
             Provider::Directus => {
-                payload["payload"]["status"].as_str().is_some_and(|status| status != "published")
+                in_directus(&payload["payload"]) || in_directus(&payload["$trigger"]["payload"])
             }
+            Provider::Strapi => payload["entry"].get("publishedAt").is_some_and(Value::is_null),
             _ => false,
         }
 }
@@ -25,6 +28,11 @@ fn names_withdrawal(event: &str) -> bool {
     let event = event.to_ascii_lowercase();
     let action = event.rsplit('.').next().unwrap_or_default();
     action.split(['_', '-']).any(|word| WORDS.iter().any(|start| word.starts_with(start)))
+}
+
+/// Directus unpublishes an item by an update of one of its fields.
+fn in_directus(changed: &Value) -> bool {
+    changed["status"].as_str().is_some_and(|status| status != "published") || changed["published"] == false
 }
 
 /// Before version 6 Ghost names no event. `previous` has only the fields that changed, and a deletion has no `current`.
