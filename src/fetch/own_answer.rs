@@ -45,18 +45,20 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
             Some(_) => fetcher.hit_for_miss.clear(request),
             None => fetcher.hit_for_miss.set(request, now),
         }
-    } else if request.has_trackers(context.route())
-        && fetcher.hit_for_miss.is_set(request, now)
-        && (for_stranger.is_none() || fetcher.sharing_of(request, now) == Sharing::Refused)
-    {
-        // Only a fetch without the trackers can end this, since the answer may depend on them.
-        fetcher.hit_for_miss.set(request, now);
     }
+    let is_storable = for_stranger.is_some();
     let mut prefetch = false;
     if let Some((terms, stranger)) = for_stranger.filter(|_| status.as_u16() < 400) {
         prefetch = may_be_repeated(request, &terms, response.headers(), context.route())
             && plan_strangers_fetch(fetcher, &stranger, &response, &terms, now);
         browser_ttl::apply(context.route(), &terms, true, response.headers_mut(), fetcher.clock.on_wall(now));
+    }
+    // The answer may depend on its trackers, so only a fetch without them can show that the page is stored again.
+    if request.has_trackers(context.route())
+        && fetcher.hit_for_miss.is_set(request, now)
+        && (!is_storable || prefetch || fetcher.sharing_of(request, now) == Sharing::Refused)
+    {
+        fetcher.hit_for_miss.set(request, now);
     }
     let mut result = own_result(context, response, reason);
     if let Fetched::Private { prefetch: wanted, .. } = &mut result.fetched {

@@ -1,4 +1,4 @@
-"""The public suite http-cache-tests, against the real binary on default settings and with RFC 9111's latitude."""
+"""The public suite http-cache-tests, against the real binary on default settings and with two keys set."""
 
 import json
 import tomllib

@@ -341,13 +341,12 @@ fn what_came_before_a_crowd_does_not_keep_it_from_sharing() {
         (vec![("", status(404))], true, "", 2),
         (vec![("", private.clone())], true, "", 2),
         (vec![("", status(403))], false, "", 2),
-        (vec![("", cached("a")), ("cookie: k=1\nx-kind: b", private)], true, "", 1),
+        (vec![("cookie: k=1", private), ("", cached("a"))], true, "", 1),
         (vec![], false, "range: bytes=0-", 2),
     ] {
         let (rig, gate) = (Rig::answering(ok("")), Gate::new());
         for (headers, script) in earlier {
-            rig.origin.answer(script.with("vary: x-kind"));
-            rig.purge(json!({ "all": true }));
+            rig.origin.answer(script);
             settled(&rig, "/", headers);
         }
         if purges {
