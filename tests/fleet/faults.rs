@@ -40,11 +40,12 @@ fn a_body_that_has_changed_or_is_personal_is_never_joined_to_a_dead_peers_part()
         let path = fleet.path_of(0, "/file");
         try_purge(&fleet.nodes[0]);
         fleet.origin.answer(page(vec![1; 400_000]).pause(&gate).then(vec![1; 400_000]));
-        let mut reading = fleet.nodes[1].request(&path).with("cookie: user=1").open();
+        let mut reading = fleet.nodes[1].request(&path).open();
         reading.read_at_least(100_000);
         fleet.origin.answer(other);
         fleet.nodes[0].process.kill();
         assert!(reading.finish().is_err());
+        assert_eq!(fleet.fetches_of(&path), 2, "the origin was asked to take over");
         gate.open();
     }
 }
