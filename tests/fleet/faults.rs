@@ -43,9 +43,10 @@ fn a_body_that_has_changed_or_is_personal_is_never_joined_to_a_dead_peers_part()
         let mut reading = fleet.nodes[1].request(&path).open();
         reading.read_at_least(100_000);
         fleet.origin.answer(other);
+        let fetches = fleet.fetches_of(&path);
         fleet.nodes[0].process.kill();
         assert!(reading.finish().is_err());
-        assert_eq!(fleet.fetches_of(&path), 2, "the origin was asked to take over");
+        assert_eq!(fleet.fetches_of(&path), fetches + 1, "the origin was asked to take over");
         gate.open();
     }
 }

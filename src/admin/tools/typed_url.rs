@@ -71,14 +71,16 @@ impl Admin {
     fn usual_place(&self, site: &Site, config: &Config) -> (String, String) {
         let named = site.hosts.iter().find(|host| !host.starts_with('*'));
         let is_unknown = !config.server.trusted_proxies.is_empty()
-            || config.server.believes_local_scheme
             || (named.is_none() && self.public_address.ip().is_unspecified());
-        let hottest = is_unknown
+        // A proxy on this machine that nobody has described shows only in requests that came to a plain port as HTTPS.
+        let may_have_local_proxy = config.server.believes_local_scheme && config.tls.listen.is_empty();
+        let hottest = (is_unknown || may_have_local_proxy)
             .then(|| self.proxy.top.requested.lock().heaviest(25, Some(&site.name), self.clock.now()));
         let seen = hottest.into_iter().flatten().find_map(|(url, _)| {
             let (scheme, rest) = url.split_once("://")?;
             let host = Host::parse(rest.split('/').next()?, scheme == "https")?;
-            let is_usual = config.sites.for_host(host.name())?.id == site.id
+            let is_usual = (is_unknown || scheme == "https")
+                && config.sites.for_host(host.name())?.id == site.id
                 && named.is_none_or(|named| named == host.name());
             is_usual.then(|| (scheme.to_owned(), host.as_str().to_owned()))
         });

@@ -277,3 +277,11 @@ fn every_view_needs_the_token() {
         assert_eq!(reply.status, if path.ends_with('z') { 200 } else { 401 }, "{path}");
     }
 }
+
+#[test]
+fn a_bare_path_is_as_visitors_ask_for_it_through_a_local_proxy_that_ends_tls() {
+    let rig = Rig::answering(cached(""));
+    rig.get_with("/a", "x-forwarded-proto: https");
+    let answer = rig.admin("POST /explain").body(r#"{"url": "/a"}"#).send().json();
+    assert_eq!((&answer["url"], &answer["cache"]), (&json!("https://site.test/a"), &json!("HIT")));
+}
