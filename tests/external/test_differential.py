@@ -61,11 +61,6 @@ DIFFERENCES = [
         lambda case: case.absolute and case.host in (b"my_site", b"[::1]:8080", b""),
     ),
     Difference(
-        "a HEAD that misses is fetched by GET, so that the origin sees one fetch for the object",
-        ("method",),
-        lambda case: case.method == b"HEAD",
-    ),
-    Difference(
         "hyper refuses these bytes, so they are escaped",
         ("target",),
         lambda case: bool(set(case.suffix) & set(b'<>"`\xe9')),

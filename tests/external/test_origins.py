@@ -1,4 +1,4 @@
-"""The binary on default settings in front of real file servers."""
+"""The binary in front of real file servers, with `guess_lifetime` and without."""
 
 import os
 import random
@@ -17,6 +17,7 @@ LARGE = random.Random(1).randbytes(3_000_000)
 @dataclass
 class Site:
     edge: Edge
+    origin: str
     folder: Path
 
     def publish(self, name: str, content: bytes, days_old: int = 10) -> str:
@@ -36,7 +37,15 @@ def nginx(programs: Programs, folder: Path) -> str:
 def site(request: pytest.FixtureRequest, programs: Programs) -> Site:
     folder = programs.folder / "site"
     folder.mkdir()
-    return Site(programs.edge_for(request.param(programs, folder)), folder)
+    origin = request.param(programs, folder)
+    return Site(programs.edge(f'[[site]]\norigins = ["{origin}"]\nguess_lifetime = true\n'), origin, folder)
+
+
+def test_on_default_settings_a_changed_file_shows_at_once(site: Site, programs: Programs) -> None:
+    site.edge = programs.edge_for(site.origin)
+    url = site.publish("Release", b"one")
+    assert [fetch(url).outcome, fetch(url).outcome] == ["200 MISS", "200 REVALIDATED"]
+    assert fetch(site.publish("Release", b"two", days_old=5)).body == b"two"
 
 
 def test_a_hit_needs_no_origin(site: Site) -> None:
