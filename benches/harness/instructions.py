@@ -53,10 +53,11 @@ def total(rig: Rig, source: origin.Origin, server: str, work: Work, requests: in
                 admin.request("GET", "/readyz")
                 admin.getresponse()
             output([find("vgdb"), f"--pid={running.process.child.pid}", "zero"])
-        # Once the origin has set any cookie, the edge must also look for each name among the origin's.
-        with closing(HTTPConnection("127.0.0.1", running.port, timeout=60)) as connection:
-            connection.request("POST", "/login")
-            connection.getresponse().read()
+        if work.cookies:
+            # Once the origin has set any cookie, the edge must also look for each name among the origin's.
+            with closing(HTTPConnection("127.0.0.1", running.port, timeout=60)) as connection:
+                connection.request("POST", "/login")
+                connection.getresponse().read()
         with closing(HTTPConnection("127.0.0.1", running.port, timeout=60)) as connection:
             for number in range(requests):
                 connection.request("GET", path, headers=headers if number else BROWSER)
@@ -66,7 +67,7 @@ def total(rig: Rig, source: origin.Origin, server: str, work: Work, requests: in
         # callgrind writes its counts when the program exits.
         running.process.child.send_signal(signal.SIGTERM)
         running.process.child.wait(60)
-    expected = 1 + (1 if work.kind == "page" else requests)
+    expected = (1 if work.kind == "page" else requests) + (1 if work.cookies else 0)
     if (fetched := source.fetches() - before) != expected:
         raise Failure(f"{server} made {fetched} fetches for {requests} requests, not {expected}")
     counts = []

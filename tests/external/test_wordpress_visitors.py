@@ -93,7 +93,8 @@ def test_repeat_views_are_hits_whatever_harmless_cookies_visitors_have(site: Wor
 def test_only_the_edge_is_given_the_hour(site: WordPress) -> None:
     content = ["/", "/story-7/", "/feed/", "/wp-sitemap.xml", "/wp-json/wp/v2/posts"]
     assert {lifetime(site, target) for target in content} == {HOUR}
-    assert {lifetime(site, target) for target in ["/missing/", "/story-7"]} == {"max-age=60"}
+    assert lifetime(site, "/missing/") == "max-age=60"
+    assert lifetime(site, "/story-7") == "max-age=60, unless-forbidden"
     assert {lifetime(site, target) for target in ["/basket/", "/wp-login.php", "/wp-json/"]} == {""}
     assert lifetime(site, "/story-7/", "comment_author_0123=Ada") == ""
 
