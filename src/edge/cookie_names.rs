@@ -22,8 +22,9 @@ pub fn load(disk: &Disk, origins: &Origins) {
 
 /// It blocks.
 pub fn save(admin: &Admin) {
+    let Some(disk) = &admin.store.disk else { return };
     let bits = admin.snapshot.load().origins.cookie_name_bits();
-    if let Some(disk) = admin.store.disk.as_ref().filter(|_| !bits.is_empty()) {
+    if !bits.is_empty() {
         disk.keep_cookie_names(&encode(&bits));
     }
 }

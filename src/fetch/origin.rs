@@ -103,9 +103,7 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
     let mut received = sending.await;
     if let Ok((response, _)) = &mut received {
         urls::for_visitor(request, sites, response.headers_mut());
-        if response.headers().contains_key(header::SET_COOKIE) {
-            context.snapshot.learn_cookies(request, response.headers());
-        }
+        context.snapshot.learn_cookies(request, response.headers());
         if as_sent.is_some() {
             response.extensions_mut().insert(location::SawWholeQuery);
         }

@@ -8,10 +8,6 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use http::HeaderMap;
-
-use crate::policy::request::cookies;
-
 const WORDS: usize = 512;
 
 /// For each site's name, the positions of the bits that are set. A disk keeps it, and the nodes of a cluster exchange it.
@@ -34,14 +30,6 @@ impl CookieNames {
         self.words
             .get()
             .is_some_and(|words| positions(name).into_iter().all(|position| is_set(words, position)))
-    }
-
-    /// A cookie that is only being removed is left out, since a consent banner removes cookies that are not the origin's.
-    #[inline]
-    pub fn learn(&self, response: &HeaderMap) {
-        for (name, _) in cookies::set_by(response).filter(|(_, value)| !value.is_empty()) {
-            self.insert(name);
-        }
     }
 
     pub fn insert(&self, name: &[u8]) {
@@ -94,7 +82,7 @@ fn is_set(words: &[AtomicU64; WORDS], position: u16) -> bool {
 #[test]
 fn a_name_is_never_forgotten_and_few_others_are_claimed() {
     let names = CookieNames::default();
-    (0..1000).for_each(|number| names.add(&positions(format!("state_{number}").as_bytes())));
+    (0..1000).for_each(|number| names.insert(format!("state_{number}").as_bytes()));
     let copy = CookieNames::default();
     copy.add(&names.positions());
     let count =

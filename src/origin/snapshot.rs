@@ -26,18 +26,18 @@ impl ConfigSnapshot {
         let is_under = |host: &str, domain: &str| {
             host.strip_suffix(domain).is_some_and(|start| start.is_empty() || start.ends_with('.'))
         };
-        for (name, domain) in cookies::set_for_domain(response) {
+        // A cookie that is only being removed is left out, since a consent banner removes cookies that are not the origin's.
+        for cookie in cookies::set_by(response).filter(|cookie| !cookie.value.is_empty()) {
+            own.insert(cookie.name);
             // A browser refuses a cookie for a domain that the host is not in, or for one such as `com`.
-            if !domain.contains('.') || !is_under(request.host.name(), &domain) {
-                continue;
-            }
+            let is_accepted = |domain: &String| domain.contains('.') && is_under(request.host.name(), domain);
+            let Some(domain) = cookie.domain().filter(is_accepted) else { continue };
             for site in &self.config.sites.all {
                 if site.hosts.is_empty() || site.hosts.iter().any(|host| is_under(host, &domain)) {
-                    self.origins.cookie_names(site.id).insert(name);
+                    self.origins.cookie_names(site.id).insert(cookie.name);
                 }
             }
         }
-        own.learn(response);
     }
 
     /// For a request that was classified without knowing which cookies the origin has set.

@@ -7,7 +7,7 @@ use crate::policy::forward::rewrite;
 pub fn steps(request: &Request, config: &Config) -> Vec<String> {
     let route = &config.sites.routes[request.route];
     let mut steps = guards(request);
-    if config.server.proxy_protocol {
+    if config.server.has_proxy_protocol() {
         steps.insert(0, "By `proxy_protocol`, a balancer names the client as it connects.".into());
     }
     match route.own_answer.as_deref() {

@@ -14,9 +14,7 @@ use crate::config::{Listen, Overrides, Sites};
 #[derive(Clone, Debug)]
 pub struct Server {
     pub listen: Vec<Listen>,
-    /// Whether any connection starts with a PROXY header,
-    pub proxy_protocol: bool,
-    /// and whose do.
+    /// Whose connections start with a PROXY header.
     proxy_senders: Vec<IpNet>,
     pub threads: usize,
     pub trusted_proxies: Vec<IpNet>,
@@ -94,7 +92,6 @@ impl Server {
             listen: vec![Listen::Tcp(
                 overrides.default_listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8080))),
             )],
-            proxy_protocol: false,
             proxy_senders: vec![],
             believes_local_scheme: true,
             threads: std::thread::available_parallelism().map_or(1, usize::from),
@@ -133,11 +130,14 @@ impl Server {
                 ProxySenders::TrustedProxies => server.proxy_senders.extend(&server.trusted_proxies),
             }
         }
-        server.proxy_protocol = !server.proxy_senders.is_empty();
         // A balancer that keeps its clients' addresses seems to connect from anywhere. Its clients are no proxies.
         let senders = &server.proxy_senders;
         server.trusted_proxies.retain(|network| network.prefix_len() > 0 || !senders.contains(network));
         Ok(server)
+    }
+
+    pub fn has_proxy_protocol(&self) -> bool {
+        !self.proxy_senders.is_empty()
     }
 
     pub fn expects_proxy_header(&self, peer: IpAddr) -> bool {

@@ -43,15 +43,14 @@ impl Config {
     pub(crate) fn inherit(&mut self, earlier: &[Lineage]) {
         let first_stamps: foldhash::HashMap<_, _> =
             earlier.iter().filter_map(|old| Some((old.settings, old.first_stamp?))).collect();
-        for route in &mut self.sites.routes {
-            route.first_stamp =
-                first_stamps.get(&route.fingerprint_with(&[])).copied().unwrap_or(route.stamp);
+        let all = self.lineage();
+        for (route, new) in self.sites.routes.iter_mut().zip(&all) {
+            route.first_stamp = first_stamps.get(&new.settings).copied().unwrap_or(route.stamp);
         }
         // The nodes of a cluster must agree on keys whatever each has run before, so theirs follow from the file alone.
         if self.cluster.is_some() {
             return;
         }
-        let all = self.lineage();
         let mut by_settings = foldhash::HashMap::<_, Vec<_>>::default();
         earlier.iter().for_each(|old| by_settings.entry(old.settings).or_default().push(old));
         let twins: foldhash::HashSet<_> =

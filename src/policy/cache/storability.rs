@@ -304,7 +304,7 @@ impl Candidate<'_> {
     fn may_be_drawn_for_one(&self) -> bool {
         self.route.lifetimes.only_for_usual_requests
             && !has_validator(self.headers)
-            && !mime_guess::from_path(self.request.target.path()).iter_raw().any(fields::is_asset_type)
+            && !self.request.has_asset_extension()
     }
 
     fn media_type(&self) -> String {

@@ -96,7 +96,11 @@ impl Request {
     pub fn is_likely_for_asset(&self) -> bool {
         let destinations = ["style", "script", "image", "font", "audio", "video"];
         self.headers.get("sec-fetch-dest").is_some_and(|dest| destinations.iter().any(|known| dest == known))
-            || mime_guess::from_path(self.target.path()).iter_raw().any(fields::is_asset_type)
+            || self.has_asset_extension()
+    }
+
+    pub fn has_asset_extension(&self) -> bool {
+        mime_guess::from_path(self.target.path()).iter_raw().any(fields::is_asset_type)
     }
 
     /// Whether it is a stranger's, and has cookies that a fetch for the store leaves out.

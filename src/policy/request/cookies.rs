@@ -121,26 +121,29 @@ fn joined(headers: &HeaderMap, stays: impl Fn(&str) -> bool) -> Option<Vec<u8>> 
     (!kept.is_empty()).then(|| kept.join(&b"; "[..]))
 }
 
-/// The name and the value of each cookie that a response sets.
-pub fn set_by(response: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
-    response.get_all(header::SET_COOKIE).into_iter().filter_map(|line| {
-        let pair = line.as_bytes().split(|&byte| byte == b';').next()?;
-        fields::split_once(pair, b'=').map(|(name, value)| (name.trim_ascii(), value.trim_ascii()))
-    })
+/// One line of `Set-Cookie`.
+pub struct SetCookie<'a> {
+    pub name: &'a [u8],
+    pub value: &'a [u8],
+    attributes: &'a [u8],
 }
 
-/// The name of each cookie that a response sets for a whole domain, with that domain.
-pub fn set_for_domain(response: &HeaderMap) -> impl Iterator<Item = (&[u8], String)> {
-    response.get_all(header::SET_COOKIE).into_iter().filter_map(|line| {
+impl SetCookie<'_> {
+    /// In lower case, and without a leading dot.
+    pub fn domain(&self) -> Option<String> {
         let mut pairs =
-            line.as_bytes().split(|&byte| byte == b';').filter_map(|pair| fields::split_once(pair, b'='));
-        let (name, _) = pairs.next().filter(|(_, value)| !value.trim_ascii().is_empty())?;
+            self.attributes.split(|&byte| byte == b';').filter_map(|pair| fields::split_once(pair, b'='));
         let (_, domain) =
             pairs.find(|(attribute, _)| attribute.trim_ascii().eq_ignore_ascii_case(b"domain"))?;
-        Some((
-            name.trim_ascii(),
-            String::from_utf8_lossy(domain).trim().trim_start_matches('.').to_ascii_lowercase(),
-        ))
+        Some(String::from_utf8_lossy(domain).trim().trim_start_matches('.').to_ascii_lowercase())
+    }
+}
+
+pub fn set_by(response: &HeaderMap) -> impl Iterator<Item = SetCookie<'_>> {
+    response.get_all(header::SET_COOKIE).into_iter().filter_map(|line| {
+        let (pair, attributes) = fields::split_once(line.as_bytes(), b';').unwrap_or((line.as_bytes(), b""));
+        let (name, value) = fields::split_once(pair, b'=')?;
+        Some(SetCookie { name: name.trim_ascii(), value: value.trim_ascii(), attributes })
     })
 }
 
@@ -151,7 +154,9 @@ pub fn changes_keyed(request: &HeaderMap, response: &HeaderMap, keying: &Keying)
         let (_, pair) = fields::cookies(request).find(|(name, _)| name.as_bytes() == wanted)?;
         fields::split_once(pair, b'=').map(|(_, value)| value.trim_ascii())
     };
-    set_by(response).any(|(name, value)| is_keyed(name, keying) && sent(name).unwrap_or_default() != value)
+    set_by(response).any(|SetCookie { name, value, .. }| {
+        is_keyed(name, keying) && sent(name).unwrap_or_default() != value
+    })
 }
 
 /// A prefix ends in a separator, so that `_ga_` does not take `_gallery_session`.

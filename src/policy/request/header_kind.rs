@@ -51,12 +51,12 @@ pub fn is_from_web_view(request: &HeaderMap) -> bool {
     request.get(&REQUESTED_WITH).is_some_and(|value| value.as_bytes().contains(&b'.'))
 }
 
+/// Beside those of `fields::is_everyday`.
 #[rustfmt::skip]
 fn is_usual(name: &str) -> bool {
     match name {
         // Browsers and curl
-        "host" | "user-agent" | "accept" | "accept-encoding" | "accept-language" | "accept-charset" | "referer"
-        | "cookie" | "connection" | "keep-alive" | "te" | "upgrade" | "http2-settings" | "upgrade-insecure-requests"
+        "accept-charset" | "connection" | "keep-alive" | "te" | "upgrade" | "http2-settings"
         | "dnt" | "cache-control" | "pragma" | "range" | "if-range" | "if-match" | "if-none-match"
         | "if-modified-since" | "if-unmodified-since" | "content-length" | "content-type" | "content-encoding"
         | "content-language" | "transfer-encoding" | "expect" | "purpose" | "x-purpose" | "x-moz" | "save-data"

@@ -209,7 +209,7 @@ impl Request {
     }
 
     /// The same request without its credentials, and with only those cookies that are in its key.
-    pub fn into_strangers(mut self, config: &Config) -> Self {
+    fn into_strangers(mut self, config: &Config) -> Self {
         let route = &config.sites.routes[self.route];
         fields::remove_in_order(&mut self.headers, |name| audience::is_credential(name, route));
         cookies::retain_keyed(&mut self.headers, &route.keying);
