@@ -19,6 +19,7 @@ from pathlib import Path
 
 from . import (
     chart,
+    crowd,
     disk,
     fleet,
     fragments,
@@ -54,6 +55,7 @@ RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
     "disk-start": disk.start,
     "fleet-purge": fleet.run,
     "scale": scale.run,
+    **crowd.RUNNERS,
     "siege": siege.run,
     "soak": soak.run,
 }
@@ -62,7 +64,8 @@ RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     add = parser.add_argument
-    names = f"{', '.join(RUNNERS)}; `speed` is page to log (default: all but siege and soak)"
+    names = f"{', '.join(RUNNERS)}; `speed` is page to log, and `crowd` is crowd-*"
+    names += " (default: all but siege and soak)"
     add("workloads", nargs="*", metavar="WORKLOAD", help=names)
     add("--rounds", type=int, default=3, metavar="N", help="interleaved rounds (default: 3)")
     add("--seconds", type=int, metavar="S", help="length of a round (default: 2; tls 10, siege 5, soak 600)")
@@ -85,7 +88,8 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
 
     asked = options.workloads or [name for name in RUNNERS if name not in ("siege", "soak")]
-    options.workloads = [name for word in asked for name in (WORKLOADS if word == "speed" else [word])]
+    groups = {"speed": list(WORKLOADS), "crowd": list(crowd.RUNNERS)}
+    options.workloads = [name for word in asked for name in groups.get(word, [word])]
     options.servers = list({"selvedge", *options.servers.lower().split(",")})
     for what, given, known in (("workload", options.workloads, RUNNERS), ("server", options.servers, NAMES)):
         if unknown := [name for name in given if name not in known]:
@@ -103,6 +107,8 @@ def parse_arguments() -> argparse.Namespace:
         options.servers = [kind for kind in options.servers if kind in instructions.SERVERS]
     if options.workloads == ["siege"]:
         options.servers = [kind for kind in options.servers if kind in siege.SERVERS]
+    if crowd.RUNNERS.keys() >= {*options.workloads}:
+        options.servers = [kind for kind in options.servers if kind in crowd.SERVERS]
     if "page-h3" not in options.workloads:
         options.servers = [kind for kind in options.servers if kind != "caddy"]
     if options.baseline and not {*WORKLOADS, "two-cores", "instructions"} & {*options.workloads}:
@@ -161,7 +167,7 @@ def scratch_parent() -> str | None:
 def run_all(rig: Rig, workloads: list[str], chart_file: Path | None) -> bool:
     """One workload's failure does not cost the others' results."""
     print(report.setting(rig), flush=True)
-    if workloads not in (["soak"], ["instructions"], ["siege"]):
+    if not {"soak", "instructions", "siege", *crowd.RUNNERS} >= {*workloads}:
         print(report.method(rig), flush=True)
     sections, sound = [], True
     for name in workloads:

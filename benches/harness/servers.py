@@ -54,7 +54,12 @@ VARNISH_RECORDS = """
 
 @dataclass(frozen=True)
 class Settings:
-    memory_mib: int = 1024
+    memory_mib: int | None = 1024
+    """With `None`, Selvedge has its defaults. Only it and nginx can do without."""
+    connections: int = 4096
+    """How many nginx has room for."""
+    collapses: bool = False
+    """nginx has requests wait for another's fetch."""
     buffer_kib: int = 16
     """HAProxy's."""
     xkey: bool = False
@@ -99,7 +104,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
     ports = {"port": port, "tls_port": tls_port, "admin_port": admin_port, "origin_port": origin_port}
 
     def configure(template: str, **more: object) -> str:
-        return rig.configure(template, directory, **ports, **rig.tls, **vars(settings), **more)
+        return rig.configure(template, directory, **ports, **rig.tls, **(vars(settings) | more))
 
     match kind:
         case "selvedge":
@@ -108,6 +113,7 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
                 "selvedge.toml",
                 trusted_proxies=["127.0.0.1"] if settings.is_behind_proxy else [],
                 more_tls="http3 = true" if settings.http3 else "",
+                memory=f'memory = "{settings.memory_mib}MiB"' if settings.memory_mib else "",
                 sections=disk + settings.cluster,
                 more_site=BESIEGED if settings.siege else settings.site,
             )
@@ -118,12 +124,13 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
                 "nginx.conf",
                 user=getpass.getuser(),
                 open_files=open_files,
-                connections=100_000 if settings.siege else 4096,
+                connections=100_000 if settings.siege else settings.connections,
+                lock="on" if settings.collapses else "off",
                 ssl="" if settings.siege else "ssl",
-                # Larger than its defaults, which saves it CPU but would cost it memory in a siege.
-                buffers="" if settings.siege else "http2_chunk_size 16k; output_buffers 2 128k;",
+                # Larger than its defaults, which saves it CPU but would cost it memory in a crowd.
+                buffers="" if settings.siege or not settings.memory_mib else "http2_chunk_size 16k; output_buffers 2 128k;",
                 cache=settings.disk or directory / "cache",
-                cache_mib=DISK_MIB if settings.disk else settings.memory_mib,
+                cache_mib=DISK_MIB if settings.disk else settings.memory_mib or 256,
             )
             command = [find(PROGRAMS[kind]), "-e", "stderr", "-c", config]
         case "haproxy":

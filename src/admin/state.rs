@@ -10,6 +10,7 @@ use axum::Json;
 use axum::extract::State;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::error::ApiError;
 use crate::clock::{Clock, Time};
@@ -34,6 +35,8 @@ pub struct Admin {
     pub counters: Arc<Counters>,
     pub clock: Clock,
     pub tail: Arc<Tail>,
+    /// Has a token for each visitor's connection.
+    pub visitor_tokens: TaskTracker,
     pub ready: AtomicBool,
     /// Cancelled when the edge stops taking requests.
     pub draining: CancellationToken,

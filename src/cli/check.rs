@@ -51,12 +51,13 @@ impl Check {
             return Ok(());
         }
         match (&checked, self.json) {
-            (Ok((config, emptied)), true) => {
-                say(serde_json::json!({ "valid": true, "sites": describe_sites(config), "emptied": emptied }))
-            }
+            (Ok((config, emptied)), true) => say(
+                serde_json::json!({ "valid": true, "sites": describe_sites(config), "emptied": emptied, "memory": config.memory_plan() }),
+            ),
             (Err(error), true) => say(serde_json::json!({ "valid": false, "error": error.to_string() })),
             (Ok((config, emptied)), false) => {
                 say(format_args!("{} is valid\n{}", file.display(), describe_sites(config).join("\n")));
+                say(config.memory_plan());
                 match emptied.as_deref() {
                     None => {}
                     Some([]) => say("The change keeps every stored copy."),

@@ -19,6 +19,7 @@ use crate::config::{self, Config, Listen, OriginUrl, Overrides, values};
 use crate::edge::ports::{Ports, Role};
 use crate::edge::upgrade::{Predecessor, Service};
 use crate::edge::{StartError, systemd};
+use crate::net::descriptors;
 
 /// Run the edge
 #[derive(clap::Args)]
@@ -109,8 +110,21 @@ impl Serve {
     async fn start(self, activated: Ports, predecessor: Option<&Predecessor>) -> Result<Service, Failure> {
         let config = self.configuration()?;
         let sites = super::check::describe_sites(&config);
+        let plan = config.memory_plan();
+        let most_connections = config.limits.connections;
         let service = Service::start(config, activated, predecessor).await.map_err(failed)?;
         sites.iter().for_each(|site| tracing::info!("{site}"));
+        if plan.fits() {
+            tracing::info!("{plan}");
+        } else {
+            tracing::warn!("{plan}");
+        }
+        match descriptors::plan().visitors() {
+            most if most < most_connections => {
+                tracing::info!("connections: up to {most}, by the limit on open files")
+            }
+            _ => tracing::info!("connections: up to {most_connections}"),
+        }
         for (role, what, scheme) in [
             (Role::Plain, "listening", "http"),
             (Role::Tls, "listening", "https"),

@@ -18,8 +18,9 @@ use toml::de::{DeArray, DeValue};
 pub(crate) use self::overrides::Overrides;
 pub(crate) use self::process::cluster::{Cluster, Nats, NatsServer};
 pub(crate) use self::process::listen::Listen;
+pub(crate) use self::process::memory::{Cache, Eviction, MemoryPlan};
 pub(crate) use self::process::placement::Placement;
-pub(crate) use self::process::sections::{AccessFormat, Admin, Cache, Disk, Eviction, Limits, Server};
+pub(crate) use self::process::sections::{AccessFormat, Admin, Disk, Limits, Server};
 pub(crate) use self::process::senders::{
     Compat, Dialect, GHOST_PAGES, Notify, Provider, Webhook, standard_key,
 };
@@ -114,6 +115,10 @@ impl Config {
         let file =
             self.file.as_deref().ok_or_else(|| ConfigError("the edge was started without a file".into()))?;
         Self::assemble(Some(file), self.overrides.clone())
+    }
+
+    pub(crate) fn memory_plan(&self) -> MemoryPlan {
+        self.cache.plan(self.tls.http3)
     }
 
     /// Puts back the settings of `running` that only a restart can change, and names those that differed.

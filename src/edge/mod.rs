@@ -39,7 +39,7 @@ use crate::observe::{AccessLog, Counters, CountersBySite, SPANS};
 use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
 use crate::proxy::Proxy;
 use crate::purge::{Purge, PurgeError};
-use crate::server::{self, Port, Relay, ServerContext, Worker, Workers};
+use crate::server::{self, IdleConnections, Port, Relay, ServerContext, Worker, Workers};
 use crate::store::Store;
 use crate::store::disk::{Disk, Writer};
 use crate::store::sweeper::Sweeper;
@@ -181,6 +181,7 @@ impl Edge {
             clock: clock.clone(),
             tail: Arc::default(),
             cpu,
+            visitor_tokens: Default::default(),
             ready: true.into(),
             draining: Default::default(),
             started: (clock.now(), Instant::now()),
@@ -194,6 +195,8 @@ impl Edge {
             mirrors: store.mirrors.clone(),
             budget: store.budget.clone(),
             visitors: Arc::default(),
+            visitor_tokens: admin.visitor_tokens.clone(),
+            idle: IdleConnections::new(&store.budget, counters.clone()),
             access_log: AccessLog::start(threads, counters.clone(), io::stdout())?,
             counters,
             clock,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use http::HeaderValue;
+use tokio_util::task::TaskTracker;
 
 use super::RequestContext;
 use crate::clock::{Clock, Time};
@@ -36,6 +37,8 @@ pub struct Fetcher {
     pub name: HeaderValue,
     /// How many fills go on with nobody reading.
     pub(super) detached_fills: AtomicUsize,
+    /// Has a token for each open tunnel.
+    pub(super) tunnels: TaskTracker,
 }
 
 impl Fetcher {
@@ -57,6 +60,7 @@ impl Fetcher {
             cpu,
             hit_for_miss: HitForMiss::default(),
             sharing: SharingNotes::default(),
+            tunnels: TaskTracker::new(),
             too_large: HitForMiss::default(),
             unreadable: HitForMiss::default(),
             unsliceable: RecentKeys::new(1 << 12, UNSLICEABLE_SECONDS),

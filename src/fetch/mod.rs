@@ -20,15 +20,17 @@ mod revalidate;
 mod run;
 mod slice;
 mod store_response;
+mod streams;
 
 pub use self::assess::assess;
 pub use self::confirm::origin_still_has;
 pub use self::context::{ClientInfo, Purpose, RequestContext, Restrictions, SLICE, Slice};
 pub use self::fetcher::Fetcher;
 pub use self::own_answer::fetch_own;
-pub use self::pass::{allow_stream, forward, pass};
+pub use self::pass::{forward, pass};
 pub use self::peer::stored_at_owner;
 pub use self::probe::{Examined, ask_plainly, probe};
 pub use self::request::{FetchRequest, LeaderResult};
 pub use self::resume::{Interrupted, resume};
 pub use self::run::{accept, run};
+pub use self::streams::{allow_stream, allow_tunnel};

@@ -60,7 +60,7 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
     {
         fetcher.hit_for_miss.set(request, now);
     }
-    let mut result = own_result(context, response, reason);
+    let mut result = own_result(fetcher, context, response, reason);
     if let Fetched::Private { prefetch: wanted, .. } = &mut result.fetched {
         *wanted = prefetch;
     }

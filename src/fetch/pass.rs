@@ -3,6 +3,7 @@
 use http::Response;
 
 use super::origin::{self, Outgoing};
+use super::streams::allow_stream;
 use super::{Fetcher, LeaderResult, RequestContext};
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
@@ -40,32 +41,22 @@ pub async fn forward(
 /// Forwards a GET or HEAD that may not add to the store, for `reason`.
 pub async fn pass(fetcher: &Fetcher, context: &RequestContext, reason: Reason) -> LeaderResult {
     match forward(fetcher, context, Upload::none(), &IfMatch::AsSent).await {
-        Ok((response, _)) => own_result(context, response, reason),
+        Ok((response, _)) => own_result(fetcher, context, response, reason),
         Err(failure) => FetchResult::new(Fetched::Failed(failure), None),
     }
 }
 
 pub(super) fn own_result(
+    fetcher: &Fetcher,
     context: &RequestContext,
     mut response: Response<OriginBody>,
     reason: Reason,
 ) -> LeaderResult {
     let status = response.status();
-    let fetched = match allow_stream(context, &mut response) {
+    let fetched = match allow_stream(fetcher, context, &mut response) {
         Ok(()) if status.is_informational() => Fetched::Failed(Reason::OriginUnreachable),
         Ok(()) => Fetched::private(response.map(OriginBody::passed_on), status, reason),
         Err(failure) => Fetched::Failed(failure),
     };
     FetchResult::new(fetched, Some(status))
-}
-
-/// Moves an event stream or a gRPC call from the site's fetches to its streams, so that it cannot starve pages.
-pub fn allow_stream(context: &RequestContext, response: &mut Response<OriginBody>) -> Result<(), Reason> {
-    if fields::is_event_stream(response.headers())
-        || (context.route().upstream.http2 && fields::is_grpc(response.headers()))
-    {
-        response.body_mut().hold(context.upstream().limits.enter_stream()?);
-        response.body_mut().allow_silence(context.snapshot.config.server.idle_timeout);
-    }
-    Ok(())
 }

@@ -18,7 +18,7 @@ use http_body::Body as _;
 
 use super::assess::{SMALL_OBJECT, assess, sliced_length};
 use super::origin::{self, Asking};
-use super::pass::allow_stream;
+use super::streams::allow_stream;
 use super::{FetchRequest, LeaderResult, Purpose, error_page, peer, revalidate, slice, store_response};
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
@@ -132,7 +132,7 @@ pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) ->
         }
         Err(reason) => (reason, false),
     };
-    if let Err(reason) = allow_stream(context, &mut response) {
+    if let Err(reason) = allow_stream(fetcher, context, &mut response) {
         return FetchResult::new(Fetched::Failed(reason), Some(origin_status));
     }
     let mut result = fetch.private(response.map(OriginBody::passed_on), reason);

@@ -9,6 +9,8 @@ use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
+use crate::config::Cache;
+
 /// A reservation of up to this size has `Slack::Reserve`.
 const SMALL: u64 = 32 << 10;
 /// How long a reservation waits while room is being made.
@@ -31,6 +33,8 @@ pub enum Part {
     Uploads,
     /// Responses that are passing through, and compression.
     Downloads,
+    /// The origin's side of tunnels and event streams.
+    Streams,
 }
 
 /// How far a reservation may go.
@@ -49,10 +53,13 @@ pub enum Slack {
 
 pub struct Budget {
     used: [AtomicU64; Part::ALL.len()],
+    /// All parts but `Bodies` together.
+    for_visitors: AtomicU64,
     /// The highest total since it was last taken.
     peak: AtomicU64,
     memory: u64,
     allowance: u64,
+    limits: [u64; Part::ALL.len()],
     /// A bit for each part in which a reservation has failed.
     wanted: AtomicU8,
     /// A bit for each part in which no more room can be made.
@@ -75,7 +82,21 @@ struct Held<T> {
 }
 
 impl Part {
-    const ALL: [Self; 5] = [Self::Bodies, Self::Connections, Self::Heads, Self::Uploads, Self::Downloads];
+    const ALL: [Self; 6] =
+        [Self::Bodies, Self::Connections, Self::Heads, Self::Uploads, Self::Downloads, Self::Streams];
+
+    fn limit(self, memory: u64, allowance: u64) -> u64 {
+        match self {
+            // The store keeps to `memory` by itself. The rest is for fills, and for evicted bodies that are still read.
+            Self::Bodies => memory + allowance.saturating_sub(Cache::usual_visitor_memory(memory)) / 2,
+            Self::Connections => allowance + memory / 2,
+            Self::Heads => allowance / 4,
+            Self::Uploads => allowance - allowance / 8,
+            Self::Downloads => allowance / 2 + memory / 8,
+            // Their visitors' connections take up to twice as much again.
+            Self::Streams => Self::Connections.limit(memory, allowance) / 5,
+        }
+    }
 
     fn bit(self) -> u8 {
         1 << self as u8
@@ -84,9 +105,21 @@ impl Part {
 
 impl Budget {
     pub fn new(memory: u64, allowance: u64) -> Arc<Self> {
-        let (used, peak, wanted, exhausted, shortage) = Default::default();
+        let (used, for_visitors, peak, wanted, exhausted, shortage) = Default::default();
+        let limits = Part::ALL.map(|part| part.limit(memory, allowance));
         let waiting_uploads = Semaphore::new((allowance / 2 / WAITING_UPLOAD).max(16) as usize);
-        Arc::new(Self { used, peak, memory, allowance, wanted, exhausted, waiting_uploads, shortage })
+        Arc::new(Self {
+            used,
+            for_visitors,
+            peak,
+            memory,
+            allowance,
+            limits,
+            wanted,
+            exhausted,
+            waiting_uploads,
+            shortage,
+        })
     }
 
     pub fn used(&self, part: Part) -> u64 {
@@ -102,17 +135,16 @@ impl Budget {
     }
 
     pub fn for_visitors(&self) -> u64 {
-        Part::ALL[1..].iter().map(|part| self.used(*part)).sum()
+        self.for_visitors.load(Relaxed)
     }
 
     pub fn limit(&self, part: Part) -> u64 {
-        match part {
-            Part::Bodies => self.memory,
-            Part::Connections => self.allowance + self.memory / 2,
-            Part::Heads => self.allowance / 4,
-            Part::Uploads => self.allowance - self.allowance / 8,
-            Part::Downloads => self.allowance / 2 + self.memory / 8,
-        }
+        self.limits[part as usize]
+    }
+
+    /// `cache.memory`.
+    pub fn memory(&self) -> u64 {
+        self.memory
     }
 
     pub fn is_exceeded(&self, part: Part) -> bool {
@@ -124,7 +156,7 @@ impl Budget {
     pub fn excess(&self, part: Part) -> u64 {
         let limit = self.limit(part);
         match part {
-            Part::Bodies | Part::Heads => self.used(part).saturating_sub(limit),
+            Part::Bodies | Part::Heads | Part::Streams => self.used(part).saturating_sub(limit),
             Part::Uploads | Part::Downloads => self.used(part).saturating_sub(limit - limit / 4),
             Part::Connections => (self.allowance / 4).saturating_sub_signed(self.free(part, 0)),
         }
@@ -228,6 +260,9 @@ impl Charge {
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes != before {
             budget.used[self.part as usize].fetch_add(bytes.wrapping_sub(before), Relaxed);
+            if self.part != Part::Bodies {
+                budget.for_visitors.fetch_add(bytes.wrapping_sub(before), Relaxed);
+            }
         }
         if bytes > before + SMALL {
             budget.peak.fetch_max(budget.total(), Relaxed);

@@ -21,7 +21,7 @@ struct State {
 }
 
 /// One place under a cap. Dropping it gives the place back.
-pub struct Slot(Arc<Cap>, Option<Box<Slot>>);
+pub struct Slot(Arc<Cap>, Option<Box<dyn Send + Sync>>);
 
 /// The place of a body that is still arriving. Another thread can move it while nobody reads that body.
 pub struct SharedSlot {
@@ -34,11 +34,8 @@ struct Waiting<'a>(&'a Cap);
 
 impl Slot {
     /// Holds `other` for as long as this.
-    pub fn with(mut self, other: Self) -> Self {
-        self.1 = Some(Box::new(match self.1.take() {
-            Some(held) => held.with(other),
-            None => other,
-        }));
+    pub fn with(mut self, other: impl Send + Sync + 'static) -> Self {
+        self.1 = Some(Box::new((self.1.take(), other)));
         self
     }
 }

@@ -36,6 +36,11 @@ impl Socket {
         Self { stream, mirrors, is_blocked: false }
     }
 
+    /// Ready when a read may give something, or when the other end has closed.
+    pub fn poll_read_ready(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.poll_read_ready(context)
+    }
+
     /// Sends from a mirror, or sends the head that comes before one. `None` leaves it to an ordinary
     /// write, which waits for room and reports errors.
     #[cfg(target_os = "linux")]

@@ -37,6 +37,8 @@ pub enum Count {
     ConnectionsRefused,
     /// Connections and streams that were ended to make room for others.
     ClientsDropped,
+    /// Connections between requests that were asked to close, to make room for others.
+    IdleConnectionsClosed,
     LogLinesDropped,
 }
 

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::conn::activity::Activity;
+use super::conn::idle::{Amount, IdleConnections};
 use super::conn::registry::Registry;
 use super::relay::Relay;
 use crate::clock::Clock;
@@ -20,14 +21,19 @@ use crate::proxy::Proxy;
 use crate::tls::Certificates;
 
 const CUTTING_OFF: Duration = Duration::from_millis(200);
+/// Enough for those who arrive while room is being made.
+const MAX_SPARE_CONNECTIONS: usize = 512;
 
 pub struct ServerContext {
     pub proxy: Arc<Proxy>,
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
     pub mirrors: Arc<Mirrors>,
     pub budget: Arc<Budget>,
-    /// Visitors' connections.
+    /// Visitors' connections, but for those that rest.
     pub visitors: Arc<Registry<Activity>>,
+    /// Has a token for each visitor's connection.
+    pub visitor_tokens: TaskTracker,
+    pub idle: Arc<IdleConnections>,
     pub counters: Arc<Counters>,
     pub clock: Clock,
     pub access_log: Arc<AccessLog>,
@@ -48,9 +54,25 @@ pub struct ServerContext {
 }
 
 impl ServerContext {
-    /// How many connections visitors may have.
+    pub fn visitor_count(&self) -> usize {
+        self.visitor_tokens.len()
+    }
+
+    /// How many connections visitors may have. It falls as more descriptors go to origins.
     pub fn connection_limit(&self) -> usize {
-        self.snapshot.load().config.limits.connections.min(descriptors::plan().visitors)
+        let by_descriptors = self.visitor_count() + descriptors::free_for_visitors();
+        self.snapshot.load().config.limits.connections.min(by_descriptors)
+    }
+
+    /// How many connections there are past the point at which room is made for more.
+    pub fn excess_connections(&self) -> usize {
+        let limit = self.connection_limit();
+        self.visitor_count().saturating_sub(limit - (limit / 8).min(MAX_SPARE_CONNECTIONS))
+    }
+
+    pub fn is_short_of_room(&self) -> bool {
+        let limit = self.connection_limit();
+        !self.budget.has_plenty() || self.visitor_count() >= limit - limit / 8
     }
 
     /// Stops accepting. No later request is answered from the store: it goes to `successor`, or else to the origin.
@@ -58,11 +80,13 @@ impl ServerContext {
         successor.map(|relay| self.successor.set(relay));
         self.is_draining.store(true, SeqCst);
         self.draining.cancel();
+        self.idle.wake_all();
     }
 
     /// Ends visitors' connections while their threads still run. No kernel tells a QUIC client of an exit.
     pub async fn cut_off(&self) {
-        self.visitors.all().iter().filter_map(|visitor| visitor.task.get()).for_each(|task| task.abort());
+        self.idle.dismiss(Amount { connections: usize::MAX, bytes: 0 }, true);
+        self.visitors.all().iter().filter_map(|visitor| visitor.task()).for_each(|task| task.abort());
         tokio::time::timeout(CUTTING_OFF, self.drained()).await.ok();
     }
 

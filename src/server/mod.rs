@@ -16,6 +16,7 @@ mod tcp;
 mod workers;
 
 pub use self::bind::{bind, bind_udp, place_of};
+pub use self::conn::idle::IdleConnections;
 pub use self::context::ServerContext;
 pub use self::port::Port;
 pub use self::relay::{Destination, Relay};

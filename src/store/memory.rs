@@ -282,7 +282,7 @@ impl Store {
     /// Mirrors have a little room of their own. They also get a quarter of what objects and visitors leave unused,
     /// which leaves them time to give it back.
     pub fn room_for_mirrors(&self) -> u64 {
-        let memory = self.budget.limit(Part::Bodies);
+        let memory = self.budget.memory();
         memory / 32 + (memory - memory / 5).saturating_sub(self.budget.total()) / 4
     }
 

@@ -40,7 +40,10 @@ pub async fn stats(scope: Scope) -> Json<Value> {
         "log_lines_dropped": counters.count(Count::LogLinesDropped),
         "connections_refused": counters.count(Count::ConnectionsRefused),
         "clients_dropped": counters.count(Count::ClientsDropped),
+        "idle_connections_closed": counters.count(Count::IdleConnectionsClosed),
+        "connections": admin.visitor_tokens.len(),
         "visitor_memory_bytes": admin.store.budget.for_visitors(),
+        "visitor_memory_limit": snapshot.config.cache.visitor_memory,
     });
     let scoped = json!({
         "site": scope.name(),

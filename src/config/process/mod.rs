@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod listen;
+pub mod memory;
 pub mod placement;
 pub mod sections;
 pub mod senders;

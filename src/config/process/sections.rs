@@ -1,4 +1,4 @@
-//! The small tables: `[server]`, `[admin]`, `[log]`, `[cache]`, `[disk]` and `[limits]`.
+//! The small tables: `[server]`, `[admin]`, `[log]`, `[disk]` and `[limits]`.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -48,21 +48,6 @@ pub enum AccessFormat {
     Json,
     Combined,
     Off,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Cache {
-    pub memory: u64,
-    pub eviction: Eviction,
-    pub max_object: u64,
-    /// For connections and requests, beside `memory`.
-    pub visitor_memory: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Eviction {
-    TinyLfu,
-    Lru,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -207,30 +192,6 @@ impl AccessFormat {
     }
 }
 
-impl Cache {
-    pub fn read(mut table: Table<'_>, overrides: &Overrides, sites: &Sites) -> Result<Self> {
-        let policies = [("tinylfu", Eviction::TinyLfu), ("lru", Eviction::Lru)];
-        let memory = overrides.memory.or(table.get("memory", values::memory)?).unwrap_or(256 << 20);
-        let eviction =
-            table.get("eviction", |text| values::choice(text, &policies))?.unwrap_or(Eviction::TinyLfu);
-        let max_object = table.get("max_object", values::size)?.unwrap_or((memory / 5).min(64 << 20));
-        let visitor_memory = table.get("visitor_memory", values::memory)?.unwrap_or(memory / 8 + (24 << 20));
-        table.finish()?;
-        if max_object > (memory / 2).min(1 << 30) {
-            return Err(table.error("max_object", "can be at most half of `cache.memory`, and at most 1GiB"));
-        }
-        let shares: u64 = sites.all.iter().filter_map(|site| site.memory).sum();
-        let unshared = sites.all.iter().any(|site| site.memory.is_none());
-        if shares > memory || (shares == memory && unshared) {
-            let shares = bytesize::ByteSize::b(shares);
-            return Err(
-                table.error("memory", format_args!("must leave room beyond the sites' shares of {shares}"))
-            );
-        }
-        Ok(Self { memory, eviction, max_object, visitor_memory })
-    }
-}
-
 impl Disk {
     pub fn read(mut table: Table<'_>) -> Result<Option<Self>> {
         let path = table.get("path", table.path_parser())?;
@@ -255,8 +216,8 @@ impl Limits {
             url_length: table.get("url_length", |text| values::size_from(text, 16))?.unwrap_or(16 << 10),
             request_body: table.get("request_body", values::size)?.unwrap_or(10 << 30),
             variants: table.get("variants", values::positive_count)?.unwrap_or(64),
-            connections: table.get("connections", values::positive_count)?.unwrap_or(50_000),
-            waiters: table.get("waiters", values::positive_count)?.unwrap_or(10_000),
+            connections: table.get("connections", values::positive_count)?.unwrap_or(1_000_000),
+            waiters: table.get("waiters", values::positive_count)?.unwrap_or(100_000),
             detached_fills: table.get("detached_fills", values::count)?.unwrap_or(256),
             head_timeout: table.get("head_timeout", values::timeout)?.unwrap_or(seconds(15)),
             body_timeout: table.get("body_timeout", values::timeout)?.unwrap_or(seconds(60)),

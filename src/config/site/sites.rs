@@ -257,7 +257,7 @@ impl SiteLimits {
             max_transfers: table.get("max_transfers", values::positive_count)?.unwrap_or(max_fetches),
             max_queue: table.get("max_queue", values::count)?.unwrap_or(2048),
             queue_timeout: table.get("queue_timeout", values::timeout)?.unwrap_or(Duration::from_secs(15)),
-            max_streams: table.get("max_streams", values::count)?.unwrap_or(4096),
+            max_streams: table.get("max_streams", values::count)?.unwrap_or(100_000),
             client_rate: rate.map(|rate| (rate, burst.unwrap_or((rate * 5.0).ceil() as usize))),
         })
     }

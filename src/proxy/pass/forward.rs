@@ -95,7 +95,7 @@ impl Forwarder {
         let outcome = Outcome { origin_status: Some(response.status()), ..outcome };
         let failed = |failure| Failure::new(failure, outcome);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            return tunnel(context, response, outcome).map_err(failed);
+            return tunnel(&self.cache.fetcher, context, response, outcome).map_err(failed);
         }
         if let Some(changes) =
             changes(&context.request, response.status(), response.headers(), &context.snapshot.config)
@@ -107,7 +107,7 @@ impl Forwarder {
                 ));
             }
         }
-        let streaming = fetch::allow_stream(context, &mut response);
+        let streaming = fetch::allow_stream(&self.cache.fetcher, context, &mut response);
         let mut response = response.map(OriginBody::passed_on);
         if let Some(mutation) = mutation {
             Box::pin(mutations::purge_for(
@@ -197,6 +197,7 @@ impl Forwarder {
 }
 
 fn tunnel(
+    fetcher: &fetch::Fetcher,
     context: &RequestContext,
     mut response: Response<OriginBody>,
     outcome: Outcome,
@@ -204,7 +205,7 @@ fn tunnel(
     if context.request.upgrade.is_none() {
         return Err(Reason::OriginUnreachable);
     }
-    let origins_end = (hyper::upgrade::on(&mut response), context.upstream().limits.enter_stream()?);
+    let origins_end = (hyper::upgrade::on(&mut response), fetch::allow_tunnel(fetcher, context)?);
     let head = Served::new(Source::Passed(response.map(|_| Body::empty())), outcome.because(Reason::Upgrade));
     Ok(Found::Tunnel(Box::new(head), Box::new(origins_end)))
 }

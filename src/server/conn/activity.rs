@@ -13,11 +13,9 @@ use tokio::task::AbortHandle;
 
 use super::footprint::{self, Footprint};
 use super::pace::Pace;
-use super::registry::Registration;
+use super::registry::{Registration, Registry};
 use super::stream::{Stream, Streams};
-use crate::memory::Charge;
 use crate::origin::transport::Progress;
-use crate::server::workers::Assignment;
 
 /// An HTTP/2 client can make us write this little without reading any response.
 const CONTROL_FRAME: usize = 64;
@@ -25,7 +23,7 @@ const MAX_RECORDED_HEAD: usize = 256 << 10;
 /// A connection keeps a buffer of up to this size between requests.
 const KEPT_HEAD_BUFFER: usize = 2 << 10;
 
-/// It lives as long as the socket. Only its connection's thread changes it, so plain loads and stores will do.
+/// It lives as long as the socket, or until that rests. Only its connection's thread changes it, so plain loads and stores will do.
 pub struct Activity {
     pub peer: IpAddr,
     pub is_tls: bool,
@@ -33,14 +31,23 @@ pub struct Activity {
     /// That of the socket, and over HTTP/1 also that of the request.
     pub pace: Pace,
     pub streams: Arc<Streams>,
-    /// Ending it closes the connection.
-    pub task: OnceLock<AbortHandle>,
+    task: OnceLock<AbortHandle>,
+    /// The task that has taken the connection over from the first.
+    tunnel: OnceLock<AbortHandle>,
     /// What it was doing when it was last looked at for room, and since when.
     pub noticed: Mutex<(Phase, Instant)>,
     /// Whether a write has had to wait since this was last cleared.
     pub was_blocked: AtomicBool,
     counts: Counts,
-    _place: (Assignment, Option<Registration<Activity>>),
+    _registration: Option<Registration<Activity>>,
+}
+
+/// What is left of an `Activity` while its connection rests.
+pub struct Dormant {
+    peer: IpAddr,
+    is_tls: bool,
+    footprint: Arc<Footprint>,
+    task: AbortHandle,
 }
 
 #[derive(Default)]
@@ -109,12 +116,10 @@ impl Activity {
     pub fn new(
         peer: IpAddr,
         is_tls: bool,
-        charge: Option<Charge>,
-        assignment: Assignment,
-        registration: Option<Registration<Self>>,
+        footprint: Arc<Footprint>,
+        _registration: Option<Registration<Self>>,
     ) -> Self {
-        let (pace, streams, task, was_blocked, counts) = Default::default();
-        let footprint = Arc::new(Footprint::new(charge));
+        let (pace, streams, task, tunnel, was_blocked, counts) = Default::default();
         let noticed = Mutex::new((Phase::AwaitingHead(0), Instant::now()));
         Self {
             peer,
@@ -123,11 +128,46 @@ impl Activity {
             pace,
             streams,
             task,
+            tunnel,
             noticed,
             was_blocked,
             counts,
-            _place: (assignment, registration),
+            _registration,
         }
+    }
+
+    /// Ending it closes the connection.
+    pub fn task(&self) -> Option<&AbortHandle> {
+        self.tunnel.get().or(self.task.get())
+    }
+
+    pub fn set_task(&self, task: AbortHandle) {
+        self.task.set(task).ok();
+    }
+
+    pub fn become_tunnel(&self, task: AbortHandle) {
+        self.tunnel.set(task).ok();
+        self.pace.lock().is_unstored = true;
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        self.tunnel.get().is_some()
+    }
+
+    /// For an idle connection: whether hyper has nothing that a later request depends on.
+    pub fn can_rest(&self) -> bool {
+        self.between_requests().is_some() && self.task.get().is_some()
+    }
+
+    /// Call it once hyper has let go of the connection.
+    pub fn to_dormant(&self) -> Option<Dormant> {
+        self.footprint.release_buffers();
+        let task = self.task.get()?.clone();
+        Some(Dormant { peer: self.peer, is_tls: self.is_tls, footprint: self.footprint.clone(), task })
+    }
+
+    pub fn begin_head(&self) {
+        self.counts.head_begun.store(true, Relaxed);
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -171,6 +211,7 @@ impl Activity {
 
     pub fn multiplex(&self) {
         self.counts.multiplexed.store(true, Relaxed);
+        *self.counts.head.lock() = vec![];
     }
 
     /// Changes whenever bytes move either way.
@@ -199,10 +240,6 @@ impl Activity {
         }
         let mut stream = None;
         if multiplexed {
-            if !self.is_multiplexed() {
-                self.multiplex();
-                self.footprint.add(footprint::HTTP_2);
-            }
             stream = self.streams.add(&self.footprint, self.written());
         } else if self.counts.has_pace.load(Relaxed) {
             self.counts.has_pace.store(self.is_blocked(), Relaxed);
@@ -243,7 +280,7 @@ impl Activity {
         self.counts.transfers.add(1);
         let mut held = bytes.len();
         if !bytes.is_empty() && self.counts.unfinished.get() == 0 && !self.is_multiplexed() {
-            self.counts.head_begun.store(true, Relaxed);
+            self.begin_head();
             if self.between_requests().is_some() {
                 let mut head = self.counts.head.lock();
                 let room = MAX_RECORDED_HEAD - head.len();
@@ -287,6 +324,21 @@ impl Activity {
         self.pace.lock().add_unsent(if is_blocked { 1 } else { -1 });
         let unsent = footprint::UNSENT + if self.is_tls { footprint::UNSENT_TLS } else { 0 };
         if is_blocked { self.footprint.add(unsent) } else { self.footprint.remove(unsent) }
+    }
+}
+
+impl Dormant {
+    pub fn bytes(&self) -> u64 {
+        self.footprint.bytes().unwrap_or(0)
+    }
+
+    pub fn resume(&self, visitors: &Arc<Registry<Activity>>) -> Arc<Activity> {
+        let activity =
+            visitors.add(|entry| Activity::new(self.peer, self.is_tls, self.footprint.clone(), Some(entry)));
+        activity.set_task(self.task.clone());
+        // With no request yet, it would be waited for as one whose head is due.
+        activity.counts.requests.add(1);
+        activity
     }
 }
 

@@ -1,13 +1,18 @@
 //! What one connection is counted for in the memory account. hyper, rustls and the kernel do not say what they
 //! hold, so these are estimates from measurement.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::memory::{Charge, Slack};
+use crate::net::descriptors::Descriptor;
+use crate::server::workers::Assignment;
 
-pub const ACCEPTED: u64 = 6 << 10;
+/// Most of it is the kernel's, for the socket. It is all that an HTTP/1 connection holds while it rests.
+pub const ACCEPTED: u64 = 5 << 10;
 pub const TLS: u64 = 16 << 10;
 pub const HTTP_2: u64 = 32 << 10;
 /// A whole connection. Half of it is for what its client may send ahead.
@@ -15,7 +20,6 @@ pub const QUIC: u64 = 128 << 10;
 pub const STREAM: u64 = 3 << 10;
 /// Beside `STREAM`.
 pub const QUIC_STREAM: u64 = 3 << 10;
-pub const TUNNEL: u64 = 48 << 10;
 /// What the kernel holds for a client that is not reading. TLS holds `UNSENT_TLS` more.
 pub const UNSENT: u64 = crate::net::KERNEL_UNSENT;
 pub const UNSENT_TLS: u64 = 64 << 10;
@@ -28,11 +32,50 @@ pub struct Footprint {
     /// The bytes that it needs, and its charge. A connection to a private port has none, so it never lacks room.
     state: Option<Mutex<(u64, Charge)>>,
     read_buffer: AtomicUsize,
+    _place: Place,
+}
+
+/// A connection's place under the limits on how many there are.
+pub struct Place {
+    _assignment: Assignment,
+    _descriptor: Option<Descriptor>,
+    _visitor: Option<TaskTrackerToken>,
+}
+
+impl Place {
+    pub fn new(
+        assignment: Assignment,
+        descriptor: Option<Descriptor>,
+        visitor: Option<TaskTrackerToken>,
+    ) -> Self {
+        Self { _assignment: assignment, _descriptor: descriptor, _visitor: visitor }
+    }
 }
 
 impl Footprint {
-    pub fn new(charge: Option<Charge>) -> Self {
-        Self { state: charge.map(|charge| Mutex::new((charge.bytes(), charge))), read_buffer: 0.into() }
+    pub fn new(charge: Option<Charge>, place: Place) -> Arc<Self> {
+        let state = charge.map(|charge| Mutex::new((charge.bytes(), charge)));
+        Arc::new(Self { state, read_buffer: 0.into(), _place: place })
+    }
+
+    /// `None` for a connection to a private port.
+    pub fn bytes(&self) -> Option<u64> {
+        Some(self.state.as_ref()?.lock().1.bytes())
+    }
+
+    /// Hears that hyper no longer runs the connection.
+    pub fn release_buffers(&self) {
+        let size = self.read_buffer.swap(0, Relaxed);
+        let Some(state) = &self.state else { return };
+        let (needed, charge) = &mut *state.lock();
+        *needed -= 2 * size as u64;
+        charge.set(*needed);
+    }
+
+    /// The same, and what is read from now on is not kept.
+    pub fn release_buffers_for_good(&self) {
+        self.release_buffers();
+        self.read_buffer.store(usize::MAX, Relaxed);
     }
 
     pub fn try_add(&self, bytes: u64, slack: Slack) -> bool {
@@ -66,16 +109,17 @@ impl Footprint {
         buffer > FIRST_BUFFER || 2 * buffer as u64 > limit
     }
 
-    /// Hears that hyper holds `bytes` that were read. Its buffer never shrinks. False if there is no room for it.
+    /// Hears that hyper holds `bytes` that were read. Its buffer does not shrink. False if there is no room for it.
     #[inline]
     pub fn fit_read(&self, bytes: usize) -> bool {
         let before = self.read_buffer.load(Relaxed);
         bytes <= before || {
             let size = bytes.next_power_of_two().max(FIRST_BUFFER);
-            self.read_buffer.store(size, Relaxed);
             // A connection that has been accepted gets to send a usual request, so that it can be told of a refusal.
             let slack = if size <= 2 * FIRST_BUFFER { Slack::Reserve } else { Slack::LeaveLast };
-            self.try_add(2 * (size - before) as u64, slack)
+            let fits = self.try_add(2 * (size - before) as u64, slack);
+            self.read_buffer.store(if fits { size } else { before }, Relaxed);
+            fits
         }
     }
 }

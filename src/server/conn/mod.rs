@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod admission;
 pub mod footprint;
+pub mod idle;
 pub mod lull;
 pub mod pace;
 pub mod registry;

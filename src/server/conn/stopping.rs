@@ -1,4 +1,4 @@
-//! How long a connection is kept once the edge has begun to stop.
+//! How long a connection is kept once it is to close, as when the edge has begun to stop.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -8,6 +8,8 @@ use crate::server::ServerContext;
 /// After an upgrade, a connection is closed once it has idled this long. Closing it sooner would often
 /// cross with its next request.
 pub const RETIRED_IDLE: Duration = Duration::from_secs(5);
+/// A client that has been sent GOAWAY for being idle has this long to acknowledge it, or to send a last request.
+pub const DISMISSED_IDLE: Duration = Duration::from_millis(500);
 /// After SIGTERM, a client that has only just connected has this long to send its request.
 pub const STOPPING_TIMEOUT: Duration = Duration::from_secs(1);
 

@@ -24,6 +24,11 @@ impl<S> Lenient<S> {
     pub fn new(watched: Watched<S>) -> Self {
         Self { stream: Peekable { watched, half_close: HalfClose::default() }, line: RequestLine::default() }
     }
+
+    /// Call it only between requests, when nothing is held back.
+    pub fn into_inner(self) -> S {
+        self.stream.watched.stream
+    }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Peekable<S> {

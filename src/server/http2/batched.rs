@@ -26,11 +26,13 @@ const RECORD: usize = 16 << 10;
 const SHORT: usize = 4 << 10;
 
 /// A stream that may be able to hold bytes back until it is flushed.
-pub trait Queue: AsyncRead + AsyncWrite + Unpin {
+pub trait Queue: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {
     /// The longest write that is cheaper to copy than to queue.
     const MAX_COPIED: usize;
 
     fn poll_queue(&mut self, context: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+
+    fn socket(&self) -> &Socket;
 }
 
 impl Queue for Socket {
@@ -39,9 +41,14 @@ impl Queue for Socket {
     fn poll_queue(&mut self, context: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         Pin::new(self).poll_write_vectored(context, parts)
     }
+
+    fn socket(&self) -> &Socket {
+        self
+    }
 }
 
-impl Queue for TlsStream<Socket> {
+/// It is boxed, since each future that it passes through would otherwise keep room for it.
+impl Queue for Box<TlsStream<Socket>> {
     const MAX_COPIED: usize = SHORT;
 
     fn poll_queue(&mut self, context: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
@@ -53,6 +60,10 @@ impl Queue for TlsStream<Socket> {
                 queued => return Poll::Ready(Ok(queued)),
             }
         }
+    }
+
+    fn socket(&self) -> &Socket {
+        self.get_ref().0
     }
 }
 
@@ -76,6 +87,11 @@ enum State {
 impl<S: Queue> Batched<S> {
     pub fn new(stream: S, activity: Arc<Activity>) -> Self {
         Self { stream, activity, gathered: BytesMut::new(), state: State::Flushed }
+    }
+
+    /// For HTTP/1, of which nothing is gathered.
+    pub fn into_inner(self) -> S {
+        self.stream
     }
 
     fn must_send(&self) -> bool {

@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -31,7 +31,7 @@ use crate::config::Limits;
 use crate::server::conn::activity::Phase;
 use crate::server::conn::lull::Lull;
 use crate::server::conn::stopping::{RETIRED_IDLE, STOPPING_TIMEOUT, unless_stopping};
-use crate::server::conn::watchdog::Watchdog;
+use crate::server::conn::watchdog::{Alarm, Watchdog};
 use crate::server::request::handler::Client;
 
 /// The highest id that a request can have.
@@ -74,6 +74,7 @@ enum Event {
     Stream(quinn::SendStream, quinn::RecvStream),
     Warn,
     TakeNoMore,
+    /// It has timed out, or is idle and its room is needed.
     Expired,
     Closed,
 }
@@ -188,7 +189,10 @@ impl Connection {
             self.link.keep_alive();
             context.waker().wake_by_ref();
         }
-        self.watchdog.poll_expired(&self.link.activity, context).map(|()| Event::Expired)
+        while let Alarm::Idle = ready!(self.watchdog.poll(&self.client.server, &self.link.activity, context))
+        {
+        }
+        Poll::Ready(Event::Expired)
     }
 
     fn is_stopping(&self) -> bool {

@@ -126,8 +126,13 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
                 return drop(incoming.retry());
             }
         }
-        let Some((activity, _)) = self.port.admit(peer, Transport::Quic, &self.assign, server) else {
-            return incoming.refuse();
+        let activity = match self.port.try_admit(peer, Transport::Quic, &self.assign, server) {
+            Ok((activity, _)) => activity,
+            Err(lack) => {
+                lack.dismiss_idle(server);
+                lack.report_refusal(server);
+                return incoming.refuse();
+            }
         };
         let Ok(connecting) = incoming.accept() else { return };
         let client = Client {
@@ -146,7 +151,7 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
         };
         let (in_use, unused) = oneshot::channel();
         let driver = self.spawned.take();
-        activity.task.set(tokio::spawn(connection::serve(handshake, client, in_use)).abort_handle()).ok();
+        activity.set_task(tokio::spawn(connection::serve(handshake, client, in_use)).abort_handle());
         // quinn would keep a closed connection for three round trips, whose length the client can choose.
         server.connections.spawn(async move {
             let _counted = activity;

@@ -35,8 +35,8 @@ use crate::server::ServerContext;
 use crate::server::conn::activity::{Activity, Open, RawHead};
 use crate::server::relay::{Destination, Ticket};
 
-/// One connection's view of the edge.
-pub struct Client {
+/// One connection's view of the edge. `A` is something smaller while the connection rests.
+pub struct Client<A = Arc<Activity>> {
     pub server: Arc<ServerContext>,
     pub peer: IpAddr,
     pub tls: bool,
@@ -44,7 +44,7 @@ pub struct Client {
     pub https: bool,
     pub private: Option<axum::Router>,
     pub destination: Destination,
-    pub activity: Arc<Activity>,
+    pub activity: A,
     pub logins: Logins,
 }
 
@@ -65,12 +65,17 @@ struct Pending {
 }
 
 type Reply = Result<Response<Tracked>, Infallible>;
+pub type Replying = Either<Ready<Reply>, BoxFuture<'static, Reply>>;
+
+impl<A> Client<A> {
+    pub fn with_activity<B>(self, activity: B) -> Client<B> {
+        let Self { server, peer, tls, https, private, destination, logins, .. } = self;
+        Client { server, peer, tls, https, private, destination, activity, logins }
+    }
+}
 
 impl Client {
-    pub fn handle(
-        &self,
-        mut request: http::Request<impl Received>,
-    ) -> Either<Ready<Reply>, BoxFuture<'static, Reply>> {
+    pub fn handle(&self, mut request: http::Request<impl Received>) -> Replying {
         let multiplexed = request.version() >= Version::HTTP_2;
         let upgrade = request.extensions_mut().remove::<OnUpgrade>();
         let open = self.activity.open(multiplexed, upgrade.is_some() || !request.body().is_end_stream());

@@ -1,14 +1,48 @@
-//! Bytes both ways after the origin's 101, until either side closes or both fall silent.
+//! Bytes both ways after the origin's 101, until either side closes or both fall silent. A tunnel has no buffer of its
+//! own, except for what one side has sent and the other has yet to take.
 
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use hyper::upgrade::OnUpgrade;
+use bytes::{Buf, Bytes};
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::memory::{Budget, Part};
+use crate::net::KERNEL_UNSENT;
 use crate::server::ServerContext;
 use crate::server::conn::activity::Activity;
-use crate::server::conn::footprint;
+
+const MAX_READ: usize = 16 << 10;
+
+thread_local! {
+    /// All tunnels of a thread read into it.
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_READ]);
+}
+
+type End = TokioIo<Upgraded>;
+
+/// One direction of a tunnel.
+#[derive(Default)]
+struct Direction {
+    /// It is in the memory account, together with what the kernel holds before it.
+    unsent: Bytes,
+    state: State,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Open,
+    SenderClosed,
+    Closed,
+}
 
 /// `origin` comes with whatever must be held while the tunnel is open.
 pub fn start(
@@ -17,28 +51,96 @@ pub fn start(
     activity: &Arc<Activity>,
     server: &ServerContext,
 ) {
-    activity.footprint.add(footprint::TUNNEL);
     let idle_timeout = server.snapshot.load().config.server.idle_timeout;
-    server.tunnels.spawn(run(client, origin, activity.clone(), idle_timeout));
+    let task =
+        server.tunnels.spawn(run(client, origin, activity.clone(), server.budget.clone(), idle_timeout));
+    activity.become_tunnel(task.abort_handle());
 }
 
 async fn run(
     client: OnUpgrade,
     (origin, _slot): (OnUpgrade, impl Send),
     activity: Arc<Activity>,
+    budget: Arc<Budget>,
     idle_timeout: Duration,
 ) {
-    let (Ok(client), Ok(origin)) = tokio::join!(client, origin) else { return };
-    let mut client = TokioIo::new(client);
-    let mut origin = TokioIo::new(origin);
-    let silence = async {
-        let mut seen = None;
-        while seen.replace(activity.transfers()) != Some(activity.transfers()) {
-            tokio::time::sleep(idle_timeout).await;
+    let Ok(mut client) = client.await.map(TokioIo::new) else { return };
+    let Ok(mut origin) = origin.await.map(TokioIo::new) else { return };
+    activity.footprint.release_buffers_for_good();
+    let [mut up, mut down] = <[Direction; 2]>::default();
+    let mut silence = pin!(tokio::time::sleep(idle_timeout));
+    let mut seen = activity.transfers();
+    let copying = poll_fn(|context| {
+        let is_up_closed = up.poll(&mut client, &mut origin, &budget, context)?.is_ready();
+        let is_down_closed = down.poll(&mut origin, &mut client, &budget, context)?.is_ready();
+        if is_up_closed && is_down_closed {
+            return Poll::Ready(io::Result::Ok(()));
         }
-    };
-    tokio::select! {
-        _ = tokio::io::copy_bidirectional(&mut client, &mut origin) => {}
-        () = silence => {}
+        loop {
+            ready!(silence.as_mut().poll(context));
+            if std::mem::replace(&mut seen, activity.transfers()) == activity.transfers() {
+                return Poll::Ready(Ok(()));
+            }
+            silence.as_mut().reset(tokio::time::Instant::now() + idle_timeout);
+        }
+    });
+    // A failure on either side ends the tunnel, as a close does.
+    copying.await.ok();
+}
+
+impl Direction {
+    /// It is ready once `from` has closed, and `to` has been told.
+    fn poll(
+        &mut self,
+        from: &mut End,
+        to: &mut End,
+        budget: &Arc<Budget>,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<()>> {
+        while self.state == State::Open {
+            ready!(write(to, &mut self.unsent, context))?;
+            // An empty `Bytes` may still hold its buffer.
+            self.unsent = Bytes::new();
+            let step = SCRATCH.with_borrow_mut(|scratch| self.poll_step(from, to, scratch, budget, context));
+            if step?.is_pending() {
+                ready!(Pin::new(&mut *to).poll_flush(context))?;
+                return Poll::Pending;
+            }
+        }
+        if self.state == State::SenderClosed {
+            ready!(Pin::new(to).poll_shutdown(context))?;
+            self.state = State::Closed;
+        }
+        Poll::Ready(Ok(()))
     }
+
+    /// Reads once, sends on what `to` takes at once, and keeps the rest.
+    fn poll_step(
+        &mut self,
+        from: &mut End,
+        to: &mut End,
+        scratch: &mut [u8],
+        budget: &Arc<Budget>,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<()>> {
+        let mut buffer = ReadBuf::new(scratch);
+        ready!(Pin::new(from).poll_read(context, &mut buffer))?;
+        let mut read = buffer.filled();
+        if read.is_empty() {
+            self.state = State::SenderClosed;
+        } else if write(to, &mut read, context)?.is_pending() {
+            self.unsent = budget.charge(Part::Streams, KERNEL_UNSENT + read.len() as u64).attach(read.into());
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn write(to: &mut End, bytes: &mut impl Buf, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+    while bytes.has_remaining() {
+        match ready!(Pin::new(&mut *to).poll_write(context, bytes.chunk()))? {
+            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            count => bytes.advance(count),
+        }
+    }
+    Poll::Ready(Ok(()))
 }

@@ -1,7 +1,7 @@
 //! Which clients are dropped first. It does no I/O.
 
 use std::cmp::Reverse;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::server::conn::pace::Wait;
 
@@ -24,8 +24,6 @@ const TRICKLE: Duration = Duration::from_secs(3);
 pub enum Class {
     /// It does not read, or does not send.
     Stalled,
-    /// It is between requests.
-    Idle,
     /// It seems not to move, but may be on a slow link. So it goes only when others would be refused.
     Suspect,
     /// It moves, or may be about to.
@@ -65,15 +63,15 @@ pub fn class_of(wait: &Wait, company: Company) -> Class {
 
 /// The least goes first. Those who hold most go before others, and newcomers before those who have waited longer.
 pub fn order(class: Class, wait: &Wait, company: Company) -> impl Ord + use<> {
-    let began: (Reverse<Option<Instant>>, Instant) =
-        (Reverse((class != Class::Idle).then_some(wait.began)), wait.began);
     let [on_connection, at_address] =
         [company.on_connection, company.at_address].map(|count| Reverse(count.max(1).ilog2()));
-    (class, on_connection, at_address, wait.since_step < STOPPED, wait.has_kept_up, began)
+    (class, on_connection, at_address, wait.since_step < STOPPED, wait.has_kept_up, Reverse(wait.began))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Instant;
+
     use super::*;
 
     fn wait(in_all: f64, since_step: f64, has_kept_up: bool) -> Wait {

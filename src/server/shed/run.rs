@@ -11,6 +11,7 @@ use crate::memory::peak::EagerPageRelease;
 use crate::net::descriptors;
 use crate::observe::Count;
 use crate::server::ServerContext;
+use crate::server::conn::idle::Amount;
 use crate::store::Store;
 
 /// Rounds are at least this far apart, and take at most a tenth of the time.
@@ -101,7 +102,7 @@ impl Round<'_> {
         let is_relieved = self.drop_worst(Class::Suspect, holds, 0.0, "memory for bodies") || is_writing;
         // A reader who moves briskly keeps its body, and the newcomer's passes through unstored.
         let is_greedy = |it: &Waiting, pause| {
-            let is_large = !it.wait.has_kept_up && it.pinned >= budget.limit(Part::Bodies) / 32;
+            let is_large = !it.wait.has_kept_up && it.pinned >= budget.memory() / 32;
             holds(it) && it.wait.since_step >= pause && (is_large || it.company.ahead_at_address >= GREEDY)
         };
         let is_exhausted = has_waited(unrelieved, is_relieved, READERS_SHOW)
@@ -136,12 +137,20 @@ impl Round<'_> {
         share > 0.0
     }
 
-    /// Stored objects give way to visitors who move, but not to those who do not.
+    /// Idle connections go first. Stored objects give way to visitors who move, but not to those who do not.
     fn for_memory(&self, store: &Store, unrelieved: &mut Option<Instant>) -> bool {
         let budget = &store.budget;
         let share = self.excess_share(Part::Connections);
         let what = "`cache.visitor_memory`";
         let is_full = budget.is_nearly_full();
+        let wanted = Amount { connections: 0, bytes: budget.excess(Part::Connections) };
+        if share > 0.0
+            && self.server.idle.dismiss(wanted, is_full)
+            && self.server.idle.leaving().bytes >= wanted.bytes
+        {
+            *unrelieved = None;
+            return true;
+        }
         let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full), |_| true, share, what);
         let has_waited = has_waited(unrelieved, is_relieved, SENDERS_SHOW);
         let may_be_stalled =
@@ -155,24 +164,25 @@ impl Round<'_> {
     }
 
     fn for_connections(&self) -> bool {
-        let count = self.server.visitors.count();
-        let limit = self.server.connection_limit();
-        let share = count.saturating_sub(limit - limit / 8) as f64 / count.max(1) as f64;
-        if share > 0.0 {
-            self.drop_worst(
-                worst_if(count >= limit - limit / 16),
-                Waiting::is_connection,
-                share,
-                "connections",
-            );
+        let server = self.server;
+        let excess = server.excess_connections();
+        if excess == 0 {
+            return false;
         }
-        share > 0.0
+        let count = server.visitor_count();
+        let is_urgent = server.connection_limit().saturating_sub(count) <= excess;
+        server.idle.dismiss(Amount { connections: excess, bytes: 0 }, false);
+        let rest = excess.saturating_sub(server.idle.leaving().connections);
+        if rest > 0 {
+            let share = rest as f64 / count.max(1) as f64;
+            self.drop_worst(worst_if(is_urgent), Waiting::is_connection, share, "connections");
+        }
+        true
     }
 
     /// Drops some of the first class that has any, up to the class `worst`.
     fn drop_worst(&self, worst: Class, holds: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
-        let mut classes =
-            [Class::Stalled, Class::Idle, Class::Suspect].into_iter().filter(|class| *class <= worst);
+        let mut classes = [Class::Stalled, Class::Suspect].into_iter().filter(|class| *class <= worst);
         classes.any(|class| self.drop_some(class, &holds, share, what))
     }
 
@@ -200,14 +210,14 @@ impl Round<'_> {
         victims.iter().for_each(|waiting| waiting.drop_client());
         if !victims.is_empty() {
             self.server.counters.add(Count::ClientsDropped, victims.len() as u64);
-            tracing::warn!("the edge is short of {what}, so it is dropping slow or idle clients");
+            tracing::warn!("the edge is short of {what}, so it is dropping slow clients");
         }
         !victims.is_empty()
     }
 }
 
 fn worst_if(is_urgent: bool) -> Class {
-    if is_urgent { Class::Suspect } else { Class::Idle }
+    if is_urgent { Class::Suspect } else { Class::Stalled }
 }
 
 /// Whether a shortage has gone unrelieved for `patience`.

@@ -14,13 +14,10 @@ use crate::server::conn::activity::{Activity, Phase};
 use crate::server::conn::pace::{Pace, Wait};
 use crate::server::conn::stream::Stream;
 
-/// A client may be about to use a connection that has been idle for less.
-const IDLE: Duration = Duration::from_secs(2);
-
 /// A socket that was blocked so lately is only between two writes, and its streams are waiting for their turns.
 const BETWEEN_WRITES: Duration = Duration::from_millis(100);
 
-/// A request, or a connection that has none or that is blocked as a whole.
+/// A request, or a connection whose head is due or that is blocked as a whole.
 pub struct Waiting {
     pub class: Class,
     pub company: Company,
@@ -43,7 +40,6 @@ pub struct Waiting {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    Idle,
     Head,
     Upload,
     Response,
@@ -52,8 +48,7 @@ pub enum Kind {
 pub fn survey(connections: Vec<Arc<Activity>>) -> Vec<Waiting> {
     let now = Instant::now();
     let mut all = vec![];
-    // A tunnel has left its connection's task, and has a limit of its own.
-    for connection in connections.iter().filter(|it| it.task.get().is_some_and(|task| !task.is_finished())) {
+    for connection in connections.iter().filter(|it| it.task().is_some_and(|task| !task.is_finished())) {
         let streams = connection.streams.open.all();
         let first = all.len();
         if let Some(mut whole) = Waiting::of(connection, None, now) {
@@ -61,7 +56,7 @@ pub fn survey(connections: Vec<Arc<Activity>>) -> Vec<Waiting> {
             whole.company.on_connection = streams.len().max(1);
             all.push(whole);
         } else if streams.is_empty() {
-            all.extend(Waiting::between_requests(connection, now));
+            all.extend(Waiting::for_head(connection, now));
         } else if !connection.pace.lock().has_waited_within(BETWEEN_WRITES, now) {
             all.extend(streams.into_iter().filter_map(|stream| Waiting::of(connection, Some(stream), now)));
             let count = all.len() - first;
@@ -70,23 +65,14 @@ pub fn survey(connections: Vec<Arc<Activity>>) -> Vec<Waiting> {
     }
     let mut by_address = HashMap::<_, usize>::default();
     all.sort_by_key(|waiting| waiting.wait.began);
-    for waiting in all.iter_mut().filter(|waiting| waiting.kind != Kind::Idle) {
+    for waiting in &mut all {
         let count = by_address.entry(waiting.address).or_default();
         waiting.company.ahead_at_address = *count;
         *count += if waiting.stream.is_some() { 1 } else { waiting.company.on_connection };
     }
     for waiting in &mut all {
         waiting.company.at_address = by_address.get(&waiting.address).copied().unwrap_or(0);
-        waiting.class = match waiting.kind {
-            Kind::Idle => {
-                if waiting.wait.in_all >= IDLE {
-                    Class::Idle
-                } else {
-                    Class::New
-                }
-            }
-            _ => rank::class_of(&waiting.wait, waiting.company),
-        };
+        waiting.class = rank::class_of(&waiting.wait, waiting.company);
     }
     all.sort_by_cached_key(|waiting| rank::order(waiting.class, &waiting.wait, waiting.company));
     all
@@ -105,7 +91,7 @@ impl Waiting {
             .stream
             .as_ref()
             .is_some_and(|stream| stream.reset() || pace.lock().wait(Instant::now()).is_none());
-        if !is_done && let Some(task) = self.connection.task.get() {
+        if !is_done && let Some(task) = self.connection.task() {
             task.abort();
         }
     }
@@ -125,8 +111,11 @@ impl Waiting {
     }
 
     /// Nothing notes when such a wait began, so it is counted from the first survey that saw it.
-    fn between_requests(connection: &Arc<Activity>, now: Instant) -> Option<Self> {
+    fn for_head(connection: &Arc<Activity>, now: Instant) -> Option<Self> {
         let phase = connection.phase();
+        if !matches!(phase, Phase::AwaitingHead(_)) || connection.is_tunnel() {
+            return None;
+        }
         let mut noticed = connection.noticed.lock();
         if noticed.0 != phase {
             *noticed = (phase, now);
@@ -141,11 +130,7 @@ impl Waiting {
             since_step: in_all,
             has_kept_up: false,
         };
-        match phase {
-            Phase::Idle(_) => Some(Self::new(connection, wait, Kind::Idle)),
-            Phase::AwaitingHead(_) => Some(Self::new(connection, wait, Kind::Head)),
-            Phase::AwaitingReader(_) | Phase::Working => None,
-        }
+        Some(Self::new(connection, wait, Kind::Head))
     }
 
     fn new(connection: &Arc<Activity>, wait: Wait, kind: Kind) -> Self {

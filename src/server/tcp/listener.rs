@@ -12,8 +12,7 @@ use tokio::runtime::Handle;
 
 use super::connection;
 use crate::net::{Channel, unix};
-use crate::server::conn::activity::Activity;
-use crate::server::conn::admission::Transport;
+use crate::server::conn::admission::{Admission, Admitted};
 use crate::server::relay::Ticket;
 use crate::server::workers::Assignment;
 use crate::server::{Port, ServerContext, Workers};
@@ -62,12 +61,14 @@ pub fn accept_relayed(
     let own = server.clone();
     let ports: Vec<_> = ports.iter().map(|(port, workers)| (port.clone(), workers.assigner(None))).collect();
     let accepting = async move {
+        let mut admission = Admission::default();
         loop {
             if let Ok((Ticket { destination, peer, tls }, Some(socket))) = relay.receive().await
                 && let Some((port, assign)) = ports.iter().find(|(port, _)| port.destination == destination)
                 && let Ok(stream) = unix::as_stream(socket)
             {
-                Port { tls: None, relayed_tls: Some(tls), ..port.clone() }.take(stream, peer, assign, &own);
+                let port = Port { tls: None, relayed_tls: Some(tls), ..port.clone() };
+                port.take(stream, admission.admit(&port, peer, assign, &own).await, &own);
             }
         }
     };
@@ -90,6 +91,7 @@ impl Port {
         server: Arc<ServerContext>,
     ) {
         let mut failing = false;
+        let mut admission = Admission::default();
         loop {
             let (stream, peer) = match listener.accept().await {
                 Ok(accepted) => accepted,
@@ -103,18 +105,12 @@ impl Port {
                 }
             };
             failing = false;
-            self.take(stream, peer, &assign, &server);
+            self.take(stream, admission.admit(&self, peer, &assign, &server).await, &server);
         }
     }
 
-    fn take(
-        &self,
-        stream: TcpStream,
-        peer: IpAddr,
-        assign: impl Fn(usize) -> Option<Assignment>,
-        server: &Arc<ServerContext>,
-    ) {
-        match self.admit(peer, Transport::Tcp, assign, server) {
+    fn take(&self, stream: TcpStream, admitted: Option<Admitted>, server: &Arc<ServerContext>) {
+        match admitted {
             Some(admitted) => _ = self.hand_over(stream, admitted, server),
             None if self.tls.is_none() => _ = stream.into_std().and_then(|mut stream| stream.write(BUSY)),
             None => {}
@@ -124,7 +120,7 @@ impl Port {
     fn hand_over(
         &self,
         stream: TcpStream,
-        (activity, runtime): (Arc<Activity>, Handle),
+        (activity, runtime): Admitted,
         server: &Arc<ServerContext>,
     ) -> io::Result<()> {
         let stream = if runtime.id() == Handle::current().id() {
@@ -135,7 +131,7 @@ impl Port {
             TcpStream::from_std(stream)?
         };
         let serving = connection::serve(stream, activity.clone(), self.clone(), server.clone());
-        activity.task.set(server.connections.spawn_on(serving, &runtime).abort_handle()).ok();
+        activity.set_task(server.connections.spawn_on(serving, &runtime).abort_handle());
         Ok(())
     }
 }

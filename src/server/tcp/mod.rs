@@ -2,4 +2,7 @@
 
 pub mod connection;
 pub mod listener;
-pub mod proxy_protocol;
+pub mod prefixed;
+mod proxy_protocol;
+mod resting;
+mod speaking;

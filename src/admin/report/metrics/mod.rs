@@ -20,7 +20,7 @@ use crate::admin::error::ApiError;
 use crate::admin::state::{Admin, Shared};
 use crate::observe::{Count, FORWARDS, Latency, Reason, Verdict};
 
-const COUNTS: [(Count, &str, &str); 22] = [
+const COUNTS: [(Count, &str, &str); 23] = [
     (Count::BytesSent, "sent_bytes", "Bytes of body sent to clients."),
     (Count::Collapsed, "coalesced_requests", "Requests that shared another's fetch."),
     (Count::Shed, "shed_requests", "Requests that the origin's queue had no room for."),
@@ -46,10 +46,11 @@ const COUNTS: [(Count, &str, &str); 22] = [
     (Count::PeerRequestsServed, "peer_served_requests", "Requests answered for other nodes."),
     (Count::ConnectionsRefused, "refused_connections", "Connections refused at the limit."),
     (
-        Count::ClientsDropped,
-        "dropped_clients",
-        "Slow or idle connections and streams that were ended to make room.",
+        Count::IdleConnectionsClosed,
+        "closed_idle_connections",
+        "Idle connections that were closed to make room.",
     ),
+    (Count::ClientsDropped, "dropped_clients", "Slow connections and streams that were ended to make room."),
     (Count::LogLinesDropped, "dropped_log_lines", "Lines that the access log's reader was too slow for."),
 ];
 
@@ -119,6 +120,7 @@ impl Metrics {
             "Memory that is counted for connections and requests.",
             one(admin.store.budget.for_visitors()),
         )?;
+        gauge("connections", "Visitors' connections that are open.", one(admin.visitor_tokens.len() as u64))?;
         gauge("memory_limit_bytes", "The setting cache.memory.", one(snapshot.config.cache.memory))?;
         gauge(
             "purge_marks",

@@ -22,7 +22,7 @@ use tokio_rustls::TlsConnector;
 use super::connection::Sender;
 use super::http2::Multiplexed;
 use crate::net::Socket;
-use crate::net::descriptors::Descriptor;
+use crate::net::descriptors::Outgoing;
 use crate::origin::transport::{Connection, Needs, Spelling};
 
 const MAX_HEAD: usize = 4 << 20;
@@ -41,7 +41,7 @@ pub async fn open(
     addresses: &[SocketAddr],
     tls: Option<(Arc<ClientConfig>, &str)>,
     needs: Needs,
-    descriptor: Option<Descriptor>,
+    descriptor: Option<Outgoing>,
 ) -> io::Result<Connection> {
     let stream = first_to_accept(addresses).await?;
     stream.set_nodelay(true)?;
@@ -58,7 +58,7 @@ pub async fn open(
 }
 
 /// Speaks HTTP, without TLS, on a stream that is connected.
-pub async fn over(stream: TcpStream, needs: Needs, descriptor: Option<Descriptor>) -> io::Result<Connection> {
+pub async fn over(stream: TcpStream, needs: Needs, descriptor: Option<Outgoing>) -> io::Result<Connection> {
     let sender =
         handshake(Socket::new(stream, None), needs.http2.then_some(Scheme::HTTP), needs, descriptor).await?;
     Ok(Connection { sender, address: None, opened_for: needs })
@@ -84,7 +84,7 @@ async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     http2: Option<Scheme>,
     needs: Needs,
-    _descriptor: Option<Descriptor>,
+    _descriptor: Option<Outgoing>,
 ) -> io::Result<Sender> {
     let spelling = Arc::<Mutex<_>>::default();
     let stream =
@@ -110,7 +110,7 @@ struct OriginStream<S> {
     spelling: Arc<Mutex<Option<Spelling>>>,
     /// What is left to write of a respelled head.
     head: Vec<u8>,
-    _descriptor: Option<Descriptor>,
+    _descriptor: Option<Outgoing>,
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for OriginStream<S> {
