@@ -143,9 +143,10 @@ pub fn bodies(input: &[u8]) {
         let headers = headers(header::CONTENT_TYPE, kind);
         let document =
             found::Document { request: &request, sites: &CONFIG.sites, headers: &headers, body: input };
+        let budget = Budget::new(64 << 20, 64 << 20);
         assert!(
-            document.tags(b"own").is_ok_and(|tags| tags::of_head(&tags.0).starts_with(b"own"))
-                || document.tags(b"").is_err()
+            document.tags(b"own", &budget).is_ok_and(|tags| tags::of_head(&tags.0).starts_with(b"own"))
+                || document.tags(b"", &budget).is_err()
         );
         std::hint::black_box(graphql::of_body(&headers, None, input, &|_| None));
     }

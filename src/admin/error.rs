@@ -117,4 +117,12 @@ impl Reservation for BodyRoom {
     async fn cover(&mut self, bytes: u64, _: u64) -> bool {
         bytes <= ALWAYS_READ || self.0.grow_for_upload(bytes, true).await
     }
+
+    /// Anyone can state a length, so this only waits until there is room, and keeps none. It goes on without, too.
+    async fn expect(&mut self, bytes: u64) -> bool {
+        let held = self.0.bytes();
+        self.cover(bytes.min(self.0.limit() / 2), 0).await;
+        self.0.set(held);
+        true
+    }
 }

@@ -1,4 +1,5 @@
 //! The one way to read a body into memory. Every reading has a limit, a deadline and a reservation.
+//! A large body waits for room once, for all that it is likely to need, before it holds more than a socket's buffer would.
 
 use std::time::Duration;
 
@@ -9,7 +10,10 @@ use http_body_util::BodyExt;
 use smallvec::SmallVec;
 
 use super::SEGMENT;
-use crate::memory::Charge;
+use crate::memory::{Charge, MAX_HELD_WHILE_WAITING};
+
+/// What a large body of unknown length is taken to need.
+const LIKELY_LENGTH: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -26,6 +30,11 @@ pub trait Reservation: Send {
 
     /// Covers `bytes` in all, of which `received` have arrived. False if there is no room.
     fn cover(&mut self, bytes: u64, received: u64) -> impl Future<Output = bool> + Send;
+
+    /// Hears that the body is large, and likely to take `bytes`. False if there is no room.
+    fn expect(&mut self, bytes: u64) -> impl Future<Output = bool> + Send {
+        self.cover(bytes, 0)
+    }
 }
 
 /// Why a body was not read to its end.
@@ -70,10 +79,15 @@ where
     if body.size_hint().lower() > bounds.limit as u64 {
         return collected;
     }
-    let most = body.size_hint().exact().map_or(bounds.limit, |length| length as usize);
+    let stated = body.size_hint().exact().map(|length| length as usize);
+    let most = stated.unwrap_or(bounds.limit);
+    let is_large = |length: usize| length as u64 > MAX_HELD_WHILE_WAITING;
     // A frame waits here for its room, so that it is not lost if the time runs out meanwhile.
     let mut in_hand = Bytes::new();
     let reading = async {
+        if stated.is_some_and(is_large) && !room.expect(most as u64).await {
+            return Err(Stop::NoRoom);
+        }
         while !body.is_end_stream()
             && let Some(frame) = body.frame().await
         {
@@ -83,6 +97,13 @@ where
             }
             let length = collected.length() + in_hand.len();
             let capacity = capacity_for(length, collected.capacity(), room.covered() as usize, most);
+            let has_turned_large = is_large(capacity.min(most)) && !is_large(collected.capacity());
+            if stated.is_none()
+                && has_turned_large
+                && !room.expect(LIKELY_LENGTH.min(most).max(capacity) as u64).await
+            {
+                return Err(Stop::NoRoom);
+            }
             if !room.cover(capacity as u64, length as u64).await {
                 return Err(Stop::NoRoom);
             }

@@ -9,8 +9,8 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http_body::{Body as _, Frame};
 
-use super::{Body, BodyStream, Bounds, Content, Polled, Stop, collect};
-use crate::memory::{Budget, Part};
+use super::{Body, BodyStream, Bounds, Content, Counted, Polled, Reservation, Stop, collect};
+use crate::memory::{Budget, Charge, MAX_HELD_WHILE_WAITING, Part, Slack};
 use crate::net::{BoxError, SharedSlot};
 use crate::observe::Reason;
 
@@ -20,8 +20,32 @@ struct Replay {
     rest: Result<Body, Option<BoxError>>,
 }
 
+/// A whole body that is counted as a download.
+struct InHand {
+    body: Body,
+    is_untouched: bool,
+}
+
+/// The bytes that the same response already holds in other bodies, such as a page's other fragments.
+#[derive(Clone, Copy)]
+pub struct Holding(pub u64);
+
+struct DownloadRoom {
+    charge: Charge,
+    holding: Holding,
+}
+
 /// All of a body that nobody has read from, or why not. Either way, `body` can still be sent from its start.
 pub async fn collect_in_place(
+    body: &mut Body,
+    limit: usize,
+    budget: &Arc<Budget>,
+) -> Result<Vec<Bytes>, Reason> {
+    collect_in_place_while(Holding(0), body, limit, budget).await
+}
+
+pub async fn collect_in_place_while(
+    holding: Holding,
     body: &mut Body,
     limit: usize,
     budget: &Arc<Budget>,
@@ -29,15 +53,18 @@ pub async fn collect_in_place(
     if body.remaining() > Some(limit as u64) {
         return Err(Reason::TooLarge);
     }
-    if let Body::Bytes(_) = body {
-        return Ok(body.pieces().into());
+    match body {
+        Body::Bytes(_) => return Ok(body.pieces().into()),
+        Body::Stream(stream) if let Some(pieces) = stream.pieces() => return Ok(pieces.into()),
+        _ => {}
     }
     let mut rest = std::mem::replace(body, Body::empty());
-    let mut room = budget.charge(Part::Downloads, 0);
+    let mut room = DownloadRoom { charge: budget.charge(Part::Downloads, 0), holding };
     let mut collected = collect(&mut rest, Bounds::up_to(limit), &mut room).await;
-    let pieces = collected.take_segments(room);
+    let pieces = collected.take_segments(room.charge);
     if collected.end.is_ok() && collected.trailers.is_none() {
-        *body = Body::stored(&Content::from_segments(pieces.clone()));
+        let whole = Body::stored(&Content::from_segments(pieces.clone()));
+        *body = Body::stream(InHand { body: whole, is_untouched: true });
         return Ok(pieces);
     }
     let read =
@@ -51,6 +78,45 @@ pub async fn collect_in_place(
     };
     *body = Body::stream(Replay { read, rest });
     result
+}
+
+impl Reservation for DownloadRoom {
+    fn covered(&self) -> u64 {
+        self.charge.bytes()
+    }
+
+    /// A response that holds much may not wait. It may pass the limit instead, so that some such response can always end.
+    async fn cover(&mut self, bytes: u64, _: u64) -> bool {
+        if self.holding.0 + self.charge.bytes() > MAX_HELD_WHILE_WAITING {
+            self.charge.try_grow_within(bytes, Slack::Begun)
+        } else {
+            self.charge.grow_to(bytes).await
+        }
+    }
+}
+
+impl BodyStream for InHand {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Polled {
+        self.is_untouched = false;
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn remaining(&self) -> Option<u64> {
+        self.body.remaining()
+    }
+
+    fn restrict(&mut self, part: Range<u64>) {
+        self.is_untouched = false;
+        self.body.restrict(part);
+    }
+
+    fn counted(&self) -> Counted {
+        Counted::AsDownload
+    }
+
+    fn pieces(&self) -> Option<&[Bytes]> {
+        self.is_untouched.then(|| self.body.pieces())
+    }
 }
 
 impl BodyStream for Replay {

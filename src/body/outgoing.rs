@@ -43,9 +43,36 @@ pub trait BodyStream: Send {
         None
     }
 
-    /// Whether the bytes that it last gave are in the memory account already.
-    fn is_counted(&self) -> bool {
-        false
+    /// Where the bytes that it holds, and last gave, are in the memory account.
+    fn counted(&self) -> Counted {
+        Counted::Nowhere
+    }
+
+    /// All of it, if that is in memory and none has been read.
+    fn pieces(&self) -> Option<&[Bytes]> {
+        None
+    }
+}
+
+/// A body cannot say that it is counted without saying where. That is how its reader is found, and dropped if need be,
+/// when that part of the account is short.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Counted {
+    /// Each piece is counted as a download when it is sent.
+    Nowhere,
+    AsStored,
+    AsDownload,
+    /// Some of its pieces in each way.
+    AsBoth,
+}
+
+impl Counted {
+    pub fn holds_bodies(self) -> bool {
+        matches!(self, Self::AsStored | Self::AsBoth)
+    }
+
+    pub fn holds_downloads(self) -> bool {
+        self != Self::AsStored
     }
 }
 
@@ -98,13 +125,17 @@ impl Body {
         if let Self::Stream(stream) = self { stream.slot() } else { None }
     }
 
-    /// As `BodyStream::is_counted`.
-    pub fn is_counted(&self) -> bool {
+    /// As `BodyStream::counted`.
+    pub fn counted(&self) -> Counted {
         match self {
-            Self::Bytes(_) => true,
-            Self::File(_) => false,
-            Self::Stream(stream) => stream.is_counted(),
+            Self::Bytes(_) => Counted::AsStored,
+            Self::File(_) => Counted::Nowhere,
+            Self::Stream(stream) => stream.counted(),
         }
+    }
+
+    pub fn is_counted(&self) -> bool {
+        self.counted() != Counted::Nowhere
     }
 
     /// Narrows a body of known length that has not been read yet.

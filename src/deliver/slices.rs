@@ -13,7 +13,7 @@ use http_body::{Body as _, Frame};
 
 use super::Answer;
 use super::plan::Plan;
-use crate::body::{Body, BodyStream, CHUNK, Polled, Slicing};
+use crate::body::{Body, BodyStream, CHUNK, Counted, Polled, Slicing};
 use crate::cache::{Cache, Failure, Miss, Served, Source};
 use crate::fetch::{self, Interrupted, Purpose, RequestContext, SLICE, Slice};
 use crate::memory::Part;
@@ -185,8 +185,8 @@ impl BodyStream for Slices {
         Poll::Ready(Some(Ok(Frame::data(chunk))))
     }
 
-    fn is_counted(&self) -> bool {
-        self.current.0.is_counted()
+    fn counted(&self) -> Counted {
+        self.current.0.counted()
     }
 
     fn remaining(&self) -> Option<u64> {

@@ -12,6 +12,7 @@ use super::assess::SMALL_OBJECT;
 use super::{FetchRequest, inspect};
 use crate::body::Content;
 use crate::flight::FillWriter;
+use crate::observe::Reason;
 use crate::origin::OriginBody;
 use crate::policy::headers::conditional;
 use crate::policy::headers::tags::{self, Tags};
@@ -96,8 +97,10 @@ async fn completed(
     let mut all_tags = Tags(old.tags().into());
     if tags::has_every(old.tags()) {
         let found = inspect::tags(fetcher, context, &shown, old.tags(), content.pieces()).await;
-        all_tags =
-            found.inspect_err(|_| fetcher.unreadable.set(&context.request, fetcher.clock.now())).ok()?;
+        if found.as_ref().is_err_and(|reason| *reason != Reason::MemoryFull) {
+            fetcher.unreadable.set(&context.request, fetcher.clock.now());
+        }
+        all_tags = found.ok()?;
     }
     shown.extend(digest.map(|digest| (header::ETAG, conditional::own_etag(&digest.finalize()))));
     let head = Head::new(old.host(), old.target(), &all_tags.0, &shown, &fetcher.store.budget);

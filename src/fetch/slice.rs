@@ -27,7 +27,7 @@ pub async fn fetch(fetch: &FetchRequest, slice: &Slice) -> LeaderResult {
         let length = range.end - range.start;
         let mut reserved = budget.charge(Part::Bodies, 0);
         budget
-            .with_room(Part::Bodies, || reserved.try_grow_within(length, Slack::Slice).then_some(()))
+            .with_room(Part::Bodies, || reserved.try_grow_within(length, Slack::Begun).then_some(()))
             .await
             .ok_or(Reason::Overloaded)?;
         read(request(fetch, slice).await?, length as usize, reserved).await

@@ -51,6 +51,7 @@ pub async fn with_body(
     let length = body.size_hint().exact();
     let max_length = store.max_body(&fetch.context.route().site, status);
     let pass = |parts, first: Bytes, body: OriginBody, reason| {
+        let first = store.budget.charge(Part::Downloads, first.len() as u64).attach_as_it_is(first);
         fetch.private(Response::from_parts(parts, body.passed_on_after(first)), reason)
     };
     let mut head = match split_head(&fetch.context, &parts.headers, &storable, b"") {
@@ -83,14 +84,16 @@ pub async fn with_body(
         end => end.is_ok(),
     };
     let first = collected.take_bytes();
+    // A whole body is read for its tags as it will be stored. Any other is copied into its fill.
+    let first = if is_whole { reserved.split(first.len() as u64).attach(first) } else { first.into() };
     let is_endless = !is_whole && length.is_none() && fetch.fetcher.was_too_large(&fetch.context.request);
     if is_endless || first.len() as u64 > max_length {
-        return pass(parts, first.into(), body, Reason::TooLarge);
+        return pass(parts, first, body, Reason::TooLarge);
     }
     if format.is_some() {
         match Box::pin(tags_so_far(&fetch, &head, is_whole.then_some(&first))).await {
             Ok(tags) => head.tags = tags,
-            Err(reason) => return pass(parts, first.into(), body, reason),
+            Err(reason) => return pass(parts, first, body, reason),
         }
     }
     let own_etag = !storability::has_validator(&head.shown);
@@ -105,17 +108,17 @@ pub async fn with_body(
             (copy.variant, own_etag || copy.own_etag, copy.unconfirmed);
     }
     if is_whole {
-        reserved.set(first.len() as u64);
-        return whole(&fetch, Object::new(meta, Content::Whole(reserved.attach(first))), head.withheld);
+        drop(reserved);
+        return whole(&fetch, Object::new(meta, Content::Whole(first)), head.withheld);
     }
     let room =
         length.unwrap_or_else(|| (first.len() as u64).next_multiple_of(SEGMENT as u64).min(max_length));
     if !reserved.grow_to(room).await {
-        return pass(parts, first.into(), body, Reason::MemoryFull);
+        return pass(parts, first, body, Reason::MemoryFull);
     }
     reserved.set(room);
     let (mut writer, reader) = Fill::start(length, max_length, reserved, body.share_slot(false));
-    writer.push(first.into());
+    writer.push(first);
     let meta = Arc::new(meta);
     let shared = Shared::Filling(meta.clone(), writer.fill().clone());
     let result = shareable(&fetch, shared, fetch.would_store(&meta), Some(reader), head.withheld);
@@ -124,15 +127,11 @@ pub async fn with_body(
 }
 
 /// Until a body has all arrived, it counts as having every tag. So nobody who comes after a purge joins its fetch.
-async fn tags_so_far(
-    fetch: &FetchRequest,
-    head: &SplitHead,
-    whole: Option<&Vec<u8>>,
-) -> Result<Tags, Reason> {
+async fn tags_so_far(fetch: &FetchRequest, head: &SplitHead, whole: Option<&Bytes>) -> Result<Tags, Reason> {
     let FetchRequest { fetcher, context, .. } = fetch;
     match whole {
         Some(body) => {
-            inspect::tags(fetcher, context, &head.shown, &head.tags.0, &[Bytes::copy_from_slice(body)]).await
+            inspect::tags(fetcher, context, &head.shown, &head.tags.0, std::slice::from_ref(body)).await
         }
         None if fetcher.unreadable.is_set(&context.request, fetcher.clock.now()) => {
             Err(Reason::UnreadableBody)

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::body::{BodyStream, Content, Polled, SEGMENT};
+use crate::body::{BodyStream, Content, Counted, Polled, SEGMENT};
 use crate::memory::Charge;
 use crate::net::SharedSlot;
 use crate::store::Object;
@@ -148,15 +148,18 @@ impl FillWriter {
 
     /// Reserves room for `more` bytes of a body of unknown length. Without it, `push` stops keeping the body.
     pub async fn reserve(&mut self, more: usize) {
-        let room = {
+        let (room, sealed) = {
             let state = self.fill.state.lock();
             let end = state.written + more as u64;
             let sealed = state.written - state.tail.len() as u64;
             let is_kept = self.fill.length.is_none() && !state.overflowed && end <= self.max_length;
             // A small cache may not have a whole segment to spare.
-            if is_kept { end.next_multiple_of(SEGMENT as u64).min(self.max_length) - sealed } else { 0 }
+            let room =
+                if is_kept { end.next_multiple_of(SEGMENT as u64).min(self.max_length) - sealed } else { 0 };
+            (room, sealed)
         };
-        self.reserved.grow_to(room).await;
+        // The sealed segments are part of its reservation too, so with any of those it does not wait.
+        _ = if sealed > 0 { self.reserved.try_grow_to(room) } else { self.reserved.grow_to(room).await };
     }
 
     pub fn push(&mut self, mut data: Bytes) {
@@ -260,8 +263,8 @@ impl BodyStream for Reader {
         self.fill.slot.clone()
     }
 
-    fn is_counted(&self) -> bool {
-        self.is_counted
+    fn counted(&self) -> Counted {
+        if self.is_counted { Counted::AsStored } else { Counted::Nowhere }
     }
 
     fn remaining(&self) -> Option<u64> {

@@ -1,12 +1,33 @@
 //! Reading JSON as people and their programs send it, in bounded memory.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-/// The most that the objects, lists and values of one body may take once they are parsed, beside their text.
+use serde_json::Value;
+
+use crate::memory::{Budget, Charge, Part};
+use crate::observe::Reason;
+
+/// The most that the objects, lists and values of a purge or a webhook may take once they are parsed, beside their text.
 const MAX_STRUCTURE: u64 = 24 << 20;
 
-/// About what `json` takes once it is parsed. A few bytes can make an object, which takes hundreds.
+/// A parsed body, which is in the memory account for as long as it lives.
+pub struct Parsed {
+    pub value: Value,
+    _charge: Charge,
+}
+
+/// About what `json` takes once it is parsed, if that is within the limit for a request's body.
 pub fn parsed_size(json: &[u8]) -> Result<u64, String> {
+    let (structure, text) = structure_and_text(json);
+    if structure > MAX_STRUCTURE {
+        return Err("it has too many parts to read: more than about 30,000 objects or 500,000 values".into());
+    }
+    Ok(structure + text)
+}
+
+/// The bytes that each takes once it is parsed. A few bytes can make an object, which takes hundreds.
+fn structure_and_text(json: &[u8]) -> (u64, u64) {
     let mut structure = 0;
     let mut text = 0;
     let mut in_string = false;
@@ -24,10 +45,7 @@ pub fn parsed_size(json: &[u8]) -> Result<u64, String> {
             _ => {}
         }
     }
-    if structure > MAX_STRUCTURE {
-        return Err("it has too many parts to read: more than about 30,000 objects or 500,000 values".into());
-    }
-    Ok(structure + text)
+    (structure, text)
 }
 
 /// Reads a JSON object as people send it.
@@ -69,13 +87,13 @@ pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     (out + rest).into()
 }
 
-/// Reads an origin's JSON, of any shape.
-pub fn parse_value(body: &[u8]) -> Option<serde_json::Value> {
-    parsed_size(body).ok()?;
-    serde_json::from_str(&without_lone_surrogates(
-        String::from_utf8_lossy(body).trim_start_matches('\u{feff}'),
-    ))
-    .ok()
+/// Reads an origin's JSON, of any shape, if there is room for it.
+pub fn parse_value(body: &[u8], budget: &Arc<Budget>) -> Result<Parsed, Reason> {
+    let (structure, text) = structure_and_text(body);
+    let _charge = budget.reserve(Part::Downloads, structure + text).ok_or(Reason::MemoryFull)?;
+    let json = String::from_utf8_lossy(body);
+    let value = serde_json::from_str(&without_lone_surrogates(json.trim_start_matches('\u{feff}')));
+    Ok(Parsed { value: value.map_err(|_| Reason::UnreadableBody)?, _charge })
 }
 
 pub fn is_json(media_type: &str) -> bool {

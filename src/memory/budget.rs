@@ -13,6 +13,8 @@ use crate::config::Cache;
 
 /// A reservation of up to this size has `Slack::Reserve`.
 const SMALL: u64 = 32 << 10;
+/// Whoever holds more than this never waits for more. Many such could otherwise fill a part, each waiting for the others.
+pub const MAX_HELD_WHILE_WAITING: u64 = 64 << 10;
 /// How long a reservation waits while room is being made.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 /// The same, if no room could be made last time. That may have changed since.
@@ -47,8 +49,9 @@ pub enum Slack {
     Newcomer,
     /// The same, and it may pass the limit a little, so that large ones cannot keep small ones out.
     Reserve,
-    /// A slice that finds no room sends the rest of its download to the origin, so it may pass the limit by more.
-    Slice,
+    /// For the rest of a response that has begun, such as a slice or the end of a page. What was done for it would
+    /// be lost, so it may pass the limit by more.
+    Begun,
 }
 
 pub struct Budget {
@@ -254,6 +257,11 @@ impl Charge {
         self.bytes
     }
 
+    /// That of its part.
+    pub fn limit(&self) -> u64 {
+        self.budget.limit(self.part)
+    }
+
     /// Changes its size, whether there is room or not.
     pub fn set(&mut self, bytes: u64) {
         let budget = &self.budget;
@@ -293,7 +301,7 @@ impl Charge {
                 Slack::None => budget.free(part, 0),
                 Slack::Newcomer => budget.free(part, downloads()),
                 Slack::Reserve => budget.free(part, downloads()) + (2 << 20),
-                Slack::Slice => budget.free(part, 0) + (8 << 20),
+                Slack::Begun => budget.free(part, 0) + (8 << 20),
             };
         if !fits {
             self.set(before);
@@ -303,8 +311,11 @@ impl Charge {
         fits
     }
 
-    /// As `try_grow_to`, waiting while room is being made.
+    /// As `try_grow_to`. If it holds next to nothing yet, it waits while room is being made.
     pub async fn grow_to(&mut self, bytes: u64) -> bool {
+        if self.bytes > MAX_HELD_WHILE_WAITING {
+            return self.try_grow_to(bytes);
+        }
         self.budget.clone().with_room(self.part, || self.try_grow_to(bytes).then_some(())).await.is_some()
     }
 
@@ -320,7 +331,7 @@ impl Charge {
             };
         }
         while !self.grow_to(bytes).await {
-            if began.elapsed() > SLOW_UPLOAD_TIMEOUT {
+            if self.bytes > MAX_HELD_WHILE_WAITING || began.elapsed() > SLOW_UPLOAD_TIMEOUT {
                 return false;
             }
         }

@@ -3,4 +3,4 @@
 mod budget;
 pub mod peak;
 
-pub use self::budget::{Budget, Charge, Part, Slack};
+pub use self::budget::{Budget, Charge, MAX_HELD_WHILE_WAITING, Part, Slack};

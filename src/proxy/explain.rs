@@ -7,6 +7,7 @@ use http::StatusCode;
 
 use super::auth::access::{self, Access};
 use super::{Proxy, esi, synthetic};
+use crate::body::Holding;
 use crate::cache::{Cache, Decision, Hit, Miss, Source};
 use crate::fetch::{self, Examined, RequestContext};
 use crate::inspect::esi::{fragment_headers, fragment_request, marked_by};
@@ -76,7 +77,7 @@ async fn fragments(
         Some(object) => esi::whole(Source::Object(object)),
         None => fetch::ask_plainly(&proxy.cache.fetcher, context).await.ok()?.0.map(OriginBody::passed_on),
     };
-    let template = esi::of_response(proxy, context, &mut page, Part::Downloads).await.ok()??;
+    let template = esi::of_response(proxy, context, &mut page, Part::Downloads, Holding(0)).await.ok()??;
     let headers = fragment_headers(&context.request);
     let mut fragments = vec![];
     for source in template.includes().into_iter().flat_map(|include| &include.sources) {

@@ -17,6 +17,13 @@ pub struct Http2 {
     wire: Arc<Mutex<Vec<u8>>>,
 }
 
+struct Frame {
+    kind: u8,
+    flags: u8,
+    stream: u32,
+    payload: Vec<u8>,
+}
+
 struct Recorded(TcpStream, Arc<Mutex<Vec<u8>>>);
 
 impl Read for Recorded {
@@ -97,26 +104,35 @@ impl Http2 {
     }
 
     pub fn event(&mut self) -> Event {
-        loop {
-            let mut head = [0; 9];
-            if let Err(error) = self.socket.read_exact(&mut head) {
-                assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "nothing more came");
-                return Event::Closed;
-            }
-            let [a, b, c, kind, flags, stream @ ..] = head;
-            let (mut payload, stream) =
-                (vec![0; u32::from_be_bytes([0, a, b, c]) as usize], u32::from_be_bytes(stream));
-            match (self.socket.read_exact(&mut payload), kind) {
-                (Err(_), _) => return Event::Closed,
-                (_, 0) => {
+        while let Some(Frame { kind, flags, stream, payload }) = self.frame() {
+            match kind {
+                0 => {
                     self.bodies.entry(stream).or_default().extend(&payload);
                     return Event::Data(stream, payload.len(), flags & 1 == 1);
                 }
-                (_, 1) => return Event::Head(stream, payload[0] == 0x88),
-                (_, 3) => return Event::Reset(stream),
+                1 => return Event::Head(stream, payload[0] == 0x88),
+                3 => return Event::Reset(stream),
                 _ => {}
             }
         }
+        Event::Closed
+    }
+
+    /// Whether a GOAWAY that names no error comes before the close.
+    pub fn is_told_to_go_away(&mut self) -> bool {
+        std::iter::from_fn(|| self.frame()).any(|frame| frame.kind == 7 && frame.payload[4..8] == [0; 4])
+    }
+
+    fn frame(&mut self) -> Option<Frame> {
+        let mut head = [0; 9];
+        if let Err(error) = self.socket.read_exact(&mut head) {
+            assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "nothing more came");
+            return None;
+        }
+        let [a, b, c, kind, flags, stream @ ..] = head;
+        let mut payload = vec![0; u32::from_be_bytes([0, a, b, c]) as usize];
+        self.socket.read_exact(&mut payload).ok()?;
+        Some(Frame { kind, flags, stream: u32::from_be_bytes(stream), payload })
     }
 
     /// Reads until `count` heads have come, and says how many were 200.

@@ -59,6 +59,11 @@ pub trait EdgeApi {
         self.admin("/stats").send().json()
     }
 
+    /// A number at the top of `/stats`.
+    fn figure(&self, name: &str) -> usize {
+        self.stats()[name].as_u64().unwrap() as usize
+    }
+
     /// Waits until the figure at a JSON pointer into `/stats` has a value.
     #[track_caller]
     fn until_stat(&self, pointer: &str, value: usize) {

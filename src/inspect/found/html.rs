@@ -59,7 +59,7 @@ pub fn find(page: &[u8], charset: Option<&'static Encoding>, links: &mut Links<'
     parser.write(&page[written..]).ok()?;
     parser.end().ok()?;
     let outer = links.base.clone();
-    links.base = base.and_then(|base| links.resolve(&base)).or(outer.clone());
+    links.base = base.and_then(|base| links.resolve(&base)).map(Into::into).or(outer.clone());
     references.lines().for_each(|reference| links.add(reference));
     links.base = outer;
     Some(())

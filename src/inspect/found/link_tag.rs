@@ -2,6 +2,7 @@
 //! a purge of it is confined to a site. It has no final slash, since sites answer a path with and without one.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use url::Url;
@@ -15,6 +16,8 @@ use crate::policy::request::query;
 pub const PREFIX: &str = "link:";
 /// A longer tag is cut to this, both when it is stored and when it is purged.
 const MAX_LENGTH: usize = 512;
+/// Each link copies its base, which may be huge. A response whose links add up to more counts as having too many.
+const MAX_RESOLVED: usize = 32 << 20;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
 
 /// The links of one response that stay on its site.
@@ -22,7 +25,9 @@ pub struct Links<'a> {
     request: &'a Request,
     sites: &'a Sites,
     /// What references are relative to.
-    pub base: Option<Url>,
+    pub base: Option<Rc<Url>>,
+    /// The bytes of every reference so far, each with its base.
+    resolved: usize,
     tags: BTreeSet<String>,
 }
 
@@ -44,19 +49,25 @@ pub fn of_last_segment(segment: &str) -> [String; 2] {
 
 impl<'a> Links<'a> {
     pub fn new(request: &'a Request, sites: &'a Sites) -> Self {
-        Self { request, sites, base: Url::parse(&request.url()).ok(), tags: BTreeSet::new() }
+        Self {
+            request,
+            sites,
+            base: Url::parse(&request.url()).ok().map(Rc::new),
+            resolved: 0,
+            tags: BTreeSet::new(),
+        }
     }
 
-    pub fn resolve(&self, reference: &str) -> Option<Url> {
-        Url::options().base_url(self.base.as_ref()).parse(reference).ok()
+    pub fn resolve(&mut self, reference: &str) -> Option<Url> {
+        self.resolved += reference.len() + self.base.as_ref().map_or(0, |base| base.as_str().len());
+        if self.are_too_many() {
+            return None;
+        }
+        Url::options().base_url(self.base.as_deref()).parse(reference).ok()
     }
 
     pub fn add(&mut self, reference: &str) {
-        let Some(url) =
-            self.resolve(reference).filter(|url| self.tags.len() <= MAX_TAGS && self.is_on_site(url))
-        else {
-            return;
-        };
+        let Some(url) = self.resolve(reference).filter(|url| self.is_on_site(url)) else { return };
         let site = &self.sites.all[self.sites.routes[self.request.route].site_id];
         self.tags.insert(of_target(url.path(), site, self.sites));
         self.tags
@@ -72,17 +83,21 @@ impl<'a> Links<'a> {
         if names_itself {
             self.add_last_segment(self.request.target.path());
         }
-        (self.tags.len() <= MAX_TAGS).then(|| self.tags.into_iter().collect())
+        (!self.are_too_many()).then(|| self.tags.into_iter().collect())
     }
 
     pub fn add_last_segment(&mut self, path: &str) {
-        if self.tags.len() <= MAX_TAGS
+        if !self.are_too_many()
             && let Some((_, last)) =
                 without_final_slash(path).rsplit_once('/').filter(|(_, last)| !last.is_empty())
         {
             let [_, anywhere] = of_last_segment(last);
             self.tags.insert(anywhere);
         }
+    }
+
+    fn are_too_many(&self) -> bool {
+        self.tags.len() > MAX_TAGS || self.resolved > MAX_RESOLVED
     }
 
     fn is_on_site(&self, url: &Url) -> bool {

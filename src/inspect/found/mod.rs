@@ -4,6 +4,8 @@ mod html;
 pub mod link_tag;
 mod xml;
 
+use std::sync::Arc;
+
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::Value;
 
@@ -11,6 +13,7 @@ use self::link_tag::Links;
 use super::graphql::{self, Kind};
 use super::json;
 use crate::config::{Route, Sites, Unexpanded};
+use crate::memory::Budget;
 use crate::observe::Reason;
 use crate::policy::Request;
 use crate::policy::headers::fields;
@@ -77,7 +80,7 @@ const JSON_FEED: &str = "application/feed+json";
 
 impl Document<'_> {
     /// The tags of its head, which are in `earlier`, with those of its body.
-    pub fn tags(&self, earlier: &[u8]) -> Result<Tags, Reason> {
+    pub fn tags(&self, earlier: &[u8], budget: &Arc<Budget>) -> Result<Tags, Reason> {
         let route = &self.sites.routes[self.request.route];
         let mut found = vec![];
         let mut links = Links::new(self.request, self.sites);
@@ -90,14 +93,15 @@ impl Document<'_> {
             Some(Format::Html) => html::find(self.body, charset(self.headers), &mut links).is_some(),
             Some(Format::Xml) => xml::find(&String::from_utf8_lossy(self.body), &mut links).is_some(),
             Some(Format::Json) => {
-                let value = json::parse_value(self.body).ok_or(Reason::UnreadableBody)?;
-                found = by_templates(route, &value)?;
+                let parsed = json::parse_value(self.body, budget)?;
+                let value = &parsed.value;
+                found = by_templates(route, value)?;
                 if route.bodies.graphql {
                     let renames_id = graphql::of_request(self.request) != Kind::Query { renames_id: false };
-                    found.extend(graphql::answer::tags(&value, renames_id)?);
+                    found.extend(graphql::answer::tags(value, renames_id)?);
                 }
                 if route.bodies.track_links && media_type(self.headers) == JSON_FEED {
-                    feed_links(&value, &mut links);
+                    feed_links(value, &mut links);
                 }
                 true
             }

@@ -49,7 +49,7 @@ fn attributes(element: &BytesStart<'_>, links: &mut Links<'_>) -> Option<()> {
         element.try_get_attribute(name).ok().map(|found| found.map(|found| htmlize::unescape(found.value)))
     };
     if let Some(base) = value("xml:base")?.and_then(|base| links.resolve(&base)) {
-        links.base = Some(base);
+        links.base = Some(base.into());
     }
     for name in ["href", "src", "url"] {
         if let Some(reference) = value(name)? {

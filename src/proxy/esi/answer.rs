@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version, header
 
 use super::assembly::{self, Assembly};
 use super::template::{self, Read};
-use crate::body::Body;
+use crate::body::{Body, Holding};
 use crate::cache::{Failure, Served, Source};
 use crate::deliver::Answer;
 use crate::fetch::RequestContext;
@@ -48,7 +48,7 @@ pub async fn deliver(
         outcome.age = object.meta.terms.age(proxy.cache.clock.now());
     }
     let (status, mut headers, template) =
-        match template::read(proxy, context, source).await.map_err(failed)? {
+        match template::read(proxy, context, source, Holding(0)).await.map_err(failed)? {
             Read::Plain(source) => {
                 return proxy.deliverer.deliver(context, Served { source, outcome, withheld }).await;
             }

@@ -14,7 +14,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::page::{Fragment, Page};
 use super::template::{self, Read};
-use crate::body::{Body, Content, collect_in_place};
+use crate::body::{Body, Content, Holding, collect_in_place, collect_in_place_while};
 use crate::cache::{Served, Source};
 use crate::fetch::RequestContext;
 use crate::inspect::esi::{self, Include, MAX_BYTES, MAX_DEPTH, MAX_INCLUDES, Node, Template, Try};
@@ -37,6 +37,8 @@ pub struct Assembly {
     pub headers: HeaderMap,
     includes: AtomicUsize,
     bytes: AtomicUsize,
+    /// Of those, the bytes of fragments that were fetched for this page.
+    fetched_bytes: AtomicUsize,
     at_once: Semaphore,
     /// Has a token for each fragment that may yet add to the page's head.
     heads: TaskTracker,
@@ -65,6 +67,7 @@ impl Assembly {
             headers: esi::fragment_headers(&page.request),
             includes: 0.into(),
             bytes: 0.into(),
+            fetched_bytes: 0.into(),
             at_once: Semaphore::new(if is_one_by_one { 1 } else { AT_ONCE }),
             heads: TaskTracker::new(),
             has_no_store: false.into(),
@@ -255,7 +258,7 @@ impl Assembly {
         let found =
             self.proxy.resume(context, progress, Upload::none()).await.map_err(|failure| failure.reason)?;
         let Served { source, withheld, .. } = found.into_served();
-        match template::read(&self.proxy, context, source).await? {
+        match template::read(&self.proxy, context, source, self.holding()).await? {
             Read::Template(status, headers, template) => {
                 // Its own includes need permits.
                 drop(permit);
@@ -282,7 +285,7 @@ impl Assembly {
         let (head, mut body) = response.into_parts();
         let budget = self.proxy.cache.store.budget.clone();
         let room = MAX_BYTES.saturating_sub(self.bytes.load(Relaxed));
-        let mut pieces = collect_in_place(&mut body, room, &budget).await?;
+        let mut pieces = collect_in_place_while(self.holding(), &mut body, room, &budget).await?;
         if encoding::is_encoded(&head.headers) {
             let hold = move |_: &_, plain: &[u8]| {
                 Some(budget.reserve(Part::Downloads, plain.len() as u64)?.attach(plain.into()))
@@ -290,8 +293,14 @@ impl Assembly {
             let decoded = self.proxy.cache.fetcher.with_decoded(context, head.headers, pieces, hold).await;
             pieces = vec![decoded.ok_or(FragmentFailed)?.ok_or(Reason::Overloaded)?];
         }
-        self.count(pieces.iter().map(Bytes::len).sum())?;
+        let length = pieces.iter().map(Bytes::len).sum();
+        self.fetched_bytes.fetch_add(length, Relaxed);
+        self.count(length)?;
         Ok(pieces)
+    }
+
+    fn holding(&self) -> Holding {
+        Holding(self.fetched_bytes.load(Relaxed) as u64)
     }
 
     /// Takes what a fragment's head means for the page's. An error page or a redirect is no part of a page.

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http_body::Frame;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::body::{BodyStream, Polled};
+use crate::body::{BodyStream, Counted, Polled};
 use crate::observe::Reason::{self, FragmentFailed};
 
 pub type Fragment = Result<Vec<Bytes>, Reason>;
@@ -84,7 +84,7 @@ impl BodyStream for Page {
     /// A page is only sent whole.
     fn restrict(&mut self, _: Range<u64>) {}
 
-    fn is_counted(&self) -> bool {
-        true
+    fn counted(&self) -> Counted {
+        Counted::AsBoth
     }
 }

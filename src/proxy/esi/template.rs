@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use futures_util::future::pending;
 use http::{HeaderMap, Method, Response, StatusCode};
+use http_body_util::BodyExt;
 
-use crate::body::{Body, collect_in_place};
+use crate::body::{Body, Holding, collect_in_place_while};
 use crate::cache::Source;
 use crate::config::{Esi, Route};
 use crate::fetch::RequestContext;
+use crate::flight::Fill;
 use crate::inspect::esi::{self, MAX_BYTES, Marked, Template};
 use crate::memory::Part;
 use crate::observe::Reason::{self, FragmentFailed};
@@ -53,27 +56,34 @@ pub fn whole(source: Source) -> Response<Body> {
     }
 }
 
-pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Result<Read, Reason> {
+pub async fn read(
+    proxy: &Proxy,
+    context: &RequestContext,
+    source: Source,
+    holding: Holding,
+) -> Result<Read, Reason> {
     let Some(marked) = marked(context.route(), &source) else { return Ok(Read::Plain(source)) };
     let store = &proxy.cache.store;
     let too_large = Err(Reason::TooLarge);
     let (source, parsed) = match source {
         Source::Filling(_, ref fill, _) if fill.length > Some(MAX_BYTES as u64) => (source, too_large),
         Source::Filling(meta, fill, reader) => {
-            let mut body = Body::stream(reader);
-            let pieces = collect_in_place(&mut body, MAX_BYTES, &store.budget).await;
-            let stored = if pieces.is_ok() { fill.finished().await } else { None };
-            let source = stored.map_or_else(|| Source::Passed(meta.response(body)), Source::Object);
-            match pieces {
-                Ok(_) => return Box::pin(read(proxy, context, source)).await,
-                Err(reason) => (source, Err(reason)),
-            }
+            // Its readers share the stored object. Each takes a copy of its own only if there is none.
+            let source = tokio::select! {
+                stored = fill.finished() => match stored {
+                    Some(object) => Source::Object(object),
+                    None => Source::Passed(meta.response(Body::stream(reader))),
+                },
+                () = outgrows_template(&fill) => return plain_or_failed(Source::Filling(meta, fill.clone(), reader), marked),
+            };
+            return Box::pin(read(proxy, context, source, holding)).await;
         }
         Source::Object(ref object) if object.content.slicing().is_some() => (source, too_large),
         Source::Object(object) => {
             let is_new = object.template().is_none();
             let parse = || async {
-                of_response(proxy, context, &mut whole(Source::Object(object.clone())), Part::Bodies).await
+                of_response(proxy, context, &mut whole(Source::Object(object.clone())), Part::Bodies, holding)
+                    .await
             };
             let parsed =
                 object.encodings.get_or_init(Box::default).template.get_or_try_init(parse).await.cloned();
@@ -87,7 +97,7 @@ pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Re
             (Source::Passed(response), Ok(Some(Arc::new(Template::default()))))
         }
         Source::Passed(mut response) => {
-            let parsed = of_response(proxy, context, &mut response, Part::Downloads).await;
+            let parsed = of_response(proxy, context, &mut response, Part::Downloads, holding).await;
             (Source::Passed(response), parsed)
         }
     };
@@ -97,10 +107,29 @@ pub async fn read(proxy: &Proxy, context: &RequestContext, source: Source) -> Re
             Ok(Read::Template(head.status, head.headers, template))
         }
         Ok(None) => Ok(Read::Plain(source)),
-        Err(Reason::TooLarge | Reason::UnreadableBody) if marked == Marked::ByRule => Ok(Read::Plain(source)),
-        Err(Reason::TooLarge | Reason::UnreadableBody) => Err(FragmentFailed),
+        Err(Reason::TooLarge | Reason::UnreadableBody) => plain_or_failed(source, marked),
         Err(reason) => Err(reason),
     }
+}
+
+/// For what cannot be read as a template.
+fn plain_or_failed(source: Source, marked: Marked) -> Result<Read, Reason> {
+    if marked == Marked::ByRule { Ok(Read::Plain(source)) } else { Err(FragmentFailed) }
+}
+
+/// Resolves once a fill of unknown length is longer than a template may be.
+async fn outgrows_template(fill: &Arc<Fill>) {
+    if let Some(reader) = fill.attach().filter(|_| fill.length.is_none()) {
+        let mut body = Body::stream(reader);
+        let mut length = 0;
+        while let Some(Ok(frame)) = body.frame().await {
+            length += frame.data_ref().map_or(0, |data| data.len());
+            if length > MAX_BYTES {
+                return;
+            }
+        }
+    }
+    pending().await
 }
 
 /// The response keeps its body.
@@ -109,9 +138,10 @@ pub async fn of_response(
     context: &RequestContext,
     response: &mut Response<Body>,
     part: Part,
+    holding: Holding,
 ) -> Parsed {
     let budget = proxy.cache.store.budget.clone();
-    let pieces = collect_in_place(response.body_mut(), MAX_BYTES, &budget).await?;
+    let pieces = collect_in_place_while(holding, response.body_mut(), MAX_BYTES, &budget).await?;
     let parse = move |_: &_, body: &[u8]| {
         Template::parse(body, |text| budget.charge(part, text.len() as u64).attach(text)).map(Arc::new)
     };

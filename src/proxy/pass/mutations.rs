@@ -25,8 +25,11 @@ pub async fn purge_for(
     if fields::is_event_stream(response.headers()) {
         return purge_for_unknown(invalidator, context, mutation).await;
     }
-    let read =
-        move |_: &_, body: &[u8]| answer::purged_by(mutation, status, json::parse_value(body).as_ref());
+    let budget = fetcher.store.budget.clone();
+    let read = move |_: &_, body: &[u8]| {
+        let parsed = json::parse_value(body, &budget).ok();
+        answer::purged_by(mutation, status, parsed.as_ref().map(|parsed| &parsed.value))
+    };
     let mut tags = None;
     if let Ok(pieces) = collect_in_place(response.body_mut(), MAX_INSPECTED, &fetcher.store.budget).await {
         tags = fetcher.with_decoded(context, response.headers().clone(), pieces, read).await;

@@ -13,7 +13,7 @@ use crate::server::workers::Assignment;
 
 /// Most of it is the kernel's, for the socket. It is all that an HTTP/1 connection holds while it rests.
 pub const ACCEPTED: u64 = 5 << 10;
-pub const TLS: u64 = 16 << 10;
+pub const TLS: u64 = 12 << 10;
 pub const HTTP_2: u64 = 32 << 10;
 /// A whole connection. Half of it is for what its client may send ahead.
 pub const QUIC: u64 = 128 << 10;

@@ -58,12 +58,13 @@ impl Tracked {
         // A small body is read at once, unless the client has yet to take an earlier one.
         if !matches!(body, Body::Bytes(_)) && (!is_small || open.activity().is_blocked()) {
             let mut pace = open.paced().pace().lock();
-            (pace.slot, pace.is_passing, pace.is_unstored) =
-                (body.slot(), !body.is_counted(), !body.is_counted());
+            pace.slot = body.slot();
+            pace.is_passing = body.counted().holds_downloads();
+            pace.is_unstored = !body.counted().holds_bodies();
         }
         if !is_small
             && let Some(length @ LARGE..) = body.remaining()
-            && body.is_counted()
+            && body.counted().holds_bodies()
         {
             open.paced().pace().lock().pinned = length;
         }

@@ -130,7 +130,8 @@ impl Round<'_> {
         let is_full = self.server.budget.is_exceeded(Part::Downloads);
         let holds = |waiting: &Waiting| waiting.holds_downloads;
         let what = "memory for downloads";
-        let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full), holds, share, what);
+        let is_wanted = self.server.budget.take_wanted(Part::Downloads);
+        let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full || is_wanted), holds, share, what);
         if has_waited(unrelieved, is_relieved || !is_full, READERS_SHOW) {
             self.drop_some(Class::Slow, holds, share, what);
         }

@@ -1,3 +1,4 @@
 //! Tags and links in bodies.
 
+pub mod crowds;
 pub mod finding;

@@ -64,7 +64,7 @@ fn a_reader_who_stalls_over_tls_is_counted_and_then_dropped() {
         client.request("GET", &format!("/{}", 20 << 20), &[]);
         client.heads(1);
         if top.is_empty() {
-            until("its unsent bytes are counted", || counted(&rig) > 180 << 10);
+            until("its unsent bytes are counted", || counted(&rig) > 170 << 10);
             client.finish(1);
         } else {
             until("it is dropped", || counted(&rig) < 64 << 10);

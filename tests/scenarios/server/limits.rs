@@ -33,11 +33,15 @@ fn what_is_too_large_is_refused_before_the_origin_sees_it() {
 
 #[test]
 fn past_the_connection_limit_visitors_are_refused_and_operators_are_not() {
-    let rig = limited("limits.connections = 2");
-    let held = [rig.get("/"), rig.get("/")];
+    let gate = Gate::new();
+    let page = cached("page").after(&gate);
+    let rig = Rig::configured("limits.connections = 2", "", Origin::new(move |_| page.clone()));
+    let replies = all_at_once(vec![rig.request("/"); 2]);
+    rig.until_stat("/waiters", 1);
     assert_eq!(Connection::raw(rig.address(), "").whole_reply().status, 503);
-    assert_eq!(rig.stats()["hits"], 1);
-    drop(held);
+    assert_eq!(rig.stats()["connections_refused"], 1);
+    gate.open();
+    drop(replies());
     until("there is room again", || rig.request("/").try_send().is_ok_and(|reply| reply.status == 200));
 }
 

@@ -7,11 +7,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-const MIB: u64 = 1 << 20;
-
-fn figure(edge: &impl EdgeApi, name: &str) -> u64 {
-    edge.stats()[name].as_u64().unwrap()
-}
+const MIB: usize = 1 << 20;
 
 /// Each asks for 128 URLs of its own, and reads the heads and none of the bodies.
 fn never_reading(edge: &impl EdgeApi, connections: usize, window: u32) -> Vec<Http2> {
@@ -34,7 +30,7 @@ fn those_who_do_not_read_lose_their_room_and_the_rest_still_share_a_fetch() {
         let rig = Rig::configured("cache.memory = '16MiB'", "", origin);
         let _stalled = never_reading(&rig, 3, window);
         assert!(
-            figure(&rig, "memory_bytes") <= 19 * MIB && figure(&rig, "clients_dropped") > 0,
+            rig.figure("memory_bytes") <= 19 * MIB && rig.figure("clients_dropped") > 0,
             "{}",
             rig.stats()
         );
@@ -59,7 +55,7 @@ fn a_few_who_pin_large_bodies_and_never_read_lose_them_too() {
     rig.purge(json!({ "all": true }));
     let reply = rig.get("/page");
     assert!(reply.body == body && reply.detail().is_empty(), "{}", reply.cache_status());
-    assert!(figure(&rig, "clients_dropped") > 0);
+    assert!(rig.figure("clients_dropped") > 0);
 }
 
 #[test]
@@ -144,7 +140,7 @@ fn large_uploads_have_a_share_of_their_own_which_stalled_ones_lose() {
     let stalled: Vec<_> = (0..8).map(|_| stalled_upload(&rig, "/", 100_000)).collect();
     rig.until_stat("/sites/0/transfers", 8);
     assert_eq!([rig.get("/").text(), rig.request("POST /").body("ab").send().text()], ["0", "2"]);
-    assert_eq!(figure(&rig, "clients_dropped"), 0);
+    assert_eq!(rig.figure("clients_dropped"), 0);
     assert_eq!(rig.request("POST /").body(vec![0; 300_000]).send().text(), "300000");
     assert_eq!(
         (&rig.stats()["reasons"]["slow-body"], &rig.stats()["origins"][0]["up"]),
@@ -166,7 +162,7 @@ fn readers_who_stall_hold_no_turn_and_one_who_is_only_slow_is_not_dropped() {
     let slow = [rig.request("/large").open(), rig.request("/large").open()];
     assert_eq!(rig.get("/").text(), "page");
     assert!(slow.into_iter().all(|reply| reply.finish().unwrap().body == large));
-    assert_eq!(figure(&rig, "clients_dropped"), 0);
+    assert_eq!(rig.figure("clients_dropped"), 0);
 
     let paths = (0..12).flat_map(|number| ["/large".into(), format!("/endless/{number}")]);
     let _stalled: Vec<_> = paths.map(|path| rig.request(&path).open()).collect();
@@ -179,12 +175,12 @@ fn a_large_webhook_gets_the_room_of_stalled_ones() {
     let hook = "[[webhook]]\nname = 'cms'\nprovider = 'token'\nsecret = 'a secret of some length'";
     let rig = Rig::configured("cache.visitor_memory = '8MiB'", hook, Origin::new(|_| ok("")));
     let _stalled: Vec<_> = (0..10).map(|_| stalled_upload(&rig, "/.selvedge/hooks/cms", 500_000)).collect();
-    until("they hold most of the room", || figure(&rig, "visitor_memory_bytes") > 4 * MIB);
+    until("they hold most of the room", || rig.figure("visitor_memory_bytes") > 4 * MIB);
     let body = json!({ "tags": ["a"], "padding": "x".repeat(3 << 20) }).to_string();
     let delivery =
         rig.request("POST /.selvedge/hooks/cms").with("authorization: Bearer a secret of some length");
     assert_eq!(delivery.body(body).send().json()["status"], "purged");
-    assert!(figure(&rig, "clients_dropped") > 0);
+    assert!(rig.figure("clients_dropped") > 0);
 }
 
 #[test]
@@ -241,7 +237,7 @@ fn idle_connections_and_mirrors_leave_descriptors_for_operators_and_visitors() {
         connection = connection.whole_reply().connection.unwrap();
     }
     let _idle: Vec<_> = (0..300).map(|_| Connection::raw(edge.address(), "")).collect();
-    assert!(figure(&edge, "requests") > 6000);
+    assert!(edge.figure("requests") > 6000);
     until("a visitor is served", || edge.request("/new").try_send().is_ok_and(|reply| reply.status == 200));
     let stats = edge.stats();
     assert_eq!((&stats["origin_errors"], &stats["origins"][0]["up"]), (&json!(0), &json!(true)));
@@ -263,7 +259,7 @@ fn a_lack_of_descriptors_is_the_edges_fault_and_not_the_origins() {
     edge.process.after("raise its limit on open files");
     gate.open();
     until("it has recovered", || edge.get("/other").status == 200);
-    assert_eq!(figure(&edge, "origin_errors"), 0);
+    assert_eq!(edge.figure("origin_errors"), 0);
 }
 
 #[cfg(target_os = "linux")]
@@ -278,7 +274,7 @@ fn the_kernel_holds_little_for_a_reader_who_stalls_and_that_is_counted() {
         socket
     };
     let stalled: Vec<_> = (0..20).map(stall).collect();
-    until("their unsent bytes are counted", || figure(&rig, "visitor_memory_bytes") > 20 * (64 << 10));
+    until("their unsent bytes are counted", || rig.figure("visitor_memory_bytes") > 20 * (64 << 10));
     let ours = format!(":{:04X}", rig.address().port());
     let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
     let rows = table
@@ -288,7 +284,7 @@ fn the_kernel_holds_little_for_a_reader_who_stalls_and_that_is_counted() {
     let most = rows.map(|row| u64::from_str_radix(&row[4][..8], 16).unwrap()).max().unwrap();
     assert!((1..256 << 10).contains(&most), "{most}");
     drop(stalled);
-    until("the room is given back", || figure(&rig, "visitor_memory_bytes") < 64 << 10);
+    until("the room is given back", || rig.figure("visitor_memory_bytes") < 64 << 10);
 }
 
 #[test]
@@ -299,17 +295,17 @@ fn visitors_who_wait_borrow_from_the_store_and_past_that_are_refused() {
         Origin::new(move |request| if request.target() == "/slow" { slow.clone() } else { body.clone() });
     let rig = Rig::configured("cache = { memory = '16MiB', visitor_memory = '2MiB' }", "", origin);
     (0..120).for_each(|number| _ = rig.get(&format!("/{number}")));
-    let (stored, mut waiting) = (figure(&rig, "objects"), vec![]);
+    let (stored, mut waiting) = (rig.figure("objects"), vec![]);
     until("most of what may be lent is", || {
         waiting.extend(rig.request("/slow").start());
-        figure(&rig, "waiters") > 280
+        rig.figure("waiters") > 280
     });
-    assert!(figure(&rig, "objects") < stored);
+    assert!(rig.figure("objects") < stored);
     until("a visitor is refused", || {
         waiting.extend(rig.request("/slow").start());
-        figure(&rig, "connections_refused") > 0 || !rig.stats()["reasons"]["overloaded"].is_null()
+        rig.figure("connections_refused") > 0 || !rig.stats()["reasons"]["overloaded"].is_null()
     });
-    assert!(figure(&rig, "visitor_memory_bytes") <= 12 * MIB + (64 << 10));
+    assert!(rig.figure("visitor_memory_bytes") <= 12 * MIB + (64 << 10));
     gate.open();
 }
 

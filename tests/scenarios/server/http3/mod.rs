@@ -39,10 +39,6 @@ impl Quic {
     fn with_window(&self, window: u32) -> Http3 {
         Http3::with_window(self.tls_address(), &self.authority, window).unwrap()
     }
-
-    fn figure(&self, name: &str) -> u64 {
-        self.stats()[name].as_u64().unwrap()
-    }
 }
 
 impl std::ops::Deref for Quic {

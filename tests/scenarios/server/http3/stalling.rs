@@ -51,10 +51,9 @@ fn those_who_do_not_read_lose_their_room() {
         edge.stats()
     );
     edge.settle();
-    let response = edge.connect().get("/page", "");
-    assert!(
+    until_served(&edge, |response| {
         *response.body() == pattern(200 << 10) && !format!("{:?}", response.headers()).contains("detail")
-    );
+    });
 }
 
 #[test]
@@ -72,7 +71,16 @@ fn heads_that_never_end_are_counted_and_keep_nobody_out() {
         assert!(edge.figure("visitor_memory_bytes") <= 18 << 20, "{}", edge.stats());
     }
     until("some are cut off", || edge.figure("clients_dropped") > 0);
-    assert_eq!(edge.connect().get("/", "").body(), b"page");
+    assert_eq!(edge.get("/").text(), "page");
+    until_served(&edge, |response| response.body() == b"page");
+}
+
+/// While room is being made, a new QUIC connection may be refused, and its client uses TCP instead.
+fn until_served(edge: &Quic, is_right: impl Fn(&http::Response<Vec<u8>>) -> bool) {
+    until("a new connection is served", || {
+        Http3::with_window(edge.tls_address(), &edge.authority, 1 << 20)
+            .is_ok_and(|client| is_right(&client.get("/page", "")))
+    });
 }
 
 #[test]
