@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt};
 use tokio::sync::oneshot;
 
 use super::follow::Follower;
@@ -67,6 +67,14 @@ impl Cluster {
             first_try.take().map(|first_try| first_try.send(Ok(())));
             tokio::time::sleep(RETRY_PAUSE.mul_f64(1.0 + fastrand::f64())).await;
         }
+    }
+
+    /// Hears of the URLs that visitors of other nodes change, apart from any session and for as long as the link lasts.
+    pub async fn overhear_changes(&self) -> Option<impl Stream<Item = Changed> + use<>> {
+        let link = self.link.load_full()?;
+        let subscribing = link.client.subscribe(self.subjects.changed.clone());
+        let messages = tokio::time::timeout(NATS_TIMEOUT, subscribing).await.ok()?.ok()?;
+        Some(messages.filter_map(|message| std::future::ready(serde_json::from_slice(&message.payload).ok())))
     }
 
     async fn session(

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -10,7 +12,7 @@ use super::StartError;
 use crate::admin::Admin;
 use crate::cluster::Cluster;
 use crate::cluster::messages::Changed;
-use crate::invalidate::LogReplica;
+use crate::invalidate::{Invalidator, LogReplica};
 use crate::purge::Purge;
 use crate::server::Worker;
 
@@ -23,6 +25,13 @@ pub struct Membership {
     _thread: Worker,
 }
 
+/// A changed URL is not in the log, so the next process cannot catch up on those that are announced before it has joined.
+/// This keeps them for it.
+pub struct Overheard {
+    changes: BoxStream<'static, Changed>,
+    _thread: Worker,
+}
+
 impl Membership {
     /// Fails only if a running node has this one's name.
     pub async fn join(
@@ -32,7 +41,7 @@ impl Membership {
     ) -> Result<Self, StartError> {
         let thread = Worker::start("selvedge-cluster".into(), running)?;
         let (first_try, tried) = oneshot::channel();
-        let bookmark = admin.store.disk.as_ref().map(|disk| disk.journal.bookmark).unwrap_or_default();
+        let bookmark = *admin.invalidator.bookmark.lock();
         let snapshot = admin.snapshot.clone();
         let invalidator = admin.invalidator.clone();
         let resolve = move |purge: &Purge| purge.resolve(&snapshot.load().config.sites);
@@ -47,13 +56,26 @@ impl Membership {
     }
 
     /// Resolves once the log is no longer followed. The future that it gives tells the other nodes.
-    pub async fn leave(self) -> impl Future<Output = ()> {
+    pub async fn leave(self, has_successor: bool) -> impl Future<Output = Option<Overheard>> {
         let Self { cluster, following, _thread: thread } = self;
+        let changes = if has_successor { cluster.overhear_changes().await } else { None };
         following.abort();
         following.await.ok();
         async move {
             cluster.leave().await;
-            drop(thread);
+            changes.map(|changes| Overheard { changes: changes.boxed(), _thread: thread })
+        }
+    }
+}
+
+impl Overheard {
+    /// Call it once the next process serves, and so hears of later ones by itself.
+    pub async fn hand_over(mut self, invalidator: &Invalidator) {
+        let next = || tokio::task::unconstrained(self.changes.next()).now_or_never().flatten();
+        let heard: Vec<_> = std::iter::from_fn(next).collect();
+        drop(self);
+        for Changed { site, keys, .. } in heard {
+            invalidator.forget_durably(&site, &keys).await;
         }
     }
 }

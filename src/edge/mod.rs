@@ -1,6 +1,7 @@
 //! Wires the parts into a running edge, and hands lower ones what they need of higher ones.
 
 mod cookie_names;
+mod copies;
 mod error;
 mod listening;
 mod membership;
@@ -18,11 +19,13 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use futures_util::future::OptionFuture;
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use self::copies::{Incoming, Offer, Summary};
 pub use self::error::StartError;
 use self::listening::Listening;
-use self::membership::Membership;
+use self::membership::{Membership, Overheard};
 use self::ports::{Ports, Role};
 use self::reload::Reloader;
 use self::resume::Start;
@@ -67,6 +70,8 @@ pub struct Edge {
     /// Closes when every thread has ended.
     threads_ended: mpsc::Receiver<()>,
     membership: Option<Membership>,
+    /// Once it has left a cluster for an upgrade.
+    overheard: Mutex<Option<Overheard>>,
     disk_writer: Option<Writer>,
     _sweeper: Sweeper,
 }
@@ -80,7 +85,7 @@ impl Edge {
     /// As [`Edge::start`], judging freshness by `clock`.
     pub async fn start_with_clock(config: Config, clock: Clock) -> Result<Self, StartError> {
         let ports = Self::prepare(&config, Ports::default())?;
-        Self::serve(config, clock.for_new_run(), &ports, Start::AfterStop).await
+        Self::serve(config, clock.for_new_run(), &ports, Start::AfterStop, None).await
     }
 
     /// All of a start that can be done while another process still serves.
@@ -95,6 +100,7 @@ impl Edge {
         clock: Clock,
         ports: &Ports,
         start: Start,
+        incoming: Option<Incoming>,
     ) -> Result<Self, StartError> {
         let local = |role| ports.places(role).iter().filter_map(Listen::tcp).collect::<Vec<_>>();
         let [addresses, tls_addresses, compat_addresses] = [Role::Plain, Role::Tls, Role::Compat].map(local);
@@ -110,11 +116,14 @@ impl Edge {
         let by_site = Arc::new(CountersBySite::new(counters.clone(), threads));
         let certificates = Arc::new(Certificates::default());
         certificates.set_files(&config.tls.certs);
-        let (store, mut repeats) = Store::open(&config, by_site.clone()).map_err(StartError)?;
+        let (store, mut repeats) = Store::open(&config, by_site.clone(), &clock).map_err(StartError)?;
         let store = Arc::new(store);
+        let routes = store.disk.as_ref().map(|disk| disk.routes()).filter(|routes| !routes.is_empty());
+        let routes = routes.or_else(|| Some(incoming.as_ref()?.summary.routes.clone())).unwrap_or_default();
+        config.inherit(&routes);
         if let Some(disk) = &store.disk {
-            config.inherit(&disk.routes());
             disk.keep_routes(&config.lineage());
+            disk.honour_last_debt().await.map_err(StartError)?;
         }
         let doubt = store.disk.as_ref().and_then(|disk| disk.doubt(&clock));
         resume::bring_forward(&mut repeats, doubt);
@@ -138,6 +147,11 @@ impl Edge {
         resume::doubt_copies(&invalidator, &snapshot.load_full().config, start, doubt)
             .await
             .map_err(StartError)?;
+        if let Some(incoming) = incoming {
+            let config = &snapshot.load_full().config;
+            let intake = resume::expect_copies(&invalidator, config, &routes, &incoming.summary).await;
+            incoming.accept(intake.map_err(StartError)?, snapshot.clone())?;
+        }
         let memory = store.clone();
         let disk_writer = store
             .disk
@@ -260,6 +274,7 @@ impl Edge {
             control,
             threads_ended,
             membership,
+            overheard: None.into(),
             disk_writer,
             _sweeper: sweeper,
         })
@@ -309,7 +324,7 @@ impl Edge {
         .await;
         let deadline = Instant::now() + settings.shutdown_timeout;
         self.retire(None).await;
-        self.finish(async move { tokio::time::sleep_until(deadline.into()).await }).await;
+        self.finish(async { None }, async move { tokio::time::sleep_until(deadline.into()).await }).await;
     }
 
     /// When this resolves, another process may take the ports, the disk and this node's name.
@@ -318,40 +333,77 @@ impl Edge {
         let disk_writer = self.disk_writer.take();
         let membership = self.membership.take();
         self.server.retire(successor.clone());
-        self.run(async move {
+        let retiring = async move {
             let invalidator = &admin.invalidator;
             invalidator.changes.close();
-            if successor.is_none() && (disk_writer.is_some() || membership.is_some()) {
+            let is_upgrade = successor.is_some();
+            if !is_upgrade && (disk_writer.is_some() || membership.is_some()) {
                 tokio::time::timeout(CHANGE_TIMEOUT, invalidator.changes.wait()).await.ok();
             }
             let by_relay = |relay: Relay| -> Successor {
                 Arc::new(move |handed| Box::pin(relay.clone().hand_on(handed)))
             };
             invalidator.retire(successor.map_or_else(nobody, by_relay)).await;
-            let leaving = OptionFuture::from(OptionFuture::from(membership.map(Membership::leave)).await);
+            let leaving = membership.map(|membership| membership.leave(is_upgrade));
+            let leaving = OptionFuture::from(OptionFuture::from(leaving).await);
             let let_go_of_disk = move || {
                 cookie_names::save(&admin);
-                disk_writer.map(Writer::finish)
+                // The next process is sent what is still to be written.
+                disk_writer.map(if is_upgrade { Writer::abandon } else { Writer::finish })
             };
-            _ = tokio::join!(leaving, tokio::task::spawn_blocking(let_go_of_disk));
-        })
-        .await;
+            tokio::join!(leaving, tokio::task::spawn_blocking(let_go_of_disk)).0.flatten()
+        };
+        self.overheard = self.run(retiring).await.into();
     }
 
-    /// Lets a retired edge's responses finish, until `deadline`, and ends its threads.
-    async fn finish(self, deadline: impl Future<Output = ()> + Send + 'static) {
+    /// What the next edge must know of the copies of this one, which has retired.
+    fn summary(&self) -> Summary {
+        let admin = &self.admin;
+        let disk = admin.store.disk.as_ref().filter(|disk| disk.is_in_use());
+        Summary {
+            format: copies::FORMAT,
+            routes: admin.snapshot.load().config.lineage(),
+            bookmark: admin.cluster.as_ref().map(|_| *admin.invalidator.bookmark.lock()),
+            journal: disk.map(|disk| disk.journal.identity),
+            leftovers: disk.map(|disk| disk.leftovers()).unwrap_or_default(),
+            lead: admin.clock.lead(),
+        }
+    }
+
+    /// Lets a retired edge's responses finish, and sends its copies if it is given an offer, until `deadline`.
+    /// Then it ends its threads.
+    async fn finish(
+        self,
+        offer: impl Future<Output = Option<Offer>> + Send + 'static,
+        deadline: impl Future<Output = ()> + Send + 'static,
+    ) {
         let admin = self.admin.clone();
         let server = self.server.clone();
+        let on_each_worker = self.workers.on_each();
+        let overheard = self.overheard.lock().take();
         self.run(async move {
             let store = admin.store.clone();
             let invalidator = &admin.invalidator;
-            tokio::task::spawn_blocking(move || store.clear_memory());
+            let give_back = move || {
+                on_each_worker(peak::give_back);
+                peak::give_back();
+            };
+            let hand_over_memory = async {
+                // The names go first, since they decide who may be given a copy.
+                invalidator.hand_over_cookie_names().await;
+                let offer = offer.await;
+                if let Some(overheard) = overheard {
+                    overheard.hand_over(invalidator).await;
+                }
+                if let Some(offer) = offer
+                    && let Err(error) = offer.send(store.clone(), give_back).await
+                {
+                    tracing::info!("the next process has not taken every copy in memory: {error}");
+                }
+                tokio::task::spawn_blocking(move || store.clear_memory());
+            };
             let drained = async {
-                tokio::join!(
-                    invalidator.hand_over_cookie_names(),
-                    invalidator.hand_over_repeats(false),
-                    server.drained()
-                );
+                tokio::join!(hand_over_memory, invalidator.hand_over_repeats(false), server.drained());
                 if server.successor.get().is_some() {
                     invalidator.changes.wait().await;
                 }

@@ -98,6 +98,12 @@ impl Flights {
         Arc::new(Self { ledger, shards: (0..SHARDS).map(|_| Shard::default()).collect(), last_order })
     }
 
+    /// Orders for copies that come from the last process. Every flight that begins later has a larger one.
+    pub fn reserve_orders(&self, count: u64) -> std::ops::Range<u64> {
+        let first = self.last_order.fetch_add(count, SeqCst) + 1;
+        first..first + count
+    }
+
     pub fn lock(self: &Arc<Self>, key: Key) -> LockedKey<'_> {
         LockedKey { flights: self, key, shard: self.shard(key).lock() }
     }

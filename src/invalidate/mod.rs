@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio_util::task::TaskTracker;
 
@@ -34,10 +35,12 @@ use crate::flight::Flights;
 use crate::observe::{Count, Counters};
 use crate::origin::ConfigSnapshot;
 use crate::policy::Key;
-use crate::purge::journal::{Change, Repeat};
+use crate::purge::journal::{Bookmark, Change, Repeat};
 use crate::purge::{Purge, PurgeError, Scope, Selection, Selector, What};
 use crate::store::Store;
 
+/// The source of a purge that came with the origin's answer to a visitor, who is waiting for it.
+pub const FROM_ORIGIN: &str = "origin";
 /// The due time of a repeat that waits only for the cluster's log to be there.
 const WHEN_LINKED: Time = Time(0);
 
@@ -57,6 +60,8 @@ pub struct Invalidator {
     pub history: History,
     pub edits: Edits,
     pub reached: Reached,
+    /// In a cluster, how far the log has been applied to the store.
+    pub bookmark: Mutex<Bookmark>,
     repeats: Repeats,
     /// More purges missed the log than could be kept, so one of everything waits in their place.
     owes_everything: AtomicBool,
@@ -77,6 +82,7 @@ impl Invalidator {
     ) -> Arc<Self> {
         let (widened, history, repeats, owes_everything, changes, successor) = Default::default();
         let flights = Flights::new(store.ledger.clone());
+        let bookmark = store.disk.as_ref().map(|disk| disk.journal.bookmark).unwrap_or_default();
         let this = Self {
             store,
             flights,
@@ -88,6 +94,7 @@ impl Invalidator {
             history,
             edits: Edits::default(),
             reached: Reached::default(),
+            bookmark: bookmark.into(),
             repeats,
             owes_everything,
             changes,
@@ -298,13 +305,16 @@ impl Invalidator {
         let widened =
             self.widened.describe(before + 1..=id, &order.selection, &self.snapshot.load().config.sites);
         order.notes.extend(widened.clone());
+        let is_for_visitor = order.source == FROM_ORIGIN;
         self.record(id, (order.source, order.event), &order.understood, 0, order.notes);
-        let commits = self
-            .store
-            .disk
-            .iter()
-            .flat_map(|disk| changes.iter().map(|change| disk.journal.commit(change.clone())));
-        let saved = join_all(commits.collect::<Vec<_>>()).await.into_iter().collect::<Result<(), _>>();
+        let saved = match &self.store.disk {
+            Some(disk) if is_for_visitor => disk.commit_for_visitor(changes).await,
+            Some(disk) => join_all(changes.into_iter().map(|change| disk.journal.commit(change)))
+                .await
+                .into_iter()
+                .collect(),
+            None => Ok(()),
+        };
         let unconfirmed = saved.inspect_err(|error| tracing::error!("{error}")).and(result);
         Ok(Receipt { id, widened, unconfirmed: unconfirmed.map_err(PurgeError::Incomplete)? })
     }

@@ -81,6 +81,7 @@ impl<F: Fn(&Purge) -> Result<(Selection, Purge), PurgeError> + Send> Replica for
     }
 
     async fn save(&mut self, bookmark: Bookmark) {
+        *self.invalidator.bookmark.lock() = bookmark;
         let Some(disk) = &self.invalidator.store.disk else { return };
         // They are kept until the end, in case this is dropped half way and the bookmark goes on.
         let changes = self.unsaved.iter().cloned().chain([Change::Bookmark(bookmark)]);

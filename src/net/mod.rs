@@ -1,5 +1,6 @@
 //! Sockets and their timeouts, for visitors and origins alike.
 
+mod blocking;
 mod cap;
 mod channel;
 pub mod descriptors;
@@ -10,6 +11,7 @@ mod stall;
 mod tls;
 pub mod unix;
 
+pub use self::blocking::BlockingCalls;
 pub use self::cap::{Cap, SharedSlot, Slot};
 pub use self::channel::Channel;
 pub use self::mirror::Mirrors;

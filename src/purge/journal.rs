@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use redb::{Database, ReadableTable, TableDefinition};
@@ -46,22 +46,30 @@ struct State {
     /// Every file that exists was alive at this sequence.
     floor: AtomicU64,
     newest: AtomicU64,
+    /// Changes that are queued or being written.
+    pending: AtomicUsize,
     /// Why it is out of use.
     fault: Mutex<Option<String>>,
 }
 
 #[derive(Clone)]
 pub enum Change {
-    Purge { sequence: u64, time: Time, selection: String },
+    Purge {
+        sequence: u64,
+        time: Time,
+        selection: String,
+    },
     Repeat(Repeat),
     Repeated(u64),
     Bookmark(Bookmark),
     Floor(u64),
+    /// It only shows that the journal can be written.
+    Nothing,
     Close,
 }
 
 /// The last entry of a cluster's log that has been applied.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Bookmark {
     /// Zero if none has.
     pub stream: u64,
@@ -93,8 +101,13 @@ impl Journal {
     /// Puts the recorded purges back in force, and returns the repeats that were waiting.
     /// It fails only if a bad journal cannot be deleted.
     pub fn open(path: &Path, ledger: &Ledger) -> Result<(Self, Vec<Repeat>), String> {
-        let state =
-            Arc::new(State { path: path.into(), floor: 0.into(), newest: 0.into(), fault: None.into() });
+        let state = Arc::new(State {
+            path: path.into(),
+            floor: 0.into(),
+            newest: 0.into(),
+            pending: 0.into(),
+            fault: None.into(),
+        });
         let (queue, changes) = mpsc::channel(MAX_QUEUED);
         let opened = match guarded(|| open(path)) {
             Ok(opened) => Ok(opened),
@@ -137,18 +150,34 @@ impl Journal {
 
     /// Resolves once no restart can undo the change. Changes that arrive together share one sync.
     pub async fn commit(&self, change: Change) -> Result<(), String> {
+        self.enqueue(change).await.await
+    }
+
+    /// Resolves once the change is queued, with the rest of `commit`. It is then written even if nobody waits for that.
+    pub async fn enqueue(&self, change: Change) -> impl Future<Output = Result<(), String>> {
         let (done, committed) = oneshot::channel();
-        self.queue.send((change, done)).await.ok();
-        match committed.await {
-            Ok(result) => result,
-            Err(_) if self.fault().is_some() => self.state.delete(),
-            Err(_) => Err("the edge is shutting down".into()),
+        if let Ok(place) = self.queue.reserve().await {
+            self.state.pending.fetch_add(1, SeqCst);
+            place.send((change, done));
         }
+        async move {
+            match committed.await {
+                Ok(result) => result,
+                Err(_) if self.fault().is_some() => self.state.delete(),
+                Err(_) => Err("the edge is shutting down".into()),
+            }
+        }
+    }
+
+    /// Whether all that has been queued is written.
+    pub fn is_idle(&self) -> bool {
+        self.state.pending.load(SeqCst) == 0
     }
 
     /// As `commit`, for a thread outside the runtime.
     pub fn commit_blocking(&self, change: Change) -> bool {
         let (done, committed) = oneshot::channel();
+        self.state.pending.fetch_add(1, SeqCst);
         self.queue.blocking_send((change, done)).is_ok()
             && committed.blocking_recv().is_ok_and(|result| result.is_ok())
     }
@@ -261,6 +290,7 @@ fn write_all(
         });
         let is_last = written.is_err() || batch.iter().any(|(change, _)| matches!(change, Change::Close));
         let result = written.or_else(|error| state.fail(&error));
+        state.pending.fetch_sub(batch.len(), SeqCst);
         let answer = |batch: &mut Vec<(Change, Done)>| {
             batch.drain(..).for_each(|(_, done)| _ = done.send(result.clone()))
         };
@@ -301,7 +331,7 @@ fn write<'a>(
                     floor = floor.max(*raised);
                     purges.retain_in(..=floor, |_, _| false)?;
                 }
-                Change::Close => {}
+                Change::Nothing | Change::Close => {}
             }
         }
         let reserved = numbers.get("reserved")?.map_or(0, |reserved| reserved.value());

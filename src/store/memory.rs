@@ -4,13 +4,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use http::StatusCode;
 use parking_lot::Mutex;
 
+use super::arrivals::Arrivals;
 use super::disk::Disk;
 use super::pool::{Pool, Variants};
 use super::sizing::Sizing;
 use super::{Meta, Object};
+use crate::clock::Clock;
 use crate::config::Config;
 use crate::memory::{Budget, Part};
 use crate::net::Mirrors;
@@ -31,6 +34,8 @@ pub struct Store {
     pub disk: Option<Arc<Disk>>,
     pub mirrors: Arc<Mirrors>,
     pub sizing: Sizing,
+    /// Set while copies are arriving from the last process.
+    pub(super) arrivals: ArcSwapOption<Arrivals>,
     shared: Pool,
     /// Sites with a share of their own.
     shares: foldhash::HashMap<Arc<str>, Pool>,
@@ -56,7 +61,11 @@ pub struct Insertion<'a> {
 
 impl Store {
     /// With a disk, this also returns the repeats that were waiting when the last run ended.
-    pub fn open(config: &Config, counters: Arc<CountersBySite>) -> Result<(Self, Vec<Repeat>), String> {
+    pub fn open(
+        config: &Config,
+        counters: Arc<CountersBySite>,
+        clock: &Clock,
+    ) -> Result<(Self, Vec<Repeat>), String> {
         let cache = config.cache;
         let pool = |bytes: u64| Pool::new(bytes, cache.eviction, counters.clone());
         // The rest is room for fills, for evicted bodies that are still being read, and for purge marks.
@@ -69,10 +78,9 @@ impl Store {
         let max_marks = (cache.memory as usize / 24 / Ledger::BYTES_PER_MARK).max(least_marks);
         let ledger = Arc::new(Ledger::new(max_marks));
         let budget = Budget::new(cache.memory, cache.visitor_memory);
-        let opened = config
-            .disk
-            .as_ref()
-            .map(|disk| Disk::open(disk, ledger.clone(), budget.clone(), counters.edge.clone()));
+        let opened = config.disk.as_ref().map(|disk| {
+            Disk::open(disk, ledger.clone(), budget.clone(), counters.edge.clone(), clock.clone())
+        });
         let (disk, repeats) = opened.transpose()?.unzip();
         let store = Self {
             ledger,
@@ -80,6 +88,7 @@ impl Store {
             disk,
             mirrors: Arc::default(),
             sizing: Sizing::new(scaled(cache.memory), cache.eviction, config.server.threads),
+            arrivals: None.into(),
             shared: pool(scaled(cache.memory - shares().map(|(_, share)| share).sum::<u64>())),
             shares: shares().map(|(site, share)| (site, pool(scaled(share)))).collect(),
             errors: pool(for_objects / 20),
@@ -114,6 +123,7 @@ impl Store {
     pub fn put(&self, key: Key, object: &Arc<Object>, insertion: &Insertion<'_>) -> Result<(), Reason> {
         let _turn = self.stripe(key).lock();
         self.would_accept(key, &object.meta, insertion)?;
+        self.note_change(key);
         self.put_in_memory(key, object, insertion);
         self.sizing.stored(key, object);
         if let Some(disk) = &self.disk
@@ -194,12 +204,21 @@ impl Store {
     /// Removes a URL's variant of the given order, or all of them; and any dead ones with it.
     pub fn remove(&self, site: &str, key: Key, order: Option<u64>) {
         let _turn = self.stripe(key).lock();
+        self.note_change(key);
         for pool in [self.pool(site), &self.errors] {
             self.rewrite(pool, key, &|meta| order.is_none_or(|order| order == meta.order));
         }
         if let Some(disk) = &self.disk {
             disk.retire(key, order);
         }
+    }
+
+    /// Takes a URL's variants out of memory, and leaves their files.
+    pub(super) fn take_out(&self, pool: &Pool, key: Key) -> Vec<Arc<Object>> {
+        let _turn = self.stripe(key).lock();
+        let Some(variants) = pool.get_again(&key) else { return vec![] };
+        pool.put(key, vec![]);
+        variants.to_vec()
     }
 
     /// Tells the store that one of a URL's objects has grown.
@@ -290,6 +309,13 @@ impl Store {
         self.freed.lock().get(&sequence).copied().unwrap_or(0)
     }
 
+    /// Call it with the key locked.
+    fn note_change(&self, key: Key) {
+        if let Some(arrivals) = &*self.arrivals.load() {
+            arrivals.note_change(key);
+        }
+    }
+
     fn rewrite(&self, pool: &Pool, key: Key, unwanted: &dyn Fn(&Meta) -> bool) {
         let Some(present) = pool.get_again(&key) else { return };
         let survivors = self.survivors(key, &present, unwanted);
@@ -328,15 +354,15 @@ impl Store {
         if self.shares.is_empty() { &self.shared } else { self.shares.get(site).unwrap_or(&self.shared) }
     }
 
-    fn pool_for(&self, meta: &Meta) -> &Pool {
+    pub(super) fn pool_for(&self, meta: &Meta) -> &Pool {
         if meta.is_error() { &self.errors } else { self.pool(&meta.site) }
     }
 
-    fn pools(&self) -> impl Iterator<Item = &Pool> {
+    pub(super) fn pools(&self) -> impl Iterator<Item = &Pool> {
         [&self.shared, &self.errors].into_iter().chain(self.shares.values())
     }
 
-    fn stripe(&self, key: Key) -> &Mutex<()> {
+    pub(super) fn stripe(&self, key: Key) -> &Mutex<()> {
         &self.stripes[key.bits() as usize % STRIPES]
     }
 }

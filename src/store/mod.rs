@@ -1,7 +1,9 @@
 //! Stored objects and the memory and disk that hold them.
 
+mod arrivals;
 pub mod disk;
 mod get;
+pub mod handover;
 mod head;
 mod memory;
 mod object;

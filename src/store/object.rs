@@ -30,6 +30,8 @@ pub struct Object {
     hits_near_expiry: AtomicU8,
     /// For a sliced file, the origin that last gave a slice of it.
     pub origin: AtomicU8,
+    /// Its hits while an upgrade was being prepared. Nothing counts them at other times.
+    pub demand: AtomicU8,
 }
 
 // With its `Arc`'s counts, one byte more would take the allocator's next size, which is 64 larger.
@@ -73,6 +75,7 @@ impl Object {
             failure: 0.into(),
             hits_near_expiry: 0.into(),
             origin: 0.into(),
+            demand: 0.into(),
         }
     }
 

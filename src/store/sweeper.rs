@@ -51,7 +51,8 @@ impl Sweeper {
                 let spared = if store.ledger.is_nearly_full() {
                     swept
                 } else {
-                    oldest_lease().unwrap_or(swept).min(swept)
+                    let arriving = store.arrivals.load().as_ref().map(|arrivals| arrivals.lease);
+                    oldest_lease().into_iter().chain(arriving).fold(swept, u64::min)
                 };
                 let spared = store.disk.iter().map(|disk| disk.floor()).fold(spared, u64::min);
                 if spared > store.ledger.floor() {

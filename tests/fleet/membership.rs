@@ -57,6 +57,26 @@ fn an_upgraded_node_keeps_its_name_and_misses_no_purge() {
 }
 
 #[test]
+fn an_upgraded_node_keeps_its_memory_but_for_what_was_purged_or_changed_while_it_was_away() {
+    let fleet = Fleet::new(1, PATIENT, |_| page("old"));
+    let other = &fleet.nodes[0];
+    let node = Upgradable::with_file(&[], &fleet.file("edge-1", "cluster.hot_after = 1"));
+    until("the node has joined", || member_count(other) == 2 && cluster(&node)["current"] == true);
+    let paths = ["/purged", "/changed", "/kept"];
+    paths.iter().for_each(|path| drop(node.get(path)));
+    node.until_stat("/objects", 3);
+    fleet.origin.answer(page("new"));
+    let go_on = node.upgrade_with_copies_held(|| {
+        until("the node has left", || member_count(other) == 1);
+        assert_eq!(other.get("POST /changed").status, 200);
+        other.purge(json!({ "urls": ["/purged"] }));
+    });
+    go_on();
+    assert_eq!(node.took_over(1), "1 of 2 copies");
+    assert_eq!(paths.map(|path| node.get(path).text()), ["new", "new", "old"]);
+}
+
+#[test]
 fn a_silent_node_is_a_member_even_for_newcomers_until_it_is_removed() {
     let mut fleet = Fleet::new(2, "", |_| page("v1"));
     fleet.nodes[1].process.signal("STOP");

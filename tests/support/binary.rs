@@ -46,7 +46,11 @@ impl Process {
 
     /// Unless `read_stdout`, its standard output is a pipe that nobody reads.
     pub fn start_reading(command: &mut Command, read_stdout: bool) -> Self {
-        let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        Self::start_with_input(command, Stdio::null(), read_stdout)
+    }
+
+    pub fn start_with_input(command: &mut Command, input: Stdio, read_stdout: bool) -> Self {
+        let spawned = command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         let output = Arc::new(Mutex::new(String::new()));
         let mut streams: Vec<Box<dyn Read + Send>> = vec![Box::new(child.stderr.take().unwrap())];

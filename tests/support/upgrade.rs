@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
 use super::{Binary, EdgeApi, Origin, Process, Rig, until};
 
@@ -46,6 +46,38 @@ impl Upgradable {
 
     pub fn serving(&self) -> Pid {
         Pid::from_raw(self.stats()["pid"].as_i64().unwrap() as i32).unwrap()
+    }
+
+    /// The rest of each line that has been printed with `marker`.
+    pub fn said(&self, marker: &str) -> Vec<String> {
+        let output = self.process.output();
+        output.lines().filter_map(|line| Some(line.split_once(marker)?.1.to_owned())).collect()
+    }
+
+    /// Waits until the copies of the `nth` upgrade have arrived, and returns what the new process says of them.
+    #[track_caller]
+    pub fn took_over(&self, nth: usize) -> String {
+        until("the copies have arrived", || self.said("memory took over ").len() >= nth);
+        self.said("memory took over ").swap_remove(nth - 1)
+    }
+
+    /// Upgrades the first process, and stops that with SIGSTOP before it has sent any copy. `meanwhile` runs while neither
+    /// process accepts. The result goes on with the old one.
+    pub fn upgrade_with_copies_held(&self, meanwhile: impl FnOnce()) -> impl FnOnce() {
+        let old = Pid::from_child(&self.process.child);
+        let binary = env!("CARGO_BIN_EXE_selvedge");
+        self.install(Some(&format!(
+            r#"printf '"Prepared"' >&0; until [ -e go ]; do sleep 0.01; done; exec '{binary}' serve"#
+        )));
+        kill_process(old, Signal::USR2).unwrap();
+        self.process.after("handing over to process");
+        meanwhile();
+        kill_process(old, Signal::STOP).unwrap();
+        waitpid(Some(old), WaitOptions::UNTRACED).unwrap();
+        std::fs::write(self.path("go"), "").unwrap();
+        assert_ne!(self.serving(), old);
+        self.install(None);
+        move || kill_process(old, Signal::CONT).unwrap()
     }
 
     /// Sends SIGUSR2, and returns what the old process then says.

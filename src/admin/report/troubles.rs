@@ -53,6 +53,7 @@ pub fn of(scope: &Scope) -> Vec<Trouble> {
         admin.store.disk.as_ref().and_then(|disk| disk.fault()),
         admin.timeline.last_minute(now),
     ));
+    all.extend(admin.store.disk.as_ref().and_then(|disk| slow_disk(disk.slowness())));
     all.extend(admin.cluster.iter().flat_map(|joined| cluster(joined)));
     all.extend(deliveries(scope, admin.clock.wall()));
     all.sort_by_key(|trouble| trouble.level);
@@ -151,6 +152,10 @@ fn edge(disk_fault: Option<String>, minute: Activity) -> impl Iterator<Item = Tr
         Level::Warning.of("The edge is short of room for visitors", detail)
     });
     disk.into_iter().chain(room)
+}
+
+fn slow_disk(signs: Vec<String>) -> Option<Trouble> {
+    (!signs.is_empty()).then(|| Level::Warning.of("The disk is slow", signs.join(" ")))
 }
 
 fn cluster(cluster: &Cluster) -> Vec<Trouble> {

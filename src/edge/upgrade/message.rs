@@ -16,6 +16,7 @@ pub enum Message {
     Port(Label),
     NoMorePorts,
     Prepared,
+    /// It may come with the socket for the copies in memory.
     Released,
     Serving,
     Failed(String),

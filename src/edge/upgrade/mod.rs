@@ -4,7 +4,8 @@
 //!   old: start the binary, send the sockets ─►  new: read the configuration, bind new ports
 //!   old: stop accepting, let go of the disk ◄─  Prepared
 //!                                  Released ─►  new: open the disk, accept
-//!   old: finish its responses, and exit     ◄─  Serving
+//!   old: send the copies in memory,         ◄─  Serving
+//!        finish its responses, and exit
 //! ```
 //!
 //! Between `Prepared` and `Serving` the kernel queues connections. If the new process fails there, the old one

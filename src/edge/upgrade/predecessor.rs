@@ -6,6 +6,7 @@ use std::os::unix::process::parent_id;
 use std::time::Duration;
 
 use super::message::{Message, VARIABLE};
+use crate::edge::copies::Incoming;
 use crate::edge::ports::Ports;
 use crate::net::Channel;
 
@@ -29,10 +30,11 @@ impl Predecessor {
         Ok(ports)
     }
 
-    /// Resolves once the old process serves nothing from its store.
-    pub(super) async fn take_over(&self) -> io::Result<()> {
+    /// Resolves once the old process serves nothing from its store, with the copies that it offers.
+    pub(super) async fn take_over(&self) -> io::Result<Option<Incoming>> {
         self.channel.send(&Message::Prepared, None).await?;
-        self.next().await.map(drop)
+        let Some((_, Some(socket))) = self.next().await? else { return Ok(None) };
+        Ok(Incoming::open(socket).await)
     }
 
     pub(super) async fn say_serving(&self) {

@@ -2,8 +2,11 @@
 
 use std::future::ready;
 use std::ops::ControlFlow;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use rustix::process::Signal;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -11,10 +14,14 @@ use super::predecessor::Predecessor;
 use super::successor::{NewProcess, send_signal};
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::edge::copies::{Incoming, Offer, Summary};
 use crate::edge::ports::{Ports, Role};
 use crate::edge::resume::Start;
 use crate::edge::{Edge, StartError, systemd};
 use crate::server::Relay;
+
+/// Hits are counted for at least this long before an upgrade, to find the copies that should go first.
+const DEMAND_SAMPLE: Duration = Duration::from_millis(200);
 
 pub struct Service {
     pub edge: Edge,
@@ -31,6 +38,14 @@ pub struct Retired {
     successor: Option<u32>,
 }
 
+/// All that an upgrade needs, so that nothing can be lacking once this process has retired.
+struct Prepared {
+    new: NewProcess,
+    relay: Relay,
+    offer: Offer,
+    other_end: OwnedFd,
+}
+
 impl Service {
     /// `activated` are the sockets from systemd.
     pub async fn start(
@@ -40,11 +55,9 @@ impl Service {
     ) -> Result<Self, StartError> {
         let inherited = if let Some(old) = old { old.ports().await? } else { activated };
         let ports = Edge::prepare(&config, inherited)?;
-        if let Some(old) = old {
-            old.take_over().await?;
-        }
+        let incoming = if let Some(old) = old { old.take_over().await? } else { None };
         let start = if old.is_some() { Start::ByHandover } else { Start::AfterStop };
-        let edge = Edge::serve(config, Clock::default(), &ports, start).await?;
+        let edge = Edge::serve(config, Clock::default(), &ports, start, incoming).await?;
         match old {
             Some(old) => old.say_serving().await,
             None => systemd::announce(std::process::id()),
@@ -61,18 +74,25 @@ impl Service {
         mut self,
         stopping: &CancellationToken,
     ) -> Result<ControlFlow<Retired, Self>, StartError> {
-        let (mut new, relay) = match self.prepare_successor(stopping).await {
+        let store = self.edge.admin.store.clone();
+        store.sizing.count_demand(true);
+        let prepared = self.prepare_successor(stopping).await;
+        store.sizing.count_demand(false);
+        let Prepared { mut new, relay, mut offer, other_end } = match prepared {
             Ok(prepared) => prepared,
             Err(why) => return Ok(self.go_on(&why)),
         };
         self.edge.retire(Some(relay)).await;
         let config = self.edge.config();
-        self.earlier.add(self.edge, &config);
-        if let Err(why) = new.release().await {
+        let summary = self.edge.summary();
+        let send_copies = self.earlier.add(self.edge, &config);
+        if let Err(why) = offer.introduce(&summary, new.release(other_end)).await {
             new.kill();
-            self.edge = Edge::serve(config, Clock::default(), &self.ports, Start::ByHandover).await?;
+            let summary = offer.was_left_unused().then_some(summary);
+            self.edge = start_again(config, &self.ports, summary, send_copies).await?;
             return Ok(self.go_on(&why));
         }
+        send_copies.send(offer).ok();
         let id = new.id;
         new.detach();
         systemd::announce(id);
@@ -83,15 +103,25 @@ impl Service {
         Ok(ControlFlow::Break(Retired { successor: Some(id), ..self.earlier }))
     }
 
-    async fn prepare_successor(&self, stopping: &CancellationToken) -> Result<(NewProcess, Relay), String> {
+    async fn prepare_successor(&self, stopping: &CancellationToken) -> Result<Prepared, String> {
         let relay = self.ports.of(Role::RelayOut).next().ok_or("there is no relay")?.try_clone();
         let relay = relay.and_then(|socket| self.edge.on_own_runtime(|| Relay::new(socket)));
         let relay = relay.map_err(|error| error.to_string())?;
+        let (offer, other_end) = Offer::new().map_err(|error| error.to_string())?;
+        let sampled = tokio::time::sleep(DEMAND_SAMPLE);
         let mut new = NewProcess::start()?;
         tracing::info!("upgrading");
-        let prepared = stopping.run_until_cancelled(new.prepare(&self.ports)).await;
+        let preparing = async {
+            new.prepare(&self.ports).await?;
+            sampled.await;
+            match &self.edge.admin.store.disk {
+                Some(disk) if !disk.is_responding().await => Err("the disk does not answer".into()),
+                _ => Ok(()),
+            }
+        };
+        let prepared = stopping.run_until_cancelled(preparing).await;
         match prepared.unwrap_or(Err("it has been told to stop".into())) {
-            Ok(()) => Ok((new, relay)),
+            Ok(()) => Ok(Prepared { new, relay, offer, other_end }),
             Err(why) => {
                 new.kill();
                 Err(why)
@@ -110,17 +140,36 @@ impl Service {
     }
 }
 
+/// Starts a fresh edge in place of a process that has failed. With a `summary`, it gets the retired edge's copies.
+async fn start_again(
+    config: Config,
+    ports: &Ports,
+    summary: Option<Summary>,
+    send_copies: oneshot::Sender<Offer>,
+) -> Result<Edge, StartError> {
+    let serve = |incoming| Edge::serve(config, Clock::default(), ports, Start::ByHandover, incoming);
+    let (Some(summary), Ok((mut offer, other_end))) = (summary, Offer::new()) else {
+        return serve(None).await;
+    };
+    let edge = offer.introduce(&summary, async { serve(Incoming::open(other_end).await).await }).await?;
+    send_copies.send(offer).ok();
+    Ok(edge)
+}
+
 impl Retired {
-    fn add(&self, edge: Edge, config: &Config) {
+    /// The edge keeps its copies until it is sent an offer for them, or the sender is dropped.
+    fn add(&self, edge: Edge, config: &Config) -> oneshot::Sender<Offer> {
+        let (send_copies, offer) = oneshot::channel();
         let settings = config.server.clone();
         let terminating = self.terminating.clone();
-        self.edges.spawn(edge.finish(async move {
+        self.edges.spawn(edge.finish(async { offer.await.ok() }, async move {
             let terminated = async {
                 terminating.cancelled().await;
                 tokio::time::sleep(settings.shutdown_timeout).await;
             };
             tokio::time::timeout(settings.upgrade_timeout, terminated).await.ok();
         }));
+        send_copies
     }
 
     /// For a signal that came while the service was changing hands.

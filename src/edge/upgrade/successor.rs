@@ -57,9 +57,13 @@ impl NewProcess {
         self.answer_to(sockets.chain([(Message::NoMorePorts, None)])).await
     }
 
-    /// Resolves once it serves.
-    pub async fn release(&mut self) -> Result<(), String> {
-        self.answer_to([(Message::Released, None)].into_iter()).await
+    /// Resolves once it serves. `copies` is its end of the socket for the copies in memory.
+    pub async fn release(&mut self, copies: OwnedFd) -> Result<(), String> {
+        let released = self.channel.send(&Message::Released, Some(copies.as_fd()));
+        tokio::time::timeout(ANSWER_TIMEOUT, released).await.ok();
+        drop(copies);
+        tracing::info!("handing over to process {}", self.id);
+        self.answer_to(std::iter::empty()).await
     }
 
     async fn answer_to(

@@ -13,7 +13,7 @@ use crate::cache::{Cache, Failure, Served, Source};
 use crate::clock::Time;
 use crate::fetch::{self, RequestContext};
 use crate::inspect::graphql::Mutation;
-use crate::invalidate::Invalidator;
+use crate::invalidate::{FROM_ORIGIN, Invalidator};
 use crate::observe::{Forward, Outcome, Reason};
 use crate::origin::{OriginBody, Received, Upload};
 use crate::policy::forward::location;
@@ -159,10 +159,10 @@ impl Forwarder {
             changes.add_everything();
         }
         for cause in changes.purge.remove_strays(sites) {
-            self.invalidator.refuse("origin", cause);
+            self.invalidator.refuse(FROM_ORIGIN, cause);
         }
         if !changes.purge.is_empty() {
-            self.invalidator.purge(&changes.purge, sites, "origin").await.ok();
+            self.invalidator.purge(&changes.purge, sites, FROM_ORIGIN).await.ok();
         }
     }
 

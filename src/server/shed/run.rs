@@ -97,7 +97,7 @@ impl Round<'_> {
         store.settle();
         let holds = |waiting: &Waiting| waiting.holds_bodies;
         // What waits for the disk holds room too, and will give it up by itself.
-        let is_writing = store.disk.iter().any(|disk| disk.size().2 > 0);
+        let is_writing = store.disk.iter().any(|disk| disk.will_free_memory_soon());
         let is_relieved = self.drop_worst(Class::Suspect, holds, 0.0, "memory for bodies") || is_writing;
         // A reader who moves briskly keeps its body, and the newcomer's passes through unstored.
         let is_greedy = |it: &Waiting, pause| {

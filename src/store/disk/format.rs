@@ -13,7 +13,8 @@ use super::reader::Reader;
 use crate::body::{Content, FileBody, SEGMENT, Slicing};
 use crate::clock::Time;
 use crate::config::Stamp;
-use crate::memory::{Budget, Part};
+use crate::memory::{Budget, Charge, Part};
+use crate::net::BlockingCalls;
 use crate::policy::Key;
 use crate::policy::cache::freshness::FreshnessInfo;
 use crate::policy::cache::unstamped;
@@ -105,6 +106,28 @@ pub fn encode(key: Key, object: &Object, journal: u128) -> io::Result<Vec<u8>> {
     Ok([preamble.to_bytes(), record].concat())
 }
 
+/// Reads a whole copy of `size` bytes that another process has sent. Its sequences mean nothing here, so it gets `lease`.
+pub fn decode(
+    reader: &mut dyn Read,
+    key: Key,
+    size: u32,
+    lease: u64,
+    order: u64,
+    budget: &Arc<Budget>,
+) -> io::Result<Object> {
+    let preamble = Preamble::read(reader, size)?;
+    let record = Record::read(reader, &preamble, key)?;
+    let content = match record.slicing {
+        Some(slicing) => Content::Sliced(slicing),
+        None => {
+            let room = budget.reserve_spare(Part::Bodies, preamble.body_length.into());
+            read_body(reader, &preamble, room.ok_or(io::ErrorKind::OutOfMemory)?)?
+        }
+    };
+    let purge_state = PurgeState::resume(lease, lease, preamble.soft_purged());
+    Ok(Object::new(record.into_meta(purge_state, order, budget).ok_or_else(damaged)?, content))
+}
+
 /// A number that is equal for objects that take each other's place.
 pub fn variant_number(meta: &Meta) -> u32 {
     meta.variant
@@ -114,29 +137,20 @@ pub fn variant_number(meta: &Meta) -> u32 {
 
 impl Opened {
     /// `None` if it was written under another journal. `floor` is a sequence at which it is known to have been alive.
-    pub fn read(
+    pub(super) fn read(
         mut reader: Reader,
         name: Name,
         journal: u128,
         floor: u64,
         budget: &Arc<Budget>,
     ) -> io::Result<Option<Self>> {
-        let mut bytes = [0; PREAMBLE];
-        reader.read_exact(&mut bytes)?;
-        let fits = |p: &Preamble| {
-            PREAMBLE as u64 + u64::from(p.record_length) + u64::from(p.body_length) == u64::from(name.size)
-        };
-        let preamble = Preamble::from_bytes(&bytes).filter(fits).ok_or_else(damaged)?;
+        let preamble = Preamble::read(&mut reader, name.size)?;
         if preamble.journal != journal {
             return Ok(None);
         }
-        let mut record = vec![0; preamble.record_length as usize];
-        reader.read_exact(&mut record)?;
-        let record = (crc32fast::hash(&record) == preamble.record_sum)
-            .then(|| serde_json::from_slice::<Record>(&record).ok());
-        let record = record.flatten().filter(|record| record.key == name.id.key).ok_or_else(damaged)?;
-        let soft_purged = Some(preamble.soft_purged).filter(|time| *time != Time::NEVER);
-        let purge_state = PurgeState::resume(record.lease, preamble.checked.max(floor), soft_purged);
+        let record = Record::read(&mut reader, &preamble, name.id.key)?;
+        let purge_state =
+            PurgeState::resume(record.lease, preamble.checked.max(floor), preamble.soft_purged());
         let slicing = record.slicing;
         Ok(Some(Self {
             has_visitor_urls: record.visitor_urls,
@@ -152,7 +166,12 @@ impl Opened {
     }
 
     /// If memory has no room for the body, it stays in the file.
-    pub fn into_object(mut self, wanted: &dyn Wanted, budget: &Arc<Budget>) -> io::Result<Object> {
+    pub(super) fn into_object(
+        mut self,
+        wanted: &dyn Wanted,
+        budget: &Arc<Budget>,
+        reads: (Arc<BlockingCalls>, u64),
+    ) -> io::Result<Object> {
         if !self.has_visitor_urls {
             let old = &self.meta.head;
             let mut headers = old.to_map();
@@ -165,25 +184,14 @@ impl Opened {
         }
         let Preamble { record_length, body_length, body_sum, .. } = self.preamble;
         let length = body_length as usize;
-        let Some(mut charge) = budget.reserve_spare(Part::Bodies, length as u64) else {
+        let Some(charge) = budget.reserve_spare(Part::Bodies, length as u64) else {
             self.reader.may_block.then_some(()).ok_or(io::ErrorKind::WouldBlock)?;
             let start = PREAMBLE as u64 + u64::from(record_length);
-            let body =
-                FileBody::verified(self.reader.file, start, length as u64, body_sum)?.ok_or_else(damaged)?;
+            let body = FileBody::verified(self.reader.file, start, length as u64, body_sum, reads)?
+                .ok_or_else(damaged)?;
             return Ok(Object::new(self.meta, Content::File(Arc::new(body))));
         };
-        let mut segments = vec![];
-        let mut sum = crc32fast::Hasher::new();
-        for start in (0..length).step_by(SEGMENT) {
-            let mut segment = vec![0; SEGMENT.min(length - start)];
-            self.reader.read_exact(&mut segment)?;
-            sum.update(&segment);
-            segments.push(charge.split(segment.len() as u64).attach(segment));
-        }
-        if sum.finalize() != body_sum {
-            return Err(damaged());
-        }
-        Ok(Object::new(self.meta, Content::from_segments(segments)))
+        Ok(Object::new(self.meta, read_body(&mut self.reader, &self.preamble, charge)?))
     }
 
     /// Writes a soft purge that a check has found into the file, durably.
@@ -200,6 +208,20 @@ impl Opened {
 }
 
 impl Preamble {
+    /// `size` is that of the whole file.
+    fn read(reader: &mut dyn Read, size: u32) -> io::Result<Self> {
+        let mut bytes = [0; PREAMBLE];
+        reader.read_exact(&mut bytes)?;
+        let fits = |p: &Self| {
+            PREAMBLE as u64 + u64::from(p.record_length) + u64::from(p.body_length) == u64::from(size)
+        };
+        Self::from_bytes(&bytes).filter(fits).ok_or_else(damaged)
+    }
+
+    fn soft_purged(&self) -> Option<Time> {
+        Some(self.soft_purged).filter(|time| *time != Time::NEVER)
+    }
+
     fn to_bytes(self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
         bytes.extend(
@@ -230,6 +252,14 @@ impl Preamble {
 }
 
 impl Record {
+    fn read(reader: &mut dyn Read, preamble: &Preamble, key: Key) -> io::Result<Self> {
+        let mut text = vec![0; preamble.record_length as usize];
+        reader.read_exact(&mut text)?;
+        let record = (crc32fast::hash(&text) == preamble.record_sum)
+            .then(|| serde_json::from_slice::<Self>(&text).ok());
+        record.flatten().filter(|record| record.key == key).ok_or_else(damaged)
+    }
+
     fn into_meta(mut self, purge_state: PurgeState, order: u64, budget: &Arc<Budget>) -> Option<Meta> {
         let headers = from_texts(&self.fields)?;
         let status = StatusCode::from_u16(self.status).ok()?;
@@ -250,6 +280,19 @@ impl Record {
             order,
         })
     }
+}
+
+fn read_body(reader: &mut dyn Read, preamble: &Preamble, mut charge: Charge) -> io::Result<Content> {
+    let length = preamble.body_length as usize;
+    let mut segments = vec![];
+    let mut sum = crc32fast::Hasher::new();
+    for start in (0..length).step_by(SEGMENT) {
+        let mut segment = vec![0; SEGMENT.min(length - start)];
+        reader.read_exact(&mut segment)?;
+        sum.update(&segment);
+        segments.push(charge.split(segment.len() as u64).attach(segment));
+    }
+    if sum.finalize() == preamble.body_sum { Ok(Content::from_segments(segments)) } else { Err(damaged()) }
 }
 
 fn damaged() -> io::Error {

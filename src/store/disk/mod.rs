@@ -2,16 +2,20 @@
 //! is returned before it has been checked against the ledger.
 //!
 //! Requests' threads only touch the index, the queue, and small files that the kernel has in memory.
-//! Other reads run on blocking threads, and every change to the folder on the writer's.
+//! Other reads run on blocking threads, with a deadline, and every change to the folder on the writer's.
 
+mod debt;
+mod debt_file;
 mod deletions;
 mod folder;
-mod format;
+pub(super) mod format;
 mod index;
 mod last_run;
 mod pass;
 mod reader;
+mod release;
 mod shared_read;
+mod unlisted;
 mod writer;
 
 use std::collections::VecDeque;
@@ -19,28 +23,45 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use smallvec::SmallVec;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
+use self::debt_file::DebtFile;
 use self::folder::{Folder, Id, Name, SHARDS};
 use self::format::Opened;
 use self::index::Index;
 pub use self::last_run::Doubt;
 use self::reader::Reader;
+pub use self::release::Leftover;
+use self::unlisted::Unlisted;
 pub use self::writer::Writer;
 use super::{Meta, Object, Wanted};
-use crate::clock::Clock;
+use crate::clock::{Clock, Time};
 use crate::config;
 use crate::memory::Budget;
+use crate::net::BlockingCalls;
 use crate::net::descriptors::is_our_shortage;
-use crate::observe::{Count, Counters};
+use crate::observe::{Count, Counters, counted, roughly};
 use crate::policy::Key;
 use crate::purge::Ledger;
 use crate::purge::journal::{Journal, Repeat};
 
 const MAX_BLOCKING_READS: usize = 32;
+const MAX_BLOCKING_DELETIONS: usize = 8;
+/// A read is a miss after this long, and a millisecond more for each `BYTES_PER_MILLISECOND` of its file.
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+const BYTES_PER_MILLISECOND: u64 = 16 << 10;
+/// While this many reads are overdue, no other is begun.
+const STALLED_AFTER: usize = 8;
+/// How long a visitor waits for a deletion or for the journal.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A write that has waited this long shows a slow disk,
+const SLOW_WRITE: Duration = Duration::from_secs(5);
+/// and so does a timeout within this time.
+const SLOWNESS_LASTS: Duration = Duration::from_mins(1);
 /// How much a request's thread reads by itself.
 const MAX_FILES_AT_ONCE: usize = 4;
 const MAX_SIZE_AT_ONCE: u32 = 256 << 10;
@@ -48,7 +69,6 @@ const MAX_SIZE_AT_ONCE: u32 = 256 << 10;
 const MAX_QUEUED: u64 = 32 << 20;
 /// After this many failed writes in a row, the disk is reported as down.
 const DOWN_AFTER: usize = 3;
-const MAX_UNLISTED_REMOVALS: usize = 100_000;
 
 struct OutOfDescriptors;
 
@@ -60,11 +80,16 @@ pub struct Disk {
     folder: Folder,
     state: Mutex<State>,
     work: Condvar,
-    /// Held while a file is given its name or deleted. Take it before `state`.
+    /// Held while the writer gives a file its name or writes the run's note, and to release the folder. Take it before `state`.
     changing: Mutex<()>,
     /// For each shard, whether it has been listed, and the turn to list it.
     listed: Box<[(AtomicBool, Mutex<()>)]>,
-    reads: Semaphore,
+    reads: Arc<BlockingCalls>,
+    /// Apart from the reads, so that a deletion never waits behind them.
+    changes: Arc<BlockingCalls>,
+    /// Held while it and `State::is_in_debt` change. Take it before `state`.
+    debt: Arc<tokio::sync::Mutex<DebtFile>>,
+    clock: Clock,
     shared_reads: Mutex<foldhash::HashMap<Key, SharedRead>>,
     /// Whether the last operation failed, so that a run of failures is logged once.
     failing: AtomicBool,
@@ -79,13 +104,35 @@ pub struct Disk {
 #[derive(Default)]
 struct State {
     index: Index,
-    queue: VecDeque<(Id, Arc<Object>)>,
+    queue: VecDeque<Queued>,
     queued_bytes: u64,
-    /// Keys that were invalidated before their shard was listed.
-    unlisted_removals: Vec<Key>,
+    unlisted: Unlisted,
+    /// The key whose file the writer is giving its name,
+    publishing: Option<Key>,
+    /// and the file that it is deleting.
+    deleting: Option<Name>,
+    /// Files that could not be deleted. While there are any, they may be dead, so the floor stays.
+    stuck: Vec<Name>,
+    is_in_debt: bool,
     /// Nothing more is written. Responses that have begun still read, since a file never changes under its name
     /// other than by a soft purge, and each read is checked.
     stopping: bool,
+    /// The folder may be another process's by now.
+    is_released: bool,
+}
+
+#[derive(Clone)]
+struct Queued {
+    id: Id,
+    object: Arc<Object>,
+    since: Time,
+}
+
+impl State {
+    /// The files that are out of the index, and may still be in the folder.
+    fn undeleted(&self) -> impl Iterator<Item = Name> {
+        self.index.doomed.iter().chain(&self.deleting).chain(&self.stuck).copied()
+    }
 }
 
 impl Disk {
@@ -100,22 +147,25 @@ impl Disk {
         ledger: Arc<Ledger>,
         budget: Arc<Budget>,
         counters: Arc<Counters>,
+        clock: Clock,
     ) -> Result<(Arc<Self>, Vec<Repeat>), String> {
         let folder = Folder::open(&settings.path)?;
         let (journal, repeats) = Journal::open(&folder.journal(), &ledger)?;
         let listed = (0..SHARDS).map(|_| Default::default()).collect();
-        let reads = Semaphore::new(MAX_BLOCKING_READS);
-        let (state, work, failing, failed_writes, folder_is_gone, shared_reads, changing) =
-            Default::default();
+        let (debt, is_in_debt) = DebtFile::open(&folder.root);
+        let (work, failing, failed_writes, folder_is_gone, shared_reads, changing) = Default::default();
         let disk = Self {
             journal,
             capacity: settings.size,
             folder,
-            state,
+            state: Mutex::new(State { is_in_debt, ..State::default() }),
             work,
             changing,
             listed,
-            reads,
+            reads: BlockingCalls::new(MAX_BLOCKING_READS, clock.clone()),
+            changes: BlockingCalls::new(MAX_BLOCKING_DELETIONS, clock.clone()),
+            debt: Arc::new(debt.into()),
+            clock,
             shared_reads,
             failing,
             failed_writes,
@@ -177,6 +227,24 @@ impl Disk {
         }
     }
 
+    /// What it is slow at, in words.
+    pub fn slowness(&self) -> Vec<String> {
+        let mut signs = vec![];
+        if self.reads.has_been_slow(SLOWNESS_LASTS) {
+            signs.push("Reads have taken too long, and were treated as misses.".into());
+        }
+        if self.changes.has_been_slow(SLOWNESS_LASTS) {
+            signs.push("Deletions or the journal have taken too long.".into());
+        }
+        let state = self.state.lock();
+        let waited = state.queue.front().map(|oldest| self.clock.now().since(oldest.since));
+        if let Some(waited) = waited.filter(|waited| *waited >= SLOW_WRITE) {
+            let files = counted(state.queue.len() as u64, "file");
+            signs.push(format!("It has {files} to write, and is {} behind.", roughly(waited)));
+        }
+        signs
+    }
+
     /// A folder that is made again would have no lock and no journal, so the disk stays out of use. It blocks.
     fn check_folder(&self) {
         if self.folder.is_gone() && !self.folder_is_gone.swap(true, SeqCst) {
@@ -199,6 +267,12 @@ impl Disk {
         (files, bytes, state.queue.len())
     }
 
+    /// Whether objects wait to be written, and the writer is keeping up with them.
+    pub fn will_free_memory_soon(&self) -> bool {
+        let oldest = self.state.lock().queue.front().map(|oldest| oldest.since);
+        oldest.is_some_and(|since| self.clock.now().since(since) < SLOW_WRITE)
+    }
+
     pub fn may_have(&self, key: Key) -> bool {
         self.is_in_use() && (!self.is_listed(key) || self.state.lock().index.of_key(key).next().is_some())
     }
@@ -208,8 +282,8 @@ impl Disk {
         self.state.lock().index.contains(Id { key, order: meta.order })
     }
 
-    /// The newest live object under `key` that suits the request.
-    async fn read(self: &Arc<Self>, key: Key, wanted: Arc<dyn Wanted>) -> Option<Arc<Object>> {
+    /// The newest live object under `key` that suits the request, unless the disk is slow. The request `began` to wait then.
+    async fn read(self: &Arc<Self>, key: Key, wanted: Arc<dyn Wanted>, began: Time) -> Option<Arc<Object>> {
         if let Some(queued) = self.queued(key).into_iter().find(|object| wanted.suits(&object.meta)) {
             return Some(queued);
         }
@@ -217,9 +291,14 @@ impl Disk {
             self.counters.add(Count::DiskReads, 1);
             return Some(Arc::new(object));
         }
-        let _turn = self.reads.acquire().await.ok()?;
+        let overdue = self.reads.overdue();
+        if overdue.len() >= STALLED_AFTER || overdue.contains(&key.bits()) {
+            return None;
+        }
+        let size = self.state.lock().index.of_key(key).map(|name| name.size).max().unwrap_or(0);
+        let deadline = began + READ_TIMEOUT + Duration::from_millis(u64::from(size) / BYTES_PER_MILLISECOND);
         let disk = self.clone();
-        let object = tokio::task::spawn_blocking(move || disk.find(key, &*wanted)).await.ok()??;
+        let object = self.reads.run(key.bits(), deadline, move || disk.find(key, &*wanted)).await??;
         self.counters.add(Count::DiskReads, 1);
         Some(Arc::new(object))
     }
@@ -269,7 +348,7 @@ impl Disk {
             if state.queued_bytes < MAX_QUEUED {
                 state.index.promise(id, variant);
                 state.queued_bytes += object.stored_weight();
-                state.queue.push_back((id, object.clone()));
+                state.queue.push_back(Queued { id, object: object.clone(), since: self.clock.now() });
             } else {
                 self.counters.add(Count::DiskWritesSkipped, 1);
             }
@@ -286,8 +365,8 @@ impl Disk {
             self.work.notify_one();
         }
         names.into_iter().for_each(|name| state.index.retire(name.id));
-        if order.is_none() && !self.is_listed(key) && state.unlisted_removals.len() < MAX_UNLISTED_REMOVALS {
-            state.unlisted_removals.push(key);
+        if order.is_none() && !self.is_listed(key) {
+            state.unlisted.add(key, None);
         }
     }
 
@@ -295,9 +374,9 @@ impl Disk {
     fn queued(&self, key: Key) -> Vec<Arc<Object>> {
         let state = self.state.lock();
         let promised = state.index.of_key(key).filter(|name| name.size == 0);
-        let objects = promised.filter_map(|name| state.queue.iter().rfind(|(id, _)| *id == name.id));
+        let objects = promised.filter_map(|name| state.queue.iter().rfind(|queued| queued.id == name.id));
         objects
-            .map(|(_, object)| object.clone())
+            .map(|queued| queued.object.clone())
             .filter(|object| object.meta.check(&self.ledger).is_ok())
             .collect()
     }
@@ -325,17 +404,11 @@ impl Disk {
             match known {
                 Some(known) if known == name => {}
                 Some(_) => state.index.doomed.push(name),
+                None if state.unlisted.covers(name.id) => state.index.doomed.push(name),
                 None => state.index.add(name),
             }
         }
-        for key in state.unlisted_removals.extract_if(.., |key| Id { key: *key, order: 0 }.shard() == shard) {
-            state
-                .index
-                .of_key(key)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|name| state.index.retire(name.id));
-        }
+        state.unlisted.forget(shard);
         listed.store(true, SeqCst);
         true
     }
@@ -355,7 +428,7 @@ impl Disk {
             opened.meta.check(&self.ledger).ok()?;
             if wanted.suits(&opened.meta) {
                 return opened
-                    .into_object(wanted, &self.budget)
+                    .into_object(wanted, &self.budget, (self.reads.clone(), key.bits()))
                     .ok()
                     .inspect(|_| self.state.lock().index.mark_read(name.id));
             }
@@ -372,7 +445,8 @@ impl Disk {
             let opened = self.open_alive(name, self.open_file(name, false).ok()??, floor)?;
             wanted.suits(&opened.meta).then_some((name, opened))
         })?;
-        let object = self.or_retire(name, opened.into_object(wanted, &self.budget))?;
+        let object =
+            self.or_retire(name, opened.into_object(wanted, &self.budget, (self.reads.clone(), key.bits())))?;
         self.state.lock().index.mark_read(name.id);
         Some(object)
     }

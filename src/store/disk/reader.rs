@@ -18,8 +18,8 @@ impl Reader {
     #[cfg(target_os = "linux")]
     pub fn if_cached(path: &Path) -> Option<Self> {
         use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-        // Noting the time of access would be a write.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOATIME;
+        // Noting the time of access would be a write. Opening can wait too, as for another program's lease.
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOATIME | OFlags::NONBLOCK;
         let file = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED).ok()?;
         Some(Self { file: file.into(), may_block: false })
     }

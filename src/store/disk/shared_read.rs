@@ -22,10 +22,11 @@ impl Disk {
     ) -> Option<(Arc<Object>, bool)> {
         let read = self.shared_reads.lock().entry(key).or_default().clone();
         let reading = Reading { disk: self, key, read };
+        let began = self.clock.now();
         let mut is_own = false;
         let own_read = || {
             is_own = true;
-            self.read(key, wanted.clone())
+            self.read(key, wanted.clone(), began)
         };
         match reading.read.get_or_init(own_read).await.clone() {
             // The table and this request hold one reference each.
@@ -34,7 +35,7 @@ impl Disk {
                 Some((object, true))
             }
             // The other request wanted another variant.
-            _ => Some((self.read(key, wanted).await?, false)),
+            _ => Some((self.read(key, wanted, began).await?, false)),
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Sizing {
     /// Copies of what the simulation says, so that a request needs no lock.
     halvings: AtomicU32,
     has_room: AtomicBool,
+    /// Every hit is sampled, and counts towards its object's `demand` in place of the estimate.
+    counts_demand: AtomicBool,
     buffers: Box<[Buffer]>,
     simulation: Mutex<Simulation>,
 }
@@ -52,6 +54,7 @@ impl Sizing {
         Self {
             halvings: 0.into(),
             has_room: true.into(),
+            counts_demand: false.into(),
             buffers: (0..threads + 1).map(|_| Buffer::default()).collect(),
             simulation: Mutex::new(Simulation::new(capacity, eviction)),
         }
@@ -64,6 +67,12 @@ impl Sizing {
         {
             self.used(id, object, now);
         }
+    }
+
+    /// An upgrade wants to know which objects are hot. It borrows the sampling, so that hits pay nothing at other times.
+    pub fn count_demand(&self, is_on: bool) {
+        self.counts_demand.store(is_on, Relaxed);
+        self.catch_up();
     }
 
     pub(super) fn stored(&self, key: Key, object: &Object) {
@@ -88,8 +97,9 @@ impl Sizing {
                 Event::Purged(id) => simulation.forget(id),
             });
         }
-        self.halvings.store(simulation.halvings, Relaxed);
-        self.has_room.store(simulation.has_room(), Relaxed);
+        let samples_all = self.counts_demand.load(Relaxed);
+        self.halvings.store(if samples_all { 0 } else { simulation.halvings }, Relaxed);
+        self.has_room.store(!samples_all && simulation.has_room(), Relaxed);
     }
 
     /// Takes in what the edge has really counted. Call it on a timer, so that old requests fade.
@@ -121,6 +131,10 @@ impl Sizing {
     }
 
     fn used(&self, id: u64, object: &Object, time: Time) {
+        if self.counts_demand.load(Relaxed) {
+            object.demand.fetch_update(Relaxed, Relaxed, |hits| hits.checked_add(1)).ok();
+            return;
+        }
         let terms = &object.meta.terms;
         let is_request = object.meta.status != StatusCode::PARTIAL_CONTENT;
         let fresh = terms.expires.since(terms.received).as_secs().try_into().unwrap_or(u32::MAX);

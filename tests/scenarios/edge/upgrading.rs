@@ -172,6 +172,7 @@ fn a_request_on_an_old_connection_is_answered_by_the_newest_process_as_its_own()
     let mut early_tunnel = opening.open().connection.unwrap();
     edge.upgrade();
     edge.upgrade();
+    edge.purge(json!({ "all": true }));
 
     assert_eq!(secure.send().summary(), "MISS https ");
     reader.write(&secure.bytes()[1..]);

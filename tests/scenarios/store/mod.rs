@@ -4,3 +4,4 @@ pub mod crashes;
 pub mod disk;
 pub mod disk_faults;
 pub mod resuming;
+pub mod slow_disk;

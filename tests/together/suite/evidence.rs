@@ -39,6 +39,7 @@ pub enum Event {
     PurgeDuringFetch,
     ReloadDuringFetch,
     UpgradeDuringFetch,
+    CopiesKeptByUpgrade,
     FullMemory,
     SlowRead,
     DiskError,
@@ -84,6 +85,8 @@ impl Evidence {
             vec![Event::Hit, Event::HitWithUnknownCookie, Event::HitComparedWithMiss, Event::NewVersion];
         needed.extend(plan.features.iter().flat_map(|feature| of_feature(*feature)));
         needed.extend(plan.disturbances.iter().map(|disturbance| of_disturbance(*disturbance)));
+        needed
+            .extend(plan.disturbances.contains(&Disturbance::Upgrades).then_some(Event::CopiesKeptByUpgrade));
         for event in needed {
             assert!(self.count(event) > 0, "seed {} had no {event:?}, only {self:?}", plan.seed);
         }

@@ -314,6 +314,8 @@ impl<'a> Run<'a> {
             self.note_if(self.edges.total(&["/disk/errors"]) > 0, Event::DiskError);
         }
         self.note_if(self.edges.total(&["/peer_requests"]) > 0, Event::PeerRequest);
+        let taken = self.edges.nodes.iter().flat_map(|node| node.said("memory took over "));
+        self.note_if(taken.filter(|said| !said.starts_with("0 ")).count() > 0, Event::CopiesKeptByUpgrade);
         let second_slice = format!("bytes={MIB}-{}", 2 * MIB - 1);
         let has_slice =
             self.origin.state().requests.iter().any(|it| it.message.header("range") == second_slice);
