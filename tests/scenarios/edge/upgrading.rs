@@ -140,6 +140,7 @@ fn the_disk_stays_warm_new_settings_apply_and_the_old_process_exits() {
     let origin = Origin::new(|_| cached("page"));
     let mut edge = Upgradable::configured(DISK, "", &origin);
     edge.get("/");
+    edge.until_stat("/disk/writes", 1);
     let text = std::fs::read_to_string(edge.path("edge.toml")).unwrap();
     let text =
         text.replace("server.listen = '127.0.0.1:0'", "server.listen = ['127.0.0.1:0', 'unix:new.sock']");
@@ -277,7 +278,7 @@ fn a_download_in_slices_goes_on_from_the_disk_after_an_upgrade() {
     let origin = Origin::new(|request| bodies::file(24 << 20, request));
     let edge = Upgradable::configured(&format!("{DISK}\ncache.max_object = '2MiB'"), "", &origin);
     assert!(edge.get("/").body == file);
-    edge.until_stat("/disk/files", 25);
+    edge.until_stat("/disk/writes", 25);
     origin.stop();
     let mut download = edge.request("/").open();
     download.read_at_least(1000);

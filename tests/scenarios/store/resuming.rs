@@ -61,6 +61,7 @@ fn an_upgrade_loses_no_webhook_and_keeps_its_hits() {
     let (folder, origin) = (tempfile::tempdir().unwrap(), Origin::new(page("old")));
     let edge = Upgradable::configured(&disk_settings(folder.path(), "64MiB"), HOOK, &origin);
     edge.get("/");
+    edge.until_stat("/disk/writes", 1);
     assert!(edge.upgrade().contains("serves now"));
     assert_eq!((edge.get("/").summary(), origin.count()), ("HIT old".into(), 1));
 }
