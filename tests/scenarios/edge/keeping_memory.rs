@@ -112,6 +112,7 @@ fn a_copy_that_arrives_late_does_not_replace_a_newer_one_and_is_replaced_by_the_
     assert_eq!(edge.get("/fetched").summary(), "HIT new");
     edge.purge(json!({ "tags": ["refreshed"], "soft": true }));
     until("the refresh is stored", || edge.get("/refreshed").summary() == "HIT new");
+    assert_eq!(origin.count(), 7);
 }
 
 #[test]
