@@ -1,12 +1,14 @@
 //! Hashes passwords one at a time, off the serving threads. A wrong one is followed by a rest, so guesses get a
 //! fixed share of one core. Users take turns, and so do each user's clients, so guesses at one user's password
-//! delay another user by one hash at a time.
+//! delay another user by one hash at a time. Requests with the same password share one turn.
 
+use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use crate::config::User;
@@ -21,9 +23,11 @@ const MAX_CLIENTS_OF_USER: usize = 64;
 const MAX_REQUESTS_OF_CLIENT: usize = 128;
 /// Past this many in all, only a client's first request may wait.
 const MAX_WAITING: usize = 512;
+/// How many in all may wait behind another request with the same password.
+const MAX_FOLLOWING: usize = 8192;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Whoever is first in a line goes on to wait in the next: a client's, then a user's, then everyone's.
+/// Whoever is first in a line goes on to wait in the next: a password's, then a client's, then a user's, then everyone's.
 type Line = Mutex<()>;
 /// The user's address in memory, and for a client's line also the client.
 type Whose = (usize, Option<IpAddr>);
@@ -32,11 +36,20 @@ pub struct Verifier {
     cpu: Arc<CpuPool>,
     everyone: Arc<Line>,
     lines: parking_lot::Mutex<HashMap<Whose, Weak<Line>>>,
+    /// By a hash of the user and the password. Two that collide only wait for each other.
+    by_password: parking_lot::Mutex<HashMap<u64, Weak<Line>>>,
+    hasher: RandomState,
 }
 
 impl Verifier {
     pub fn new(cpu: Arc<CpuPool>) -> Self {
-        Self { cpu, everyone: Arc::default(), lines: Default::default() }
+        Self {
+            cpu,
+            everyone: Arc::default(),
+            lines: Default::default(),
+            by_password: Default::default(),
+            hasher: RandomState::default(),
+        }
     }
 
     pub async fn verify(
@@ -52,6 +65,11 @@ impl Verifier {
             let waiting = line.ok_or(Reason::TooManyPasswords)?.lock_owned();
             tokio::time::timeout_at(deadline, waiting).await.map_err(|_| Reason::TooManyPasswords)
         };
+        // After a reload, all of a user's clients come at once. Only the first needs a place in the other lines.
+        let _of_password = first_in(Some(self.join_same(id, password))).await?;
+        if let Some(verdict) = user.recall(password) {
+            return Ok(verdict);
+        }
         let _of_client = first_in(self.join((id, Some(subscriber(client))))).await?;
         if let Some(verdict) = user.recall(password) {
             return Ok(verdict);
@@ -74,6 +92,21 @@ impl Verifier {
             }
         });
         told.await.map_err(|_| Reason::TooManyPasswords)
+    }
+
+    /// When too many are following others, it gives a line that nobody else is in.
+    fn join_same(&self, user: usize, password: &[u8]) -> Arc<Line> {
+        let mut lines = self.by_password.lock();
+        lines.retain(|_, line| line.strong_count() > 0);
+        if lines.values().map(Weak::strong_count).sum::<usize>() >= MAX_FOLLOWING {
+            return Arc::default();
+        }
+        let known = lines.entry(self.hasher.hash_one((user, password))).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let line = Arc::default();
+            *known = Arc::downgrade(&line);
+            line
+        })
     }
 
     fn join(&self, key: Whose) -> Option<Arc<Line>> {

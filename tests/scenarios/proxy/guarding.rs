@@ -196,6 +196,26 @@ fn guesses_from_many_addresses_at_one_user_do_not_lock_out_another() {
 }
 
 #[test]
+fn after_a_reload_a_crowd_with_the_right_password_is_let_in() {
+    let (file, origin) = (htpasswd(&["ada"], 10), Origin::new(|_| cached("page")));
+    let edge = Binary::configured(BEHIND_PROXY, &format!("basic_auth = {:?}", file.path()), &origin);
+    for addresses in [200, 1] {
+        assert_eq!(edge.admin("POST /reload").send().status, 200);
+        let visit = |number| {
+            edge.request("/")
+                .with(&from(&format!("10.0.0.{}", number % addresses)))
+                .with(&login("ada:secret"))
+        };
+        let replies = all_at_once((0..200).map(visit))();
+        assert_eq!(
+            replies.iter().filter(|reply| reply.status != 200).count(),
+            0,
+            "from {addresses} addresses"
+        );
+    }
+}
+
+#[test]
 fn a_rule_with_only_a_guard_leaves_its_paths_to_later_rules() {
     for preset in ["", "preset = 'wordpress'"] {
         let site = format!(
