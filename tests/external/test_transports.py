@@ -4,6 +4,7 @@ import json
 import queue
 import re
 import signal
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,11 +73,24 @@ def shout(message: bytes, context: grpc.ServicerContext) -> bytes:
     return message.upper()
 
 
+WATCHES: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+
+def watch(_: object, context: grpc.ServicerContext) -> Iterator[bytes]:
+    """A stream that has no first message for as long as its call lasts."""
+    ended = threading.Event()
+    context.add_callback(ended.set)
+    WATCHES.put("began")
+    WATCHES.put("cancelled" if ended.wait(PATIENCE) else "ran on")
+    yield from ()
+
+
 @pytest.fixture
 def before_grpc(programs: Programs) -> Iterator[tuple[Edge, grpc.Channel]]:
     server = grpc.server(ThreadPoolExecutor(8))
     methods = {
         "Shout": grpc.unary_unary_rpc_method_handler(shout),
+        "Watch": grpc.unary_stream_rpc_method_handler(watch),
         "Talk": grpc.stream_stream_rpc_method_handler(lambda heard, _: (line.upper() for line in heard)),
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Echo", methods)])
@@ -100,6 +114,16 @@ def test_grpc_calls_pass_with_their_status_and_trailers(before_grpc: tuple[Edge,
     )
     at_once = [call.future(b"%d" % number, PATIENCE) for number in range(300)]
     assert [future.result() for future in at_once] == [b"%d" % number for number in range(300)]
+
+
+def test_cancelled_grpc_calls_end_at_the_origin(before_grpc: tuple[Edge, grpc.Channel]) -> None:
+    channel = before_grpc[1]
+    for _ in range(260):
+        call = channel.unary_stream("/Echo/Watch")(b"changes")
+        assert WATCHES.get(timeout=PATIENCE) == "began"
+        call.cancel()
+        assert WATCHES.get(timeout=2 * PATIENCE) == "cancelled"
+    assert channel.unary_unary("/Echo/Shout")(b"a", PATIENCE) == b"A"
 
 
 def test_a_grpc_dialogue_goes_on_through_an_upgrade(before_grpc: tuple[Edge, grpc.Channel]) -> None:

@@ -320,7 +320,8 @@ impl Body for Upload {
         };
         let frame = ready!(client.poll_to_send(context)).map_err(|fault| {
             client.progress.state.lock().fault = Some(fault);
-            fault.cause().into()
+            // An HTTP/2 origin is sent this code, which gRPC takes for a cancelled call.
+            if client.is_dialogue { h2::Error::from(h2::Reason::CANCEL).into() } else { fault.cause().into() }
         });
         Poll::Ready(frame.transpose())
     }

@@ -152,9 +152,13 @@ pub fn is_asset_type(media_type: &str) -> bool {
         || ["javascript", "ecmascript", "font"].iter().any(|word| subtype.contains(word))
 }
 
+/// gRPC-Web is included.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
     let media_type = media_type(headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
-    media_type.split('+').next() == Some("application/grpc")
+    matches!(
+        media_type.split('+').next(),
+        Some("application/grpc" | "application/grpc-web" | "application/grpc-web-text")
+    )
 }
 
 pub fn takes_trailers(headers: &HeaderMap) -> bool {

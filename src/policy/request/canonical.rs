@@ -99,6 +99,11 @@ impl Request {
             || self.has_asset_extension()
     }
 
+    /// Whether it is a call by gRPC or gRPC-Web.
+    pub fn is_call(&self) -> bool {
+        self.method == Method::POST && fields::is_grpc(&self.headers)
+    }
+
     pub fn has_asset_extension(&self) -> bool {
         mime_guess::from_path(self.target.path()).iter_raw().any(fields::is_asset_type)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::{Method, Response, StatusCode, header};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::changes::{Changes, changes};
 use super::mutations;
@@ -18,7 +19,7 @@ use crate::observe::{Forward, Outcome, Reason};
 use crate::origin::{OriginBody, Received, Upload};
 use crate::policy::forward::location;
 use crate::policy::forward::preconditions::IfMatch;
-use crate::policy::headers::{encoding, fields};
+use crate::policy::headers::encoding;
 use crate::policy::{Audience, Request};
 use crate::proxy::progress::Found;
 
@@ -43,7 +44,7 @@ impl Forwarder {
         if upload.progress().is_none() {
             return Ok(());
         }
-        if context.route().upstream.http2 && fields::is_grpc(&context.request.headers) {
+        if context.route().upstream.http2 && context.request.is_call() {
             upload.allow_silence(context.snapshot.config.server.idle_timeout);
         }
         let buffered = Box::pin(upload.buffer(&self.cache.store.budget)).await;
@@ -59,15 +60,18 @@ impl Forwarder {
         mutation: Option<Mutation>,
     ) -> Result<Found, Failure> {
         if context.request.method.is_safe() && mutation.is_none() {
-            return self.forward(context, upload, reason, None).await;
+            return self.forward(context, upload, reason, None, None).await;
         }
         // It runs as a task, so that the store hears of the change even if the client leaves.
+        // But leaving is how a gRPC call is cancelled, and the origin must hear of that.
+        let cancelled = (context.request.is_call() && mutation.is_none()).then(CancellationToken::new);
+        let _cancel_on_leaving = cancelled.clone().map(CancellationToken::drop_guard);
         let this = self.clone();
         let context = context.clone();
         let task = self
             .invalidator
             .changes
-            .spawn(async move { this.forward(&context, upload, reason, mutation).await });
+            .spawn(async move { this.forward(&context, upload, reason, mutation, cancelled).await });
         task.await.unwrap_or_else(|_| {
             Err(Failure::new(Reason::OriginUnreachable, Outcome::forwarded(Forward::Method)))
         })
@@ -79,11 +83,16 @@ impl Forwarder {
         upload: Upload,
         reason: Reason,
         mutation: Option<Mutation>,
+        cancelled: Option<CancellationToken>,
     ) -> Result<Found, Failure> {
         let outcome = forwarded(context, reason);
         let lease = self.cache.store.ledger.sequence();
         let began = Instant::now();
-        let sent = if context.request.headers.contains_key(header::IF_MATCH) {
+        let sent = if let Some(cancelled) = cancelled {
+            let calling = Box::pin(fetch::forward(&self.cache.fetcher, context, upload, &IfMatch::AsSent));
+            // Nobody is left to be told the reason.
+            cancelled.run_until_cancelled(calling).await.unwrap_or(Err(Reason::BadRequest))
+        } else if context.request.headers.contains_key(header::IF_MATCH) {
             Box::pin(self.ask_with_precondition(context, upload)).await
         } else {
             fetch::forward(&self.cache.fetcher, context, upload, &IfMatch::AsSent).await
