@@ -141,6 +141,17 @@ impl Cache {
         (decide(&self.requester_for(context, &waits, now), &stored, &[], self.fetcher.purges(), now), stored)
     }
 
+    /// Whether memory has a copy for the request, of any age, that no purge has covered.
+    pub fn has_unpurged_copy(&self, context: &RequestContext) -> bool {
+        let route = context.route();
+        self.store.get_again(&route.site, context.request.key, None).objects().any(|object| {
+            let meta = &object.meta;
+            meta.is_for(&context.request, route)
+                && meta.check(&self.store.ledger).is_ok()
+                && meta.purge_state.soft_purged().is_none()
+        })
+    }
+
     /// In a cluster, the key's owner may have a copy for a request that may not fill the store.
     async fn without_filling(
         &self,
@@ -309,6 +320,9 @@ impl Cache {
         miss: &Miss,
         waits: &Waits,
     ) -> ControlFlow<Result<Served, Failure>, Waits> {
+        if context.standing().is_favoured() {
+            waiter.hurry();
+        }
         let result = waiter.wait().await;
         let now = self.clock.now();
         match judge(

@@ -37,7 +37,7 @@ use crate::invalidate::{Invalidator, Receipt, Successor, nobody};
 use crate::memory::peak::{self, Peak};
 use crate::observe::{AccessLog, Counters, CountersBySite, SPANS};
 use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
-use crate::proxy::Proxy;
+use crate::proxy::{Proxy, refetch_hot_pages};
 use crate::purge::{Purge, PurgeError};
 use crate::server::{self, Port, Relay, ServerContext, Worker, Workers};
 use crate::store::Store;
@@ -248,6 +248,8 @@ impl Edge {
             let saving = cookie_names::keep_saved(admin.clone());
             control.first().spawn(server.draining.clone().run_until_cancelled_owned(saving));
         }
+        let refetching = refetch_hot_pages(server.proxy.clone(), server.snapshot.clone());
+        workers.first().spawn(server.draining.clone().run_until_cancelled_owned(refetching));
         control.first().spawn(tend(admin.clone(), workers.on_each()));
         Ok(Self {
             addresses,

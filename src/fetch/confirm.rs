@@ -17,7 +17,7 @@ pub async fn origin_still_has(fetcher: &Fetcher, get: &RequestContext, copy: &Ob
     if get.admit().is_err() {
         return false;
     }
-    let mut body = match origin::send(get, Method::GET, &headers, None).await {
+    let mut body = match origin::send(get, Method::GET, &headers, None, None).await {
         Ok((response, _)) if response.status() == StatusCode::OK => response.into_body(),
         _ => return false,
     };

@@ -13,7 +13,7 @@ use crate::body::Slicing;
 use crate::config::Route;
 use crate::observe::Reason;
 use crate::origin::transport::Spelling;
-use crate::origin::{ConfigSnapshot, Pinned, Priority, Upstream};
+use crate::origin::{ConfigSnapshot, Pinned, Priority, Standing, Upstream};
 use crate::policy::forward::urls;
 use crate::policy::{Arrival, Audience, KeyBuilder, Request};
 use crate::store::{Meta, Object, Wanted};
@@ -39,6 +39,7 @@ struct Root {
     client: ClientInfo,
     /// Another node took the request and passed it to this one, which must not pass it to a third.
     is_from_peer: bool,
+    standing: Standing,
     has_rate_token: AtomicBool,
 }
 
@@ -93,38 +94,54 @@ pub struct Slice {
 }
 
 impl RequestContext {
-    pub fn of_visitor(snapshot: Arc<ConfigSnapshot>, request: Request, client: ClientInfo) -> Arc<Self> {
-        let root = Root { client, is_from_peer: false, has_rate_token: false.into() };
+    pub fn of_visitor(
+        snapshot: Arc<ConfigSnapshot>,
+        request: Request,
+        client: ClientInfo,
+        standing: Standing,
+    ) -> Arc<Self> {
+        let root = Root { client, is_from_peer: false, standing, has_rate_token: false.into() };
         Arc::new(Self { snapshot, request, purpose: Purpose::Visitor, cause: Cause::Root(root) })
     }
 
-    pub fn of_peer(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
-        Self::without_client(snapshot, request, purpose, true)
+    pub fn of_peer(
+        snapshot: Arc<ConfigSnapshot>,
+        request: Request,
+        purpose: Purpose,
+        standing: Standing,
+    ) -> Arc<Self> {
+        Self::without_client(snapshot, request, purpose, Some(standing))
     }
 
-    /// For `explain`, `warm` and `audit`.
+    /// For `explain`, `warm` and `audit`, and for a hot page that is fetched again.
     pub fn of_operator(snapshot: Arc<ConfigSnapshot>, request: Request, purpose: Purpose) -> Arc<Self> {
-        Self::without_client(snapshot, request, purpose, false)
+        Self::without_client(snapshot, request, purpose, None)
     }
 
     /// Refreshes the copy that `parent` has just hit. A hit has no context, and nothing that restricts it.
     pub fn refresh_for(snapshot: Arc<ConfigSnapshot>, parent: &Request, copy: Arc<Object>) -> Arc<Self> {
         let request = parent.for_store(&snapshot.config);
-        Self::without_client(snapshot, request, Purpose::Refresh(copy), false)
+        Self::without_client(snapshot, request, Purpose::Refresh(copy), None)
     }
 
+    /// `at_peer` is its standing at the node that took it, if another did.
     fn without_client(
         snapshot: Arc<ConfigSnapshot>,
         mut request: Request,
         purpose: Purpose,
-        is_from_peer: bool,
+        at_peer: Option<Standing>,
     ) -> Arc<Self> {
         snapshot.note_origins_cookies(&mut request);
         // A login must never reach a pooled connection, whoever sends it.
         let pinned = (request.bypass == Some(Reason::ConnectionLogin)).then(Arc::default);
         let restrictions = Restrictions { pinned, is_draining: false };
         let client = ClientInfo { spelling: None, is_one_of_many: false, restrictions };
-        let root = Root { client, is_from_peer, has_rate_token: false.into() };
+        let root = Root {
+            client,
+            is_from_peer: at_peer.is_some(),
+            standing: at_peer.unwrap_or_default(),
+            has_rate_token: false.into(),
+        };
         Arc::new(Self { snapshot, request, purpose, cause: Cause::Root(root) })
     }
 
@@ -198,6 +215,16 @@ impl RequestContext {
         match self.purpose.priority() {
             Priority::Visitor if self.client().is_one_of_many => Priority::Bulk,
             priority => priority,
+        }
+    }
+
+    /// A slice belongs to a response that has begun, and a background fetch never queues, so neither is a crawler's.
+    pub fn standing(&self) -> Standing {
+        let standing = self.root().standing;
+        match self.purpose {
+            Purpose::Visitor => standing,
+            Purpose::Slice(_) if standing.is_favoured() => standing,
+            _ => Standing::NotForPage,
         }
     }
 

@@ -3,6 +3,7 @@
 use http::{HeaderMap, Method, header};
 
 use super::{Fetcher, RequestContext};
+use crate::flight::Flight;
 use crate::observe::Reason;
 use crate::origin::{OriginRequest, Received, Upload};
 use crate::policy::forward::{forwarding, location, rewrite, urls};
@@ -35,12 +36,13 @@ pub fn headers(fetcher: &Fetcher, context: &RequestContext, asking: Asking) -> H
     headers
 }
 
-/// Sends a read. `first_origin` is tried first, in place of the next in order.
+/// Sends a read. `first_origin` is tried first, in place of the next in order. `flight` is given if readers may join one.
 pub fn send<'a>(
     context: &'a RequestContext,
     method: Method,
     headers: &'a (dyn Fn() -> HeaderMap + Sync),
     first_origin: Option<usize>,
+    flight: Option<&'a Flight>,
 ) -> impl Future<Output = Result<Received, Reason>> + 'a {
     exchange(
         context,
@@ -51,6 +53,7 @@ pub fn send<'a>(
             takes_trailers: false,
             first_origin,
             has_whole_query: false,
+            flight,
         },
     )
 }
@@ -64,6 +67,7 @@ pub struct Outgoing<'a> {
     pub first_origin: Option<usize>,
     /// Whether the target goes as it was sent, without `strip_query` and `sort_query`.
     pub has_whole_query: bool,
+    pub flight: Option<&'a Flight>,
 }
 
 pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Result<Received, Reason> {
@@ -96,7 +100,10 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
         pinned: context.pinned(),
         is_upgrade: request.upgrade.is_some(),
         takes_trailers: outgoing.takes_trailers,
+        is_call: request.is_call(),
         priority: context.priority(),
+        standing: context.standing(),
+        flight: outgoing.flight,
         client: request.arrival.client,
         first_origin: outgoing.first_origin,
     });

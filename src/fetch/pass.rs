@@ -33,6 +33,7 @@ pub async fn forward(
         takes_trailers: route.upstream.http2 && fields::takes_trailers(&request.headers),
         first_origin: None,
         has_whole_query: true,
+        flight: None,
     };
     origin::exchange(context, outgoing).await
 }
@@ -61,9 +62,7 @@ pub(super) fn own_result(
 
 /// Moves an event stream or a gRPC call from the site's fetches to its streams, so that it cannot starve pages.
 pub fn allow_stream(context: &RequestContext, response: &mut Response<OriginBody>) -> Result<(), Reason> {
-    if fields::is_event_stream(response.headers())
-        || (context.route().upstream.http2 && fields::is_grpc(response.headers()))
-    {
+    if fields::is_event_stream(response.headers()) || fields::is_grpc(response.headers()) {
         response.body_mut().hold(context.upstream().limits.enter_stream()?);
         response.body_mut().allow_silence(context.snapshot.config.server.idle_timeout);
     }

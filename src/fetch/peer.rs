@@ -3,16 +3,20 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::Response;
 
 use super::{FetchRequest, Fetcher, LeaderResult, RequestContext, error_page, failover, store_response};
 use crate::cluster::messages::encode;
 use crate::cluster::peer::{self, Peer, PeerReply, PeerRequest, Want};
-use crate::flight::{FetchResult, Fetched};
+use crate::flight::{FetchResult, Fetched, Flight};
 use crate::observe::{Count, Outcome, Reason, Verdict};
-use crate::origin::{OriginBody, Priority};
+use crate::origin::{OriginBody, Priority, Standing};
 use crate::policy::cache::storability::Storable;
+
+/// An owner that takes longer than this may have the request in its queue.
+const HURRY_AFTER: Duration = Duration::from_millis(50);
 
 /// The owner's answer from its store, for a request that may cause no fetch that stores.
 pub async fn stored_at_owner(fetcher: &Arc<Fetcher>, context: &Arc<RequestContext>) -> Option<LeaderResult> {
@@ -20,7 +24,7 @@ pub async fn stored_at_owner(fetcher: &Arc<Fetcher>, context: &Arc<RequestContex
         return None;
     }
     let owner = fetcher.cluster.as_ref()?.peers_for(context.request.key).into_iter().next()?;
-    match ask(fetcher, context, &owner, Want::StoredAnswer).await? {
+    match ask(fetcher, context, &owner, Want::StoredAnswer, context.standing()).await? {
         (PeerReply::Answer(outcome), response) => Some(relayed(response, outcome)),
         _ => None,
     }
@@ -41,7 +45,10 @@ pub async fn try_peers(mut fetch: FetchRequest) -> ControlFlow<LeaderResult, Fet
     let want = if scope.partial { Want::Answer } else { Want::Copy };
     let owners = if scope.forwarded { cluster.peers_for(key) } else { Default::default() };
     for (choice, owner) in owners.iter().enumerate() {
-        let Some((reply, response)) = ask(&fetcher, &context, owner, want).await else { continue };
+        let Some((reply, response)) = ask_for_flight(&fetcher, &context, owner, want, &fetch.permit).await
+        else {
+            continue;
+        };
         // The fault may lie in the owner's own way to the origin, so one more node tries.
         let is_cut_off = |reason| matches!(reason, Some(Reason::OriginUnreachable | Reason::OriginDown));
         if choice == 0 && matches!(&reply, PeerReply::Failed(outcome) if is_cut_off(outcome.reason)) {
@@ -56,11 +63,35 @@ pub async fn try_peers(mut fetch: FetchRequest) -> ControlFlow<LeaderResult, Fet
         && !scope.partial
         && let Some(previous) = cluster.previous_owner(key)
         && let Some((reply @ PeerReply::Copy(..), response)) =
-            ask(&fetcher, &context, &previous, Want::FreshCopy).await
+            ask(&fetcher, &context, &previous, Want::FreshCopy, context.standing()).await
     {
         return ControlFlow::Break(take(fetch, reply, response).await);
     }
     ControlFlow::Continue(fetch)
+}
+
+/// As `ask`. If a reader joins the flight meanwhile, the owner is told by a reader's request that can cause no fetch.
+async fn ask_for_flight(
+    fetcher: &Arc<Fetcher>,
+    context: &Arc<RequestContext>,
+    owner: &Arc<Peer>,
+    want: Want,
+    flight: &Flight,
+) -> Option<(PeerReply, Response<OriginBody>)> {
+    let standing = context.standing();
+    let mut asking = std::pin::pin!(ask(fetcher, context, owner, want, standing));
+    if !standing.is_favoured() && context.priority() != Priority::Background {
+        let hurrying = async {
+            flight.hurried().await;
+            tokio::time::sleep(HURRY_AFTER).await;
+            ask(fetcher, context, owner, Want::FreshCopy, Standing::Reader).await;
+        };
+        tokio::select! {
+            answer = &mut asking => return answer,
+            () = hurrying => {}
+        }
+    }
+    asking.await
 }
 
 async fn ask(
@@ -68,6 +99,7 @@ async fn ask(
     context: &Arc<RequestContext>,
     peer: &Arc<Peer>,
     want: Want,
+    standing: Standing,
 ) -> Option<(PeerReply, Response<OriginBody>)> {
     let sent = fetcher.clock.now();
     let required = fetcher.cluster.as_ref()?.requirement()?;
@@ -77,6 +109,7 @@ async fn ask(
         required,
         want,
         context.purpose.priority() == Priority::Background,
+        standing,
     );
     fetcher.counters.add(Count::PeerRequests, 1);
     let response = peer.call(peer::FETCH, encode(&request)).await;

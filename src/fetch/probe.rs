@@ -42,7 +42,7 @@ impl Examined {
 pub async fn ask_plainly(fetcher: &Fetcher, context: &RequestContext) -> Result<Received, Reason> {
     let gzip = encoding::wants_gzip_from_origin(&context.request.headers, context.route());
     let headers = || origin::headers(fetcher, context, Asking { gzip, ..Asking::default() });
-    origin::send(context, Method::GET, &headers, None).await
+    origin::send(context, Method::GET, &headers, None, None).await
 }
 
 /// Judges the response as a fetch would.

@@ -78,7 +78,7 @@ async fn ask(
         headers.extend(part.map(|part| (header::RANGE, range::range_value(part))));
         headers
     };
-    let (response, requested) = origin::send(context, Method::GET, &headers, None).await?;
+    let (response, requested) = origin::send(context, Method::GET, &headers, None, None).await?;
     let is_storable = assess(fetcher, context, StatusCode::OK, response.headers(), requested).is_ok();
     if response.status().is_success() && is_storable { Ok(response) } else { Err(Reason::Partial) }
 }

@@ -84,7 +84,7 @@ async fn send(fetch: &FetchRequest, method: Method, validating: Option<&Object>)
         }
         headers
     };
-    origin::send(&fetch.context, method, &headers, None).await
+    origin::send(&fetch.context, method, &headers, None, Some(&fetch.permit)).await
 }
 
 /// Takes a response that has a body of its own, and stores it if it may be.

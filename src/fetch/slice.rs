@@ -65,7 +65,7 @@ async fn request(fetch: &FetchRequest, slice: &Slice) -> Result<OriginBody, Reas
     let origins = context.route().upstream.origins.len();
     let last_good = usize::from(slice.head.origin.load(Relaxed));
     for origin in (0..origins).map(|step| (last_good + step) % origins) {
-        let (response, requested) = origin::send(context, Method::GET, &headers, Some(origin)).await?;
+        let (response, requested) = origin::send(context, Method::GET, &headers, Some(origin), None).await?;
         let status = response.status();
         let headers = response.headers();
         if storability::is_server_failure(status) {

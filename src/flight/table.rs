@@ -33,6 +33,7 @@ pub struct Flight {
     pub order: u64,
     barred: AtomicBool,
     waiters: AtomicUsize,
+    hurried: SetOnce<()>,
     result: SetOnce<FetchResult>,
 }
 
@@ -109,6 +110,17 @@ impl Flights {
         }
     }
 
+    /// As `Flight::hurry`, for those of a URL's flights that others may wait for.
+    pub fn hurry(&self, key: Key) {
+        let shard = self.shard(key).lock();
+        shard
+            .get(&key)
+            .into_iter()
+            .flatten()
+            .filter(|flight| flight.scope.open)
+            .for_each(|flight| flight.hurry());
+    }
+
     pub fn oldest_lease(&self) -> Option<u64> {
         let oldest = |shard: &Shard| shard.lock().values().flatten().map(|flight| flight.lease).min();
         self.shards.iter().filter_map(oldest).min()
@@ -145,6 +157,7 @@ impl LockedKey<'_> {
             order: self.flights.last_order.fetch_add(1, SeqCst) + 1,
             barred: false.into(),
             waiters: 0.into(),
+            hurried: SetOnce::new(),
             result: SetOnce::new(),
         });
         self.shard.entry(self.key).or_default().push(flight.clone());
@@ -156,6 +169,15 @@ impl Flight {
     /// It is there once the response's head has arrived, or the fetch has failed.
     pub fn result(&self) -> Option<&FetchResult> {
         self.result.get()
+    }
+
+    /// Says that a reader waits for it, whoever leads it.
+    pub fn hurry(&self) {
+        self.hurried.set(()).ok();
+    }
+
+    pub async fn hurried(&self) {
+        self.hurried.wait().await;
     }
 
     pub fn is_barred(&self) -> bool {

@@ -1,7 +1,7 @@
 //! A limit on how many may do something at once. Its size can change while places are held.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -10,6 +10,7 @@ pub struct Cap {
     free: Semaphore,
     state: Mutex<State>,
     waiting: AtomicUsize,
+    watcher: OnceLock<Weak<dyn Watcher>>,
     /// Where a holder goes once a slow visitor sets its pace.
     pub overflow: Option<Arc<Cap>>,
 }
@@ -30,7 +31,14 @@ pub struct SharedSlot {
     pub is_paced: AtomicBool,
 }
 
-struct Waiting<'a>(&'a Cap);
+/// Someone who counts as waiting for a place until this is dropped.
+pub struct Wanting(Arc<Cap>);
+
+/// Hands out a cap's places in an order of its own.
+pub trait Watcher: Send + Sync {
+    /// A place has been given back.
+    fn freed(self: Arc<Self>);
+}
 
 impl Slot {
     /// Holds `other` for as long as this.
@@ -67,7 +75,7 @@ impl SharedSlot {
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for Wanting {
     fn drop(&mut self) {
         self.0.waiting.fetch_sub(1, Relaxed);
     }
@@ -80,7 +88,13 @@ impl Cap {
 
     pub fn with_overflow(size: usize, overflow: Option<Arc<Self>>) -> Arc<Self> {
         let state = Mutex::new(State { size, excess: 0 });
-        Arc::new(Self { free: Semaphore::new(size), state, waiting: 0.into(), overflow })
+        Arc::new(Self {
+            free: Semaphore::new(size),
+            state,
+            waiting: 0.into(),
+            watcher: OnceLock::new(),
+            overflow,
+        })
     }
 
     /// A freed place goes to the callers of `take` first, so this never jumps their queue.
@@ -91,10 +105,19 @@ impl Cap {
 
     /// Waits for a place, in order of arrival.
     pub async fn take(self: &Arc<Self>) -> Option<Slot> {
-        self.waiting.fetch_add(1, Relaxed);
-        let _waiting = Waiting(self);
+        let _wanting = self.want();
         self.free.acquire().await.ok()?.forget();
         Some(Slot(self.clone(), None))
+    }
+
+    pub fn want(self: &Arc<Self>) -> Wanting {
+        self.waiting.fetch_add(1, Relaxed);
+        Wanting(self.clone())
+    }
+
+    /// Only the first watcher counts.
+    pub fn tell(&self, watcher: Weak<dyn Watcher>) {
+        self.watcher.set(watcher).ok();
     }
 
     pub fn resize(&self, size: usize) {
@@ -130,6 +153,10 @@ impl Drop for Slot {
             state.excess -= 1;
         } else {
             self.0.free.add_permits(1);
+        }
+        drop(state);
+        if let Some(watcher) = self.0.watcher.get().and_then(Weak::upgrade) {
+            watcher.freed();
         }
     }
 }

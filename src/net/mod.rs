@@ -10,7 +10,7 @@ mod stall;
 mod tls;
 pub mod unix;
 
-pub use self::cap::{Cap, SharedSlot, Slot};
+pub use self::cap::{Cap, SharedSlot, Slot, Wanting, Watcher};
 pub use self::channel::Channel;
 pub use self::mirror::Mirrors;
 pub use self::socket::{KERNEL_UNSENT, Socket};

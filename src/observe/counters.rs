@@ -22,6 +22,10 @@ pub enum Count {
     OriginErrors,
     OriginRetries,
     BackgroundRefreshes,
+    /// Requests that were sent to the origin before one that was already waiting.
+    WentFirst,
+    /// Hot pages that were fetched again after a purge.
+    Refetches,
     Evictions,
     Purges,
     PurgesWidened,

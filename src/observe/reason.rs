@@ -101,7 +101,7 @@ reasons! {
     OriginTimeout "origin-timeout" "The origin did not answer within `origin_timeout`." "";
     OriginError "origin-error" "The origin answered with a server error." "Look for the error in the origin's own log.";
     OriginDown "origin-down" "Every origin is failing, so requests to them are paused." "";
-    OriginBusy "origin-busy" "The origin has as many requests as it may, and the queue for it is full or too slow."
+    OriginBusy "origin-busy" "The origin has as many requests as it may, and the queue for it is full or too slow. Readers go before crawlers."
         "Raise `max_fetches`, `max_queue`, `max_transfers` or `max_streams`, or cache more.";
     UnknownPath "unknown-path" "The path has never answered well, and such paths have used up their share of the origin."
         "If it is a real page, ask again, warm it, or raise `unknown_path_share`.";

@@ -28,8 +28,8 @@ pub struct Attempt<'a> {
 
 impl Health {
     /// As a `last_resort`, failing checks are overlooked: a wrong check must not take a site down.
-    /// A request whose visitor sets the pace goes when a probe could, but is not one, since it might never end.
-    pub fn admit(&self, now: Time, last_resort: bool, is_paced: bool) -> Option<Attempt<'_>> {
+    /// An upload or a gRPC call goes when a probe could, but is not one, since it might never end.
+    pub fn admit(&self, now: Time, last_resort: bool, is_open_ended: bool) -> Option<Attempt<'_>> {
         let mut state = self.0.lock();
         if state.failed_checks >= 2 && !last_resort {
             return None;
@@ -40,7 +40,7 @@ impl Health {
         if is_probe && (state.probing || (cooling && !free_to_try)) {
             return None;
         }
-        let is_probe = is_probe && !is_paced;
+        let is_probe = is_probe && !is_open_ended;
         state.probing |= is_probe;
         Some(Attempt { health: self, is_probe, successes_before: state.successes })
     }

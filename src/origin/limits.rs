@@ -1,4 +1,4 @@
-//! The limits that protect a site's origins: a cap on requests at once, a bounded queue served in order,
+//! The limits that protect a site's origins: a cap on requests at once, a bounded queue with readers first,
 //! separate caps on slow transfers, on streams and on unknown paths, and a rate for each client.
 
 use std::net::IpAddr;
@@ -7,9 +7,13 @@ use std::sync::Arc;
 use http::StatusCode;
 use http::uri::PathAndQuery;
 
+use super::Standing;
+use super::queue::{Admission, Lane, Queue};
 use super::rates::ClientRates;
 use super::unknown_paths::UnknownPaths;
+use crate::clock::Clock;
 use crate::config::SiteLimits;
+use crate::flight::Flight;
 use crate::memory::Budget;
 use crate::net::{Cap, Slot};
 use crate::observe::Reason;
@@ -20,9 +24,10 @@ pub struct OriginLimits {
     fetches: Arc<Cap>,
     /// Requests whose visitor sets the pace. They hold one of these in place of a fetch's slot.
     transfers: Arc<Cap>,
-    /// The part of the slots that requests from busy connections may have.
-    bulk: Arc<Cap>,
-    queue: Arc<Cap>,
+    /// It hands out `fetches`.
+    queue: Arc<Queue>,
+    /// The room for requests that wait, for whichever cap.
+    places: Arc<Cap>,
     budget: Arc<Budget>,
     streams: Arc<Cap>,
     unknown: Option<Arc<UnknownPaths>>,
@@ -40,16 +45,17 @@ pub enum Priority {
 }
 
 impl OriginLimits {
-    pub fn new(settings: SiteLimits, budget: Arc<Budget>) -> Self {
-        let rates = settings.client_rate.and_then(|(rate, burst)| ClientRates::new(rate, burst as u32));
+    pub fn new(settings: SiteLimits, budget: Arc<Budget>, clock: Clock) -> Self {
+        let rates = rates_for(settings);
         let transfers = Cap::new(settings.max_transfers);
+        let fetches = Cap::with_overflow(settings.max_fetches, Some(transfers.clone()));
         Self {
             settings,
-            fetches: Cap::with_overflow(settings.max_fetches, Some(transfers.clone())),
+            queue: Queue::new(fetches.clone(), Cap::new(three_quarters(settings.max_fetches)), clock),
+            fetches,
             transfers,
-            bulk: Cap::new(three_quarters(settings.max_fetches)),
             budget,
-            queue: Cap::new(settings.max_queue),
+            places: Cap::new(settings.max_queue),
             streams: Cap::new(settings.max_streams),
             unknown: settings.unknown_path_slots.map(|slots| Arc::new(UnknownPaths::new(slots))),
             rates,
@@ -58,14 +64,12 @@ impl OriginLimits {
 
     /// The same caps at their new sizes, so that requests already at the origin go on counting.
     pub fn reconfigured(&self, settings: SiteLimits) -> Self {
-        self.fetches.resize(settings.max_fetches);
+        self.queue.resize(settings.max_fetches, three_quarters(settings.max_fetches));
         self.transfers.resize(settings.max_transfers);
-        self.bulk.resize(three_quarters(settings.max_fetches));
-        self.queue.resize(settings.max_queue);
+        self.places.resize(settings.max_queue);
         self.streams.resize(settings.max_streams);
         let same_rate = settings.client_rate == self.settings.client_rate;
-        let rates =
-            if same_rate { self.rates.clone() } else { Self::new(settings, self.budget.clone()).rates };
+        let rates = if same_rate { self.rates.clone() } else { rates_for(settings) };
         let unknown = settings.unknown_path_slots.map(|slots| {
             let kept = self.unknown.clone().inspect(|unknown| unknown.resize(slots));
             kept.unwrap_or_else(|| Arc::new(UnknownPaths::new(slots)))
@@ -89,11 +93,9 @@ impl OriginLimits {
         self.unknown.as_ref().is_some_and(|unknown| !unknown.known.contains(target.path()))
     }
 
-    pub async fn enter_unknown(&self, client: IpAddr) -> Result<Slot, Reason> {
+    pub async fn enter_unknown(&self, client: IpAddr, standing: Standing) -> Result<Slot, Reason> {
         let queue = |quarters| {
-            (4 * self.queue.held() < quarters * self.settings.max_queue)
-                .then(|| self.queue.try_take())
-                .flatten()
+            self.place_in_queue(4 * self.places.held() < quarters * self.settings.max_queue, standing)
         };
         let entering = self.unknown.as_ref().ok_or(Reason::UnknownPath)?.enter(client, queue);
         tokio::time::timeout(self.settings.queue_timeout, entering)
@@ -103,44 +105,78 @@ impl OriginLimits {
             .ok_or(Reason::UnknownPath)
     }
 
-    pub async fn enter(&self, priority: Priority) -> Result<Slot, Reason> {
-        if priority == Priority::Bulk {
-            return Box::pin(self.enter_in_bulk()).await;
-        }
-        let slot = self.fetches.try_take();
-        if self.fetches.free() * 2 < self.settings.max_fetches {
+    /// `flight` is the one that the request leads. If a reader joins that, the request waits as the reader would.
+    pub(super) async fn enter(
+        &self,
+        priority: Priority,
+        standing: Standing,
+        flight: Option<&Flight>,
+    ) -> Result<Admission, Reason> {
+        let lane = Lane { standing, is_bulk: priority == Priority::Bulk };
+        let admission = self.queue.try_enter(lane);
+        if admission.is_none() || self.fetches.free() * 2 < self.settings.max_fetches {
             // Slow visitors may be holding slots.
             self.budget.shortage.notify_one();
         }
-        if let Some(slot) = slot {
-            return Ok(slot);
+        match admission {
+            Some(admission) => Ok(admission),
+            None if priority == Priority::Background => Err(Reason::OriginBusy),
+            None => Box::pin(self.wait_for_slot(lane, flight)).await.ok_or(Reason::OriginBusy),
         }
-        if priority == Priority::Background {
-            return Err(Reason::OriginBusy);
-        }
-        Box::pin(self.queue_for(&self.fetches)).await
+    }
+
+    async fn wait_for_slot(&self, lane: Lane, flight: Option<&Flight>) -> Option<Admission> {
+        let place = self.place_in_queue(!lane.is_bulk || self.has_spare_places(), lane.standing)?;
+        let mut ticket = self.queue.join(lane, place);
+        let waiting = async {
+            if let Some(flight) = flight {
+                tokio::select! {
+                    admission = ticket.admitted() => return admission,
+                    () = flight.hurried() => ticket.raise(Standing::Reader),
+                }
+            }
+            ticket.admitted().await
+        };
+        tokio::time::timeout(self.settings.queue_timeout, waiting).await.ok()?
     }
 
     /// A place for an upload that is sent on as it arrives, and the cap that it is under.
-    pub async fn enter_transfer(&self) -> Result<(Slot, Arc<Cap>), Reason> {
-        Ok((self.queue_for(&self.transfers).await?, self.transfers.clone()))
-    }
-
-    async fn enter_in_bulk(&self) -> Result<Slot, Reason> {
-        let bulk = self.queue_for(&self.bulk).await?;
-        Ok(self.enter(Priority::Visitor).await?.with(bulk))
-    }
-
-    async fn queue_for(&self, cap: &Arc<Cap>) -> Result<Slot, Reason> {
-        if let Some(slot) = cap.try_take() {
-            return Ok(slot);
+    pub async fn enter_transfer(&self, standing: Standing) -> Result<(Slot, Arc<Cap>), Reason> {
+        if let Some(slot) = self.transfers.try_take() {
+            return Ok((slot, self.transfers.clone()));
         }
-        // A quarter of the queue is kept for ordinary requests.
-        let has_room = cap.overflow.is_some() || self.queue.held() < three_quarters(self.settings.max_queue);
         self.budget.shortage.notify_one();
-        let _queued = has_room.then(|| self.queue.try_take()).flatten().ok_or(Reason::OriginBusy)?;
-        let slot = tokio::time::timeout(self.settings.queue_timeout, cap.take());
-        slot.await.ok().flatten().ok_or(Reason::OriginBusy)
+        let _place = self.place_in_queue(self.has_spare_places(), standing).ok_or(Reason::OriginBusy)?;
+        let slot = tokio::time::timeout(self.settings.queue_timeout, self.transfers.take());
+        Ok((slot.await.ok().flatten().ok_or(Reason::OriginBusy)?, self.transfers.clone()))
+    }
+
+    /// A quarter of the queue is kept for ordinary requests.
+    fn has_spare_places(&self) -> bool {
+        self.places.held() < three_quarters(self.settings.max_queue)
+    }
+
+    /// A free place, or else that of a request with less claim.
+    fn place_in_queue(&self, may_take_free: bool, standing: Standing) -> Option<Slot> {
+        may_take_free.then(|| self.places.try_take()).flatten().or_else(|| self.queue.displace(standing))
+    }
+
+    /// Hears that one of the site's clients has had a hit.
+    pub fn saw_reader(&self) {
+        self.queue.saw_reader();
+    }
+
+    /// How many pages the origins may be working on for clients who are not readers, while that is limited.
+    pub fn allowance(&self) -> Option<usize> {
+        self.queue.allowance()
+    }
+
+    pub fn free_slots(&self) -> usize {
+        self.fetches.free()
+    }
+
+    pub(super) fn tick(&self) {
+        self.queue.tick();
     }
 
     pub fn transfers(&self) -> usize {
@@ -154,8 +190,12 @@ impl OriginLimits {
 
     /// Fetches at the origin, requests queued, and streams open.
     pub fn load(&self) -> (usize, usize, usize) {
-        (self.fetches.held(), self.queue.held(), self.streams.held())
+        (self.fetches.held(), self.places.held(), self.streams.held())
     }
+}
+
+fn rates_for(settings: SiteLimits) -> Option<ClientRates> {
+    settings.client_rate.and_then(|(rate, burst)| ClientRates::new(rate, burst as u32))
 }
 
 fn three_quarters(count: usize) -> usize {

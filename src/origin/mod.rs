@@ -1,5 +1,6 @@
 //! Talking to origins. A site never has more requests at its origins than its limits allow.
 
+mod allowance;
 mod backend;
 mod body;
 mod condition;
@@ -8,10 +9,12 @@ mod health;
 mod known_paths;
 mod limits;
 mod passing;
+mod queue;
 mod rates;
 mod retry;
 mod skew;
 mod snapshot;
+mod standing;
 pub mod transport;
 mod unknown_paths;
 mod upstream;
@@ -26,6 +29,7 @@ pub use self::condition::{Condition, State};
 pub use self::cookie_names::{CookieNameBits, CookieNames};
 pub use self::limits::{OriginLimits, Priority};
 pub use self::snapshot::ConfigSnapshot;
+pub use self::standing::Standing;
 pub use self::transport::{Pinned, Upload, call};
 pub use self::upstream::{OriginDeps, OriginRequest, Received, Upstream};
 use crate::clock::Clock;
@@ -65,7 +69,7 @@ impl Origins {
                 gone.iter().filter(|(_, backends)| backends.iter().any(|backend| has(&backend.url)));
             let kept =
                 earlier.remove(&site.name).or_else(|| renamed.find_map(|(name, _)| earlier.remove(**name)));
-            let new = || OriginLimits::new(site.limits, deps.budget.clone());
+            let new = || OriginLimits::new(site.limits, deps.budget.clone(), deps.clock.clone());
             (site.name.clone(), Arc::new(kept.map_or_else(new, |kept| kept.reconfigured(site.limits))))
         };
         let limits_by_site = config.sites.all.iter().map(limits_for).collect();
@@ -164,6 +168,7 @@ impl Origins {
     pub fn tend(&self, config: &Config, clock: &Clock) {
         let now = clock.now();
         self.backends.iter().for_each(|backend| backend.close_idle());
+        self.limits_by_site.iter().for_each(|(_, limits)| limits.tick());
         self.upstreams.iter().for_each(|upstream| upstream.retry_if_due(now));
         for (backend, route) in &self.checked {
             let route = &config.sites.routes[*route];

@@ -12,12 +12,15 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body::Body;
 
+use super::allowance::is_page;
 use super::health::Attempt;
+use super::queue::Admission;
 use super::retry::Retries;
 use super::transport::{Fault, Spelling, Transport, Try, with_causes};
-use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Upload};
+use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Standing, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;
+use crate::flight::Flight;
 use crate::memory::Budget;
 use crate::net::Slot;
 use crate::observe::{Count, CountersBySite, Latency, Reason, SiteCounters};
@@ -61,7 +64,12 @@ pub struct OriginRequest<'a> {
     pub is_upgrade: bool,
     /// The client has said `TE: trailers`, which gRPC servers insist on.
     pub takes_trailers: bool,
+    /// It is a gRPC call, whose origin may rightly send nothing until it has a first message.
+    pub is_call: bool,
     pub priority: Priority,
+    pub standing: Standing,
+    /// The flight that it is sent for.
+    pub flight: Option<&'a Flight>,
     pub client: IpAddr,
     /// Which to try first, in place of the one whose turn it is.
     pub first_origin: Option<usize>,
@@ -100,7 +108,10 @@ impl Upstream {
         if self.settings.maintenance {
             return Err(Reason::Maintenance);
         }
-        let (slot, unknown_path_slot) = self.take_slots(&request).await?;
+        let (Admission { slot, counted, went_first }, unknown_path_slot) = self.take_slots(&request).await?;
+        if went_first {
+            self.counters.add(Count::WentFirst, 1);
+        }
         let requested = self.clock.now();
         self.counters.add(Count::OriginFetches, 1);
         let mut response = self.try_origins(&mut request, requested).await.inspect_err(|reason| {
@@ -109,6 +120,9 @@ impl Upstream {
                 matches!(reason, OriginUnreachable | OriginTimeout | OriginDown | OriginHeadTooLarge);
             self.counters.add(Count::OriginErrors, is_origins_fault.into());
         })?;
+        if let Some(mut counted) = counted {
+            counted.was_page = is_page(&response);
+        }
         let slot = match unknown_path_slot {
             Some(share) if response.status().as_u16() >= 400 => slot.with(share),
             _ => slot,
@@ -122,18 +136,21 @@ impl Upstream {
     }
 
     /// Its slot at the origin, and one among the unknown paths if its path is one of those.
-    async fn take_slots(&self, request: &OriginRequest<'_>) -> Result<(Slot, Option<Slot>), Reason> {
+    async fn take_slots(&self, request: &OriginRequest<'_>) -> Result<(Admission, Option<Slot>), Reason> {
+        let mut standing = request.standing;
         if let Some(progress) = request.upload.progress().filter(|progress| !progress.is_finished()) {
-            let (slot, cap) = Box::pin(self.limits.enter_transfer()).await?;
+            let (slot, cap) = Box::pin(self.limits.enter_transfer(standing)).await?;
             progress.cap.set(cap).ok();
-            return Ok((slot, None));
+            return Ok((Admission { slot, counted: None, went_first: false }, None));
         }
         let mut unknown_path_slot = None;
         // What the edge asks for itself is no scanner's, and yields to visitors anyway.
         if request.priority != Priority::Background && self.limits.is_unknown(request.visitors_target) {
-            unknown_path_slot = Some(Box::pin(self.limits.enter_unknown(request.client)).await?);
+            unknown_path_slot = Some(Box::pin(self.limits.enter_unknown(request.client, standing)).await?);
+            // At the back of the queue it would keep its part of the share from a reader's new page.
+            standing = standing.at_least(Standing::Newcomer);
         }
-        Ok((self.limits.enter(request.priority).await?, unknown_path_slot))
+        Ok((self.limits.enter(request.priority, standing, request.flight).await?, unknown_path_slot))
     }
 
     async fn try_origins(
@@ -143,14 +160,15 @@ impl Upstream {
     ) -> Result<Response<OriginBody>, Reason> {
         let has_upload = request.upload.progress().is_some();
         let is_paced = request.upload.progress().is_some_and(|progress| !progress.is_finished());
+        // Neither an upload nor a call shows by its length how the origin is doing.
+        let is_open_ended = is_paced || request.is_call;
         let may_repeat =
             request.content.is_some() || (request.upload.is_end_stream() && request.method.is_idempotent());
         let mut retries = Retries::new(self.backends.len(), self.first_origin(request), may_repeat);
         let mut failure = Reason::OriginDown;
-        while let Some((index, attempt)) = self.choose(&retries, now, is_paced) {
+        while let Some((index, attempt)) = self.choose(&retries, now, is_open_ended) {
             let backend = &self.backends[index];
-            // An upload takes as long as its visitor does.
-            let _asked = (!is_paced).then(|| backend.results.asked(now));
+            let _asked = (!is_open_ended).then(|| backend.results.asked(now));
             let outgoing = request.next_try();
             let how = Try {
                 settings: &self.settings,
@@ -171,6 +189,7 @@ impl Upstream {
                 Ok(response) => {
                     response.map(|body| OriginBody::new(body, Some(self.settings.timeout), &self.budget))
                 }
+                Err(Fault::Timeout) if request.is_call => return Err(Reason::OriginTimeout),
                 Err(fault) => {
                     failure = self.after_fault(fault, (index, attempt), &mut retries, &mut request.upload)?;
                     continue;
@@ -197,10 +216,10 @@ impl Upstream {
         request.first_origin.or_else(logged_in).unwrap_or_else(in_turn)
     }
 
-    fn choose(&self, retries: &Retries, now: Time, is_paced: bool) -> Option<(usize, Attempt<'_>)> {
+    fn choose(&self, retries: &Retries, now: Time, is_open_ended: bool) -> Option<(usize, Attempt<'_>)> {
         [false, true].into_iter().find_map(|last_resort| {
             retries.candidates().find_map(|index| {
-                Some((index, self.backends[index].health.admit(now, last_resort, is_paced)?))
+                Some((index, self.backends[index].health.admit(now, last_resort, is_open_ended)?))
             })
         })
     }

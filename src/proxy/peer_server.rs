@@ -27,9 +27,13 @@ pub async fn answer_peer(
     let _load = cluster.admit(asked.position).await?;
     let want = asked.want;
     let purpose = if asked.background { Purpose::WarmUp } else { Purpose::Visitor };
+    let standing = asked.standing;
     let request = asked.into_request(&snapshot.config)?;
+    if standing.is_favoured() {
+        proxy.cache.flights.hurry(request.key);
+    }
     let (mut reply, mut response) =
-        match reply(proxy, &RequestContext::of_peer(snapshot, request, purpose), want).await {
+        match reply(proxy, &RequestContext::of_peer(snapshot, request, purpose, standing), want).await {
             // An event stream could last for hours, and would hold a place at the origin on two nodes.
             Ok((PeerReply::Answer(Outcome { reason: Some(Reason::EventStream), .. }), _)) => return None,
             Ok(replied) => replied,

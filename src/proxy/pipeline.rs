@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::{BoxFuture, Either};
+use http::StatusCode;
 use http::request::Parts;
 
 use super::auth::access::{self, Access};
@@ -25,11 +26,11 @@ use crate::cache::{Failure, Served, Source};
 use crate::clock::Time;
 use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{ClientInfo, Purpose, RequestContext, Restrictions};
-use crate::observe::{Count, Outcome, Reason};
-use crate::origin::{ConfigSnapshot, Upload};
+use crate::observe::{Count, Outcome, Reason, Verdict};
+use crate::origin::{ConfigSnapshot, Standing, Upload};
 use crate::policy::forward::forwarding;
 use crate::policy::request::cookies;
-use crate::policy::{Arrival, Request, Routed};
+use crate::policy::{Arrival, Audience, Request, Routed};
 
 pub type Answering = Either<Edited, BoxFuture<'static, Edited>>;
 
@@ -92,6 +93,7 @@ impl Proxy {
                     && let Some(answer) =
                         Deliverer::at_once(hit, &request, route, now, edit::spare_headers) =>
             {
+                self.note_reader(snapshot, &request, hit.object.meta.status, now);
                 answer
             }
             progress => return self.wait_for_answer(snapshot, request, progress, detach(restrictions), now),
@@ -119,6 +121,9 @@ impl Proxy {
         } else if request.bypass.is_none()
             && let Some(hit) = self.cache.hit(snapshot, request, now)
         {
+            if snapshot.route(request).refetch_purged {
+                self.hot_pages.note_hit(request, &hit.object, &snapshot.config, now);
+            }
             Progress::Hit(hit)
         } else {
             Progress::Miss
@@ -226,7 +231,8 @@ impl Proxy {
             return Either::Left(Edited::on_route(synthetic::overloaded(), snapshot.route(&request)));
         };
         let proxy = self.clone();
-        let context = RequestContext::of_visitor(snapshot.clone(), request, client);
+        let standing = self.standing_of(snapshot, &request, &progress, now);
+        let context = RequestContext::of_visitor(snapshot.clone(), request, client, standing);
         Either::Right(Box::pin(async move {
             let _charge = charge;
             let _waiting = context.upstream().counters.waiting();
@@ -236,9 +242,41 @@ impl Proxy {
                 Err(failure) => Err(failure),
             };
             let answer = answer.unwrap_or_else(|failure| synthetic::error_page_on(context.route(), failure));
+            // A hit on disk, at a peer, or one that had to be assembled or compressed first.
+            if answer.outcome.verdict == Verdict::Hit {
+                proxy.note_reader(&context.snapshot, &context.request, answer.response.status(), now);
+            }
             proxy.count_wait(&context, &answer.outcome, started, now);
             edit::edit(answer, &context.request, &context.snapshot, &proxy.cache.store.budget)
         }))
+    }
+
+    /// A scanner has hits too, on stored errors.
+    #[inline]
+    fn note_reader(&self, snapshot: &ConfigSnapshot, request: &Request, status: StatusCode, now: Time) {
+        if status.as_u16() < 400
+            && self.readers.note_hit(snapshot.route(request).site_id, request.arrival.client, now)
+        {
+            snapshot.upstream(request).limits.saw_reader();
+        }
+    }
+
+    /// Its place in the origin's queue, should there be one.
+    fn standing_of(
+        &self,
+        snapshot: &ConfigSnapshot,
+        request: &Request,
+        progress: &Progress,
+        now: Time,
+    ) -> Standing {
+        let may_share_fetch = matches!(progress, Progress::Miss)
+            && request.bypass.is_none()
+            && request.read_only.is_none()
+            && request.audience <= Audience::Cookie;
+        if may_share_fetch && self.hot_pages.contains(request, now) {
+            return Standing::HotPage;
+        }
+        self.readers.note_miss(snapshot.route(request).site_id, request, now)
     }
 
     fn count_wait(&self, context: &RequestContext, outcome: &Outcome, started: Instant, now: Time) {

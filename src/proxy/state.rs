@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::auth::verifier::Verifier;
+use super::hot_pages::HotPages;
 use super::pass::forward::Forwarder;
 use super::pass::reads::Reads;
+use super::readers::Readers;
 use crate::cache::Cache;
 use crate::deliver::Deliverer;
 use crate::invalidate::Invalidator;
@@ -14,6 +16,8 @@ pub struct Proxy {
     pub cache: Arc<Cache>,
     pub top: Top,
     pub reads: Reads,
+    pub(super) readers: Readers,
+    pub(super) hot_pages: HotPages,
     pub(super) verifier: Verifier,
     pub(super) forwarder: Arc<Forwarder>,
     pub(super) deliverer: Deliverer,
@@ -26,6 +30,8 @@ impl Proxy {
         Arc::new(Self {
             top: Top::default(),
             reads: Reads::default(),
+            readers: Readers::default(),
+            hot_pages: HotPages::default(),
             verifier: Verifier::new(cache.fetcher.cpu.clone()),
             forwarder: Arc::new(Forwarder::new(cache.clone(), invalidator)),
             deliverer: Deliverer::new(cache.clone()),

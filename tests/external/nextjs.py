@@ -119,6 +119,8 @@ class NextSite:
             'admin = { token = "admin-token", site_tokens = [{ site = "default", token = "site-token" }] }'
         )
         settings = f'log.access = "off"\n{admin}\n[[site]]\norigins = "{self.origin}"\npreset = "nextjs"\n'
+        # Readers make pages hot, and later tests expect a purge to lead to a miss.
+        settings += "refetch_purged = false\n"
         self.edge = self.programs.edge(settings, self.port, admin_port=self.admin_port)
 
     def start(self) -> None:

@@ -74,6 +74,8 @@ class WordPress:
     def start_edge(self) -> None:
         recipe = (ROOT / "examples" / "recipes" / "wordpress.toml").read_text()
         recipe = recipe.replace("example.com", "127.0.0.1").replace("http://127.0.0.1:3000", self.origin)
+        # Readers make pages hot, and later tests expect a purge to lead to a miss.
+        recipe = recipe.replace("[[site]]\n", "[[site]]\nrefetch_purged = false\n")
         admin = f'token = "admin-token", site_tokens = [{{ site = "wordpress", token = "{SITE_TOKEN}" }}]'
         settings = f'log.access = "off"\nadmin = {{ {admin} }}\n{recipe}'
         self.edge = self.programs.edge(settings, self.port, admin_port=self.admin_port)

@@ -306,3 +306,58 @@ fn a_cookie_that_the_origin_has_set_through_one_node_is_a_session_on_all() {
     until("the other node knows it", || fleet.nodes[0].get_with(&path, "cookie: k9=a").text() == "k9=a");
     assert_eq!(fleet.nodes[1].get(&path).summary(), "HIT ");
 }
+
+/// Two nodes with one slot each, behind a proxy. With one thread, a fetch that is hurried has moved up before the
+/// origin's next answer is read.
+fn fleet_with_one_slot() -> Fleet {
+    let mut fleet =
+        Fleet::new(0, &format!("{PATIENT}server.threads = 1\nserver.trusted_proxies = '127.0.0.1'"), |_| {
+            page("v1")
+        });
+    for node in ["edge-0", "edge-1"] {
+        fleet.nodes.push(Binary::with_file(&(fleet.file(node, "") + "max_fetches = 1")));
+    }
+    fleet.until_formed();
+    fleet
+}
+
+#[test]
+fn a_reader_at_one_node_goes_first_at_the_owner_also_by_joining_a_crawlers_fetch() {
+    let (fleet, gate) = (fleet_with_one_slot(), Gate::new());
+    let [holder, crawled, shared, read] =
+        ["/holder", "/crawled", "/shared", "/read"].map(|path| fleet.path_of(0, path));
+    let (owner, other) = (&fleet.nodes[0], &fleet.nodes[1]);
+    let from = |address: &str, path: &str| other.request(path).with(&format!("x-forwarded-for: {address}"));
+    assert_eq!(from("192.0.2.1", &read).send().cache(), "HIT");
+    owner.purge(json!({ "all": true }));
+    fleet.origin.answer(page("v2").after(&gate));
+    let mut waiting = vec![from("198.51.100.1", &holder).spawn()];
+    gate.expect(1);
+    let before = fleet.origin.count();
+    for (address, path) in [("198.51.100.2", &crawled), ("198.51.100.3", &shared), ("192.0.2.1", &read)] {
+        waiting.push(from(address, path).spawn());
+        owner.until_stat("/sites/0/queued", waiting.len() - 1);
+    }
+    let served = owner.stats()["peer_requests_served"].as_u64().unwrap();
+    waiting.push(from("192.0.2.1", &shared).spawn());
+    owner.until_stat("/peer_requests_served", served as usize + 1);
+    gate.open();
+    assert!(waiting.into_iter().all(|reply| reply.join().unwrap().text() == "v2"));
+    let order: Vec<_> =
+        fleet.origin.seen()[before..].iter().map(|request| request.target().to_owned()).collect();
+    assert_eq!(order, [shared, read, crawled]);
+}
+
+#[test]
+fn a_page_that_is_hot_on_every_node_comes_back_by_one_fetch() {
+    let fleet = fleet_with_one_slot();
+    let path = fleet.path_of(0, "/front");
+    fleet.nodes.iter().for_each(|node| (0..150).for_each(|_| _ = node.get(&path)));
+    let asked = sum(&fleet, "peer_requests_served");
+    fleet.origin.answer(page("v2"));
+    fleet.nodes[1].purge(json!({ "all": true }));
+    until("both have asked", || sum(&fleet, "peer_requests_served") > asked && sum(&fleet, "refetched") > 0);
+    fleet.nodes.iter().for_each(|node| node.settle());
+    assert!(fleet.nodes.iter().all(|node| node.get(&path).summary() == "HIT v2"));
+    assert_eq!(fleet.fetches_of(&path), 2);
+}

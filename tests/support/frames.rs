@@ -92,6 +92,15 @@ impl Http2 {
         self.send(0, 0, stream, bytes);
     }
 
+    /// Ends a request's body.
+    pub fn end(&mut self, stream: u32) {
+        self.send(0, 1, stream, b"");
+    }
+
+    pub fn cancel(&mut self, stream: u32) {
+        self.send(3, 0, stream, &8u32.to_be_bytes());
+    }
+
     pub fn allow(&mut self, stream: u32, bytes: u32) {
         self.send(8, 0, stream, &bytes.to_be_bytes());
     }

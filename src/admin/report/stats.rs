@@ -80,6 +80,8 @@ fn traffic(counters: &Counters) -> Value {
         "waiting": counters.gauge(Gauge::Waiting),
         "collapsed": counters.count(Count::Collapsed),
         "shed": counters.count(Count::Shed),
+        "prioritized": counters.count(Count::WentFirst),
+        "refetched": counters.count(Count::Refetches),
         "bytes_sent": counters.count(Count::BytesSent),
         "origin_fetches": counters.count(Count::OriginFetches),
         "origin_errors": counters.count(Count::OriginErrors),
@@ -102,6 +104,7 @@ fn site(scope: &Scope, site: &Site) -> Value {
         "fetches": fetches,
         "max_fetches": limits.settings.max_fetches,
         "queued": queued,
+        "crawler_allowance": limits.allowance(),
         "streams": streams,
         "transfers": limits.transfers(),
     });

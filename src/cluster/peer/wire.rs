@@ -12,6 +12,7 @@ use crate::clock::Time;
 use crate::cluster::messages::{Position, encode};
 use crate::config::{Config, Route, Stamp};
 use crate::observe::{Outcome, RequestId};
+use crate::origin::Standing;
 use crate::policy::cache::freshness::FreshnessInfo;
 use crate::policy::cache::vary::Variant;
 use crate::policy::headers::fields;
@@ -32,6 +33,9 @@ pub struct PeerRequest {
     pub position: Position,
     pub want: Want,
     pub background: bool,
+    /// Only the node that took the request knows of its client's hits.
+    #[serde(default)]
+    pub standing: Standing,
     /// The owner declines unless its configuration gives the same three.
     key: Key,
     partition: Option<Key>,
@@ -92,7 +96,14 @@ pub struct CopyDetails {
 }
 
 impl PeerRequest {
-    pub fn new(request: &Request, route: &Route, position: Position, want: Want, background: bool) -> Self {
+    pub fn new(
+        request: &Request,
+        route: &Route,
+        position: Position,
+        want: Want,
+        background: bool,
+        standing: Standing,
+    ) -> Self {
         let Arrival { id, peer, client, https, .. } = request.arrival;
         let travels = |name: &HeaderName| match *name {
             // The asker judges the visitor's conditions.
@@ -107,6 +118,7 @@ impl PeerRequest {
             position,
             want,
             background,
+            standing,
             key: request.key,
             partition: request.partition,
             stamp: route.stamp,

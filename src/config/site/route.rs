@@ -46,6 +46,7 @@ pub struct Route {
     pub assume_vary: Option<Vec<HeaderName>>,
     pub honor_client_no_cache: bool,
     pub coalesce: bool,
+    pub refetch_purged: bool,
     pub compress: bool,
     pub own_answer: Option<Box<OwnAnswer>>,
     pub error_pages: ErrorPages,
@@ -150,6 +151,7 @@ impl Route {
             assume_vary: None,
             honor_client_no_cache: false,
             coalesce: true,
+            refetch_purged: true,
             compress: false,
             own_answer: None,
             error_pages: ErrorPages::default(),
@@ -173,6 +175,7 @@ impl Route {
         self.assume_vary = table.list("assume_vary", values::header_name)?.or(self.assume_vary.take());
         table.set("honor_client_no_cache", &mut self.honor_client_no_cache, values::flag)?;
         table.set("coalesce", &mut self.coalesce, values::flag)?;
+        table.set("refetch_purged", &mut self.refetch_purged, values::flag)?;
         table.set("compress", &mut self.compress, values::flag)?;
         if table.has("origins") {
             // A site may refuse everything but the paths that its rules send somewhere.

@@ -337,7 +337,8 @@ fn a_hot_large_body_is_sent_from_its_mirror_whole_in_ranges_and_never_after_a_pu
         let script = cached(&body);
         move |_| script.clone()
     });
-    let edge = Binary::configured("", "", &origin);
+    // It becomes hot, and the purge below is to lead to a miss.
+    let edge = Binary::configured("", "refetch_purged = false", &origin);
     // The file, and where each mirror starts in it.
     let mirrors = || {
         let files = std::fs::read_dir(format!("/proc/{}/fd", edge.process.child.id())).unwrap();

@@ -1,6 +1,7 @@
 //! Asking origins, and shielding them.
 
-pub mod rewriting;
+pub mod readers;
+mod rewriting;
 pub mod scanning;
 pub mod shielding;
 pub mod transports;

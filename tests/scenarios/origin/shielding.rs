@@ -52,7 +52,8 @@ fn the_queue_is_fair_and_bounded_and_hits_never_wait() {
     rig.origin.answer(cached("page").with("cache-control: stale-while-revalidate=600"));
     rig.get("/refreshable");
     rig.advance(61);
-    rig.get("/fresh");
+    // The hit makes this client a reader from the start, so all that it sends has the same claim.
+    assert_eq!([rig.get("/fresh").cache(), rig.get("/fresh").cache()], ["MISS", "HIT"]);
     rig.origin.answer(cached("page").after(&gate));
     let enqueue = |position: usize| {
         let waiting = rig.request(&format!("/{position}")).spawn();

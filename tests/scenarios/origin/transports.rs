@@ -251,3 +251,64 @@ fn trailers_pass_both_ways_over_http3() {
     let expected = [h3_frame(0, b"reply"), h3_frame(1, b"\0\0\xc2")].concat();
     assert!(client.raw(&call.concat()).end().read().unwrap().ends_with(&expected));
 }
+
+/// Counts the calls to `/silent` as they begin, and as the origin is made to drop them.
+fn origin_of_silent_calls() -> (Http2Origin, Arc<[AtomicUsize; 2]>) {
+    struct Dropped(Arc<[AtomicUsize; 2]>);
+    impl Drop for Dropped {
+        fn drop(&mut self) {
+            self.0[1].fetch_add(1, SeqCst);
+        }
+    }
+    let counts = Arc::<[AtomicUsize; 2]>::default();
+    let counted = counts.clone();
+    let origin = Http2Origin::new(None, move |request: http::Request<Incoming>| {
+        let counted = counted.clone();
+        async move {
+            if request.uri().path() == "/silent" {
+                counted[0].fetch_add(1, SeqCst);
+                let _dropped = Dropped(counted);
+                std::future::pending::<()>().await;
+            }
+            page("answer".into())
+        }
+    });
+    (origin, counts)
+}
+
+#[test]
+fn grpc_streams_with_no_first_message_do_not_open_the_breaker() {
+    for kind in ["grpc", "grpc-web+proto", "grpc-web-text"] {
+        let (origin, _) = origin_of_silent_calls();
+        let rig = origin.edge("http", "[[site.rule]]\npath = '/silent'\norigin_timeout = '200ms'");
+        let call = |line| rig.request(line).with(&format!("content-type: application/{kind}")).body("ask");
+        let replies = all_at_once((0..6).map(|_| call("POST /silent")))();
+        assert!(replies.iter().all(|reply| reply.detail() == "origin-timeout"));
+        assert_eq!(call("POST /other").send().text(), "answer", "{kind}");
+        assert_eq!(rig.stats()["origins"][0]["state"], "up");
+    }
+}
+
+#[test]
+fn cancelled_grpc_calls_end_at_the_origin_and_hold_no_slot() {
+    for (kind, has_whole_request) in [("grpc", true), ("grpc", false), ("grpc-web", true)] {
+        let (origin, counts) = origin_of_silent_calls();
+        let rig = origin.edge("http", "origin_timeout = '10m'");
+        let mut client = Http2::connect(rig.address(), 1 << 16);
+        for calls in (10..=260).step_by(10) {
+            let content_type = format!("application/{kind}");
+            let streams =
+                [(); 10].map(|()| client.request("POST", "/silent", &[("content-type", &content_type)]));
+            if has_whole_request {
+                streams.iter().for_each(|stream| client.end(*stream));
+            }
+            until("the origin has the calls", || counts[0].load(SeqCst) == calls);
+            streams.iter().for_each(|stream| client.cancel(*stream));
+            until("the origin has dropped them", || counts[1].load(SeqCst) == calls);
+        }
+        rig.until_stat("/sites/0/fetches", 0);
+        rig.until_stat("/sites/0/transfers", 0);
+        assert_eq!(rig.stats()["origin_errors"], 0);
+        assert_eq!(rig.request("POST /other").send().text(), "answer");
+    }
+}

@@ -6,3 +6,4 @@ pub mod guarding;
 pub mod own_answers;
 pub mod posting;
 pub mod proxying;
+mod refetching;

@@ -25,6 +25,7 @@ pub struct Settings {
     pub nats_port: Option<u16>,
     pub reloads: u32,
     pub maintenance: bool,
+    pub has_one_slot: bool,
 }
 
 pub fn edge_toml(plan: &Plan, settings: &Settings, node: usize) -> String {
@@ -93,7 +94,9 @@ fn site_keys(plan: &Plan, settings: &Settings) -> Vec<String> {
     with(Feature::Maintenance, &format!("maintenance = {}", settings.maintenance));
     with(Feature::Maintenance, &format!("error_pages = {{ '503' = '{MAINTENANCE_PAGE}' }}"));
     // Every reload changes a key that keeps the copies. Every third also changes one that empties the site.
-    if settings.reloads > 0 {
+    if settings.has_one_slot {
+        lines.push("max_fetches = 1".into());
+    } else if settings.reloads > 0 {
         lines.push(format!("max_fetches = {}", 100 + settings.reloads));
     }
     if settings.reloads >= 3 {

@@ -78,6 +78,7 @@ impl<'scope, 'run> Driver<'scope, 'run> {
         let is_fetching = !self.held_documents.is_empty();
         match step {
             Step::Visit(visit) if visit.ask == Ask::Change => run.change(visit)?,
+            Step::Visit(visit) if is_fetching && run.edges.settings().has_one_slot => self.queue(visit),
             Step::Visit(visit) if self.may_wait(visit) => self.begin(visit),
             Step::Visit(visit) => _ = run.read_now(visit)?,
             Step::Twice(visit) => run.twice(visit)?,
@@ -85,6 +86,12 @@ impl<'scope, 'run> Driver<'scope, 'run> {
             Step::Release => self.release()?,
             Step::Replace(visit) => run.replace(visit)?,
             Step::Flood(visit) => run.flood(visit)?,
+            Step::PurgeWhenHot(visit) => run.purge_when_hot(visit)?,
+            Step::OneSlot(is_on) => {
+                run.visitors.close_all();
+                run.edges.reload(run.plan, |settings| settings.has_one_slot = is_on);
+                run.note_if(run.edges.total(&["/prioritized"]) > 0, Event::WentFirst);
+            }
             Step::Edit(document) => run.origin.state().edit(document),
             Step::Purge(purge) => {
                 run.purge(purge);
@@ -144,6 +151,16 @@ impl<'scope, 'run> Driver<'scope, 'run> {
             until("the edge waits for the disk", || thread.is_finished() || is_reading());
             run.note_if(!thread.is_finished(), Event::SlowRead);
         }
+        self.under_way.push(thread);
+    }
+
+    /// Starts a visit, and returns once it waits for a slot.
+    fn queue(&mut self, visit: Visit) {
+        let run = self.run;
+        let queued = || run.edges.total(&["/sites/0/queued"]);
+        let before = queued();
+        let thread = self.spawn(visit);
+        until("the request is in the queue", || thread.is_finished() || queued() > before);
         self.under_way.push(thread);
     }
 

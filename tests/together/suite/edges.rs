@@ -30,8 +30,14 @@ impl Edges {
         let authority = Authority::new();
         let nats = plan.has(Feature::Fleet).then(|| start_nats.expect("a fleet needs NATS")());
         let (nats_port, nats) = nats.unzip();
-        let settings =
-            Settings { origin, tls: authority.edge_settings(), nats_port, reloads: 0, maintenance: false };
+        let settings = Settings {
+            origin,
+            tls: authority.edge_settings(),
+            nats_port,
+            reloads: 0,
+            maintenance: false,
+            has_one_slot: false,
+        };
         let passwords = format!("{STAFF_USER}:{}", bcrypt::hash(STAFF_PASSWORD, 4).unwrap());
         let start = |node| {
             Upgradable::with_file(

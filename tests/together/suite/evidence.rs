@@ -31,6 +31,8 @@ pub enum Event {
     Mutation,
     PurgeByLink,
     RateLimited,
+    WentFirst,
+    CameBack,
     ServedUnderMaintenance,
     RefusedUnderMaintenance,
     ServedByConnectionLogin,
@@ -84,6 +86,8 @@ impl Evidence {
             vec![Event::Hit, Event::HitWithUnknownCookie, Event::HitComparedWithMiss, Event::NewVersion];
         needed.extend(plan.features.iter().flat_map(|feature| of_feature(*feature)));
         needed.extend(plan.disturbances.iter().map(|disturbance| of_disturbance(*disturbance)));
+        // In a fleet, the reader's request may go to another node's slot.
+        needed.retain(|event| *event != Event::WentFirst || !plan.has(Feature::Fleet));
         for event in needed {
             assert!(self.count(event) > 0, "seed {} had no {event:?}, only {self:?}", plan.seed);
         }
@@ -112,6 +116,8 @@ fn of_feature(feature: Feature) -> Vec<Event> {
         Feature::Graphql => vec![Event::GraphqlHit, Event::Mutation],
         Feature::Links => vec![Event::PurgeByLink],
         Feature::RateLimits => vec![Event::RateLimited],
+        Feature::Readers => vec![Event::WentFirst],
+        Feature::HotPages => vec![Event::CameBack],
         Feature::Maintenance => vec![Event::ServedUnderMaintenance, Event::RefusedUnderMaintenance],
         Feature::ConnectionLogins => vec![Event::ServedByConnectionLogin],
         Feature::Disk => vec![Event::DiskWrite],

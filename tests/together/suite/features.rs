@@ -25,6 +25,8 @@ listed!(Feature {
     Graphql,
     Links,
     RateLimits,
+    Readers,
+    HotPages,
     Maintenance,
     ConnectionLogins,
     Disk,

@@ -232,6 +232,33 @@ impl<'a> Run<'a> {
         require(false, Rule::GuardsHold, || format!("{visit}: the rate limit never refused it"))
     }
 
+    pub fn purge_when_hot(&self, visit: Visit) -> Checked {
+        const HOT_HITS: usize = 120;
+        let document = visit.document;
+        let mut hits = 0;
+        for _ in 0..2 * HOT_HITS {
+            // Only a GET can store it, and a HEAD is cheaper from then on.
+            let served =
+                self.read_now(Visit { ask: if hits == 0 { Ask::Whole } else { Ask::Head }, ..visit })?;
+            let is_hit = |Served { answer, .. }| answer.header("x-cache") == "HIT" && !answer.says("peer");
+            hits += usize::from(served.is_some_and(is_hit));
+            if hits == HOT_HITS {
+                break;
+            }
+        }
+        let fetches =
+            || self.origin.state().requests.iter().filter(|it| it.document == Some(document)).count();
+        let before = fetches();
+        self.origin.state().edit(document);
+        self.purge(Purge { document, by: Selector::Tag, is_soft: false, node: 0 });
+        // A small memory may have turned it away.
+        if hits == HOT_HITS {
+            until("the hot page is fetched again", || fetches() > before);
+            self.note_if(true, Event::CameBack);
+        }
+        self.read_now(visit).map(drop)
+    }
+
     pub fn purge(&self, purge: Purge) {
         self.edges.nodes[purge.node].purge(purge.json());
         self.raise_oldest(|document| purge.covers(document), purge.is_soft);
@@ -274,9 +301,14 @@ impl<'a> Run<'a> {
     pub fn finish(&self) -> Checked {
         self.note_figures();
         self.visitors.close_all();
-        self.edges.nodes[0].purge(serde_json::json!({ "all": true }));
+        let mut purged_after = None;
         let started = Instant::now();
         loop {
+            // A hot page comes back, and then not again for a while.
+            let refetched = Some(self.edges.total(&["/refetched", "/peer_requests"]));
+            if std::mem::replace(&mut purged_after, refetched) != refetched {
+                self.edges.nodes[0].purge(serde_json::json!({ "all": true }));
+            }
             let bodies = self.edges.total(&["/memory_bytes"]);
             let visitors = self.edges.total(&["/visitor_memory_bytes"]);
             if bodies == 0 && visitors == 0 {

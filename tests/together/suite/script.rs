@@ -42,6 +42,8 @@ impl Writer<'_> {
             Feature::Graphql => self.exercise_graphql(),
             Feature::Links => self.exercise_links(),
             Feature::RateLimits => self.exercise_rate_limits(),
+            Feature::Readers => self.exercise_readers(),
+            Feature::HotPages => self.exercise_hot_pages(),
             Feature::Maintenance => self.exercise_maintenance(tour),
             Feature::ConnectionLogins => self.exercise_connection_logins(),
             // These act on the visits of every other exercise.
@@ -174,6 +176,23 @@ impl Writer<'_> {
         let flood = self.by(Person::Bob, document);
         let other = self.anonymous(document);
         self.steps.extend([Step::Flood(flood), Step::Visit(other)]);
+    }
+
+    /// Ann has had no hit. The stranger has had some, and comes after her to the one slot of the same node.
+    fn exercise_readers(&mut self) {
+        let ann = self.by(Person::Ann, Area::OPEN.document(Resource::Account));
+        let reader = Visit { person: Person::Stranger, ..ann };
+        self.steps.push(Step::OneSlot(true));
+        self.visit_all(&[Visit { document: Area::OPEN.document(Resource::Nav), ..reader }; 3]);
+        self.steps.extend([Step::Hold(ann, HoldAt::Head), Step::Visit(ann), Step::Visit(reader)]);
+        self.steps.extend([Step::Release, Step::OneSlot(false)]);
+    }
+
+    /// Each time it takes another file, since one that has just come back would have to wait.
+    fn exercise_hot_pages(&mut self) {
+        let earlier = self.steps.iter().filter(|step| matches!(step, Step::PurgeWhenHot(_))).count();
+        let visit = self.by(Person::Stranger, Area::OPEN.document(Resource::Filler(200 + earlier as u8)));
+        self.steps.push(Step::PurgeWhenHot(visit));
     }
 
     fn exercise_maintenance(&mut self, tour: &[Visit]) {

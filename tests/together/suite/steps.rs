@@ -20,6 +20,10 @@ pub enum Step {
     Replace(Visit),
     /// The visit is repeated from one address until the rate limit refuses it.
     Flood(Visit),
+    /// The document is asked for until it is hot. It is then edited and purged, and must come back by itself.
+    PurgeWhenHot(Visit),
+    /// While the origin has one slot, every visit behind a `Hold` waits. All visitors begin it from new addresses.
+    OneSlot(bool),
     /// The origin has a new version, and tells nobody.
     Edit(Document),
     Purge(Purge),
@@ -105,12 +109,14 @@ impl Step {
             | Self::Twice(visit)
             | Self::Hold(visit, _)
             | Self::Replace(visit)
+            | Self::PurgeWhenHot(visit)
             | Self::Flood(visit) => {
                 features.push(visit.protocol.feature());
                 features.extend(visit.person.feature());
                 features.extend(on_node(visit.node));
                 features.extend(for_document(visit.document));
                 features.extend(matches!(self, Self::Flood(_)).then_some(Feature::RateLimits));
+                features.extend(matches!(self, Self::PurgeWhenHot(_)).then_some(Feature::HotPages));
             }
             Self::Edit(document) => features.extend(for_document(document)),
             Self::Purge(purge) => {
@@ -118,6 +124,7 @@ impl Step {
                 features.extend(on_node(purge.node));
                 features.extend((purge.by == Selector::Link).then_some(Feature::Links));
             }
+            Self::OneSlot(_) => features.push(Feature::Readers),
             Self::Maintenance(_) => features.push(Feature::Maintenance),
             Self::Upgrade { node } => features.extend(on_node(node)),
             Self::Evict(protocol) => features.push(protocol.feature()),
@@ -176,6 +183,11 @@ impl Display for Step {
             Self::Release => write!(out, "all that was held back goes on"),
             Self::Replace(visit) => write!(out, "{visit}, and then a PUT with If-Match of its ETag"),
             Self::Flood(visit) => write!(out, "{visit}, again and again"),
+            Self::PurgeWhenHot(visit) => {
+                write!(out, "{visit}, until it is hot; it is then edited and purged")
+            }
+            Self::OneSlot(true) => write!(out, "the file is reloaded with `max_fetches = 1`"),
+            Self::OneSlot(false) => write!(out, "the file is reloaded with its usual `max_fetches`"),
             Self::Edit(document) => write!(out, "the origin gets a new version of {}", document.tag()),
             Self::Purge(purge) => write!(out, "node {} is sent the purge {}", purge.node, purge.json()),
             Self::Maintenance(is_on) => write!(out, "the file is reloaded with `maintenance = {is_on}`"),

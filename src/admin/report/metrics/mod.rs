@@ -20,7 +20,7 @@ use crate::admin::error::ApiError;
 use crate::admin::state::{Admin, Shared};
 use crate::observe::{Count, FORWARDS, Latency, Reason, Verdict};
 
-const COUNTS: [(Count, &str, &str); 22] = [
+const COUNTS: [(Count, &str, &str); 24] = [
     (Count::BytesSent, "sent_bytes", "Bytes of body sent to clients."),
     (Count::Collapsed, "coalesced_requests", "Requests that shared another's fetch."),
     (Count::Shed, "shed_requests", "Requests that the origin's queue had no room for."),
@@ -28,6 +28,8 @@ const COUNTS: [(Count, &str, &str); 22] = [
     (Count::OriginErrors, "origin_errors", "Requests to origins that failed or got 500, 502, 503 or 504."),
     (Count::OriginRetries, "origin_retries", "Requests sent again after a connection closed."),
     (Count::BackgroundRefreshes, "background_fetches", "Fetches that no client waited for."),
+    (Count::WentFirst, "prioritized_requests", "Requests that passed another in an origin's queue."),
+    (Count::Refetches, "refetched_pages", "Hot pages fetched again after a purge."),
     (Count::Evictions, "evictions", "Objects evicted from memory."),
     (Count::Purges, "purges", "Purges applied, from any source."),
     (

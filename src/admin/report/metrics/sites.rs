@@ -86,6 +86,11 @@ fn encode_limits(snapshot: &ConfigSnapshot, out: &mut DescriptorEncoder<'_>) -> 
     gauge("origin_active_requests", "Requests at a site's origins.", |limits| limits.load().0)?;
     gauge("origin_max_requests", "The setting max_fetches.", |limits| limits.settings.max_fetches)?;
     gauge("origin_queued_requests", "Requests that wait for a turn.", |limits| limits.load().1)?;
+    gauge(
+        "origin_crawler_allowance",
+        "Pages at once for clients without hits; 0 while there is no limit.",
+        |limits| limits.allowance().unwrap_or(0),
+    )?;
     gauge("origin_streams", "Tunnels and event streams.", |limits| limits.load().2)
 }
 
