@@ -34,6 +34,7 @@ pub async fn forward(
         takes_trailers: route.upstream.http2 && fields::takes_trailers(&request.headers),
         first_origin: None,
         has_whole_query: true,
+        flight: None,
     };
     origin::exchange(context, outgoing).await
 }

@@ -30,9 +30,7 @@ pub fn allow_stream(
     context: &RequestContext,
     response: &mut Response<OriginBody>,
 ) -> Result<(), Reason> {
-    if fields::is_event_stream(response.headers())
-        || (context.route().upstream.http2 && fields::is_grpc(response.headers()))
-    {
+    if fields::is_event_stream(response.headers()) || fields::is_grpc(response.headers()) {
         response.body_mut().hold(enter(fetcher, context, RESPONSE_STREAM)?);
         response.body_mut().allow_silence(context.snapshot.config.server.idle_timeout);
     }

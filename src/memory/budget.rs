@@ -241,7 +241,9 @@ impl Budget {
     fn free(&self, part: Part, overlooked: u64) -> i64 {
         let own = self.limit(part) as i64 - self.used(part) as i64;
         let visitors = self.for_visitors() as i64 - overlooked as i64;
-        let in_all = (self.memory + self.allowance) as i64 - self.used(Part::Bodies) as i64 - visitors;
+        // The allocator rounds a body's size up by as much as an eighth.
+        let bodies = self.used(Part::Bodies) + self.used(Part::Bodies) / 8;
+        let in_all = (self.memory + self.allowance) as i64 - bodies as i64 - visitors;
         let for_visitors = in_all.min(self.limit(Part::Connections) as i64 - visitors);
         let last = self.last_room();
         match part {

@@ -9,7 +9,7 @@ use crate::net::KERNEL_UNSENT;
 use crate::policy::Request;
 use crate::policy::headers::fields;
 
-/// What such a request holds beside its head: its futures, its header map, and a connection to the origin.
+/// What such a request holds beside its head: its futures and its header map.
 const OVERHEAD: u64 = 6 << 10;
 /// Larger heads have a part of the account to themselves, so that they cannot keep ordinary ones out.
 const LARGE_HEAD: u64 = 16 << 10;
@@ -23,11 +23,22 @@ pub fn reserve_for_request(budget: &Arc<Budget>, head: u64, is_one_of_many: bool
 }
 
 pub fn reserve_for(request: &Request, client: &ClientInfo, budget: &Arc<Budget>) -> Option<Charge> {
+    reserve_for_request(budget, head_size(request), client.is_one_of_many)
+}
+
+/// Whether a request that has found no room waits while that is being made. An ordinary one does, since its connection
+/// is counted for about as much as it holds.
+pub fn may_wait_for_room(request: &Request, client: &ClientInfo) -> bool {
+    !client.is_one_of_many && head_size(request) <= LARGE_HEAD
+}
+
+pub async fn wait_for_room(request: &Request, client: &ClientInfo, budget: &Arc<Budget>) -> Option<Charge> {
+    budget.with_room(Part::Connections, || reserve_for(request, client, budget)).await
+}
+
+fn head_size(request: &Request) -> u64 {
     // Each line also takes a place in the header map.
-    let head = fields::size(&request.headers)
-        + 64 * request.headers.len() as u64
-        + request.target.as_str().len() as u64;
-    reserve_for_request(budget, head, client.is_one_of_many)
+    fields::size(&request.headers) + 64 * request.headers.len() as u64 + request.target.as_str().len() as u64
 }
 
 /// A long response might be left unsent. Refusing it now is better than cutting it off, or than refusing small ones.

@@ -22,12 +22,15 @@ use super::{
 use crate::body::Polled;
 use crate::clock::Time;
 use crate::config::{self, OriginUrl};
+use crate::memory::Part;
 use crate::net::descriptors::{self, is_our_shortage};
 use crate::net::{client_tls, unix};
 use crate::observe::Reason;
 
-/// The most that an HTTP/1.1 connection's buffers hold of a body.
-const BUFFERS: u64 = 96 << 10;
+/// What an HTTP/1.1 connection holds for as long as it is open: its socket, its task, and hyper's first buffers.
+const CONNECTION: u64 = 24 << 10;
+/// The most that its buffers hold of a body beside that.
+const BUFFERS: u64 = 88 << 10;
 
 pub struct HttpOrigin {
     url: OriginUrl,
@@ -100,7 +103,11 @@ impl HttpOrigin {
         if needs.http2 && !how.needs_new_connection {
             self.pool.open_shared(needs, opening).await
         } else {
-            opening.await
+            let connection = opening.await?;
+            Ok(Connection {
+                _charge: Some(Box::new(how.budget.charge(Part::Connections, CONNECTION))),
+                ..connection
+            })
         }
     }
 

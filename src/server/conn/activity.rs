@@ -166,6 +166,16 @@ impl Activity {
         Some(Dormant { peer: self.peer, is_tls: self.is_tls, footprint: self.footprint.clone(), task })
     }
 
+    /// Runs `waiting`, which is for room. Meanwhile the client is not the one who is waited for.
+    pub async fn while_working<T>(&self, waiting: impl Future<Output = T>) -> T {
+        let counters = [&self.counts.unfinished, &self.counts.working];
+        counters.iter().for_each(|counter| counter.add(1));
+        let result = waiting.await;
+        counters.iter().for_each(|counter| counter.add(-1));
+        *self.noticed.lock() = (self.phase(), Instant::now());
+        result
+    }
+
     pub fn begin_head(&self) {
         self.counts.head_begun.store(true, Relaxed);
     }

@@ -16,7 +16,7 @@ use crate::server::workers::Assignment;
 use crate::server::{Port, ServerContext};
 
 /// How long a newcomer waits while idle connections are closing, or stalled clients are being dropped.
-const ROOM_TIMEOUT: Duration = Duration::from_secs(1);
+const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long it waits at the limit on connections if none is closing. One may just be turning idle.
 const GRACE: Duration = Duration::from_millis(100);
 /// After a wait in vain, newcomers are refused at once for this long, so that a flood cannot fill the backlog.

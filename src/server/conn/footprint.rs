@@ -31,6 +31,7 @@ const HYSTERESIS: u64 = 32 << 10;
 pub struct Footprint {
     /// The bytes that it needs, and its charge. A connection to a private port has none, so it never lacks room.
     state: Option<Mutex<(u64, Charge)>>,
+    /// The size of hyper's, or zero while hyper does not run the connection.
     read_buffer: AtomicUsize,
     _place: Place,
 }
@@ -72,10 +73,11 @@ impl Footprint {
         charge.set(*needed);
     }
 
-    /// The same, and what is read from now on is not kept.
-    pub fn release_buffers_for_good(&self) {
-        self.release_buffers();
-        self.read_buffer.store(usize::MAX, Relaxed);
+    /// For hyper's buffers, before it is given the connection. False if there is no room.
+    pub fn try_add_buffers(&self) -> bool {
+        let fits = self.try_add(2 * FIRST_BUFFER as u64, Slack::Reserve);
+        self.read_buffer.store(if fits { FIRST_BUFFER } else { 0 }, Relaxed);
+        fits
     }
 
     pub fn try_add(&self, bytes: u64, slack: Slack) -> bool {
@@ -113,8 +115,8 @@ impl Footprint {
     #[inline]
     pub fn fit_read(&self, bytes: usize) -> bool {
         let before = self.read_buffer.load(Relaxed);
-        bytes <= before || {
-            let size = bytes.next_power_of_two().max(FIRST_BUFFER);
+        bytes <= before || before == 0 || {
+            let size = bytes.next_power_of_two();
             // A connection that has been accepted gets to send a usual request, so that it can be told of a refusal.
             let slack = if size <= 2 * FIRST_BUFFER { Slack::Reserve } else { Slack::LeaveLast };
             let fits = self.try_add(2 * (size - before) as u64, slack);

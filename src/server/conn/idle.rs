@@ -72,9 +72,11 @@ impl IdleConnections {
     pub fn dismiss(&self, wanted: Amount, is_urgent: bool) -> bool {
         let now = Instant::now();
         let mut state = self.state.lock();
+        // Those that are hardly idle do not go for a lack of memory that they could not make up for.
+        let takes_any = is_urgent && state.listed_bytes + state.leaving.bytes >= wanted.bytes;
         self.dismiss_while(&mut state, |State { leaving, .. }, since| {
             (leaving.connections < wanted.connections || leaving.bytes < wanted.bytes)
-                && (is_urgent || now.saturating_duration_since(since) >= SETTLED)
+                && (takes_any || now.saturating_duration_since(since) >= SETTLED)
         });
         state.leaving.connections > 0
     }

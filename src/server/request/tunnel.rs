@@ -66,7 +66,7 @@ async fn run(
 ) {
     let Ok(mut client) = client.await.map(TokioIo::new) else { return };
     let Ok(mut origin) = origin.await.map(TokioIo::new) else { return };
-    activity.footprint.release_buffers_for_good();
+    activity.footprint.release_buffers();
     let [mut up, mut down] = <[Direction; 2]>::default();
     let mut silence = pin!(tokio::time::sleep(idle_timeout));
     let mut seen = activity.transfers();

@@ -61,7 +61,9 @@ pub async fn make_room(server: Arc<ServerContext>, store: Arc<Store>) {
             last_short = if lacks_places || lacks_memory { started } else { last_short };
             tokio::time::sleep(PAUSE.max(started.elapsed() * 9)).await;
         }
-        [Part::Bodies, Part::Uploads].into_iter().for_each(|part| server.budget.set_exhausted(part, false));
+        for part in [Part::Bodies, Part::Uploads, Part::Connections] {
+            server.budget.set_exhausted(part, false);
+        }
     }
 }
 
@@ -158,9 +160,9 @@ impl Round<'_> {
             self.all.iter().filter(|waiting| matches!(waiting.kind, Kind::Response | Kind::Upload));
         let may_evict = (has_waited || (is_full && may_be_stalled.count() < GREEDY)) && budget.may_borrow();
         let has_evicted = may_evict && store.evict(budget.excess(Part::Connections));
-        if has_waited && is_full && !has_evicted {
-            self.drop_some(Class::Slow, |_| true, share, what);
-        }
+        let is_exhausted =
+            has_waited && is_full && !has_evicted && !self.drop_some(Class::Slow, |_| true, share, what);
+        budget.set_exhausted(Part::Connections, is_exhausted);
         share > 0.0
     }
 

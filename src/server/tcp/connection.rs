@@ -99,6 +99,14 @@ fn speak_http1(speaking: Speaking<impl Queue>) -> Stage {
 }
 
 fn rest(resting: Resting<impl Queue>) -> Stage {
-    let resume = |(stream, client)| speak_http1(Speaking::new(stream, client));
-    Stage(Box::pin(resting.wait().map(move |woken| woken.map(resume))))
+    Stage(Box::pin(
+        resting.wait().map(|woken| woken.map(|(stream, client)| resume(Speaking::new(stream, client)))),
+    ))
+}
+
+fn resume(speaking: Speaking<impl Queue>) -> Stage {
+    Stage(Box::pin(async move {
+        speaking.reserve_buffers().await?;
+        Some(speak_http1(speaking))
+    }))
 }

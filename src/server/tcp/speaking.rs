@@ -15,9 +15,11 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use super::prefixed::Prefixed;
 use super::resting::Resting;
+use crate::memory::Part;
 use crate::origin::transport::UPLOAD_WINDOW;
 use crate::server::ServerContext;
 use crate::server::conn::activity::{Activity, Phase};
+use crate::server::conn::admission::Lack;
 use crate::server::conn::footprint;
 use crate::server::conn::lull::Lull;
 use crate::server::conn::stopping::{DISMISSED_IDLE, RETIRED_IDLE, STOPPING_TIMEOUT};
@@ -77,7 +79,23 @@ impl<S: Queue> Speaking<S> {
             return None;
         };
         self.io.prefix = first.into();
+        self.reserve_buffers().await?;
         Some(is_http2)
+    }
+
+    /// Call it before `http1`, for a connection that has rested. `None` if no room could be made.
+    pub async fn reserve_buffers(&self) -> Option<()> {
+        let Supervisor { server, activity, .. } = &self.supervisor;
+        let attempt = || activity.footprint.try_add_buffers().then_some(());
+        if attempt().is_some() {
+            return Some(());
+        }
+        let reserved =
+            Box::pin(activity.while_working(server.budget.with_room(Part::Connections, attempt))).await;
+        if reserved.is_none() {
+            Lack::Memory.report_refusal(server);
+        }
+        reserved
     }
 
     /// It ends when the connection closes, becomes a tunnel or can rest.

@@ -7,9 +7,11 @@ fn rig(settings: &str) -> Rig {
     Rig::configured(settings, "", Origin::new(|_| cached("page")))
 }
 
-/// The one connection has given hyper's buffers back.
-fn until_it_rests(edge: &impl EdgeApi) {
-    until("it rests", || edge.figure("connections") == 1 && edge.figure("visitor_memory_bytes") < 20 << 10);
+/// The one connection has given hyper's buffers back. `beside` is what else the edge holds.
+fn until_it_rests(edge: &impl EdgeApi, beside: usize) {
+    until("it rests", || {
+        edge.figure("connections") == 1 && edge.figure("visitor_memory_bytes") < beside + (20 << 10)
+    });
 }
 
 #[test]
@@ -26,7 +28,8 @@ fn a_connection_that_has_rested_has_the_same_client_and_login() {
     let (seen, mut connection) = (first.text(), first.connection.unwrap());
     assert!(seen.starts_with("192.0.2.7 "), "{seen}");
     for _ in 0..2 {
-        until_it_rests(&rig);
+        // It keeps its connection to the origin.
+        until_it_rests(&rig, 24 << 10);
         let reply = ask_again(&rig, connection);
         assert_eq!(reply.text(), seen);
         connection = reply.connection.unwrap();
@@ -43,7 +46,7 @@ fn a_connection_rests_over_tls_and_after_an_upload_and_can_then_become_a_tunnel(
     let rig = Rig::configured(&authority.edge_settings(), "", origin);
     let upload = Request::new(rig.edge.tls_addresses()[0], "POST /").body(vec![0; 300_000]);
     let mut connection = upload.over(authority.client()).send().connection.unwrap();
-    until_it_rests(&rig);
+    until_it_rests(&rig, 0);
     connection.write(rig.request("/socket").with("connection: upgrade").with("upgrade: websocket").bytes());
     connection.whole_reply().connection.unwrap().assert_echoes();
 }
@@ -69,7 +72,7 @@ fn a_resting_connection_is_closed_by_its_timeout_and_by_a_shutdown() {
 
     let rig = self::rig("server.shutdown_timeout = '1h'");
     let resting = rig.get("/").connection.unwrap();
-    until_it_rests(&rig);
+    until_it_rests(&rig, 0);
     block_on(rig.edge.shutdown());
     assert_eq!(resting.drain(), 0);
 }

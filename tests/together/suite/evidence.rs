@@ -31,6 +31,8 @@ pub enum Event {
     Mutation,
     PurgeByLink,
     RateLimited,
+    WentFirst,
+    CameBack,
     ServedUnderMaintenance,
     RefusedUnderMaintenance,
     ServedByConnectionLogin,
@@ -87,6 +89,8 @@ impl Evidence {
         needed.extend(plan.disturbances.iter().map(|disturbance| of_disturbance(*disturbance)));
         needed
             .extend(plan.disturbances.contains(&Disturbance::Upgrades).then_some(Event::CopiesKeptByUpgrade));
+        // In a fleet, the reader's request may go to another node's slot.
+        needed.retain(|event| *event != Event::WentFirst || !plan.has(Feature::Fleet));
         for event in needed {
             assert!(self.count(event) > 0, "seed {} had no {event:?}, only {self:?}", plan.seed);
         }
@@ -115,6 +119,8 @@ fn of_feature(feature: Feature) -> Vec<Event> {
         Feature::Graphql => vec![Event::GraphqlHit, Event::Mutation],
         Feature::Links => vec![Event::PurgeByLink],
         Feature::RateLimits => vec![Event::RateLimited],
+        Feature::Readers => vec![Event::WentFirst],
+        Feature::HotPages => vec![Event::CameBack],
         Feature::Maintenance => vec![Event::ServedUnderMaintenance, Event::RefusedUnderMaintenance],
         Feature::ConnectionLogins => vec![Event::ServedByConnectionLogin],
         Feature::Disk => vec![Event::DiskWrite],

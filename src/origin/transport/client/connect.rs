@@ -54,14 +54,19 @@ pub async fn open(
     let stream =
         TlsConnector::from(config).with_alpn(offered).connect(name, Socket::new(stream, None)).await?;
     let http2 = (stream.get_ref().1.alpn_protocol() == Some(b"h2")).then_some(Scheme::HTTPS);
-    Ok(Connection { sender: handshake(stream, http2, needs, descriptor).await?, address, opened_for: needs })
+    Ok(Connection {
+        sender: handshake(stream, http2, needs, descriptor).await?,
+        address,
+        opened_for: needs,
+        _charge: None,
+    })
 }
 
 /// Speaks HTTP, without TLS, on a stream that is connected.
 pub async fn over(stream: TcpStream, needs: Needs, descriptor: Option<Outgoing>) -> io::Result<Connection> {
     let sender =
         handshake(Socket::new(stream, None), needs.http2.then_some(Scheme::HTTP), needs, descriptor).await?;
-    Ok(Connection { sender, address: None, opened_for: needs })
+    Ok(Connection { sender, address: None, opened_for: needs, _charge: None })
 }
 
 async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {

@@ -11,6 +11,7 @@ use hyper::client::conn::{TrySendError, http1};
 use parking_lot::Mutex;
 
 use super::http2::Multiplexed;
+use crate::memory::Charge;
 use crate::origin::transport::{Spelling, Upload};
 
 /// What a request needs of a connection.
@@ -31,6 +32,8 @@ pub struct Connection {
     /// A Unix socket has none.
     pub address: Option<SocketAddr>,
     pub opened_for: Needs,
+    /// For the buffers that it has whether it is used or not.
+    pub _charge: Option<Box<Charge>>,
 }
 
 pub enum Sender {
@@ -95,7 +98,7 @@ impl Connection {
     /// Another handle, for one more request, if it can carry several at once.
     pub fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else { return None };
-        Some(Self { sender: Sender::Http2(sender.clone()), ..*self })
+        Some(Self { sender: Sender::Http2(sender.clone()), _charge: None, ..*self })
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
