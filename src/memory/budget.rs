@@ -45,9 +45,7 @@ pub enum Slack {
     /// It stops short of the limit, by what is kept for new connections.
     LeaveLast,
     None,
-    /// For a new connection. Downloads are counted as they come and not reserved, so they do not keep it out.
-    Newcomer,
-    /// The same, and it may pass the limit a little, so that large ones cannot keep small ones out.
+    /// It may pass the limit a little, so that large ones cannot keep small ones out.
     Reserve,
     /// For the rest of a response that has begun, such as a slice or the end of a page. What was done for it would
     /// be lost, so it may pass the limit by more.
@@ -161,19 +159,19 @@ impl Budget {
         match part {
             Part::Bodies | Part::Heads | Part::Streams => self.used(part).saturating_sub(limit),
             Part::Uploads | Part::Downloads => self.used(part).saturating_sub(limit - limit / 4),
-            Part::Connections => (self.allowance / 4).saturating_sub_signed(self.free(part, 0)),
+            Part::Connections => (self.allowance / 4).saturating_sub_signed(self.free(part)),
         }
     }
 
     /// Whether there is room even for those who already have much.
     pub fn has_plenty(&self) -> bool {
         self.used(Part::Connections) < self.allowance / 2
-            || self.free(Part::Connections, 0) > self.allowance as i64
+            || self.free(Part::Connections) > self.allowance as i64
     }
 
     /// Whether new connections will soon be refused.
     pub fn is_nearly_full(&self) -> bool {
-        self.free(Part::Connections, 0) < self.last_room()
+        self.free(Part::Connections) < self.last_room()
     }
 
     /// Whether evicting objects would give visitors more room.
@@ -188,7 +186,7 @@ impl Budget {
 
     /// As `reserve`, for what does nearly as well without the room. Nobody is dropped to make it.
     pub fn reserve_spare(self: &Arc<Self>, part: Part, bytes: u64) -> Option<Charge> {
-        (self.free(part, 0) >= bytes as i64).then(|| self.reserve(part, bytes)).flatten()
+        (self.free(part) >= bytes as i64).then(|| self.reserve(part, bytes)).flatten()
     }
 
     /// For what is small and already in memory. Eviction, or dropping a client, makes up for it.
@@ -238,9 +236,9 @@ impl Budget {
     }
 
     /// The room that is left for a part, by all the limits that bind it.
-    fn free(&self, part: Part, overlooked: u64) -> i64 {
+    fn free(&self, part: Part) -> i64 {
         let own = self.limit(part) as i64 - self.used(part) as i64;
-        let visitors = self.for_visitors() as i64 - overlooked as i64;
+        let visitors = self.for_visitors() as i64;
         // The allocator rounds a body's size up by as much as an eighth.
         let bodies = self.used(Part::Bodies) + self.used(Part::Bodies) / 8;
         let in_all = (self.memory + self.allowance) as i64 - bodies as i64 - visitors;
@@ -296,15 +294,13 @@ impl Charge {
         self.set(bytes);
         let budget = &self.budget;
         let part = self.part;
-        let downloads = || budget.used(Part::Downloads).min(budget.limit(Part::Downloads));
-        let fits = 0
-            <= match slack {
-                Slack::LeaveLast => budget.free(part, 0) - budget.last_room(),
-                Slack::None => budget.free(part, 0),
-                Slack::Newcomer => budget.free(part, downloads()),
-                Slack::Reserve => budget.free(part, downloads()) + (2 << 20),
-                Slack::Begun => budget.free(part, 0) + (8 << 20),
-            };
+        let slack = match slack {
+            Slack::LeaveLast => -budget.last_room(),
+            Slack::None => 0,
+            Slack::Reserve => 2 << 20,
+            Slack::Begun => 8 << 20,
+        };
+        let fits = budget.free(part) + slack >= 0;
         if !fits {
             self.set(before);
             self.budget.wanted.fetch_or(self.part.bit(), Relaxed);

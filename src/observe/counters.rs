@@ -65,6 +65,8 @@ pub enum Gauge {
     /// URLs in memory.
     Objects,
     StoredBytes,
+    /// Visitors' connections that have been between requests for a moment.
+    IdleConnections,
 }
 
 #[derive(Clone, Copy)]
@@ -96,7 +98,7 @@ struct Shard {
     verdicts: [[AtomicU64; 2]; Verdict::ALL.len()],
     status_classes: [AtomicU64; 10],
     counts: [AtomicU64; COUNTS],
-    gauges: [AtomicI64; 3],
+    gauges: [AtomicI64; 4],
     latencies: [Histogram; 2],
     forwards: [AtomicU64; FORWARDS.len()],
     reasons: [AtomicU64; Reason::ALL.len()],

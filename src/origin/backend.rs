@@ -65,8 +65,8 @@ impl Backend {
         transport::for_route(self.transport.clone(), &self.url, settings)
     }
 
-    pub(super) fn close_idle(&self) {
-        self.transport.close_idle();
+    pub(super) fn close_idle(&self, is_room_needed: bool) {
+        self.transport.close_idle(is_room_needed);
     }
 
     /// Learns whether an origin that could not be reached is back. It only connects, and sends no request.

@@ -14,8 +14,11 @@ use super::transport::Download;
 use crate::body::Polled;
 use crate::clock::Clock;
 use crate::memory::{Budget, Charge, Part};
-use crate::net::{BoxError, SharedSlot, Slot, Stall};
+use crate::net::{BoxError, KERNEL_UNSENT, SharedSlot, Slot, Stall};
 use crate::observe::{Count, SiteCounters};
+
+/// The most that is counted for a large body before any of it has been read.
+const FIRST_BUFFERS: u64 = 96 << 10;
 
 pub struct OriginBody {
     download: Box<dyn Download>,
@@ -31,8 +34,12 @@ pub struct OriginBody {
 impl OriginBody {
     /// `timeout` is how long it may be silent.
     pub fn new(download: Box<dyn Download>, timeout: Option<Duration>, budget: &Arc<Budget>) -> Self {
+        // They are counted before they fill, or hundreds that begin together would all find room.
+        let coming = download.size_hint().lower();
+        let buffers =
+            if coming > KERNEL_UNSENT { download.buffered(0, coming).min(FIRST_BUFFERS) } else { 0 };
         Self {
-            buffers: budget.charge(Part::Downloads, 0),
+            buffers: budget.charge(Part::Downloads, buffers),
             download,
             slot: None,
             shared_slot: None,

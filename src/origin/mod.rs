@@ -164,10 +164,15 @@ impl Origins {
         &self.backends
     }
 
+    /// Gives back the memory and the descriptors of every connection that no request is using.
+    pub fn close_unused_connections(&self) {
+        self.backends.iter().for_each(|backend| backend.close_idle(true));
+    }
+
     /// Closes idle connections and starts the health checks and retries that are due. Call it on a timer.
     pub fn tend(&self, config: &Config, clock: &Clock) {
         let now = clock.now();
-        self.backends.iter().for_each(|backend| backend.close_idle());
+        self.backends.iter().for_each(|backend| backend.close_idle(false));
         self.limits_by_site.iter().for_each(|(_, limits)| limits.tick());
         self.upstreams.iter().for_each(|upstream| upstream.retry_if_due(now));
         for (backend, route) in &self.checked {

@@ -152,6 +152,9 @@ impl Queue {
     }
 
     fn hand_out(self: &Arc<Self>, state: &mut State) {
+        if self.is_empty() {
+            return;
+        }
         while self.fetches.free() > 0
             && let Some((lane, number)) = self.next(state)
             && let Some(admission) = self.admit(state, lane, number)
@@ -166,6 +169,11 @@ impl Queue {
         if !state.allowance.has_room() && state.firsts().any(|(lane, _)| lane.standing.needs_allowance()) {
             state.allowance.held_back(self.clock.now());
         }
+    }
+
+    /// Call it with the state locked. It saves a look at every lane.
+    fn is_empty(&self) -> bool {
+        self.fetches.waiting() == 0
     }
 
     fn next(&self, state: &State) -> Option<(Lane, u64)> {
@@ -200,8 +208,10 @@ impl Queue {
             was_page: false,
         });
         // Passing a busy connection's request that has no share left is no matter of standing.
-        let went_first =
-            state.firsts().any(|(other, first)| first < number && (!other.is_bulk || self.bulk.free() > 0));
+        let went_first = !self.is_empty()
+            && state
+                .firsts()
+                .any(|(other, first)| first < number && (!other.is_bulk || self.bulk.free() > 0));
         Some(Admission { slot, counted, went_first })
     }
 }

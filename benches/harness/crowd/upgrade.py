@@ -76,7 +76,7 @@ def run(rig: Rig) -> Section:
     draws = origin.zipf(count, 100_000)
     with (
         origin.start_origin(rig) as source,
-        servers.start(rig, "selvedge", source.port, servers.Settings()) as server,
+        servers.start(rig, "selvedge", source.port, servers.Settings(memory_mib=None)) as server,
         ThreadPoolExecutor(VISITORS) as pool,
     ):
         client.fill(server, "page", count)

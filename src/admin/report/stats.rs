@@ -42,6 +42,7 @@ pub async fn stats(scope: Scope) -> Json<Value> {
         "clients_dropped": counters.count(Count::ClientsDropped),
         "idle_connections_closed": counters.count(Count::IdleConnectionsClosed),
         "connections": admin.visitor_tokens.len(),
+        "idle_connections": counters.gauge(Gauge::IdleConnections),
         "visitor_memory_bytes": admin.store.budget.for_visitors(),
         "visitor_memory_limit": snapshot.config.cache.visitor_memory,
     });

@@ -64,7 +64,7 @@ impl Peer {
     }
 
     pub fn close_idle(&self) {
-        self.pool.close_expired();
+        self.pool.close_idle(false);
     }
 
     pub async fn call(self: &Arc<Self>, path: &str, body: Bytes) -> io::Result<Response<PeerBody>> {

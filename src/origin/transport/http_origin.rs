@@ -261,8 +261,8 @@ impl Transport for HttpOrigin {
         pinned.has(&self.pool)
     }
 
-    fn close_idle(&self) {
-        self.pool.close_expired();
+    fn close_idle(&self, is_room_needed: bool) {
+        self.pool.close_idle(is_room_needed);
     }
 }
 

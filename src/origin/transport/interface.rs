@@ -41,7 +41,8 @@ pub trait Transport: Send + Sync {
     fn has_login(&self, pinned: &Pinned) -> bool;
 
     /// Called on a timer.
-    fn close_idle(&self);
+    /// With `is_room_needed` it closes all that are unused.
+    fn close_idle(&self, is_room_needed: bool);
 }
 
 /// A response's body as its transport reads it. Dropping it gives back whatever it holds.

@@ -123,8 +123,8 @@ impl Transport for Bucket {
         self.origin.has_login(pinned)
     }
 
-    fn close_idle(&self) {
-        self.origin.close_idle();
+    fn close_idle(&self, is_room_needed: bool) {
+        self.origin.close_idle(is_room_needed);
     }
 }
 

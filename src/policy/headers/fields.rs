@@ -154,11 +154,18 @@ pub fn is_asset_type(media_type: &str) -> bool {
 
 /// gRPC-Web is included.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
-    let media_type = media_type(headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
-    matches!(
-        media_type.split('+').next(),
-        Some("application/grpc" | "application/grpc-web" | "application/grpc-web-text")
-    )
+    media_type_from(headers, "application/grpc").is_some_and(|media_type| {
+        matches!(
+            media_type.split('+').next(),
+            Some("application/grpc" | "application/grpc-web" | "application/grpc-web-text")
+        )
+    })
+}
+
+/// The media type, if it begins with `start`. Most do not, and then nothing is allocated.
+fn media_type_from(headers: &HeaderMap, start: &str) -> Option<String> {
+    let value = headers.get(header::CONTENT_TYPE)?.as_bytes().trim_ascii_start();
+    value.get(..start.len())?.eq_ignore_ascii_case(start.as_bytes()).then(|| media_type(Some(value)))
 }
 
 pub fn takes_trailers(headers: &HeaderMap) -> bool {

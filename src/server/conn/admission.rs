@@ -127,9 +127,7 @@ impl Port {
             return Ok((Arc::new(Activity::new(peer, is_tls, Footprint::new(None, place), None)), runtime));
         }
         let (bytes, slack) = match transport {
-            Transport::Tcp => {
-                (footprint::ACCEPTED + if is_tls { footprint::TLS } else { 0 }, Slack::Newcomer)
-            }
+            Transport::Tcp => (footprint::ACCEPTED + if is_tls { footprint::TLS } else { 0 }, Slack::None),
             // Its client can fall back to TCP, which takes less, so the last of the room is kept for that.
             Transport::Quic => (footprint::QUIC, Slack::LeaveLast),
         };

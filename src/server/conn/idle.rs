@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::memory::{Budget, Part};
-use crate::observe::{Count, Counters};
+use crate::observe::{Count, Counters, Gauge};
 
 /// A client may be about to use a connection that has been idle for less. So that goes only if another would be refused.
 const SETTLED: Duration = Duration::from_secs(2);
@@ -64,6 +64,7 @@ impl IdleConnections {
         let key = (since, state.last_number);
         state.listed.insert(key, Entry { waker, bytes });
         state.listed_bytes += u64::from(bytes);
+        self.counters.shift(Gauge::IdleConnections, 1);
         self.dismiss_while(&mut state, |state, _| state.listed_bytes > self.ceiling);
         Listing { list: self.clone(), key, bytes }
     }
@@ -132,6 +133,7 @@ impl Listing {
 
 impl Drop for Listing {
     fn drop(&mut self) {
+        self.list.counters.shift(Gauge::IdleConnections, -1);
         let mut state = self.list.state.lock();
         if state.listed.remove(&self.key).is_some() {
             state.listed_bytes -= u64::from(self.bytes);

@@ -146,6 +146,9 @@ impl Round<'_> {
         let share = self.excess_share(Part::Connections);
         let what = "`cache.visitor_memory`";
         let is_full = budget.is_nearly_full();
+        if is_full {
+            self.server.snapshot.load().origins.close_unused_connections();
+        }
         let wanted = Amount { connections: 0, bytes: budget.excess(Part::Connections) };
         if share > 0.0
             && self.server.idle.dismiss(wanted, is_full)

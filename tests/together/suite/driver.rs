@@ -111,6 +111,11 @@ impl<'scope, 'run> Driver<'scope, 'run> {
                 run.edges.upgrade(node);
                 run.note_if(is_fetching, Event::UpgradeDuringFetch);
             }
+            Step::Pause => {
+                let counts = || ["/connections", "/idle_connections"].map(|name| run.edges.total(&[name]));
+                until("every connection is idle", || matches!(counts(), [open, idle] if open == idle));
+                run.note_if(counts()[1] > 0, Event::IdleConnections);
+            }
             Step::Evict(protocol) => run.evict(protocol)?,
             Step::MemoryIsFull => {
                 run.conditions().is_memory_full = true;

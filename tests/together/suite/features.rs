@@ -38,7 +38,7 @@ listed!(Feature {
     Http3,
 });
 
-listed!(Disturbance { Purges, Reloads, Upgrades, FullMemory, SlowDisk, FailingDisk });
+listed!(Disturbance { Purges, Reloads, Upgrades, Pauses, FullMemory, SlowDisk, FailingDisk });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {

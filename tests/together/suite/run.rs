@@ -301,6 +301,8 @@ impl<'a> Run<'a> {
     pub fn finish(&self) -> Checked {
         self.note_figures();
         self.visitors.close_all();
+        // The edge's connections to it are in the account too.
+        self.origin.server.stop();
         let mut purged_after = None;
         let started = Instant::now();
         loop {

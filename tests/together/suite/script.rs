@@ -57,11 +57,18 @@ impl Writer<'_> {
             Disturbance::Purges => self.purges(tour),
             Disturbance::Reloads => self.reloads(tour),
             Disturbance::Upgrades => self.upgrades(tour),
+            Disturbance::Pauses => self.pauses(tour),
             Disturbance::FullMemory => self.full_memory(tour),
             Disturbance::SlowDisk => self.slow_disk(tour),
             Disturbance::FailingDisk => self.failing_disk(tour),
         }
         self.exercise_all(tour);
+    }
+
+    fn pauses(&mut self, tour: &[Visit]) {
+        self.steps.push(Step::Pause);
+        self.visit_all(tour);
+        self.steps.push(Step::Pause);
     }
 
     fn exercise_all(&mut self, tour: &[Visit]) {

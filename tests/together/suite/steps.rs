@@ -32,6 +32,8 @@ pub enum Step {
     Upgrade {
         node: usize,
     },
+    /// Nobody asks for anything until every connection is idle, and has given its buffers back.
+    Pause,
     /// Other files push everything out of memory.
     Evict(Protocol),
     /// Memory is to be full now, so requests may be refused until the next `Release`.
@@ -128,7 +130,12 @@ impl Step {
             Self::Maintenance(_) => features.push(Feature::Maintenance),
             Self::Upgrade { node } => features.extend(on_node(node)),
             Self::Evict(protocol) => features.push(protocol.feature()),
-            Self::Release | Self::Reload | Self::MemoryIsFull | Self::SlowDisk | Self::BreakDisk(_) => {}
+            Self::Release
+            | Self::Reload
+            | Self::Pause
+            | Self::MemoryIsFull
+            | Self::SlowDisk
+            | Self::BreakDisk(_) => {}
         }
         features
     }
@@ -137,6 +144,7 @@ impl Step {
         match self {
             Self::Reload => Some(Disturbance::Reloads),
             Self::Upgrade { .. } => Some(Disturbance::Upgrades),
+            Self::Pause => Some(Disturbance::Pauses),
             Self::MemoryIsFull => Some(Disturbance::FullMemory),
             Self::SlowDisk => Some(Disturbance::SlowDisk),
             Self::BreakDisk(_) => Some(Disturbance::FailingDisk),
@@ -194,6 +202,7 @@ impl Display for Step {
             Self::Reload => write!(out, "the file is changed and reloaded"),
             Self::Upgrade { node } => write!(out, "node {node} is upgraded"),
             Self::Evict(_) => write!(out, "other files push everything out of memory"),
+            Self::Pause => write!(out, "all wait until their connections are idle"),
             Self::MemoryIsFull => write!(out, "memory is now full"),
             Self::SlowDisk => write!(out, "the disk holds its reads back"),
             Self::BreakDisk(DiskFault::DamagedFiles) => write!(out, "the objects' files are damaged"),

@@ -18,7 +18,7 @@ use prometheus_client::registry::Registry;
 use self::family::{family, histograms};
 use crate::admin::error::ApiError;
 use crate::admin::state::{Admin, Shared};
-use crate::observe::{Count, FORWARDS, Latency, Reason, Verdict};
+use crate::observe::{Count, FORWARDS, Gauge, Latency, Reason, Verdict};
 
 const COUNTS: [(Count, &str, &str); 25] = [
     (Count::BytesSent, "sent_bytes", "Bytes of body sent to clients."),
@@ -123,6 +123,16 @@ impl Metrics {
             one(admin.store.budget.for_visitors()),
         )?;
         gauge("connections", "Visitors' connections that are open.", one(admin.visitor_tokens.len() as u64))?;
+        gauge(
+            "idle_connections",
+            "Those that are between requests.",
+            one(admin.counters.gauge(Gauge::IdleConnections)),
+        )?;
+        gauge(
+            "visitor_memory_limit_bytes",
+            "The setting cache.visitor_memory.",
+            one(snapshot.config.cache.visitor_memory),
+        )?;
         gauge("memory_limit_bytes", "The setting cache.memory.", one(snapshot.config.cache.memory))?;
         gauge(
             "purge_marks",

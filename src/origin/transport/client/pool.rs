@@ -79,7 +79,8 @@ impl Pool {
         self.own().idle.lock().retain(|(other, _)| !other.is_same(connection));
     }
 
-    pub fn close_expired(&self) {
+    /// Those that have expired or closed go in any case.
+    pub fn close_idle(&self, is_room_needed: bool) {
         if !self.may_hold_any.load(Relaxed) {
             return;
         }
@@ -87,7 +88,7 @@ impl Pool {
         let now = Instant::now();
         for thread in &self.by_thread {
             let mut idle = thread.idle.lock();
-            idle.retain(|(connection, expiry)| now < *expiry && !connection.is_closed());
+            idle.retain(|(connection, expiry)| !is_room_needed && now < *expiry && !connection.is_closed());
             self.may_hold_any.fetch_or(!idle.is_empty(), Relaxed);
         }
     }
