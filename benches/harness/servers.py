@@ -128,7 +128,9 @@ def start(rig: Rig, kind: str, origin_port: int, settings: Settings) -> Iterator
                 lock="on" if settings.collapses else "off",
                 ssl="" if settings.siege else "ssl",
                 # Larger than its defaults, which saves it CPU but would cost it memory in a crowd.
-                buffers="" if settings.siege or not settings.memory_mib else "http2_chunk_size 16k; output_buffers 2 128k;",
+                buffers=""
+                if settings.siege or not settings.memory_mib
+                else "http2_chunk_size 16k; output_buffers 2 128k;",
                 cache=settings.disk or directory / "cache",
                 cache_mib=DISK_MIB if settings.disk else settings.memory_mib or 256,
             )

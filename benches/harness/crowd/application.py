@@ -32,7 +32,9 @@ def serve_forever(listener: socket.socket, slow_fetches: "Synchronized[int]") ->
                 body = LARGE if path.startswith(b"/long/") else PAGE
                 head = "HTTP/1.1 200 OK\r\nCache-Control: max-age=3600\r\nContent-Type: text/html\r\n"
                 writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-            writer.write(b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+            writer.write(
+                b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
+            )
             while echoed := await reader.read(1024):
                 writer.write(echoed)
 
@@ -47,7 +49,9 @@ def start(rig: Rig) -> Iterator[Application]:
     context = multiprocessing.get_context("spawn")
     application = Application(rig.free_port(), context.Value("i", 0))
     with socket.create_server(("127.0.0.1", application.port), backlog=4096) as listener:
-        process = context.Process(target=serve_forever, args=(listener, application.slow_fetches), daemon=True)
+        process = context.Process(
+            target=serve_forever, args=(listener, application.slow_fetches), daemon=True
+        )
         process.start()
     try:
         yield application

@@ -59,7 +59,9 @@ async def with_quick_visitors(port: int, crowd: list[Awaitable[bool]]) -> tuple[
 
 async def phones(port: int, count: int) -> tuple[int, int]:
     await fetch(port, 0, "/long/0", LARGE)
-    return await with_quick_visitors(port, [fetch(port, n, "/long/0", LARGE, PHONE_RATE) for n in range(count)])
+    return await with_quick_visitors(
+        port, [fetch(port, n, "/long/0", LARGE, PHONE_RATE) for n in range(count)]
+    )
 
 
 async def rush(port: int, count: int) -> tuple[int, int]:

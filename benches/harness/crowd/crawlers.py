@@ -138,7 +138,9 @@ def run(rig: Rig) -> Section:
     most_open = (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 100) // 2
     for kind in ["selvedge", *(["nginx"] if "nginx" in rig.servers else [])]:
         origin_port = rig.free_port()
-        with servers.start(rig, kind, origin_port, servers.Settings(memory_mib=None, connections=16_000)) as server:
+        with servers.start(
+            rig, kind, origin_port, servers.Settings(memory_mib=None, connections=16_000)
+        ) as server:
             result = asyncio.run(measure(server.port, origin_port, most_open))
         quiet, reader, newcomer = map(statistics.median, (result.quiet, result.readers, result.newcomers))
         times = (quiet, reader, max(result.readers), newcomer)

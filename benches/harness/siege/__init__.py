@@ -130,11 +130,13 @@ def run(rig: Rig) -> Section:
 def targets(results: dict[str, Result]) -> list[Target]:
     alone = p99(results["None"].besieged)
     right = min(share_right(result.besieged) for result in results.values())
+    arriving = min(share_right(result.arriving) for result in results.values())
     slowest = max(p99(result.besieged) for result in results.values()) / alone
     peak = max(result.peak_mib for result in results.values())
     unserved = [work for result in results.values() for work in result.unserved or []]
     return [
         Target("Siege", "99.9% answered rightly", f"{right:.2f}%", right >= 99.9),
+        Target("Siege", "99% while the crowd arrives", f"{arriving:.2f}%", arriving >= 99),
         Target("Siege", "p99 ≤ 3 × alone", f"{slowest:.1f}×", slowest <= 3),
         Target("Siege", f"resident ≤ {ALLOWED_MIB:.0f} MiB", f"{peak:.0f} MiB", peak <= ALLOWED_MIB),
         Target("Siege", "slow visitors are served", ", ".join(unserved) or "all", not unserved),
