@@ -1,4 +1,4 @@
-"""An origin that takes WebSockets and can be slow, in a process of its own so that it has its own open files."""
+"""An origin that takes WebSockets and can be slow. It is a process of its own, for the sake of open files."""
 
 import asyncio
 import multiprocessing

@@ -73,9 +73,9 @@ def run(rig: Rig) -> Section:
     names = [name for name in ("selvedge", "nginx") if name in rig.servers]
     section = Section(
         "Many requests at once",
-        f"Each phone reads a stored file of {len(LARGE) // 1000} KB at {PHONE_RATE // 1000} KB/s. The page of "
-        f"the rush is not stored yet, and takes {SLOW_SECONDS} s. A cell has how many were served, how many of "
-        f"{QUICK_VISITORS} other visitors got a hit meanwhile, and the peak resident MiB.",
+        f"Each phone reads a stored file of {len(LARGE) // 1000} KB at {PHONE_RATE // 1000} KB/s. "
+        f"The page of the rush is not stored yet, and takes {SLOW_SECONDS} s. A cell has how many were "
+        f"served, how many of {QUICK_VISITORS} others got a hit meanwhile, and the peak resident MiB.",
         ["Crowd", *(servers.NAMES[name] for name in names)],
     )
     works: list[tuple[str, Callable[[int, int], Awaitable[tuple[int, int]]], int]] = [

@@ -170,9 +170,9 @@ def run(rig: Rig) -> Section:
     names = [name for name in ("selvedge", "nginx") if name in rig.servers]
     section = Section(
         "Idle connections",
-        f"Each is used once, idles for {SETTLING} s or more, and is used again. Meanwhile {NEWCOMERS} newcomers "
-        "each ask for a hit. A cell has how many were kept, how many newcomers were served, and the resident "
-        f"KiB for each connection. A process may open {files:,} files here.",
+        f"Each is used once, idles for {SETTLING} s or more, and is used again. Meanwhile {NEWCOMERS} "
+        "newcomers each ask for a hit. A cell has how many were kept, how many newcomers were served, and "
+        f"the resident KiB for each connection. A process may open {files:,} files here.",
         ["Connections", *(servers.NAMES[name] for name in names)],
     )
     for kind in KINDS:
