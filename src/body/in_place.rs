@@ -58,9 +58,26 @@ pub async fn collect_in_place_while(
         Body::Stream(stream) if let Some(pieces) = stream.pieces() => return Ok(pieces.into()),
         _ => {}
     }
+    let room = DownloadRoom { charge: budget.charge(Part::Downloads, 0), holding };
+    collect_and_put_back(body, Bounds::up_to(limit), room).await
+}
+
+/// For a body that is still arriving, with room that has been reserved as a download.
+pub async fn collect_in_place_within(
+    body: &mut Body,
+    bounds: Bounds,
+    charge: Charge,
+) -> Result<Vec<Bytes>, Reason> {
+    collect_and_put_back(body, bounds, DownloadRoom { charge, holding: Holding(0) }).await
+}
+
+async fn collect_and_put_back(
+    body: &mut Body,
+    bounds: Bounds,
+    mut room: DownloadRoom,
+) -> Result<Vec<Bytes>, Reason> {
     let mut rest = std::mem::replace(body, Body::empty());
-    let mut room = DownloadRoom { charge: budget.charge(Part::Downloads, 0), holding };
-    let mut collected = collect(&mut rest, Bounds::up_to(limit), &mut room).await;
+    let mut collected = collect(&mut rest, bounds, &mut room).await;
     let pieces = collected.take_segments(room.charge);
     if collected.end.is_ok() && collected.trailers.is_none() {
         let whole = Body::stored(&Content::from_segments(pieces.clone()));

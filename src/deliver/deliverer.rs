@@ -7,7 +7,7 @@ use http::{HeaderMap, Response, header};
 
 use super::compress::Compressor;
 use super::plan::Plan;
-use super::{Answer, compress_stream, slices};
+use super::{Answer, compress_stream, read_ahead, slices};
 use crate::body::Body;
 use crate::cache::{Cache, Failure, Hit, Served, Source};
 use crate::clock::{Clock, Time};
@@ -55,6 +55,10 @@ impl Deliverer {
         let mut answer = match source {
             Source::Passed(response) => {
                 let mut answer = Answer::passed_on(response, outcome, request);
+                if let Some(room) = read_ahead::room_for(answer.response.body_mut(), &self.cache.store.budget)
+                {
+                    Box::pin(read_ahead::run(answer.response.body_mut(), room)).await;
+                }
                 // The node that took the request does it, so that a body which breaks off can go on from the origin.
                 if context.route().compress && !context.is_from_peer() {
                     self.compress_stream(&mut answer.response, request);

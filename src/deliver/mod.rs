@@ -6,6 +6,7 @@ mod compress_stream;
 mod deliverer;
 mod encoder;
 mod plan;
+mod read_ahead;
 mod shape;
 mod slices;
 

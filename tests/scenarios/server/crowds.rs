@@ -154,6 +154,20 @@ fn slow_phones_all_finish_and_quick_visitors_are_served_meanwhile() {
 }
 
 #[test]
+fn slow_phones_that_read_private_pages_leave_the_origins_slots_to_others() {
+    let crowd = Crowd::of(500);
+    let page = ok(pattern(600_000)).with("cache-control: private");
+    let origin = Origin::new(move |_| page.clone());
+    let edge =
+        Binary::configured("limits.write_timeout = '1h'", "max_fetches = 32\nqueue_timeout = '1h'", &origin);
+    let start = |number| slow_reader(&edge.request(&format!("/{number}"))).reply(false).unwrap();
+    let phones: Vec<_> = (0..crowd.size).map(start).collect();
+    let whole = pattern(600_000);
+    assert!(phones.into_iter().all(|reply| reply.finish().unwrap().body == whole));
+    assert_eq!(turned_away(&edge), 0);
+}
+
+#[test]
 fn a_rush_for_one_page_is_served_by_one_fetch() {
     let crowd = Crowd::of(8000);
     let gate = Gate::new();
