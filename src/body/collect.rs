@@ -14,6 +14,8 @@ use crate::memory::{Charge, MAX_HELD_WHILE_WAITING};
 
 /// What a large body of unknown length is taken to need.
 const LIKELY_LENGTH: usize = 1 << 20;
+/// It gives back what it has not used of that once its sender has been silent this long.
+const PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -35,6 +37,9 @@ pub trait Reservation: Send {
     fn expect(&mut self, bytes: u64) -> impl Future<Output = bool> + Send {
         self.cover(bytes, 0)
     }
+
+    /// Gives back what `expect` has reserved beyond `bytes`.
+    fn keep_only(&mut self, _bytes: u64) {}
 }
 
 /// Why a body was not read to its end.
@@ -88,9 +93,19 @@ where
         if stated.is_some_and(is_large) && !room.expect(most as u64).await {
             return Err(Stop::NoRoom);
         }
-        while !body.is_end_stream()
-            && let Some(frame) = body.frame().await
-        {
+        let mut has_guessed = false;
+        while !body.is_end_stream() {
+            let next = if has_guessed {
+                tokio::time::timeout(PAUSE, body.frame()).await
+            } else {
+                Ok(body.frame().await)
+            };
+            let Ok(frame) = next else {
+                room.keep_only(collected.capacity() as u64);
+                has_guessed = false;
+                continue;
+            };
+            let Some(frame) = frame else { break };
             match frame.map_err(Stop::Broken)?.into_data() {
                 Ok(data) => in_hand = data,
                 Err(frame) => collected.trailers = frame.into_trailers().ok(),
@@ -98,11 +113,11 @@ where
             let length = collected.length() + in_hand.len();
             let capacity = capacity_for(length, collected.capacity(), room.covered() as usize, most);
             let has_turned_large = is_large(capacity.min(most)) && !is_large(collected.capacity());
-            if stated.is_none()
-                && has_turned_large
-                && !room.expect(LIKELY_LENGTH.min(most).max(capacity) as u64).await
-            {
-                return Err(Stop::NoRoom);
+            if stated.is_none() && has_turned_large {
+                has_guessed = true;
+                if !room.expect(LIKELY_LENGTH.min(most).max(capacity) as u64).await {
+                    return Err(Stop::NoRoom);
+                }
             }
             if !room.cover(capacity as u64, length as u64).await {
                 return Err(Stop::NoRoom);

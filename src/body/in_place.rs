@@ -110,6 +110,10 @@ impl Reservation for DownloadRoom {
             self.charge.grow_to(bytes).await
         }
     }
+
+    fn keep_only(&mut self, bytes: u64) {
+        self.charge.set(bytes);
+    }
 }
 
 impl BodyStream for InHand {

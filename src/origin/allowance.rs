@@ -10,7 +10,8 @@
 //!    └────nobody has been held back for a while──────────────────────────────────┘
 //! ```
 //!
-//! Only pages are timed, so a long poll or an API's slow answer is no sign of a queue.
+//! Only pages are timed, so a long poll or an API's slow answer is no sign of a queue. Nor can pages say how many of
+//! those the origin can take, so there is no limit while they take up more of its time than pages do.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -34,6 +35,8 @@ const MEMORY: Duration = Duration::from_mins(10);
 const OPENS_AFTER: Duration = Duration::from_secs(10);
 /// No request is taken for a long poll sooner than this.
 const LEAST_OVERDUE: Duration = Duration::from_secs(1);
+/// How many requests show what the allowance is being used for.
+const RECENT: usize = 32;
 
 #[derive(Default)]
 pub struct Allowance {
@@ -46,6 +49,10 @@ pub struct Allowance {
     /// How many pages have been answered.
     answers: u64,
     round: Vec<Sample>,
+    /// Whether a request has had to wait during this round.
+    has_held_back: bool,
+    /// How long each of the last requests counted against it, and whether it was for a page.
+    recent: VecDeque<(Duration, bool)>,
     /// The times of the last pages that had the origin almost to themselves.
     alone: VecDeque<Duration>,
     /// The lowest mean of a recent round, and when that was.
@@ -115,6 +122,7 @@ impl Allowance {
     /// A request is waiting for room.
     pub fn held_back(&mut self, now: Time) {
         self.last_held = now;
+        self.has_held_back = true;
     }
 
     pub fn sent(&mut self, now: Time) -> Sent {
@@ -125,7 +133,10 @@ impl Allowance {
 
     /// `was_page` is false if it failed, or its answer was anything else.
     pub fn ended(&mut self, sent: &Sent, was_page: bool, now: Time) {
-        self.at_origin.remove(&sent.number);
+        if self.at_origin.remove(&sent.number).is_some() {
+            let took = now.since(sent.at);
+            self.note_use(if was_page { took } else { took.min(self.overdue()) }, was_page);
+        }
         if !was_page {
             return;
         }
@@ -156,18 +167,39 @@ impl Allowance {
         if self.limit().is_none() {
             return;
         }
-        // What has waited far longer than the pages that are being answered is in no queue. It may be a long poll.
-        let overdue = LEAST_OVERDUE.max(2 * self.latest);
+        let overdue = self.overdue();
+        let before = self.at_origin.len();
         self.at_origin.retain(|_, sent| now.since(*sent) <= overdue);
-        if now.since(self.last_held) >= OPENS_AFTER {
+        for _ in self.at_origin.len()..before {
+            self.note_use(overdue, false);
+        }
+        if now.since(self.last_held) >= OPENS_AFTER || !self.is_mostly_pages() {
             self.enter(Phase::Open);
         }
+    }
+
+    /// What has waited far longer than the pages that are being answered is in no queue. It may be a long poll.
+    fn overdue(&self) -> Duration {
+        LEAST_OVERDUE.max(2 * self.latest)
+    }
+
+    fn note_use(&mut self, took: Duration, was_page: bool) {
+        self.recent.truncate(RECENT - 1);
+        self.recent.push_front((took, was_page));
+    }
+
+    fn is_mostly_pages(&self) -> bool {
+        let time_of = |pages: bool| -> Duration {
+            self.recent.iter().filter(|(_, was_page)| *was_page == pages).map(|(took, _)| *took).sum()
+        };
+        time_of(true) >= time_of(false)
     }
 
     fn enter(&mut self, phase: Phase) {
         let before = self.limit();
         self.phase = phase;
         self.round.clear();
+        self.has_held_back = false;
         if self.limit() != before {
             self.changed_after = self.last_number;
         }
@@ -203,7 +235,11 @@ impl Allowance {
             Phase::Limited { limit, usual, rounds } => {
                 // Few at once do not wait, so if they are slower, the last measure was too low.
                 let usual = if limit == FEW { usual.max(load.took) } else { usual };
-                Phase::Limited { limit: next_limit(limit, usual, load), usual, rounds: rounds + 1 }
+                Phase::Limited {
+                    limit: next_limit(limit, usual, load, self.has_held_back),
+                    usual,
+                    rounds: rounds + 1,
+                }
             }
         }
     }
@@ -218,6 +254,7 @@ impl Allowance {
         self.last_reader.is_some_and(|seen| now.since(seen) < MEMORY)
             && self.at_origin.len() >= ROUND
             && on_time <= ROUND / 8
+            && self.is_mostly_pages()
             && load.took <= longest_queue
     }
 }
@@ -243,11 +280,11 @@ impl Load {
 }
 
 /// It rises until pages begin to wait, and then falls to just under what the origin does at once.
-fn next_limit(limit: usize, usual: Duration, load: Load) -> usize {
+fn next_limit(limit: usize, usual: Duration, load: Load, is_reached: bool) -> usize {
     if load.took > usual + usual / 8 + 2 * load.error + RESOLUTION {
         let workers = Load { at_once: limit, ..load }.workers(usual);
         (workers - workers / 16).max(limit - limit / 4).max(FEW)
-    } else if 2 * load.at_once > limit {
+    } else if is_reached {
         limit + (limit / 16).max(1)
     } else {
         limit
@@ -395,6 +432,32 @@ mod tests {
         let Model { mut allowance, now, .. } = model;
         assert!(!allowance.has_room());
         allowance.tick(now + 2 * LEAST_OVERDUE);
-        assert!(allowance.has_room() && allowance.limit().is_some());
+        assert!(allowance.has_room());
+    }
+
+    #[test]
+    fn calls_to_an_api_are_not_held_back_once_a_burst_of_pages_is_over() {
+        for call_time in [200, 30_000].map(Duration::from_millis) {
+            let mut model = Model::new(4);
+            model.run(5, 10, || 80);
+            assert!(model.run(2, 200, || 80).was_limited);
+            let Model { mut allowance, mut now, .. } = model;
+            let mut calls = VecDeque::<Sent>::new();
+            for _ in 0..50 {
+                now = now + Duration::from_millis(100);
+                while let Some(call) = calls.pop_front_if(|call| now.since(call.at) >= call_time) {
+                    allowance.ended(&call, false, now);
+                }
+                for _ in 0..10 {
+                    if allowance.has_room() {
+                        calls.push_back(allowance.sent(now));
+                    } else {
+                        allowance.held_back(now);
+                    }
+                }
+                allowance.tick(now);
+            }
+            assert_eq!(allowance.limit(), None, "{call_time:?}");
+        }
     }
 }

@@ -21,6 +21,9 @@ const COUNTED_SECONDS: u64 = 120;
 const COUNTERS: usize = 1 << 16;
 /// From then on one hit in so many is noted, and stands for them all.
 const SAMPLED: u8 = 32;
+const SAMPLES_BETWEEN_OFFERS: u8 = 4;
+/// What a page starts with whose count was full.
+const MOST_COUNTED: f64 = 5000.0;
 const HALF_LIFE: Duration = Duration::from_mins(1);
 /// A page is forgotten this long after a hit was last noted.
 const COOLS_AFTER: Duration = Duration::from_mins(5);
@@ -64,6 +67,8 @@ pub enum Checked {
     NeedsNothing(u64),
     /// The origin was asked after the purge with this sequence.
     Fetched(u64),
+    /// The origin failed, as it may during the deploy that sent the purge. It is due again after the pause.
+    Failed,
     /// The origin had no room, so it is still due.
     NoRoom,
     /// It is no longer a page that a stranger can have stored.
@@ -98,18 +103,37 @@ impl HotPages {
             if let Some(page) = pages.get_mut(&id) {
                 page.heat = page.heat_at(now) + hits;
                 page.noted = now;
-            } else if before < HOT_HITS || pages.len() < MAX_PAGES {
+            } else if let Some(heat) = self.heat_to_offer(id, before, now)
+                && let Some(heat) = make_room(&mut pages, heat, now)
+                && let Some(recipe) = Recipe::of(request, config)
+            {
                 let checked = object.meta.purge_state.checked();
-                let page = |recipe| Page { recipe, heat: hits, noted: now, checked, not_before: now };
-                if let Some(recipe) = Recipe::of(request, config)
-                    && make_room(&mut pages, hits, now)
-                {
-                    pages.insert(id, page(Arc::new(recipe)));
-                }
+                pages.insert(
+                    id,
+                    Page { recipe: Arc::new(recipe), heat, noted: now, checked, not_before: now },
+                );
+                self.hits.set(id, HOT_HITS, now);
+                return;
             }
         }
         if before < HOT_HITS {
             self.hits.add(id, 1, now);
+        }
+    }
+
+    /// For a hot page that is not in the table. Its count goes on, with a step for each sample, and now and then it tries
+    /// again. Once the count is full it is hotter than can be told.
+    fn heat_to_offer(&self, id: u64, before: u8, now: Time) -> Option<f64> {
+        if before < HOT_HITS {
+            return Some(HOT_HITS.into());
+        }
+        let count = self.hits.add(id, 1, now);
+        let samples = count - HOT_HITS.min(count);
+        let heat = f64::from(HOT_HITS) + f64::from(samples) * f64::from(SAMPLED);
+        if count == u8::MAX {
+            Some(f64::INFINITY)
+        } else {
+            samples.is_multiple_of(SAMPLES_BETWEEN_OFFERS).then_some(heat)
         }
     }
 
@@ -149,6 +173,7 @@ impl HotPages {
                 page.checked = sequence;
                 page.not_before = now + PAUSE;
             }
+            Checked::Failed => page.not_before = now + PAUSE,
             Checked::NoRoom => {}
             Checked::Gone => _ = pages.remove(&id),
         }
@@ -166,14 +191,16 @@ fn may_come_back(request: &Request, object: &Object) -> bool {
         && object.content.len() <= MAX_BODY
 }
 
-/// Forgets the coolest page if the table is full, unless that is hotter than `heat`.
-fn make_room(pages: &mut HashMap<u64, Page>, heat: f64, now: Time) -> bool {
+/// Forgets the coolest page if the table is full, unless that is hotter than `heat`. Gives the heat to start with.
+fn make_room(pages: &mut HashMap<u64, Page>, heat: f64, now: Time) -> Option<f64> {
+    let counted = heat.min(MOST_COUNTED);
     if pages.len() < MAX_PAGES {
-        return true;
+        return Some(counted);
     }
     let cooler = pages.iter().map(|(id, page)| (*id, page.heat_at(now))).filter(|(_, other)| *other < heat);
-    let coolest = cooler.min_by(|one, other| one.1.total_cmp(&other.1));
-    coolest.is_some_and(|(id, _)| pages.remove(&id).is_some())
+    let (coolest, its_heat) = cooler.min_by(|one, other| one.1.total_cmp(&other.1))?;
+    pages.remove(&coolest);
+    Some(counted.max(its_heat))
 }
 
 impl Page {
@@ -194,16 +221,18 @@ impl Recipe {
         let stranger = request.for_store(config);
         let mut headers = HeaderMap::new();
         for (name, value) in &stranger.headers {
-            let is_for_one_visit = matches!(
-                *name,
-                header::HOST
-                    | header::IF_NONE_MATCH
-                    | header::IF_MODIFIED_SINCE
-                    | header::RANGE
-                    | header::IF_RANGE
-                    | header::CACHE_CONTROL
-                    | header::PRAGMA
-            );
+            let is_for_one_visit =
+                matches!(
+                    *name,
+                    header::HOST
+                        | header::IF_NONE_MATCH
+                        | header::IF_MODIFIED_SINCE
+                        | header::RANGE
+                        | header::IF_RANGE
+                        | header::CACHE_CONTROL
+                        | header::PRAGMA
+                        | header::REFERER
+                ) || ["trace", "baggage", "csrf", "xsrf"].iter().any(|word| name.as_str().contains(word));
             if !is_for_one_visit {
                 headers.append(name, HeaderValue::from_bytes(value.as_bytes()).ok()?);
             }

@@ -115,7 +115,7 @@ async fn fetch(proxy: &Proxy, context: &Arc<RequestContext>) -> Checked {
         Ok(served) => served,
         Err(failure) if failure.reason == Reason::OriginBusy => return Checked::NoRoom,
         Err(failure) if failure.reason == Reason::Superseded => return Checked::NeedsNothing(sequence),
-        Err(_) => return Checked::Fetched(sequence),
+        Err(_) => return Checked::Failed,
     };
     // After a soft purge, the old copy stands in for these failures.
     match served.outcome.reason {
@@ -123,8 +123,8 @@ async fn fetch(proxy: &Proxy, context: &Arc<RequestContext>) -> Checked {
         Some(Reason::Superseded) => return Checked::NeedsNothing(sequence),
         _ => {}
     }
-    if matches!(&served.source, Source::Passed(response) if !response.status().is_server_error()) {
-        return Checked::Gone;
+    if let Source::Passed(response) = &served.source {
+        return if response.status().is_server_error() { Checked::Failed } else { Checked::Gone };
     }
     // A hit is a copy that had only left memory for the disk, or that the key's owner has fetched.
     if served.outcome.verdict != Verdict::Hit {

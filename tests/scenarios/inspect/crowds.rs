@@ -47,6 +47,20 @@ fn private_pages_without_markup_are_all_read_for_it_and_served() {
 }
 
 #[test]
+fn pages_whose_origin_pauses_keep_only_the_room_that_they_use() {
+    let _crowd = Crowd::of(0);
+    let gate = Gate::new();
+    let page = private_html(vec![b'x'; 80_000]).chunked().pause(&gate).then("end");
+    let rig = Rig::configured(STATED_MEMORY, "esi = 'always'", Origin::new(move |_| page.clone()));
+    let visitors: Vec<_> = (0..40).map(|number| rig.request(&format!("/{number}")).spawn()).collect();
+    until("each has begun", || rig.origin.bytes_sent() > 40 * 80_000);
+    let held = || rig.figure("visitor_memory_bytes");
+    until("they hold their starts and no more", || (40 * (200 << 10)..40 * (400 << 10)).contains(&held()));
+    gate.open();
+    assert!(visitors.into_iter().all(|visitor| visitor.join().unwrap().body.len() == 80_003));
+}
+
+#[test]
 fn visitors_who_wait_for_one_template_share_its_bytes() {
     let gate = Gate::new();
     let page = typed("text/html", vec![b'x'; 1 << 20]).pause(&gate).then("<esi:remove>y</esi:remove>z");

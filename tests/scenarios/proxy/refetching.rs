@@ -122,3 +122,44 @@ fn it_waits_until_no_visitor_wants_the_slot_and_visitors_share_its_fetch() {
     refetch.open();
     assert_eq!((joined.join().unwrap().text(), rig.origin.count()), ("new".into(), 4));
 }
+
+#[test]
+fn a_page_that_grows_hottest_takes_a_place_in_a_full_table() {
+    let rig = Rig::with("max_fetches = 1", |_| lasting("page"));
+    let mut connection = rig.get("/").connection.unwrap();
+    let older = (0..256).map(|number| (format!("/{number}"), 1));
+    for (path, batches) in older.chain([("/breaking".into(), 15)]) {
+        for _ in 0..batches {
+            connection.write(rig.request(&path).bytes().repeat(102));
+            connection = (0..102).fold(connection, |open, _| open.whole_reply().connection.unwrap());
+        }
+    }
+    let before = rig.origin.count();
+    rig.purge(json!({ "all": true }));
+    until("one is fetched", || {
+        rig.advancer()(Duration::from_millis(2));
+        rig.origin.count() > before
+    });
+    assert_eq!(targets_after(&rig, before)[0], "/breaking");
+}
+
+#[test]
+fn a_page_comes_back_once_its_origin_has_restarted_and_without_what_was_one_visitors() {
+    let rig = Rig::new(|_| lasting("old"));
+    repeat(&rig.request("/").with("referer: http://site.test/?mine").with("x-csrf-token: mine"), 105);
+    rig.origin.answer(status(503));
+    rig.purge(json!({ "all": true }));
+    until("it has failed", || {
+        rig.advancer()(Duration::from_millis(2));
+        rig.origin.count() == 2
+    });
+    rig.settle();
+    rig.origin.answer(lasting("new"));
+    until("it is asked for again", || {
+        rig.advancer()(Duration::from_millis(20));
+        rig.origin.count() == 3
+    });
+    rig.settle();
+    assert!(!rig.origin.last().has("referer") && !rig.origin.last().has("x-csrf-token"));
+    assert_eq!(rig.get("/").summary(), "HIT new");
+}
