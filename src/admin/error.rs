@@ -118,11 +118,8 @@ impl Reservation for BodyRoom {
         bytes <= ALWAYS_READ || self.0.grow_for_upload(bytes, true).await
     }
 
-    /// Anyone can state a length, so this only waits until there is room, and keeps none. It goes on without, too.
-    async fn expect(&mut self, bytes: u64) -> bool {
-        let held = self.0.bytes();
-        self.cover(bytes.min(self.0.limit() / 2), 0).await;
-        self.0.set(held);
+    /// Anyone can state a length, so room is taken only for what has arrived.
+    async fn expect(&mut self, _: u64) -> bool {
         true
     }
 }

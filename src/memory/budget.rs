@@ -13,7 +13,7 @@ use crate::config::Cache;
 
 /// A reservation of up to this size has `Slack::Reserve`.
 const SMALL: u64 = 32 << 10;
-/// Whoever holds more than this never waits for more. Many such could otherwise fill a part, each waiting for the others.
+/// A response that holds more than this never waits for more. Many such could otherwise fill a part, each waiting for the others.
 pub const MAX_HELD_WHILE_WAITING: u64 = 64 << 10;
 /// How long a reservation waits while room is being made.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
@@ -257,11 +257,6 @@ impl Charge {
         self.bytes
     }
 
-    /// That of its part.
-    pub fn limit(&self) -> u64 {
-        self.budget.limit(self.part)
-    }
-
     /// Changes its size, whether there is room or not.
     pub fn set(&mut self, bytes: u64) {
         let budget = &self.budget;
@@ -314,26 +309,33 @@ impl Charge {
         if self.bytes > MAX_HELD_WHILE_WAITING {
             return self.try_grow_to(bytes);
         }
-        self.budget.clone().with_room(self.part, || self.try_grow_to(bytes).then_some(())).await.is_some()
+        self.wait_to_grow_to(bytes).await
     }
 
     /// As `grow_to`, for an upload. A fast one's data goes on piling up meanwhile, so only so many may wait.
     /// A slow one has cost its visitor much time already, so it waits longer.
+    ///
+    /// It waits whatever it holds. A webhook's body cannot be given all its room on its sender's word, and a purge is
+    /// lost if it is refused while stalled uploads are being dropped. Any other upload holds little when it waits.
     pub async fn grow_for_upload(&mut self, bytes: u64, is_fast: bool) -> bool {
         let budget = self.budget.clone();
         let began = Instant::now();
         if is_fast {
             return match budget.waiting_uploads.try_acquire() {
-                Ok(_waiting) => self.grow_to(bytes).await,
+                Ok(_waiting) => self.wait_to_grow_to(bytes).await,
                 Err(_) => self.try_grow_to(bytes),
             };
         }
-        while !self.grow_to(bytes).await {
-            if self.bytes > MAX_HELD_WHILE_WAITING || began.elapsed() > SLOW_UPLOAD_TIMEOUT {
+        while !self.wait_to_grow_to(bytes).await {
+            if began.elapsed() > SLOW_UPLOAD_TIMEOUT {
                 return false;
             }
         }
         true
+    }
+
+    async fn wait_to_grow_to(&mut self, bytes: u64) -> bool {
+        self.budget.clone().with_room(self.part, || self.try_grow_to(bytes).then_some(())).await.is_some()
     }
 
     /// Moves up to `bytes` of this charge into one of its own.
