@@ -82,6 +82,12 @@ impl IdleConnections {
         state.leaving.connections > 0
     }
 
+    /// Whether some are leaving, or those that are listed hold at least `bytes`.
+    pub fn may_yet_free(&self, bytes: u64) -> bool {
+        let state = self.state.lock();
+        state.leaving.connections > 0 || state.listed_bytes >= bytes
+    }
+
     /// What is about to be given back.
     pub fn leaving(&self) -> Amount {
         self.state.lock().leaving

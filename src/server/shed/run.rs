@@ -11,6 +11,7 @@ use crate::memory::peak::EagerPageRelease;
 use crate::net::descriptors;
 use crate::observe::Count;
 use crate::server::ServerContext;
+use crate::server::conn::activity::Phase;
 use crate::server::conn::idle::Amount;
 use crate::store::Store;
 
@@ -161,7 +162,18 @@ impl Round<'_> {
         let has_waited = has_waited(unrelieved, is_relieved, SENDERS_SHOW);
         let may_be_stalled =
             self.all.iter().filter(|waiting| matches!(waiting.kind, Kind::Response | Kind::Upload));
-        let may_evict = (has_waited || (is_full && may_be_stalled.count() < GREEDY)) && budget.may_borrow();
+        // One that has only just been answered is not listed yet.
+        let is_none_idle = || {
+            !self
+                .server
+                .visitors
+                .all()
+                .iter()
+                .any(|it| matches!(it.phase(), Phase::Idle(_)) && !it.is_tunnel())
+        };
+        let may_evict = (has_waited || (is_full && may_be_stalled.count() < GREEDY && is_none_idle()))
+            && budget.may_borrow()
+            && !self.server.idle.may_yet_free(wanted.bytes);
         let has_evicted = may_evict && store.evict(budget.excess(Part::Connections));
         let is_exhausted =
             has_waited && is_full && !has_evicted && !self.drop_some(Class::Slow, |_| true, share, what);

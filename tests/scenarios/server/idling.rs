@@ -107,8 +107,10 @@ fn idle_http2_connections_are_sent_goaway_when_memory_is_short_and_the_store_kee
         client.finish(1);
         client
     };
-    let mut idle: Vec<_> = (0..400).map(arrive).collect();
-    assert!(idle[..200].iter_mut().all(Http2::is_told_to_go_away));
+    let mut oldest: Vec<_> = (0..40).map(arrive).collect();
+    rig.until_stat("/idle_connections", 40);
+    let _newer: Vec<_> = (0..300).map(arrive).collect();
+    assert!(oldest.iter_mut().all(Http2::is_told_to_go_away));
     let figures = ["objects", "connections_refused", "clients_dropped"];
     assert_eq!(figures.map(|name| rig.figure(name)), [121, 0, 0]);
 }
