@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use super::{EdgeApi, Origin, Rig, until};
 
@@ -20,9 +20,15 @@ pub struct Binary {
     admin_address: SocketAddr,
 }
 
+/// The binary under test: this build's, or the one whose absolute path is in `SELVEDGE_TEST_BINARY`, such as a release's.
+pub fn binary_path() -> &'static str {
+    static NAMED: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("SELVEDGE_TEST_BINARY").ok());
+    NAMED.as_deref().unwrap_or(env!("CARGO_BIN_EXE_selvedge"))
+}
+
 /// The binary, without any `SELVEDGE_*` variable that the tests were run with.
 pub fn selvedge(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_selvedge"));
+    let mut command = Command::new(binary_path());
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SELVEDGE_")) {
         command.env_remove(name);
     }
@@ -125,7 +131,7 @@ impl Binary {
         let folder = Arc::new(tempfile::tempdir().unwrap());
         std::fs::write(folder.path().join("edge.toml"), Rig::toml("", site).replace("ORIGIN", &origin.url()))
             .unwrap();
-        let script = format!("ulimit -n {limit} && exec '{}' serve", env!("CARGO_BIN_EXE_selvedge"));
+        let script = format!("ulimit -n {limit} && exec '{}' serve", binary_path());
         Self::watch(
             Process::start(Command::new("sh").args(["-c", &script]).current_dir(folder.path())),
             folder,

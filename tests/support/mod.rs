@@ -13,7 +13,7 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
-pub use self::binary::{Binary, Process, run, selvedge};
+pub use self::binary::{Binary, Process, binary_path, run, selvedge};
 pub use self::client::{Connection, Reply, Request, all_at_once};
 pub use self::frames::{Event, Http2};
 pub use self::http3::{Broken, Exchange, Http3, h3_fields, h3_frame, h3_head};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
-use super::{Binary, EdgeApi, Origin, Process, Rig, until};
+use super::{Binary, EdgeApi, Origin, Process, Rig, binary_path, until};
 
 /// Every process that it becomes ends with it.
 pub struct Upgradable(pub Binary);
@@ -21,7 +21,7 @@ impl Upgradable {
     pub fn with_file(variables: &[(&str, &str)], text: &str) -> Self {
         let folder = Arc::new(tempfile::tempdir().unwrap());
         std::fs::write(folder.path().join("edge.toml"), text).unwrap();
-        symlink(env!("CARGO_BIN_EXE_selvedge"), folder.path().join("selvedge")).unwrap();
+        symlink(binary_path(), folder.path().join("selvedge")).unwrap();
         let mut command = Command::new("./selvedge");
         command
             .arg("serve")
@@ -36,7 +36,7 @@ impl Upgradable {
     pub fn install(&self, script: Option<&str>) {
         let path = self.path("selvedge");
         std::fs::remove_file(&path).ok();
-        let Some(script) = script else { return symlink(env!("CARGO_BIN_EXE_selvedge"), path).unwrap() };
+        let Some(script) = script else { return symlink(binary_path(), path).unwrap() };
         // Another program writes it, since a file that any thread of ours has open for writing cannot be run.
         let draft = self.path("draft");
         std::fs::write(&draft, format!("#!/bin/sh\n{script}\n")).unwrap();
@@ -65,7 +65,7 @@ impl Upgradable {
     /// process accepts. The result goes on with the old one.
     pub fn upgrade_with_copies_held(&self, meanwhile: impl FnOnce()) -> impl FnOnce() {
         let old = Pid::from_child(&self.process.child);
-        let binary = env!("CARGO_BIN_EXE_selvedge");
+        let binary = binary_path();
         self.install(Some(&format!(
             r#"printf '"Prepared"' >&0; until [ -e go ]; do sleep 0.01; done; exec '{binary}' serve"#
         )));

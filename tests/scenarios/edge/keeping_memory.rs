@@ -140,7 +140,7 @@ fn a_smaller_memory_takes_the_copies_that_were_in_demand() {
     paths.iter().for_each(|path| drop(edge.get(path)));
     edge.settle();
     edit_settings(&edge, |text| text.replace("64MiB", "16MiB"));
-    let binary = env!("CARGO_BIN_EXE_selvedge");
+    let binary = binary_path();
     edge.install(Some(&format!("until [ -e go ]; do sleep 0.01; done; exec '{binary}' serve")));
     edge.process.signal("USR2");
     edge.process.after("upgrading");

@@ -296,10 +296,7 @@ fn a_signal_during_an_upgrade_is_not_lost() {
         edge.process.after("upgrading");
         edge
     };
-    let held = begin(&format!(
-        "until [ -e go ]; do sleep 0.01; done; exec '{}' serve",
-        env!("CARGO_BIN_EXE_selvedge")
-    ));
+    let held = begin(&format!("until [ -e go ]; do sleep 0.01; done; exec '{}' serve", binary_path()));
     held.process.signal("HUP");
     std::fs::write(held.path("go"), "").unwrap();
     held.process.after("reloaded");

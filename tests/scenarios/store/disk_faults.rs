@@ -113,7 +113,7 @@ fn a_journal_that_cannot_be_written_is_reported_and_no_older_copy_comes_back() {
     first.process.kill();
     // No file may grow past 4 MiB, which the second purge needs.
     let mut limited = Command::new("sh");
-    limited.args(["-c", "ulimit -f 8192; exec \"$0\" serve", env!("CARGO_BIN_EXE_selvedge")]);
+    limited.args(["-c", "ulimit -f 8192; exec \"$0\" serve", binary_path()]);
     let mut edge =
         Binary::watch(Process::start(limited.current_dir(first.folder.path())), Arc::clone(&first.folder));
     assert_eq!(edge.get("/a").cache(), "HIT");
