@@ -27,7 +27,7 @@ pub use self::progress::PROGRESS_TYPE;
 pub use self::purge::compat::pattern;
 use self::purge::{api, compat, webhook};
 use self::report::{cluster, history, metrics, purges, sizing, stats, status, tail, top};
-pub use self::state::{Admin, Changes, Peer};
+pub use self::state::{Admin, Changes, Peer, Unapplied};
 use self::state::{Reply, Shared};
 use self::tools::{audit, explain, warm};
 

@@ -8,6 +8,7 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use axum::Json;
 use axum::extract::State;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -47,6 +48,14 @@ pub struct Admin {
     pub public_address: std::net::SocketAddr,
     /// Reads the file again and says what it changes. With `true` it also puts it in force. It blocks.
     pub reload: Box<dyn Fn(bool) -> Result<Changes, ConfigError> + Send + Sync>,
+    pub unapplied: Arc<Mutex<Option<Unapplied>>>,
+}
+
+/// What the last reload did not put in force. Under `--watch`, nobody is there to be told.
+pub enum Unapplied {
+    /// All of it, because of this mistake.
+    Everything(String),
+    UntilRestart(Vec<&'static str>),
 }
 
 pub struct Changes {

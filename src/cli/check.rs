@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::environment::{DEFAULT_FILE, admin_token};
+use super::environment::{DEFAULT_FILE, admin_token, default_file, service_file};
 use super::output::{Failure, say};
 use super::print::hide_secrets;
 use crate::config::{Config, Guard, Overrides};
@@ -14,7 +14,7 @@ use crate::config::{Config, Guard, Overrides};
     after_help = "Examples:\n  selvedge check /etc/selvedge/edge.toml\n  selvedge check --print\n  selvedge check draft.toml --against /etc/selvedge/edge.toml"
 )]
 pub struct Check {
-    /// The file to check [default: ./edge.toml]
+    /// The file to check [default: ./edge.toml, or else /etc/selvedge/edge.toml]
     file: Option<PathBuf>,
     /// The same, as the other commands take it
     #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
@@ -32,7 +32,12 @@ pub struct Check {
 
 impl Check {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let file = self.file.or(self.config).unwrap_or_else(|| DEFAULT_FILE.into());
+        let file = self
+            .file
+            .or(self.config)
+            .or_else(default_file)
+            .or_else(service_file)
+            .unwrap_or_else(|| DEFAULT_FILE.into());
         let read = |file| {
             Config::assemble(Some(file), Overrides { admin_token: admin_token(), ..Overrides::default() })
         };

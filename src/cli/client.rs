@@ -31,6 +31,15 @@ pub struct Client {
 }
 
 impl Client {
+    /// For an edge that this process has started.
+    pub(super) fn of(admin: SocketAddr) -> Self {
+        Self { admin: Some(admin.to_string()), config: None, json: false }
+    }
+
+    pub(super) async fn ask(&self, path: &str, body: Option<Value>) -> Result<Value, Failure> {
+        self.read(self.send(path, body, "application/json").await?).await
+    }
+
     /// Asks, and prints the answer as JSON or as `describe` puts it.
     pub(super) async fn show(
         &self,
@@ -38,7 +47,7 @@ impl Client {
         body: Option<Value>,
         describe: impl Fn(&Value) -> String,
     ) -> Result<Value, Failure> {
-        let answer = self.read(self.send(path, body, "application/json").await?).await?;
+        let answer = self.ask(path, body).await?;
         say(if self.json { format!("{answer:#}") } else { describe(&answer) });
         Ok(answer)
     }

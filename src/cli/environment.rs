@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::config::{Secret, values};
 
 pub const DEFAULT_FILE: &str = "edge.toml";
+/// What the systemd service and the image serve.
+pub const SERVICE_FILE: &str = "/etc/selvedge/edge.toml";
 
 /// Not a flag, since other users can read a command line. An empty variable counts as unset.
 pub fn admin_token() -> Option<Secret> {
@@ -13,4 +15,8 @@ pub fn admin_token() -> Option<Secret> {
 
 pub fn default_file() -> Option<PathBuf> {
     Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into())
+}
+
+pub fn service_file() -> Option<PathBuf> {
+    Path::new(SERVICE_FILE).exists().then(|| SERVICE_FILE.into())
 }

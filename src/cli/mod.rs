@@ -6,17 +6,21 @@ mod client;
 mod diagnostics;
 mod environment;
 mod explain;
+mod init;
 mod lines;
 mod output;
 mod print;
 mod progress;
 mod purge;
+mod ready;
 mod repeats;
 mod serve;
 mod stats;
 mod tail;
 mod warm;
+mod watch;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -29,6 +33,7 @@ use self::output::{Failure, say, warn};
     name = "selvedge",
     version,
     after_help = "Examples:
+  selvedge init http://127.0.0.1:3000
   selvedge serve --origin http://127.0.0.1:3000
   selvedge purge --tag article-7
   selvedge explain https://example.com/about"
@@ -40,6 +45,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Init),
     Serve(serve::Serve),
     Check(check::Check),
     Purge(purge::PurgeCommand),
@@ -48,12 +54,19 @@ enum Command {
     Warm(warm::Warm),
     Stats(stats::Stats),
     Tail(tail::Tail),
+    Ready(ready::Ready),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "Examples:
   selvedge completions bash > ~/.local/share/bash-completion/completions/selvedge
   selvedge completions fish > ~/.config/fish/completions/selvedge.fish")]
     Completions {
         shell: clap_complete::Shell,
+    },
+    /// Write a manual page for each command
+    #[command(after_help = "Example:\n  selvedge manual ~/.local/share/man/man1")]
+    Manual {
+        /// Where the pages go
+        folder: PathBuf,
     },
 }
 
@@ -62,6 +75,7 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let run = async {
         match command {
+            Command::Init(init) => init.run().await,
             Command::Serve(serve) => serve.run().await,
             Command::Check(check) => check.run(),
             Command::Purge(purge) => purge.run().await,
@@ -72,10 +86,14 @@ pub fn main() -> ExitCode {
                 say(String::from_utf8_lossy(&script));
                 Ok(())
             }
+            Command::Manual { folder } => std::fs::create_dir_all(&folder)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+                .map_err(|error| Failure::Failed(format!("cannot write to {}: {error}", folder.display()))),
             Command::Audit(audit) => audit.run().await,
             Command::Warm(warm) => warm.run().await,
             Command::Stats(stats) => stats.run().await,
             Command::Tail(tail) => tail.run().await,
+            Command::Ready(ready) => ready.run().await,
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use futures_util::future::Either;
+use futures_util::future::{Either, OptionFuture};
 use http::HeaderValue;
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::diagnostics::Diagnostics;
 use super::environment::{admin_token, default_file};
 use super::output::Failure;
+use super::watch::Watch;
 use crate::config::{self, Config, Listen, OriginUrl, Overrides, values};
 use crate::edge::ports::{Ports, Role};
 use crate::edge::upgrade::{Predecessor, Service};
@@ -51,6 +52,9 @@ pub struct Serve {
     /// Memory for the cache, such as 1GiB [default: 256MiB]
     #[arg(long, env = "SELVEDGE_MEMORY", value_name = "SIZE", value_parser = values::memory)]
     memory: Option<u64>,
+    /// Reload when the file changes, or one that it names
+    #[arg(long, env = "SELVEDGE_WATCH", value_parser = clap::builder::FalseyValueParser::new())]
+    watch: bool,
 }
 
 impl Serve {
@@ -70,7 +74,7 @@ impl Serve {
         {
             predecessor.say_failed(why).await;
         }
-        let mut service = started?;
+        let (mut service, mut watch) = started?;
         let finishing = loop {
             tokio::select! {
                 biased;
@@ -79,6 +83,7 @@ impl Serve {
                     break Either::Right(service.shut_down());
                 }
                 _ = hang_up.recv() => drop(service.edge.reload()),
+                Some(()) = OptionFuture::from(watch.as_mut().map(Watch::changed)) => drop(service.edge.reload()),
                 _ = upgrade.recv() => match service.upgrade(&stopping).await.map_err(failed)? {
                     ControlFlow::Continue(same) => service = same,
                     ControlFlow::Break(retired) => {
@@ -107,8 +112,12 @@ impl Serve {
         }
     }
 
-    async fn start(self, activated: Ports, predecessor: Option<&Predecessor>) -> Result<Service, Failure> {
-        let config = self.configuration()?;
+    async fn start(
+        self,
+        activated: Ports,
+        predecessor: Option<&Predecessor>,
+    ) -> Result<(Service, Option<Watch>), Failure> {
+        let (config, watch) = self.configuration()?;
         let sites = super::check::describe_sites(&config);
         let plan = config.memory_plan();
         let most_connections = config.limits.connections;
@@ -139,10 +148,10 @@ impl Serve {
                 }
             }
         }
-        Ok(service)
+        Ok((service, watch))
     }
 
-    fn configuration(self) -> Result<Config, Failure> {
+    fn configuration(self) -> Result<(Config, Option<Watch>), Failure> {
         // Parsed here rather than by clap, which would print a password in it.
         let origin = self.origin.as_deref().filter(|text| !text.is_empty());
         let origin = origin.map(|text| OriginUrl::of_origin(text, Path::new(""))).transpose();
@@ -152,7 +161,10 @@ impl Serve {
             let advice = "give --origin URL (or SELVEDGE_ORIGIN), or --config FILE, or put an edge.toml here";
             return Err(Failure::Usage(format!("there is no origin to serve; {advice}")));
         }
-        let Self { origin_host, listen, default_listen, admin, memory, .. } = self;
+        if self.watch && file.is_none() {
+            return Err(Failure::Usage("--watch has no file to watch; give --config FILE".into()));
+        }
+        let Self { origin_host, listen, default_listen, admin, memory, watch, .. } = self;
         let overrides = Overrides {
             origin,
             origin_host,
@@ -162,7 +174,8 @@ impl Serve {
             memory,
             admin_token: admin_token(),
         };
-        Ok(Config::assemble(file.as_deref(), overrides)?)
+        let watch = file.clone().filter(|_| watch).map(|file| Watch::new(file, overrides.clone()));
+        Ok((Config::assemble(file.as_deref(), overrides)?, watch))
     }
 }
 

@@ -7,7 +7,7 @@ mod site;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub use self::read::error::ConfigError;
 use self::read::include::{Files, LISTS, Roots};
 use self::read::table::SourceFile;
 pub(crate) use self::read::values::{Glob, Secret};
-pub(crate) use self::read::{escapes, pem, values};
+pub(crate) use self::read::{escapes, pem, preset, values};
 pub(crate) use self::site::bodies::{Bodies, Esi};
 pub(crate) use self::site::guard::{Guard, folded};
 pub(crate) use self::site::lineage::Lineage;
@@ -109,6 +109,17 @@ impl Config {
 
     pub(crate) fn digest_of(file: &Path) -> Result<String, ConfigError> {
         Ok(Files::read(SourceFile::read(file)?)?.digest())
+    }
+
+    /// The secrets, pages and other files that `file` names. If it has a mistake, those that come before that.
+    pub(crate) fn paths_named_in(file: &Path, overrides: Overrides) -> BTreeSet<PathBuf> {
+        let Ok(files) = SourceFile::read(file).and_then(Files::read) else { return BTreeSet::new() };
+        Self::read(&files, Some(file), overrides).ok();
+        files.named_paths()
+    }
+
+    pub(crate) fn has_file(&self) -> bool {
+        self.file.is_some()
     }
 
     pub(crate) fn read_again(&self) -> Result<Self, ConfigError> {

@@ -183,6 +183,7 @@ impl Edge {
             deps,
             store: store.clone(),
             turn: Default::default(),
+            unapplied: Arc::default(),
         };
         let admin = Arc::new(Admin {
             proxy: proxy.clone(),
@@ -201,6 +202,7 @@ impl Edge {
             started: (clock.now(), Instant::now()),
             timeline: Default::default(),
             public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
+            unapplied: reloader.unapplied.clone(),
             reload: Box::new(move |applies| reloader.reload(applies)),
         });
         let server = Arc::new(ServerContext {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-use crate::admin::Changes;
+use crate::admin::{Changes, Unapplied};
 use crate::config::{Config, ConfigError, Site};
 use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
 use crate::store::Store;
@@ -18,27 +18,33 @@ pub struct Reloader {
     pub deps: OriginDeps,
     pub store: Arc<Store>,
     pub turn: Mutex<()>,
+    pub unapplied: Arc<Mutex<Option<Unapplied>>>,
 }
 
 impl Reloader {
     /// Says what the file changes, and if `applies` puts it in force.
     pub fn reload(&self, applies: bool) -> Result<Changes, ConfigError> {
         let _turn = self.turn.lock();
+        let outcome = self.read_again(applies).inspect_err(|error| tracing::warn!("not reloaded: {error}"));
+        if applies && self.snapshot.load().config.has_file() {
+            *self.unapplied.lock() = match &outcome {
+                Ok(changes) if changes.needs_restart.is_empty() => None,
+                Ok(changes) => Some(Unapplied::UntilRestart(changes.needs_restart.clone())),
+                Err(error) => Some(Unapplied::Everything(error.to_string())),
+            };
+        }
+        outcome
+    }
+
+    fn read_again(&self, applies: bool) -> Result<Changes, ConfigError> {
         let running = self.snapshot.load_full();
-        let mut config =
-            running.config.read_again().inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
+        let mut config = running.config.read_again()?;
         let peer_certificates = match &config.cluster {
             Some(cluster) if config.cluster == running.config.cluster => Some(cluster.peer_certificates()),
             _ => None,
         };
         let needs_restart = config.keep_fixed_settings(&running.config);
-        config
-            .tls
-            .acme
-            .iter()
-            .try_for_each(tls::check_writable)
-            .map_err(ConfigError)
-            .inspect_err(|error| tracing::warn!("not reloaded: {error}"))?;
+        config.tls.acme.iter().try_for_each(tls::check_writable).map_err(ConfigError)?;
         config.inherit(&running.config.lineage());
         let changes = Changes { needs_restart, emptied: config.emptied_since(&running.config) };
         if !applies {

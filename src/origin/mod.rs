@@ -30,7 +30,7 @@ pub use self::cookie_names::{CookieNameBits, CookieNames};
 pub use self::limits::{OriginLimits, Priority};
 pub use self::snapshot::ConfigSnapshot;
 pub use self::standing::Standing;
-pub use self::transport::{Pinned, Upload, call};
+pub use self::transport::{Pinned, Upload, call, call_for_host};
 pub use self::upstream::{OriginDeps, OriginRequest, Received, Upstream};
 use crate::clock::Clock;
 use crate::config::{Config, OriginUrl, Site};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::scope::Scope;
+use crate::admin::state::Unapplied;
 use crate::clock::Time;
 use crate::cluster::Cluster;
 use crate::invalidate::Handled;
@@ -55,6 +56,7 @@ pub fn of(scope: &Scope) -> Vec<Trouble> {
     ));
     all.extend(admin.store.disk.as_ref().and_then(|disk| slow_disk(disk.slowness())));
     all.extend(admin.cluster.iter().flat_map(|joined| cluster(joined)));
+    all.extend(admin.unapplied.lock().as_ref().map(reload));
     all.extend(deliveries(scope, admin.clock.wall()));
     all.sort_by_key(|trouble| trouble.level);
     all
@@ -152,6 +154,19 @@ fn edge(disk_fault: Option<String>, minute: Activity) -> impl Iterator<Item = Tr
         Level::Warning.of("The edge is short of room for visitors", detail)
     });
     disk.into_iter().chain(room)
+}
+
+fn reload(unapplied: &Unapplied) -> Trouble {
+    match unapplied {
+        Unapplied::Everything(mistake) => Level::Warning.of(
+            "The last reload failed",
+            format!("The settings from before are in force, and a restart would fail. The cause: {mistake}"),
+        ),
+        Unapplied::UntilRestart(keys) => Level::Warning.of(
+            "Some settings are not in force yet",
+            format!("These need an upgrade or a restart to change: {}.", keys.join(", ")),
+        ),
+    }
 }
 
 fn slow_disk(signs: Vec<String>) -> Option<Trouble> {

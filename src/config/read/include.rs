@@ -1,6 +1,6 @@
 //! `include`: edge.toml together with the files that it names.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -33,8 +33,17 @@ impl Files {
 
     /// Identifies the text of all the files.
     pub fn digest(&self) -> String {
-        let texts: Vec<_> = [&self.main].into_iter().chain(&self.included).map(|file| &*file.text).collect();
+        let texts: Vec<_> = self.all().map(|file| &*file.text).collect();
         hex::encode(&Sha256::digest(texts.join("\0"))[..8])
+    }
+
+    /// The paths in the values that have been read so far.
+    pub fn named_paths(&self) -> BTreeSet<PathBuf> {
+        self.all().flat_map(|file| file.named_paths.borrow().clone()).collect()
+    }
+
+    fn all(&self) -> impl Iterator<Item = &SourceFile> {
+        [&self.main].into_iter().chain(&self.included)
     }
 
     pub fn with_roots<T>(&self, read: impl FnOnce(Roots<'_>) -> Result<T>) -> Result<T> {

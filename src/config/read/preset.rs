@@ -32,6 +32,10 @@ pub fn expand<'a>(site: &mut Table<'a>) -> Result<Option<DeTable<'a>>> {
     Ok(site.entries().zip(preset).map(|(own, preset)| apply(own, preset)))
 }
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    PRESETS.iter().map(|(name, _)| *name)
+}
+
 fn named(name: &str) -> Parsed<DeTable<'static>> {
     let text = values::choice(name, PRESETS)?;
     DeTable::parse(text).map(Spanned::into_inner).map_err(|error| error.to_string())

@@ -29,6 +29,8 @@ pub struct SourceFile {
     pub text: String,
     /// Every key that was asked for, with its tables.
     pub known_keys: RefCell<Vec<String>>,
+    /// Every path that a value has named, such as a secret's file, whether or not it could be read.
+    pub named_paths: RefCell<Vec<PathBuf>>,
 }
 
 pub struct Table<'a> {
@@ -48,7 +50,20 @@ impl SourceFile {
     }
 
     pub fn inline(text: String) -> Self {
-        Self { name: "configuration".into(), folder: PathBuf::new(), text, known_keys: RefCell::default() }
+        Self {
+            name: "configuration".into(),
+            folder: PathBuf::new(),
+            text,
+            known_keys: RefCell::default(),
+            named_paths: RefCell::default(),
+        }
+    }
+
+    /// Resolves a path that is written in this file, and notes it.
+    fn named_path(&self, written: &str) -> PathBuf {
+        let path = self.folder.join(written);
+        self.named_paths.borrow_mut().push(path.clone());
+        path
     }
 
     /// Parses the text and hands its top-level table to `read`.
@@ -162,8 +177,10 @@ impl<'a> Table<'a> {
 
     /// A parser for paths, which are relative to the file.
     pub fn path_parser(&self) -> impl Fn(&str) -> Parsed<PathBuf> + use<'a> {
-        let folder = &self.source.folder;
-        move |text| if text.is_empty() { Err("the path is empty".into()) } else { Ok(folder.join(text)) }
+        let source = self.source;
+        move |text| {
+            if text.is_empty() { Err("the path is empty".into()) } else { Ok(source.named_path(text)) }
+        }
     }
 
     /// A nested table. A missing one reads as empty.
@@ -290,7 +307,7 @@ impl<'a> Table<'a> {
         let Some(("file", name)) = value.as_table().and_then(reference) else {
             return Ok((self.text_of(value)?.into(), None));
         };
-        let path = self.source.folder.join(name);
+        let path = self.source.named_path(name);
         let mut bytes = vec![];
         std::fs::File::open(&path)
             .and_then(|file| file.take(MAX_CONTENT + 1).read_to_end(&mut bytes))
@@ -313,7 +330,7 @@ impl<'a> Table<'a> {
                     std::env::var(name).map_err(|_| format!("the environment variable {name} is not set"))
                 }
                 Some((_, path)) => {
-                    let path = self.source.folder.join(path);
+                    let path = self.source.named_path(path);
                     std::fs::read_to_string(&path)
                         .map(|text| text.trim_start_matches('\u{feff}').to_owned())
                         .map_err(|error| format!("cannot read {}: {error}", path.display()))

@@ -12,7 +12,7 @@ mod upload;
 
 use std::sync::Arc;
 
-pub use self::client::call::call;
+pub use self::client::call::{call, call_for_host};
 pub use self::client::connection::{Connection, Needs};
 pub use self::client::pool::Pool;
 pub use self::client::resolver::Resolver;

@@ -66,6 +66,9 @@ fn mistakes_exit_with_2_and_failures_with_1_and_both_say_why() {
         (&["serve", "--origin", "a.test", "--memory", "lots"], 2, "is not a size"),
         (&["serve", "--origin", "a.test", "--admin", "0.0.0.0:0"], 2, "SELVEDGE_ADMIN_TOKEN"),
         (&["serve", "--origin", "a.test", "--listen", &taken], 1, "stop the program that has the port"),
+        (&["serve", "--origin", "a.test", "--watch"], 2, "no file to watch"),
+        (&["ready", "--admin", &closed], 1, "is the edge running"),
+        (&["manual", "/dev/null/man"], 1, "cannot write to /dev/null/man"),
         (&["check", "missing.toml"], 2, "missing.toml: cannot read it"),
         (&["purge"], 2, "--tag"),
         (&["purge", "--all", "--admin", &closed], 1, "is the edge running"),
@@ -130,4 +133,15 @@ fn explain_names_what_is_removed_plain_text_and_a_file_that_is_not_in_force() {
     assert!(!said.contains("running edge's settings"), "{said}");
     std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + "\nttl = 5").unwrap();
     assert!(explain().contains("running edge's settings, not by"));
+}
+
+#[test]
+fn ready_needs_no_token_and_fails_once_a_shutdown_has_begun() {
+    let origin = Origin::new(|_| cached(""));
+    let edge = Binary::configured("server.shutdown_delay = '1h'", "", &origin);
+    let ready = || run(&mut selvedge(&["ready", "--admin", &edge.admin_address().to_string()]));
+    assert_eq!(ready(), (0, "The edge is ready.\n".into()));
+    edge.process.signal("TERM");
+    until("it is not ready", || ready().0 == 1);
+    assert!(ready().1.contains("shutting down"));
 }
