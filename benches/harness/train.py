@@ -37,15 +37,16 @@ def find_profdata() -> str:
     raise Failure(f"llvm-profdata {major} is missing: rustup component add llvm-tools, or put it on PATH")
 
 
-def build(folder: Path, flag: str, target: str = "--bin=selvedge") -> Path:
+def build(folder: Path, flags: list[str], glibc: str | None, target: str = "--bin=selvedge") -> Path:
     host = rustc_says("host")
-    # With --target, build scripts are left without the flag. The binary prints none of the messages that
+    # With --target, build scripts are left without the flags. The binary prints none of the messages that
     # the feature removes. It is not in Cargo.toml, since a program that embeds us may want them.
-    command = ["cargo", "build", "--release", "--locked", target, "--target", host]
+    command = ["cargo", "zigbuild" if glibc else "build", "--release", "--locked", target]
+    command += ["--target", f"{host}.{glibc}" if glibc else host]
     command += ["--target-dir", str(folder), "--features", "tracing/release_max_level_info"]
-    flags = "\x1f".join([*os.environ.get("RUSTFLAGS", "").split(), flag])
+    encoded = "\x1f".join([*os.environ.get("RUSTFLAGS", "").split(), *flags])
     subprocess.run(
-        command, cwd=BENCHES.parent, env=os.environ | {"CARGO_ENCODED_RUSTFLAGS": flags}, check=True
+        command, cwd=BENCHES.parent, env=os.environ | {"CARGO_ENCODED_RUSTFLAGS": encoded}, check=True
     )
     return folder / host / "release" / "selvedge"
 
@@ -96,23 +97,27 @@ def train(binary: Path, scratch: Path) -> None:
 
 
 def main() -> int:
-    argparse.ArgumentParser(prog="benches/build", description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(prog="benches/build", description=__doc__)
+    parser.add_argument("--glibc", metavar="VERSION", help="build for this older glibc, with cargo-zigbuild")
+    glibc: str | None = parser.parse_args().glibc
     try:
         profdata = find_profdata()
         for program in PROGRAMS:
             find(program)
         counts = TARGET / "counts"
+        # zig cannot link the code that counts, and this binary runs only here.
+        counting_flags = [f"-Cprofile-generate={counts}", *(["-Clinker=cc"] if glibc else [])]
         # An example turns on more features, which renames functions. Built with it, the binary's counts
         # would not match the final build.
-        build(TARGET / "counting", f"-Cprofile-generate={counts}", "--example=http3-client")
-        counting = build(TARGET / "counting", f"-Cprofile-generate={counts}")
+        build(TARGET / "counting", counting_flags, glibc, "--example=http3-client")
+        counting = build(TARGET / "counting", counting_flags, glibc)
         shutil.rmtree(counts, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix="selvedge-train-") as scratch:
             train(counting, Path(scratch))
         # Left out by --sparse, a function that never ran is optimised as usual, and not as a cold one.
         merged = TARGET / "selvedge.profdata"
         output([profdata, "merge", "--sparse", "--output", str(merged), str(counts)], 300)
-        print(shutil.copy(build(TARGET / "trained", f"-Cprofile-use={merged}"), TARGET))
+        print(shutil.copy(build(TARGET / "trained", [f"-Cprofile-use={merged}"], glibc), TARGET))
     except (Failure, OSError, subprocess.SubprocessError) as failure:
         print(f"benches/build: {failure}", file=sys.stderr)
         return 1
