@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -171,6 +172,8 @@ class Programs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.started: list[Process] = []
+        # For what outlives a process that is killed, such as a container.
+        self.cleanups = contextlib.ExitStack()
 
     def start(self, *command: str | Path, env: Mapping[str, str] | None = None) -> Process:
         log = self.folder / f"{len(self.started)}-{Path(command[0]).name}.log"
@@ -247,6 +250,7 @@ class Programs:
         return Edge(process, url, admin, secure)
 
     def close(self) -> None:
+        self.cleanups.close()
         for process in reversed(self.started):
             process.kill()
             # pytest shows this only for a test that failed.
@@ -288,3 +292,9 @@ def upgrade(edge: Edge) -> None:
     before = edge.process.output().count("serves now")
     os.kill(json.loads(fetch(f"{edge.admin}/stats").body)["pid"], signal.SIGUSR2)
     until("it has upgraded", lambda: edge.process.output().count("serves now") > before)
+
+
+def init(folder: Path, origin: str) -> tuple[str | None, str]:
+    """The preset that `selvedge init` writes for an origin, and what it says."""
+    report = run(binary("selvedge"), "init", origin, "--output", folder / "init.toml", timeout=4 * PATIENCE)
+    return tomllib.loads((folder / "init.toml").read_text())["site"][0].get("preset"), report

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from editing import Action, Page, Trial
-from harness import APPS, Programs, fetch, free_port, until
+from harness import APPS, Programs, fetch, free_port, init, until
 from senders import RECIPES
 
 SEED = int(os.environ.get("EDIT_SEED", "1"))
@@ -229,7 +229,9 @@ def ghost(programs: Programs) -> Ghost:
     return Ghost(programs)
 
 
-def test_no_page_is_stale_with_the_webhook_and_some_are_without(ghost: Ghost) -> None:
+def test_no_page_is_stale_with_the_webhook_and_some_are_without(ghost: Ghost, programs: Programs) -> None:
+    preset, report = init(programs.folder, ghost.origin)
+    assert (preset, report.count("will be cached for")) == ("ghost", 2), report
     without = ghost.trial()
     without.fill()
     assert without.step(Action("no webhook", edit("posts", title="Unheard")), ghost, Random(SEED)).stale

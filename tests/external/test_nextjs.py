@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from browser import chromium
 from editing import Action
-from harness import PATIENCE, Programs, fetch, until
+from harness import PATIENCE, Programs, fetch, init, until
 from nextjs import Builds, Cms, NextSite
 
 SEED = int(os.environ.get("EDIT_SEED", "1"))
@@ -152,6 +152,11 @@ def test_a_render_that_began_before_the_change_is_kept_by_nobody(
             done.result()
     for url in [site.url + path, f"{site.url}{path}?late", site.origin + path] * 3:
         assert b"<h1>New</h1>" in fetch(url).body, url
+
+
+def test_init_recognises_it(site: NextSite, programs: Programs) -> None:
+    preset, report = init(programs.folder, site.origin)
+    assert (preset, report.count("will be cached for")) == ("nextjs", 2), report
 
 
 def test_a_draft_and_a_session_are_never_stored_or_shared(site: NextSite) -> None:

@@ -4,7 +4,7 @@ import sys
 from http.cookies import SimpleCookie
 from urllib.parse import urlencode
 
-from harness import Programs, Reply, fetch, free_port, run
+from harness import Programs, Reply, fetch, free_port, init, run
 from senders import HOST, Site, serve_recipe
 
 SETTINGS = """
@@ -63,6 +63,7 @@ def test_visitors_hit_editors_bypass_and_publishing_refreshes(programs: Programs
     manage = (sys.executable, project / "manage.py")
     page_id = run(*manage, "shell", "--no-imports", "--command", CONTENT, timeout=300).split()[-1]
     programs.start(*manage, "runserver", "--noreload", f"127.0.0.1:{port}").listens(port)
+    assert init(programs.folder, f"http://127.0.0.1:{port}")[0] == "wagtail"
     site = serve_recipe(programs, "wagtail", f"http://127.0.0.1:{port}", compat_port=compat_port)
     site.fill("/news/", "/about/")
 

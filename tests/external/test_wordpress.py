@@ -13,7 +13,7 @@ import pytest
 
 import wordpress_actions as edits
 from editing import Action, Page
-from harness import Programs
+from harness import Programs, init
 from wordpress import SCRIPTS, WordPress
 
 SEED = int(os.environ.get("EDIT_SEED", "1"))
@@ -62,6 +62,8 @@ def test_nor_with_a_persistent_object_cache(programs: Programs, version: str, fi
 
 def test_without_the_plugin_pages_are_stale_and_an_audit_names_them(programs: Programs) -> None:
     with running(programs, "6.8", "twentytwentyfive") as site:
+        preset, report = init(programs.folder, site.origin)
+        assert (preset, "/ will be cached for 3600 s" in report) == ("wordpress", True), report
         # Each page has a nonce and the time, as many plugins add.
         footer = "printf('<i data-n=\"%s\">%s</i>', wp_generate_uuid4(), gmdate('r'))"
         (site.content / "mu-plugins" / "footer.php").write_text(

@@ -70,6 +70,7 @@ const APPLICATIONS: &[Application] = &[
         tags: &[
             (r"<(p|h\d|li)\s+data-block-key=", "the markup of its rich text"),
             (r"<img\s[^<>]*/images/[^<>\s/]+\.(fill|max|min|width|height)-\d", "the names of its images"),
+            (r"<link\s[^<>]*/css/welcome_page\.", "the welcome page of a new project"),
         ],
         how_to_purge: "Set up Wagtail's frontend_cache, or an edit may take 10 minutes to show; see docs/recipes.md.",
     },

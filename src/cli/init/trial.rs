@@ -20,7 +20,7 @@ log.access = "off"
 /// Rows for the front page and one of its assets.
 pub async fn what_is_cached(draft: &Draft, page: &FrontPage) -> Result<Vec<(&'static str, String)>, Failure> {
     let config = Config::from_toml(&format!("{SETTINGS}{draft}"))?;
-    if !page.url.host_str().is_some_and(|host| config.sites.for_host(host).is_some()) {
+    if page.url.host_str().and_then(|host| config.sites.for_host(host)).is_none() {
         return Ok(vec![("Fix", "That name is not among the site's `hosts`. Add it there.".into())]);
     }
     let edge = Edge::start(config).await.map_err(|error| Failure::Failed(error.to_string()))?;
