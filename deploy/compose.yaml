@@ -10,6 +10,10 @@ services:
     ports:
       - "8080:8080"
       - "127.0.0.1:8081:8081"
+    read_only: true
+    # The Dockerfile has this too. An image from a release does not, since the OCI format has no place for it.
+    healthcheck:
+      test: [CMD, selvedge, ready]
     # Longer than shutdown_timeout, so that requests can finish.
     stop_grace_period: 30s
     restart: unless-stopped

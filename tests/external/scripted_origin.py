@@ -13,13 +13,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         if self.path.startswith("/slow"):
-            self.server.released.wait(4 * PATIENCE)
+            self.server.origin.is_holding.set()
+            self.server.origin.released.wait(4 * PATIENCE)
         self.send_response(500 if self.path.startswith("/broken") else 200)
         if not self.path.startswith("/broken"):
             self.send_header(
                 "Cache-Control", "private" if self.path.startswith("/private") else "max-age=600"
             )
             self.send_header("Surrogate-Key", self.path.partition("?")[0].rpartition("/")[2])
+        self.send_header("X-Version", str(self.server.origin.version))
         self.send_header("Content-Length", "4")
         self.end_headers()
         self.wfile.write(b"page")
@@ -30,20 +32,22 @@ class Handler(BaseHTTPRequestHandler):
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
-    released: threading.Event
+    origin: "Origin"
 
 
 class Origin:
     """Under /broken it answers 500, under /private nothing is stored, and /slow waits for `release`."""
 
-    def __init__(self) -> None:
-        self.port, self.released = free_port(), threading.Event()
-        self.url = f"http://127.0.0.1:{self.port}"
+    def __init__(self, host: str = "127.0.0.1") -> None:
+        self.host, self.port, self.released = host, free_port(), threading.Event()
+        self.url = f"http://{host}:{self.port}"
+        self.is_holding = threading.Event()
+        self.version = 1
         self.start()
 
     def start(self) -> None:
-        self.server = Server(("127.0.0.1", self.port), Handler)
-        self.server.released = self.released
+        self.server = Server((self.host, self.port), Handler)
+        self.server.origin = self
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
 
     def stop(self) -> None:

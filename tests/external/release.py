@@ -1,0 +1,37 @@
+"""The files that deploy/release makes."""
+
+import platform
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import ROOT
+
+VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
+MACHINE = platform.machine()
+
+
+@dataclass
+class Release:
+    folder: Path
+
+    @property
+    def tarball(self) -> Path:
+        return self.folder / f"selvedge-{VERSION}-{MACHINE}-linux.tar.gz"
+
+    @property
+    def deb(self) -> Path:
+        architecture = {"x86_64": "amd64", "aarch64": "arm64"}[MACHINE]
+        return self.folder / f"selvedge_{VERSION.replace('-', '~')}_{architecture}.deb"
+
+    @property
+    def image(self) -> Path:
+        return self.folder / f"selvedge-{VERSION}{'' if MACHINE == 'x86_64' else f'-{MACHINE}'}.oci.tar"
+
+    @property
+    def wordpress(self) -> Path:
+        return self.folder / f"selvedge-wordpress-{VERSION}.zip"
+
+    @property
+    def nextjs(self) -> Path:
+        return self.folder / f"selvedge-next-{VERSION}.tgz"
