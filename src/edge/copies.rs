@@ -23,9 +23,9 @@ use tokio::sync::oneshot;
 use crate::config::Lineage;
 use crate::origin::ConfigSnapshot;
 use crate::purge::journal::Bookmark;
+use crate::store::Store;
 use crate::store::disk::Leftover;
 use crate::store::handover::{self, Intake};
-use crate::store::{Meta, Store};
 
 /// It changes only if a release must refuse what earlier ones send.
 pub const FORMAT: u32 = 1;
@@ -138,7 +138,7 @@ impl Incoming {
         let Some(mut intake) = intake else { return Ok(()) };
         let stream = self.stream;
         let receive = move || {
-            let received = intake.receive(stream, |meta| learn_path(&snapshot.load(), meta));
+            let received = intake.receive(stream, |meta| snapshot.load().learn_stored_path(meta));
             let Intake { taken, offered, .. } = intake;
             drop(intake);
             match received {
@@ -153,14 +153,6 @@ impl Incoming {
 impl Drop for ShutOnDrop {
     fn drop(&mut self) {
         self.0.shutdown(Shutdown::Both).ok();
-    }
-}
-
-/// A page that is a hit is not fetched, so `unknown_path_share` has no other way to know that it is real.
-fn learn_path(snapshot: &ConfigSnapshot, meta: &Meta) {
-    let site = snapshot.config.sites.named(&meta.site);
-    if let (Some(site), Ok(target)) = (site, meta.head.target().parse()) {
-        snapshot.origins.limits_by_site()[site.id].1.learn(&target, meta.status);
     }
 }
 

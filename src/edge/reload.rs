@@ -58,8 +58,9 @@ impl Reloader {
             disk.keep_routes(&config.lineage());
         }
         let origins = Origins::new(&config, Some(&running.origins), &self.deps);
-        self.learn_paths(&config, &running.config, &origins);
-        self.snapshot.store(Arc::new(ConfigSnapshot { config, origins }));
+        let snapshot = ConfigSnapshot { config, origins };
+        self.learn_paths(&snapshot, &running.config);
+        self.snapshot.store(Arc::new(snapshot));
         match changes.needs_restart.join(", ") {
             none if none.is_empty() => tracing::info!("reloaded"),
             names => tracing::warn!("reloaded, but these need a restart to change: {names}"),
@@ -72,18 +73,14 @@ impl Reloader {
     }
 
     /// `unknown_path_share` is likely to be set during a scan, when the real pages are stored and so not fetched.
-    fn learn_paths(&self, config: &Config, before: &Config, origins: &Origins) {
+    fn learn_paths(&self, snapshot: &ConfigSnapshot, before: &Config) {
         let has_share = |site: &Site| site.limits.unknown_path_slots.is_some();
         let is_new = |site: &Site| has_share(site) && !before.sites.named(&site.name).is_some_and(has_share);
-        if !config.sites.all.iter().any(is_new) {
+        if !snapshot.config.sites.all.iter().any(is_new) {
             return;
         }
         for (_, object) in self.store.scan() {
-            if let (Some(site), Ok(target)) =
-                (config.sites.named(&object.meta.site), object.meta.head.target().parse())
-            {
-                origins.limits_by_site()[site.id].1.learn(&target, object.meta.status);
-            }
+            snapshot.learn_stored_path(&object.meta);
         }
     }
 }

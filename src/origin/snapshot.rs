@@ -8,6 +8,7 @@ use super::{Origins, Upstream};
 use crate::config::{Config, Route};
 use crate::policy::request::cookies;
 use crate::policy::{Audience, Request};
+use crate::store::Meta;
 
 /// A reload replaces it. A request keeps the one that it started with.
 pub struct ConfigSnapshot {
@@ -18,6 +19,13 @@ pub struct ConfigSnapshot {
 impl ConfigSnapshot {
     pub fn route(&self, request: &Request) -> &Route {
         &self.config.sites.routes[request.route]
+    }
+
+    /// A page that is a hit is not fetched, so `unknown_path_share` has no other way to know that it is real.
+    pub fn learn_stored_path(&self, meta: &Meta) {
+        if let (Some(site), Ok(target)) = (self.config.sites.named(&meta.site), meta.head.target().parse()) {
+            self.origins.limits_by_site()[site.id].1.learn(&target, meta.status);
+        }
     }
 
     /// Notes the cookies that a response sets. One for a whole domain is sent to that domain's other sites too.

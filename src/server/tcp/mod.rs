@@ -2,7 +2,7 @@
 
 pub mod connection;
 pub mod listener;
-pub mod prefixed;
+mod prefixed;
 mod proxy_protocol;
 mod resting;
 mod speaking;
