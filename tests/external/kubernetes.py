@@ -44,7 +44,8 @@ class ControlPlane:
         server = programs.start(BIN / "kube-apiserver", *flags.split())
         probe = f"{BIN / 'kubectl'} get --raw /readyz || true"
         server.until("it is ready", lambda: run("sh", "-c", probe, env=self.env) == "ok", timeout=120)
-        flags = "--controllers=statefulset,serviceaccount --leader-elect=false --secure-port=0"
+        controllers = "statefulset,serviceaccount,garbagecollector,pvc-protection"
+        flags = f"--controllers={controllers} --leader-elect=false --secure-port=0"
         programs.start(BIN / "kube-controller-manager", f"--kubeconfig={self.kubeconfig}", *flags.split())
         self.kubectl("create", "namespace", "web")
         self.kubectl("label", "namespace", "web", "pod-security.kubernetes.io/enforce=restricted")

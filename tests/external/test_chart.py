@@ -107,6 +107,8 @@ def test_pods_are_replaced_only_for_what_a_reload_cannot_change(
         ({"config": "disk.size = '1GiB'\n" + SITE}, "needs persistence.enabled"),
         ({"config": "tls.listen = ':443'\n" + SITE}, "the ingress ends TLS"),
         ({"config": SITE + "[[compat]]\nlisten = 6081"}, "other pods could not reach"),
+        ({"config": "include = 'a.toml'"}, "put the included files' text in config"),
+        ({"nats": {"urls": ["nats://ann:hunter2@nats"]}}, "would land in a ConfigMap"),
         ({"existingSecret": "own", "secrets": {"a": "b"}}, "not both"),
         ({"files": {"admin-token": "a"}}, "two files called admin-token"),
         ({"resources": {"limits": {"memory": "1GB"}}}, "1GB is not a size"),
@@ -115,3 +117,18 @@ def test_pods_are_replaced_only_for_what_a_reload_cannot_change(
 def test_a_mistake_is_refused_with_its_cause(values: Object, message: str, tmp_path: Path) -> None:
     refused = template(tmp_path, {"config": SITE} | values)
     assert (refused.returncode, message in refused.stderr) == (1, True), refused.stderr
+
+
+def test_the_service_leaves_pods_that_are_on_another_log_of_purges(tmp_path: Path) -> None:
+    def selector(*urls: str, config: str = "") -> str:
+        values = {"config": config + SITE, "nats": {"urls": urls}}
+        return render(tmp_path, values)["Service"]["spec"]["selector"]["selvedge/purge-group"]
+
+    assert selector("nats://a") == selector("nats://a", "nats://b")
+    renamed = selector("nats://a", config="cluster.name = 'other'\n")
+    assert len({selector(), selector("nats://a"), selector("nats://b"), renamed}) == 4
+
+
+def test_the_schema_knows_every_preset() -> None:
+    known = json.loads((CHART / "values.schema.json").read_text())["properties"]["preset"]["enum"]
+    assert known == ["", *sorted(file.stem for file in (ROOT / "src/config/read/presets").iterdir())]

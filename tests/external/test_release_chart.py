@@ -113,6 +113,7 @@ def test_one_purge_reaches_every_replica(
             "replicaCount": 3,
             "nats": {"urls": [f"nats://{NODE_ADDRESS}:4222"]},
             "serviceMonitor": {"enabled": True},
+            "persistence": {"enabled": True},
         }
     )
     pods = start_pods(control, node, 3)
@@ -153,7 +154,9 @@ def test_one_purge_reaches_every_replica(
     )
 
     # Pods of a cluster would not hear of the purges of a replica that is alone.
-    control.deploy({"origin": web.url})
+    control.deploy({"origin": web.url, "persistence": {"enabled": True}})
     assert "peers" not in json.dumps(control.pods_of_service())
+    # Nor would the volumes that they leave.
+    until("one volume is left", lambda: len(control.objects("pvc")) == 1, timeout=120)
     control.helm("uninstall", "edge")
     assert control.objects("statefulsets,services,configmaps,secrets,pdb,servicemonitors") == []

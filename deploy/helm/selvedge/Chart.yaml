@@ -4,4 +4,4 @@ description: An HTTP caching reverse proxy whose purges are final, for the place
 type: application
 version: 0.1.0
 appVersion: "0.1.0"
-kubeVersion: ">=1.25.0-0"
+kubeVersion: ">=1.27.0-0"

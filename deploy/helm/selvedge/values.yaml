@@ -29,7 +29,7 @@ env: []
 # More than one needs NATS, which carries each purge to all of them.
 replicaCount: 1
 nats:
-  # Servers with JetStream, such as nats://nats:4222.
+  # Servers with JetStream, such as nats://nats:4222. A change of the first counts as a move to another NATS.
   urls: []
 
 # The ingress's pods, such as 10.244.0.0/16. Their X-Forwarded-For then names the visitor.
@@ -46,7 +46,8 @@ resources:
     cpu: "2"
     memory: 1Gi
 
-# A volume for each pod, so that its cache outlasts it. Kubernetes does not let these change after the first install.
+# A volume for each pod, so that its cache outlasts it. Scaling down or uninstalling deletes it.
+# Kubernetes does not let these change after the first install.
 persistence:
   enabled: false
   size: 10Gi

@@ -15,7 +15,13 @@
 {{- if hasKey $config "Error" -}}
   {{- fail (printf "config is not TOML: %s" $config.Error) -}}
 {{- end -}}
-{{- if not (or .Values.origin $config.site $config.include) -}}
+{{- if $config.include -}}
+  {{- fail "put the included files' text in config, since the chart must see their ports and memory" -}}
+{{- end -}}
+{{- if contains "@" (join " " .Values.nats.urls) -}}
+  {{- fail "a login in nats.urls would land in a ConfigMap; put it in secrets, and name it under [cluster] in config" -}}
+{{- end -}}
+{{- if not (or .Values.origin $config.site) -}}
   {{- fail "there is no site to serve; set origin, such as http://web:3000, or put a [[site]] in config" -}}
 {{- end -}}
 {{- if and $config.site (or .Values.origin .Values.preset) -}}

@@ -22,9 +22,10 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 
 {{/*
 Pods with the same value of this label hear of each other's purges. The Service selects by it, so that during a change
-from one replica to a cluster, or back, no visitor reaches a pod that a purge has passed by.
+from one replica to a cluster, or back, or to another NATS, no visitor reaches a pod that a purge has passed by.
+The first URL stands for its NATS, so that servers can be added without a gap.
 */}}
 {{- define "selvedge.purgeGroup" -}}
 {{- $cluster := (include "selvedge.config" . | fromToml).cluster -}}
-selvedge/purge-group: {{ if $cluster }}{{ toJson $cluster.name | sha256sum | trunc 16 | quote }}{{ else }}alone{{ end }}
+selvedge/purge-group: {{ if $cluster }}{{ list $cluster.name (first $cluster.nats) | toJson | sha256sum | trunc 16 | quote }}{{ else }}alone{{ end }}
 {{- end -}}

@@ -109,6 +109,10 @@ spec:
               - secret:
                   name: {{ include "selvedge.secretName" . }}
   {{- if .Values.persistence.enabled }}
+  {{- /* A pod that is away for long may miss purges that no log holds, as while the release has no NATS. */}}
+  persistentVolumeClaimRetentionPolicy:
+    whenScaled: Delete
+    whenDeleted: Delete
   volumeClaimTemplates:
     - metadata:
         name: cache
