@@ -20,3 +20,9 @@ pub fn default_file() -> Option<PathBuf> {
 pub fn service_file() -> Option<PathBuf> {
     Path::new(SERVICE_FILE).exists().then(|| SERVICE_FILE.into())
 }
+
+/// Whether a file lies in the service's folder, or below it.
+pub fn is_for_service(file: &Path) -> bool {
+    let folder = Path::new(SERVICE_FILE).parent().unwrap_or(Path::new("/"));
+    std::path::absolute(file).is_ok_and(|file| file.starts_with(folder))
+}

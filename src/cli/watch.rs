@@ -44,7 +44,7 @@ impl Watch {
     }
 
     /// Resolves when the files should be read again. They must first stay the same for an interval, since one
-    /// that is half written may be valid and yet lack a guard.
+    /// that is half written may be valid and yet lack a guard. A writer that pauses for longer is not seen through.
     pub async fn changed(&mut self) {
         let mut before = None;
         loop {

@@ -94,7 +94,10 @@ def test_it_installs_serves_upgrades_under_load_and_is_removed_and_purged(
     )
 
     # The steps of the manual, and then a port that needs a privilege, and the disk.
-    assert "systemctl reload" in booted.run(f"selvedge init {private_origin.url} --output {SITE} --force")
+    init = f"umask 077; selvedge init {private_origin.url} --output"
+    assert "only one site may serve any host" in booted.run(f"{init} /etc/selvedge/sites/blog.toml")
+    booted.run("rm /etc/selvedge/sites/*")
+    assert "systemctl reload" in booted.run(f"{init} {SITE}")
     booted.run("selvedge check; systemctl reload-or-restart selvedge")
     until("the site is served", lambda: fetch(f"{EDGE}/private").body == b"page")
     settings = booted.path("/etc/selvedge/edge.toml")
@@ -131,9 +134,26 @@ def test_an_upgrade_with_a_mistake_in_the_file_leaves_the_old_version_serving(
     assert "has not taken over" in booted.install(next_version)
     assert process_id() == before
     assert "new.toml:2" in booted.run("journalctl --sync; journalctl --unit selvedge")
+
+    # The unit's check sees a new variable. The successor, which has the old process's, does not.
+    booted.path("/etc/selvedge/environment").write_text("ORIGIN=web\n")
+    mistake.write_text("[[site]]\nhosts = 'new.test'\norigins = { env = 'ORIGIN' }\n")
+    assert "A changed variable needs" in booted.install(next_version)
+    assert process_id() == before
+
     mistake.unlink()
-    booted.run("systemctl reload-or-restart selvedge")
+    booted.run("systemctl reload selvedge")
     until("the new process serves", lambda: process_id() != before)
+
+
+def test_the_manuals_steps_for_a_token(booted: Root, release: Release) -> None:
+    booted.install(release.deb)
+    with booted.path("/etc/selvedge/edge.toml").open("a") as settings:
+        settings.write('[admin]\ntoken = { file = "admin-token" }\n')
+    booted.run("echo secret | install -m 640 -g selvedge /dev/stdin /etc/selvedge/admin-token")
+    booted.run("systemctl reload selvedge")
+    until("it wants the token", lambda: fetch(f"{ADMIN}/stats").status == 401)
+    assert "Purged" in booted.run("selvedge purge --config /etc/selvedge/edge.toml --url /about")
 
 
 def test_if_its_port_is_taken_it_installs_and_stays_off(booted: Root, release: Release) -> None:

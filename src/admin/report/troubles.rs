@@ -160,7 +160,7 @@ fn reload(unapplied: &Unapplied) -> Trouble {
     match unapplied {
         Unapplied::Everything(mistake) => Level::Warning.of(
             "The last reload failed",
-            format!("The settings from before are in force, and a restart would fail. The cause: {mistake}"),
+            format!("The settings from before are still in force. The cause: {mistake}"),
         ),
         Unapplied::UntilRestart(keys) => Level::Warning.of(
             "Some settings are not in force yet",

@@ -9,6 +9,7 @@ pub struct Application {
     /// Headers, each with a text that its value holds.
     headers: &'static [(&'static str, &'static str)],
     /// Patterns of tags, each with the words for it. Text in a page cannot match one, since its `<` is escaped.
+    /// `OWN` stands for the start of a URL on the page's own host, since any page may use another site's files.
     tags: &'static [(&'static str, &'static str)],
     how_to_purge: &'static str,
 }
@@ -32,7 +33,7 @@ const APPLICATIONS: &[Application] = &[
         name: "Next.js",
         preset: "nextjs",
         headers: &[("x-powered-by", "next.js"), ("x-nextjs-cache", ""), ("vary", "next-router-state-tree")],
-        tags: &[(r"<script\s[^<>]*/_next/static/", "its scripts")],
+        tags: &[(r"<script\s[^<>]*OWN/_next/static/", "its scripts")],
         how_to_purge: "Add selvedge-next to the application, so that a revalidation purges its pages; see docs/nextjs.md.",
     },
     Application {
@@ -45,7 +46,7 @@ const APPLICATIONS: &[Application] = &[
         ],
         tags: &[
             (r#"<meta\s+name=["']?generator["']?\s+content=["']?WordPress"#, "its generator tag"),
-            (r"<(script|link)\s[^<>]*/wp-(includes|content/themes)/", "its styles and scripts"),
+            (r"<(script|link)\s[^<>]*OWN/wp-(includes|content/themes)/", "its styles and scripts"),
         ],
         how_to_purge: "Install the Selvedge plugin in WordPress, so that an edit purges its pages; see docs/wordpress.md.",
     },
@@ -69,22 +70,24 @@ const APPLICATIONS: &[Application] = &[
         headers: &[],
         tags: &[
             (r"<(p|h\d|li)\s+data-block-key=", "the markup of its rich text"),
-            (r"<img\s[^<>]*/images/[^<>\s/]+\.(fill|max|min|width|height)-\d", "the names of its images"),
-            (r"<link\s[^<>]*/css/welcome_page\.", "the welcome page of a new project"),
+            (r"<img\s[^<>]*OWN/images/[^<>\s/]+\.(fill|max|min|width|height)-\d", "the names of its images"),
+            (r"<link\s[^<>]*OWN/css/welcome_page\.", "the welcome page of a new project"),
         ],
         how_to_purge: "Set up Wagtail's frontend_cache, or an edit may take 10 minutes to show; see docs/recipes.md.",
     },
 ];
 
 /// A header is believed before a tag, since it comes from the server that made the page.
-pub fn recognise(headers: &HeaderMap, html: &str) -> Option<Recognised> {
+pub fn recognise(headers: &HeaderMap, html: &str, host: &str) -> Option<Recognised> {
+    let own = format!(r#"=["']?((https?:)?//{})?(/[^/"'<>\s]+)*"#, regex::escape(host));
     let has_header = |(name, text): &&(&str, &str)| {
         let mut values = headers.get_all(*name).iter().filter_map(|value| value.to_str().ok());
         values.any(|value| value.to_ascii_lowercase().contains(text))
     };
     let has_tag = |(pattern, _): &&(&str, &str)| {
-        let pattern = RegexBuilder::new(pattern).case_insensitive(true).unicode(false).build();
-        pattern.expect("the patterns above are valid").is_match(html.as_bytes())
+        let pattern =
+            RegexBuilder::new(&pattern.replace("OWN", &own)).case_insensitive(true).unicode(false).build();
+        pattern.is_ok_and(|pattern| pattern.is_match(html.as_bytes()))
     };
     let by_header = |application: &'static Application| {
         let (name, _) = application.headers.iter().find(has_header)?;

@@ -16,6 +16,7 @@ use crate::origin;
 
 /// A development server may compile the page first.
 const TIMEOUT: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PAGE: usize = 8 << 20;
 const MAX_REDIRECTS: usize = 5;
 
@@ -56,7 +57,12 @@ async fn follow_redirects(
     let mut redirects = 0;
     loop {
         let (head, html) = get(origin, &url, origin_host.as_deref()).await?;
-        application = application::recognise(&head.headers, &html).or(application);
+        application = application::recognise(
+            &head.headers,
+            &html,
+            origin_host.as_deref().unwrap_or(&url[Position::BeforeHost..Position::AfterPort]),
+        )
+        .or(application);
         match redirect_on_site(&head, &url, origin_host.as_deref()) {
             Some(next) if redirects < MAX_REDIRECTS => url = next,
             _ => {
@@ -75,6 +81,7 @@ async fn get(
 ) -> io::Result<(response::Parts, String)> {
     let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
         .header(header::ACCEPT, "text/html,*/*")
+        .header(header::ACCEPT_ENCODING, "identity")
         .header(header::USER_AGENT, concat!("selvedge/", env!("CARGO_PKG_VERSION")))
         .header("x-forwarded-proto", url.scheme())
         .body(Bytes::new())
@@ -87,7 +94,8 @@ async fn get(
     // A page that is too long or breaks off is judged by what has come.
     let room = 8 * MAX_PAGE as u64;
     let mut room = Budget::new(room, room).charge(Part::Downloads, 0);
-    let mut read = body::collect(&mut page, Bounds { limit: MAX_PAGE, timeout: TIMEOUT }, &mut room).await;
+    let mut read =
+        body::collect(&mut page, Bounds { limit: MAX_PAGE, timeout: BODY_TIMEOUT }, &mut room).await;
     Ok((head, String::from_utf8_lossy(&read.take_bytes()).into_owned()))
 }
 

@@ -1,5 +1,7 @@
 //! What a draft would cache. An edge is started with it and asked to explain, so the answer is by the serving path's own rules.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use url::Url;
 
@@ -17,9 +19,25 @@ admin.listen = "127.0.0.1:0"
 log.access = "off"
 "#;
 
-/// Rows for the front page and one of its assets.
-pub async fn what_is_cached(draft: &Draft, page: &FrontPage) -> Result<Vec<(&'static str, String)>, Failure> {
-    let config = Config::from_toml(&format!("{SETTINGS}{draft}"))?;
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+type Rows = Vec<(&'static str, String)>;
+
+/// Rows for the front page and one of its assets, or one that says why there are none.
+pub async fn what_is_cached(draft: &Draft, page: &FrontPage) -> Rows {
+    let cause = match tokio::time::timeout(TIMEOUT, explain(draft, page)).await {
+        Ok(Ok(rows)) => return rows,
+        Ok(Err(Failure::Failed(cause) | Failure::Usage(cause))) => cause,
+        Err(_) => format!("the origin took more than {} s", TIMEOUT.as_secs()),
+    };
+    vec![(
+        "Note",
+        format!("What will be cached is not known: {cause}. Try `selvedge explain /` once the edge runs."),
+    )]
+}
+
+async fn explain(draft: &Draft, page: &FrontPage) -> Result<Rows, Failure> {
+    let config = Config::from_toml(&format!("{SETTINGS}{}", draft.site()))?;
     if page.url.host_str().and_then(|host| config.sites.for_host(host)).is_none() {
         return Ok(vec![("Fix", "That name is not among the site's `hosts`. Add it there.".into())]);
     }

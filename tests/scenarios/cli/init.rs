@@ -1,5 +1,7 @@
 //! `selvedge init`. tests/external runs it on real applications.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -88,6 +90,14 @@ fn an_application_is_known_by_its_marks_and_not_by_a_page_that_speaks_of_it() {
             html(r#"<link rel="stylesheet" href="/wp-includes/a.css"><script src="/_next/static/a.js">"#),
             Some("nextjs"),
         ),
+        (html(r#"<link href="http://127.0.0.1:8080/blog/wp-content/themes/a/a.css">"#), Some("wordpress")),
+        (html(r#"<img alt="" src="/media/images/cat.2e16d0ba.fill-80x80.jpg">"#), Some("wagtail")),
+        (
+            html(
+                r#"<link href="https://blog.test/wp-includes/a.css"><script src="//a.test/_next/static/a.js">"#,
+            ),
+            None,
+        ),
         (html(about), None),
     ] {
         origin.answer(page);
@@ -142,9 +152,18 @@ fn an_origin_that_knows_only_its_own_name_is_sent_that() {
 fn a_mistake_writes_nothing_and_names_its_cause() {
     let (_reserved, closed) = reserve_port();
     let closed = closed.to_string();
+    let plain = TcpListener::bind("127.0.0.1:0").unwrap();
+    let as_https = format!("https://{}", plain.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in plain.incoming().flatten().take(2) {
+            client.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").ok();
+            client.read_to_end(&mut vec![]).ok();
+        }
+    });
     for (arguments, code, message) in [
         (&[][..], 2, "required"),
         (&[&*closed], 1, "start the origin, or name its application"),
+        (&[&*as_https], 1, "write http://"),
         (&["http://user:hunter2@127.0.0.1"], 2, "cannot hold a user name or password"),
         (&[&format!("http://{closed}/blog")], 2, "an origin has no path"),
         (&[&*closed, "--host", "https://a.test/"], 2, "is not a host name"),
