@@ -44,7 +44,7 @@ impl Watch {
     }
 
     /// Resolves when the files should be read again. They must first stay the same for an interval, since one
-    /// that is half written may be valid and yet lack a guard. A writer that pauses for longer is not seen through.
+    /// that is half written may be valid and yet lack a guard. That is no help if its writer pauses for longer.
     pub async fn changed(&mut self) {
         let mut before = None;
         loop {

@@ -56,13 +56,9 @@ async fn follow_redirects(
     let mut application = None;
     let mut redirects = 0;
     loop {
-        let (head, html) = get(origin, &url, origin_host.as_deref()).await?;
-        application = application::recognise(
-            &head.headers,
-            &html,
-            origin_host.as_deref().unwrap_or(&url[Position::BeforeHost..Position::AfterPort]),
-        )
-        .or(application);
+        let host = origin_host.as_deref().unwrap_or(&url[Position::BeforeHost..Position::AfterPort]);
+        let (head, html) = get(origin, &url, host).await?;
+        application = application::recognise(&head.headers, &html, host).or(application);
         match redirect_on_site(&head, &url, origin_host.as_deref()) {
             Some(next) if redirects < MAX_REDIRECTS => url = next,
             _ => {
@@ -74,11 +70,7 @@ async fn follow_redirects(
     }
 }
 
-async fn get(
-    origin: &OriginUrl,
-    url: &Url,
-    origin_host: Option<&str>,
-) -> io::Result<(response::Parts, String)> {
+async fn get(origin: &OriginUrl, url: &Url, host: &str) -> io::Result<(response::Parts, String)> {
     let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
         .header(header::ACCEPT, "text/html,*/*")
         .header(header::ACCEPT_ENCODING, "identity")
@@ -86,7 +78,6 @@ async fn get(
         .header("x-forwarded-proto", url.scheme())
         .body(Bytes::new())
         .map_err(io::Error::other)?;
-    let host = origin_host.unwrap_or(&url[Position::BeforeHost..Position::AfterPort]);
     let answer = tokio::time::timeout(TIMEOUT, origin::call_for_host(origin, host.into(), request)).await;
     let silence = || io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", TIMEOUT.as_secs()));
     let (head, mut page) = answer.map_err(|_| silence())??.into_parts();
