@@ -60,7 +60,8 @@ def release_build(
     """A quick release is built in the time that other tests leave idle; its own come last."""
     with contextlib.closing(Programs(tmp_path_factory.mktemp("release"))) as programs:
         is_needed = any(map(needs_release, request.session.items)) and "SELVEDGE_TEST_DIST" not in os.environ
-        yield programs.start("chrt", "--idle", "0", ROOT / "deploy/release", "--quick") if is_needed else None
+        command = ("chrt", "--idle", "0", ROOT / "deploy/release", "--quick")
+        yield programs.start(*command, env={"RELEASE_FOLDER": "test-dist"}) if is_needed else None
 
 
 @pytest.fixture(scope="session")
@@ -68,7 +69,7 @@ def release(release_build: Process | None) -> Release:
     if release_build is None:
         return Release(ROOT / os.environ["SELVEDGE_TEST_DIST"])
     assert release_build.child.wait(3600) == 0, release_build.output()[-4000:]
-    return Release(ROOT / "target/dist")
+    return Release(ROOT / "target/test-dist")
 
 
 @pytest.fixture(scope="session")
