@@ -78,6 +78,10 @@ def test_lintian_finds_no_error(release: Release) -> None:
     run("lintian", "--allow-root", "--fail-on", "error", release.deb, timeout=300)
 
 
+def test_it_asks_for_no_newer_glibc_than_the_tarball(release: Release) -> None:
+    assert run("dpkg-deb", "--field", release.deb, "Depends") == "libc6 (>= 2.28), passwd\n"
+
+
 def test_it_installs_serves_upgrades_under_load_and_is_removed_and_purged(
     booted: Root, release: Release, next_version: Path, private_origin: Origin, programs: Programs
 ) -> None:
