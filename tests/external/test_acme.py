@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from authority import HOSTS, Authority
-from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port, run
+from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port
 
 
 def front_page(connection: ssl.SSLSocket) -> tuple[int, bytes]:
@@ -193,9 +193,9 @@ def test_a_certificate_is_renewed_when_the_authority_asks(authority: Authority, 
 
 def test_the_images_settings_suit_a_mounted_file(authority: Authority, tmp_path: Path) -> None:
     """The Dockerfile's variables and health check around the binary, with its folders moved into ours."""
-    image, host = (ROOT / "Dockerfile").read_text(), HOSTS[0]
+    image, host = (ROOT / "Dockerfile").read_text().replace("\\\n", ""), HOSTS[0]
     variables = dict(re.findall(r"(\w+)=(\S+)", re.findall(r"^ENV (.*)", image, re.MULTILINE)[0]))
-    assert variables["STATE_DIRECTORY"] in re.findall(r"^RUN install -d .*", image, re.MULTILINE)[0].split()
+    assert variables["STATE_DIRECTORY"] in re.findall(r"--chown=65532:65532 \S+ (\S+)/", image)
     variables["STATE_DIRECTORY"] = str(tmp_path / "state")
     admin = free_port()
     mounted = f"""
@@ -210,8 +210,8 @@ def test_the_images_settings_suit_a_mounted_file(authority: Authority, tmp_path:
     assert list(tmp_path.glob("state/acme/*/*.pem"))
     assert not (tmp_path / "acme").exists()
 
-    check = re.findall(r"^HEALTHCHECK CMD (.*)", image, re.MULTILINE)[0].replace("8081", str(admin))
-    check = json.loads(check.replace("{8080,80}", str(free_port())))
-    run(*check)
+    program, *arguments = json.loads(re.findall(r"^HEALTHCHECK CMD (.*)", image, re.MULTILINE)[0])
+    check = (binary(program), *arguments)
+    assert authority.programs.start(*check).child.wait(PATIENCE) == 0
     assert process.stop() == 0
     assert authority.programs.start(*check).child.wait(PATIENCE) == 1
