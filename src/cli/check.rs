@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::environment::{DEFAULT_FILE, admin_token, default_file, service_file};
+use super::environment::{DEFAULT_FILE, default_file, service_file, token_override};
 use super::output::{Failure, say};
 use super::print::hide_secrets;
-use crate::config::{Config, Guard, Overrides};
+use crate::config::{Config, Guard};
 
 /// Check a configuration, with its certificates and secrets, without starting
 #[derive(clap::Args)]
@@ -38,9 +38,7 @@ impl Check {
             .or_else(default_file)
             .or_else(service_file)
             .unwrap_or_else(|| DEFAULT_FILE.into());
-        let read = |file| {
-            Config::assemble(Some(file), Overrides { admin_token: admin_token(), ..Overrides::default() })
-        };
+        let read = |file| Config::assemble(Some(file), token_override());
         let checked = read(&file).and_then(|mut config| {
             let Some(earlier) = self.against.as_deref().map(read).transpose()? else {
                 return Ok((config, None));

@@ -10,9 +10,9 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::Value;
 
-use super::environment::{admin_token, default_file};
+use super::environment::{default_file, token_override};
 use super::output::{Failure, say};
-use crate::config::{Config, OriginUrl, Overrides, Secret, values};
+use crate::config::{Config, OriginUrl, Secret, values};
 use crate::origin;
 
 const TIMEOUT: Duration = Duration::from_secs(90);
@@ -112,10 +112,7 @@ impl Client {
     }
 
     fn endpoint(&self) -> Result<(OriginUrl, Option<Secret>), Failure> {
-        let settings = Config::admin_endpoint(
-            self.file().as_deref(),
-            &Overrides { admin_token: admin_token(), ..Overrides::default() },
-        )?;
+        let settings = Config::admin_endpoint(self.file().as_deref(), &token_override())?;
         let server = match &self.admin {
             Some(url) if url.contains("://") || url.starts_with(char::is_alphabetic) => OriginUrl::parse(url),
             Some(address) => values::address(address).map(reachable),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Secret, values};
+use crate::config::{Overrides, Secret, values};
 
 pub const DEFAULT_FILE: &str = "edge.toml";
 /// What the systemd service and the image serve.
@@ -11,6 +11,11 @@ pub const SERVICE_FILE: &str = "/etc/selvedge/edge.toml";
 /// Not a flag, since other users can read a command line. An empty variable counts as unset.
 pub fn admin_token() -> Option<Secret> {
     values::secret(&std::env::var("SELVEDGE_ADMIN_TOKEN").ok()?).ok()
+}
+
+/// What a command other than `serve` reads a file with.
+pub fn token_override() -> Overrides {
+    Overrides { admin_token: admin_token(), ..Overrides::default() }
 }
 
 pub fn default_file() -> Option<PathBuf> {

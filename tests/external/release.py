@@ -1,6 +1,8 @@
 """The files that deploy/release makes."""
 
+import json
 import platform
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,3 +37,9 @@ class Release:
     @property
     def nextjs(self) -> Path:
         return self.folder / f"selvedge-next-{VERSION}.tgz"
+
+
+def health_check() -> list[str]:
+    """The image's. The OCI format has no place for it, so it is read from the Dockerfile."""
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    return json.loads(re.findall(r"^HEALTHCHECK CMD (.*)", dockerfile, re.MULTILINE)[0])

@@ -14,6 +14,7 @@ import pytest
 
 from authority import HOSTS, Authority
 from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port
+from release import health_check
 
 
 def front_page(connection: ssl.SSLSocket) -> tuple[int, bytes]:
@@ -210,7 +211,7 @@ def test_the_images_settings_suit_a_mounted_file(authority: Authority, tmp_path:
     assert list(tmp_path.glob("state/acme/*/*.pem"))
     assert not (tmp_path / "acme").exists()
 
-    program, *arguments = json.loads(re.findall(r"^HEALTHCHECK CMD (.*)", image, re.MULTILINE)[0])
+    program, *arguments = health_check()
     check = (binary(program), *arguments)
     assert authority.programs.start(*check).child.wait(PATIENCE) == 0
     assert process.stop() == 0

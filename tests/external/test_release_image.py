@@ -6,19 +6,12 @@ import re
 import shlex
 from pathlib import Path
 
-from harness import ROOT, Programs, fetch, run
+from harness import Programs, fetch, run
 from isolation import Container, Image
-from release import Release
+from release import Release, health_check
 from scripted_origin import Origin
 
 PAGE = "http://127.0.0.1:8080/news"
-
-
-def health_check() -> list[str]:
-    """The OCI format has no place for it, so it is read from the Dockerfile."""
-    return json.loads(
-        re.findall(r"^HEALTHCHECK CMD (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[0]
-    )
 
 
 def test_it_holds_the_tarballs_binary_and_little_else(release: Release, image: Image) -> None:

@@ -14,9 +14,9 @@ use std::path::{Path, PathBuf};
 use clap::builder::PossibleValuesParser;
 
 use self::draft::Draft;
-use super::environment::{DEFAULT_FILE, SERVICE_FILE, admin_token, is_for_service, service_file};
+use super::environment::{DEFAULT_FILE, SERVICE_FILE, is_for_service, service_file, token_override};
 use super::output::{Failure, rows, say};
-use crate::config::{Config, Listen, OriginUrl, Overrides, preset};
+use crate::config::{Config, Listen, OriginUrl, preset};
 
 const NO_PRESET: &str = "none";
 
@@ -127,8 +127,7 @@ impl Init {
         if !draft.is_included {
             return None;
         }
-        let overrides = Overrides { admin_token: admin_token(), ..Overrides::default() };
-        match Config::assemble(Some(&service_file()?), overrides) {
+        match Config::assemble(Some(&service_file()?), token_override()) {
             Err(error) => {
                 Some(format!("Together with the service's other files, this is not valid yet: {error}"))
             }
