@@ -29,8 +29,7 @@ impl Answer {
     pub fn passed_on(response: Response<Body>, mut outcome: Outcome, request: &Request) -> Self {
         let (http::response::Parts { status, mut headers, extensions, .. }, body) = response.into_parts();
         fields::remove_in_order(&mut headers, |name| tags::is_tag_field(name) || name == SURROGATE_CONTROL);
-        outcome.age =
-            fields::list(&headers, header::AGE).next().and_then(fields::delta_seconds).unwrap_or(0).into();
+        outcome.age = fields::age(&headers).into();
         // `Date` stands in for `Last-Modified` only in a stored response.
         let validators = || Validators { date: None, ..Validators::of(&headers) };
         let length = body.remaining();

@@ -272,7 +272,7 @@ impl RequestContext {
                 guards.admit(&guarded.rates, client, is_from_peer.then_some(id))?;
             }
             if let Some(rates) = by_site {
-                if *is_from_peer { rates.admit_once(client, id) } else { rates.admit(client) }?;
+                rates.admit(client, is_from_peer.then_some(id))?;
             }
             has_rate_token.store(true, Relaxed);
         }

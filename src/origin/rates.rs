@@ -18,67 +18,71 @@ const MAX_RATED_CLIENTS: u64 = 50_000;
 /// A page's fragments come close together. One that comes after this many other requests counts again.
 const MAX_REMEMBERED_REQUESTS: u64 = 10_000;
 
+/// Under a site's `rate_limit`.
 #[derive(Clone)]
 pub struct ClientRates {
     quota: Quota,
-    clients: Cache<IpAddr, Arc<DefaultDirectRateLimiter>>,
-    /// The requests, taken by other nodes, that have been counted here.
-    counted: Cache<RequestId, ()>,
+    counts: Counts<IpAddr>,
 }
 
 impl ClientRates {
     pub fn new(per_second: f64, burst: u32) -> Option<Self> {
-        Some(Self {
-            quota: quota(per_second, burst)?,
-            clients: most_recent(MAX_RATED_CLIENTS),
-            counted: most_recent(MAX_REMEMBERED_REQUESTS),
-        })
+        Some(Self { quota: quota(per_second, burst)?, counts: Counts::default() })
     }
 
-    /// Counts a request against its client's rate.
-    pub fn admit(&self, client: IpAddr) -> Result<(), Reason> {
-        self.clients
-            .get_with(subscriber(client), || Arc::new(RateLimiter::direct(self.quota)))
-            .check()
-            .map_err(|_| Reason::RateLimited)
-    }
-
-    /// As `admit`, unless `request` has been counted. A peer asks for each fragment of a page apart, under the page's id.
-    pub fn admit_once(&self, client: IpAddr, request: RequestId) -> Result<(), Reason> {
-        self.counted.try_get_with(request, || self.admit(client)).map_err(|reason| *reason)
+    pub fn admit(&self, client: IpAddr, from_peer: Option<RequestId>) -> Result<(), Reason> {
+        self.counts.once_for(from_peer, || self.counts.take(subscriber(client), self.quota))
     }
 }
 
-/// The same under the `rate_limit` of each rule of a site. They share one table, so that rules cannot multiply its size.
-#[derive(Clone)]
+/// Under the `rate_limit` of each rule of a site. They share one table, so that rules cannot multiply its size.
+#[derive(Clone, Default)]
 pub struct RuleRates {
     /// By `Rate::id` and the client.
-    clients: Cache<([u8; 8], IpAddr), Arc<DefaultDirectRateLimiter>>,
-    counted: Cache<RequestId, ()>,
-}
-
-impl Default for RuleRates {
-    fn default() -> Self {
-        Self { clients: most_recent(MAX_RATED_CLIENTS), counted: most_recent(MAX_REMEMBERED_REQUESTS) }
-    }
+    counts: Counts<([u8; 8], IpAddr)>,
 }
 
 impl RuleRates {
-    /// A request that is given by its id counts only once.
-    pub fn admit(&self, rates: &[Rate], client: IpAddr, id: Option<RequestId>) -> Result<(), Reason> {
-        if let Some(id) = id {
-            return self
-                .counted
-                .try_get_with(id, || self.admit(rates, client, None))
-                .map_err(|reason| *reason);
+    pub fn admit(&self, rates: &[Rate], client: IpAddr, from_peer: Option<RequestId>) -> Result<(), Reason> {
+        self.counts.once_for(from_peer, || {
+            for rate in rates {
+                let quota = quota(rate.per_second, rate.burst as u32).ok_or(Reason::RateLimited)?;
+                self.counts.take((rate.id, subscriber(client)), quota)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+#[derive(Clone)]
+struct Counts<Client> {
+    limiters: Cache<Client, Arc<DefaultDirectRateLimiter>>,
+    /// The requests, taken by other nodes, that have been counted here.
+    counted: Cache<RequestId, ()>,
+}
+
+impl<Client: Hash + Eq + Send + Sync + 'static> Default for Counts<Client> {
+    fn default() -> Self {
+        Self { limiters: most_recent(MAX_RATED_CLIENTS), counted: most_recent(MAX_REMEMBERED_REQUESTS) }
+    }
+}
+
+impl<Client: Hash + Eq + Send + Sync + 'static> Counts<Client> {
+    fn take(&self, client: Client, quota: Quota) -> Result<(), Reason> {
+        let limiter = self.limiters.get_with(client, || Arc::new(RateLimiter::direct(quota)));
+        limiter.check().map_err(|_| Reason::RateLimited)
+    }
+
+    /// A peer asks for each fragment of a page apart, under the page's id. So a request with an id is counted only once.
+    fn once_for(
+        &self,
+        from_peer: Option<RequestId>,
+        count: impl FnOnce() -> Result<(), Reason>,
+    ) -> Result<(), Reason> {
+        match from_peer {
+            Some(id) => self.counted.try_get_with(id, count).map_err(|reason| *reason),
+            None => count(),
         }
-        for rate in rates {
-            let quota = quota(rate.per_second, rate.burst as u32).ok_or(Reason::RateLimited)?;
-            let limiter =
-                self.clients.get_with((rate.id, subscriber(client)), || Arc::new(RateLimiter::direct(quota)));
-            limiter.check().map_err(|_| Reason::RateLimited)?;
-        }
-        Ok(())
     }
 }
 

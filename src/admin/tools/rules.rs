@@ -1,7 +1,5 @@
 //! For `explain`: which conditions held for a request, and which rules nearly matched it.
 
-use std::sync::Arc;
-
 use http::HeaderMap;
 
 use crate::config::matching::condition::{AllOf, Condition};
@@ -36,15 +34,15 @@ pub fn explain<'a>(request: &Request, mut sent: HeaderMap, config: &'a Config) -
     let matches = |matcher: &Matcher| matcher.has_path(path) && matcher.condition.holds(&facts);
 
     let routes = sites.routes_of(site);
-    let guards: Vec<_> =
-        site.guards.iter().flat_map(|guards| &guards.rules).map(|guard| &guard.matcher).collect();
-    let has_guard: foldhash::HashSet<_> = guards.iter().copied().map(Arc::as_ptr).collect();
-    let others = routes.iter().filter(|other| !has_guard.contains(&Arc::as_ptr(&other.matcher)));
+    let guards = site.guards.iter().flat_map(|guards| &guards.rules).map(|guard| &guard.matcher);
+    let has_guard =
+        |other: &Route| site.guards.as_ref().is_some_and(|guards| guards.has_rule(&other.matcher));
+    let others = routes.iter().filter(|other| !has_guard(other));
     // A bypass and a guard hold whichever rule is in force. Any other rule must come first.
     let others = others.map(|other| (&other.matcher, other.id <= route.id || other.bypass.is_set()));
     let mut held = vec![];
     let mut near_misses = vec![];
-    for (matcher, could_apply) in others.chain(guards.into_iter().map(|matcher| (matcher, true))) {
+    for (matcher, could_apply) in others.chain(guards.map(|matcher| (matcher, true))) {
         let Matcher { condition, place, .. } = &**matcher;
         if matches(matcher) && could_apply {
             held.extend(

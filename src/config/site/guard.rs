@@ -9,6 +9,7 @@ use super::forward_auth::ForwardAuth;
 use super::guard_paths::GuardPaths;
 use super::passwords::Passwords;
 use crate::config::matching::matcher::Matcher;
+use crate::config::matching::test::{Field, Test};
 use crate::config::read::table::{Result, Table};
 use crate::config::read::values;
 
@@ -16,6 +17,9 @@ use crate::config::read::values;
 pub struct Guard {
     pub matcher: Arc<Matcher>,
     pub paths: GuardPaths,
+    /// What it adds to the key, if its condition reads a header. The rest of what conditions read is in the key already,
+    /// or is left out of fetches for the store.
+    pub key_part: Option<String>,
     /// When empty, every address is allowed.
     pub allow: Vec<IpNet>,
     pub deny: Vec<IpNet>,
@@ -95,9 +99,16 @@ impl Guard {
         if !is_set && rate.is_none() && request_body.is_none() {
             return Ok(None);
         }
+        let reads_header = matcher
+            .condition
+            .when
+            .iter()
+            .flatten()
+            .any(|test| matches!(test, Test::Text(Field::Header(_), _)));
         Ok(Some(Self {
             matcher: matcher.clone(),
             paths: GuardPaths::of(matcher).map_err(|message| table.error("path_regex", message))?,
+            key_part: reads_header.then(|| matcher.identity()),
             allow,
             deny,
             passwords,

@@ -7,6 +7,7 @@ use super::guard::{Guard, Lifts};
 use super::rewrite::Rewrite;
 use super::route::Route;
 use crate::config::ConfigError;
+use crate::config::matching::matcher::Matcher;
 use crate::config::matching::rule_index::{Indexed, RuleIndex};
 use crate::config::matching::test::{Field, Test};
 
@@ -17,6 +18,8 @@ pub struct Guards {
     /// In order. The index knows them by their positions here.
     pub rules: Vec<Arc<Guard>>,
     pub index: RuleIndex,
+    /// The addresses of the rules' matchers.
+    matchers: foldhash::HashSet<usize>,
     /// Whether it matters to any of the rules how an origin may read a path.
     pub reads_paths: bool,
     pub has_regex: bool,
@@ -66,6 +69,7 @@ impl Guards {
             tests_cookies,
             own: own.map(Arc::new),
             index,
+            matchers: rules.iter().map(|guard| Arc::as_ptr(&guard.matcher).addr()).collect(),
             reads_paths: rules.iter().any(reads_paths),
             has_regex: rules.iter().any(|guard| guard.paths.regex.is_some()),
             rules: rules.into_iter().map(Arc::new).collect(),
@@ -75,6 +79,11 @@ impl Guards {
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Guard>> {
         self.own.iter().chain(&self.rules)
+    }
+
+    /// Whether a rule has a guard, by the matcher that its route and its guard share.
+    pub fn has_rule(&self, matcher: &Arc<Matcher>) -> bool {
+        self.matchers.contains(&Arc::as_ptr(matcher).addr())
     }
 
     pub fn checks(&self) -> impl Iterator<Item = &Arc<ForwardAuth>> {

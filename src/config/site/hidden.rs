@@ -23,9 +23,9 @@ impl Sites {
                 messages.extend(message.filter(|message| !messages.contains(message)));
             }
             // A bypass and a guard hold whichever rule is in force.
-            let guarded: foldhash::HashSet<_> = guards().map(std::sync::Arc::as_ptr).collect();
             let holds_anyway = |route: &Route| {
-                route.bypass.is_set() || guarded.contains(&std::sync::Arc::as_ptr(&route.matcher))
+                route.bypass.is_set()
+                    || site.guards.as_ref().is_some_and(|guards| guards.has_rule(&route.matcher))
             };
             for route in routes.iter().filter(|route| route.matcher.place.is_some() && !holds_anyway(route)) {
                 messages

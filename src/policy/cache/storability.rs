@@ -200,10 +200,10 @@ impl Candidate<'_> {
 
     /// RFC 9111, 4.2.3. `Date` has whole seconds, so it is compared with whole seconds.
     fn initial_age(&self, date: Time) -> Duration {
-        let stated = fields::list(self.headers, header::AGE).next().and_then(fields::delta_seconds);
+        let stated = Duration::from_secs(fields::age(self.headers).into());
         // Measured from the request, a second that ticked over during the fetch is not counted twice.
         let apparent = self.requested.whole_seconds().since(date + self.skew);
-        Duration::from_secs(stated.unwrap_or(0).into()).max(apparent) + self.received.since(self.requested)
+        stated.max(apparent) + self.received.since(self.requested)
     }
 
     fn given_lifetime(&self, binding: &Binding, date: Time) -> Option<(Duration, LifetimeBasis)> {

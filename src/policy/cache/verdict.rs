@@ -66,7 +66,7 @@ impl VerdictKeys {
     /// `None` if a check's response may not be used again. It is private to one visitor by its key, so `private` is no bar.
     pub fn terms(&self, status: StatusCode, response: &HeaderMap, sent: &HeaderMap) -> Option<VerdictTerms> {
         let directives = Directives::of(response);
-        let age = fields::list(response, header::AGE).next().and_then(fields::delta_seconds).unwrap_or(0);
+        let age = fields::age(response);
         let seconds =
             directives.s_maxage.or(directives.max_age)?.checked_sub(age).filter(|seconds| *seconds > 0)?;
         let is_refusal = !status.is_success();

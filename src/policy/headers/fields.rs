@@ -94,6 +94,11 @@ pub fn delta_seconds(text: &[u8]) -> Option<u32> {
     number(text).map(|seconds| seconds.min(1 << 31) as u32)
 }
 
+/// What a response's `Age` says. One that is missing or invalid counts as zero.
+pub fn age(response: &HeaderMap) -> u32 {
+    list(response, header::AGE).next().and_then(delta_seconds).unwrap_or(0)
+}
+
 /// A list member's name, and its `q` in thousandths.
 pub fn weighted(member: &[u8]) -> (&[u8], u16) {
     let Some((name, parameter)) = split_once(member, b';') else { return (member, 1000) };

@@ -9,7 +9,7 @@ use super::guarded_facts::Readings;
 use super::guarded_path::Reading;
 use crate::config::matching::facts::Facts;
 use crate::config::matching::rule_index::{Variance, in_order};
-use crate::config::matching::test::{Field, Reads, Test};
+use crate::config::matching::test::Reads;
 use crate::config::{Config, Guard, Guards, Lifts, Route, Site};
 use crate::policy::{Arrival, Key, KeyBuilder};
 
@@ -77,14 +77,10 @@ pub fn find(guards: &Guards, asking: &Asking<'_>, variance: &mut Variance) -> Op
     (!found.guards.is_empty() || !found.rates.is_empty() || found.request_body.is_some()).then_some(found)
 }
 
-/// The rest of what conditions read is in the key already, or is left out of fetches for the store.
 fn key_of_conditions(guards: &[Applied]) -> Option<Key> {
     let mut key: Option<KeyBuilder> = None;
-    for matcher in guards.iter().map(|applied| &applied.guard.matcher) {
-        if matcher.condition.when.iter().flatten().any(|test| matches!(test, Test::Text(Field::Header(_), _)))
-        {
-            key.get_or_insert_default().part(matcher.identity());
-        }
+    for part in guards.iter().filter_map(|applied| applied.guard.key_part.as_deref()) {
+        key.get_or_insert_default().part(part);
     }
     key.map(|mut key| key.finish())
 }
