@@ -122,7 +122,6 @@ impl Edge {
         let routes = routes.or_else(|| Some(incoming.as_ref()?.summary.routes.clone())).unwrap_or_default();
         config.inherit(&routes);
         if let Some(disk) = &store.disk {
-            disk.keep_routes(&config.lineage());
             disk.honour_last_debt().await.map_err(StartError)?;
         }
         let doubt = store.disk.as_ref().and_then(|disk| disk.doubt(&clock));
@@ -151,6 +150,11 @@ impl Edge {
             let config = &snapshot.load_full().config;
             let intake = resume::expect_copies(&invalidator, config, &routes, &incoming.summary).await;
             incoming.accept(intake.map_err(StartError)?, snapshot.clone())?;
+        }
+        let orphans = snapshot.load().config.orphans_since(&routes);
+        invalidator.drop_orphans(orphans).await.map_err(StartError)?;
+        if let Some(disk) = &store.disk {
+            disk.keep_routes(&snapshot.load().config.lineage());
         }
         let memory = store.clone();
         let disk_writer = store
@@ -181,7 +185,7 @@ impl Edge {
             certificates: certificates.clone(),
             peer_certificates: peer_certificates.clone(),
             deps,
-            store: store.clone(),
+            invalidator: invalidator.clone(),
             turn: Default::default(),
             unapplied: Arc::default(),
         };

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use crate::admin::{Changes, Unapplied};
 use crate::config::{Config, ConfigError, Site};
+use crate::invalidate::Invalidator;
 use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
-use crate::store::Store;
 use crate::tls::{self, Certificates};
 
 pub struct Reloader {
@@ -16,7 +16,7 @@ pub struct Reloader {
     pub certificates: Arc<Certificates>,
     pub peer_certificates: Arc<Certificates>,
     pub deps: OriginDeps,
-    pub store: Arc<Store>,
+    pub invalidator: Arc<Invalidator>,
     pub turn: Mutex<()>,
     pub unapplied: Arc<Mutex<Option<Unapplied>>>,
 }
@@ -45,7 +45,8 @@ impl Reloader {
         };
         let needs_restart = config.keep_fixed_settings(&running.config);
         config.tls.acme.iter().try_for_each(tls::check_writable).map_err(ConfigError)?;
-        config.inherit(&running.config.lineage());
+        let earlier = running.config.lineage();
+        config.inherit(&earlier);
         let changes = Changes { needs_restart, emptied: config.emptied_since(&running.config) };
         if !applies {
             return Ok(changes);
@@ -54,13 +55,16 @@ impl Reloader {
             self.peer_certificates.set_files(&files);
         }
         self.certificates.set_files(&config.tls.certs);
-        if let Some(disk) = &self.store.disk {
+        if let Some(disk) = &self.invalidator.store.disk {
             disk.keep_routes(&config.lineage());
         }
         let origins = Origins::new(&config, Some(&running.origins), &self.deps);
+        let orphans = config.orphans_since(&earlier);
         let snapshot = ConfigSnapshot { config, origins };
         self.learn_paths(&snapshot, &running.config);
         self.snapshot.store(Arc::new(snapshot));
+        // The journal reports its own faults.
+        tokio::spawn(self.invalidator.drop_orphans(orphans));
         match changes.needs_restart.join(", ") {
             none if none.is_empty() => tracing::info!("reloaded"),
             names => tracing::warn!("reloaded, but these need a restart to change: {names}"),
@@ -79,7 +83,7 @@ impl Reloader {
         if !snapshot.config.sites.all.iter().any(is_new) {
             return;
         }
-        for (_, object) in self.store.scan() {
+        for (_, object) in self.invalidator.store.scan() {
             snapshot.learn_stored_path(&object.meta);
         }
     }

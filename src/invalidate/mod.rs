@@ -30,7 +30,7 @@ use self::repeats::Repeats;
 pub use self::replica::LogReplica;
 use crate::clock::{Clock, Time};
 use crate::cluster::{Appended, Cluster};
-use crate::config::Sites;
+use crate::config::{Orphans, Sites};
 use crate::flight::Flights;
 use crate::observe::{Count, Counters};
 use crate::origin::ConfigSnapshot;
@@ -193,9 +193,30 @@ impl Invalidator {
         let selectors = scopes.into_iter().map(|scope| Selector { scope, what: What::Prefix(String::new()) });
         let selection = Selection { selectors: selectors.collect(), soft: true };
         // Stale windows count from a soft purge, so one that is this old leaves none open.
-        match (self.put_in_force(&selection, Time(0)), &self.store.disk) {
-            ((_, Some(change)), Some(disk)) => disk.journal.commit(change).await,
-            _ => Ok(()),
+        self.apply_on_this_node(&selection, Time(0)).await
+    }
+
+    /// It is in force when it returns, and durable when the future resolves.
+    pub fn drop_orphans(&self, orphans: Orphans) -> impl Future<Output = Result<(), String>> + use<> {
+        let sites = orphans.sites.into_iter().map(Scope::Site);
+        let scopes = sites.chain(orphans.hosts.into_iter().map(Scope::Host));
+        let selectors = scopes.map(|scope| Selector { scope, what: What::All }).collect();
+        self.apply_on_this_node(&Selection { selectors, soft: false }, self.clock.now())
+    }
+
+    /// For what the edge decides by itself, which is in no history and no cluster's log.
+    fn apply_on_this_node(
+        &self,
+        selection: &Selection,
+        time: Time,
+    ) -> impl Future<Output = Result<(), String>> + use<> {
+        let change = if selection.selectors.is_empty() { None } else { self.put_in_force(selection, time).1 };
+        let disk = self.store.disk.clone();
+        async move {
+            match change.zip(disk) {
+                Some((change, disk)) => disk.journal.commit(change).await,
+                None => Ok(()),
+            }
         }
     }
 

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, Route, Sites, Stamp, values};
+use crate::config::{Config, Route, Site, Sites, Stamp, values};
 
 /// What is remembered of a route. A disk keeps a list of these, so that a restart finds the same keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,10 +18,29 @@ pub struct Lineage {
     fingerprint: [u8; 8],
     #[serde(default)]
     first_stamp: Option<Stamp>,
+    /// Only a site's last route has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    site: Option<SiteNames>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct SiteNames {
+    name: String,
+    hosts: Vec<String>,
+}
+
+/// What no longer belongs to the site that stored its copies. A purge names a site, so none would reach those copies,
+/// and undoing the change would bring them back.
+#[derive(Default)]
+pub struct Orphans {
+    pub sites: Vec<String>,
+    pub hosts: Vec<String>,
 }
 
 impl Lineage {
-    fn of(route: &Route) -> Self {
+    fn of(route: &Route, sites: &Sites) -> Self {
+        let site = &sites.all[route.site_id];
+        let names = || SiteNames { name: site.name.to_string(), hosts: site.hosts.clone() };
         let mut origins: Vec<_> = route.upstream.origins.iter().map(ToString::to_string).collect();
         origins.sort();
         let paths = if has_only_globs(route) {
@@ -36,13 +55,27 @@ impl Lineage {
             origins,
             fingerprint: route.fingerprint,
             first_stamp: Some(route.first_stamp),
+            site: (sites.fallback(site).id == route.id).then(names),
         }
     }
 }
 
 impl Config {
     pub(crate) fn lineage(&self) -> Vec<Lineage> {
-        self.sites.routes.iter().map(Lineage::of).collect()
+        self.sites.routes.iter().map(|route| Lineage::of(route, &self.sites)).collect()
+    }
+
+    pub(crate) fn orphans_since(&self, earlier: &[Lineage]) -> Orphans {
+        let mut orphans = Orphans::default();
+        for old in earlier.iter().filter_map(|route| route.site.as_ref()) {
+            let is_same = |site: Option<&Site>| site.is_some_and(|site| *site.name == old.name);
+            if !is_same(self.sites.named(&old.name)) {
+                orphans.sites.push(old.name.clone());
+            }
+            let has_left = |host: &&String| !host.starts_with('*') && !is_same(self.sites.for_host(host));
+            orphans.hosts.extend(old.hosts.iter().filter(has_left).cloned());
+        }
+        orphans
     }
 
     pub(crate) fn inherit(&mut self, earlier: &[Lineage]) {
