@@ -26,6 +26,7 @@ pub struct Guards {
     /// Whether any tests a method, a parameter or a cookie, which origins read in more ways than one.
     pub has_loose_tests: bool,
     pub tests_cookies: bool,
+    pub tests_clients: bool,
     /// The site's rewrites that have a `*`, which are those that can be undone.
     pub star_rewrites: Vec<Rewrite>,
 }
@@ -62,11 +63,13 @@ impl Guards {
         star_rewrites.dedup_by_key(|rewrite| rewrite.fingerprint_part());
         let tests = || rules.iter().flat_map(|guard| guard.matcher.condition.tests());
         let tests_cookies = tests().any(|test| matches!(test, Test::Text(Field::Cookie(_), _)));
+        let tests_clients = tests().any(|test| matches!(test, Test::Client(_)));
         let has_loose_tests = tests_cookies
             || tests().any(|test| matches!(test, Test::Method(_) | Test::Text(Field::Parameter(_), _)));
         Ok(Some(Self {
             has_loose_tests,
             tests_cookies,
+            tests_clients,
             own: own.map(Arc::new),
             index,
             matchers: rules.iter().map(|guard| Arc::as_ptr(&guard.matcher).addr()).collect(),

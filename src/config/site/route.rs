@@ -263,6 +263,10 @@ impl Route {
         }
     }
 
+    pub fn refuses(&self) -> bool {
+        matches!(self.own_answer.as_deref(), Some(OwnAnswer::Respond(answer)) if answer.status.as_u16() >= 400)
+    }
+
     /// Digests the settings that decide which request a stored copy answers, and which purges reach it.
     /// Keys outlive the process on disk, so this input must stay the same from release to release.
     pub fn fingerprint_with(&self, origins: &[OriginUrl]) -> [u8; 8] {

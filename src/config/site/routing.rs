@@ -20,6 +20,8 @@ pub struct Routing {
     pub verdict_headers: Vec<HeaderName>,
     /// The headers that conditions read.
     pub read_headers: HashSet<HeaderName>,
+    /// Whether a rule that tests the client answers with an error.
+    pub refuses_by_client: bool,
 }
 
 impl Routing {
@@ -53,7 +55,10 @@ impl Routing {
             return Err(name.clone());
         }
         let index = index_of(routes.iter().filter(|route| route.condition_key.is_some()));
-        Ok(Some(Self { index, variants, variance, verdict_headers, read_headers }))
+        let tests_client =
+            |route: &Route| route.matcher.condition.tests().any(|test| test.reads() == Reads::Client);
+        let refuses_by_client = routes.iter().any(|route| route.refuses() && tests_client(route));
+        Ok(Some(Self { index, variants, variance, verdict_headers, read_headers, refuses_by_client }))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::clock::Time;
 pub static DESTINATION: HeaderName = HeaderName::from_static("destination");
 
 /// The fields in which proxies and CDNs name their client.
-pub const CLIENT_ADDRESSES: [&str; 9] = [
+pub const CLIENT_ADDRESSES: [&str; 16] = [
     "forwarded",
     "x-forwarded-for",
     "x-real-ip",
@@ -19,6 +19,13 @@ pub const CLIENT_ADDRESSES: [&str; 9] = [
     "cf-connecting-ip",
     "true-client-ip",
     "fastly-client-ip",
+    "fly-client-ip",
+    "x-azure-clientip",
+    "x-envoy-external-address",
+    "x-original-forwarded-for",
+    "x-remote-addr",
+    "x-remote-ip",
+    "remote-addr",
 ];
 
 /// The members of a comma-separated list, trimmed. A comma inside quotes does not separate.
@@ -307,7 +314,8 @@ pub fn is_everyday(name: &HeaderName) -> bool {
         | header::REFERER
         | header::UPGRADE_INSECURE_REQUESTS
         | header::USER_AGENT => true,
-        _ => matches!(name.as_str().as_bytes(), [b's', b'e', b'c', b'-', ..] | b"priority"),
+        // `Sec-Fetch-*` and `Sec-CH-*`. Some gateways name the user in other headers that start so.
+        _ => matches!(name.as_str().as_bytes(), [b's', b'e', b'c', b'-', b'f' | b'c', ..] | b"priority"),
     }
 }
 

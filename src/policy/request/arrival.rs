@@ -45,8 +45,18 @@ impl Arrival {
                 vec![]
             }
         };
+        let mut clients = claims(&FOR, b"for");
+        if clients.is_empty() {
+            let gives_client = |name: &&HeaderName| {
+                *name != header::FORWARDED
+                    && fields::CLIENT_ADDRESSES.contains(&name.as_str())
+                    && headers.contains_key(*name)
+            };
+            let name = server.trusted_headers.iter().find(gives_client);
+            clients.extend(name.into_iter().flat_map(|name| fields::list(headers, name)));
+        }
         // Each proxy appends whom it saw, so only what is right of the first stranger can be believed.
-        for claimed in claims(&FOR, b"for").into_iter().rev().map_while(address) {
+        for claimed in clients.into_iter().rev().map_while(address) {
             arrival.client = claimed;
             if !server.trusts(claimed) {
                 break;

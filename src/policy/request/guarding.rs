@@ -112,7 +112,8 @@ fn matching_rules<'g, 'v>(
     candidates.note_variance(usize::MAX, variance);
     let readings = guards.has_loose_tests.then(|| Readings::of(&facts, guards.tests_cookies));
     let others = || readings.iter().flat_map(|readings| readings.others(facts));
-    for other in others() {
+    let by_others = if guards.tests_clients { &visitors()[1..] } else { &[] };
+    for other in others().chain(by_others.iter().map(|client| Facts { client: *client, ..facts })) {
         candidates.rules.extend(guards.index.candidates(texts.as_deref(), Some(&other), may_reach).rules);
         in_order(&mut candidates.rules);
     }

@@ -1,5 +1,7 @@
 //! Chooses the rule on a site that reads more of a request than its path.
 
+use std::net::IpAddr;
+
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use smallvec::SmallVec;
 
@@ -124,6 +126,21 @@ pub fn choose<'a>(
     }
     candidates.note_variance(chosen.id, &mut found.variance);
     (chosen, found)
+}
+
+/// The rule that would refuse one of `others`, for whom the client says that it forwards. As with `allow` and `deny`,
+/// what a client says of others can only count against it.
+#[cold]
+pub fn refusal_of<'a>(
+    others: &[Option<IpAddr>],
+    sites: &'a Sites,
+    site: &'a Site,
+    routing: &Routing,
+    facts: &Facts<'_>,
+) -> Option<(&'a Route, Box<Conditions>)> {
+    let mut chosen =
+        others.iter().map(|client| choose(sites, site, routing, &Facts { client: *client, ..*facts }));
+    chosen.find(|(route, _)| route.refuses())
 }
 
 #[test]

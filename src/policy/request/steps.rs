@@ -13,7 +13,7 @@ use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
-use super::access::Guarded;
+use super::access::{self, Guarded};
 use super::canonical::{Original, QueryChange};
 use super::classify::{self, Seen};
 use super::guarding::{self, Asking};
@@ -108,7 +108,13 @@ impl<'a> Routed<'a> {
                     query: target.query(),
                 };
                 routing::prepare_headers(routing, line, &mut headers);
-                let (route, conditions) = routing::choose(sites, site, routing, &line.facts(&headers));
+                let facts = line.facts(&headers);
+                let chosen = routing::choose(sites, site, routing, &facts);
+                let refusal = routing.refuses_by_client.then(|| {
+                    let visitors = access::visitors(&arrival, &headers, &config.server);
+                    routing::refusal_of(&visitors[1..], sites, site, routing, &facts)
+                });
+                let (route, conditions) = refusal.flatten().unwrap_or(chosen);
                 (route, Some(conditions))
             }
         };

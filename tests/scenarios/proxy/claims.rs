@@ -198,6 +198,9 @@ fn a_proxy_inside_allow_brings_no_outsider_in() {
         ("forwarded: for=\"[2001:db8::1]:80\"", [403, 403]),
         ("forwarded: for=10.1.0.1;a=\", for=\"[2001:db8::1]\"", [403, 403]),
         ("cf-connecting-ip: 8.8.8.8", [403, 403]),
+        ("fly-client-ip: 8.8.8.8", [403, 403]),
+        ("x-envoy-external-address: 8.8.8.8", [403, 403]),
+        ("x-original-forwarded-for: 8.8.8.8\nx-forwarded-for: 10.1.0.1", [403, 403]),
         // It is forwarded, and for whom is not said.
         ("x-forwarded-proto: https", [403, 403]),
         // By way of a trusted CDN, and from a desk behind an office's gateway.
@@ -224,4 +227,31 @@ fn nor_does_it_let_one_purge() {
 fn a_guard_sees_the_addresses_that_request_headers_removes() {
     let rig = Rig::with("allow = '127.0.0.1'\nrequest_headers.remove = 'x-forwarded-for'", |_| cached(""));
     assert_eq!(["", "x-forwarded-for: 8.8.8.8"].map(|headers| rig.get_with("/", headers).status), [200, 403]);
+}
+
+#[test]
+fn a_proxy_brings_nobody_past_a_rule_that_refuses_by_address() {
+    for refusal in ["respond.status = 403", "allow = '10.9.9.9'"] {
+        for condition in ["unless.client = ['127.0.0.1', '10.1.0.0/16']", "when.client = '8.8.0.0/16'"] {
+            let rig = Rig::with(&format!("[[site.rule]]\n{condition}\n{refusal}"), |_| cached(""));
+            let headers = ["", "x-forwarded-for: 10.1.0.1", "x-forwarded-for: 8.8.8.8", "x-real-ip: 8.8.8.8"];
+            let statuses = headers.map(|headers| rig.get_with("/", headers).status);
+            assert_eq!(statuses, [200, 200, 403, 403], "{condition} {refusal}");
+        }
+    }
+}
+
+#[test]
+fn any_trusted_header_that_gives_an_address_names_the_client() {
+    for name in ["x-real-ip", "cf-connecting-ip"] {
+        let top = format!("server.trusted_proxies = '127.0.0.1'\nserver.trusted_headers = '{name}'");
+        let rig = Rig::configured(
+            &top,
+            "allow = '10.1.0.0/16'",
+            Origin::new(|request| ok(request.header("x-real-ip"))),
+        );
+        assert_eq!(rig.get_with("/", &format!("{name}: 10.1.0.1")).text(), "10.1.0.1");
+        assert_eq!(rig.get_with("/", &format!("{name}: 8.8.8.8")).status, 403);
+        assert_eq!(rig.get_with("/", "x-forwarded-for: 10.1.0.1").status, 403);
+    }
 }
