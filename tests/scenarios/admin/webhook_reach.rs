@@ -126,6 +126,8 @@ fn a_hook_that_is_soft_by_default_is_hard_when_something_is_withdrawn() {
             json!({ "event": "posts.items.update", "payload": { "published": false } }),
             true,
         ),
+        ("directus", "", "", json!({ "event": "posts.items.update", "payload": { "hidden": true } }), true),
+        ("directus", "", "", json!({ "collection": "posts" }), true),
         ("directus", "", "", json!({ "$trigger": { "event": "posts.items.delete" } }), true),
         ("strapi", "", "", json!({ "event": "entry.update", "entry": { "publishedAt": null } }), true),
         ("github", "", push, json!({ "forced": true }), true),

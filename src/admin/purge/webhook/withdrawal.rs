@@ -8,14 +8,13 @@ use crate::config::Provider;
 const WORDS: [&str; 7] = ["unpublish", "delete", "archive", "remove", "trash", "destroy", "privatize"];
 
 pub fn may_withdraw(provider: Provider, event: Option<&str>, payload: &Value) -> bool {
-    let is_named = [event, payload["action"].as_str(), payload["$trigger"]["event"].as_str()]
-        .into_iter()
-        .flatten()
-        .any(names_withdrawal);
-    is_named
+    let events = [event, payload["action"].as_str(), payload["$trigger"]["event"].as_str()];
+    events.into_iter().flatten().any(names_withdrawal)
         || match provider {
             Provider::Ghost => in_ghost(payload),
             Provider::GitHub => in_push(payload),
+            // A flow sends only what its author has put in the body, which by default is nothing.
+            Provider::Directus if events.iter().all(Option::is_none) => true,
             Provider::Directus => {
                 in_directus(&payload["payload"]) || in_directus(&payload["$trigger"]["payload"])
             }
@@ -30,9 +29,10 @@ fn names_withdrawal(event: &str) -> bool {
     action.split(['_', '-']).any(|word| WORDS.iter().any(|start| word.starts_with(start)))
 }
 
-/// Directus unpublishes an item by an update of one of its fields.
+/// Directus unpublishes an item by an update of one of its fields. That is `status`, or a switch of any name.
 fn in_directus(changed: &Value) -> bool {
-    changed["status"].as_str().is_some_and(|status| status != "published") || changed["published"] == false
+    changed["status"].as_str().is_some_and(|status| status != "published")
+        || changed.as_object().is_some_and(|fields| fields.values().any(Value::is_boolean))
 }
 
 /// Before version 6 Ghost names no event. `previous` has only the fields that changed, and a deletion has no `current`.
