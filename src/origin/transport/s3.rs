@@ -25,7 +25,8 @@ const MAX_ERROR: usize = 16 << 10;
 const KEYS: &str = "check the keys in `s3`";
 const REGION: &str = "check `origins` and `s3.region`";
 /// The codes that are about the edge, and what to do. `AccessDenied` is not one: S3 says it of a missing object.
-const OUR_ERRORS: [(&str, &str); 16] = [
+/// Nor is any that a visitor's path can cause, such as `NoSuchBucket`, since these count against the origin's health.
+const OUR_ERRORS: [(&str, &str); 18] = [
     ("ExpiredToken", KEYS),
     ("TokenRefreshRequired", KEYS),
     ("InvalidToken", KEYS),
@@ -36,6 +37,8 @@ const OUR_ERRORS: [(&str, &str); 16] = [
     ("AccountProblem", KEYS),
     ("AllAccessDisabled", KEYS),
     ("NotSignedUp", KEYS),
+    ("UserSuspended", KEYS),
+    ("UserProjectAccountProblem", KEYS),
     ("RequestTimeTooSkewed", "check this machine's clock"),
     ("RequestExpired", "check this machine's clock"),
     ("AuthorizationHeaderMalformed", REGION),

@@ -149,6 +149,7 @@ fn a_buckets_error_about_our_keys_clock_or_region_is_a_failure_of_the_origin() {
         (301, "PermanentRedirect"),
         (307, "TemporaryRedirect"),
         (401, "Unauthorized"),
+        (403, "UserSuspended"),
     ] {
         let rig = Rig::with(&format!("{S3}status_ttl = {{ 301 = '1h', 4xx = '1h' }}"), |_| cached("object"));
         rig.get("/old");
