@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use serde::Serialize;
 
 use super::page_text::{self, Unread};
 use crate::admin::state::Admin;
 use crate::config::values::is_any;
 use crate::fetch::{self, RequestContext};
+use crate::observe::without_secrets;
 use crate::policy::request::cookies::{self, Kind};
 use crate::policy::{Audience, Request};
 
@@ -22,7 +24,7 @@ pub struct Trial {
     advice: String,
 }
 
-/// For a request that its cookies have kept from a hit. Those that cost the site most come first.
+/// For a request that its cookies have kept from a hit, or that has had one in spite of them. Those that cost the site most come first.
 pub async fn trials(admin: &Admin, context: &Arc<RequestContext>, costliest: &[String]) -> Vec<Trial> {
     let request = &context.request;
     if !matches!(request.audience, Audience::Cookie | Audience::Session) {
@@ -92,7 +94,16 @@ async fn page(admin: &Admin, context: &RequestContext) -> Result<String, Unread>
     if head.status.is_server_error() {
         return Err(Unread::Failed(format!("the origin answered {}", head.status)));
     }
-    page_text::text_of(head.status, &head.headers, body.passed_on(), &admin.store.budget).await
+    let text = page_text::text_of(head.status, &head.headers, body.passed_on(), &admin.store.budget).await?;
+    Ok(effects_of(&head.headers) + &text)
+}
+
+/// What a response makes a browser do beside showing it. A cookie's value is left out, since it differs each time.
+fn effects_of(response: &HeaderMap) -> String {
+    let set =
+        cookies::set_by(response).map(|cookie| format!("Sets {}\n", String::from_utf8_lossy(cookie.name)));
+    let refresh = response.get("refresh").map(|to| format!("Refresh {}\n", without_secrets(to.as_bytes())));
+    set.chain(refresh).collect()
 }
 
 /// Whether it looks like a login, a cart or a form's token. One page that ignores it proves nothing of the others.
@@ -113,6 +124,9 @@ fn advice(name: &str, differs: &Result<bool, Unread>, may_be_read_elsewhere: boo
     match differs {
         Err(Unread::Skipped(cause)) => format!("The page could not be compared, since it is {cause}."),
         Err(Unread::Failed(cause)) => format!("The page could not be compared: {cause}"),
+        Ok(true) if is_plain && !may_be_read_elsewhere => format!(
+            "The page differs without it, so the origin must see it. The edge cannot tell that by its name, so add it to the list in `bypass_cookies = [\"{name}\"]`."
+        ),
         Ok(true) => "The page differs without it, so the origin must see it.".into(),
         Ok(false) if may_be_read_elsewhere => {
             "This page is the same without it. But the origin sets it, or it is named like a session, so other pages may need it. Leave it in."

@@ -18,10 +18,10 @@ use crate::fetch::{Examined, Purpose, RequestContext};
 use crate::inspect::found::link_tag;
 use crate::observe::{Reason, Verdict};
 use crate::origin::Upload;
-use crate::policy::Request;
 use crate::policy::cache::{assumptions, vary};
 use crate::policy::headers::tags;
 use crate::policy::request::{audience, classify};
+use crate::policy::{Audience, Request};
 use crate::proxy::{self, Explanation, Fragment, Sent};
 
 const MAX_BODY: usize = 1 << 20;
@@ -124,6 +124,12 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let costly: Vec<_> = costly.into_iter().map(|(name, _)| name).collect();
     let cookies = match (verdict, reason) {
         (Verdict::Miss, Some(Reason::RequestCookie)) => cookie_trial::trials(&admin, &context, &costly).await,
+        // It gets the stranger's page, which is wrong if the origin reads one of its cookies.
+        (Verdict::Hit | Verdict::Stale, _)
+            if request.audience == Audience::Cookie && !request.is_likely_for_asset() =>
+        {
+            cookie_trial::trials(&admin, &context, &costly).await
+        }
         _ => vec![],
     };
     Ok(Json(json!({

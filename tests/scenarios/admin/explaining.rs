@@ -285,3 +285,20 @@ fn a_bare_path_is_as_visitors_ask_for_it_through_a_local_proxy_that_ends_tls() {
     let answer = rig.admin("POST /explain").body(r#"{"url": "/a"}"#).send().json();
     assert_eq!((&answer["url"], &answer["cache"]), (&json!("https://site.test/a"), &json!("HIT")));
 }
+
+#[test]
+fn explain_tries_a_cookie_that_has_not_kept_its_request_from_a_hit() {
+    let rig = Rig::new(|request| {
+        let cookies = request.header("cookie");
+        let page = cached(if cookies.contains("mode=") { "compact" } else { "wide" });
+        if cookies.contains("adult=") { page } else { page.with("refresh: 0; url=/age") }
+    });
+    rig.get("/");
+    let answer = explain(&rig, "/", "Cookie: mode=1; adult=1; popup=1");
+    assert_eq!(answer["cache"], "HIT");
+    let lists =
+        ["bypass_cookies = [\"mode\"]", "bypass_cookies = [\"adult\"]", "strip_cookies = [\"popup\"]"];
+    for (position, list) in lists.into_iter().enumerate() {
+        assert!(answer["cookies"][position]["advice"].as_str().unwrap().contains(list), "{answer}");
+    }
+}
