@@ -43,6 +43,8 @@ fn hide(key: &str, value: &mut Value, in_secret: bool) {
             let shows = |name: &str| key == "request_headers" && name == "remove";
             table.iter_mut().for_each(|(name, value)| hide(name, value, is_secret && !shows(name)));
         }
+        // These ask only for a kind of credential.
+        Value::String(pattern) if key == "wanted" && matches!(&**pattern, "Bearer *" | "Basic *") => {}
         _ if is_secret => *value = HIDDEN.into(),
         Value::String(url) if key == "nats" => {
             if let Some((login, server)) = url.rsplit_once('@') {

@@ -80,6 +80,7 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
     }
     // A preset's rule for `*` describes its pages. Only one rule applies to a path, so the site's own
     // rules must be given those settings too.
+    let not_pages = paths_with_settings_of_their_own(&preset_rules);
     if let Some(DeValue::Table(pages)) = preset_rules.last_mut().map(Spanned::get_mut)
         && pages.get("path").and_then(|path| path.get_ref().as_str()) == Some("*")
         && !pages.contains_key("when")
@@ -95,13 +96,8 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
                 pages.insert(key.clone(), joined(theirs, value));
             }
         }
-        for rule in &mut own_rules {
-            if let DeValue::Table(rule) = rule.get_mut()
-                && !is_only_guard(rule)
-            {
-                fill(rule, pages.iter().filter(|(key, _)| key.get_ref() != "path"));
-            }
-        }
+        own_rules =
+            own_rules.into_iter().flat_map(|rule| with_settings_of(pages, rule, &not_pages)).collect();
     }
     for rule in &mut preset_rules {
         if let DeValue::Table(rule) = rule.get_mut()
@@ -123,6 +119,64 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
 }
 
 type Value<'a> = Spanned<DeValue<'a>>;
+
+/// The patterns of the preset's rules that are for something other than pages, such as files, and that store copies.
+fn paths_with_settings_of_their_own<'a>(rules: &[Value<'a>]) -> Vec<Value<'a>> {
+    let tables = rules.iter().filter_map(|rule| rule.get_ref().as_table());
+    let paths = tables
+        .filter(|rule| may_store(rule) && !rule.contains_key("when"))
+        .filter_map(|rule| rule.get("path"));
+    paths.flat_map(items).filter(|path| path.get_ref().as_str() != Some("*")).cloned().collect()
+}
+
+fn may_store(rule: &DeTable<'_>) -> bool {
+    let bypasses = rule.get("bypass").is_some_and(|value| value.get_ref().as_bool() != Some(false));
+    !bypasses && !rule.contains_key("respond") && !rule.contains_key("redirect")
+}
+
+/// One of the site's own rules, with what the preset gives pages.
+///
+/// A preset that shares the answers to sessions trusts only the application's pages, and not the files beside them. So
+/// a rule that may match both becomes two: one for pages, and after it the rule as it was written, for the rest.
+fn with_settings_of<'a>(pages: &DeTable<'a>, rule: Value<'a>, not_pages: &[Value<'a>]) -> Vec<Value<'a>> {
+    let Some(written) = rule.get_ref().as_table().filter(|written| !is_only_guard(written)) else {
+        return vec![rule];
+    };
+    let mut for_pages = written.clone();
+    fill(&mut for_pages, pages.iter().filter(|(key, _)| key.get_ref() != "path"));
+    let would_share_files = pages.contains_key("share_personal")
+        && !written.contains_key("share_personal")
+        && may_store(written)
+        && may_match_any(written, not_pages);
+    if !would_share_files {
+        return vec![Spanned::new(rule.span(), DeValue::Table(for_pages))];
+    }
+    // The guards of the second hold for both.
+    for key in GUARD_KEYS.into_iter().filter(|key| *key != "mark_private") {
+        for_pages.remove(key);
+    }
+    let unplaced = |value| Spanned::new(0..0, value);
+    let paths = unplaced(DeValue::Array(not_pages.iter().cloned().collect()));
+    let exception = DeTable::from_iter([(Spanned::new(0..0, "path".into()), paths)]);
+    let mut unless = take_list(&mut for_pages, "unless");
+    unless.push(unplaced(DeValue::Table(exception)));
+    for_pages
+        .insert(Spanned::new(0..0, "unless".into()), unplaced(DeValue::Array(unless.into_iter().collect())));
+    vec![Spanned::new(rule.span(), DeValue::Table(for_pages)), rule]
+}
+
+/// It goes by what each pattern has before its first `*`, and says yes when in doubt.
+fn may_match_any(rule: &DeTable<'_>, patterns: &[Value<'_>]) -> bool {
+    let start = |pattern: &Value<'_>| {
+        let text = pattern.get_ref().as_str().unwrap_or_default();
+        text.split('*').next().unwrap_or_default().to_owned()
+    };
+    let Some(own) = rule.get("path") else { return true };
+    items(own)
+        .iter()
+        .map(start)
+        .any(|own| patterns.iter().map(start).any(|other| own.starts_with(&other) || other.starts_with(&own)))
+}
 
 fn take_list<'a>(table: &mut DeTable<'a>, key: &str) -> Vec<Value<'a>> {
     table.remove(key).map(|list| items(&list).to_vec()).unwrap_or_default()

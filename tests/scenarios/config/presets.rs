@@ -135,3 +135,53 @@ fn a_mistake_beside_a_preset_names_its_own_line() {
         assert!(code == 2 && said.contains(expected), "{said}");
     }
 }
+
+#[test]
+fn a_shops_own_rule_shares_its_public_pages_and_none_of_its_files() {
+    let shop = |request: &Message| match request.target() {
+        "/hat.html" => ok("hat").with("cache-control: public, s-maxage=600\npragma: cache"),
+        _ if request.has("cookie") => ok("invoice").with("cache-control: max-age=600"),
+        _ => status(403),
+    };
+    for preset in ["magento", "shopware"] {
+        for scope in [
+            "path = '/media/*'",
+            "path = '*.html'",
+            "path = '*'\ndeny = '203.0.113.7'",
+            "path_regex = 'html$'",
+            "when = { header = { X-Trial = false } }\nunless = { query = { debug = true } }",
+        ] {
+            let settings = format!("preset = '{preset}'\n[[site.rule]]\n{scope}\ncompress = true");
+            let rig = Rig::with(&settings, shop);
+            for path in ["/media/7.html", "/hat.html"] {
+                assert_eq!(rig.get_with(path, "cookie: PHPSESSID=a").status, 200);
+            }
+            rig.settle();
+            assert_eq!(rig.get("/media/7.html").status, 403, "{settings}");
+            assert_eq!(rig.get_with("/hat.html", "cookie: PHPSESSID=b").summary(), "HIT hat", "{settings}");
+        }
+    }
+}
+
+#[test]
+fn no_header_for_cdns_opens_a_customers_page_in_a_shop() {
+    for preset in ["magento", "shopware"] {
+        for headers in [
+            "cache-control: private, no-store\ncdn-cache-control: max-age=600",
+            "cache-control: no-cache, no-store\nsurrogate-control: max-age=600",
+            "cache-control: no-store, must-understand, max-age=600",
+        ] {
+            let rig = Rig::with(&format!("preset = '{preset}'"), move |request| echo(request).with(headers));
+            rig.get_with("/wishlist", "cookie: PHPSESSID=a");
+            assert_eq!(rig.get("/wishlist").summary(), "MISS ", "{preset} {headers}");
+        }
+    }
+}
+
+#[test]
+fn a_list_of_cookies_to_strip_costs_no_hit_on_wordpress() {
+    let rig = Rig::with("preset = 'wordpress'\nstrip_cookies = 'popup'", echo);
+    rig.get("/");
+    let cookies = "cookie: popup=1; wordpress_test_cookie=a; wp-settings-time-1=2";
+    assert_eq!(rig.get_with("/", cookies).summary(), "HIT ");
+}
