@@ -75,7 +75,7 @@ fn decide_miss(
     if !scope.open && requester.request.goes_by_role() {
         return Decision::Own(Reason::RequestCookie, miss);
     }
-    // Its answer is not likely to be stored, so the origin may as well see its trackers, and may need them.
+    // Its answer is not likely to be stored, so the origin may as well see its trackers and its whole query, and may need them.
     if requester.hit_for_miss
         && miss.stale.is_none()
         && matches!(requester.purpose, Purpose::Visitor)

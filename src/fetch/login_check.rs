@@ -142,6 +142,7 @@ impl Question<'_> {
         let lease = store.ledger.sequence();
         let (response, requested) = self.send().await?;
         let (head, mut body) = response.into_parts();
+        context.snapshot.learn_cookies(&context.request, &head.headers);
         let mut room = store.budget.charge(Part::Downloads, 0);
         let mut collected = collect(&mut body, Bounds::up_to(MAX_BODY), &mut room).await;
         let body = match collected.end {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, Method, Response, StatusCode, header};
+use http::{HeaderMap, Method, Response, StatusCode};
 use http_body::Body as _;
 
 use super::assess::{SMALL_OBJECT, assess, sliced_length};
@@ -69,11 +69,8 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
 
 /// Whether it is safe, and of use, to ask for the URL again as a stranger.
 fn may_be_repeated(request: &Request, terms: &FreshnessInfo, response: &HeaderMap, route: &Route) -> bool {
-    let is_download = response
-        .get(header::CONTENT_DISPOSITION)
-        .is_some_and(|value| value.as_bytes().starts_with(b"attachment"));
     // A GET would use up a one-time link that a mail scanner has only looked at.
-    if request.method == Method::HEAD || is_download {
+    if request.method == Method::HEAD || storability::is_attachment(response) {
         return false;
     }
     match request.audience {

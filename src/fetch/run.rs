@@ -23,6 +23,7 @@ use super::{FetchRequest, LeaderResult, Purpose, error_page, peer, revalidate, s
 use crate::flight::{FetchResult, Fetched};
 use crate::observe::Reason;
 use crate::origin::{OriginBody, Received};
+use crate::policy::cache::storability;
 use crate::policy::headers::range;
 use crate::store::Object;
 
@@ -125,7 +126,9 @@ pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) ->
         Ok(_) => {
             let most = SMALL_OBJECT.min(context.snapshot.config.cache.max_object);
             // An origin that answers even a plain GET with a range would be prefetched from without end.
-            (Reason::Partial, fetch.permit.scope.partial && whole_length.is_some_and(|length| length <= most))
+            let is_worth_fetching =
+                fetch.permit.scope.partial && whole_length.is_some_and(|length| length <= most);
+            (Reason::Partial, is_worth_fetching && !storability::is_attachment(response.headers()))
         }
         Err(reason) if error_page::is_for_waiters(&fetch, &response) => {
             return Box::pin(error_page::share(&fetch, response, reason)).await;

@@ -68,6 +68,8 @@ reasons! {
         "Have the origin send `ETag`, or a lifetime in place of `no-cache`.";
     SetCookie "set-cookie" "The response sets a cookie, which must not reach other visitors."
         "Stop the origin from setting it on this page.";
+    SetsToken "sets-token" "A header of the response is named like a token or a session, which must not reach other visitors."
+        "Stop the origin from sending it on this page, or remove it by `response_headers`.";
     OnResponse "on-response" "An `on_response` with `store = false` matches the response."
         "`explain` names it.";
     VaryStar "vary-star" "The response says `Vary: *`, so it matches no later request."

@@ -24,7 +24,7 @@ mod upstream;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 pub use self::backend::Backend;
 pub use self::body::OriginBody;
@@ -81,14 +81,11 @@ impl Origins {
         let limits_by_site = config.sites.all.iter().map(limits_for).collect();
         deps.counters.forget_unused();
         let counters_by_site = config.sites.all.iter().map(|site| deps.counters.named(&site.name)).collect();
-        let mut cookie_names: HashMap<_, _> =
+        let earlier_names: HashMap<_, _> =
             previous.iter().flat_map(|old| old.cookie_names_by_site()).collect();
-        let cookie_names = config
-            .sites
-            .all
-            .iter()
-            .map(|site| cookie_names.remove(&site.name).cloned().unwrap_or_default())
-            .collect();
+        let names_for = |site: &Site| earlier_names.get(&site.name).copied().cloned().unwrap_or_default();
+        let cookie_names = config.sites.all.iter().map(names_for).collect();
+        let has_lost_a_site = earlier_names.keys().any(|name| config.sites.named(name).is_none());
         let mut origins = Self {
             upstreams: vec![],
             limits_by_site,
@@ -105,6 +102,9 @@ impl Origins {
             let shared = (&origins.limits_by_site[site.id].1, origins.counters_of(site.id));
             let guards = SiteGuards::new(config, site, shared, earlier_guards.get(&site.name).copied(), deps);
             origins.guards.push(guards);
+        }
+        if let Some(previous) = previous.filter(|_| has_lost_a_site) {
+            origins.add_cookie_names(&previous.cookie_name_bits());
         }
         origins
     }
@@ -170,9 +170,23 @@ impl Origins {
         learned.map(|(site, names)| (site.to_string(), names.positions())).collect()
     }
 
+    /// A site's name changes with its first host. So a site that knows no names takes those of the sites that are gone.
     pub fn add_cookie_names(&self, bits: &CookieNameBits) {
+        let sites: HashSet<&str> = self.cookie_names_by_site().map(|(site, _)| &**site).collect();
+        let mut of_gone_sites: Vec<u16> = bits
+            .iter()
+            .filter(|(site, _)| !sites.contains(site.as_str()))
+            .flat_map(|(_, bits)| bits)
+            .copied()
+            .collect();
+        of_gone_sites.sort_unstable();
+        of_gone_sites.dedup();
         for (site, names) in self.cookie_names_by_site() {
-            names.add(bits.get(&**site).map_or(&[], Vec::as_slice));
+            match bits.get(&**site) {
+                Some(own) => names.add(own),
+                None if names.is_empty() => names.add(&of_gone_sites),
+                None => {}
+            }
         }
     }
 

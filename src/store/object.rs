@@ -15,6 +15,7 @@ use crate::config::{Route, Stamp};
 use crate::inspect::esi::Template;
 use crate::observe::Reason;
 use crate::policy::cache::freshness::{Freshness, FreshnessInfo};
+use crate::policy::cache::unstamped;
 use crate::policy::cache::vary::Variant;
 use crate::policy::headers::encoding::Coding;
 use crate::policy::{Audience, Request};
@@ -153,7 +154,7 @@ impl Meta {
     /// Whether the settings that it was stored under still let in the same responses.
     #[inline]
     pub fn has_stamp_of(&self, route: &Route) -> bool {
-        self.stamp == route.stamp || (self.stamp == Stamp::default() && route.first_stamp == route.stamp)
+        self.stamp == route.stamp || unstamped::is_let_in(self.stamp, route)
     }
 
     /// Whether a request may be given this response, purges and age aside.

@@ -5,6 +5,7 @@ pub mod browser_ttl;
 pub mod freshness;
 pub mod on_response;
 pub mod storability;
+mod tokens;
 pub mod unstamped;
 pub mod update;
 pub mod vary;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, StatusCode, header};
 
 use super::freshness::{FreshnessInfo, LifetimeBasis, ResponseKind};
-use super::{assumptions, on_response, vary};
+use super::{assumptions, on_response, tokens, vary};
 use crate::clock::Time;
 use crate::config::{NEVER_STORED, OnResponse, Route, escapes};
 use crate::observe::Reason;
@@ -60,6 +60,7 @@ impl Candidate<'_> {
         if self.request.audience.keeps_own_answer(self.route) {
             return Err(self.request.audience.reason());
         }
+        let tokens = self.tokens_to_withhold(&binding)?;
         let mut terms = self.terms(&binding, entry)?;
         if is_overruled {
             // Even an image may have been drawn for one visitor.
@@ -77,7 +78,21 @@ impl Candidate<'_> {
         if self.headers.contains_key(header::SET_COOKIE) && !withheld.contains(&header::SET_COOKIE) {
             withheld.push(header::SET_COOKIE);
         }
+        withheld.extend(tokens);
         Ok(Storable { terms, withheld })
+    }
+
+    /// The rest of a response may hold its token too. So it is stored only if the origin or a setting has said that the
+    /// header is all there is to keep from others.
+    fn tokens_to_withhold(&self, binding: &Binding) -> Result<Vec<HeaderName>, Reason> {
+        let may_be_left_out = |name: &HeaderName| {
+            self.route.strip_set_cookie
+                || self.route.response_headers.remove.contains(name)
+                || binding.directives.withheld.contains(name)
+        };
+        tokens::given_by(self.headers)
+            .map(|name| may_be_left_out(name).then(|| name.clone()).ok_or(Reason::SetsToken))
+            .collect()
     }
 
     fn check_shareable(&self, binding: &Binding) -> Result<(), Reason> {
@@ -267,7 +282,7 @@ impl Candidate<'_> {
         };
         let status_ttl = lifetimes.status_ttl.get(self.status).copied();
         let has_rule = lifetimes.ttl.or(lifetimes.default_ttl).or(status_ttl).is_some();
-        let is_left_out = is_unusual || (lifetimes.only_for_usual_requests && self.is_download());
+        let is_left_out = is_unusual || (lifetimes.only_for_usual_requests && is_download(self.headers));
         let (ttl, default_ttl) =
             if rule_applies && !is_left_out { (lifetimes.ttl, lifetimes.default_ttl) } else { (None, None) };
         let is_for_status = |entry: &&OnResponse| {
@@ -348,16 +363,6 @@ impl Candidate<'_> {
         matching.peek().is_some() && matching.all(by_extension)
     }
 
-    /// A document or an archive that a web server has sent from its disk. Those are often guarded by address, which a
-    /// preset cannot know.
-    fn is_download(&self) -> bool {
-        let media_type = self.media_type();
-        has_validator(self.headers)
-            && media_type.starts_with("application/")
-            && !["json", "xml"].iter().any(|family| media_type.ends_with(family))
-            && !fields::is_asset(self.headers)
-    }
-
     /// Whether it may be an image such as a captcha, which a preset's lifetime must not share with sessions.
     fn may_be_drawn_for_one(&self) -> bool {
         self.route.lifetimes.only_for_usual_requests
@@ -393,6 +398,22 @@ pub fn has_validator(headers: &HeaderMap) -> bool {
     headers.contains_key(header::ETAG) || headers.contains_key(header::LAST_MODIFIED)
 }
 
+/// A document or an archive that a web server has sent from its disk. Those are often guarded by address, which a
+/// preset cannot know.
+pub fn is_download(headers: &HeaderMap) -> bool {
+    let media_type = fields::media_type(headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes()));
+    has_validator(headers)
+        && !media_type.is_empty()
+        && !["html", "json", "xml"].iter().any(|family| media_type.ends_with(family))
+        && !fields::is_asset_type(&media_type)
+}
+
+/// A download may be behind a link that works once, so the edge never asks for it again by itself.
+pub fn is_attachment(headers: &HeaderMap) -> bool {
+    let disposition = headers.get(header::CONTENT_DISPOSITION).map(|value| value.as_bytes());
+    disposition.and_then(|value| value.get(..10)).is_some_and(|kind| kind.eq_ignore_ascii_case(b"attachment"))
+}
+
 /// The statuses that `stale-if-error` covers (RFC 5861, 4).
 pub fn is_server_failure(status: StatusCode) -> bool {
     matches!(status.as_u16(), 500 | 502..=504)
@@ -416,5 +437,6 @@ pub fn may_be_personal(audience: Audience, response: &HeaderMap) -> bool {
         || directives.no_store
         || !directives.withheld.is_empty()
         || response.contains_key(header::SET_COOKIE)
+        || tokens::given_by(response).next().is_some()
         || vary::names(response).is_none()
 }

@@ -123,11 +123,13 @@ impl Request {
         mime_guess::from_path(self.target.path()).iter_raw().any(fields::is_asset_type)
     }
 
-    /// Whether it counts as a stranger's, and yet has what a fetch for the store leaves out: trackers, or a member's login.
+    /// Whether it counts as a stranger's, and yet has what a fetch for the store leaves out: trackers, stripped
+    /// parameters, or a member's login.
     pub fn has_more_than_stranger(&self, route: &Route) -> bool {
         let has_trackers =
             || Names::of(&self.headers).any(|name| cookies::kind(name, &route.keying) != Kind::Keyed);
-        !self.audience.is_personal() && (self.goes_by_role() || has_trackers())
+        !self.audience.is_personal()
+            && (self.goes_by_role() || !self.stripped_query().is_empty() || has_trackers())
     }
 
     pub fn goes_by_role(&self) -> bool {

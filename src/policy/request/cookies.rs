@@ -192,6 +192,9 @@ fn is_tracker(name: &[u8]) -> bool {
         // Jetpack, Stripe's fraud checks, and Cloudflare in front of the edge
         b"tk_ai" | b"tk_lr" | b"tk_or" | b"tk_qs" | b"tk_r3d" | b"__stripe_mid" | b"__stripe_sid" | b"__cf_bm"
         | b"_cfuvid" | b"cf_clearance" => true,
+        // WordPress keeps these after a logout, and reads them only in a login or for a user who is logged in.
+        b"wordpress_test_cookie" => true,
+        [b'w', ..] => has_prefix(&[b"wp-settings-"]),
         [b'_', b'g', ..] => has_prefix(&[b"_ga_", b"_gat_", b"_gac_", b"_gcl_"]),
         [b'_', b'h', ..] => has_prefix(&[b"_hjSession_", b"_hjSessionUser_", b"_hjIncludedInSessionSample_", b"_hp2_"]),
         [b'_', ..] => has_prefix(&[b"_dc_gtm_", b"_pk_", b"_ym_", b"_vwo_", b"_vis_opt_", b"_sp_id.", b"_sp_ses."]),
@@ -223,13 +226,15 @@ fn is_consent(name: &[u8]) -> bool {
 /// Four letters of each of these words: session, token, auth, login, logged, user, account, member, secret, password, credential,
 /// identity, customer, admin, role, ticket, SAML and OIDC. Then of cart, basket, language, locale, currency, country, region, preview and vary.
 /// Then of ASP.NET, CakePHP, ColdFusion, Symfony, PrestaShop, Mojolicious and phpBB, whose sessions bear their names, and a few more.
-/// The last six count only at the end of a name, as in `connect.sid` and `api_key`.
+/// Then of refresh, and of the sessions of Plone, ProcessWire, Zen Cart and OpenMage.
+/// The last seven count only at the end of a name, as in `connect.sid` and `api_key`.
 #[rustfmt::skip]
-const SESSION_PARTS: [&[u8; 4]; 45] = [
+const SESSION_PARTS: [&[u8; 4]; 51] = [
     b"sess", b"toke", b"auth", b"logi", b"logg", b"user", b"ccou", b"memb", b"secr", b"pass", b"cred", b"iden", b"tome", b"admi",
     b"role", b"icke", b"saml", b"oidc", b"cart", b"bask", b"lang", b"loca", b"curr", b"untr", b"egio", b"evie", b"vary",
     b"aspn", b"akep", b"cfid", b"symf", b"stas", b"mojo", b"hpbb", b"bear", b"i18n", b"sid_", b"jwt_", b"key_",
-    b"sid ", b"uid ", b"key ", b"sso ", b"jwt ", b"lng ",
+    b"refr", b"__ac", b"wire", b"zeni", b"fron",
+    b"sid ", b"uid ", b"key ", b"sso ", b"jwt ", b"lng ", b"uat ",
 ];
 
 const LOWER_CASE: u32 = u32::from_le_bytes([0x20; 4]);
@@ -248,7 +253,7 @@ static SESSION_SLOTS: [u32; 256] = {
 };
 
 const fn slot(letters: u32) -> usize {
-    (letters.wrapping_mul(0x1e37_79e5) >> 24) as usize
+    (letters.wrapping_mul(0x1e37_7a2d) >> 24) as usize
 }
 
 #[inline(always)]
@@ -259,7 +264,8 @@ fn is_named_like_session(name: &[u8]) -> bool {
             return true;
         }
     }
-    let Some(&[a, b, c]) = name.last_chunk() else { return false };
+    // Discourse's login is the one name that is too short for that.
+    let Some(&[a, b, c]) = name.last_chunk() else { return name == b"_t" };
     let end = u32::from_le_bytes([a, b, c, b' ']) | LOWER_CASE;
     SESSION_SLOTS[slot(end)] == end || name.starts_with(b"jwt")
 }
@@ -277,6 +283,7 @@ fn a_name_is_known_for_what_it_is() {
             Kind::Session,
             "NEXT_LOCALE pll_language X-Magento-Vary wp-postpass_1 SSESS12 csrftoken currency country",
         ),
+        (Kind::Session, "_t __ac wires zenid om_frontend refresh __client_uat"),
         (
             Kind::Unknown,
             "theme visitor seen_popup ab_test _game _GA sidebar keyboard preferences sticky_bar entry_page accordion",

@@ -38,6 +38,9 @@ impl HeaderKind {
             Self::Usual
         } else if names_customer(&name) {
             Self::Choosing
+        } else if name.starts_with("sec-") {
+            // A script cannot set these, so they are the browser's own, or a gateway's.
+            Self::Usual
         } else {
             Self::Unusual
         }
@@ -103,7 +106,7 @@ fn is_for_tracing(name: &str) -> bool {
 }
 
 fn is_named_like_credential(name: &str) -> bool {
-    const PARTS: [&str; 15] = [
+    const PARTS: [&str; 25] = [
         "token",
         "secret",
         "session",
@@ -119,13 +122,26 @@ fn is_named_like_credential(name: &str) -> bool {
         "identity",
         "principal",
         "access-code",
+        "clientcert",
+        "client-verify",
+        "init-data",
+        "openid",
+        "device-id",
+        "guest-id",
+        "cart-id",
+        "employee",
+        "student",
+        "persistent-id",
     ];
-    const WORDS: [&str; 12] =
-        ["email", "sid", "cert", "dn", "oidc", "pass", "pwd", "hmac", "sig", "otp", "ticket", "remote"];
+    const WORDS: [&str; 19] = [
+        "email", "sid", "cert", "dn", "oidc", "pass", "pwd", "hmac", "sig", "otp", "ticket", "remote",
+        "wsse", "uid", "eppn", "upn", "shib", "mellon", "saml",
+    ];
     let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     let is_suspect = has_any(&PARTS) || name.split('-').any(|word| WORDS.contains(&word));
     let is_harmless = has_any(&["csrf", "xsrf", "verificationtoken", "idempotency", "user-agent", "keyboard"])
         || is_for_tracing(name)
+        || ["sec-websocket-", "sec-private-state-"].iter().any(|prefix| name.starts_with(prefix))
         // Our own handling of these decides whether they arrive, and keys them if they do.
         || name.starts_with("x-forwarded-");
     is_suspect && (!is_harmless || has_any(&["api-key", "auth-token"]))
@@ -133,7 +149,7 @@ fn is_named_like_credential(name: &str) -> bool {
 
 /// Whether it says for which customer, or in which role, the request is made.
 fn names_customer(name: &str) -> bool {
-    const PARTS: [&str; 9] = [
+    const PARTS: [&str; 12] = [
         "tenant",
         "customer",
         "account",
@@ -143,6 +159,9 @@ fn names_customer(name: &str) -> bool {
         "workspace",
         "organization",
         "role",
+        "org-id",
+        "company",
+        "app-id",
     ];
     PARTS.iter().any(|part| name.contains(part))
 }
@@ -170,6 +189,13 @@ fn a_name_is_known_for_what_it_is() {
             HeaderKind::Credential,
             "x-dynatrace-api-key x-azure-token fastly-key x-csrf-auth-token x-otp remote-groups",
         ),
+        (HeaderKind::Usual, "sec-gpc sec-purpose sec-ch-ua-platform sec-speculation-tags x-amzn-trace-id"),
+        (HeaderKind::Choosing, "x-org-id x-company-id x-app-id sec-roles"),
+        (
+            HeaderKind::Credential,
+            "x-wsse x-uid openid x-device-id x-cart-id x-telegram-init-data x-amzn-mtls-clientcert-subject sec-username",
+        ),
+        (HeaderKind::Credential, "eppn x-employee-id shib-handler mellon-name-id x-upn persistent-id"),
         (HeaderKind::Unusual, "x-pick x-csrf-token x-xsrf-token idempotency-key x-keyboard"),
     ];
     for (expected, names) in kinds {

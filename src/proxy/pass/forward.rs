@@ -185,7 +185,9 @@ impl Forwarder {
         let request = &context.request;
         let headers = response.headers();
         let named = location::target_on_same_host(request, headers.get(header::CONTENT_LOCATION)?)?;
-        let is_eligible = request.bypass == Some(Reason::Method)
+        // What was posted is personal, and the answer may repeat it.
+        let is_eligible = context.route().share_personal
+            && request.bypass == Some(Reason::Method)
             && !context.route().bodies.has_reads_with_content()
             && request.method == Method::POST
             && response.status() == StatusCode::OK

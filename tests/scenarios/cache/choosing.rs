@@ -53,12 +53,14 @@ fn a_presets_lifetime_is_not_for_a_request_with_an_unusual_header() {
 
 #[test]
 fn a_presets_lifetime_is_not_for_a_document_that_may_be_guarded_by_address() {
-    let rig = Rig::with("preset = 'wordpress'", |_| {
-        ok("report").with("content-type: application/pdf\netag: \"a\"")
-    });
-    rig.get("/report.pdf");
-    rig.origin.answer(status(403));
-    assert_eq!(rig.get("/report.pdf").status, 403);
+    for media_type in ["application/pdf", "text/csv", "text/plain"] {
+        let rig = Rig::with("preset = 'wordpress'", move |_| {
+            ok("report").with(&format!("content-type: {media_type}\netag: \"a\""))
+        });
+        rig.get("/report");
+        rig.origin.answer(status(403));
+        assert_eq!(rig.get("/report").status, 403, "{media_type}");
+    }
 }
 
 #[test]

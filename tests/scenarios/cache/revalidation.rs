@@ -181,8 +181,13 @@ fn a_response_without_a_validator_gets_an_etag_that_the_origin_never_sees() {
 }
 
 #[test]
-fn a_post_that_names_itself_and_has_a_lifetime_answers_the_next_get() {
-    let rig = Rig::with("default_ttl = 60", |request| ok(request.method()).with(&request.text()));
+fn a_post_that_names_itself_and_has_a_lifetime_answers_the_next_get_only_under_share_personal() {
+    let echo = |request: &Message| ok(request.method()).with(&request.text());
+    let by_default = Rig::new(echo);
+    by_default.request("POST /a").body("cache-control: max-age=60\ncontent-location: /a").send();
+    assert_eq!(by_default.get("/a").summary(), "MISS GET");
+
+    let rig = Rig::with("default_ttl = 60\nshare_personal = true", echo);
     for (path, headers, expected) in [
         ("/a", "cache-control: max-age=60\ncontent-location: /a", "HIT POST"),
         ("/b", "cache-control: max-age=60\ncontent-location: /other", "MISS GET"),

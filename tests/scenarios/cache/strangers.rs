@@ -404,3 +404,59 @@ fn a_presets_lifetime_shares_no_captcha_and_repeats_no_download() {
     }
     assert_eq!(rig.origin.count(), 3);
 }
+
+#[test]
+fn a_token_in_a_header_reaches_only_the_visitor_who_was_given_it() {
+    let tokens_of_two = |settings: &str, name: &'static str, directives: &'static str| {
+        let count = std::sync::atomic::AtomicU32::new(1);
+        let rig = Rig::with(settings, move |_| {
+            let token = count.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+            ok("cart").with(&format!("{name}: {token}\ncache-control: {directives}"))
+        });
+        [(); 2].map(|()| rig.get("/")).map(|reply| format!("{} {}", reply.detail(), reply.header(name)))
+    };
+    for name in ["x-auth-token", "woocommerce-session", "cart-token", "authorization", "x-csrf-token"] {
+        assert_eq!(tokens_of_two("", name, "max-age=600"), ["sets-token 1", "sets-token 2"], "{name}");
+        assert_eq!(tokens_of_two("preset = 'strapi'", name, "public"), ["sets-token 1", "sets-token 2"]);
+    }
+    assert_eq!(tokens_of_two("strip_set_cookie = true", "cart-token", "max-age=600"), [" 1", " "]);
+    assert_eq!(tokens_of_two("", "cart-token", "max-age=600, private=cart-token"), [" 1", " "]);
+    assert_eq!(
+        tokens_of_two("response_headers.remove = 'cart-token'", "cart-token", "max-age=600"),
+        [" "; 2]
+    );
+    assert_eq!(tokens_of_two("", "x-next-page-token", "max-age=600"), [" 1"; 2]);
+}
+
+#[test]
+fn a_range_of_a_download_is_not_followed_by_a_fetch_of_the_whole() {
+    let headers = "content-range: bytes 0-1/4\ncontent-disposition: Attachment\ncache-control: max-age=600";
+    let rig = Rig::answering(status(206).with(headers).then("ab"));
+    assert_eq!(settled(&rig, "/once", "range: bytes=0-1").status, 206);
+    assert_eq!(rig.origin.count(), 1);
+}
+
+#[test]
+fn a_page_that_is_not_stored_gets_its_visitors_campaign() {
+    let rig =
+        Rig::with("strip_query = 'utm_*'", |request| ok(request.target()).with("cache-control: private"));
+    rig.get("/landing");
+    assert_eq!(settled(&rig, "/landing?utm_source=mail", "").text(), "/landing?utm_source=mail");
+
+    rig.origin.answer(cached("public"));
+    rig.advance(31);
+    settled(&rig, "/landing?utm_source=a", "");
+    assert_eq!(rig.get("/landing?utm_source=b").summary(), "HIT public");
+}
+
+#[test]
+fn a_cookie_that_a_login_check_has_set_is_a_session() {
+    let rule = "[[site.rule]]\npath = '/members'\nforward_auth.url = 'ORIGIN/check'";
+    let rig = Rig::with(rule, |request| match request.target() {
+        "/check" => status(204).with("set-cookie: k9=a"),
+        _ => careless(request),
+    });
+    rig.get("/");
+    assert_eq!(rig.get("/members").header("set-cookie"), "k9=a");
+    assert_eq!(rig.get_with("/", "cookie: k9=a").summary(), "MISS for [k9=a]");
+}

@@ -30,6 +30,14 @@ fn a_setting_that_stops_a_leak_applies_at_once() {
             "x-pick: a",
             "HIT a",
         ),
+        ("", "[[site.rule]]\nwhen.header.X-Pick = true\nbypass = true", "x-pick: a", "HIT a"),
+        ("", "[[site.rule]]\nwhen.client = '10.0.0.0/8'\nbypass = true", "x-pick: a", "HIT a"),
+        (
+            "share_personal = true",
+            "share_personal = true\n[[site.rule]]\nwhen.cookie.sid = true\nbypass = true",
+            "cookie: sid=a",
+            "HIT sid=a",
+        ),
         ("", "assume_vary = 'x-pick'", "x-pick: a", "HIT a"),
         ("share_personal = true", "", "cookie: sid=a", "HIT sid=a"),
         (
@@ -41,7 +49,13 @@ fn a_setting_that_stops_a_leak_applies_at_once() {
     ] {
         assert_eq!(across_reload(before, after, first, response), [leaked, "MISS "], "{after}");
     }
-    assert_eq!(across_reload("", "bypass_cookies = 'sid'\nmax_ttl = '1h'", "", response), ["HIT "; 2]);
+    for harmless in [
+        "bypass_cookies = 'sid'\nmax_ttl = '1h'",
+        "[[site.rule]]\nwhen.cookie.sid = true\nbypass = true",
+        "[[site.rule]]\nwhen.header.User-Agent = '*Bot*'\nrespond.status = 403",
+    ] {
+        assert_eq!(across_reload("", harmless, "", response), ["HIT "; 2], "{harmless}");
+    }
 }
 
 #[test]
@@ -73,4 +87,62 @@ fn a_copy_on_disk_is_held_to_the_settings_of_the_next_start() {
     rig.advance(40);
     assert_eq!(rig.get("/guessed").cache(), "REVALIDATED");
     assert_eq!(rig.get("/year").cache_status(), "selvedge; hit; ttl=60");
+}
+
+#[test]
+fn a_site_that_gets_another_name_still_knows_its_origins_cookies() {
+    let origin = Origin::new(|request| match request.target() {
+        "/login" => status(204).with("set-cookie: k9=a"),
+        _ => cached(request.header("cookie")),
+    });
+    let edge = Binary::configured("", "# more", &origin);
+    edge.get("POST /login");
+    let file = std::fs::read_to_string(edge.path("edge.toml")).unwrap();
+    std::fs::write(edge.path("edge.toml"), file.replace("# more", "hosts = 'site.test'")).unwrap();
+    assert_eq!(edge.admin("POST /reload").send().status, 200);
+    assert_eq!([edge.get("/").cache(), edge.get("/").cache()], ["MISS", "HIT"]);
+    assert_eq!(edge.get_with("/", "cookie: k9=a").summary(), "MISS k9=a");
+}
+
+#[test]
+fn undoing_a_change_of_sites_brings_back_no_page_that_was_purged_meanwhile() {
+    let sites = |first: &str, second: &str| format!("{first}\n[[site]]\norigins = 'ORIGIN'\n{second}");
+    let usual = sites("name = 'a'\nhosts = ['site.test', 'kept.test']", "name = 'b'\nhosts = 'b.test'");
+    let any_host = sites("name = 'a'", "name = 'b'\nhosts = 'b.test'");
+    for (before, meanwhile, purged) in [
+        (&usual, usual.replace("name = 'a'", "name = 'c'"), "c"),
+        (&any_host, any_host.replace("name = 'a'", "name = 'c'"), "c"),
+        (
+            &usual,
+            sites("name = 'a'\nhosts = 'kept.test'", "name = 'b'\nhosts = ['b.test', 'site.test']"),
+            "b",
+        ),
+        (&any_host, any_host.replace("'b.test'", "['b.test', 'site.test']"), "b"),
+    ] {
+        for restarts in [false, true] {
+            let origin = Origin::new(|_| cached("old").with("surrogate-key: page"));
+            let top = "disk = { path = 'store', size = '64MiB' }";
+            let file = |sites: &str| Rig::toml(top, sites).replace("ORIGIN", &origin.url());
+            let change = |mut edge: Binary, sites: &str| {
+                std::fs::write(edge.path("edge.toml"), file(sites)).unwrap();
+                if restarts {
+                    edge.process.signal("TERM");
+                    assert_eq!(edge.process.exit_code(), Some(0));
+                    return Binary::in_folder(edge.folder.clone());
+                }
+                assert_eq!(edge.admin("POST /reload").send().status, 200);
+                edge
+            };
+            let edge = Binary::with_file(&file(before));
+            edge.get("/");
+            edge.get_with("/", "host: b.test");
+            let edge = change(edge, &meanwhile);
+            origin.answer(cached("new"));
+            assert_eq!(edge.admin(&format!("POST /purge?site={purged}&tag=page")).send().status, 200);
+            let edge = change(edge, before);
+            assert_eq!(edge.get("/").summary(), "MISS new", "{meanwhile}");
+            let other_site = if purged == "b" { "MISS new" } else { "HIT old" };
+            assert_eq!(edge.get_with("/", "host: b.test").summary(), other_site, "{meanwhile}");
+        }
+    }
 }
