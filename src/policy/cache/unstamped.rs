@@ -10,6 +10,7 @@ use crate::config::{Route, Stamp};
 use crate::policy::headers::cache_control::Binding;
 use crate::policy::headers::fields;
 
+/// `headers` are the origin's, without an `ETag` that the edge has added.
 pub fn reassess(terms: &mut FreshnessInfo, stamp: &mut Stamp, status: StatusCode, headers: &HeaderMap) {
     let has_lifetime = terms.expires > terms.born || terms.while_revalidating > 0;
     terms.kind = storability::kind_of(status, headers, has_lifetime);

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{StatusCode, header};
 use serde::{Deserialize, Serialize};
 
 use super::folder::Name;
@@ -264,7 +264,11 @@ impl Record {
         let headers = from_texts(&self.fields)?;
         let status = StatusCode::from_u16(self.status).ok()?;
         if self.stamp == Stamp::default() {
-            unstamped::reassess(&mut self.terms, &mut self.stamp, status, &headers);
+            let mut from_origin = headers.clone();
+            if self.own_etag {
+                from_origin.remove(header::ETAG);
+            }
+            unstamped::reassess(&mut self.terms, &mut self.stamp, status, &from_origin);
         }
         Some(Meta {
             status,

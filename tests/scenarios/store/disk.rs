@@ -287,24 +287,26 @@ fn what_a_release_stored_under_rewrite_esi_graphql_and_a_preset_is_a_hit_with_th
     assert_eq!(request("/purged").send().status, 502);
 }
 
+/// Starts an edge at the second when its disk was `written`, and sends it each target with its headers.
+/// Nothing listens at the origin's address, so a copy that may not be used gives an error.
+fn answers_from_disk(file: &Path, written: u64, requests: &[(&str, &str)]) -> Vec<String> {
+    let config = selvedge::Config::load(file).unwrap();
+    let (clock, _) = selvedge::Clock::manual(std::time::UNIX_EPOCH + std::time::Duration::from_secs(written));
+    let edge = block_on(selvedge::Edge::start_with_clock(config, clock)).unwrap();
+    let send = |(target, headers): &(&str, &str)| {
+        let reply = headers.lines().fold(Request::new(edge.addresses()[0], target), Request::with).send();
+        format!("{} {}", reply.status, reply.cache())
+    };
+    let answers = requests.iter().map(send).collect();
+    block_on(edge.shutdown());
+    answers
+}
+
 #[test]
 fn what_a_release_stored_is_a_hit_unless_its_record_shows_it_to_be_unsafe() {
     let folder = copy_of(&format!("{FIXTURE}-careless"));
     let file = folder.path().join("edge.toml");
-    let written = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_798_697_170);
-    // Nothing listens at the origin's address, so a copy that may not be used gives an error.
-    let answers = |requests: &[(&str, &str)]| -> Vec<String> {
-        let config = selvedge::Config::load(&file).unwrap();
-        let edge =
-            block_on(selvedge::Edge::start_with_clock(config, selvedge::Clock::manual(written).0)).unwrap();
-        let send = |(target, headers): &(&str, &str)| {
-            let reply = headers.lines().fold(Request::new(edge.addresses()[0], target), Request::with).send();
-            format!("{} {}", reply.status, reply.cache())
-        };
-        let answers = requests.iter().map(send).collect();
-        block_on(edge.shutdown());
-        answers
-    };
+    let answers = |requests: &[(&str, &str)]| answers_from_disk(&file, 1_798_697_170, requests);
     for (request, expected) in [
         (("/post/", "host: blog.test\ncookie: _ga=1"), "200 HIT"),
         (("/style.css", "host: blog.test\ncookie: PHPSESSID=1"), "200 HIT"),
@@ -321,4 +323,21 @@ fn what_a_release_stored_is_a_hit_unless_its_record_shows_it_to_be_unsafe() {
     let text = std::fs::read_to_string(&file).unwrap();
     std::fs::write(&file, text.replace(r#"["x-preview"]"#, r#"["x-preview", "x-tenant"]"#)).unwrap();
     assert_eq!(answers(&[("/page", ""), ("/post/", "host: blog.test")]), ["502 MISS", "200 HIT"]);
+}
+
+#[test]
+fn what_a_release_stored_by_a_presets_lifetime_is_not_served_if_it_may_be_one_visitors() {
+    let folder = copy_of(&format!("{FIXTURE}-preset"));
+    let file = folder.path().join("edge.toml");
+    for (request, expected) in [
+        (("/post/", "host: blog.test"), "200 HIT"),
+        (("/logo.png", "host: blog.test"), "200 HIT"),
+        (("/captcha.png", "host: blog.test"), "502 MISS"),
+        (("/data.json", "host: blog.test"), "502 MISS"),
+        (("/report.pdf", "host: blog.test"), "502 MISS"),
+        // This site has written its own `default_ttl`.
+        (("/report.pdf", "host: site.test"), "200 HIT"),
+    ] {
+        assert_eq!(answers_from_disk(&file, 1_798_754_120, &[request]), [expected], "{request:?}");
+    }
 }
