@@ -80,7 +80,7 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
     }
     // A preset's rule for `*` describes its pages. Only one rule applies to a path, so the site's own
     // rules must be given those settings too.
-    let not_pages = paths_with_settings_of_their_own(&preset_rules);
+    let not_pages = rules_for_other_than_pages(&preset_rules);
     if let Some(DeValue::Table(pages)) = preset_rules.last_mut().map(Spanned::get_mut)
         && pages.get("path").and_then(|path| path.get_ref().as_str()) == Some("*")
         && !pages.contains_key("when")
@@ -120,13 +120,19 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
-/// The patterns of the preset's rules that are for something other than pages, such as files, and that store copies.
-fn paths_with_settings_of_their_own<'a>(rules: &[Value<'a>]) -> Vec<Value<'a>> {
+/// The preset's rules that store copies of something other than pages, such as files.
+fn rules_for_other_than_pages<'a>(rules: &[Value<'a>]) -> Vec<DeTable<'a>> {
+    let has_own_paths =
+        |rule: &DeTable<'_>| rule.get("path").is_some_and(|path| path.get_ref().as_str() != Some("*"));
     let tables = rules.iter().filter_map(|rule| rule.get_ref().as_table());
-    let paths = tables
-        .filter(|rule| may_store(rule) && !rule.contains_key("when"))
-        .filter_map(|rule| rule.get("path"));
-    paths.flat_map(items).filter(|path| path.get_ref().as_str() != Some("*")).cloned().collect()
+    tables
+        .filter(|rule| has_own_paths(rule) && may_store(rule) && !rule.contains_key("when"))
+        .cloned()
+        .collect()
+}
+
+fn paths_of<'r, 'a>(rule: &'r DeTable<'a>) -> &'r [Value<'a>] {
+    rule.get("path").map(items).unwrap_or_default()
 }
 
 fn may_store(rule: &DeTable<'_>) -> bool {
@@ -137,32 +143,38 @@ fn may_store(rule: &DeTable<'_>) -> bool {
 /// One of the site's own rules, with what the preset gives pages.
 ///
 /// A preset that shares the answers to sessions trusts only the application's pages, and not the files beside them. So
-/// a rule that may match both becomes two: one for pages, and after it the rule as it was written, for the rest.
-fn with_settings_of<'a>(pages: &DeTable<'a>, rule: Value<'a>, not_pages: &[Value<'a>]) -> Vec<Value<'a>> {
+/// a rule that may match both becomes two: one for pages, and after it one for the rest.
+fn with_settings_of<'a>(pages: &DeTable<'a>, rule: Value<'a>, not_pages: &[DeTable<'a>]) -> Vec<Value<'a>> {
     let Some(written) = rule.get_ref().as_table().filter(|written| !is_only_guard(written)) else {
         return vec![rule];
     };
     let mut for_pages = written.clone();
     fill(&mut for_pages, pages.iter().filter(|(key, _)| key.get_ref() != "path"));
+    let overlapped: Vec<_> =
+        not_pages.iter().filter(|other| may_match_any(written, paths_of(other))).collect();
     let would_share_files = pages.contains_key("share_personal")
         && !written.contains_key("share_personal")
         && may_store(written)
-        && may_match_any(written, not_pages);
+        && !overlapped.is_empty();
     if !would_share_files {
         return vec![Spanned::new(rule.span(), DeValue::Table(for_pages))];
     }
     // The guards of the second hold for both.
-    for key in GUARD_KEYS.into_iter().filter(|key| *key != "mark_private") {
+    for key in GUARD_KEYS {
         for_pages.remove(key);
     }
     let unplaced = |value| Spanned::new(0..0, value);
-    let paths = unplaced(DeValue::Array(not_pages.iter().cloned().collect()));
+    let paths = unplaced(DeValue::Array(overlapped.iter().copied().flat_map(paths_of).cloned().collect()));
     let exception = DeTable::from_iter([(Spanned::new(0..0, "path".into()), paths)]);
     let mut unless = take_list(&mut for_pages, "unless");
     unless.push(unplaced(DeValue::Table(exception)));
     for_pages
         .insert(Spanned::new(0..0, "unless".into()), unplaced(DeValue::Array(unless.into_iter().collect())));
-    vec![Spanned::new(rule.span(), DeValue::Table(for_pages)), rule]
+    let mut for_the_rest = written.clone();
+    for other in overlapped {
+        fill(&mut for_the_rest, other.iter().filter(|(key, _)| key.get_ref() == "key_headers"));
+    }
+    [for_pages, for_the_rest].map(|half| Spanned::new(rule.span(), DeValue::Table(half))).into()
 }
 
 /// It goes by what each pattern has before its first `*`, and says yes when in doubt.

@@ -148,6 +148,7 @@ fn a_shops_own_rule_shares_its_public_pages_and_none_of_its_files() {
             "path = '/media/*'",
             "path = '*.html'",
             "path = '*'\ndeny = '203.0.113.7'",
+            "path = '*'\ndeny = '203.0.113.7'\nmark_private = false",
             "path_regex = 'html$'",
             "when = { header = { X-Trial = false } }\nunless = { query = { debug = true } }",
         ] {
@@ -164,12 +165,26 @@ fn a_shops_own_rule_shares_its_public_pages_and_none_of_its_files() {
 }
 
 #[test]
+fn a_shops_own_rule_keeps_the_store_api_cached_for_each_access_key() {
+    for path in ["*", "/store-api/*"] {
+        let settings = format!("preset = 'shopware'\n[[site.rule]]\npath = '{path}'\ncompress = true");
+        let rig = Rig::with(&settings, |request| {
+            ok(request.header("sw-access-key")).with("cache-control: public, s-maxage=600")
+        });
+        let ask = |key| rig.get_with("/store-api/product", &format!("sw-access-key: {key}")).summary();
+        assert_eq!(["a", "a", "b"].map(ask), ["MISS a", "HIT a", "MISS b"], "{path}");
+    }
+}
+
+#[test]
 fn no_header_for_cdns_opens_a_customers_page_in_a_shop() {
     for preset in ["magento", "shopware"] {
         for headers in [
             "cache-control: private, no-store\ncdn-cache-control: max-age=600",
             "cache-control: no-cache, no-store\nsurrogate-control: max-age=600",
             "cache-control: no-store, must-understand, max-age=600",
+            "cache-control: private, s-maxage=600\ncdn-cache-control: max-age=600",
+            "cache-control: no-store\npragma: cache\ncdn-cache-control: max-age=600",
         ] {
             let rig = Rig::with(&format!("preset = '{preset}'"), move |request| echo(request).with(headers));
             rig.get_with("/wishlist", "cookie: PHPSESSID=a");
