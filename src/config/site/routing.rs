@@ -57,7 +57,8 @@ impl Routing {
         let index = index_of(routes.iter().filter(|route| route.condition_key.is_some()));
         let tests_client =
             |route: &Route| route.matcher.condition.tests().any(|test| test.reads() == Reads::Client);
-        let refuses_by_client = routes.iter().any(|route| route.refuses() && tests_client(route));
+        // They need not be one rule: the first may let some clients in, and the next refuse the rest.
+        let refuses_by_client = routes.iter().any(tests_client) && routes.iter().any(Route::refuses);
         Ok(Some(Self { index, variants, variance, verdict_headers, read_headers, refuses_by_client }))
     }
 }

@@ -242,6 +242,16 @@ fn a_proxy_brings_nobody_past_a_rule_that_refuses_by_address() {
 }
 
 #[test]
+fn a_proxy_brings_nobody_into_a_rule_that_spares_its_own_address_a_refusal() {
+    let rules = "[[site.rule]]\npath = '/admin'\nwhen.client = '127.0.0.1'\nbypass = true\n\
+        [[site.rule]]\npath = '/admin'\nrespond.status = 403";
+    let rig = Rig::with(rules, |_| cached(""));
+    let outsider = "x-forwarded-for: 8.8.8.8";
+    let requests = [("/admin", ""), ("/admin", outsider), ("/", outsider)];
+    assert_eq!(requests.map(|(path, headers)| rig.get_with(path, headers).status), [200, 403, 200]);
+}
+
+#[test]
 fn any_trusted_header_that_gives_an_address_names_the_client() {
     for name in ["x-real-ip", "cf-connecting-ip"] {
         let top = format!("server.trusted_proxies = '127.0.0.1'\nserver.trusted_headers = '{name}'");
