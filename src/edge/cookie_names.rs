@@ -17,7 +17,7 @@ const REPEAT: Duration = Duration::from_secs(30);
 
 /// A missing or damaged file only means that the names are learned again.
 pub fn load(disk: &Disk, origins: &Origins) {
-    origins.add_cookie_names(&serde_json::from_slice(&disk.cookie_names()).unwrap_or_default());
+    origins.inherit_cookie_names(&serde_json::from_slice(&disk.cookie_names()).unwrap_or_default());
 }
 
 /// It blocks.
@@ -54,7 +54,8 @@ pub async fn keep_shared(admin: Arc<Admin>, cluster: Arc<Cluster>) {
         }
         (told, told_at) = (current, Instant::now());
         let bits = admin.snapshot.load().origins.cookie_name_bits();
-        let messages: Vec<_> = bits.into_iter().map(|site| encode(&CookieNameBits::from([site]))).collect();
+        let learned = bits.into_iter().filter(|(_, positions)| !positions.is_empty());
+        let messages: Vec<_> = learned.map(|site| encode(&CookieNameBits::from([site]))).collect();
         for peer in others().filter_map(|member| member.peer.clone()) {
             let messages = messages.clone();
             // A node that hangs must not keep the others waiting.

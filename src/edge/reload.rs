@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use crate::admin::{Changes, Unapplied};
-use crate::config::{Config, ConfigError, Site};
+use crate::config::{Config, ConfigError, Orphans, Site};
 use crate::invalidate::Invalidator;
 use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
 use crate::tls::{self, Certificates};
@@ -55,25 +55,35 @@ impl Reloader {
             self.peer_certificates.set_files(&files);
         }
         self.certificates.set_files(&config.tls.certs);
-        if let Some(disk) = &self.invalidator.store.disk {
-            disk.keep_routes(&config.lineage());
+        let orphans = config.orphans_since(&earlier);
+        if orphans.is_empty() {
+            keep_routes(&self.invalidator, &config);
         }
         let origins = Origins::new(&config, Some(&running.origins), &self.deps);
-        let orphans = config.orphans_since(&earlier);
         let snapshot = ConfigSnapshot { config, origins };
         self.learn_paths(&snapshot, &running.config);
         self.snapshot.store(Arc::new(snapshot));
-        // The journal reports its own faults.
-        tokio::spawn(self.invalidator.drop_orphans(orphans));
+        if !orphans.is_empty() {
+            self.drop_orphans(orphans);
+        }
         match changes.needs_restart.join(", ") {
             none if none.is_empty() => tracing::info!("reloaded"),
             names => tracing::warn!("reloaded, but these need a restart to change: {names}"),
         }
-        changes
-            .emptied
-            .iter()
-            .for_each(|part| tracing::warn!("the reload has changed the keys of {part}, and so emptied it"));
+        changes.emptied.iter().for_each(|part| tracing::warn!("the reload has emptied {part}"));
         Ok(changes)
+    }
+
+    /// The disk keeps the earlier routes until the purge is durable, so that after a crash the next start repeats it.
+    fn drop_orphans(&self, orphans: Orphans) {
+        let durable = self.invalidator.drop_orphans(orphans);
+        let (invalidator, snapshot) = (self.invalidator.clone(), self.snapshot.clone());
+        tokio::spawn(async move {
+            // The journal reports its own faults.
+            if durable.await.is_ok() {
+                keep_routes(&invalidator, &snapshot.load().config);
+            }
+        });
     }
 
     /// `unknown_path_share` is likely to be set during a scan, when the real pages are stored and so not fetched.
@@ -86,5 +96,11 @@ impl Reloader {
         for (_, object) in self.invalidator.store.scan() {
             snapshot.learn_stored_path(&object.meta);
         }
+    }
+}
+
+fn keep_routes(invalidator: &Invalidator, config: &Config) {
+    if let Some(disk) = &invalidator.store.disk {
+        disk.keep_routes(&config.lineage());
     }
 }

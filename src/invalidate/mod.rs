@@ -272,7 +272,7 @@ impl Invalidator {
                 });
             }
             Handed::Changed { site, keys } => self.forget_durably(&site, &keys).await,
-            Handed::CookieNames(bits) => self.snapshot.load().origins.add_cookie_names(&bits),
+            Handed::CookieNames(bits) => self.snapshot.load().origins.inherit_cookie_names(&bits),
             // With a disk, the journal has brought most of them already.
             Handed::Repeat { id, .. } if self.repeats.has(id) => {}
             Handed::Repeat { id, due, order } => {

@@ -104,7 +104,7 @@ impl Origins {
             origins.guards.push(guards);
         }
         if let Some(previous) = previous.filter(|_| has_lost_a_site) {
-            origins.add_cookie_names(&previous.cookie_name_bits());
+            origins.inherit_cookie_names(&previous.cookie_name_bits());
         }
         origins
     }
@@ -165,28 +165,30 @@ impl Origins {
         self.limits_by_site.iter().map(|(name, _)| name).zip(&self.cookie_names)
     }
 
+    /// If any site has learned a name, every site is listed, so that a reader can tell which of its own are new.
     pub fn cookie_name_bits(&self) -> CookieNameBits {
-        let learned = self.cookie_names_by_site().filter(|(_, names)| !names.is_empty());
-        learned.map(|(site, names)| (site.to_string(), names.positions())).collect()
+        if self.cookie_names.iter().all(|names| names.is_empty()) {
+            return CookieNameBits::new();
+        }
+        self.cookie_names_by_site().map(|(site, names)| (site.to_string(), names.positions())).collect()
     }
 
-    /// A site's name changes with its first host. So a site that knows no names takes those of the sites that are gone.
     pub fn add_cookie_names(&self, bits: &CookieNameBits) {
+        for (site, names) in self.cookie_names_by_site() {
+            names.add(bits.get(&**site).map_or(&[], Vec::as_slice));
+        }
+    }
+
+    /// `earlier` is from another configuration. A site's name changes with its first host, so a site that is new takes the
+    /// names of the sites that are gone.
+    pub fn inherit_cookie_names(&self, earlier: &CookieNameBits) {
         let sites: HashSet<&str> = self.cookie_names_by_site().map(|(site, _)| &**site).collect();
-        let mut of_gone_sites: Vec<u16> = bits
-            .iter()
-            .filter(|(site, _)| !sites.contains(site.as_str()))
-            .flat_map(|(_, bits)| bits)
-            .copied()
-            .collect();
+        let gone = earlier.iter().filter(|(site, _)| !sites.contains(site.as_str()));
+        let mut of_gone_sites: Vec<u16> = gone.flat_map(|(_, bits)| bits).copied().collect();
         of_gone_sites.sort_unstable();
         of_gone_sites.dedup();
         for (site, names) in self.cookie_names_by_site() {
-            match bits.get(&**site) {
-                Some(own) => names.add(own),
-                None if names.is_empty() => names.add(&of_gone_sites),
-                None => {}
-            }
+            names.add(earlier.get(&**site).unwrap_or(&of_gone_sites));
         }
     }
 

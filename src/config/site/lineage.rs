@@ -2,6 +2,8 @@
 //! origins, yet adding or removing one of several origins should not empty the route. So such a route goes on
 //! with the fingerprint that it had.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Route, Site, Sites, Stamp, values};
@@ -33,8 +35,22 @@ struct SiteNames {
 /// and undoing the change would bring them back.
 #[derive(Default)]
 pub struct Orphans {
-    pub sites: Vec<String>,
-    pub hosts: Vec<String>,
+    pub sites: BTreeSet<String>,
+    pub hosts: BTreeSet<String>,
+}
+
+impl Orphans {
+    pub fn is_empty(&self) -> bool {
+        self.sites.is_empty() && self.hosts.is_empty()
+    }
+}
+
+impl SiteNames {
+    /// Its hosts with a `*`. A site without hosts has `*` alone.
+    fn wildcards(&self) -> impl Iterator<Item = &str> {
+        let with_star = self.hosts.iter().map(String::as_str).filter(|host| host.starts_with('*'));
+        with_star.chain(self.hosts.is_empty().then_some("*"))
+    }
 }
 
 impl Lineage {
@@ -70,10 +86,19 @@ impl Config {
         for old in earlier.iter().filter_map(|route| route.site.as_ref()) {
             let is_same = |site: Option<&Site>| site.is_some_and(|site| *site.name == old.name);
             if !is_same(self.sites.named(&old.name)) {
-                orphans.sites.push(old.name.clone());
+                orphans.sites.insert(old.name.clone());
             }
             let has_left = |host: &&String| !host.starts_with('*') && !is_same(self.sites.for_host(host));
             orphans.hosts.extend(old.hosts.iter().filter(has_left).cloned());
+            // No purge can name the hosts under a wildcard, so both the site that had them and the one that has them are
+            // emptied. The second may have served them before. A wildcard's own text stands for its hosts.
+            for wildcard in old.wildcards() {
+                let heir = self.sites.for_host(wildcard);
+                if !is_same(heir) {
+                    orphans.sites.insert(old.name.clone());
+                    orphans.sites.extend(heir.map(|site| site.name.to_string()));
+                }
+            }
         }
         orphans
     }
@@ -114,15 +139,19 @@ impl Config {
         }
     }
 
-    /// The sites and rules of `earlier` whose stored copies no longer answer under this configuration.
+    /// The sites, hosts and rules of `earlier` whose stored copies no longer answer under this configuration.
     pub(crate) fn emptied_since(&self, earlier: &Self) -> Vec<String> {
+        let orphans = self.orphans_since(&earlier.lineage());
         let mut emptied = vec![];
         for old_site in &earlier.sites.all {
-            let Some(site) = self.sites.named(&old_site.name).filter(|site| site.name == old_site.name)
+            let Some(site) =
+                self.sites.named(&old_site.name).filter(|_| !orphans.sites.contains(&*old_site.name))
             else {
                 emptied.push(format!("site {}", old_site.name));
                 continue;
             };
+            let gone_hosts = old_site.hosts.iter().filter(|host| orphans.hosts.contains(*host));
+            emptied.extend(gone_hosts.map(|host| format!("site {}, host {host}", site.name)));
             let paths = |sites: &Sites, site| -> Vec<String> {
                 let routes = sites.routes_of(site).iter().filter(|route| has_only_globs(route));
                 routes.flat_map(|route| &route.matcher.globs).map(ToString::to_string).collect()

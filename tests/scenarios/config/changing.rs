@@ -89,6 +89,20 @@ fn a_copy_on_disk_is_held_to_the_settings_of_the_next_start() {
     assert_eq!(rig.get("/year").cache_status(), "selvedge; hit; ttl=60");
 }
 
+const DISK: &str = "disk = { path = 'store', size = '64MiB' }";
+
+/// Puts `text` in force, by a restart or by a reload.
+fn with_new_file(mut edge: Binary, text: &str, restarts: bool) -> Binary {
+    std::fs::write(edge.path("edge.toml"), text).unwrap();
+    if restarts {
+        edge.process.signal("TERM");
+        assert_eq!(edge.process.exit_code(), Some(0));
+        return Binary::in_folder(edge.folder.clone());
+    }
+    assert_eq!(edge.admin("POST /reload").send().status, 200);
+    edge
+}
+
 #[test]
 fn a_site_that_gets_another_name_still_knows_its_origins_cookies() {
     let origin = Origin::new(|request| match request.target() {
@@ -105,6 +119,41 @@ fn a_site_that_gets_another_name_still_knows_its_origins_cookies() {
 }
 
 #[test]
+fn a_site_that_is_removed_leaves_its_cookies_to_no_other() {
+    for restarts in [false, true] {
+        let origin = Origin::new(|request| match request.target() {
+            "/login" => status(204).with("set-cookie: k9=a"),
+            _ => cached("page"),
+        });
+        let file = |sites: &str| Rig::toml(DISK, sites).replace("ORIGIN", &origin.url());
+        let edge =
+            Binary::with_file(&file("hosts = 'site.test'\n[[site]]\norigins = 'ORIGIN'\nhosts = 'b.test'"));
+        edge.get_with("POST /login", "host: b.test");
+        edge.get("/");
+        let edge = with_new_file(edge, &file("hosts = 'site.test'"), restarts);
+        assert_eq!(edge.get_with("/", "cookie: k9=a").summary(), "HIT page");
+    }
+}
+
+#[test]
+fn a_reload_names_the_hosts_and_sites_that_a_change_of_hosts_empties() {
+    let origin = Origin::new(|_| cached("page"));
+    let file = |hosts: &str| {
+        let sites = format!("name = 'a'\nhosts = {hosts}\n[[site]]\norigins = 'ORIGIN'\nname = 'rest'");
+        Rig::toml("", &sites).replace("ORIGIN", &origin.url())
+    };
+    let edge = Binary::with_file(&file("['a.test', 'b.test', '*.c.test']"));
+    for (hosts, expected) in [
+        ("['a.test', 'b.test', '*.c.test', '*.d.test']", vec![]),
+        ("['a.test', '*.c.test']", vec!["site a, host b.test"]),
+        ("['a.test', 'b.test']", vec!["site a", "site rest"]),
+    ] {
+        std::fs::write(edge.path("edge.toml"), file(hosts)).unwrap();
+        assert_eq!(edge.admin("GET /reload").send().json()["emptied"], serde_json::json!(expected));
+    }
+}
+
+#[test]
 fn undoing_a_change_of_sites_brings_back_no_page_that_was_purged_meanwhile() {
     let sites = |first: &str, second: &str| format!("{first}\n[[site]]\norigins = 'ORIGIN'\n{second}");
     let usual = sites("name = 'a'\nhosts = ['site.test', 'kept.test']", "name = 'b'\nhosts = 'b.test'");
@@ -118,21 +167,13 @@ fn undoing_a_change_of_sites_brings_back_no_page_that_was_purged_meanwhile() {
             "b",
         ),
         (&any_host, any_host.replace("'b.test'", "['b.test', 'site.test']"), "b"),
+        (&any_host, any_host.replace("'b.test'", "['b.test', '*.test']"), "b"),
+        (&any_host, sites("name = 'a'\nhosts = 'kept.test'", "name = 'b'"), "b"),
     ] {
         for restarts in [false, true] {
             let origin = Origin::new(|_| cached("old").with("surrogate-key: page"));
-            let top = "disk = { path = 'store', size = '64MiB' }";
-            let file = |sites: &str| Rig::toml(top, sites).replace("ORIGIN", &origin.url());
-            let change = |mut edge: Binary, sites: &str| {
-                std::fs::write(edge.path("edge.toml"), file(sites)).unwrap();
-                if restarts {
-                    edge.process.signal("TERM");
-                    assert_eq!(edge.process.exit_code(), Some(0));
-                    return Binary::in_folder(edge.folder.clone());
-                }
-                assert_eq!(edge.admin("POST /reload").send().status, 200);
-                edge
-            };
+            let file = |sites: &str| Rig::toml(DISK, sites).replace("ORIGIN", &origin.url());
+            let change = |edge, sites: &str| with_new_file(edge, &file(sites), restarts);
             let edge = Binary::with_file(&file(before));
             edge.get("/");
             edge.get_with("/", "host: b.test");
