@@ -17,7 +17,8 @@ use crate::config::Config;
   selvedge explain /cart -H 'Cookie: session=1'
 
 If no stored copy would answer, the edge asks the origin with a GET, or with the POST of -d on a path
-that caches POSTs. If cookies are the cause, it also asks without each of them. Nothing is stored.")]
+that caches POSTs. If cookies are the cause, or a page would be a hit in spite of them, it asks with
+and without each of them. Nothing is stored.")]
 pub struct Explain {
     /// A full URL as visitors ask for it, or a path on the first site
     url: String,

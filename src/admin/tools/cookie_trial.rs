@@ -25,7 +25,12 @@ pub struct Trial {
 }
 
 /// For a request that its cookies have kept from a hit, or that has had one in spite of them. Those that cost the site most come first.
-pub async fn trials(admin: &Admin, context: &Arc<RequestContext>, costliest: &[String]) -> Vec<Trial> {
+pub async fn trials(
+    admin: &Admin,
+    context: &Arc<RequestContext>,
+    costliest: &[String],
+    is_hit: bool,
+) -> Vec<Trial> {
     let request = &context.request;
     if !matches!(request.audience, Audience::Cookie | Audience::Session) {
         return vec![];
@@ -63,6 +68,7 @@ pub async fn trials(admin: &Admin, context: &Arc<RequestContext>, costliest: &[S
             Ok(false) if are_missed_together => {
                 "This page is the same without it, but not without the others too. Leave it in.".into()
             }
+            Ok(false) if is_hit => "This page is the same without it, and it costs no hit here.".into(),
             _ => advice(&name, &differs, may_be_read_elsewhere(context, &name)),
         };
         Trial { name, differs: differs.ok(), advice }

@@ -123,12 +123,14 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let costly = admin.proxy.top.cookies.lock().heaviest(COSTLY_COOKIES, Some(&route.site), now);
     let costly: Vec<_> = costly.into_iter().map(|(name, _)| name).collect();
     let cookies = match (verdict, reason) {
-        (Verdict::Miss, Some(Reason::RequestCookie)) => cookie_trial::trials(&admin, &context, &costly).await,
+        (Verdict::Miss, Some(Reason::RequestCookie)) => {
+            cookie_trial::trials(&admin, &context, &costly, false).await
+        }
         // It gets the stranger's page, which is wrong if the origin reads one of its cookies.
         (Verdict::Hit | Verdict::Stale, _)
             if request.audience == Audience::Cookie && !request.is_likely_for_asset() =>
         {
-            cookie_trial::trials(&admin, &context, &costly).await
+            cookie_trial::trials(&admin, &context, &costly, true).await
         }
         _ => vec![],
     };

@@ -296,9 +296,8 @@ fn explain_tries_a_cookie_that_has_not_kept_its_request_from_a_hit() {
     rig.get("/");
     let answer = explain(&rig, "/", "Cookie: mode=1; adult=1; popup=1");
     assert_eq!(answer["cache"], "HIT");
-    let lists =
-        ["bypass_cookies = [\"mode\"]", "bypass_cookies = [\"adult\"]", "strip_cookies = [\"popup\"]"];
-    for (position, list) in lists.into_iter().enumerate() {
-        assert!(answer["cookies"][position]["advice"].as_str().unwrap().contains(list), "{answer}");
+    let advice = ["bypass_cookies = [\"mode\"]", "bypass_cookies = [\"adult\"]", "costs no hit"];
+    for (position, advice) in advice.into_iter().enumerate() {
+        assert!(answer["cookies"][position]["advice"].as_str().unwrap().contains(advice), "{answer}");
     }
 }
