@@ -127,6 +127,8 @@ fn a_hook_that_is_soft_by_default_is_hard_when_something_is_withdrawn() {
             true,
         ),
         ("directus", "", "", json!({ "event": "posts.items.update", "payload": { "hidden": true } }), true),
+        ("directus", "", "", json!({ "event": "posts.items.update", "payload": { "status": null } }), true),
+        ("directus", "", "", json!({ "event": "posts.items.update", "payload": { "published": 0 } }), true),
         ("directus", "", "", json!({ "collection": "posts" }), true),
         ("directus", "", "", json!({ "$trigger": { "event": "posts.items.delete" } }), true),
         ("strapi", "", "", json!({ "event": "entry.update", "entry": { "publishedAt": null } }), true),

@@ -31,7 +31,8 @@ fn names_withdrawal(event: &str) -> bool {
 
 /// Directus unpublishes an item by an update of one of its fields. That is `status`, or a switch of any name.
 fn in_directus(changed: &Value) -> bool {
-    changed["status"].as_str().is_some_and(|status| status != "published")
+    changed.get("status").is_some_and(|status| status != "published")
+        || changed["published"] == 0
         || changed.as_object().is_some_and(|fields| fields.values().any(Value::is_boolean))
 }
 
