@@ -128,6 +128,8 @@ fn two_purges_during_one_flight_starve_nobody() {
     rig.until_stat("/waiters", 2);
     first.open();
     second.expect(1);
+    // Until the first flight is gone, the one waiter may still be its own.
+    rig.until_stat("/flights", 1);
     rig.until_stat("/waiters", 1);
 
     // A third purge kills the second flight too, but it began after both of them arrived.
