@@ -81,7 +81,8 @@ fn decide_miss(
         && matches!(requester.purpose, Purpose::Visitor)
         && requester.request.has_more_than_stranger(requester.route)
     {
-        return Decision::Own(Reason::RequestCookie, miss);
+        let is_for_query = !requester.request.stripped_query().is_empty();
+        return Decision::Own(if is_for_query { Reason::RequestQuery } else { Reason::RequestCookie }, miss);
     }
     let mut open = flights
         .iter()

@@ -36,9 +36,12 @@ pub async fn fetch_own(fetcher: &Fetcher, context: &Arc<RequestContext>, reason:
         |context: &RequestContext| assess(fetcher, context, status, response.headers(), requested);
     // Most personal answers say that they are, and then there is no need to make the stranger's request.
     let reason = assess_for(context).err().unwrap_or(reason);
-    let for_stranger = (matches!(reason, Reason::Head | Reason::RequestCookie | Reason::Authorization))
-        .then(|| context.for_store())
-        .and_then(|stranger| Some((assess_for(&stranger).ok()?.terms, stranger)));
+    let for_stranger = (matches!(
+        reason,
+        Reason::Head | Reason::RequestCookie | Reason::RequestQuery | Reason::Authorization
+    ))
+    .then(|| context.for_store())
+    .and_then(|stranger| Some((assess_for(&stranger).ok()?.terms, stranger)));
 
     if request.audience.is_personal() && !storability::is_server_failure(status) {
         match for_stranger {

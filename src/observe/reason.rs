@@ -48,6 +48,8 @@ reasons! {
         "URLs without that parameter are served from the cache.";
     RequestCookie "request-cookie" "The request has cookies that the origin may read, so its answer is its own."
         "A page to which the origin gives a lifetime is shared with visitors who have no session. `explain -H 'Cookie: ...'` shows whether a cookie changes the page.";
+    RequestQuery "request-query" "This URL's last response could not be stored, so the origin was sent the parameters that `strip_query` removes, and the answer is this request's own."
+        "Within two minutes, or at the first request without those parameters, the edge tries to store the page again.";
     Authorization "authorization" "The request has credentials, so its answer is its own."
         "If a header is only named like a key or a token, as one that a proxy in front adds may be, list it in `key_headers`.";
     UnusualHeader "unusual-header" "The origin gives no lifetime, and the request has a header that may have chosen the response."

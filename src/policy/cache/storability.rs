@@ -54,13 +54,14 @@ impl Candidate<'_> {
         }
         self.check_shareable(&binding)?;
         let entry = on_response::entry_for(self.request, self.route, self.status, self.headers);
-        if self.route.on_response_entry(entry).is_some_and(|entry| !entry.stores) {
+        let on_response = self.route.on_response_entry(entry);
+        if on_response.is_some_and(|entry| !entry.stores) {
             return Err(Reason::OnResponse);
         }
         if self.request.audience.keeps_own_answer(self.route) {
             return Err(self.request.audience.reason());
         }
-        let tokens = self.tokens_to_withhold(&binding)?;
+        let tokens = self.tokens_to_withhold(&binding, on_response)?;
         let mut terms = self.terms(&binding, entry)?;
         if is_overruled {
             // Even an image may have been drawn for one visitor.
@@ -84,10 +85,15 @@ impl Candidate<'_> {
 
     /// The rest of a response may hold its token too. So it is stored only if the origin or a setting has said that the
     /// header is all there is to keep from others.
-    fn tokens_to_withhold(&self, binding: &Binding) -> Result<Vec<HeaderName>, Reason> {
+    fn tokens_to_withhold(
+        &self,
+        binding: &Binding,
+        on_response: Option<&OnResponse>,
+    ) -> Result<Vec<HeaderName>, Reason> {
         let may_be_left_out = |name: &HeaderName| {
             self.route.strip_set_cookie
                 || self.route.response_headers.remove.contains(name)
+                || on_response.is_some_and(|entry| entry.response_headers.remove.contains(name))
                 || binding.directives.withheld.contains(name)
         };
         tokens::given_by(self.headers)

@@ -226,15 +226,15 @@ fn is_consent(name: &[u8]) -> bool {
 /// Four letters of each of these words: session, token, auth, login, logged, user, account, member, secret, password, credential,
 /// identity, customer, admin, role, ticket, SAML and OIDC. Then of cart, basket, language, locale, currency, country, region, preview and vary.
 /// Then of ASP.NET, CakePHP, ColdFusion, Symfony, PrestaShop, Mojolicious and phpBB, whose sessions bear their names, and a few more.
-/// Then of refresh, and of the sessions of Plone, ProcessWire, Zen Cart and OpenMage.
-/// The last seven count only at the end of a name, as in `connect.sid` and `api_key`.
+/// Then of refresh, and of the sessions of ProcessWire and Zen Cart.
+/// The last nine count only at the end of a name, as in `connect.sid`, `api_key`, Plone's `__ac` and OpenMage's `frontend`.
 #[rustfmt::skip]
 const SESSION_PARTS: [&[u8; 4]; 51] = [
     b"sess", b"toke", b"auth", b"logi", b"logg", b"user", b"ccou", b"memb", b"secr", b"pass", b"cred", b"iden", b"tome", b"admi",
     b"role", b"icke", b"saml", b"oidc", b"cart", b"bask", b"lang", b"loca", b"curr", b"untr", b"egio", b"evie", b"vary",
     b"aspn", b"akep", b"cfid", b"symf", b"stas", b"mojo", b"hpbb", b"bear", b"i18n", b"sid_", b"jwt_", b"key_",
-    b"refr", b"__ac", b"wire", b"zeni", b"fron",
-    b"sid ", b"uid ", b"key ", b"sso ", b"jwt ", b"lng ", b"uat ",
+    b"efre", b"wire", b"zeni",
+    b"sid ", b"uid ", b"key ", b"sso ", b"jwt ", b"lng ", b"uat ", b"_ac ", b"end ",
 ];
 
 const LOWER_CASE: u32 = u32::from_le_bytes([0x20; 4]);
@@ -284,6 +284,7 @@ fn a_name_is_known_for_what_it_is() {
             "NEXT_LOCALE pll_language X-Magento-Vary wp-postpass_1 SSESS12 csrftoken currency country",
         ),
         (Kind::Session, "_t __ac wires zenid om_frontend refresh __client_uat"),
+        (Kind::Unknown, "frontpage_popup storefront_banner __acquisition"),
         (
             Kind::Unknown,
             "theme visitor seen_popup ab_test _game _GA sidebar keyboard preferences sticky_bar entry_page accordion",

@@ -425,6 +425,8 @@ fn a_token_in_a_header_reaches_only_the_visitor_who_was_given_it() {
         tokens_of_two("response_headers.remove = 'cart-token'", "cart-token", "max-age=600"),
         [" "; 2]
     );
+    let on_response = "[[site.on_response]]\nwhen.status = 200\nresponse_headers.remove = 'cart-token'";
+    assert_eq!(tokens_of_two(on_response, "cart-token", "max-age=600"), [" "; 2]);
     assert_eq!(tokens_of_two("", "x-next-page-token", "max-age=600"), [" 1"; 2]);
 }
 
@@ -444,7 +446,11 @@ fn a_page_that_is_not_stored_gets_its_visitors_campaign() {
     assert_eq!(settled(&rig, "/landing?utm_source=mail", "").text(), "/landing?utm_source=mail");
 
     rig.origin.answer(cached("public"));
-    rig.advance(31);
+    // Steady visits do not keep it from the store for good.
+    for _ in 0..6 {
+        assert_eq!(settled(&rig, "/landing?utm_source=a", "").detail(), "request-query");
+        rig.advance(21);
+    }
     settled(&rig, "/landing?utm_source=a", "");
     assert_eq!(rig.get("/landing?utm_source=b").summary(), "HIT public");
 }
