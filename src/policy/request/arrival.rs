@@ -114,7 +114,7 @@ pub fn named_addresses(headers: &HeaderMap) -> impl Iterator<Item = Option<IpAdd
 
 /// Whether a request shows that a proxy has forwarded it.
 pub fn is_forwarded(headers: &HeaderMap) -> bool {
-    headers.keys().map(HeaderName::as_str).any(|name| {
+    headers.keys().filter(|name| !fields::is_everyday(name)).map(HeaderName::as_str).any(|name| {
         name == "via" || name.starts_with("x-forwarded-") || fields::CLIENT_ADDRESSES.contains(&name)
     })
 }

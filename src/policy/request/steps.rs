@@ -18,7 +18,7 @@ use super::canonical::{Original, QueryChange};
 use super::classify::{self, Seen};
 use super::guarding::{self, Asking};
 use super::routing::{self, Conditions, RequestLine};
-use super::{audience, bypass, cookies, credentials, languages, query};
+use super::{arrival, audience, bypass, cookies, credentials, languages, query};
 use crate::config::{Config, Esi, Guards, Route, Site, escapes};
 use crate::observe::Reason;
 use crate::policy::headers::cache_control::Directives;
@@ -110,7 +110,7 @@ impl<'a> Routed<'a> {
                 routing::prepare_headers(routing, line, &mut headers);
                 let facts = line.facts(&headers);
                 let chosen = routing::choose(sites, site, routing, &facts);
-                let refusal = routing.refuses_by_client.then(|| {
+                let refusal = (routing.refuses_by_client && arrival::is_forwarded(&headers)).then(|| {
                     let visitors = access::visitors(&arrival, &headers, &config.server);
                     routing::refusal_of(&visitors[1..], sites, site, routing, &facts)
                 });
