@@ -91,6 +91,16 @@ DIFFERENCES = [
         lambda request, _, ours: request.is_under("/catalog/mine") and ours["origin: requests"] == 1,
     ),
     Difference(
+        "`utm_source` for a page that could not be stored",
+        ("varnish",),
+        ("origin: target",),
+        lambda request, _, ours: (
+            request.is_under("/mine", "/welcome", "/draft", "/catalog/mine", "/catalog/welcome")
+            and ("utm_source=" in request.target or "gclid=" in request.target)
+            and ours.get("origin: target") == request.target
+        ),
+    ),
+    Difference(
         "`Origin` or `X-Role`, where no rule reads it",
         ("varnish",),
         COPY,
