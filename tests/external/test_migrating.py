@@ -145,6 +145,16 @@ DIFFERENCES = [
         ),
     ),
     Difference(
+        "A member's unusual header",
+        ("nginx",),
+        ("origin: X-Region", "origin: X-Currency"),
+        lambda request, _, ours: (
+            request.is_under("/members/")
+            and ours.get("origin: X-Region", "") is None
+            and ours.get("origin: X-Currency", "") is None
+        ),
+    ),
+    Difference(
         "A member's second request",
         ("nginx",),
         ("login checks",),

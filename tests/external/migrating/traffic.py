@@ -80,6 +80,7 @@ def rare(chance: random.Random, number: int) -> Request:
             Request(f"/flaky/{number}"),
             Request(f"/flaky/{number}", "POST", body=b"once"),
             Request(f"/down/{number}"),
+            Request(f"/members/{number}", headers={"Cookie": SESSIONS[0], "X-Region": "eu"}),
         ]
     )
 
