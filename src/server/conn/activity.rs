@@ -23,6 +23,10 @@ const MAX_RECORDED_HEAD: usize = 256 << 10;
 /// A connection keeps a buffer of up to this size between requests.
 const KEPT_HEAD_BUFFER: usize = 2 << 10;
 
+/// The listener sets it after the spawn. By then another thread may have served a request and put the connection to
+/// rest, so every `Activity` and `Dormant` of one connection shares it.
+type Task = Arc<OnceLock<AbortHandle>>;
+
 /// It lives as long as the socket, or until that rests. Only its connection's thread changes it, so plain loads and stores will do.
 pub struct Activity {
     pub peer: IpAddr,
@@ -31,7 +35,7 @@ pub struct Activity {
     /// That of the socket, and over HTTP/1 also that of the request.
     pub pace: Pace,
     pub streams: Arc<Streams>,
-    task: OnceLock<AbortHandle>,
+    task: Task,
     /// The task that has taken the connection over from the first.
     tunnel: OnceLock<AbortHandle>,
     /// What it was doing when it was last looked at for room, and since when.
@@ -47,7 +51,7 @@ pub struct Dormant {
     peer: IpAddr,
     is_tls: bool,
     footprint: Arc<Footprint>,
-    task: AbortHandle,
+    task: Task,
 }
 
 #[derive(Default)]
@@ -156,14 +160,18 @@ impl Activity {
 
     /// For an idle connection: whether hyper has nothing that a later request depends on.
     pub fn can_rest(&self) -> bool {
-        self.between_requests().is_some() && self.task.get().is_some()
+        self.between_requests().is_some()
     }
 
     /// Call it once hyper has let go of the connection.
-    pub fn to_dormant(&self) -> Option<Dormant> {
+    pub fn to_dormant(&self) -> Dormant {
         self.footprint.release_buffers();
-        let task = self.task.get()?.clone();
-        Some(Dormant { peer: self.peer, is_tls: self.is_tls, footprint: self.footprint.clone(), task })
+        Dormant {
+            peer: self.peer,
+            is_tls: self.is_tls,
+            footprint: self.footprint.clone(),
+            task: self.task.clone(),
+        }
     }
 
     /// Runs `waiting`, which is for room. Meanwhile the client is not the one who is waited for.
@@ -343,9 +351,10 @@ impl Dormant {
     }
 
     pub fn resume(&self, visitors: &Arc<Registry<Activity>>) -> Arc<Activity> {
-        let activity =
-            visitors.add(|entry| Activity::new(self.peer, self.is_tls, self.footprint.clone(), Some(entry)));
-        activity.set_task(self.task.clone());
+        let activity = visitors.add(|entry| Activity {
+            task: self.task.clone(),
+            ..Activity::new(self.peer, self.is_tls, self.footprint.clone(), Some(entry))
+        });
         // With no request yet, it would be waited for as one whose head is due.
         activity.counts.requests.add(1);
         activity

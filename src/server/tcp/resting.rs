@@ -25,10 +25,10 @@ pub struct Resting<S> {
 
 impl<S: Queue> Resting<S> {
     /// `earlier` is its entry among the idle, for which it now gets a smaller one.
-    pub fn new(stream: S, client: Client, earlier: Listing) -> Option<Self> {
-        let dormant = client.activity.to_dormant()?;
+    pub fn new(stream: S, client: Client, earlier: Listing) -> Self {
+        let dormant = client.activity.to_dormant();
         let listing = earlier.resized(dormant.bytes());
-        Some(Self { stream, client: client.with_activity(dormant), listing })
+        Self { stream, client: client.with_activity(dormant), listing }
     }
 
     /// Resolves when the client sends again, or with `None` when the connection has been closed.

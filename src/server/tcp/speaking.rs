@@ -119,7 +119,7 @@ impl<S: Queue> Speaking<S> {
             io = parts.io.into_inner();
             if parts.read_buf.is_empty() {
                 let stream = io.stream.into_inner().into_inner();
-                return Resting::new(stream, client, listing);
+                return Some(Resting::new(stream, client, listing));
             }
             // The start of another head came together with the last request.
             io.prefix = parts.read_buf;
