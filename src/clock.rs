@@ -40,6 +40,12 @@ struct Hands {
     start: AtomicU64,
 }
 
+/// What the machine's clock shows, even under a manual one. The times of files are by this.
+#[expect(clippy::disallowed_methods, reason = "this is the clock")]
+pub(crate) fn system_time() -> Time {
+    SystemTime::now().into()
+}
+
 impl Default for Clock {
     fn default() -> Self {
         Self::of(Source::System { started: Instant::now() })

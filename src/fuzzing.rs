@@ -9,12 +9,13 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use crate::admin::pattern;
 use crate::admin::tools::sitemap;
 use crate::clock::Time;
-use crate::config::{Config, OriginUrl, Template, values};
+use crate::config::{Config, Glob, OriginUrl, Root, Template, values};
 use crate::inspect::{esi, found, graphql};
 use crate::memory::Budget;
 use crate::policy::cache::storability::Candidate;
 use crate::policy::cache::update;
 use crate::policy::cache::vary::Variant;
+use crate::policy::forward::try_files::{self, Answer, Entry, Target};
 use crate::policy::forward::{forwarding, location, redirect};
 use crate::policy::headers::conditional::Validators;
 use crate::policy::headers::range::{self, Selection};
@@ -23,6 +24,7 @@ use crate::policy::{Arrival, Request};
 use crate::purge::{Ledger, Purge};
 use crate::store::Head;
 
+pub use crate::origin::transport::fastcgi::fuzzing::fastcgi;
 pub use crate::server::fuzzing::{http3_frames, request_line};
 
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
@@ -158,6 +160,30 @@ pub fn bodies(input: &[u8]) {
     std::hint::black_box(graphql::of_body(&json, Some(&String::from_utf8_lossy(input)), b"{}", &|_| None));
 }
 
+/// The input is a request's path. Every name exists on its disk, and the last is a file.
+pub fn file_path(input: &[u8]) {
+    let Ok(target) = http::uri::PathAndQuery::try_from(input) else { return };
+    let mut root = Root::default();
+    root.php_fpm.extend(OriginUrl::of_php_fpm("9000", "".as_ref()));
+    root.subsite_paths.push(Glob::new("/admin/*"));
+    let look = |path: &[u8]| {
+        assert!(path.starts_with(b"/") && !path.contains(&0));
+        assert!(path[1..].split(|&byte| byte == b'/').all(|name| !matches!(name, b"" | b"." | b"..")));
+        let is_file = path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.contains(&b'.'));
+        Ok::<_, ()>(if is_file { Entry::File((), Target::Itself) } else { Entry::Folder })
+    };
+    let text = |path: &[u8]| String::from_utf8_lossy(path).to_ascii_lowercase().replace("/.well-known/", "/");
+    match try_files::find(&root, None, target.path(), look) {
+        Ok(Answer::File { path, .. }) => {
+            assert!(!text(&path).ends_with(".php") && !text(&path).contains("/.git"))
+        }
+        Ok(Answer::Script { path, .. }) => {
+            assert!(path.ends_with(b".php") && !text(&path).contains("/uploads/"))
+        }
+        _ => {}
+    }
+}
+
 fn split(input: &[u8]) -> (&[u8], HeaderMap) {
     let mut lines = input.split(|&byte| byte == b'\n');
     let target = lines.next().unwrap_or_default();
@@ -184,6 +210,8 @@ fn the_seeds_and_past_findings_pass() {
         ("bodies", bodies),
         ("request_line", request_line),
         ("http3_frames", http3_frames),
+        ("fastcgi", fastcgi),
+        ("file_path", file_path),
     ] {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);

@@ -1,6 +1,7 @@
 //! The cache: what to do with a request is decided by pure functions, and carried out by one loop.
 
 mod decide;
+mod file_check;
 mod judge;
 mod lookup;
 #[cfg(test)]

@@ -62,6 +62,14 @@ impl Source {
         })
     }
 
+    pub(super) fn meta(&self) -> Option<&Meta> {
+        match self {
+            Self::Object(object) => Some(&object.meta),
+            Self::Filling(meta, ..) => Some(meta),
+            Self::Passed(_) => None,
+        }
+    }
+
     /// A leader has its `reader` from the start. A waiter attaches one, and gets `None` if the first bytes are gone.
     pub(super) fn of(shared: Shared, reader: Option<Reader>) -> Option<Self> {
         Some(match shared {

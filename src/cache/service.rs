@@ -15,10 +15,11 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either};
 use http::Response;
 
 use super::decide::{Decision, decide};
+use super::file_check;
 use super::judge::{Judgement, judge, verdict_for};
 use super::lookup::{Hit, Miss, Refresh};
 use super::requester::{Requester, Waits};
@@ -73,6 +74,9 @@ impl Cache {
         if hit.object.meta.status.is_server_error() && self.store.disk.is_some() {
             return None;
         }
+        if !file_check::is_surely_current(&hit.object.meta, request, route) {
+            return None;
+        }
         let wins_draw = || {
             let freshness = hit.object.meta.freshness(request.audience, route);
             let draw = 1.0 - fastrand::f64();
@@ -86,7 +90,41 @@ impl Cache {
         Some(hit)
     }
 
-    pub async fn get(self: &Arc<Self>, context: &Arc<RequestContext>) -> Result<Served, Failure> {
+    pub fn get<'a>(
+        self: &'a Arc<Self>,
+        context: &'a Arc<RequestContext>,
+    ) -> impl Future<Output = Result<Served, Failure>> + 'a {
+        if context.route().upstream.root.is_none() {
+            Either::Left(self.find_or_fetch(context))
+        } else {
+            Either::Right(Box::pin(self.get_from_root(context)))
+        }
+    }
+
+    /// A copy whose file has changed is dropped, and the request begins again.
+    async fn get_from_root(self: &Arc<Self>, context: &Arc<RequestContext>) -> Result<Served, Failure> {
+        let mut served = self.find_or_fetch(context).await?;
+        for is_last in [false, true] {
+            // What a request has fetched for itself is as new as that request.
+            let is_own_fetch = served.outcome.origin_status.is_some() && !served.outcome.collapsed;
+            let Some(copy) = served.source.meta().filter(|_| !is_own_fetch) else { break };
+            if !file_check::is_out_of_date(copy, context).await {
+                break;
+            }
+            self.store.discard(context.request.key, copy);
+            drop(served);
+            served = if is_last {
+                // The old version is still being read for others.
+                self.pass(context, &Miss::new(Forward::Stale), Reason::FileChanged).await?
+            } else {
+                self.find_or_fetch(context).await?
+            };
+            served.outcome.reason.get_or_insert(Reason::FileChanged);
+        }
+        Ok(served)
+    }
+
+    async fn find_or_fetch(self: &Arc<Self>, context: &Arc<RequestContext>) -> Result<Served, Failure> {
         let mut waits =
             Waits { arrival: self.store.ledger.sequence(), arrived: self.clock.now(), ..Waits::default() };
         loop {
@@ -138,7 +176,16 @@ impl Cache {
         let stored = self.read(context, false).await;
         let waits = Waits::default();
         let now = self.clock.now();
-        (decide(&self.requester_for(context, &waits, now), &stored, &[], self.fetcher.purges(), now), stored)
+        let decide_by = |stored| {
+            decide(&self.requester_for(context, &waits, now), stored, &[], self.fetcher.purges(), now)
+        };
+        match decide_by(&stored) {
+            Decision::Serve(hit) if file_check::is_out_of_date(&hit.object.meta, context).await => {
+                let nothing = Stored::default();
+                (decide_by(&nothing), nothing)
+            }
+            decision => (decision, stored),
+        }
     }
 
     /// Whether memory has a copy for the request, of any age, that no purge has covered.

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::environment::{DEFAULT_FILE, default_file, service_file, token_override};
-use super::output::{Failure, say};
+use super::output::{Failure, say, warn};
+use super::php_check;
 use super::print::hide_secrets;
 use crate::config::{Config, ConfigError};
 
@@ -50,6 +51,7 @@ impl Check {
             let emptied = config.emptied_since(&earlier);
             Ok((config, Some(emptied)))
         });
+        checked.iter().flat_map(|(config, _)| php_check::problems(config)).for_each(warn);
         if self.print && checked.is_ok() {
             let mut settings = Config::expanded(&file)?;
             hide_secrets(&mut settings);

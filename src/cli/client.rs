@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::environment::{default_file, token_override};
 use super::output::{Failure, say};
-use crate::config::{Config, OriginUrl, Secret, values};
+use crate::config::{Config, OriginKind, OriginUrl, Secret, values};
 use crate::origin;
 
 const TIMEOUT: Duration = Duration::from_secs(90);
@@ -129,5 +129,11 @@ fn reachable(address: SocketAddr) -> OriginUrl {
         ip if ip.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
         ip => ip,
     };
-    OriginUrl { https: false, host: host.to_string(), port: address.port(), socket: None }
+    OriginUrl {
+        kind: OriginKind::Http,
+        https: false,
+        host: host.to_string(),
+        port: address.port(),
+        socket: None,
+    }
 }

@@ -9,6 +9,7 @@ mod explain;
 mod init;
 mod lines;
 mod output;
+mod php_check;
 mod print;
 mod progress;
 mod purge;

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 
+use clap::builder::PossibleValuesParser;
 use futures_util::FutureExt;
 use futures_util::future::{Either, OptionFuture};
 use http::HeaderValue;
@@ -16,7 +17,7 @@ use super::diagnostics::Diagnostics;
 use super::environment::{admin_token, default_file};
 use super::output::Failure;
 use super::watch::Watch;
-use crate::config::{self, Config, Listen, OriginUrl, Overrides, values};
+use crate::config::{self, Config, Listen, OriginUrl, Overrides, preset, values};
 use crate::edge::ports::{Ports, Role};
 use crate::edge::upgrade::{Predecessor, Service};
 use crate::edge::{StartError, systemd};
@@ -26,12 +27,13 @@ use crate::net::descriptors;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   selvedge serve --origin http://127.0.0.1:3000
+  selvedge serve --root /var/www/site --php-fpm unix:/run/php/php-fpm.sock --preset wordpress
   selvedge serve --config /etc/selvedge/edge.toml
 
 Flags beat variables, which beat the file. The admin token is `admin.token` or SELVEDGE_ADMIN_TOKEN.
 SIGHUP reloads the file; SIGUSR2 hands over to the binary now at this path; SIGTERM drains and exits.")]
 pub struct Serve {
-    /// The configuration [default: ./edge.toml, unless an origin is given]
+    /// The configuration [default: ./edge.toml, unless an origin or a root is given]
     #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// The server to cache, such as http://127.0.0.1:3000
@@ -40,6 +42,18 @@ pub struct Serve {
     /// The Host to send to the origin [default: the visitor's]
     #[arg(long, env = "SELVEDGE_ORIGIN_HOST", value_name = "HOST", value_parser = config::origin_host)]
     origin_host: Option<HeaderValue>,
+    /// A folder to serve, in place of an origin
+    #[arg(long, env = "SELVEDGE_ROOT", value_name = "DIR", conflicts_with = "origin", value_parser = root)]
+    root: Option<String>,
+    /// What runs the root's PHP, such as unix:/run/php/php-fpm.sock or 127.0.0.1:9000
+    #[arg(long, env = "SELVEDGE_PHP_FPM", value_name = "ADDRESS", requires = "root", value_parser = php_fpm)]
+    php_fpm: Option<String>,
+    /// Follow symbolic links that lead out of the root
+    #[arg(long, requires = "root")]
+    follow_symlinks: bool,
+    /// The settings that an application needs
+    #[arg(long, env = "SELVEDGE_PRESET", value_name = "NAME", ignore_case = true, value_parser = PossibleValuesParser::new(preset::names()))]
+    preset: Option<String>,
     /// Where visitors connect; may be repeated [default: 127.0.0.1:8080]
     #[arg(long, env = "SELVEDGE_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = |text: &str| Listen::parse(text, Path::new("")))]
     listen: Vec<Listen>,
@@ -156,18 +170,26 @@ impl Serve {
         let origin = self.origin.as_deref().filter(|text| !text.is_empty());
         let origin = origin.map(|text| OriginUrl::of_origin(text, Path::new(""))).transpose();
         let origin = origin.map_err(|error| Failure::Usage(format!("--origin: {error}")))?;
-        let file = self.config.or_else(|| origin.is_none().then(default_file)?);
-        if file.is_none() && origin.is_none() {
-            let advice = "give --origin URL (or SELVEDGE_ORIGIN), or --config FILE, or put an edge.toml here";
+        let has_site = origin.is_some() || self.root.is_some();
+        let file = self.config.or_else(|| (!has_site).then(default_file)?);
+        if file.is_none() && !has_site {
+            let advice = "give --origin URL (or SELVEDGE_ORIGIN), --root DIR or --config FILE, or put an edge.toml here";
             return Err(Failure::Usage(format!("there is no origin to serve; {advice}")));
         }
         if self.watch && file.is_none() {
             return Err(Failure::Usage("--watch has no file to watch; give --config FILE".into()));
         }
+        let site_keys = [
+            ("root", self.root),
+            ("php_fpm", self.php_fpm),
+            ("follow_symlinks", self.follow_symlinks.then(|| "true".into())),
+            ("preset", self.preset),
+        ];
         let Self { origin_host, listen, default_listen, admin, memory, watch, .. } = self;
         let overrides = Overrides {
             origin,
             origin_host,
+            site_keys: site_keys.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
             listen,
             default_listen,
             admin,
@@ -178,8 +200,21 @@ impl Serve {
         let config = Config::assemble(file.as_deref(), overrides)?;
         // `check` refuses these. They do no harm, so they do not keep a site down.
         config.sites.rules_that_never_apply().into_iter().for_each(super::output::warn);
+        super::php_check::problems(&config).into_iter().for_each(super::output::warn);
         Ok((config, watch))
     }
+}
+
+fn root(text: &str) -> Result<String, String> {
+    config::existing_folder(text, Path::new("")).map(|path| path.display().to_string())
+}
+
+/// A socket's path is made absolute, since in a file it would be relative to that.
+fn php_fpm(text: &str) -> Result<String, String> {
+    let folder = std::env::current_dir().unwrap_or_default();
+    Ok(OriginUrl::of_php_fpm(text, &folder)?
+        .socket
+        .map_or(text.into(), |path| format!("unix:{}", path.display())))
 }
 
 fn failed(error: StartError) -> Failure {

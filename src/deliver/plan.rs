@@ -11,8 +11,10 @@ use crate::clock::Time;
 use crate::config::Route;
 use crate::observe::Outcome;
 use crate::policy::Request;
+use crate::policy::cache::freshness::LifetimeBasis;
 use crate::policy::cache::{browser_ttl, vary};
 use crate::policy::headers::encoding::{Coding, MIN_COMPRESSED_LENGTH};
+use crate::policy::headers::fields;
 use crate::store::{Meta, Object};
 
 /// Everything that the request's headers decide.
@@ -92,6 +94,11 @@ impl<'a> Plan<'a> {
     pub fn render(self, body: Body, mut headers: HeaderMap, mut outcome: Outcome, now: Time) -> Answer {
         self.meta.head.show(&mut headers);
         outcome.age = self.meta.terms.age(now);
+        if self.meta.terms.source == LifetimeBasis::File {
+            // It has just been compared with its file.
+            outcome.age = 0;
+            headers.insert(header::DATE, fields::date_value(now));
+        }
         if self.negotiable {
             vary::add(&mut headers, "Accept-Encoding");
         }

@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Version};
 use crate::body::Slicing;
 use crate::config::Route;
 use crate::observe::Reason;
-use crate::origin::transport::Spelling;
+use crate::origin::transport::{Located, Search, Spelling};
 use crate::origin::{ConfigSnapshot, Pinned, Priority, Standing, Upstream};
 use crate::policy::forward::urls;
 use crate::policy::{Arrival, Audience, KeyBuilder, Request};
@@ -249,6 +249,13 @@ impl RequestContext {
 
     pub fn route(&self) -> &Route {
         self.snapshot.route(&self.request)
+    }
+
+    /// Whether this node's own folder answers it. Another node's may differ, and is no nearer.
+    pub fn is_for_own_file(&self) -> bool {
+        let Some(root) = &self.route().upstream.root else { return false };
+        let located = || Search::of(&self.request, self.route())?.at_once();
+        !root.runs_scripts() || matches!(located(), Some(Located::File(_)))
     }
 
     pub fn upstream(&self) -> &Upstream {

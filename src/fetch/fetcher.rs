@@ -83,6 +83,7 @@ impl Fetcher {
             && !context.purpose.is_slice()
             && context.route().coalesce
             && !cluster.peers_for(context.request.key).is_empty()
+            && !context.is_for_own_file()
     }
 
     pub fn sharing_of(&self, request: &Request, now: Time) -> Sharing {

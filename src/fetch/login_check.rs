@@ -226,6 +226,7 @@ impl Question<'_> {
             flight: None,
             client: request.arrival.client,
             first_origin: None,
+            search: None,
         });
         sending.await
     }

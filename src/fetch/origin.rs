@@ -5,7 +5,9 @@ use http::{HeaderMap, Method, header};
 use super::{Fetcher, RequestContext};
 use crate::flight::Flight;
 use crate::observe::Reason;
+use crate::origin::transport::{Search, Visitor};
 use crate::origin::{OriginRequest, Received, Upload};
+use crate::policy::Arrival;
 use crate::policy::forward::{forwarding, location, rewrite, urls};
 use crate::policy::headers::{encoding, fields};
 use crate::policy::request::claims;
@@ -88,6 +90,12 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
         }
         headers
     };
+    let search = context.route().upstream.root.as_ref().map(|root| {
+        let Arrival { client: address, https, .. } = request.arrival;
+        let visitor =
+            Visitor { address, https, version: request.version, target: as_sent.unwrap_or(&request.target) };
+        Box::new((Search::new(root, context.route(), request, target.path()), visitor))
+    });
     let sending = context.upstream().send(OriginRequest {
         method,
         content: content.map(|content| &content.bytes),
@@ -106,6 +114,7 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
         flight: outgoing.flight,
         client: request.arrival.client,
         first_origin: outgoing.first_origin,
+        search,
     });
     let mut received = sending.await;
     if let Ok((response, _)) = &mut received

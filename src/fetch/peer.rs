@@ -39,7 +39,7 @@ pub async fn try_peers(mut fetch: FetchRequest) -> ControlFlow<LeaderResult, Fet
         return ControlFlow::Continue(fetch);
     };
     // A URL that is not being shared gains nothing from a hop.
-    if fetcher.hit_for_miss.is_set(&context.request, fetcher.clock.now()) {
+    if fetcher.hit_for_miss.is_set(&context.request, fetcher.clock.now()) || context.is_for_own_file() {
         return ControlFlow::Continue(fetch);
     }
     let want = if scope.partial { Want::Answer } else { Want::Copy };

@@ -1,5 +1,6 @@
 //! Sockets and their timeouts, for visitors and origins alike.
 
+pub mod account;
 mod blocking;
 mod cap;
 mod channel;

@@ -7,7 +7,8 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::net::{TcpStream, UnixStream};
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::net::TcpStream;
 
 /// Whoever connects by a Unix socket is on this host.
 pub const PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -20,8 +21,16 @@ pub fn as_stream(connected: impl Into<OwnedFd>) -> io::Result<TcpStream> {
 
 /// The caller sets the time limit.
 pub async fn connect(path: &Path) -> io::Result<TcpStream> {
+    TcpStream::from_std(connect_unregistered(path).await?)
+}
+
+/// The same, for a caller that will hand the socket to the runtime itself. It does not block.
+pub async fn connect_unregistered(path: &Path) -> io::Result<std::net::TcpStream> {
+    let address = SockAddr::unix(path)?;
     loop {
-        match UnixStream::connect(path).await {
+        let socket = new_socket()?;
+        // A Unix socket connects at once or not at all.
+        match socket.connect(&address) {
             // The server's queue is full, where TCP would wait.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(10)).await
@@ -30,7 +39,18 @@ pub async fn connect(path: &Path) -> io::Result<TcpStream> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Err(io::Error::new(io::ErrorKind::ConnectionRefused, error));
             }
-            connected => return as_stream(connected?.into_std()?),
+            connected => return connected.map(|()| socket.into()),
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn new_socket() -> io::Result<Socket> {
+    Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn new_socket() -> io::Result<Socket> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_nonblocking(true).map(|()| socket)
 }

@@ -60,6 +60,7 @@ reasons! {
     ReadOnly "read-only" "The request's User-Agent matches `read_only_user_agents`." "";
     Draining "draining" "This process is stopping, and another may already have taken purges that it has not." "";
     OnlyIfCached "only-if-cached" "The request asks for a stored response only, and there is none." "";
+    FileChanged "file-changed" "The file in `root` has changed since its copy was stored." "";
 
     // The response may not be stored.
     Private "private" "The origin marks the response `private`."
@@ -101,7 +102,7 @@ reasons! {
 
     // The origin did not help.
     OriginUnreachable "origin-unreachable" "The origin could not be reached, or closed without a valid response."
-        "Check that it runs at the address in `origins`; the edge's log has the error.";
+        "Check that it runs at the address in `origins` or `php_fpm`; the edge's log has the error.";
     OriginHeadTooLarge "origin-head-too-large" "The origin's response has more than 12,000 header lines or 4 MiB of them."
         "Have the origin send fewer headers.";
     OriginTimeout "origin-timeout" "The origin did not answer within `origin_timeout`." "";
@@ -137,9 +138,16 @@ reasons! {
         "Check that it runs at its `url`; the edge's log has the error.";
     Preflight "preflight" "The request is a CORS preflight, which `cors` answers." "";
     TooManyPasswords "too-many-passwords" "Too many passwords are waiting to be checked." "";
-    OutsidePrefix "outside-prefix" "The path has `..`, which could lead out of what `rewrite` or `redirect` allows." "";
+    OutsidePrefix "outside-prefix" "The path has `..`, which could lead out of what `rewrite`, `redirect` or `root` allows." "";
     BucketMethod "bucket-method" "A bucket is only read, by GET or HEAD." "";
     NoObject "no-object" "The path names no object in the bucket." "If it is a folder, set `index`.";
+    NoFile "no-file" "There is no such file." "Check `root`, `try_files` and `index`.";
+    HiddenFile "hidden-file" "No such file is served."
+        "Dotfiles, PHP source and backups are never sent. See also `deny_files`, `deny_scripts` and `php_fpm`.";
+    LinkOutOfRoot "link-out-of-root" "The path is a symbolic link that leads out of the root." "Set `follow_symlinks = true`.";
+    FileUnreadable "file-unreadable" "The edge has no permission to read this file."
+        "Let the edge's user read the file, and enter each folder above it.";
+    FileMethod "file-method" "A file is only read, by GET or HEAD." "";
     BadHost "bad-host" "The Host header is missing, repeated, malformed, or at odds with the URL." "";
     UnknownHost "unknown-host" "No site serves this host." "Add it to a site's `hosts`.";
     BadRequest "bad-request" "The request is malformed, or its length is ambiguous." "";
@@ -148,6 +156,16 @@ reasons! {
     BodyTooLarge "body-too-large" "The request's body is larger than `request_body`." "";
     SlowBody "slow-body" "The request's body stalled for longer than `limits.body_timeout`." "";
     Loop "loop" "The request has already passed through this edge." "Point `origins` at the origin, not at the edge.";
+}
+
+impl Reason {
+    /// Whether it is a root's answer. That is no failure, so no stale copy may stand in for it.
+    pub fn is_about_file(self) -> bool {
+        matches!(
+            self,
+            Self::NoFile | Self::HiddenFile | Self::LinkOutOfRoot | Self::FileUnreadable | Self::FileMethod
+        )
+    }
 }
 
 #[test]

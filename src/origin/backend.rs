@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 use super::condition::{Condition, Results};
 use super::health::Health;
 use super::skew::Skew;
-use super::transport::{self, Transport, Upload};
+use super::transport::{self, DiskCalls, Transport, Upload};
 use crate::clock::Time;
 use crate::config::{self, OriginUrl, Route, Site};
 use crate::net::descriptors::is_our_shortage;
@@ -23,6 +23,8 @@ pub struct Backend {
     pub(super) health: Health,
     pub(super) results: Results,
     pub(super) skew: Skew,
+    /// The threads that may wait for its disk.
+    pub(super) disk: DiskCalls,
     transport: Arc<dyn Transport>,
     ca: Vec<CertificateDer<'static>>,
     /// When the next health check may start; absent while one runs.
@@ -31,13 +33,15 @@ pub struct Backend {
 
 impl Backend {
     pub(super) fn new(route: &Route, url: &OriginUrl, threads: usize) -> Arc<Self> {
+        let disk = DiskCalls::default();
         Arc::new(Self {
             site: route.site.clone(),
             url: url.clone(),
             health: Health::default(),
             results: Results::default(),
             skew: Skew::default(),
-            transport: transport::for_origin(url, &route.upstream, threads),
+            transport: transport::for_origin(url, &route.upstream, threads, &disk),
+            disk,
             ca: route.upstream.ca.clone(),
             next_check: Mutex::new(Some(Instant::now())),
         })

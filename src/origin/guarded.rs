@@ -42,12 +42,9 @@ impl SiteGuards {
         let fallback = config.sites.fallback(site);
         for check in site.guards.iter().flat_map(|guards| guards.checks()) {
             let ca = fallback.upstream.ca.clone();
-            let upstream = config::Upstream {
-                origins: vec![check.server.clone()],
-                timeout: check.timeout,
-                ca,
-                ..Default::default()
-            };
+            let mut upstream = config::Upstream::of_origins(vec![check.server.clone()]);
+            upstream.timeout = check.timeout;
+            upstream.ca = ca;
             let route = Route { upstream, ..Route::with_defaults(site.id, site.name.clone()) };
             let known = state.backends.iter().chain(previous.iter().flat_map(|old| &old.backends));
             let backend =

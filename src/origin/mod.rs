@@ -17,6 +17,7 @@ mod retry_budget;
 mod rotation;
 mod skew;
 mod snapshot;
+mod spooling;
 mod standing;
 pub mod transport;
 mod unknown_paths;

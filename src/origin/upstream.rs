@@ -16,7 +16,10 @@ use super::health::Attempt;
 use super::queue::Admission;
 use super::retry::{Retries, Tier};
 use super::rotation::Rotation;
-use super::transport::{Fault, Sent, Spelling, Transport, Try, with_causes};
+use super::spooling;
+use super::transport::{
+    Fault, InRoot, Located, Search, Sent, Spelling, Transport, Try, Visitor, with_causes,
+};
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Standing, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;
@@ -75,6 +78,8 @@ pub struct OriginRequest<'a> {
     pub client: IpAddr,
     /// Which to try first, in place of the one whose turn it is.
     pub first_origin: Option<usize>,
+    /// For a route that has a `root`: what to look for there, and who is asking.
+    pub search: Option<Box<(Search, Visitor<'a>)>>,
 }
 
 /// A response whose hop-by-hop fields are gone, and when it was asked for.
@@ -91,7 +96,8 @@ impl Upstream {
         let clock = clock.clone();
         let budget = budget.clone();
         let transports = backends.iter().map(|backend| backend.transport_for(&settings)).collect();
-        let rotation = Rotation::new(settings.origins.len(), &settings.weights);
+        let in_rotation = settings.root.as_ref().map_or(settings.origins.len(), |root| root.php_fpm.len());
+        let rotation = Rotation::new(in_rotation, &settings.weights);
         let backup_rotation = Rotation::new(settings.backup_origins.len(), &settings.backup_weights);
         Self { limits, settings, backends, transports, rotation, backup_rotation, clock, counters, budget }
     }
@@ -112,7 +118,13 @@ impl Upstream {
         if self.settings.maintenance {
             return Err(Reason::Maintenance);
         }
-        let (Admission { slot, counted, went_first }, unknown_path_slot) = self.take_slots(&request).await?;
+        let in_root = match request.search.take() {
+            Some(search) => Some(Box::pin(self.prepare_for_root(*search, &mut request)).await?),
+            None => None,
+        };
+        let in_root = in_root.as_deref();
+        let (Admission { slot, counted, went_first }, unknown_path_slot) =
+            self.take_slots(&request, in_root).await?;
         if went_first {
             self.counters.add(Count::WentFirst, 1);
         }
@@ -121,12 +133,13 @@ impl Upstream {
         if !self.settings.retry_statuses.is_empty() {
             self.limits.retries.earn();
         }
-        let mut response = self.try_origins(&mut request, requested).await.inspect_err(|reason| {
-            use Reason::{OriginDown, OriginHeadTooLarge, OriginTimeout, OriginUnreachable};
-            let is_origins_fault =
-                matches!(reason, OriginUnreachable | OriginTimeout | OriginDown | OriginHeadTooLarge);
-            self.counters.add(Count::OriginErrors, is_origins_fault.into());
-        })?;
+        let mut response =
+            self.try_origins(&mut request, in_root, requested).await.inspect_err(|reason| {
+                use Reason::{OriginDown, OriginHeadTooLarge, OriginTimeout, OriginUnreachable};
+                let is_origins_fault =
+                    matches!(reason, OriginUnreachable | OriginTimeout | OriginDown | OriginHeadTooLarge);
+                self.counters.add(Count::OriginErrors, is_origins_fault.into());
+            })?;
         if let Some(mut counted) = counted {
             counted.was_page = is_page(&response);
         }
@@ -142,8 +155,46 @@ impl Upstream {
         Ok((response, requested))
     }
 
+    /// What answers a request in the route's root now. It fails if the root cannot be read.
+    pub async fn locate(&self, search: Search) -> io::Result<Located> {
+        let disk = &self.backends[self.folder()].disk;
+        disk.run(self.settings.timeout, move |wait| search.run(wait)).await
+    }
+
+    /// The position of a root's folder among the origins. Those before it are php-fpm.
+    fn folder(&self) -> usize {
+        self.settings.origins.len() - 1
+    }
+
+    async fn prepare_for_root<'a>(
+        &self,
+        (search, visitor): (Search, Visitor<'a>),
+        request: &mut OriginRequest<'_>,
+    ) -> Result<Box<InRoot<'a>>, Reason> {
+        let in_root = Box::new(InRoot { located: self.locate(search).await, visitor });
+        if in_root.script().is_some() && spooling::must_spool(&request.upload, request.headers) {
+            let (_slot, cap) = self.limits.enter_transfer(request.standing).await?;
+            if let Some(progress) = request.upload.progress() {
+                progress.cap.set(cap).ok();
+            }
+            Box::pin(request.upload.spool()).await?;
+        }
+        Ok(in_root)
+    }
+
     /// Its slot at the origin, and one among the unknown paths if its path is one of those.
-    async fn take_slots(&self, request: &OriginRequest<'_>) -> Result<(Admission, Option<Slot>), Reason> {
+    async fn take_slots(
+        &self,
+        request: &OriginRequest<'_>,
+        in_root: Option<&InRoot<'_>>,
+    ) -> Result<(Admission, Option<Slot>), Reason> {
+        // Beside PHP, `max_fetches` is the number of its workers, and a file needs none of them.
+        if in_root.is_some_and(|in_root| in_root.script().is_none() && self.folder() > 0) {
+            return Ok((
+                Admission { slot: self.limits.enter_stream()?, counted: None, went_first: false },
+                None,
+            ));
+        }
         let mut standing = request.standing;
         if let Some(progress) = request.upload.progress().filter(|progress| !progress.is_finished()) {
             let (slot, cap) = Box::pin(self.limits.enter_transfer(standing)).await?;
@@ -163,6 +214,7 @@ impl Upstream {
     async fn try_origins(
         &self,
         request: &mut OriginRequest<'_>,
+        in_root: Option<&InRoot<'_>>,
         now: Time,
     ) -> Result<Response<OriginBody>, Reason> {
         let has_upload = request.upload.progress().is_some();
@@ -171,7 +223,7 @@ impl Upstream {
         let is_open_ended = is_paced || request.is_call;
         let may_repeat =
             request.content.is_some() || (request.upload.is_end_stream() && request.method.is_idempotent());
-        let mut retries = self.plan_tries(request, may_repeat, now);
+        let mut retries = self.plan_tries(request, in_root, may_repeat, now);
         let body_for_retry = self.body_for_retry(request);
         // The last answer that had one of `retry_statuses`. It stands unless another origin answers.
         let mut kept: Option<Box<Response<OriginBody>>> = None;
@@ -184,6 +236,7 @@ impl Upstream {
                 settings: &self.settings,
                 budget: &self.budget,
                 visitors_target: request.visitors_target,
+                in_root,
                 now,
                 date: self.clock.on_wall(now),
                 started: Instant::now(),
@@ -233,7 +286,13 @@ impl Upstream {
         kept.map(|response| *response).ok_or(failure)
     }
 
-    fn plan_tries(&self, request: &OriginRequest<'_>, may_repeat: bool, now: Time) -> Retries {
+    fn plan_tries(
+        &self,
+        request: &OriginRequest<'_>,
+        in_root: Option<&InRoot<'_>>,
+        may_repeat: bool,
+        now: Time,
+    ) -> Retries {
         let tier = |start: usize, count: usize, rotation: &Rotation, wanted: Option<usize>| {
             let logged_in = || {
                 let pinned = request.pinned?;
@@ -242,9 +301,24 @@ impl Upstream {
             let in_turn = || rotation.next(|index| self.backends[start + index].health.is_available(now));
             Tier { count, first: wanted.or_else(logged_in).unwrap_or_else(in_turn) }
         };
-        let origins = tier(0, self.settings.origins.len(), &self.rotation, request.first_origin);
+        // A file must not take one of php-fpm's turns.
+        let is_for_folder = in_root.is_some_and(|in_root| in_root.script().is_none());
+        let first = match in_root {
+            None => request.first_origin,
+            Some(_) if is_for_folder => Some(self.folder()),
+            Some(_) => {
+                Some(request.first_origin.unwrap_or_else(|| self.rotation.next(|_| true)) % self.folder())
+            }
+        };
+        let origins = tier(0, self.settings.origins.len(), &self.rotation, first);
         let backups = tier(origins.count, self.settings.backup_origins.len(), &self.backup_rotation, None);
-        Retries::new(origins, backups, may_repeat)
+        let mut retries = Retries::new(origins, backups, may_repeat);
+        if in_root.is_some() {
+            for other_kind in (0..origins.count).filter(|index| (*index == self.folder()) != is_for_folder) {
+                retries.rule_out(other_kind);
+            }
+        }
+        retries
     }
 
     /// A copy of its body, which may be empty, if `retry_statuses` applies to the request.

@@ -100,7 +100,7 @@ pub fn error_page(Failure { reason, outcome, must_revalidate }: Failure) -> Answ
     let mut answer = page(status, reason, outcome);
     let headers = answer.response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    if reason == Reason::BucketMethod {
+    if status == StatusCode::METHOD_NOT_ALLOWED {
         headers.insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
     }
     if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
@@ -127,15 +127,17 @@ fn page(status: StatusCode, reason: Reason, outcome: Outcome) -> Answer {
 
 fn status_for(reason: Reason) -> StatusCode {
     match reason {
-        Reason::BucketMethod => StatusCode::METHOD_NOT_ALLOWED,
-        Reason::NoObject => StatusCode::NOT_FOUND,
+        Reason::BucketMethod | Reason::FileMethod => StatusCode::METHOD_NOT_ALLOWED,
+        Reason::NoObject | Reason::NoFile | Reason::HiddenFile | Reason::LinkOutOfRoot => {
+            StatusCode::NOT_FOUND
+        }
         Reason::BadHost | Reason::BadRequest | Reason::OutsidePrefix => StatusCode::BAD_REQUEST,
         Reason::SlowBody => StatusCode::REQUEST_TIMEOUT,
         Reason::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Reason::RequestHeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
         Reason::UrlTooLong => StatusCode::URI_TOO_LONG,
         Reason::UnknownHost => StatusCode::MISDIRECTED_REQUEST,
-        Reason::Forbidden => StatusCode::FORBIDDEN,
+        Reason::Forbidden | Reason::FileUnreadable => StatusCode::FORBIDDEN,
         Reason::Unauthorized => StatusCode::UNAUTHORIZED,
         Reason::RateLimited | Reason::TooManyPasswords => StatusCode::TOO_MANY_REQUESTS,
         Reason::OriginBusy

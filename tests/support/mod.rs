@@ -3,6 +3,8 @@
 
 mod binary;
 mod client;
+mod fastcgi;
+mod folder;
 mod frames;
 mod http3;
 mod origin;
@@ -15,6 +17,8 @@ use std::time::{Duration, Instant};
 
 pub use self::binary::{Binary, Process, binary_path, run, selvedge};
 pub use self::client::{Connection, Reply, Request, all_at_once};
+pub use self::fastcgi::{Call, PhpFpm};
+pub use self::folder::Folder;
 pub use self::frames::{Event, Http2};
 pub use self::http3::{Broken, Exchange, Http3, h3_fields, h3_frame, h3_head};
 pub use self::origin::{Gate, Origin, Script, cached, ok, reserve_port, status};

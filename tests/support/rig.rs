@@ -122,7 +122,8 @@ impl Rig {
         let top = top.replace("NO_TOKEN", "# admin.token");
         let defaults: Vec<_> =
             defaults.into_iter().filter(|line| !top.contains(line.split(' ').next().unwrap())).collect();
-        let origins = if site.trim_start().starts_with("origins") { "" } else { "origins = ['ORIGIN']" };
+        let has_own = ["origins", "root"].iter().any(|key| site.trim_start().starts_with(key));
+        let origins = if has_own { "" } else { "origins = ['ORIGIN']" };
         format!("{}\n{top}\n[[site]]\n{origins}\n{site}", defaults.join("\n"))
     }
 

@@ -2,6 +2,7 @@
 
 use crate::config::{Config, OwnAnswer, Route};
 use crate::fetch::Examined;
+use crate::origin::transport::{Located, Search};
 use crate::policy::Request;
 use crate::policy::cache::on_response::entry_for;
 use crate::policy::forward::{cors, redirect, rewrite};
@@ -72,7 +73,8 @@ fn toward_origin(request: &Request, route: &Route) -> Vec<String> {
     if upstream.http2 {
         steps.push("By `origin_http2`, the origin is asked over HTTP/2.".into());
     }
-    let sockets = upstream.origins.iter().filter(|origin| origin.socket.is_some());
+    steps.extend(Search::of(request, route).and_then(|search| search.at_once()).map(in_root));
+    let sockets = upstream.origins.iter().filter(|origin| origin.socket.is_some() && origin.is_web_server());
     steps.extend(sockets.map(|origin| format!("The origin is the Unix socket {origin}")));
     if let Some(s3) = &upstream.s3 {
         steps.push(format!(
@@ -81,6 +83,19 @@ fn toward_origin(request: &Request, route: &Route) -> Vec<String> {
         ));
     }
     steps
+}
+
+fn in_root(located: Located) -> String {
+    match located {
+        Located::File(file) => format!("In `root`, the file {:?} answers.", file.sent().real_path),
+        Located::Script(script) => {
+            format!("In `root`, php-fpm runs {:?}.", String::from_utf8_lossy(&script.name))
+        }
+        Located::AddSlash => {
+            "In `root` it is a folder, so the edge redirects to it with a final slash.".into()
+        }
+        Located::Refused(reason) => format!("`root` refuses it. {}", reason.cause()),
+    }
 }
 
 pub fn on_response(request: &Request, route: &Route, response: &Examined) -> Option<String> {

@@ -65,6 +65,13 @@ const APPLICATIONS: &[Application] = &[
         how_to_purge: "In Drupal, set a maximum age for pages, and set up the Purge module; see docs/recipes.md.",
     },
     Application {
+        name: "MediaWiki",
+        preset: "mediawiki",
+        headers: &[],
+        tags: &[(r#"<meta\s+name=["']?generator["']?\s+content=["']?MediaWiki\s\d"#, "its generator tag")],
+        how_to_purge: "Set $wgUseCdn and $wgCdnServers in LocalSettings.php; see docs/php.md.",
+    },
+    Application {
         name: "Wagtail",
         preset: "wagtail",
         headers: &[],

@@ -7,12 +7,13 @@ use toml::de::{DeArray, DeTable, DeValue};
 use super::table::{Parsed, Result, Table, items};
 use super::values;
 
-/// Each holds a site's keys, and its rules as `[[rule]]`.
+/// Each holds a site's keys, its rules as `[[rule]]`, and in `[with_root]` the keys for a site that has a `root`.
 const PRESETS: &[(&str, &str)] = &[
     ("wordpress", include_str!("presets/wordpress.toml")),
     ("nextjs", include_str!("presets/nextjs.toml")),
     ("ghost", include_str!("presets/ghost.toml")),
     ("drupal", include_str!("presets/drupal.toml")),
+    ("mediawiki", include_str!("presets/mediawiki.toml")),
     ("wagtail", include_str!("presets/wagtail.toml")),
     ("strapi", include_str!("presets/strapi.toml")),
     ("magento", include_str!("presets/magento.toml")),
@@ -20,7 +21,9 @@ const PRESETS: &[(&str, &str)] = &[
 ];
 
 /// Lists that join the preset's. Replacing them would cache what is personal, or lose purges.
-const JOINED: [&str; 8] = [
+const JOINED: [&str; 10] = [
+    "deny_files",
+    "deny_scripts",
     "bypass_cookies",
     "bypass_headers",
     "bypass_query",
@@ -50,6 +53,10 @@ pub const ONLY_FOR_USUAL: &str = "ttl_only_for_usual_requests";
 /// This comes with every preset, so that it finds the copies on a disk from when presets stripped every cookie.
 pub const AS_IF_STRIPPED: &str = "keys_as_if_stripped";
 
+/// This comes with a preset's `strip_query`. That list is part of every key, so it cannot grow without losing the copies
+/// on a disk.
+pub const STRIP_CLICK_IDS: &str = "strip_click_ids";
+
 /// A site's entries with those of its preset, if it has one.
 pub fn expand<'a>(site: &mut Table<'a>) -> Result<Option<DeTable<'a>>> {
     let preset = site.get("preset", named)?;
@@ -72,6 +79,7 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
     let mut own_rules = take_list(&mut site, "rule");
     let mut preset_rules = without_lines(take_list(&mut preset, "rule"));
     join_on_response(&mut site, &mut preset);
+    add_keys_for_root(&site, &own_rules, &mut preset);
     if site.get("bypass").is_some() {
         // A rule that lifts the preset's bypass would lift the site's own too.
         preset_rules.retain(|rule| {
@@ -109,6 +117,9 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
     if !site.contains_key("strip_cookies") {
         preset.insert(Spanned::new(0..0, AS_IF_STRIPPED.into()), Spanned::new(0..0, DeValue::Boolean(true)));
     }
+    if preset.contains_key("strip_query") && !site.contains_key("strip_query") {
+        preset.insert(Spanned::new(0..0, STRIP_CLICK_IDS.into()), Spanned::new(0..0, DeValue::Boolean(true)));
+    }
     fill(&mut site, preset.iter());
     own_rules.append(&mut preset_rules);
     if !own_rules.is_empty() {
@@ -119,6 +130,17 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
 }
 
 type Value<'a> = Spanned<DeValue<'a>>;
+
+/// They would be refused on a site that has no root.
+fn add_keys_for_root<'a>(site: &DeTable<'a>, own_rules: &[Value<'a>], preset: &mut DeTable<'a>) {
+    let Some(DeValue::Table(mut keys)) = preset.remove("with_root").map(Spanned::into_inner) else { return };
+    if !site.contains_key("php_fpm") {
+        keys.remove("try_files");
+    }
+    if site.contains_key("root") || own_rules.iter().any(|rule| rule.get_ref().get("root").is_some()) {
+        fill(preset, keys.iter());
+    }
+}
 
 /// The preset's rules that store copies of something other than pages, such as files.
 fn rules_for_other_than_pages<'a>(rules: &[Value<'a>]) -> Vec<DeTable<'a>> {

@@ -35,6 +35,11 @@ impl Bodies {
         table.set("purge_on_mutation", &mut self.purge_on_mutation, values::flag)
     }
 
+    /// Whether the edge reads the bodies of responses.
+    pub fn are_read(&self) -> bool {
+        !self.find_tags.is_empty() || self.track_links || self.graphql || self.esi != Esi::Off
+    }
+
     /// Whether a POST or a QUERY may be a read.
     #[inline]
     pub fn has_reads_with_content(&self) -> bool {

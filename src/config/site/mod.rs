@@ -14,6 +14,7 @@ pub mod origin_url;
 pub mod own_answers;
 pub mod passwords;
 pub mod rewrite;
+pub mod root;
 pub mod route;
 pub mod routing;
 mod rules;

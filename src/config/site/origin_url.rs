@@ -1,4 +1,4 @@
-//! The address of an origin: scheme, host and port, or a Unix socket.
+//! The address of an origin: scheme, host and port, a Unix socket, or a folder.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -11,6 +11,7 @@ use crate::config::read::values;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct OriginUrl {
+    pub kind: OriginKind,
     pub https: bool,
     /// A name or an address, without brackets.
     pub host: String,
@@ -19,12 +20,57 @@ pub struct OriginUrl {
     pub socket: Option<PathBuf>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum OriginKind {
+    Http,
+    FastCgi,
+    /// It has no host or port.
+    Folder(PathBuf),
+}
+
 impl OriginUrl {
+    pub fn of_folder(path: &Path) -> Self {
+        Self { kind: OriginKind::Folder(path.to_owned()), ..Self::of_socket(None) }
+    }
+
+    /// An address as php-fpm's own `listen` has it, or a socket after `unix:`. A socket's path is relative to `folder`.
+    pub fn of_php_fpm(text: &str, folder: &Path) -> Parsed<Self> {
+        let mistake = || {
+            format!(
+                r#"{text:?} is not php-fpm's address; write "unix:/run/php/php-fpm.sock" or "127.0.0.1:9000""#
+            )
+        };
+        let written = match text {
+            port if port.parse::<u16>().is_ok() => format!("127.0.0.1:{port}"),
+            path if !path.contains(':') && (path.contains('/') || path.ends_with(".sock")) => {
+                format!("unix:{path}")
+            }
+            other if other.starts_with("unix:") || (other.contains(':') && !other.contains('/')) => {
+                other.into()
+            }
+            _ => return Err(mistake()),
+        };
+        let url = match values::socket_path(&written, folder)? {
+            None => Self::parse(&written).map_err(|_| mistake())?,
+            socket => Self::of_socket(socket),
+        };
+        Ok(Self { kind: OriginKind::FastCgi, https: false, ..url })
+    }
+
+    fn of_socket(socket: Option<PathBuf>) -> Self {
+        Self { kind: OriginKind::Http, https: false, host: "localhost".into(), port: 80, socket }
+    }
+
+    /// Whether an application may know itself by this address, and write it in its links.
+    pub fn is_web_server(&self) -> bool {
+        self.kind == OriginKind::Http
+    }
+
     /// As `parse`, or a Unix socket whose path is relative to `folder`.
     pub fn of_origin(text: &str, folder: &Path) -> Parsed<Self> {
         match values::socket_path(text, folder)? {
             None => Self::parse(text),
-            socket => Ok(Self { https: false, host: "localhost".into(), port: 80, socket }),
+            socket => Ok(Self::of_socket(socket)),
         }
     }
 
@@ -65,10 +111,8 @@ impl OriginUrl {
         let port = authority.port_u16().unwrap_or(if https { 443 } else { 80 });
         let target =
             uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
-        Ok((
-            Self { https, host: host.trim_matches(['[', ']']).to_ascii_lowercase(), port, socket: None },
-            target,
-        ))
+        let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+        Ok((Self { kind: OriginKind::Http, https, host, port, socket: None }, target))
     }
 
     /// As it stands in a `Host` header.
@@ -80,9 +124,14 @@ impl OriginUrl {
 
 impl fmt::Display for OriginUrl {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(path) = &self.socket {
-            return write!(out, "unix:{}", path.display());
+        match (&self.kind, &self.socket) {
+            (OriginKind::Folder(path), _) => write!(out, "file:{}", path.display()),
+            (OriginKind::FastCgi, Some(path)) => write!(out, "fastcgi+unix:{}", path.display()),
+            (OriginKind::FastCgi, None) => write!(out, "fastcgi://{}", self.authority()),
+            (OriginKind::Http, Some(path)) => write!(out, "unix:{}", path.display()),
+            (OriginKind::Http, None) => {
+                write!(out, "{}://{}", if self.https { "https" } else { "http" }, self.authority())
+            }
         }
-        write!(out, "{}://{}", if self.https { "https" } else { "http" }, self.authority())
     }
 }

@@ -85,6 +85,9 @@ pub struct Bypass {
 pub struct Keying {
     pub strip_cookies: Vec<Glob>,
     pub strip_query: Vec<Glob>,
+    /// A built-in list is stripped beside `strip_query`. It is no part of the fingerprint: no copy was fetched with a
+    /// parameter that its key lacks, so each is right with or without this.
+    pub strip_click_ids: bool,
     pub sort_query: bool,
     pub headers: Vec<HeaderName>,
     pub cookies: Vec<Glob>,
@@ -116,6 +119,8 @@ pub struct Lifetimes {
     pub stale_while_revalidate: Option<Duration>,
     pub stale_if_error: Option<Duration>,
     pub stale_if_unreachable: Duration,
+    /// Whether the stale windows hold against `must-revalidate` and `proxy-revalidate`.
+    pub ignore_must_revalidate: bool,
     pub early_refresh: f64,
     pub jitter: f64,
     pub min_refetch_interval: Duration,
@@ -152,6 +157,7 @@ impl Route {
                 stale_while_revalidate: None,
                 stale_if_error: None,
                 stale_if_unreachable: seconds(3600),
+                ignore_must_revalidate: false,
                 early_refresh: 1.0,
                 jitter: 0.0,
                 min_refetch_interval: Duration::ZERO,
@@ -196,7 +202,7 @@ impl Route {
         table.set("coalesce", &mut self.coalesce, values::flag)?;
         table.set("refetch_purged", &mut self.refetch_purged, values::flag)?;
         table.set("compress", &mut self.compress, values::flag)?;
-        if table.has("origins") {
+        if table.has("origins") || table.has("root") {
             // A site may refuse everything but the paths that its rules send somewhere.
             self.own_answer.take_if(|answer| matches!(**answer, OwnAnswer::Respond(_)));
         }
@@ -297,11 +303,12 @@ impl Route {
             hasher.update(part.join("\n") + "\0");
         }
         // Later settings add nothing while they are unset.
-        let Upstream { rewrite, index, s3, .. } = &self.upstream;
+        let Upstream { rewrite, index, s3, root, .. } = &self.upstream;
         let later = [
             rewrite.as_ref().map(Rewrite::fingerprint_part),
             index.as_ref().map(|index| format!("index {index}")),
             s3.as_ref().map(|_| "s3".into()),
+            root.as_ref().map(|root| root.fingerprint_part()),
             // Without it, what it has let in could not have been stored.
             self.lifetimes.force_ttl.map(|_| "force_ttl".into()),
         ];
@@ -350,6 +357,8 @@ impl Keying {
         table.set(preset::AS_IF_STRIPPED, &mut self.as_if_stripped, values::flag)?;
         table.set_list("strip_cookies", &mut self.strip_cookies, values::glob)?;
         table.set_list("strip_query", &mut self.strip_query, values::glob)?;
+        self.strip_click_ids &= !table.has("strip_query");
+        table.set(preset::STRIP_CLICK_IDS, &mut self.strip_click_ids, values::flag)?;
         table.set("sort_query", &mut self.sort_query, values::flag)?;
         table.set_list("key_headers", &mut self.headers, values::header_name)?;
         table.set_list("languages", &mut self.languages, language)?;
@@ -387,6 +396,7 @@ impl Lifetimes {
         table.set("stale_while_revalidate", &mut self.stale_while_revalidate, values::duration)?;
         table.set("stale_if_error", &mut self.stale_if_error, values::duration)?;
         table.set("stale_if_unreachable", &mut self.stale_if_unreachable, values::duration)?;
+        table.set("ignore_must_revalidate", &mut self.ignore_must_revalidate, values::flag)?;
         table.set("early_refresh", &mut self.early_refresh, |text| values::number_in(text, 0.0, 100.0))?;
         table.set("ttl_jitter", &mut self.jitter, |text| values::number_in(text, 0.0, 0.9))?;
         table.set("min_refetch_interval", &mut self.min_refetch_interval, values::duration)

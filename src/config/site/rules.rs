@@ -6,6 +6,7 @@ use http::{Method, header};
 
 use super::guard::Guard;
 use super::rewrite::Rewrite;
+use super::root::Root;
 use super::route::{Route, Stamp};
 use super::variant::VariantHeader;
 use crate::config::matching::matcher::Matcher;
@@ -42,12 +43,20 @@ pub fn check_rule(route: &Route, table: &Table<'_>) -> Result<()> {
     if table.has("cors") && route.cors.is_some() && !when.is_empty() && when.iter().all(excludes_options) {
         return Err(table.error("cors", r#"its rule never gets a preflight; add "OPTIONS" to `method`"#));
     }
+    if let Some(key) = Root::first_key_in(table).filter(|_| route.upstream.root.is_none()) {
+        return Err(table.error(key, "has no effect without `root`"));
+    }
     check_bucket_folder(route, table)?;
     require_origin(route, table)
 }
 
 /// For settings that need or rule out another of the site's. Call `complete` first.
 pub fn check_routes(routes: &[Route], site: &Table<'_>) -> Result<()> {
+    if let Some(key) = Root::first_key_in(site)
+        && routes.iter().all(|route| route.upstream.root.is_none())
+    {
+        return Err(site.error(key, "has no effect without `root`"));
+    }
     let replacing = || routes.iter().filter(|route| route.error_pages.replace_origins);
     if replacing().next().is_some() && replacing().all(|route| route.error_pages.pages.0.is_empty()) {
         let advice = r#"has no page to show; add error_pages = { "5xx" = { file = "down.html" } }"#;
@@ -82,7 +91,12 @@ pub fn complete<'a>(
         keyed.extend_from_slice(&check.key_headers);
         written_by_edge.extend(check.headers().cloned());
     }
+    let refusing = routes.iter().filter(|route| route.refuses() && !route.matcher.is_for_every_path());
+    let refusals: Arc<[_]> = refusing.map(|route| route.matcher.clone()).collect();
     for (id, route) in (first..).zip(routes.iter_mut()) {
+        if let Some(root) = route.upstream.root.as_mut().filter(|_| !refusals.is_empty()) {
+            Arc::make_mut(root).refusals = refusals.clone();
+        }
         route.id = id;
         route.keying.written_by_edge.clone_from(&written_by_edge);
         route.complete(&keyed);
@@ -114,5 +128,9 @@ pub fn check_bucket_folder(route: &Route, table: &Table<'_>) -> Result<()> {
 pub fn require_origin(route: &Route, table: &Table<'_>) -> Result<()> {
     let needs_none = route.own_answer.is_some() && route.upstream.backup_origins.is_empty();
     let served = needs_none || !route.upstream.origins.is_empty();
-    table.require("origins", served.then_some(()), r#"["http://127.0.0.1:3000"]"#)
+    table.require(
+        "origins",
+        served.then_some(()),
+        r#"["http://127.0.0.1:3000"], or root = "/var/www/site" for a folder"#,
+    )
 }

@@ -164,22 +164,28 @@ impl Sites {
     }
 
     pub fn read<'a>(mut tables: Vec<Table<'a>>, root: &mut Table<'a>, overrides: &Overrides) -> Result<Self> {
-        if tables.len() > 1 && (overrides.origin.is_some() || overrides.origin_host.is_some()) {
-            let message =
-                "--origin and --origin-host (and their variables) cannot choose among several sites";
+        if tables.len() > 1 && overrides.change_site() {
+            let message = "flags and variables for a site, such as --origin or --root, cannot choose among several sites";
             return Err(ConfigError(message.into()));
         }
-        if tables.is_empty() && overrides.origin.is_some() {
+        if tables.is_empty() && overrides.make_site() {
             tables.push(root.table("site")?);
         }
         let mut sites = Self::default();
-        for mut table in tables {
-            match preset::expand(&mut table)? {
-                Some(expanded) => sites.add(table.with_entries(&expanded), overrides)?,
-                None => sites.add(table, overrides)?,
+        for table in tables {
+            match overrides.written_into(table.entries()) {
+                Some(entries) => sites.add_with_preset(table.with_entries(&entries), overrides)?,
+                None => sites.add_with_preset(table, overrides)?,
             }
         }
         Ok(sites)
+    }
+
+    fn add_with_preset(&mut self, mut table: Table<'_>, overrides: &Overrides) -> Result<()> {
+        match preset::expand(&mut table)? {
+            Some(expanded) => self.add(table.with_entries(&expanded), overrides),
+            None => self.add(table, overrides),
+        }
     }
 
     fn add(&mut self, mut table: Table<'_>, overrides: &Overrides) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A route's origins, and how they are asked.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderValue, StatusCode};
@@ -8,12 +9,13 @@ use rustls::pki_types::CertificateDer;
 use super::rewrite;
 use crate::config::read::table::{Item, Parsed, Result, Table};
 use crate::config::read::{pem, values};
-use crate::config::{OriginUrl, Rewrite, S3};
+use crate::config::{OriginUrl, Rewrite, Root, S3};
 
 const MAX_WEIGHT: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Upstream {
+    /// With a `root`, these are each php-fpm and then the folder.
     pub origins: Vec<OriginUrl>,
     /// In the order of `origins`. One that has none here has a weight of 1.
     pub weights: Vec<usize>,
@@ -37,6 +39,10 @@ pub struct Upstream {
     pub index: Option<String>,
     pub s3: Option<S3>,
     pub http2: bool,
+    /// It has a folder.
+    pub root: Option<Arc<Root>>,
+    /// What a rule's `root` starts from.
+    root_keys: Arc<Root>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,18 +75,24 @@ impl Default for Upstream {
             index: None,
             s3: None,
             http2: false,
+            root: None,
+            root_keys: Arc::default(),
         }
     }
 }
 
 impl Upstream {
     pub fn read(&mut self, table: &mut Table<'_>) -> Result<()> {
-        if let Some(origins) = weighted_origins(table, "origins")? {
-            (self.origins, self.weights) = origins;
+        if table.has("origins") || table.has("root") {
             (self.backup_origins, self.backup_weights) = Default::default();
             // These describe one server, and another is unlikely to be the same.
             (self.health_check, self.rewrite, self.index, self.s3, self.http2) = Default::default();
         }
+        if let Some(origins) = weighted_origins(table, "origins")? {
+            (self.origins, self.weights) = origins;
+            self.root = None;
+        }
+        self.read_root(table)?;
         if let Some(backups) = weighted_origins(table, "backup_origins")? {
             (self.backup_origins, self.backup_weights) = backups;
         }
@@ -107,7 +119,37 @@ impl Upstream {
         table.set("health_interval", &mut self.health_interval, values::timeout)?;
         table.set("breaker_failures", &mut self.breaker.failures, values::positive_count)?;
         table.set("breaker_cooldown", &mut self.breaker.cooldown, values::duration)?;
-        table.set("breaker_counts_5xx", &mut self.breaker.counts_5xx, values::flag)
+        table.set("breaker_counts_5xx", &mut self.breaker.counts_5xx, values::flag)?;
+        let only_for_servers = ["s3", "origin_http2"].into_iter().find(|key| table.has(key));
+        match only_for_servers.filter(|_| self.root.is_some()) {
+            Some(key) => Err(table.error(key, "is for `origins`, and has no effect with `root`")),
+            None => Ok(()),
+        }
+    }
+
+    fn read_root(&mut self, table: &mut Table<'_>) -> Result<()> {
+        if table.has("root") && table.has("origins") {
+            return Err(table.error("root", "stands in place of `origins`; keep one, or give one to a rule"));
+        }
+        let has_folder = self.root.is_some() || table.has("root");
+        let mut keys = Root::clone(&self.root_keys);
+        keys.read(table)?;
+        if let Some(key) = ["php_fpm", "try_files"].into_iter().find(|key| table.has(key) && !has_folder) {
+            return Err(table.error(key, r#"needs a folder beside it; add root = "/var/www/site""#));
+        }
+        if Root::is_in(table) {
+            self.root_keys = Arc::new(keys);
+            if has_folder {
+                self.root = Some(self.root_keys.clone());
+                (self.origins, self.weights) = (self.root_keys.origins(), vec![]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Origins that have no other settings.
+    pub fn of_origins(origins: Vec<OriginUrl>) -> Self {
+        Self { origins, ..Self::default() }
     }
 
     /// `origins`, and then `backup_origins`.

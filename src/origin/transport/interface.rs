@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Context;
@@ -10,9 +11,10 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::uri::PathAndQuery;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response, StatusCode, Version};
 use http_body::SizeHint;
 
+use super::files::{Located, Script};
 use super::{Pinned, Spelling, Upload};
 use crate::body::Polled;
 use crate::clock::Time;
@@ -81,6 +83,8 @@ pub struct Try<'a> {
     pub budget: &'a Arc<Budget>,
     /// Before any `rewrite`.
     pub visitors_target: &'a PathAndQuery,
+    /// Given for a route that has a `root`.
+    pub in_root: Option<&'a InRoot<'a>>,
     pub now: Time,
     /// `now` by the wall clock.
     pub date: Time,
@@ -102,6 +106,29 @@ pub struct Try<'a> {
     pub is_call: bool,
     /// To be called once the origin has taken the connection.
     pub on_connected: &'a (dyn Fn() + Sync),
+}
+
+/// What answers a request in a root. That decides between the folder and php-fpm, so it is found before either is asked.
+pub struct InRoot<'a> {
+    /// An error if the root cannot be read.
+    pub located: io::Result<Located>,
+    pub visitor: Visitor<'a>,
+}
+
+/// What a script is told of its visitor.
+#[derive(Clone, Copy)]
+pub struct Visitor<'a> {
+    pub address: IpAddr,
+    pub https: bool,
+    pub version: Version,
+    /// Before any `rewrite`.
+    pub target: &'a PathAndQuery,
+}
+
+impl InRoot<'_> {
+    pub fn script(&self) -> Option<&Script> {
+        if let Ok(Located::Script(script)) = &self.located { Some(script) } else { None }
+    }
 }
 
 /// Why a try gave no response. A fault on a connection that `was_reused` may only mean that it had expired.

@@ -1,13 +1,17 @@
 //! How a request reaches one origin. A transport makes one try, and knows nothing of limits, health or other origins.
 //!
-//! A new kind of origin is one file here that implements `Transport`, and one line in `for_origin`.
+//! A new kind of origin is one file or folder here that implements `Transport`, and one line in `for_origin`.
 
 pub mod client;
+pub mod fastcgi;
+mod files;
 mod http_origin;
 mod interface;
+mod own_text;
 mod pinned;
 mod s3;
 mod signing;
+mod spool;
 mod upload;
 
 use std::sync::Arc;
@@ -17,16 +21,28 @@ pub use self::client::connection::{Connection, Needs};
 pub use self::client::pool::Pool;
 pub use self::client::resolver::Resolver;
 pub use self::client::spelling::Spelling;
+use self::fastcgi::PhpFpm;
+use self::files::Folder;
+pub use self::files::{DiskCalls, Located, Search, etag};
 use self::http_origin::HttpOrigin;
-pub use self::interface::{Download, Fault, Sent, Transport, Try, with_causes};
+pub use self::interface::{Download, Fault, InRoot, Sent, Transport, Try, Visitor, with_causes};
 pub use self::pinned::Pinned;
 use self::s3::Bucket;
 pub use self::upload::{Progress, UPLOAD_WINDOW, Upload};
-use crate::config::{self, OriginUrl};
+use crate::config::{self, OriginKind, OriginUrl};
 
 /// The transport that holds an origin's connections. It outlives a reload.
-pub fn for_origin(url: &OriginUrl, settings: &config::Upstream, threads: usize) -> Arc<dyn Transport> {
-    Arc::new(HttpOrigin::new(url, &settings.ca, threads))
+pub fn for_origin(
+    url: &OriginUrl,
+    settings: &config::Upstream,
+    threads: usize,
+    disk: &DiskCalls,
+) -> Arc<dyn Transport> {
+    match &url.kind {
+        OriginKind::Http => Arc::new(HttpOrigin::new(url, &settings.ca, threads)),
+        OriginKind::FastCgi => Arc::new(PhpFpm::new(url, disk.clone())),
+        OriginKind::Folder(path) => Arc::new(Folder::new(path, disk.clone())),
+    }
 }
 
 /// The same transport, with what one route's settings add to it.

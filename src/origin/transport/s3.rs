@@ -3,16 +3,14 @@
 
 use std::io;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header, response};
-use http_body::{Frame, SizeHint};
 
+use super::own_text::{OwnText, redirect_to};
 use super::{Download, Fault, Pinned, Sent, Transport, Try, Upload, signing};
-use crate::body::{Bounds, Polled, collect};
+use crate::body::{Bounds, collect};
 use crate::clock::Time;
 use crate::config::{self, OriginUrl, S3};
 use crate::memory::Part;
@@ -170,14 +168,6 @@ fn folder_and_index(missing: &Uri, how: &Try<'_>) -> Option<(PathAndQuery, PathA
     (index.path() != missing.path()).then_some((folder, index))
 }
 
-fn redirect_to(folder: &PathAndQuery) -> Response<Box<dyn Download>> {
-    let mut response: Response<Box<dyn Download>> = Response::new(Box::new(OwnText(Bytes::new())));
-    *response.status_mut() = StatusCode::MOVED_PERMANENTLY;
-    response.headers_mut().insert(header::LOCATION, fields::text_value(folder.to_string()));
-    response.extensions_mut().insert(location::MadeForVisitor);
-    response
-}
-
 fn is_listing<B>(response: &Response<B>) -> bool {
     let headers = response.headers();
     !headers.contains_key(header::ETAG)
@@ -219,25 +209,4 @@ fn error_code(document: &[u8]) -> Option<String> {
         code: String,
     }
     quick_xml::de::from_reader::<_, Error>(document).ok().map(|error| error.code)
-}
-
-/// A body that is sent in place of the bucket's.
-struct OwnText(Bytes);
-
-impl Download for OwnText {
-    fn poll_frame(&mut self, _: &mut Context<'_>) -> Polled {
-        Poll::Ready((!self.0.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut self.0)))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.len() as u64)
-    }
-
-    fn buffered(&self, _: u64, _: u64) -> u64 {
-        0
-    }
 }

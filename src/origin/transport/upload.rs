@@ -12,6 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::BoxBody;
 use parking_lot::Mutex;
 
+use super::spool::{MAX_SPOOLED, Spool};
 use crate::body::{Bounds, Reservation, Stop, collect};
 use crate::config::Limits;
 use crate::memory::{Budget, Charge, Part};
@@ -38,6 +39,7 @@ enum Kind {
     None,
     Bytes(Bytes),
     Client(Box<FromClient>),
+    Spooled(Box<Spool>),
 }
 
 struct FromClient {
@@ -153,6 +155,22 @@ impl Upload {
         Ok(())
     }
 
+    /// Reads the rest of a client's body into a temporary file, from which it is then sent.
+    pub async fn spool(&mut self) -> Result<(), Reason> {
+        let Kind::Client(client) = &mut self.0 else { return Ok(()) };
+        if client.body.size_hint().lower() > MAX_SPOOLED {
+            return Err(Reason::BodyTooLarge);
+        }
+        client.gate = None;
+        let mut spool = Box::new(Spool::new().await?);
+        while let Some(frame) = std::future::poll_fn(|context| client.poll_next(context)).await? {
+            spool.write(&frame.into_data().unwrap_or_default()).await?;
+        }
+        spool.rewind().await?;
+        self.0 = Kind::Spooled(spool);
+        Ok(())
+    }
+
     /// The same body again, if all of it is in hand.
     pub fn copy(&self) -> Option<Self> {
         self.whole().map(Self::bytes)
@@ -166,7 +184,7 @@ impl Upload {
             Kind::Client(client) if client.progress.is_finished() && client.buffered.len() <= 1 => {
                 client.buffered.front().map_or(Some(Bytes::new()), |frame| frame.data_ref().cloned())
             }
-            Kind::Client(_) => None,
+            Kind::Client(_) | Kind::Spooled(_) => None,
         }
     }
 
@@ -319,6 +337,9 @@ impl Body for Upload {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if let Kind::Spooled(spool) = &mut self.0 {
+            return Poll::Ready(ready!(spool.poll_read(context))?.map(|piece| Ok(Frame::data(piece))));
+        }
         let Kind::Client(client) = &mut self.0 else {
             return Poll::Ready(match std::mem::take(&mut self.0) {
                 Kind::Bytes(bytes) => Some(Ok(Frame::data(bytes))),
@@ -337,7 +358,7 @@ impl Body for Upload {
         match &self.0 {
             Kind::None => true,
             Kind::Bytes(_) => false,
-            Kind::Client(_) => self.size_hint().exact() == Some(0),
+            Kind::Client(_) | Kind::Spooled(_) => self.size_hint().exact() == Some(0),
         }
     }
 
@@ -345,6 +366,7 @@ impl Body for Upload {
         match &self.0 {
             Kind::None => SizeHint::with_exact(0),
             Kind::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Spooled(spool) => SizeHint::with_exact(spool.left),
             Kind::Client(client) => {
                 let buffered =
                     client.buffered.iter().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>();

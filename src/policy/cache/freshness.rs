@@ -48,7 +48,7 @@ pub enum ResponseKind {
     #[default]
     NoSuccess,
     Success,
-    /// A style, script, image, font or media file that has a lifetime.
+    /// A style, script, image, font or media file that has a lifetime, or any file of a root.
     Asset,
 }
 
@@ -73,6 +73,7 @@ pub enum LifetimeBasis {
     MaxTtl,
     UntaggedMaxTtl,
     ErrorCap,
+    File,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -225,6 +226,9 @@ impl Freshness<'_> {
 
     /// Whether it may be served when the origin has failed for `reason`.
     pub fn survives(&self, reason: Reason, now: Time) -> bool {
+        if reason.is_about_file() {
+            return false;
+        }
         let window = if reason == Reason::OriginError { self.terms.on_error } else { self.terms.on_outage };
         let at_any_age = reason == Reason::Maintenance && !self.forbids_stale;
         at_any_age || self.is_fresh(now) || self.is_within(window.max(self.terms.while_revalidating), now)
@@ -275,6 +279,7 @@ impl LifetimeBasis {
                 | Self::MaxTtl
                 | Self::UntaggedMaxTtl
                 | Self::ErrorCap
+                | Self::File
         )
     }
 
@@ -296,6 +301,7 @@ impl LifetimeBasis {
             Self::StatusTtl => "the `status_ttl` setting",
             Self::NegativeTtl => "the `negative_ttl` setting",
             Self::MaxTtl => "the `max_ttl` setting, which is shorter than what was given",
+            Self::File => "its file, with which it is compared at each use",
             Self::ErrorCap => "the cap on errors' lifetimes (`max_404_ttl` or `max_5xx_ttl`)",
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod assumptions;
 pub mod browser_ttl;
+pub mod files;
 pub mod freshness;
 pub mod on_response;
 pub mod storability;

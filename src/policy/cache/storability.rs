@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, StatusCode, header};
 
 use super::freshness::{FreshnessInfo, LifetimeBasis, ResponseKind};
-use super::{assumptions, on_response, tokens, vary};
+use super::{assumptions, files, on_response, tokens, vary};
 use crate::clock::Time;
 use crate::config::{NEVER_STORED, OnResponse, Route, escapes};
 use crate::observe::Reason;
@@ -63,6 +63,10 @@ impl Candidate<'_> {
         }
         let tokens = self.tokens_to_withhold(&binding, on_response)?;
         let mut terms = self.terms(&binding, entry)?;
+        if files::is_file(self.route, self.headers) {
+            // Nothing of its visitor has chosen it.
+            terms.kind = ResponseKind::Asset;
+        }
         if is_overruled {
             // Even an image may have been drawn for one visitor.
             terms.kind = ResponseKind::Success;
@@ -173,8 +177,8 @@ impl Candidate<'_> {
         let (expires, source) = self.capped(expires, source, untagged_cap);
         let expires = expires - expires.since(self.received).mul_f64(lifetimes.jitter * self.draw);
 
-        let forbids_stale = directives.must_revalidate
-            || directives.proxy_revalidate
+        let must_revalidate = directives.must_revalidate || directives.proxy_revalidate;
+        let forbids_stale = (must_revalidate && !lifetimes.ignore_must_revalidate)
             || directives.no_cache
             || source == LifetimeBasis::Validators
             || self.is_error();
@@ -298,6 +302,10 @@ impl Candidate<'_> {
         from_rule(self.forced_ttl(), LifetimeBasis::ForceTtl)
             .or(from_rule(entrys_ttl, LifetimeBasis::OnResponse))
             .or(from_rule(ttl, LifetimeBasis::Ttl))
+            .or(from_rule(
+                files::is_file(self.route, self.headers).then_some(files::LIFETIME),
+                LifetimeBasis::File,
+            ))
             .or(given.map(|(lifetime, source)| (born + lifetime, source)))
             .or(from_rule(status_ttl, LifetimeBasis::StatusTtl).filter(|_| rule_applies || !success))
             .or(from_rule(default_ttl, LifetimeBasis::DefaultTtl))

@@ -3,7 +3,7 @@
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::assumptions;
+use super::{assumptions, files};
 use crate::config::Route;
 use crate::policy::headers::accept::Class;
 use crate::policy::headers::{encoding, fields};
@@ -93,7 +93,9 @@ impl Variant {
         offered_gzip: bool,
     ) -> Option<Box<Self>> {
         let mut names = names(response).unwrap_or_default();
-        names.extend_from_slice(assumptions::vary(route, response));
+        if !files::is_file(route, response) {
+            names.extend_from_slice(assumptions::vary(route, response));
+        }
         names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         names.dedup();
         let mut take =
@@ -103,8 +105,9 @@ impl Variant {
         }
         let encoded = encoding::is_encoded(response);
         // An origin that compresses has negotiated, even if it forgets to say so.
-        let negotiated =
-            (take(header::ACCEPT_ENCODING) || encoded).then_some(Negotiated { offered_gzip, encoded });
+        // A file is chosen by all that its client accepts and not by our offer, so for that the field stays in `names`.
+        let negotiated = (!files::is_file(route, response) && (take(header::ACCEPT_ENCODING) || encoded))
+            .then_some(Negotiated { offered_gzip, encoded });
         let language = take(header::ACCEPT_LANGUAGE).then(|| {
             let mut given = fields::list(response, header::CONTENT_LANGUAGE);
             let given = if let (only, None) = (given.next(), given.next()) { only } else { None };
@@ -190,6 +193,10 @@ fn digest(names: &[HeaderName], request: &Request, class: Option<Class>) -> Key 
             // The origin is not sent a stranger's trackers.
             let line = cookies::without_trackers(&request.headers);
             key.part([u8::from(line.is_some())]).parts(line);
+            continue;
+        }
+        if name == header::ACCEPT_ENCODING {
+            key.part(encoding::Weights::of(&request.headers).ranking());
             continue;
         }
         if name == assumptions::DEVICE {

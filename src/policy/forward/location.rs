@@ -24,8 +24,9 @@ pub fn host_on_site(request: &Request, sites: &Sites, url: &url::Url) -> Option<
         let port = request.host.port().map_or(String::new(), |port| format!(":{port}"));
         Host::parse(&format!("{name}{port}"), request.arrival.https)
     } else {
-        let is_origin = route.upstream.all_origins().any(|origin| origin.host == name)
-            || sent().is_some_and(|sent| sent.name() == name);
+        let is_origin =
+            route.upstream.all_origins().any(|origin| origin.is_web_server() && origin.host == name)
+                || sent().is_some_and(|sent| sent.name() == name);
         is_origin.then(|| request.host.clone())
     }
 }
@@ -74,7 +75,8 @@ pub(super) fn with_visitors_host(
         let is_sent_host =
             sent.as_ref().is_some_and(|sent| *sent == host || (sent.name() == host.name() && has_its_port));
         // A redirect to another scheme would become a redirect to itself.
-        (origin.https == https || request.arrival.https == https)
+        origin.is_web_server()
+            && (origin.https == https || request.arrival.https == https)
             && (is_sent_host || origin.authority() == host.as_str())
     };
     let is_public = host == request.host

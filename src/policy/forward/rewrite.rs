@@ -69,7 +69,8 @@ fn origin_path(path: &str, settings: &Upstream) -> Result<String, Reason> {
         Some(rewrite) if path != "*" => rewritten(path, rewrite)?,
         _ => path.to_owned(),
     };
-    if path.ends_with('/') && !path.contains('?') {
+    // A root finds its own index, so that a script can answer for a folder that is not there.
+    if path.ends_with('/') && !path.contains('?') && settings.root.is_none() {
         path.extend(settings.index.as_deref());
     }
     Ok(path)

@@ -28,6 +28,15 @@ impl Coding {
         }
     }
 
+    /// What a file's name gains when the file is compressed.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Brotli => ".br",
+            Self::Zstd => ".zst",
+            Self::Gzip => ".gz",
+        }
+    }
+
     /// Makes a response's fields fit its body in this coding.
     pub fn describe(self, headers: &mut HeaderMap) {
         headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(self.token()));
@@ -42,14 +51,52 @@ impl Coding {
 
     /// The coding that a request weighs highest, unless it prefers none.
     pub fn preferred(request: &HeaderMap) -> Option<Self> {
-        let (weights, identity) = weights(request);
-        let best = Self::ALL.into_iter().rev().max_by_key(|coding| weights[*coding as usize])?;
-        (weights[best as usize] >= identity.max(1)).then_some(best)
+        Weights::of(request).best(|_| true)
+    }
+}
+
+/// What a request's `Accept-Encoding` says. The default accepts no coding.
+#[derive(Clone, Copy, Default)]
+pub struct Weights {
+    of_codings: [u16; 3],
+    /// What `identity` is given by name.
+    identity: u16,
+}
+
+impl Weights {
+    pub fn of(request: &HeaderMap) -> Self {
+        let (mut named, mut others, mut identity) = ([None; 3], 0, 0);
+        for (name, weight) in fields::list(request, header::ACCEPT_ENCODING).map(fields::weighted) {
+            match Coding::ALL.into_iter().find(|coding| name.eq_ignore_ascii_case(coding.token().as_bytes()))
+            {
+                Some(coding) => named[coding as usize] = Some(weight),
+                None if name == b"*" => others = weight,
+                None if name.eq_ignore_ascii_case(b"identity") => identity = weight,
+                None => {}
+            }
+        }
+        Self { of_codings: named.map(|weight| weight.unwrap_or(others)), identity }
+    }
+
+    /// The coding that weighs most among those that are there, unless none is preferred.
+    #[inline]
+    pub fn best(self, is_there: impl Fn(Coding) -> bool) -> Option<Coding> {
+        let weight = |coding: &Coding| self.of_codings[*coding as usize];
+        let best = Coding::ALL.into_iter().rev().filter(|coding| is_there(*coding)).max_by_key(weight)?;
+        (weight(&best) >= self.identity.max(1)).then_some(best)
+    }
+
+    /// The codings that it would take, from the best down. Requests with the same get the same file.
+    pub fn ranking(self) -> [u8; 3] {
+        let first = self.best(|_| true);
+        let second = self.best(|coding| Some(coding) != first);
+        let third = self.best(|coding| Some(coding) != first && Some(coding) != second);
+        [first, second, third].map(|coding| coding.map_or(0, |coding| coding as u8 + 1))
     }
 }
 
 pub fn accepts_gzip(request: &HeaderMap) -> bool {
-    weights(request).0[Coding::Gzip as usize] > 0
+    Weights::of(request).of_codings[Coding::Gzip as usize] > 0
 }
 
 /// Where we compress, we want the plain bytes.
@@ -66,26 +113,14 @@ pub fn is_encoded(response: &HeaderMap) -> bool {
 }
 
 pub fn is_compressible(response: &HeaderMap) -> bool {
-    const ENDINGS: [&str; 8] = ["json", "xml", "javascript", "/wasm", "/ttf", "/otf", "icon", "mpegurl"];
     let media_type = fields::media_type(response.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
+    !is_encoded(response) && is_compressible_type(&media_type)
+}
+
+pub fn is_compressible_type(media_type: &str) -> bool {
+    const ENDINGS: [&str; 8] = ["json", "xml", "javascript", "/wasm", "/ttf", "/otf", "icon", "mpegurl"];
     // Their messages are framed, and compressed one by one if at all.
     let is_rpc_stream =
         ["application/grpc", "application/connect+"].iter().any(|start| media_type.starts_with(start));
-    !is_encoded(response)
-        && !is_rpc_stream
-        && (media_type.starts_with("text/") || ENDINGS.iter().any(|end| media_type.ends_with(end)))
-}
-
-/// The weight of each coding, and the weight given to `identity` by name.
-fn weights(request: &HeaderMap) -> ([u16; 3], u16) {
-    let (mut named, mut others, mut identity) = ([None; 3], 0, 0);
-    for (name, weight) in fields::list(request, header::ACCEPT_ENCODING).map(fields::weighted) {
-        match Coding::ALL.into_iter().find(|coding| name.eq_ignore_ascii_case(coding.token().as_bytes())) {
-            Some(coding) => named[coding as usize] = Some(weight),
-            None if name == b"*" => others = weight,
-            None if name.eq_ignore_ascii_case(b"identity") => identity = weight,
-            None => {}
-        }
-    }
-    (named.map(|weight| weight.unwrap_or(others)), identity)
+    !is_rpc_stream && (media_type.starts_with("text/") || ENDINGS.iter().any(|end| media_type.ends_with(end)))
 }

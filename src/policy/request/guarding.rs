@@ -11,6 +11,7 @@ use crate::config::matching::facts::Facts;
 use crate::config::matching::rule_index::{Variance, in_order};
 use crate::config::matching::test::Reads;
 use crate::config::{Config, Guard, Guards, Lifts, Route, Site};
+use crate::policy::forward::try_files;
 use crate::policy::{Arrival, Key, KeyBuilder};
 
 /// It stands for whatever a visitor may put in a rewrite.
@@ -28,8 +29,10 @@ pub struct Asking<'a> {
 /// Every path that a request may reach.
 struct Reached {
     own: Reading,
-    /// Those that a MOVE or a COPY writes to.
+    /// Those that a MOVE or a COPY writes to, and the one that a subsite's path stands for.
     destinations: Vec<Reading>,
+    /// The files in a root that may answer it.
+    files: Vec<Reading>,
     /// The site's other paths for what its `rewrite` leads to.
     aliases: Vec<Reading>,
     /// The same for the rewrite's fixed start. One that starts under a guarded path publishes that on purpose.
@@ -150,7 +153,13 @@ impl Reached {
         let Asking { route, facts, .. } = *asking;
         let path = facts.path.unwrap_or_default();
         let index = route.upstream.index.as_deref();
-        let destinations = access::destinations(facts.method, path, facts.headers);
+        let mut destinations = access::destinations(facts.method, path, facts.headers);
+        let in_main_site = try_files::subsite_alias(&route.upstream, path);
+        let mut files = try_files::aliases(&route.upstream, path);
+        if let Some(path) = in_main_site {
+            files.extend(try_files::aliases(&route.upstream, &path));
+            destinations.push(path);
+        }
         // What a `*` makes of a guard's patterns has been added to them as the file was read.
         let rewrite = route.upstream.rewrite.as_ref();
         let rewrite = rewrite.filter(|rewrite| {
@@ -164,6 +173,7 @@ impl Reached {
         Self {
             own: Reading::of(path, index),
             destinations: destinations.iter().map(|path| Reading::of(path, None)).collect(),
+            files: files.iter().map(|path| Reading::of(path, None)).collect(),
             aliases: readings(rewrite.and_then(|rewrite| rewrite.apply(path))),
             published: readings(rewrite.map(|rewrite| rewrite.start_with(ANY_NAME))),
         }
@@ -172,7 +182,9 @@ impl Reached {
     /// The texts in which the names of a guard's paths would be. `None` if there is no telling.
     fn texts(&self) -> Option<Vec<&str>> {
         let mut texts = vec![];
-        for reading in [&self.own].into_iter().chain(&self.destinations).chain(&self.aliases) {
+        for reading in
+            [&self.own].into_iter().chain(&self.destinations).chain(&self.files).chain(&self.aliases)
+        {
             texts.extend(reading.texts()?);
         }
         Some(texts)
@@ -185,6 +197,7 @@ impl Reached {
         };
         self.own.may_reach(&guard.paths)
             || any(&self.destinations)
+            || any(&self.files)
             || guard.paths.globs.iter().any(|pattern| is_entered(&|reading| reading.may_be(pattern)))
             || (guard.paths.regex.is_some() && is_entered(&|reading| reading.may_reach(&guard.paths)))
     }

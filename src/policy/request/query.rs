@@ -6,6 +6,32 @@ use percent_encoding::percent_decode_str;
 
 use crate::config::{Glob, Keying};
 
+/// What advertising, mail and social networks add to a link to count its clicks. No page depends on one.
+const CLICK_IDS: [&str; 22] = [
+    "_ga",
+    "_gl",
+    "_hsenc",
+    "_hsmi",
+    "_kx",
+    "dclid",
+    "gad_campaignid",
+    "gad_source",
+    "gbraid",
+    "gclsrc",
+    "igshid",
+    "li_fat_id",
+    "mc_cid",
+    "mc_eid",
+    "mkt_tok",
+    "msclkid",
+    "rdt_cid",
+    "srsltid",
+    "ttclid",
+    "twclid",
+    "wbraid",
+    "yclid",
+];
+
 /// A target after `strip_query` and `sort_query`.
 pub struct Rewritten {
     pub target: String,
@@ -15,12 +41,15 @@ pub struct Rewritten {
 
 /// `None` when the target stands as it is. Requests and purges both pass through here.
 pub fn rewrite(target: &str, keying: &Keying) -> Option<Rewritten> {
-    if keying.strip_query.is_empty() && !keying.sort_query {
+    if keying.strip_query.is_empty() && !keying.sort_query && !keying.strip_click_ids {
         return None;
     }
     let (path, query) = target.split_once('?')?;
-    let (stripped, mut kept): (Vec<_>, Vec<_>) =
-        query.split('&').partition(|p| is_named(p, &keying.strip_query));
+    let is_stripped = |parameter: &&str| {
+        is_named(parameter, &keying.strip_query)
+            || (keying.strip_click_ids && CLICK_IDS.contains(&&*name(parameter)))
+    };
+    let (stripped, mut kept): (Vec<_>, Vec<_>) = query.split('&').partition(is_stripped);
     if keying.sort_query {
         // Stable, since the order of a repeated parameter's values may matter.
         kept.sort_by_key(|parameter| name(parameter));

@@ -1,8 +1,11 @@
 //! Asking origins, and shielding them.
 
 mod balancing;
+mod files;
 mod folders;
+mod hidden_files;
 mod http1_required;
+mod php;
 pub mod readers;
 mod rewriting;
 pub mod scanning;

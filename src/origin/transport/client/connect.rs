@@ -25,7 +25,7 @@ use crate::net::Socket;
 use crate::net::descriptors::Outgoing;
 use crate::origin::transport::{Connection, Needs, Spelling};
 
-const MAX_HEAD: usize = 4 << 20;
+pub const MAX_HEAD: usize = 4 << 20;
 /// hyper allocates room for the most header lines on every response, which for `MAX_HEADER_LINES` is a tenth
 /// of the cost of passing one on. So connections start with the usual limit, where the request can be repeated.
 pub const USUAL_HEADER_LINES: usize = 2_000;
@@ -69,7 +69,7 @@ pub async fn over(stream: TcpStream, needs: Needs, descriptor: Option<Outgoing>)
     Ok(Connection { sender, address: None, opened_for: needs, _charge: None })
 }
 
-async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+pub async fn first_to_accept(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let mut untried = addresses.iter();
     let mut tries = FuturesUnordered::new();
     loop {

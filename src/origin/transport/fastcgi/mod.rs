@@ -1,0 +1,263 @@
+//! php-fpm as an origin. It is sent only scripts that have been found in the root, each on a connection of its own.
+
+mod download;
+mod exchange;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
+mod head;
+mod record;
+mod stderr;
+mod variables;
+
+use std::future::poll_fn;
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, BytesMut};
+use futures_util::future::BoxFuture;
+use http::uri::PathAndQuery;
+use http::{Method, Request, Response, StatusCode, Version};
+use http_body::Body;
+use tokio::net::TcpStream;
+
+use self::download::Output;
+use self::exchange::{Broken, Connection, Exchange};
+use self::head::{HeadReader, Rest};
+use self::stderr::Stderr;
+use super::client::connect;
+use super::files::{DiskCalls, Located, Script, locate_for_check};
+use super::{Download, Fault, Pinned, Progress, Resolver, Sent, Transport, Try, Upload, Visitor};
+use crate::clock::Time;
+use crate::config::{self, OriginUrl};
+use crate::memory::Part;
+use crate::net::descriptors::{self, is_our_shortage};
+use crate::net::{account, unix};
+use crate::observe::Reason;
+
+/// What a request holds beside its head and its body: its socket and its first buffers.
+const CONNECTION: u64 = 24 << 10;
+
+pub struct PhpFpm {
+    url: OriginUrl,
+    resolver: Resolver,
+    /// For health checks, and for finding why a socket cannot be used.
+    calls: DiskCalls,
+}
+
+impl PhpFpm {
+    pub fn new(url: &OriginUrl, calls: DiskCalls) -> Self {
+        Self { url: url.clone(), resolver: Resolver::new(&url.host, url.port), calls }
+    }
+
+    /// It may write the start of what is `unwritten`.
+    async fn connect(
+        &self,
+        unwritten: &mut BytesMut,
+        settings: &config::Upstream,
+        now: Time,
+    ) -> io::Result<Connection> {
+        let timeout = settings.connect_timeout.min(settings.timeout);
+        let _descriptor = descriptors::for_outgoing(timeout).await?;
+        let Some(path) = &self.url.socket else {
+            let socket = Box::pin(self.connect_by_tcp(timeout, now)).await?;
+            return Ok(Connection { socket, _descriptor, charge: None });
+        };
+        let mut socket = match tokio::time::timeout(timeout, unix::connect_unregistered(path)).await? {
+            Ok(socket) => socket,
+            Err(error) if is_our_shortage(&error) => return Err(error),
+            Err(error) => {
+                let path = path.clone();
+                let explain = move || Err(account::explain_socket(&path, &error));
+                return Box::pin(self.calls.blocking(timeout, explain)).await;
+            }
+        };
+        // A new socket has room. Writing before the runtime has said so spares a turn of its loop.
+        if !unwritten.is_empty() {
+            let written = socket.write(unwritten).unwrap_or(0);
+            unwritten.advance(written);
+        }
+        Ok(Connection { socket: TcpStream::from_std(socket)?, _descriptor, charge: None })
+    }
+
+    async fn connect_by_tcp(&self, timeout: Duration, now: Time) -> io::Result<TcpStream> {
+        self.resolver.refresh(now, timeout).await?;
+        let connected =
+            tokio::time::timeout(timeout, connect::first_to_accept(&self.resolver.addresses())).await;
+        let socket =
+            connected.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())?;
+        socket.set_nodelay(true)?;
+        Ok(socket)
+    }
+
+    /// Sends as much of the request as can go at once.
+    async fn begin(
+        &self,
+        request: Request<Upload>,
+        (script, visitor): (&Script, Visitor<'_>),
+        settings: &config::Upstream,
+        now: Time,
+    ) -> Result<Box<Exchange>, Fault> {
+        let whole = request.body().whole();
+        let length = whole.as_ref().map(|bytes| bytes.len() as u64).or(request.body().size_hint().exact());
+        // `Upstream` has spooled any body of unknown length.
+        let length = length.ok_or(Fault::Refused(Reason::BadRequest))?;
+        let mut unwritten = variables::encode(&request, length, script, visitor)
+            .ok_or(Fault::Refused(Reason::RequestHeadTooLarge))?;
+        if let Some(bytes) = &whole {
+            record::put_stdin(&mut unwritten, bytes);
+            record::end_stdin(&mut unwritten);
+        }
+        match self.connect(&mut unwritten, settings, now).await {
+            Ok(connection) => {
+                let upload = whole.is_none().then(|| request.into_body());
+                Ok(Box::new(Exchange::new(connection, unwritten, upload, Stderr::of(&script.name))))
+            }
+            Err(error) if is_our_shortage(&error) => Err(Fault::Refused(Reason::Overloaded)),
+            Err(error) => Err(Fault::Unreachable(error, request.into_body())),
+        }
+    }
+
+    async fn run(
+        &self,
+        request: Request<Upload>,
+        script: &Script,
+        visitor: Visitor<'_>,
+        how: &Try<'_>,
+    ) -> Sent {
+        if !descriptors::can_spare_outgoing() {
+            how.budget.shortage.notify_one();
+        }
+        let is_head = request.method() == Method::HEAD;
+        let progress = request.body().progress();
+        let mut exchange = self.begin(request, (script, visitor), how.settings, how.now).await?;
+        (how.on_connected)();
+        exchange.connection.charge = Some(how.budget.charge(Part::Connections, CONNECTION));
+        if let Some(progress) = &progress {
+            // FastCGI has no `100 Continue`.
+            progress.allow();
+        }
+        let response = read_head(&mut exchange, how.settings.timeout, progress).await?;
+        if response.status().is_client_error() && exchange.stderr.says_script_is_missing() {
+            return Err(cannot_open(script));
+        }
+        let (head, Rest { start, stated_length }) = response.into_parts();
+        let has_no_body = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        let length = if has_no_body { Some(0) } else { stated_length };
+        let output =
+            Output::new(exchange, start, length, how.settings.timeout).map_err(|broken| fault_of(&broken))?;
+        Ok(Response::from_parts(head, Box::new(output) as Box<dyn Download>))
+    }
+}
+
+/// The `timeout` counts from the end of the upload, however long that takes.
+async fn read_head(
+    exchange: &mut Exchange,
+    timeout: Duration,
+    progress: Option<Arc<Progress>>,
+) -> Result<Response<Rest>, Fault> {
+    let mut reader = HeadReader::default();
+    let mut timer = pin!(tokio::time::sleep(timeout));
+    loop {
+        let output = tokio::select! {
+            biased;
+            output = poll_fn(|context| exchange.poll_output(context)) => output,
+            () = &mut timer => {
+                let by_client = progress.as_ref().and_then(|progress| progress.origin_idle_since());
+                let deadline = exchange.last_written.max(by_client.unwrap_or(exchange.last_written)) + timeout;
+                if deadline <= Instant::now() {
+                    return Err(Fault::Timeout);
+                }
+                timer.as_mut().reset(deadline.into());
+                continue;
+            }
+        };
+        let output = match output {
+            Ok(Some(output)) => output,
+            Ok(None) => return Err(invalid("ended its answer before the end of its head")),
+            Err(broken) => {
+                let by_client = progress.and_then(|progress| progress.fault());
+                return Err(by_client.map_or_else(|| fault_of(&broken), Fault::Refused));
+            }
+        };
+        match reader.push(output) {
+            Ok(Some(response)) => return Ok(response),
+            Ok(None) => {}
+            Err(error @ head::Invalid::TooLarge) => {
+                return Err(Fault::Invalid { cause: error.to_string(), reason: Reason::OriginHeadTooLarge });
+            }
+            Err(error) => return Err(invalid(error)),
+        }
+        if let Some(charge) = &mut exchange.connection.charge {
+            charge.set(CONNECTION + reader.size as u64);
+        }
+    }
+}
+
+fn invalid(cause: impl ToString) -> Fault {
+    Fault::Invalid { cause: cause.to_string(), reason: Reason::OriginUnreachable }
+}
+
+fn fault_of(broken: &Broken) -> Fault {
+    match broken {
+        Broken::Closed(_) => Fault::Closed { cause: broken.to_string(), was_reused: false },
+        _ => invalid(broken),
+    }
+}
+
+/// php-fpm answers that with a 404, which would look like a page that is missing.
+fn cannot_open(script: &Script) -> Fault {
+    let path = format!("{}{}", script.document_root.display(), String::from_utf8_lossy(&script.name));
+    invalid(format_args!(
+        "cannot open {path:?}; let the user of its pool read that, or set `php_root` if it sees the root at another path"
+    ))
+}
+
+impl Transport for PhpFpm {
+    fn send<'a>(&'a self, request: Request<Upload>, how: &'a Try<'a>) -> BoxFuture<'a, Sent> {
+        Box::pin(async move {
+            let in_root = how.in_root.ok_or(Fault::Refused(Reason::NoFile))?;
+            let script = in_root.script().ok_or(Fault::Refused(Reason::NoFile))?;
+            self.run(request, script, in_root.visitor, how).await
+        })
+    }
+
+    fn check<'a>(
+        &'a self,
+        request: Request<Upload>,
+        settings: &'a config::Upstream,
+        now: Time,
+    ) -> BoxFuture<'a, io::Result<StatusCode>> {
+        Box::pin(async move {
+            let Located::Script(script) = locate_for_check(&self.calls, &request, settings).await? else {
+                return self.reach(settings, now).await.map(|()| StatusCode::OK);
+            };
+            let target = request.uri().path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+            let address = Ipv4Addr::LOCALHOST.into();
+            let visitor = Visitor { address, https: false, version: Version::HTTP_11, target: &target };
+            let answered = async {
+                let mut exchange = self.begin(request, (&script, visitor), settings, now).await?;
+                read_head(&mut exchange, settings.timeout, None).await
+            };
+            answered.await.map(|response| response.status()).map_err(|fault| match fault {
+                Fault::Unreachable(error, _) => error,
+                Fault::Closed { cause, .. } | Fault::Invalid { cause, .. } => {
+                    io::Error::other(format!("it {cause}"))
+                }
+                _ => io::Error::other("it did not answer"),
+            })
+        })
+    }
+
+    fn reach<'a>(&'a self, settings: &'a config::Upstream, now: Time) -> BoxFuture<'a, io::Result<()>> {
+        Box::pin(async move { self.connect(&mut BytesMut::new(), settings, now).await.map(drop) })
+    }
+
+    fn has_login(&self, _: &Pinned) -> bool {
+        false
+    }
+
+    fn close_idle(&self, _: bool) {}
+}

@@ -1,0 +1,108 @@
+//! What PHP finds in `$_SERVER`. The names are those that nginx gives it.
+
+use std::os::unix::ffi::OsStrExt;
+
+use bytes::BytesMut;
+use http::{HeaderMap, Request, Version, header};
+use smallvec::SmallVec;
+
+use super::record::Variables;
+use crate::observe::push_address;
+use crate::origin::transport::Visitor;
+use crate::origin::transport::files::Script;
+use crate::policy::headers::fields;
+
+/// WordPress offers links without `index.php` only under a server whose name it knows.
+const SOFTWARE: &str = "Selvedge (like nginx)";
+
+/// The start of the request, up to its body of `length` bytes. `None` if a header is too large for FastCGI.
+pub fn encode<B>(
+    request: &Request<B>,
+    length: u64,
+    script: &Script,
+    visitor: Visitor<'_>,
+) -> Option<BytesMut> {
+    let headers = request.headers();
+    let value_of = |name| headers.get(name).map_or(&b""[..], |value| value.as_bytes());
+    let mut variables = Variables::default();
+
+    let root = script.document_root.as_os_str().as_bytes();
+    variables.add("DOCUMENT_ROOT", root);
+    variables.add("SCRIPT_FILENAME", [root.strip_suffix(b"/").unwrap_or(root), &script.name].concat());
+    variables.add("SCRIPT_NAME", &script.name);
+    variables.add("DOCUMENT_URI", &script.name);
+    if !script.path_info.is_empty() {
+        variables.add("PATH_INFO", &script.path_info);
+    }
+
+    variables.add("REQUEST_METHOD", request.method().as_str());
+    variables.add("REQUEST_URI", visitor.target.as_str());
+    variables.add("QUERY_STRING", request.uri().query().unwrap_or_default());
+    variables.add("CONTENT_TYPE", value_of(header::CONTENT_TYPE));
+    if length > 0 || headers.contains_key(header::CONTENT_LENGTH) {
+        let mut digits = itoa::Buffer::new();
+        let length = digits.format(length);
+        variables.add("CONTENT_LENGTH", length);
+        variables.add("HTTP_CONTENT_LENGTH", length);
+    } else {
+        variables.add("CONTENT_LENGTH", "");
+    }
+
+    let mut address = BytesMut::with_capacity(48);
+    push_address(&mut address, visitor.address);
+    variables.add("REMOTE_ADDR", address);
+    variables.add("REQUEST_SCHEME", if visitor.https { "https" } else { "http" });
+    if visitor.https {
+        variables.add("HTTPS", "on");
+    }
+    let (name, port) = split_host(value_of(header::HOST));
+    variables.add("SERVER_NAME", name.to_ascii_lowercase());
+    variables.add("SERVER_PORT", port.unwrap_or(if visitor.https { b"443" } else { b"80" }));
+    variables.add("SERVER_PROTOCOL", protocol(visitor.version));
+    variables.add("SERVER_SOFTWARE", SOFTWARE);
+    variables.add("GATEWAY_INTERFACE", "CGI/1.1");
+    // php-cgi refuses a request without it.
+    variables.add("REDIRECT_STATUS", "200");
+
+    add_headers(&mut variables, headers);
+    variables.finish()
+}
+
+fn add_headers(variables: &mut Variables, headers: &HeaderMap) {
+    for name in headers.keys() {
+        let written = name.as_str().as_bytes();
+        // `X_Role` and `X.Role` would become the variable of `X-Role`, and `Proxy` the one that names a proxy for
+        // the script's own requests.
+        if written.iter().any(|&byte| fields::as_hyphen(byte) != byte)
+            || matches!(written, b"proxy" | b"content-length")
+        {
+            continue;
+        }
+        let mut variable = SmallVec::<[u8; 64]>::from_slice(b"HTTP_");
+        variable
+            .extend(written.iter().map(|&byte| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() }));
+        let mut lines = headers.get_all(name).iter();
+        match (lines.next(), lines.next()) {
+            (Some(only), None) => variables.add(variable, only),
+            _ => variables.add(variable, fields::joined(headers, name, b", ").unwrap_or_default()),
+        }
+    }
+}
+
+fn split_host(host: &[u8]) -> (&[u8], Option<&[u8]>) {
+    match memchr::memrchr(b':', host) {
+        Some(colon) if !host.ends_with(b"]") => {
+            (&host[..colon], Some(&host[colon + 1..]).filter(|port| !port.is_empty()))
+        }
+        _ => (host, None),
+    }
+}
+
+fn protocol(version: Version) -> &'static str {
+    match version {
+        Version::HTTP_10 => "HTTP/1.0",
+        Version::HTTP_2 => "HTTP/2.0",
+        Version::HTTP_3 => "HTTP/3.0",
+        _ => "HTTP/1.1",
+    }
+}

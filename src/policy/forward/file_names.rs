@@ -1,0 +1,86 @@
+//! Which files of a `root` may be sent or run. Each path is in the root, is decoded, and starts with a slash.
+//! Letter case is ignored in a refusal, since some file systems ignore it.
+
+use crate::config::{Root, values};
+
+/// The extensions that web servers are commonly set to run as PHP.
+const PHP_EXTENSIONS: [&str; 5] = ["php", "phtml", "pht", "phar", "phps"];
+/// What editors, `patch` and people add to a name, or put in place of its extension.
+const BACKUP_ENDINGS: [&str; 11] =
+    ["~", "#", ".bak", ".backup", ".old", ".orig", ".rej", ".save", ".swp", ".swo", ".inc"];
+
+pub fn may_serve(root: &Root, path: &[u8]) -> bool {
+    let path = lower_case(path);
+    let name = path.rsplit('/').next().unwrap_or_default();
+    !is_denied(root, &path)
+        && !is_named_like_php(name)
+        && !BACKUP_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+pub fn may_run(root: &Root, path: &[u8]) -> bool {
+    let folded = lower_case(path);
+    path.ends_with(b".php") && !is_denied(root, &folded) && !values::is_any(&root.deny_scripts, &folded)
+}
+
+/// Whether a file that starts so is PHP source, whatever it has been renamed to.
+pub fn starts_like_php(start: &[u8]) -> bool {
+    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
+    start.get(..5).is_some_and(|tag| tag.eq_ignore_ascii_case(b"<?php"))
+}
+
+fn lower_case(path: &[u8]) -> String {
+    String::from_utf8_lossy(path).to_ascii_lowercase()
+}
+
+fn is_denied(root: &Root, path: &str) -> bool {
+    // RFC 8615. An application in a folder may have its own.
+    let is_dotfile = |name: &str| name.starts_with('.') && name != ".well-known";
+    path.split('/').any(is_dotfile) || values::is_any(&root.deny_files, path)
+}
+
+/// True for `a.php`, `a.php5`, `a.php.gz`, `a.php_old` and `a.phpbak`, and false for `a.phpunit.js`.
+fn is_named_like_php(name: &str) -> bool {
+    let is_php = |part: &str| {
+        let letters = part.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        PHP_EXTENSIONS.contains(&letters)
+    };
+    name.split('.').skip(1).any(is_php)
+        || name.rsplit_once('.').is_some_and(|(_, last)| last.starts_with("php"))
+}
+
+#[test]
+fn php_and_its_backups_are_told_from_files_with_similar_names() {
+    let root = Root::default();
+    let hidden = [
+        "/a.php",
+        "/a.PHP",
+        "/a.php5",
+        "/a.phtml",
+        "/a.php.gz",
+        "/a.php~",
+        "/#a.php#",
+        "/a.php_old",
+        "/a.phpbak",
+        "/a.php copy",
+        "/a.php.2024.txt",
+        "/config.bak",
+        "/db.inc",
+        "/.env",
+        "/.git/HEAD",
+        "/.well-known/.secret",
+    ];
+    let served = [
+        "/php",
+        "/php.png",
+        "/a.phpunit.js",
+        "/my.pharmacy.jpg",
+        "/a.php.d/b.css",
+        "/.well-known/security.txt",
+    ];
+    for path in hidden {
+        assert!(!may_serve(&root, path.as_bytes()), "{path}");
+    }
+    for path in served {
+        assert!(may_serve(&root, path.as_bytes()), "{path}");
+    }
+}
