@@ -42,7 +42,12 @@ class Step:
     changed: int
     stale: list[Page]
     untouched: int
-    kept: int
+    lost: list[Page]
+    """Those of the untouched pages that are no longer hits."""
+
+    @property
+    def kept(self) -> int:
+        return self.untouched - len(self.lost)
 
 
 @dataclass
@@ -55,6 +60,8 @@ class Trial:
     """A body without what changes by itself."""
     finish: Callable[[], object] | None = None
     """Waits for pages that the application renders in the background, after it has answered with a shell."""
+    clients: int = 3
+    """How many pages are fetched at once."""
     steps: list[Step] = field(default_factory=list)
     seen: dict[Page, tuple[int, str | None, bytes] | None] = field(default_factory=dict)
     stored: set[Page] = field(default_factory=set)
@@ -74,10 +81,10 @@ class Trial:
         untouched = [
             page for page in stored if before[page] == self.seen[page] and replies[page].status == 200
         ]
-        kept = sum(replies[page].headers["x-cache"] == "HIT" for page in untouched)
+        lost = [page for page in untouched if replies[page].headers["x-cache"] != "HIT"]
         changed = sum(before[page] != self.seen[page] for page in before)
         self.steps.append(
-            Step(action.name, action.site_wide, with_readers, changed, stale, len(untouched), kept)
+            Step(action.name, action.site_wide, with_readers, changed, stale, len(untouched), lost)
         )
         return self.steps[-1]
 
@@ -131,7 +138,7 @@ class Trial:
     def _compare(self) -> dict[Page, Reply]:
         """The edge is asked first, since that is what a visitor would get at once."""
         pages = list(dict.fromkeys([*self.seen, *self.pages()]))
-        with ThreadPoolExecutor(3) as pool:
+        with ThreadPoolExecutor(self.clients) as pool:
             replies = dict(
                 zip(pages, pool.map(lambda page: self.get(self.edge.url, page), pages), strict=True)
             )

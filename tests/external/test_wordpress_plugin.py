@@ -1,11 +1,12 @@
 """The WordPress plugin: privacy, an edge that is away, odd pages, a network, and its admin pages."""
 
 import json
+import os
 import re
 import socket
 from collections.abc import Iterator
 from random import Random
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import Page, expect
@@ -15,9 +16,7 @@ from browser import chromium
 from editing import Action
 from editing import Page as Url
 from harness import Programs, fetch
-from wordpress import PASSWORD, SITE_TOKEN, WordPress
-
-FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+from wordpress import FORM, PASSWORD, SITE_TOKEN, WordPress, cookies
 
 
 @pytest.fixture
@@ -26,15 +25,6 @@ def site(programs: Programs) -> Iterator[WordPress]:
     site.activate()
     yield site
     assert site.complaints() == []
-
-
-def cookies(reply) -> dict[str, str]:
-    return {"Cookie": "; ".join(line.split(";")[0] for line in reply.headers.get_all("set-cookie"))}
-
-
-def log_in(site: WordPress, user: str) -> dict[str, str]:
-    form = urlencode({"log": user, "pwd": PASSWORD}).encode()
-    return cookies(fetch(f"{site.url}/wp-login.php", FORM, "POST", form))
 
 
 def post_id(site: WordPress, slug: str) -> int:
@@ -61,7 +51,7 @@ def test_an_editor_a_preview_and_a_cart_are_never_stored_or_shared(
     if not preset:
         site.edge.process.kill()
         programs.edge(f'[[site]]\norigins = "{site.origin}"\nttl = "1h"\nkey_cookies = "*"', site.port)
-    editor = log_in(site, "editor")
+    editor = site.log_in("editor")
     draft = site.rest("POST posts", title="Unannounced", content="Draft text")["id"]
     site.rest(f"POST posts/{post_id(site, 'story-3')}", password="open", content="Protected text")
     unlock = fetch(
@@ -86,6 +76,8 @@ def test_an_editor_a_preview_and_a_cart_are_never_stored_or_shared(
 
 
 def test_a_save_is_one_purge_after_all_its_writes(site: WordPress) -> None:
+    # That page lists posts by their rating.
+    fill(site, "/best/")
     post, before = post_id(site, "story-7"), len(site.purges())
     site.rest(f"POST posts/{post}", title="New", categories=[2], tags=[], meta={"rating": 9})
     assert len(site.purges()) == before + 1
@@ -95,7 +87,7 @@ def test_a_save_is_one_purge_after_all_its_writes(site: WordPress) -> None:
     site.php(
         "set_transient('a', 1); update_option('counter', 2); update_post_meta($id, '_edit_lock', 3);", id=post
     )
-    log_in(site, "editor")
+    site.log_in("editor")
     assert len(site.purges()) == before + 1
 
 
@@ -242,6 +234,14 @@ def test_a_plugin_can_tag_and_purge_data_of_its_own(site: WordPress) -> None:
     assert outcomes(site, "/contact/", "/story-7/") == ["MISS", "MISS"]
 
 
+def test_any_write_to_a_plugins_table_purges_each_select_that_it_changes(site: WordPress) -> None:
+    outcome = site.script("random_sql.php", os.environ.get("EDIT_SEED", "1"))
+    print(outcome)
+    assert outcome["stale"] == []
+    assert outcome["changed"] > 1000
+    assert outcome["kept"] > 0.5 * outcome["untouched"]
+
+
 def test_the_sites_of_a_network_purge_their_own_pages(site: WordPress) -> None:
     site.php("""foreach ($wpdb->tables('ms_global') as $table => $name) { $wpdb->$table = $name; }
         install_network();
@@ -339,7 +339,7 @@ def test_an_administrator_sets_it_up_on_its_page_and_is_told_of_each_mistake(
 
 def test_the_buttons_need_the_capability_and_the_nonce(site: WordPress) -> None:
     fill(site, "/about/", "/contact/")
-    editor = log_in(site, "editor")
+    editor = site.log_in("editor")
     seen = fetch(f"{site.url}/about/", editor).body.decode()
     assert "Purge the site" not in seen
     link = re.findall(r"href='([^']*selvedge_purge_page[^']*)'", seen)[0].replace("&#038;", "&")
@@ -347,7 +347,7 @@ def test_the_buttons_need_the_capability_and_the_nonce(site: WordPress) -> None:
     assert fetch(link.replace("_wpnonce=", "_wpnonce=0"), editor).status == 403
     assert fetch(link).status == 400
     for user, actions in [("author", ["purge_page"]), ("editor", ["purge_site", "save", "test"])]:
-        login = log_in(site, user)
+        login = site.log_in(user)
         for action in actions:
             # A nonce that is right for this user, so that only the capability is missing.
             code = """parse_str(strtr($cookies, ';', '&'), $_COOKIE);

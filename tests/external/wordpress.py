@@ -9,14 +9,20 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from editing import Page, Trial
-from harness import APPS, HERE, ROOT, Edge, Programs, fetch, free_port, run
+from harness import APPS, HERE, ROOT, Edge, Programs, Reply, fetch, free_port, run
 
 SCRIPTS = HERE / "apps" / "wordpress"
 PASSWORD = "correct horse"
 SITE_TOKEN = "site-token"
 PLUGIN = "selvedge/selvedge.php"
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+
+
+def cookies(reply: Reply) -> dict[str, str]:
+    return {"Cookie": "; ".join(line.split(";")[0] for line in reply.headers.get_all("set-cookie", []))}
 
 
 class WordPress:
@@ -108,6 +114,11 @@ class WordPress:
         reply = fetch(url, {**headers, **login}, method, None if method == "GET" else body)
         assert reply.status < 300, reply.body
         return json.loads(reply.body)
+
+    def log_in(self, user: str) -> dict[str, str]:
+        """The header with the user's cookies."""
+        form = urlencode({"log": user, "pwd": PASSWORD}).encode()
+        return cookies(fetch(f"{self.url}/wp-login.php", FORM, "POST", form))
 
     def run_cron(self) -> None:
         """As a system's cron would. Over HTTP, wp-cron.php answers before it has done anything."""

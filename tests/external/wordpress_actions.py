@@ -284,54 +284,14 @@ def rename_an_author(site: WordPress, chance: Random) -> None:
     site.rest(f"POST users/{chance.choice([2, 3, 4])}", name=word(chance))
 
 
-def write_product(site: WordPress, chance: Random, kind: str, key: str, value: object, announce: str) -> None:
-    """As WooCommerce does: by SQL, and then with an action of its own."""
-    code = """$id = get_posts(['post_type' => $kind, 'fields' => 'ids', 'orderby' => 'ID'])[$which];
-        $wpdb->update($wpdb->postmeta, ['meta_value' => $value], ['post_id' => $id, 'meta_key' => $key]);
+@action()
+def sell_out_by_sql(site: WordPress, chance: Random) -> None:
+    code = """$id = get_posts(['post_type' => 'product', 'fields' => 'ids', 'orderby' => 'ID'])[$which];
+        $row = ['post_id' => $id, 'meta_key' => '_stock_status'];
+        $wpdb->update($wpdb->postmeta, ['meta_value' => 'outofstock'], $row);
         wp_cache_delete($id, 'post_meta');
-        wp_cache_set_posts_last_changed();
-        update_option('variations_' . wp_get_post_parent_id($id), $value);
-        $product = new class ($id) {
-            function __construct(public $id) {}
-            function get_id() { return $this->id; }
-        };"""
-    site.php(code + announce, kind=kind, which=chance.randrange(3), key=key, value=value)
-
-
-@action()
-def sell_a_product(site: WordPress, chance: Random) -> None:
-    write_product(
-        site,
-        chance,
-        "product",
-        "_stock",
-        word(chance),
-        "do_action('woocommerce_product_set_stock', $product);",
-    )
-
-
-@action()
-def sell_a_variation(site: WordPress, chance: Random) -> None:
-    announce = "do_action('woocommerce_variation_set_stock', $product);"
-    write_product(site, chance, "product_variation", "_stock", word(chance), announce)
-
-
-@action()
-def sell_out(site: WordPress, chance: Random) -> None:
-    announce = "do_action('woocommerce_product_set_stock_status', $id, $value, $product);"
-    write_product(site, chance, "product", "_stock_status", "outofstock", announce)
-
-
-@action()
-def start_a_sale(site: WordPress, chance: Random) -> None:
-    write_product(
-        site,
-        chance,
-        "product",
-        "_price",
-        word(chance),
-        "do_action('wc_after_products_starting_sales', [$id]);",
-    )
+        wp_cache_set_posts_last_changed();"""
+    site.php(code, which=chance.randrange(3))
 
 
 @action(site_wide=True)

@@ -25,11 +25,20 @@ spl_autoload_register(static function (string $class): void {
     }
 });
 
-Write\Hooks::register();
+(static function (): void {
+    $rendersPage = Read\Response::mayBeCached();
+    $watch = new Read\Watch($rendersPage);
+    Write\Hooks::register(new Write\Changes($watch->callers, $rendersPage ? $watch->page : null));
+    if ($rendersPage) {
+        Read\Response::begin($watch);
+    }
+})();
 
-if (Read\Response::mayBeCached()) {
-    Read\Response::begin();
-}
+// Much may have been made and read while the plugin was not active.
+register_activation_hook(__FILE__, static fn() => OwnRows::delete(Registry::NAMES_ROW));
+add_filter('pre_update_option_active_plugins', [Setup::class, 'withOursFirst']);
+// Polylang then sets its cookie by a script, and has the front page that chooses a language not stored.
+add_filter('pll_is_cache_active', '__return_true');
 
 add_action('rest_api_init', [Admin\Notices::class, 'addRoute']);
 // The toolbar is also shown outside wp-admin.

@@ -4,9 +4,11 @@ declare(strict_types=1);
 
 defined('WP_UNINSTALL_PLUGIN') || exit;
 
-require_once __DIR__ . '/src/Settings.php';
-require_once __DIR__ . '/src/Outbox.php';
+foreach (['Causes', 'Outbox', 'OwnRows', 'Registry', 'Settings'] as $class) {
+    require_once __DIR__ . "/src/$class.php";
+}
 
 delete_site_option(Selvedge\Settings::OPTION);
 Selvedge\Outbox::discard(Selvedge\Outbox::kept());
+Selvedge\OwnRows::delete(Selvedge\Registry::NAMES_ROW, Selvedge\Registry::CHECKED_ROW, Selvedge\Causes::ROW);
 wp_clear_scheduled_hook(Selvedge\Outbox::RETRY_EVENT);

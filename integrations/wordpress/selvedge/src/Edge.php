@@ -21,7 +21,7 @@ final class Edge
     public static function purge(string $edge, array $selectors): ?WP_Error
     {
         $token = Settings::token();
-        $response = wp_remote_post("$edge/purge", [
+        $response = (new Http())->post("$edge/purge", [
             'headers' => ['Content-Type' => 'application/json'] + ($token ? ['Authorization' => "Bearer $token"] : []),
             'body' => wp_json_encode(array_filter($selectors)),
             'timeout' => self::TIMEOUT_SECONDS,

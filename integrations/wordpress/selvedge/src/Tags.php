@@ -4,6 +4,8 @@ declare(strict_types=1);
 
 namespace Selvedge;
 
+use Selvedge\Sql\Shape;
+
 /**
  * The names that pages and purges share.
  */
@@ -13,6 +15,8 @@ final class Tags
     public const ALL = 'wp';
     /** On pages of which it is not known what they read. Every purge names it. */
     public const UNKNOWN = 'wp-any';
+    /** On pages that read too many transients to name each. */
+    public const TRANSIENTS = 'transients';
     /** The most posts that a list can show and still count as one of the latest posts. */
     public const MAX_LATEST = 30;
     /**
@@ -24,7 +28,8 @@ final class Tags
     /** nginx answers 502 if PHP's headers pass 4 KiB, and cookies and other headers need room too. */
     private const MAX_BYTES = 2500;
     private const MAX_FOLDS = 3;
-    private const NUMBERED = '/^((?:b\d+-)?(?:post|link|meta|term|termlink|in|user|comments)-)(\d+)$/';
+    private const NUMBERED = '/^((?:b\d+-)?(?:post|link|meta|term|termlink|in|user|comments'
+        . '|(?:post|term|user)fields|f-[a-f\d]{4})-)(\d+)$/';
 
     /** On every page of one site of a network. */
     public static function blog(int $id): string
@@ -52,6 +57,50 @@ final class Tags
     }
 
     /**
+     * Lists that include posts of a status that is not public.
+     *
+     * @param string[] $statuses
+     * @return string[]
+     */
+    public static function statuses(array $statuses): array
+    {
+        return preg_filter('/^/', 'status-', array_map('rawurlencode', array_diff($statuses, ['publish', 'inherit'])));
+    }
+
+    /** One field of a post, term or user, or with an empty key all of them. */
+    public static function field(string $type, int $id, string $key): string
+    {
+        return $key === '' ? "{$type}fields-$id" : 'f-' . substr(md5("$type $key"), 0, 4) . "-$id";
+    }
+
+    public static function option(string $name): string
+    {
+        return 'opt-' . substr(md5($name), 0, 5);
+    }
+
+    public static function transient(string $name): string
+    {
+        return 'tr-' . substr(md5($name), 0, 5);
+    }
+
+    /** On every page that read the table, for a write whose rows are unknown. */
+    public static function table(string $name): string
+    {
+        return 'table-' . rawurlencode(strtolower($name));
+    }
+
+    public static function rows(Shape $shape, string $key): string
+    {
+        return 'rows-' . substr(md5($shape->name() . "\t$key"), 0, 6);
+    }
+
+    /** @param string[] $tags */
+    public static function fit(array $tags): bool
+    {
+        return strlen(implode(' ', $tags)) <= self::MAX_BYTES;
+    }
+
+    /**
      * Shortens a page's tags to fit a header: post-120 to post-129 become post-12x, and then post-1xx.
      *
      * @param string[] $tags
@@ -61,7 +110,7 @@ final class Tags
     {
         $folds = [];
         $folded = $tags;
-        while (strlen(implode(' ', $folded)) > self::MAX_BYTES) {
+        while (!self::fit($folded)) {
             $families = [];
             $others = [];
             foreach ($tags as $tag) {
@@ -72,7 +121,7 @@ final class Tags
                 }
             }
             $folded = array_merge($others, ...array_map('array_keys', array_values($families)));
-            if (strlen(implode(' ', $folded)) <= self::MAX_BYTES) {
+            if (self::fit($folded)) {
                 break;
             }
             $sizes = array_diff_key(array_map('count', $families), array_intersect($folds, [self::MAX_FOLDS]));

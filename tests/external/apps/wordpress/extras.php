@@ -1,12 +1,11 @@
 <?php
 
-// What themes and plugins add to a real site. The shop stands in for WooCommerce, whose actions the tests fire.
+// What themes and plugins add to a real site.
 
 declare(strict_types=1);
 
 add_action('init', static function (): void {
     register_post_type('product', ['public' => true, 'show_in_rest' => true]);
-    register_post_type('product_variation');
     register_post_meta('post', 'rating', ['single' => true, 'type' => 'integer', 'show_in_rest' => true]);
 });
 
@@ -38,13 +37,6 @@ add_shortcode('shop', static function (): string {
 add_shortcode('basket', static function (): string {
     defined('DONOTCACHEPAGE') || define('DONOTCACHEPAGE', true);
     return 'In the basket: ' . esc_html($_COOKIE['woocommerce_cart_hash'] ?? 'nothing');
-});
-
-// WooCommerce keeps a summary of a product's variations with the product, so its page does not load them.
-add_filter('the_content', static function (string $content): string {
-    $product = get_post();
-    return $product && $product->post_type === 'product'
-        ? "$content $product->_stock left at $product->_price, " . get_option("variations_$product->ID") : $content;
 });
 
 // The tests post comments faster than a person may.

@@ -40,9 +40,8 @@ foreach ([2, 9, 16, 23, 30, 33] as $number) {
     wp_insert_comment($comment + ['comment_content' => 'Yes.', 'comment_date' => get_post($posts[$number])->post_date]);
 }
 foreach (['Mug', 'Shirt', 'Cap'] as $day => $name) {
-    $meta = ['_stock' => 50, '_stock_status' => 'instock', '_price' => 20];
-    $product = $add('product', $name, ['meta_input' => $meta, 'post_date' => '2024-01-1' . $day]);
-    $add('product_variation', "Large $name", ['post_parent' => $product, 'meta_input' => $meta]);
+    $meta = ['_stock_status' => 'instock', '_price' => 20];
+    $add('product', $name, ['meta_input' => $meta, 'post_date' => '2024-01-1' . $day]);
 }
 $about = $add('page', 'About', ['post_content' => "[quote id=$posts[1]]"]);
 $pages = [$about, $add('page', 'Team', ['post_parent' => $about]), $add('page', 'Contact')];

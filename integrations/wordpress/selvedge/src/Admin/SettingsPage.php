@@ -94,7 +94,9 @@ final class SettingsPage
         echo '</p></form>';
         self::openForm('selvedge_purge_site');
         submit_button(is_multisite() ? __('Purge every site', 'selvedge') : __('Purge the site', 'selvedge'), 'secondary', 'network'); // phpcs:ignore Generic.Files.LineLength
-        echo '</form></div>';
+        echo '</form>';
+        CausesTable::show();
+        echo '</div>';
     }
 
     /** @return string[] */

@@ -17,6 +17,11 @@ final class Callers
     public const LINKS = 1;
     public const EVERYTHING = 2;
 
+    /** Who wrote a statement. */
+    public const WORDPRESS = 'WordPress';
+    public const SELVEDGE = 'Selvedge';
+    public const PLUGIN = 'plugin';
+
     public const DEPTH = 16;
 
     private const OWN = [self::class => 1, Loads::class => 1, ObjectCache::class => 1, Queries::class => 1];
@@ -28,7 +33,7 @@ final class Callers
         'wp_get_nav_menu_items', 'get_term_link', 'get_the_term_list', 'get_the_category_list',
         'get_the_category_rss', 'get_post_format', 'has_term', 'wp_list_categories', 'wp_dropdown_categories',
         'WP_Tax_Query::transform_query', 'WP_Widget_Recent_Posts::widget', 'WP_Widget_Recent_Comments::widget',
-        'WP_Widget_Pages::widget', 'render_block_core_page_list', 'render_block_core_latest_posts',
+        'WP_Widget_Pages::widget', 'wp_page_menu', 'render_block_core_page_list', 'render_block_core_latest_posts',
         'render_block_core_latest_comments', 'render_block_core_navigation_link', 'render_block_core_post_title',
         'render_block_core_post_terms', 'render_block_core_post_template',
         'WP_Navigation_Block_Renderer::has_submenus', 'WP_Tax_Query::clean_query',
@@ -95,16 +100,34 @@ final class Callers
         return (isset($caller['class']) ? "{$caller['class']}::" : '') . ($caller['function'] ?? '');
     }
 
-    /** Whether the SQL that is being sent was written by WordPress itself. */
-    public function isCoresSql(): bool
+    /** Who wrote the SQL that is being sent. A theme counts as a plugin. */
+    public function sqlAuthor(): string
     {
-        $file = '';
+        $file = null;
         // The outermost of the database's own methods was called by whoever wrote it.
-        foreach (\array_slice(\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 8), 5) as $frame) {
-            $isDatabase = isset($frame['class']) && $GLOBALS['wpdb'] instanceof $frame['class'];
-            $file = $isDatabase ? $frame['file'] ?? '' : $file;
+        foreach (\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 11) as $frame) {
+            if (isset($frame['class']) && $GLOBALS['wpdb'] instanceof $frame['class']) {
+                $file = $frame['file'] ?? '';
+            } elseif ($file !== null) {
+                break;
+            }
         }
-        return \str_starts_with($file, $this->core);
+        return $this->authorOf($file ?? '');
+    }
+
+    /** Who wrote the call of `$function`, if that is within `$depth` frames. */
+    public function authorOfCall(string $function, int $depth): string
+    {
+        $files = \array_column(\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, $depth), 'file', 'function');
+        return $this->authorOf($files[$function] ?? '');
+    }
+
+    private function authorOf(string $file): string
+    {
+        if (\str_starts_with($file, $this->core) || \str_starts_with($file, \dirname($this->core) . '/wp-admin/')) {
+            return self::WORDPRESS;
+        }
+        return \str_starts_with($file, \dirname(__DIR__) . '/') ? self::SELVEDGE : self::PLUGIN;
     }
 
     /**

@@ -18,13 +18,18 @@ final class Loads
         'get_adjacent_post' => 1, 'wp_get_archives' => 1, 'get_pages' => 1, 'count_user_posts' => 1,
         '_find_post_by_old_slug' => 1, '_find_post_by_old_date' => 1,
     ];
+    private const ANY_CHANGE = [
+        'posts' => ['write-any'], 'terms' => ['terms-any', 'counts-any'], 'comment' => ['comments'],
+    ];
 
     private Page $page;
     private Callers $callers;
+    private Transients $transients;
     private bool $isQueryForLinks = false;
 
-    public function __construct(Page $page, Callers $callers)
+    public function __construct(Page $page, Callers $callers, Transients $transients)
     {
+        $this->transients = $transients;
         $this->page = $page;
         $this->callers = $callers;
         add_filter('terms_pre_query', [$this, 'beforeTermQuery'], PHP_INT_MAX);
@@ -36,6 +41,8 @@ final class Loads
     {
         if ($key === 'last_changed') {
             return $this->listed($group);
+        } elseif ($group === 'transient' || $group === 'site-transient') {
+            $this->transients->watch(\strtr($group, '-', '_'), $key, true);
         } elseif (!\is_numeric($key)) {
             return true;
         } elseif ($group === 'posts') {
@@ -48,8 +55,8 @@ final class Loads
             return $isWhole;
         } elseif ($group === 'post_meta') {
             $this->page->add("meta-$key");
-        } elseif (\str_ends_with($group, '_relationships') && !$this->page->has("post-$key")) {
-            $isUsed = $this->callers->use(6) !== Callers::NOTHING;
+        } elseif (\str_ends_with($group, '_relationships')) {
+            $isUsed = $this->page->has("post-$key") || $this->callers->use(6) !== Callers::NOTHING;
             $isUsed && $this->page->add("meta-$key");
             return $isUsed;
         } elseif ($group === 'term_meta') {
@@ -63,7 +70,9 @@ final class Loads
     /** @param int[] $ids */
     public function posts(array $ids): void
     {
-        $ids = \array_filter($ids, fn($id): bool => !$this->page->has("post-$id"));
+        $known = \array_filter($ids, fn($id): bool => $this->page->has("post-$id"));
+        $this->page->addEach('post-', $known);
+        $ids = \array_diff_key($ids, $known);
         // A query keeps the rows that it fetched. Anything else asks again for a preloaded post if it uses it.
         if (!$ids || !\in_array($this->callers->of('_prime_post_caches', 9), ['', 'WP_Query::get_posts'], true)) {
             return;
@@ -117,8 +126,13 @@ final class Loads
             // Queries knows the slugs in the page's own URL, and those that a query names.
             $known = ['WP::parse_request', 'WP_Query::get_posts', 'WP_Query::parse_query'];
             \in_array($this->callers->of($asker, 9), $known, true) || $this->page->add('paths');
-        } elseif (!isset(self::KNOWN_LISTS[\explode('::', $asker)[0]])) {
+        } elseif (isset(self::KNOWN_LISTS[\explode('::', $asker)[0]])) {
+            return false;
+        } elseif ($this->callers->authorOfCall('wp_cache_get_last_changed', 8) === Callers::WORDPRESS) {
             $this->page->addShared(Tags::UNKNOWN);
+        } elseif (wp_using_ext_object_cache()) {
+            // A plugin may find its list among WordPress's entries, and so send no SQL.
+            $group === 'users' ? $this->page->addShared('users') : $this->page->add(...self::ANY_CHANGE[$group]);
         }
         return false;
     }

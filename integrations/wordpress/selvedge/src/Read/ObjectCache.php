@@ -13,22 +13,31 @@ namespace Selvedge\Read;
  */
 final class ObjectCache
 {
+    private const MAX_SETTLED = 20000;
+
     private object $selvedgeCache;
+    private Page $selvedgePage;
     private Loads $selvedgeLoads;
-    /** @var array<string, bool> The keys of which another get can tell nothing new. */
+    private Values $selvedgeValues;
+    /** Null unless the cache is persistent. */
+    private ?CachedEntries $selvedgeEntries;
+    /** @var array<string, int> The keys of which another get can tell nothing new, with the step for which that is so. */
     private array $selvedgeSettled = [];
     /** @var array<string, array> What WordPress's own cache holds, by reference, or nothing. */
     private array $selvedgeHeld = [];
 
     /** Null if loads cannot be watched, so that every page must count as depending on everything. */
-    public static function install(Loads $loads): ?self
+    public static function install(Page $page, Loads $loads, Values $values, ?CachedEntries $entries): ?self
     {
         if (!self::canWatch()) {
             return null;
         }
         $watcher = new self();
         $watcher->selvedgeCache = $GLOBALS['wp_object_cache'];
+        $watcher->selvedgePage = $page;
         $watcher->selvedgeLoads = $loads;
+        $watcher->selvedgeValues = $values;
+        $watcher->selvedgeEntries = $entries;
         // A plugin's cache may have the same class name, and in a network the keys have prefixes.
         $file = (string) (new \ReflectionClass($watcher->selvedgeCache))->getFileName();
         if (\str_ends_with($file, 'wp-includes/class-wp-object-cache.php') && !is_multisite()) {
@@ -76,20 +85,55 @@ final class ObjectCache
     public function get($key, $group = 'default', $force = false, &$found = null, ...$more)
     {
         if ($group === 'options') {
-            // Options purge the whole site when they matter. A page asks for these two up to 1,700 times, and
+            // Values hears of options by a filter. A page asks for these two up to 1,700 times, and
             // passing each on would be up to a quarter of what the plugin costs.
             if (($key === 'alloptions' || $key === 'notoptions') && isset($this->selvedgeHeld['options'][$key])) {
                 $found = true;
                 $this->selvedgeCache->cache_hits++;
                 return $this->selvedgeHeld['options'][$key];
             }
+        } elseif ($group === 'site-options') {
+            $this->selvedgeValues->networkOption((string) $key);
+        } elseif ($this->selvedgeEntries && $this->selvedgeEntries->watches((string) $group)) {
+            $value = $this->selvedgeCache->get($key, $group, $force, $found, ...$more);
+            $this->selvedgeEntries->fetched((string) $key, (string) $group, $value, $value !== false || $found);
+            return $value;
         } else {
+            if ($group === 'post_meta' && (int) $key !== $this->selvedgeValues->expectedPost) {
+                $this->selvedgeValues->field('post', (int) $key, '');
+            }
             $name = "$group $key";
-            if (empty($this->selvedgeSettled[$name])) {
-                $this->selvedgeSettled[$name] = $this->selvedgeLoads->asked((string) $key, (string) $group);
+            $step = $this->selvedgePage->step;
+            $isSettled = ($this->selvedgeSettled[$name] ?? -1) === $step;
+            if (!$isSettled && $this->selvedgeLoads->asked((string) $key, (string) $group)) {
+                if (\count($this->selvedgeSettled) === self::MAX_SETTLED) {
+                    $this->selvedgeSettled = [];
+                }
+                $this->selvedgeSettled[$name] = $step;
             }
         }
         return $this->selvedgeCache->get($key, $group, $force, $found, ...$more);
+    }
+
+    /** @return mixed */
+    public function set($key, $data, $group = 'default', ...$more)
+    {
+        $this->selvedgeEntries && $this->selvedgeEntries->storing([$key => $data], (string) $group, $more[0] ?? 0);
+        return $this->selvedgeCache->set($key, $data, $group, ...$more);
+    }
+
+    /** @return mixed */
+    public function set_multiple(array $data, $group = '', ...$more)
+    {
+        $this->selvedgeEntries && $this->selvedgeEntries->storing($data, (string) $group, $more[0] ?? 0);
+        return $this->selvedgeCache->set_multiple($data, $group, ...$more);
+    }
+
+    /** @return mixed */
+    public function add_non_persistent_groups($groups)
+    {
+        $this->selvedgeEntries && $this->selvedgeEntries->leaveOut((array) $groups);
+        return $this->selvedgeCache->add_non_persistent_groups($groups);
     }
 
     /**
@@ -102,6 +146,7 @@ final class ObjectCache
         if ($group === 'users') {
             $this->selvedgeLoads->asked((string) $key, $group);
         }
+        $this->selvedgeEntries && $this->selvedgeEntries->storing([$key => $data], (string) $group, $more[0] ?? 0);
         return $this->selvedgeCache->add($key, $data, $group, ...$more);
     }
 
@@ -115,6 +160,7 @@ final class ObjectCache
         if ($group === 'posts') {
             $this->selvedgeLoads->posts(array_filter(array_keys($data), 'is_int'));
         }
+        $this->selvedgeEntries && $this->selvedgeEntries->storing($data, (string) $group, $more[0] ?? 0);
         return $this->selvedgeCache->add_multiple($data, $group, ...$more);
     }
 
@@ -124,7 +170,13 @@ final class ObjectCache
         if ($group === 'posts') {
             $this->selvedgeLoads->posts(array_filter((array) $keys, 'is_numeric'));
         }
-        return $this->selvedgeCache->get_multiple($keys, $group, ...$more);
+        $values = $this->selvedgeCache->get_multiple($keys, $group, ...$more);
+        if ($this->selvedgeEntries && $this->selvedgeEntries->watches((string) $group)) {
+            foreach ((array) $values as $key => $value) {
+                $this->selvedgeEntries->fetched((string) $key, (string) $group, $value, $value !== false);
+            }
+        }
+        return $values;
     }
 
     /** @return mixed */

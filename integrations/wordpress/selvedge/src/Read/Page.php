@@ -7,13 +7,28 @@ namespace Selvedge\Read;
 use Selvedge\Tags;
 
 /**
- * The tags of the page that is being rendered.
+ * What the request has read so far: tags, and the names of values, which Tagging later turns into tags.
+ *
+ * Each is kept with the step in which it was last read. A step begins whenever something is looked up in a cache,
+ * so that what is then stored there can be given all that was read in between.
  */
 final class Page
 {
-    /** @var array<string, true> */
-    private array $tags = [Tags::ALL => true];
-    private string $prefix = '';
+    /** A script that runs for long starts again past this many, and what it has forgotten counts as unknown. */
+    private const MAX_ENTRIES = 50000;
+    public const TAG = 'tag';
+
+    /** That of the current site's tags. */
+    public string $prefix = '';
+    /** Only `beginStep` changes it. */
+    public int $step = 0;
+    /** @var array<string, int> */
+    private array $tags = [Tags::ALL => 0];
+    /** @var array<string, array<string, int>> By kind and name. The kind has the prefix of its site. */
+    private array $reads = [];
+    /** @var array<string, array<string, true>> */
+    private array $ignored = [];
+    private int $readsSinceCount = 0;
 
     public function __construct()
     {
@@ -30,7 +45,7 @@ final class Page
     public function add(string ...$tags): void
     {
         foreach ($tags as $tag) {
-            $this->tags[$this->prefix . $tag] = true;
+            $this->tags[$this->prefix . $tag] = $this->step;
         }
     }
 
@@ -38,14 +53,14 @@ final class Page
     public function addEach(string $kind, array $names): void
     {
         foreach ($names as $name) {
-            $this->tags[$this->prefix . $kind . $name] = true;
+            $this->tags[$this->prefix . $kind . $name] = $this->step;
         }
     }
 
     /** A tag that is the same on every site of a network. */
     public function addShared(string $tag): void
     {
-        $this->tags[$tag] = true;
+        $this->tags[$tag] = $this->step;
     }
 
     /** @param string|string[] $tags Those of the action `selvedge_tag`. */
@@ -61,17 +76,72 @@ final class Page
         return isset($this->tags[$this->prefix . $tag]);
     }
 
-    /** @return string[] */
-    public function tags(bool $isKnown): array
+    public function read(string $kind, string $name): void
     {
-        $needed = $isKnown ? [] : [Tags::UNKNOWN];
-        foreach (array_map('strval', array_keys($this->tags)) as $tag) {
-            // Whatever purges a part of a post or term also purges the whole.
-            $whole = preg_replace(['/\b(?:link|meta)(-\d+)$/', '/\btermlink(-\d+)$/'], ['post$1', 'term$1'], $tag);
-            if ($whole === $tag || !isset($this->tags[$whole])) {
-                $needed[] = $tag;
+        $this->reads[$kind][$name] = $this->step;
+        if (++$this->readsSinceCount > self::MAX_ENTRIES) {
+            $this->limitSize();
+        }
+    }
+
+    /**
+     * For a value that the render itself keeps rewriting, such as a count of views. With its tag, the page would
+     * purge itself each time and never be stored.
+     */
+    public function ignore(string $kind, string $name): void
+    {
+        if (count($this->ignored[$kind] ?? []) < self::MAX_ENTRIES) {
+            $this->ignored[$kind][$name] = true;
+        }
+    }
+
+    /** @return string[] */
+    public function names(string $kind): array
+    {
+        return array_map('strval', array_keys($this->reads[$kind] ?? []));
+    }
+
+    public function beginStep(): int
+    {
+        return ++$this->step;
+    }
+
+    /** @return array<string, string[]> The names that have been read since a step began, by kind, and the tags. */
+    public function since(int $step): array
+    {
+        $found = [];
+        foreach ([self::TAG => $this->tags] + $this->reads as $kind => $steps) {
+            foreach ($steps as $name => $readIn) {
+                if ($readIn >= $step && !isset($this->ignored[$kind][$name])) {
+                    $found[$kind][] = (string) $name;
+                }
             }
         }
-        return Tags::fold($needed);
+        return $found;
+    }
+
+    /** @param array<string, string[]> $reads As `since` gave them, perhaps in another request. */
+    public function readAgain(array $reads): void
+    {
+        foreach ($reads as $kind => $names) {
+            foreach ($names as $name) {
+                $kind === self::TAG ? $this->addShared($name) : $this->read($kind, $name);
+            }
+        }
+    }
+
+    /** @return array<string, string[]> What `readAgain` takes for something that could depend on anything. */
+    public static function unknown(): array
+    {
+        return [self::TAG => [Tags::UNKNOWN]];
+    }
+
+    private function limitSize(): void
+    {
+        $this->readsSinceCount = 0;
+        if (count($this->tags) + count($this->reads, COUNT_RECURSIVE) > self::MAX_ENTRIES) {
+            $this->reads = [];
+            $this->tags = [Tags::ALL => 0, Tags::UNKNOWN => $this->step];
+        }
     }
 }

@@ -26,7 +26,8 @@ final class PostList
     {
         // The page that shows the latest posts is named in its query, but lists others.
         $named = $query->is_posts_page ? [] : self::named($query->query_vars, $part);
-        if ($named && $query->get('cache_results')) {
+        $isNamed = $named && $query->get('cache_results');
+        if ($isNamed && !str_contains((string) $query->request, 'postmeta')) {
             return $named;
         }
         $sql = (string) preg_replace('/\s+/', ' ', (string) strstr((string) $query->request, 'FROM'));
@@ -38,7 +39,11 @@ final class PostList
         }
         preg_match_all('/term_taxonomy_id (?:NOT )?IN \(([\d, ]+)\)/', $sql, $found);
         $terms = preg_filter('/^/', 'in-', wp_parse_id_list(implode(',', $found[1])));
-        $tags = array_merge($terms, array_map([Tags::class, 'metaKey'], self::values($sql, 'meta_key')));
+        $tags = array_merge($terms, array_map([Tags::class, 'metaKey'], self::metaKeys($sql)));
+        $tags = array_merge($tags, Tags::statuses(self::values($sql, 'post_status')));
+        if ($isNamed) {
+            return array_merge($named, $tags);
+        }
         if (strpos($sql, 'term_relationships') !== false && !$terms) {
             return preg_filter('/^/', 'write-', $types);
         }
@@ -65,16 +70,18 @@ final class PostList
         return $tags;
     }
 
-    /** Whether it finds only public posts, and joins nothing whose changes are purged under other tags. */
+    /** @return string[] The keys of the fields that the SQL reads, or none if it may read any. */
+    public static function metaKeys(string $sql): array
+    {
+        return preg_match('/meta_key\s+(<>|!=|NOT|LIKE|REGEXP|RLIKE)/', $sql) ? [] : self::values($sql, 'meta_key');
+    }
+
+    /** Whether it names the statuses that it finds, and the fields that it reads. */
     private static function isUnderstood(string $sql): bool
     {
-        $statuses = self::values($sql, 'post_status');
-        preg_match_all('/(?:JOIN|FROM) (\w+)/', $sql, $tables);
-        return $statuses
-            && !array_diff($statuses, ['publish', 'inherit'])
-            && !preg_match('/post_status (<>|!=|NOT)|meta_key (<>|!=|NOT|LIKE|REGEXP|RLIKE)/', $sql)
-            && !preg_grep('/(posts|postmeta|term_relationships)$/', $tables[1], PREG_GREP_INVERT)
-            && (strpos($sql, 'postmeta') === false || self::values($sql, 'meta_key'));
+        return self::values($sql, 'post_status')
+            && !preg_match('/post_status (<>|!=|NOT)/', $sql)
+            && (strpos($sql, 'postmeta') === false || self::metaKeys($sql));
     }
 
     /**
@@ -121,7 +128,7 @@ final class PostList
     /** @return string[] What the SQL compares a column with, by = or IN. */
     private static function values(string $sql, string $column): array
     {
-        preg_match_all("/$column (?:= ('[^']*')|IN \\(([^)]*)\\))/", $sql, $found);
+        preg_match_all("/$column ?(?:= ?('[^']*')|IN ?\\(([^)]*)\\))/", $sql, $found);
         preg_match_all("/'([^']*)'/", implode(',', array_merge($found[1], $found[2])), $values);
         return array_values(array_unique($values[1]));
     }

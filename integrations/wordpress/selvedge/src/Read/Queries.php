@@ -19,17 +19,21 @@ final class Queries
 {
     private Page $page;
     private Callers $callers;
+    private Tables $tables;
+    private string $adjacentJoin = '';
 
     public static function register(Page $page, Callers $callers): void
     {
         $self = new self();
         $self->page = $page;
         $self->callers = $callers;
+        $self->tables = new Tables($page);
         // These fire before WordPress looks for a cached result, and also when a query suppresses filters.
         $filters = [
             'posts_pre_query' => 'posts', 'terms_pre_query' => 'terms', 'comments_pre_query' => 'comments',
             'users_pre_query' => 'users', 'get_comment' => 'comment', 'comment_feed_where' => 'commentFeed',
             'get_previous_post_where' => 'adjacent', 'get_next_post_where' => 'adjacent',
+            'get_previous_post_join' => 'adjacentJoin', 'get_next_post_join' => 'adjacentJoin',
             'getarchives_where' => 'archives', 'get_pages' => 'pages', 'wp_count_posts' => 'counts',
             'get_usernumposts' => 'authorsCount', 'pre_option_sticky_posts' => 'sticky', 'query' => 'sql',
             'get_lastpostmodified' => 'lastChange', 'get_lastcommentmodified' => 'lastChange',
@@ -68,23 +72,41 @@ final class Queries
 
     private function posts($given, WP_Query $query): void
     {
+        global $wpdb;
         if (in_array($query->get('post_type'), Tags::SITE_WIDE_TYPES, true)) {
             return;
         }
+        $this->joined('post', (string) $query->request, $wpdb->posts, $wpdb->postmeta, $wpdb->term_relationships);
         $ignoresTotal = $query->get('no_found_rows') || $query->is_feed
             || $this->callers->of('__construct', 9) === 'render_block_core_post_template';
         $part = $query->get('post__in') && $this->callers->includes(['wp_get_nav_menu_items']) ? 'link' : 'post';
         $this->page->addEach('', PostList::tags($query, !$ignoresTotal, $part));
     }
 
+    /**
+     * Notes the fields that a query chooses or sorts by, and the tables that plugins have joined to it.
+     *
+     * @param string ...$own The tables for which the query has tags of its own.
+     */
+    private function joined(string $type, string $sql, string ...$own): void
+    {
+        if (str_contains($sql, "{$type}meta")) {
+            $this->tables->listedFields($type, PostList::metaKeys($sql) ?: ['']);
+        }
+        $this->tables->readJoined($sql, ...$own);
+    }
+
     private function terms($given, WP_Term_Query $query): void
     {
+        global $wpdb;
         $asked = $query->query_vars;
         $taxonomies = (array) $asked['taxonomy'] ?: ['any'];
         if ($taxonomies === ['wp_theme']) {
             // It says which theme a template or style is of, and a change of those purges the whole site.
             return;
         }
+        $own = [$wpdb->terms, $wpdb->term_taxonomy, $wpdb->term_relationships, $wpdb->termmeta];
+        $this->joined('term', (string) $query->request, ...$own);
         if ($asked['object_ids']) {
             // Filling the cache for a list of posts shows nothing yet.
             $isShown = $this->callers->use(11) !== Callers::NOTHING;
@@ -124,10 +146,18 @@ final class Queries
 
     private function users($given, WP_User_Query $query): void
     {
+        global $wpdb;
+        $sql = "SELECT 1 $query->query_from $query->query_where $query->query_orderby";
+        $this->joined('user', $sql, $wpdb->users, $wpdb->usermeta, $wpdb->posts);
         $this->page->addShared('users');
         if (strpos($query->query_from . $query->query_where, 'post_author') !== false) {
             $this->page->add(strpos($query->query_orderby, 'post_count') === false ? 'authors' : 'list-any');
         }
+    }
+
+    private function adjacentJoin($join): void
+    {
+        $this->adjacentJoin = (string) $join;
     }
 
     /** The links to the previous and the next post. */
@@ -136,7 +166,13 @@ final class Queries
         $hook = substr((string) current_filter(), 0, -strlen('where'));
         $isByDateAlone = !$inSameTerm && !$excludedTerms && !has_filter("{$hook}join") && !has_filter("{$hook}sort")
             && count(array_merge(...array_values($GLOBALS['wp_filter']["{$hook}where"]->callbacks))) === 1;
-        $this->page->add($isByDateAlone ? "beside-$post->ID" : "write-$post->post_type");
+        if ($isByDateAlone) {
+            $this->page->add("beside-$post->ID");
+        } elseif (has_filter("{$hook}sort")) {
+            $this->page->add("write-$post->post_type");
+        } else {
+            $this->tables->read("SELECT p.ID FROM {$GLOBALS['wpdb']->posts} AS p $this->adjacentJoin $where");
+        }
     }
 
     private function archives($where, array $asked): void
@@ -173,6 +209,7 @@ final class Queries
 
     private function usersCount(): void
     {
+        $this->tables->listedFields('user', [$GLOBALS['wpdb']->get_blog_prefix() . 'capabilities']);
         $this->page->addShared('users');
     }
 
@@ -195,12 +232,11 @@ final class Queries
         $this->callers->includes(['send_headers']) || $this->page->addShared(Tags::UNKNOWN);
     }
 
-    /** A theme's or a plugin's own SQL on WordPress's content could depend on any of it. */
     private function sql(string $sql): void
     {
-        $tables = '/\b(?:FROM|JOIN)\s+`?\w*(?:posts|postmeta|terms|term_\w+|termmeta|comments|commentmeta|users)\b/i';
-        if (preg_match($tables, $sql) && !$this->callers->isCoresSql()) {
-            $this->page->addShared(Tags::UNKNOWN);
+        $isRead = preg_match('~^(?:[\s(]+|/\*.*?\*/)*+(?:SELECT|WITH)\b~is', $sql);
+        if ($isRead && $this->callers->sqlAuthor() === Callers::PLUGIN) {
+            $this->tables->read($sql);
         }
     }
 }

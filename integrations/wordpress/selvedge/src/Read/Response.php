@@ -20,9 +20,8 @@ final class Response
     /** Seconds for which a 404 or a permanent redirect is kept at most. */
     private const BRIEF_TTL = 60;
 
-    private Page $page;
+    private Watch $watch;
     private Device $device;
-    private ?ObjectCache $cache;
     private int $noCacheCalls = 0;
     private bool $isCoresRedirect = false;
     private bool $hasOurLifetime = false;
@@ -33,15 +32,12 @@ final class Response
         return $isRead && PHP_SAPI !== 'cli' && !is_admin() && !wp_doing_cron() && !headers_sent();
     }
 
-    public static function begin(): void
+    public static function begin(Watch $watch): void
     {
         $response = new self();
-        $response->page = new Page();
+        $response->watch = $watch;
         $response->device = new Device();
-        $callers = new Callers();
-        $response->cache = ObjectCache::install(new Loads($response->page, $callers));
-        Queries::register($response->page, $callers);
-        add_action('selvedge_tag', [$response->page, 'addOwn']);
+        $callers = $watch->callers;
         add_filter('nocache_headers', static function ($headers) use ($response) {
             $response->noCacheCalls++;
             // A buffer that was opened before ours ends after it, and may still forbid storage.
@@ -80,8 +76,11 @@ final class Response
             header_remove('Surrogate-Key');
         } elseif ($isComplete) {
             // What makes a URL missing or moved is the absence of something, which no load shows.
-            $isKnown = $status < 300 && $this->cache && $this->cache->isInstalled();
-            header('Surrogate-Key: ' . implode(' ', array_merge($others, $this->page->tags($isKnown))));
+            $tags = $this->watch->tags($status < 300);
+            header('Surrogate-Key: ' . implode(' ', array_merge($others, $tags ?? [self::FALLBACK])));
+            if ($tags === null) {
+                header('Surrogate-Control: no-store', false);
+            }
             $this->device->sendHeaders();
             $this->giveLifetime($status);
         }

@@ -4,7 +4,12 @@ declare(strict_types=1);
 
 namespace Selvedge\Write;
 
+use Selvedge\Causes;
 use Selvedge\Outbox;
+use Selvedge\Read\Callers;
+use Selvedge\Read\Page;
+use Selvedge\Registry;
+use Selvedge\Setup;
 use Selvedge\Tags;
 
 /**
@@ -17,15 +22,29 @@ final class Changes
     private const MAX_WAIT_SECONDS = 10;
     private const MAX_POSTS = 500;
 
+    public NamedWrites $named;
+    public Statements $statements;
+    /** The page that this request renders, if it does. */
+    private ?Page $page;
     /** @var array<int, array<int, PostChange>> By site and post. */
     private array $posts = [];
     /** @var array<int, array<int, int>> The number of posts that each recounted term had, by site. */
     private array $counts = [];
     /** @var array<string, true> */
     private array $tags = [];
+    /** @var array<string, bool> As Causes takes them. */
+    private array $causes = [];
     /** @var string[] */
     private array $prefixes = [];
+    private bool $clearsRegistry = false;
     private ?int $since = null;
+
+    public function __construct(Callers $callers, ?Page $page)
+    {
+        $this->page = $page;
+        $this->named = new NamedWrites($this);
+        $this->statements = new Statements($this, $callers);
+    }
 
     public function post(int $id): PostChange
     {
@@ -51,9 +70,29 @@ final class Changes
         $this->tags += array_fill_keys($tags, true);
     }
 
-    public function site(): void
+    /** For the settings page. */
+    public function cause(string $kind, string $name = '', bool $purgesAll = false): void
+    {
+        $this->causes["$kind $name"] = $purgesAll || ($this->causes["$kind $name"] ?? false);
+    }
+
+    public function site(string $kind, string $name = ''): void
     {
         $this->sharedTag(Tags::blog(get_current_blog_id()));
+        $this->cause($kind, $name, true);
+    }
+
+    public function everything(string $kind, string $name = ''): void
+    {
+        $this->sharedTag(Tags::ALL);
+        $this->cause($kind, $name, true);
+    }
+
+    /** The site's code has changed, and with it what pages read. */
+    public function startAgain(string $action): void
+    {
+        $this->clearsRegistry = true;
+        $this->everything('action', $action);
     }
 
     public function prefix(string $path): void
@@ -74,31 +113,78 @@ final class Changes
     public function send(bool $retries = false): void
     {
         try {
+            $this->tagWhatPagesRead();
             foreach (array_keys($this->posts + $this->counts) as $blog) {
-                $this->tagBlog($blog);
+                self::inBlog($blog, fn() => $this->tagBlog($blog));
             }
         } catch (\Throwable $error) {
             // A save must not fail because of its purge.
-            error_log("Selvedge purges everything, since it could not tell what changed: $error");
-            $this->sharedTag(Tags::ALL);
+            error_log("Selvedge purges everything, since it could not tell what changed: {$error->getMessage()}");
+            $this->everything('unknown');
         }
         $tags = Tags::withRanges(array_map('strval', array_keys($this->tags)));
         $selectors = array_filter(['tags' => $tags ? [...$tags, Tags::UNKNOWN] : [], 'prefixes' => $this->prefixes]);
-        [$this->posts, $this->counts, $this->tags, $this->prefixes, $this->since] = [[], [], [], [], null];
+        $causes = $this->causes;
+        $this->posts = $this->counts = $this->tags = $this->causes = $this->prefixes = [];
+        $this->since = null;
         if ($selectors || ($retries && Outbox::isDue())) {
             Outbox::send($selectors);
         }
+        if ($selectors && $causes) {
+            Causes::count($causes);
+        }
+    }
+
+    public static function inBlog(int $blog, callable $work): void
+    {
+        $isSwitched = $blog !== get_current_blog_id() && switch_to_blog($blog);
+        try {
+            $work();
+        } finally {
+            $isSwitched && restore_current_blog();
+        }
+    }
+
+    /** Tags the options, fields, transients and rows that were written, as far as any page has read them. */
+    private function tagWhatPagesRead(): void
+    {
+        $tables = $this->statements->take();
+        if (!$tables && !$this->named->hasAny() && !$this->clearsRegistry) {
+            return;
+        }
+        foreach ($tables as $table) {
+            if ($table->unhookedIn !== null) {
+                self::inBlog($table->unhookedIn, fn() => (new CoreRows($this))->written($table));
+            }
+        }
+        $registry = Registry::loadForWrites();
+        $this->named->tag($registry);
+        foreach ($tables as $table) {
+            $tags = $table->tags($registry->shapes($table->name), $this->page);
+            $this->sharedTag(...$tags);
+            $tags && $this->cause('table', $table->name);
+        }
+        if (!$registry->exists()) {
+            Setup::run();
+        }
+        if ($this->clearsRegistry || !$registry->exists() || $registry->isFull()) {
+            Registry::clear();
+            $this->sharedTag(Tags::ALL);
+        }
+        $this->clearsRegistry = false;
     }
 
     private function tagBlog(int $blog): void
     {
-        $isSwitched = $blog !== get_current_blog_id() && switch_to_blog($blog);
-        try {
-            $tags = isset($this->posts[$blog]) ? PostTags::of($this->posts[$blog]) : [];
-            $tags === null ? $this->site() : $this->tag(...$tags);
-            isset($this->counts[$blog]) && $this->tagCounts($this->counts[$blog]);
-        } finally {
-            $isSwitched && restore_current_blog();
+        if (isset($this->posts[$blog])) {
+            $posts = new PostTags($this->posts[$blog]);
+            $posts->isSiteWide ? $this->sharedTag(Tags::blog($blog)) : $this->tag(...$posts->tags);
+            foreach (array_keys($posts->types) as $type) {
+                $this->cause('post', (string) $type, $posts->isSiteWide);
+            }
+        }
+        if (isset($this->counts[$blog])) {
+            $this->tagCounts($this->counts[$blog]);
         }
     }
 
@@ -110,9 +196,7 @@ final class Changes
         foreach ($wpdb->get_results("SELECT * FROM $wpdb->term_taxonomy WHERE term_taxonomy_id IN ($ids)") as $term) {
             $counts = [$before[$term->term_taxonomy_id], (int) $term->count];
             if ($counts[0] !== $counts[1]) {
-                $this->tag("term-$term->term_id", "counts-$term->taxonomy", 'counts-any');
-                // Most lists of terms leave out the empty ones.
-                min($counts) === 0 && $this->tag("terms-$term->taxonomy", 'terms-any');
+                (new Objects($this))->termCount((int) $term->term_id, $term->taxonomy, min($counts) === 0);
             }
         }
     }

@@ -5,6 +5,9 @@ declare(strict_types=1);
 namespace Selvedge\Write;
 
 use Selvedge\Outbox;
+use Selvedge\Read\Sources;
+use Selvedge\Read\Transients;
+use Selvedge\Registry;
 use Selvedge\Tags;
 use WP_Comment;
 use WP_Post;
@@ -28,44 +31,41 @@ final class Hooks
         'postTerms' => ['added_term_relationship', 'deleted_term_relationships'],
         'termRecount' => ['edit_term_taxonomy'],
         'term' => ['created_term', 'edit_terms', 'edited_term', 'pre_delete_term'],
-        'termMeta' => ['added_term_meta', 'updated_term_meta', 'deleted_term_meta'],
+        'termMeta' => ['added_term_meta', 'updated_term_meta', 'delete_term_meta'],
         'comment' => ['wp_insert_comment', 'delete_comment'],
         'commentEdit' => ['wp_update_comment_data'],
         'commentText' => ['edit_comment'],
         'commentStatus' => ['transition_comment_status'],
         'commentMeta' => ['added_comment_meta', 'updated_comment_meta', 'deleted_comment_meta'],
-        'user' => ['clean_user_cache', 'deleted_user'],
-        'userMeta' => ['added_user_meta', 'updated_user_meta', 'deleted_user_meta'],
+        'user' => ['deleted_user'],
+        'userMeta' => ['added_user_meta', 'updated_user_meta', 'delete_user_meta'],
         'option' => ['added_option', 'updated_option', 'deleted_option'],
         'sticky' => ['update_option_sticky_posts', 'add_option_sticky_posts'],
-        'networkOption' => ['update_site_option'],
+        'networkOption' => ['add_site_option', 'update_site_option', 'delete_site_option'],
+        'transientChanged' => [Transients::CHANGED_ACTION],
+        'transientDeleted' => ['deleted_transient', 'deleted_site_transient'],
         'blog' => ['wp_update_site', 'wp_delete_site', 'wp_insert_site'],
-        'site' => ['switch_theme', 'customize_save_after', 'add_link', 'edit_link', 'deleted_link',
-            'woocommerce_settings_saved'],
-        'everything' => ['upgrader_process_complete', 'activated_plugin', 'deactivated_plugin'],
+        'site' => ['switch_theme', 'customize_save_after', 'add_link', 'edit_link', 'deleted_link'],
+        'code' => ['upgrader_process_complete', 'activated_plugin', 'deactivated_plugin', Registry::UNUSABLE_ACTION],
         'fileEdit' => ['load-theme-editor.php', 'load-plugin-editor.php', 'wp_ajax_edit-theme-plugin-file'],
-        'products' => [
-            'woocommerce_product_set_stock', 'woocommerce_variation_set_stock', 'woocommerce_product_set_stock_status',
-            'woocommerce_variation_set_stock_status', 'woocommerce_update_product',
-            'woocommerce_update_product_variation', 'wc_after_products_starting_sales',
-            'wc_after_products_ending_sales',
-        ],
         'own' => ['selvedge_purge'],
     ];
 
     private Changes $changes;
+    private Objects $objects;
 
-    public static function register(): void
+    public static function register(Changes $changes): void
     {
         $self = new self();
-        $changes = $self->changes = new Changes();
+        $self->changes = $changes;
+        $self->objects = new Objects($changes);
         foreach (self::ACTIONS as $method => $actions) {
             $listener = static function (...$arguments) use ($self, $method) {
                 // Plugins fire these actions too, with arguments of their own. That must not break a save.
                 try {
                     $self->$method(...$arguments);
                 } catch (\Throwable $error) {
-                    $self->changes->site();
+                    $self->site();
                 }
                 // One of them is a filter.
                 return $arguments[0] ?? null;
@@ -133,15 +133,22 @@ final class Hooks
 
     private function postMeta($metaIds, $id, $key): void
     {
+        $this->field('post', $metaIds, (int) $id, (string) $key);
+    }
+
+    /** @param int|int[] $metaIds */
+    private function field(string $type, $metaIds, int $id, string $key): void
+    {
         global $wpdb;
         $ids = [$id];
-        if ((int) $id <= 0) {
-            // A key can be deleted from all posts at once.
+        if ($id <= 0) {
+            // A key can be deleted from all that have it at once.
             $rows = implode(',', wp_parse_id_list($metaIds));
-            $ids = $wpdb->get_col("SELECT post_id FROM $wpdb->postmeta WHERE meta_id IN ($rows)");
+            $rowId = $type === 'user' ? 'umeta_id' : 'meta_id';
+            $ids = $wpdb->get_col("SELECT {$type}_id FROM " . _get_meta_table($type) . " WHERE $rowId IN ($rows)");
         }
-        foreach (Relevance::postMeta((string) $key) ? $ids : [] as $id) {
-            $this->changes->post((int) $id)->metaKeys[$key] = true;
+        foreach ($ids as $owner) {
+            $this->changes->named->field($type, (int) $owner, $key);
         }
     }
 
@@ -158,24 +165,17 @@ final class Hooks
     /** It is called both before and after an edit, for the old slug and parent and for the new. */
     private function term($id): void
     {
-        $term = get_term((int) $id);
-        if ($term instanceof WP_Term) {
-            $this->changes->tag("term-$id", "termlink-$id", "terms-$term->taxonomy", 'terms-any');
-            $this->changes->tag(Tags::slug($term->slug), "in-$term->term_taxonomy_id");
-            // A category's list includes the posts of the categories below it.
-            foreach (array_map('get_term', get_ancestors($term->term_id, $term->taxonomy, 'taxonomy')) as $above) {
-                $above instanceof WP_Term && $this->changes->tag("in-$above->term_taxonomy_id");
-            }
-            // Deleting a term gives its children another parent.
-            foreach (doing_action('pre_delete_term') ? get_term_children($id, $term->taxonomy) : [] as $below) {
-                $this->changes->tag("term-$below", "termlink-$below");
-            }
+        $this->objects->term((int) $id);
+        $term = doing_action('pre_delete_term') ? get_term((int) $id) : null;
+        // Deleting a term gives its children another parent.
+        foreach ($term instanceof WP_Term ? get_term_children($id, $term->taxonomy) : [] as $below) {
+            $this->changes->tag("term-$below", "termlink-$below");
         }
     }
 
-    private function termMeta($metaIds, $id): void
+    private function termMeta($metaIds, $id, $key): void
     {
-        (int) $id > 0 ? $this->term($id) : $this->changes->site();
+        $this->field('term', $metaIds, (int) $id, (string) $key);
     }
 
     /** Spam and comments that await approval are on no page, and must not cost hits. */
@@ -188,7 +188,7 @@ final class Hooks
     private function commentStatus($new, $old, WP_Comment $comment): void
     {
         if ($new === 'approved' || $old === 'approved') {
-            $this->changes->tag('comments', "comments-$comment->comment_post_ID");
+            $this->objects->commentsOf((int) $comment->comment_post_ID);
         }
     }
 
@@ -202,8 +202,7 @@ final class Hooks
 
     private function commentText($id): void
     {
-        $comment = get_comment($id);
-        $comment && $comment->comment_approved === '1' && $this->changes->tag("comments-$comment->comment_post_ID");
+        $this->objects->commentText((int) $id);
     }
 
     private function commentMeta($metaIds, $id): void
@@ -213,17 +212,40 @@ final class Hooks
 
     private function user($id): void
     {
-        $this->changes->sharedTag('user-' . (int) $id, 'users');
+        $this->objects->user((int) $id);
     }
 
     private function userMeta($metaIds, $id, $key): void
     {
-        Relevance::userMeta((string) $key) && $this->user($id);
+        $this->field('user', $metaIds, (int) $id, (string) $key);
     }
 
     private function option($name): void
     {
-        Relevance::option((string) $name) && $this->changes->site();
+        $this->changes->named->option((string) $name);
+    }
+
+    private function transientChanged($name): void
+    {
+        $this->changes->named->transient((string) $name);
+    }
+
+    /**
+     * A plugin that has saved something drops every transient that might follow from it. Their sources say which
+     * do. One that is dropped later, or for no reason that shows here, purges the pages that have it.
+     */
+    private function transientDeleted($key): void
+    {
+        $name = Transients::name(substr((string) current_action(), strlen('deleted_')), (string) $key);
+        if (Transients::isCores($name)) {
+            return;
+        }
+        $id = Transients::id($name, Tags::prefix());
+        $sources = $this->changes->statements->wroteContentLast() ? Sources::load([$id])[$id] ?? [] : [];
+        if (!Transients::followsFromDatabase($sources)) {
+            $this->changes->named->transient($name);
+        }
+        Sources::forget($id);
     }
 
     /** Adding the option passes its name in place of an old list. */
@@ -237,7 +259,7 @@ final class Hooks
 
     private function networkOption($name): void
     {
-        in_array($name, ['site_name', 'WPLANG', \Selvedge\Settings::OPTION], true) && $this->everything();
+        $this->changes->named->networkOption((string) $name);
     }
 
     /** Every save of a post updates its site's `last_updated`, which changes no page. */
@@ -251,35 +273,26 @@ final class Hooks
 
     private function site(): void
     {
-        $this->changes->site();
+        $this->changes->site('action', (string) current_action());
     }
 
     /** This plugin's own activation counts too, since the pages that were stored before it have no other tag. */
-    private function everything(): void
+    private function code(): void
     {
-        $this->changes->sharedTag(Tags::ALL);
+        $this->changes->startAgain((string) current_action());
     }
 
     /** WordPress has no action for a file that its editors have saved. */
     private function fileEdit(): void
     {
-        isset($_POST['newcontent']) && current_user_can('edit_themes') && $this->everything();
-    }
-
-    /** WooCommerce writes stock by SQL. Its actions pass a product, an id or a list of ids. */
-    private function products($products): void
-    {
-        foreach (is_array($products) ? $products : [$products] as $product) {
-            $id = (int) (is_object($product) ? $product->get_id() : $product);
-            foreach (array_filter([$id, (int) wp_get_post_parent_id($id)]) as $changed) {
-                $keys = ['_stock', '_stock_status', '_price', '_sale_price'];
-                $this->changes->post($changed)->metaKeys += array_fill_keys($keys, true);
-            }
+        if (isset($_POST['newcontent']) && (current_user_can('edit_themes') || current_user_can('edit_plugins'))) {
+            $this->code();
         }
     }
 
     private function own($tags): void
     {
+        $this->changes->cause('action', 'selvedge_purge');
         $this->changes->sharedTag(...array_map('rawurlencode', array_map('strval', array_values((array) $tags))));
     }
 }

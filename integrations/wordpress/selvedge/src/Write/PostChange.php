@@ -12,12 +12,14 @@ final class PostChange
     /** @var array<string, mixed>|null Its row before the request, or null if it is new. */
     public ?array $before = null;
     public bool $hasBefore = false;
-    /** Its cache was cleaned, which may be all that is heard of a plugin's own SQL. */
+    /** Its cache was cleaned, which may be all that is heard of a write by another connection. */
     public bool $wasCleaned = false;
-    /** One of WordPress's own functions wrote it, so `$before` is surely from before. */
+    /** Its write was seen, so `$before` is surely from before. */
     public bool $isExplained = false;
-    /** @var array<string, true> */
-    public array $metaKeys = [];
+    /** @var string[] Those of the pages that read the fields that changed. */
+    public array $fieldTags = [];
+    /** @var array<string, true> The keys of the changed fields by which lists are chosen or sorted. */
+    public array $listedKeys = [];
     /** @var int[] The term_taxonomy_id of each term that it gained or lost. */
     public array $terms = [];
 

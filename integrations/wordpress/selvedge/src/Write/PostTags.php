@@ -24,30 +24,29 @@ final class PostTags
     private const MAX_MOVED = 100;
 
     /** @var string[] */
-    private array $tags = [];
+    public array $tags = [];
+    /** The whole site is to be purged, in place of the tags. */
+    public bool $isSiteWide;
+    /** @var array<string, true> Those of the posts whose rows or terms changed. */
+    public array $types = [];
     /** @var array[] The public rows, old and new, of the posts that arrived or left. */
     private array $moved = [];
-    private bool $isSiteWide = false;
 
-    /**
-     * @param array<int, PostChange> $changes By post id.
-     * @return string[]|null Null for the whole site.
-     */
-    public static function of(array $changes): ?array
+    /** @param array<int, PostChange> $changes By post id. */
+    public function __construct(array $changes)
     {
         global $wpdb;
         $ids = implode(',', array_keys($changes));
         $rows = $wpdb->get_results("SELECT * FROM $wpdb->posts WHERE ID IN ($ids)", ARRAY_A);
-        $self = new self();
-        $self->isSiteWide = (bool) $wpdb->last_error;
+        $this->isSiteWide = (bool) $wpdb->last_error;
         $rows = array_column((array) $rows, null, 'ID');
         foreach ($changes as $id => $change) {
-            $self->post($id, $change, $rows[$id] ?? null);
+            $this->post($id, $change, $rows[$id] ?? null);
         }
-        if ($self->isSiteWide || count($self->moved) > self::MAX_MOVED) {
-            return null;
+        $this->isSiteWide = $this->isSiteWide || count($this->moved) > self::MAX_MOVED;
+        if (!$this->isSiteWide) {
+            $this->add(...Lists::tags($this->moved, $ids));
         }
-        return array_merge($self->tags, Lists::tags($self->moved, $ids));
     }
 
     private function post(int $id, PostChange $change, ?array $after): void
@@ -67,16 +66,24 @@ final class PostTags
         if (!$before && ($after['post_type'] ?? '') === 'wp_global_styles') {
             $rows = count((array) json_decode($after['post_content'], true)) > 2 ? $rows : [];
         }
-        if (!$rows || (!$columns && !$change->metaKeys && !$change->terms)) {
+        if (!$rows) {
             return;
         }
-        $isLinkChanged = (bool) array_diff($columns, self::TEXT_COLUMNS);
-        $this->add("post-$id", 'write-any');
-        $isLinkChanged && $this->add("link-$id");
-        ($change->metaKeys || $change->terms) && $this->add("meta-$id");
+        $this->add(...$change->fieldTags);
+        $hasChanged = $columns || $change->terms;
+        if (!$hasChanged && !$change->listedKeys) {
+            return;
+        }
+        $this->add('write-any');
+        $hasChanged && $this->add("post-$id");
+        array_diff($columns, self::TEXT_COLUMNS) && $this->add("link-$id");
+        $change->terms && $this->add("meta-$id");
         foreach ($rows as $row) {
-            $this->add("write-{$row['post_type']}", Tags::slug((string) $row['post_name']));
-            $row['post_type'] === 'product_variation' && $this->add("post-{$row['post_parent']}");
+            $this->add("write-{$row['post_type']}", ...Tags::statuses([$row['post_status']]));
+            if ($hasChanged) {
+                $this->types[$row['post_type']] = true;
+                $this->add(Tags::slug((string) $row['post_name']));
+            }
             $this->isSiteWide = $this->isSiteWide || in_array($row['post_type'], Tags::SITE_WIDE_TYPES, true);
             if ($row['post_name'] !== '' && array_intersect($columns, ['post_name', 'post_parent', 'post_status'])) {
                 $this->add('paths');
@@ -91,7 +98,8 @@ final class PostTags
     private function lists(array $row, array $columns, PostChange $change): void
     {
         $this->add(...preg_filter('/^/', 'in-', $change->terms));
-        foreach (array_keys($change->metaKeys) as $key) {
+        $change->terms && $this->add("{$row['post_type']}.terms", 'any.terms');
+        foreach (array_keys($change->listedKeys) as $key) {
             $this->add(Tags::metaKey((string) $key));
         }
         $hasMoved = (bool) array_intersect($columns, self::PLACE_COLUMNS);

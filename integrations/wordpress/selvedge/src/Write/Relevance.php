@@ -5,8 +5,7 @@ declare(strict_types=1);
 namespace Selvedge\Write;
 
 /**
- * Which options and meta keys can change a page. The others are written so often that purging for them would
- * empty the cache.
+ * What is known of WordPress's own options and fields, whether or not a page has been seen to read them.
  */
 final class Relevance
 {
@@ -22,30 +21,55 @@ final class Relevance
         'show_comments_cookies_opt_in', 'show_avatars', 'avatar_rating', 'avatar_default',
     ];
 
-    /** `options_` is the prefix of Advanced Custom Fields' option pages. */
-    private const OPTION_PREFIXES = '/^(widget_|theme_mods_|options_)/';
-    private const NEVER_OPTIONS = '/^(_transient_|_site_transient_|cron$|rewrite_rules$)/';
+    private const OPTION_PREFIXES = '/^(widget_|theme_mods_)/';
+    /** Pages read these, but they change none, or purge by other tags. */
+    private const NEVER_OPTIONS = '/^(_transient_|_site_transient_|(cron|rewrite_rules|can_compress_scripts)$)/';
     private const EDITORS_POST_META = '/^_(edit_lock|edit_last|encloseme|pingme|wp_trash_meta_\w+)$/';
     private const PERSONAL_USER_META = '/session_tokens|user-settings|persisted_preferences|dashboard_|_per_page$'
         . '|^(closedpostboxes|metaboxhidden|meta-box-order|screen_layout|manage.+columnshidden|nav_menu_recently)'
-        . '|media_library_mode$|^show_welcome_panel$|last_login$'
-        . '|^(_application_passwords|dismissed_|community-events|wc_last_active|last_update$|_woocommerce_)/';
+        . '|media_library_mode$|^show_welcome_panel$|last_(login|active|update)$'
+        . '|^(_application_passwords|dismissed_|community-events)/';
 
-    public static function option(string $name): bool
+    public static function mayMatter(string $option): bool
     {
-        // An option that is registered as a setting, or is a field of an admin form, may be any plugin's.
-        $isSetting = isset($GLOBALS['wp_registered_settings'][$name]) || (is_admin() && isset($_POST[$name]));
-        $matters = $isSetting || in_array($name, self::OPTIONS, true) || preg_match(self::OPTION_PREFIXES, $name);
-        return !preg_match(self::NEVER_OPTIONS, $name) && apply_filters('selvedge_option_purges', $matters, $name);
+        $isTermTree = str_ends_with($option, '_children') && taxonomy_exists(substr($option, 0, -strlen('_children')));
+        return !$isTermTree && $option !== 'sticky_posts' && !preg_match(self::NEVER_OPTIONS, $option);
     }
 
-    public static function postMeta(string $key): bool
+    /** Whether it is none of those that always purge the site. */
+    public static function isPluginsOption(string $name): bool
     {
-        return (bool) apply_filters('selvedge_meta_purges', !preg_match(self::EDITORS_POST_META, $key), $key);
+        return !in_array($name, self::OPTIONS, true) && !preg_match(self::OPTION_PREFIXES, $name);
     }
 
-    public static function userMeta(string $key): bool
+    /**
+     * Whether it is registered as a setting, or is a field of the admin form that is being saved. A must-use plugin
+     * may read it before this plugin is loaded.
+     */
+    public static function isSetting(string $name): bool
     {
-        return (bool) apply_filters('selvedge_meta_purges', !preg_match(self::PERSONAL_USER_META, $key), $key);
+        return isset($GLOBALS['wp_registered_settings'][$name]) || (is_admin() && isset($_POST[$name]));
+    }
+
+    public static function isNetworkSetting(string $name): bool
+    {
+        return in_array($name, ['site_name', 'WPLANG', \Selvedge\Settings::OPTION], true);
+    }
+
+    public static function field(string $type, string $key): bool
+    {
+        $isEditors = ($type === 'post' && preg_match(self::EDITORS_POST_META, $key))
+            || ($type === 'user' && preg_match(self::PERSONAL_USER_META, $key));
+        return (bool) apply_filters('selvedge_meta_purges', !$isEditors, $key);
+    }
+
+    /** @param array<string, string|null> $row One of a table that pages read by SQL. */
+    public static function row(string $table, array $row): bool
+    {
+        $name = (string) CoreRows::name($table);
+        if ($name === 'options') {
+            return self::mayMatter((string) $row['option_name']);
+        }
+        return !preg_match('/^(\w+)meta$/', $name, $type) || self::field($type[1], (string) $row['meta_key']);
     }
 }

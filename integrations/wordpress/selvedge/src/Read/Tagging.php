@@ -1,0 +1,178 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Read;
+
+use Selvedge\Bookkeeping;
+use Selvedge\Registry;
+use Selvedge\Sql\Shape;
+use Selvedge\Tags;
+use Selvedge\Write\Relevance;
+
+/**
+ * Turns what a page has read into its tags, and the lines that the registry must have for writes to purge them.
+ * Where a page has read too much of one kind to name it all, a wider tag stands in.
+ */
+final class Tagging
+{
+    /** How many options and fields get tags of their own, at each try to fit a header. */
+    private const ROOM = [[50, 60], [5, 60], [0, 0]];
+    private const MAX_ROWS_OF_A_SHAPE = 20;
+    private const MAX_TRANSIENTS = 60;
+
+    /** WordPress's own, and the properties of a menu's item, for which it looks among the fields. */
+    private const CORES_FIELDS = '/^post (?:_wp_|_thumbnail_id$|_menu_item_'
+        . '|(?:menu_item_parent|object_id|object|type|target|attr_title|description|classes|xfn)$)/';
+
+    /** @var string[] */
+    public array $tags = [];
+    /** @var string[] */
+    public array $lines = [];
+    private Registry $registry;
+    private int $roomForOptions;
+    private int $roomForFields;
+
+    /** @param array<string, string[]> $reads As Page gives them. */
+    public static function of(array $reads, Registry $registry): self
+    {
+        foreach (self::ROOM as [$options, $fields]) {
+            $tagging = new self($reads, $registry, $options, $fields);
+            if (Tags::fit($tagging->tags)) {
+                break;
+            }
+        }
+        $tagging->tags = Tags::fold($tagging->tags);
+        return $tagging;
+    }
+
+    /** @param array<string, string[]> $reads */
+    private function __construct(array $reads, Registry $registry, int $roomForOptions, int $roomForFields)
+    {
+        $this->registry = $registry;
+        $this->roomForOptions = $roomForOptions;
+        $this->roomForFields = $roomForFields;
+        foreach ($reads as $prefixedKind => $names) {
+            preg_match('/^(b\d+-)?(.*)/', $prefixedKind, $parts);
+            [, $prefix, $kind] = $parts;
+            if ($kind === Page::TAG) {
+                array_push($this->tags, ...self::withoutParts($names));
+            } elseif ($kind === Values::COMMON_OPTION || $kind === Values::OPTION) {
+                $this->options($prefix, $names, $kind === Values::OPTION);
+            } elseif ($kind === Values::NETWORK_OPTION) {
+                $this->register(Registry::UNTAGGED, $kind, $names);
+            } elseif ($kind === Values::FIELD) {
+                $this->fields($prefix, $names);
+            } elseif ($kind === Values::LISTED_FIELD) {
+                $this->register(Registry::LISTED, Values::FIELD, $names);
+            } elseif ($kind === Transients::TRANSIENT) {
+                $this->transients($prefix, $names);
+            } elseif ($kind === Tables::ROWS) {
+                $this->rows($names);
+            }
+        }
+        $this->tags = array_values(array_unique($this->tags));
+    }
+
+    /**
+     * Whatever purges a part of a post or term also purges the whole.
+     *
+     * @param string[] $tags
+     * @return string[]
+     */
+    private static function withoutParts(array $tags): array
+    {
+        $has = array_flip($tags);
+        $wholes = preg_replace(['/\b(?:link|meta)(-\d+)$/', '/\btermlink(-\d+)$/'], ['post$1', 'term$1'], $tags);
+        $isNeeded = static fn(string $tag, int $at): bool => $wholes[$at] === $tag || !isset($has[$wholes[$at]]);
+        return array_values(array_filter($tags, $isNeeded, ARRAY_FILTER_USE_BOTH));
+    }
+
+    /** @param string[] $names */
+    private function options(string $prefix, array $names, bool $mayTag): void
+    {
+        $untold = [];
+        foreach ($names as $name) {
+            if (!$this->registry->has(Registry::UNTAGGED, Values::OPTION, $name)) {
+                $untold[] = $name;
+            }
+        }
+        $tagged = $mayTag ? array_filter($untold, [Relevance::class, 'isPluginsOption']) : [];
+        // Those that are read first are the likeliest to be read by every page.
+        $tagged = array_slice(array_reverse($tagged), 0, $this->roomForOptions);
+        $this->register(Registry::UNTAGGED, Values::OPTION, array_diff($untold, $tagged));
+        $this->register(Registry::TAGGED, Values::OPTION, $tagged);
+        foreach ($tagged as $name) {
+            $this->tags[] = $prefix . Tags::option($name);
+        }
+    }
+
+    /** @param string[] $names */
+    private function fields(string $prefix, array $names): void
+    {
+        $owners = [];
+        foreach ($names as $name) {
+            [$type, $id, $key] = explode(' ', $name, 3);
+            $owners["$type $key"][] = (int) $id;
+        }
+        // A field that is read of many posts is the first to go without tags.
+        uasort($owners, static fn(array $one, array $other): int => count($one) <=> count($other));
+        $room = $this->roomForFields;
+        foreach ($owners as $field => $ids) {
+            [$type, $key] = explode(' ', $field, 2);
+            // Without tags, these would have every count of a visit purge all pages that load the post.
+            $needsTags = $key === '' || Bookkeeping::isField($key);
+            $ids = $needsTags ? $ids : array_diff($ids, $owners["$type "] ?? []);
+            if (!$ids || $this->registry->has(Registry::UNTAGGED, Values::FIELD, $field)) {
+                continue;
+            }
+            $isTagged = $needsTags || (count($ids) <= $room && !preg_match(self::CORES_FIELDS, $field));
+            $this->register($isTagged ? Registry::TAGGED : Registry::UNTAGGED, Values::FIELD, [$field]);
+            $room -= $isTagged && !$needsTags ? count($ids) : 0;
+            foreach ($isTagged ? $ids : [] as $id) {
+                $this->tags[] = $prefix . Tags::field($type, $id, $key);
+            }
+        }
+    }
+
+    /** @param string[] $names */
+    private function transients(string $prefix, array $names): void
+    {
+        $this->register(Registry::TAGGED, Transients::TRANSIENT, $names);
+        $areFew = count($names) <= self::MAX_TRANSIENTS;
+        $tags = $areFew ? array_map([Tags::class, 'transient'], $names) : [Tags::TRANSIENTS];
+        array_push($this->tags, ...preg_filter('/^/', $prefix, $tags));
+    }
+
+    /** @param string[] $names */
+    private function rows(array $names): void
+    {
+        $keys = [];
+        foreach ($names as $name) {
+            [$shape, $key] = explode("\t", $name, 2);
+            $keys[$shape][] = $key;
+        }
+        foreach ($keys as $name => $list) {
+            $shape = Shape::named($name);
+            if (count($list) > self::MAX_ROWS_OF_A_SHAPE) {
+                $shape = $shape->withoutKey();
+                $list = [''];
+            }
+            $this->lines[] = Registry::shapeLine($shape->name());
+            $this->tags[] = Tags::table($shape->table);
+            foreach ($list as $key) {
+                $this->tags[] = Tags::rows($shape, $key);
+            }
+        }
+    }
+
+    /** @param string[] $names */
+    private function register(string $how, string $kind, array $names): void
+    {
+        foreach ($names as $name) {
+            if (!$this->registry->has($how, $kind, $name)) {
+                $this->lines[] = Registry::line($how, $kind, $name);
+            }
+        }
+    }
+}

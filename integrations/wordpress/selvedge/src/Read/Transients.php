@@ -1,0 +1,202 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Read;
+
+/**
+ * Notes the transients that are read, and what each is made from. WordPress has no filter for all transients, so
+ * one is added for each as it is asked of the options or of the object cache.
+ */
+final class Transients
+{
+    /** The kind of read. Its names are those of `name()`. */
+    public const TRANSIENT = 'transient';
+    /** The kind of read that a call to another server is. */
+    public const REMOTE = 'remote';
+    /** Fired with a name, when a transient has been given a value that its sources do not account for. */
+    public const CHANGED_ACTION = 'selvedge_transient_changed';
+
+    /** WordPress's own, which follow from files, or from what purges by other tags. */
+    private const CORES = '/^(?:site_)?transient (?:update_(?:core|plugins|themes)$|theme_roots$|doing_cron$'
+        . '|wp_theme_files_patterns|global_styles'
+        . '|wp_styles_for_blocks$|wp_core_block_css_files$|is_multi_author$|selvedge_)/';
+    private const MAX_WATCHED = 5000;
+
+    private Page $page;
+    private Sources $sources;
+    private bool $rendersPage;
+    /** The request is a GET, and not cron's. */
+    private bool $onlyReads;
+    /** @var array<string, bool> Whether each that is watched can expire, as far as is known. */
+    private array $expires = [];
+    /** @var array<string, true> Those whose new value has been judged before it was stored. */
+    private array $judged = [];
+    /** @var array<string, array{value: string|null, callers: string[]}> The last get of each. Null if it was missing. */
+    private array $fetches = [];
+
+    public function __construct(Page $page, Sources $sources, bool $rendersPage)
+    {
+        $this->page = $page;
+        $this->sources = $sources;
+        $this->rendersPage = $rendersPage;
+        $this->onlyReads = $rendersPage || (($_SERVER['REQUEST_METHOD'] ?? '') === 'GET' && !wp_doing_cron());
+        add_filter('pre_http_request', static function ($response) use ($page) {
+            $page->read(self::REMOTE, '');
+            return $response;
+        });
+        $stored = version_compare($GLOBALS['wp_version'], '6.8-alpha', '<') ? 'setted' : 'set';
+        foreach (['transient', 'site_transient'] as $type) {
+            add_action("{$stored}_$type", function ($key, $value, $seconds) use ($type): void {
+                $this->stored($type, (string) $key, $value, (int) $seconds);
+            }, 10, 3);
+        }
+    }
+
+    /** @param string $type "transient" or "site_transient". */
+    public static function name(string $type, string $key): string
+    {
+        return "$type $key";
+    }
+
+    /** The sites of a network share their site transients. */
+    public static function prefix(string $name, string $sitesPrefix): string
+    {
+        return \str_starts_with($name, 'site_') ? '' : $sitesPrefix;
+    }
+
+    public static function id(string $name, string $sitesPrefix): string
+    {
+        return Sources::id(self::prefix($name, $sitesPrefix), self::TRANSIENT, $name);
+    }
+
+    public static function isCores(string $name): bool
+    {
+        return (bool) \preg_match(self::CORES, $name);
+    }
+
+    /** @param array<string, string[]> $sources What a transient was made from. */
+    public static function followsFromDatabase(array $sources): bool
+    {
+        return $sources && !isset($sources[self::REMOTE]);
+    }
+
+    /** @return bool Whether the option holds a transient or its timeout. */
+    public function takesOption(string $option): bool
+    {
+        if (!\preg_match('/^_((?:site_)?transient)_(timeout_)?(.*)/s', $option, $parts)) {
+            return false;
+        }
+        $this->watch($parts[1], $parts[3], $parts[2] !== '');
+        return true;
+    }
+
+    public function watch(string $type, string $key, bool $expires): void
+    {
+        $name = self::name($type, $key);
+        if (isset($this->expires[$name]) || self::isCores($name)) {
+            return;
+        } elseif (\count($this->expires) >= self::MAX_WATCHED) {
+            $this->page->readAgain(Page::unknown());
+            return;
+        }
+        $this->expires[$name] = $expires;
+        add_filter("{$type}_$key", function ($value) use ($name) {
+            $this->fetched($name, $value);
+            return $value;
+        }, PHP_INT_MIN);
+        add_filter("expiration_of_{$type}_$key", function ($seconds, $value = null) use ($name) {
+            $this->storing($name, $value, (int) $seconds);
+            return $seconds;
+        }, PHP_INT_MAX, 2);
+    }
+
+    /** @param mixed $value */
+    private function fetched(string $name, $value): void
+    {
+        if (Sources::isVersion($name, $value)) {
+            $this->page->ignore($this->kind($name), $name);
+            return;
+        }
+        $this->page->read($this->kind($name), $name);
+        $kept = $this->onlyReads ? '' : self::fingerprint($value);
+        $this->fetches[$name] = ['value' => $value === false ? null : $kept, 'callers' => self::callers()];
+        // One that never expires must be deleted or set to change, which its own tag covers.
+        $this->sources->lookedUp(self::id($name, $this->page->prefix), $value !== false, $this->expires[$name]);
+    }
+
+    /** @param mixed $value */
+    private function storing(string $name, $value, int $seconds): void
+    {
+        if (Sources::isVersion($name, $value)) {
+            $this->page->ignore($this->kind($name), $name);
+            return;
+        }
+        $id = self::id($name, $this->page->prefix);
+        $fetch = $this->fetches[$name] ?? null;
+        unset($this->fetches[$name]);
+        if (!$fetch || !\array_intersect($fetch['callers'], self::callers())) {
+            // It is set by other code than asked for it, so what was read in between says nothing of it.
+            $this->sources->forgetLookups($id);
+            $this->rendersPage && $fetch && $fetch['value'] !== null && $this->page->ignore($this->kind($name), $name);
+            return;
+        }
+        $isFromDatabase = self::followsFromDatabase($this->sources->made($id, $seconds) ?? []);
+        if ($fetch['value'] === null) {
+            // Any page that wanted it would have made the same.
+            $isNoChange = $isFromDatabase || $this->onlyReads;
+        } else {
+            $isNoChange = $this->onlyReads ? $isFromDatabase : $fetch['value'] === self::fingerprint($value);
+        }
+        if ($isNoChange) {
+            $this->judged[$name] = true;
+        } elseif ($this->rendersPage) {
+            $this->page->ignore($this->kind($name), $name);
+        }
+    }
+
+    /**
+     * The same for two values that differ only in the times with which a plugin versions them.
+     *
+     * @param mixed $value
+     */
+    private static function fingerprint($value): string
+    {
+        return \md5((string) \preg_replace('/version.{0,9}?\d{10}/i', '', \serialize($value)));
+    }
+
+    /** @return string[] The few functions that led to this get or set, as far back as a hook. */
+    private static function callers(): array
+    {
+        $callers = [];
+        // The first frames are this, its caller, our filter, WordPress's two for a filter, and the get or set.
+        foreach (\array_slice(\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 9), 6) as $frame) {
+            if (($frame['class'] ?? '') === 'WP_Hook') {
+                break;
+            }
+            $callers[] = ($frame['class'] ?? '') . "::{$frame['function']}";
+        }
+        return $callers;
+    }
+
+    /** @param mixed $value */
+    private function stored(string $type, string $key, $value, int $seconds): void
+    {
+        $name = self::name($type, $key);
+        if (isset($this->judged[$name])) {
+            unset($this->judged[$name]);
+        } elseif (!self::isCores($name) && !Sources::isVersion($name, $value)) {
+            do_action(self::CHANGED_ACTION, $name);
+            $id = self::id($name, $this->page->prefix);
+            if (!Sources::load([$id])) {
+                // It is set from outside, and its own tag is all that a page needs.
+                Sources::save($id, [], $seconds);
+            }
+        }
+    }
+
+    private function kind(string $name): string
+    {
+        return self::prefix($name, $this->page->prefix) . self::TRANSIENT;
+    }
+}

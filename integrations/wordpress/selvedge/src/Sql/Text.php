@@ -1,0 +1,49 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Sql;
+
+/**
+ * A statement in a form that patterns can be matched against. Each string is replaced by its number, as in '0',
+ * so that no text in it can be taken for SQL. Comments and backticks are gone, and white space is single.
+ */
+final class Text
+{
+    public const LITERAL = '(?:\'\d+\'|-?\d+(?:\.\d+)?(?![\w.]))';
+
+    private const STRING_OR_COMMENT = '~\'(?:[^\'\\\\]++|\\\\.|\'\')*+\'|"(?:[^"\\\\]++|\\\\.|"")*+"'
+        . '|/\*.*?\*/|(?:--\s|#)[^\n]*~s';
+
+    public string $masked;
+    /** @var string[] As they were written, with their quotes. */
+    private array $strings = [];
+
+    public function __construct(string $sql)
+    {
+        $masked = preg_replace_callback(self::STRING_OR_COMMENT, function (array $found): string {
+            if ($found[0][0] !== "'" && $found[0][0] !== '"') {
+                return ' ';
+            }
+            $this->strings[] = $found[0];
+            return "'" . (count($this->strings) - 1) . "'";
+        }, $sql);
+        if ($masked === null) {
+            throw new \RuntimeException('a statement is too long to read');
+        }
+        $this->masked = trim((string) preg_replace('/\s+/', ' ', str_replace('`', '', $masked)), ' ;');
+    }
+
+    /** A piece of the masked text as SQL again. */
+    public function unmask(string $piece): string
+    {
+        $restore = fn(array $found): string => $this->strings[(int) $found[1]];
+        return (string) preg_replace_callback("/'(\\d+)'/", $restore, $piece);
+    }
+
+    /** The value of a LITERAL. */
+    public function value(string $literal): string
+    {
+        return $literal[0] === "'" ? stripslashes(substr($this->strings[(int) trim($literal, "'")], 1, -1)) : $literal;
+    }
+}

@@ -1,0 +1,123 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Write;
+
+use Selvedge\Read\Callers;
+use Selvedge\Registry;
+use Selvedge\Sql\Write;
+
+/**
+ * Listens for SQL that writes. It takes snapshots of the tables that pages read by SQL, and of WordPress's own
+ * where a plugin writes them with no hook. A write to any other table costs nothing more.
+ */
+final class Statements
+{
+    private const MAX_TABLES = 1000;
+
+    private Changes $changes;
+    private Callers $callers;
+    private ?Registry $registry = null;
+    /** @var array<string, bool> */
+    private array $isRead = [];
+    /** @var array<string, Snapshots> */
+    private array $snapshots = [];
+    /** @var array<string, int> WordPress's tables that a plugin's SQL has written, with their site. */
+    private array $unhooked = [];
+    /** @var array<string, true> Tables that were written with no snapshot. */
+    private array $skipped = [];
+    private ?Snapshots $last = null;
+    private bool $wroteContentLast = false;
+    private bool $isBusy = false;
+
+    public function __construct(Changes $changes, Callers $callers)
+    {
+        $this->changes = $changes;
+        $this->callers = $callers;
+        add_filter('query', [$this, 'beforeStatement'], PHP_INT_MAX);
+    }
+
+    /**
+     * @param mixed $sql
+     * @return mixed The statement, unchanged.
+     */
+    public function beforeStatement($sql)
+    {
+        if ($this->isBusy || !\is_string($sql) || (!$this->last && \strncmp(\ltrim($sql), 'SELECT', 6) === 0)) {
+            return $sql;
+        }
+        $this->isBusy = true;
+        try {
+            $this->finishLast();
+            $write = Write::of($sql);
+            $author = $write ? $this->callers->sqlAuthor() : Callers::SELVEDGE;
+            foreach ($write && $author !== Callers::SELVEDGE ? $write->tables : [] as $table) {
+                $this->beforeWrite($write, $table, $author === Callers::WORDPRESS);
+            }
+        } catch (\Throwable $error) {
+            $this->changes->everything('unknown');
+        }
+        $this->isBusy = false;
+        return $sql;
+    }
+
+    /** Whether the last statement that wrote was one to posts, terms, their fields, or a table that pages read. */
+    public function wroteContentLast(): bool
+    {
+        return $this->wroteContentLast;
+    }
+
+    /** @return TableChange[] What has been written since the last call. */
+    public function take(): array
+    {
+        $this->finishLast();
+        $tables = [];
+        foreach (array_keys($this->snapshots + $this->skipped) as $name) {
+            $table = new TableChange((string) $name);
+            $table->rows = isset($this->snapshots[$name]) ? $this->snapshots[$name]->rows() : null;
+            $table->isComplete = $table->rows !== null && !isset($this->skipped[$name]);
+            $table->unhookedIn = $this->unhooked[$name] ?? null;
+            $tables[] = $table;
+        }
+        $this->registry = null;
+        $this->isRead = $this->snapshots = $this->unhooked = $this->skipped = [];
+        return $tables;
+    }
+
+    private function finishLast(): void
+    {
+        $last = $this->last;
+        $this->last = null;
+        if ($last) {
+            $last->afterWrite();
+        }
+    }
+
+    private function beforeWrite(Write $write, string $table, bool $isWordPress): void
+    {
+        if (count($this->isRead) >= self::MAX_TABLES) {
+            $this->changes->everything('unknown');
+            return;
+        }
+        $coreName = CoreRows::name($table);
+        if ($coreName === 'options' && $write->isOfTransients()) {
+            return;
+        }
+        $this->registry ??= Registry::load();
+        $this->isRead[$table] ??= (bool) $this->registry->shapes($table);
+        // WordPress's hooks do not say whether a user's row has changed, and it saves that with each preference.
+        $isUnhooked = $coreName !== null && (!$isWordPress || $coreName === 'users') && $write->verb !== 'ALTER';
+        if ($isUnhooked) {
+            $this->unhooked[$table] = get_current_blog_id();
+        }
+        if ($isUnhooked || $this->isRead[$table]) {
+            $this->last = $this->snapshots[$table] ??= new Snapshots($table);
+            $this->last->beforeWrite($write);
+        } else {
+            $this->skipped[$table] = true;
+        }
+        $isContent = (bool) preg_match('/^(post|term)/', (string) $coreName);
+        $this->wroteContentLast = $coreName === null ? $this->isRead[$table] : $isContent;
+    }
+}
