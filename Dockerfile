@@ -33,6 +33,8 @@ WORKDIR /etc/selvedge
 # The admin API stays on the container's loopback unless SELVEDGE_ADMIN and a token are set.
 ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
     SELVEDGE_DEFAULT_LISTEN=0.0.0.0:8080 STATE_DIRECTORY=/var/lib/selvedge
+# For uploads to PHP. The image has no /tmp, and this can be written even with --read-only.
+ENV TMPDIR=/dev/shm
 EXPOSE 8080
 HEALTHCHECK CMD ["selvedge", "ready"]
 ENTRYPOINT ["selvedge"]

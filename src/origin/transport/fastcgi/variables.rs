@@ -39,14 +39,8 @@ pub fn encode<B>(
     variables.add("REQUEST_URI", visitor.target.as_str());
     variables.add("QUERY_STRING", request.uri().query().unwrap_or_default());
     variables.add("CONTENT_TYPE", value_of(header::CONTENT_TYPE));
-    if length > 0 || headers.contains_key(header::CONTENT_LENGTH) {
-        let mut digits = itoa::Buffer::new();
-        let length = digits.format(length);
-        variables.add("CONTENT_LENGTH", length);
-        variables.add("HTTP_CONTENT_LENGTH", length);
-    } else {
-        variables.add("CONTENT_LENGTH", "");
-    }
+    let has_body = length > 0 || headers.contains_key(header::CONTENT_LENGTH);
+    variables.add("CONTENT_LENGTH", if has_body { length.to_string() } else { String::new() });
 
     let mut address = BytesMut::with_capacity(48);
     push_address(&mut address, visitor.address);
@@ -74,7 +68,7 @@ fn add_headers(variables: &mut Variables, headers: &HeaderMap) {
         // `X_Role` and `X.Role` would become the variable of `X-Role`, and `Proxy` the one that names a proxy for
         // the script's own requests.
         if written.iter().any(|&byte| fields::as_hyphen(byte) != byte)
-            || matches!(written, b"proxy" | b"content-length")
+            || written == b"proxy"
         {
             continue;
         }
