@@ -28,6 +28,7 @@ from . import (
     memory,
     purge_time,
     report,
+    root,
     scale,
     scanner,
     siege,
@@ -43,6 +44,7 @@ from .workloads import WORKLOADS
 RUNNERS: dict[str, Callable[[Rig], report.Section]] = {
     **{name: partial(speed.run, workload) for name, workload in WORKLOADS.items()},
     "two-cores": speed.two_cores,
+    "root": root.run,
     "instructions": instructions.run,
     "purge-time": purge_time.run,
     "object-memory": memory.per_object,
@@ -83,7 +85,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--profiles", type=Path, metavar="DIR", help="keep callgrind's profiles of `instructions`")
     add("--chart", type=Path, metavar="FILE.svg", help="draw CPU per request")
-    add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="for disk-* (default: %(default)s)")
+    add(
+        "--disk",
+        type=Path,
+        default="/var/tmp",
+        metavar="DIR",
+        help="for disk-* and root (default: %(default)s)",
+    )
     add("--scale", type=float, default=1, metavar="F", help="multiply object counts, for a quick trial")
     options = parser.parse_args()
 
@@ -105,6 +113,8 @@ def parse_arguments() -> argparse.Namespace:
         options.servers = ["selvedge"]
     if options.workloads == ["instructions"]:
         options.servers = [kind for kind in options.servers if kind in instructions.SERVERS]
+    if options.workloads == ["root"]:
+        options.servers = [kind for kind in options.servers if kind in ("selvedge", "nginx")]
     if options.workloads == ["siege"]:
         options.servers = [kind for kind in options.servers if kind in siege.SERVERS]
     if crowd.RUNNERS.keys() >= {*options.workloads}:
@@ -127,6 +137,7 @@ def require_packages(workloads: list[str], servers: list[str]) -> None:
         if workload.protocol != "h3":
             programs |= {"h2load", "curl"} if workload.is_multiplexed else {"wrk"}
     programs |= {"wrk" for name in workloads if name in ("disk-hits", "two-cores")}
+    programs |= {"wrk", "h2load", "curl"} if "root" in workloads else set()
     programs |= {"nats-server" for name in workloads if name == "fleet-purge"}
     programs |= {"valgrind" for name in workloads if name == "instructions"}
     for kind, (prefix, package) in CONDA_FORGE.items():
