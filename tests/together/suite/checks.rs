@@ -9,6 +9,7 @@ use super::features::{Feature, Protocol};
 use super::members;
 use super::origin::{Received, Server};
 use super::plan::Plan;
+use super::root;
 use super::site::{self, Document, Resource};
 use super::steps::{Ask, Visit};
 use super::visitors::{Person, STAFF_PASSWORD, encoded_password};
@@ -346,7 +347,8 @@ fn lasting_headers(answer: &Answer) -> BTreeMap<String, String> {
 }
 
 pub fn version_in_etag(answer: &Answer) -> Option<u32> {
-    number_after(&answer.header("etag"), "\"v")
+    let etag = answer.header("etag");
+    if etag.contains("root.") { root::version_in_date(&answer.message) } else { number_after(&etag, "\"v") }
 }
 
 /// A page has no ETag, so the versions of it and its fragments are read from its text.

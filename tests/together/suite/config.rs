@@ -33,6 +33,8 @@ pub struct Settings {
     pub origins: [String; 3],
     pub login_check: String,
     pub redirects_file: PathBuf,
+    /// The keys that name the folder and php-fpm.
+    pub root: String,
     /// The keys that give the TLS port and its certificate.
     pub tls: String,
     pub nats_port: Option<u16>,
@@ -199,6 +201,22 @@ fn rules(plan: &Plan, settings: &Settings, area: Area) -> Vec<String> {
         for name in ["feed", "account"] {
             lines.extend([rule(name), "force_ttl = '1h'".into()]);
             lines.extend(rewrite(name));
+        }
+    }
+    if plan.has(Feature::Root) {
+        for name in Resource::BY_PHP.map(Resource::name) {
+            lines.extend([rule(&name), settings.root.clone(), "try_files = '/index.php{path}'".into()]);
+            lines.extend(rewrite(&name));
+        }
+        let file = area.document(Resource::Stylesheet);
+        lines.extend([
+            rule(&file.resource.name()),
+            settings.root.clone(),
+            format!("tags = '{}'", file.tag()),
+        ]);
+        lines.extend(rewrite(&file.resource.name()));
+        if !plan.has(Feature::Cors) {
+            lines.push("response_headers.set.Access-Control-Allow-Origin = '*'".into());
         }
     }
     if plan.has(Feature::CachedPost) {

@@ -94,7 +94,7 @@ impl<'scope, 'run> Driver<'scope, 'run> {
                 run.edges.reload(run.plan, |settings| settings.has_one_slot = is_on);
                 run.note_if(run.edges.total(&["/prioritized"]) > 0, Event::WentFirst);
             }
-            Step::Edit(document) => run.origin.state().edit(document),
+            Step::Edit(document) => run.edit(document),
             Step::Purge(purge) => {
                 run.purge(purge);
                 run.note_if(is_fetching, Event::PurgeDuringFetch);

@@ -32,6 +32,7 @@ impl Edges {
         plan: &Plan,
         origins: [String; 3],
         login_check: String,
+        root: String,
         start_nats: Option<StartNats>,
     ) -> Self {
         let authority = Authority::new();
@@ -42,6 +43,7 @@ impl Edges {
         let settings = Settings {
             origins,
             login_check,
+            root,
             redirects_file: redirects.path().into(),
             tls: authority.edge_settings(),
             nats_port,

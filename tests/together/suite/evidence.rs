@@ -57,6 +57,9 @@ pub enum Event {
     SharedByWeight,
     ServedWithinRulesRate,
     RateLimitedByRule,
+    ScriptRan,
+    FileHit,
+    FileChanged,
     DiskWrite,
     PeerRequest,
     PurgeDuringFetch,
@@ -121,6 +124,8 @@ impl Evidence {
         self.note_if(is_hit && visit.script_site == Some(OTHER_SITE), Event::HitForOtherSite);
         self.note_if(resource == Resource::Archive, Event::ServedByBackup);
         self.note_if(resource == Resource::SignIn, Event::ServedWithinRulesRate);
+        self.note_if(is_hit && resource == Resource::Stylesheet, Event::FileHit);
+        self.note_if(answer.says("file-changed"), Event::FileChanged);
     }
 
     pub fn assert_enough_for(&self, plan: &Plan) {
@@ -189,6 +194,7 @@ fn of_feature(feature: Feature) -> Vec<Event> {
         Feature::RuleLimits => {
             vec![Event::ServedWithinRulesRate, Event::RateLimitedByRule, Event::Answered(Probe::LargeBody)]
         }
+        Feature::Root => vec![Event::ScriptRan, Event::FileHit, Event::FileChanged],
         Feature::Disk => vec![Event::DiskWrite],
         Feature::Fleet => vec![Event::PeerRequest],
         Feature::Http10 | Feature::Http11 | Feature::Http11Tls | Feature::Http2 | Feature::Http3 => {

@@ -37,6 +37,7 @@ listed!(Feature {
     Cors,
     Origins,
     RuleLimits,
+    Root,
     Disk,
     Fleet,
     Http10,

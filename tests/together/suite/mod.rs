@@ -32,6 +32,7 @@ mod members;
 mod origin;
 mod plan;
 mod probes;
+mod root;
 mod run;
 mod script;
 mod shrink;

@@ -15,6 +15,7 @@ use super::members::{self, LoginCheck};
 use super::origin::{ModelOrigin, Server};
 use super::plan::Plan;
 use super::probes::Probe;
+use super::root::Root;
 use super::site::{Area, Document, FILLER_LENGTH, MIB, Resource};
 use super::steps::{Ask, Purge, Selector, Step, Visit};
 use super::visitors::{Person, Visitors};
@@ -27,6 +28,7 @@ pub struct Run<'a> {
     pub edges: Edges,
     pub origin: ModelOrigin,
     login_check: LoginCheck,
+    root: Root,
     conditions: Mutex<Conditions>,
     headers_seen: Mutex<HeadersSeen>,
     evidence: Mutex<Evidence>,
@@ -45,6 +47,7 @@ impl<'a> Run<'a> {
     pub fn start(plan: &'a Plan, start_nats: Option<StartNats>) -> Self {
         let origin = ModelOrigin::start();
         let login_check = LoginCheck::start();
+        let root = Root::start(origin.servers[0].address);
         Self {
             plan,
             visitors: Visitors::new(plan),
@@ -52,10 +55,12 @@ impl<'a> Run<'a> {
                 plan,
                 origin.servers.each_ref().map(Origin::url),
                 login_check.server.url(),
+                root.folder.site(&root.php.setting()),
                 start_nats,
             ),
             origin,
             login_check,
+            root,
             conditions: Mutex::default(),
             headers_seen: Mutex::default(),
             evidence: Mutex::default(),
@@ -298,6 +303,15 @@ impl<'a> Run<'a> {
         self.read_now(visit).map(drop)
     }
 
+    /// A file needs no purge, except under maintenance, when the folder is not looked at.
+    pub fn edit(&self, document: Document) {
+        self.origin.state().edit(document);
+        if document.resource == Resource::Stylesheet {
+            self.root.write(document, self.origin.state().version(document));
+            self.raise_oldest(|other| other == document, true);
+        }
+    }
+
     pub fn purge(&self, purge: Purge) {
         self.edges.nodes[purge.node].purge(purge.json());
         self.raise_oldest(|document| purge.covers(document), purge.is_soft);
@@ -339,6 +353,7 @@ impl<'a> Run<'a> {
     pub fn finish(&self) -> Checked {
         self.note_figures();
         self.note_shares();
+        self.note_if(!self.root.php.seen().is_empty(), Event::ScriptRan);
         self.visitors.close_all();
         // The edge's connections to them are in the account too.
         self.origin.servers.iter().for_each(Origin::stop);

@@ -60,6 +60,7 @@ impl Writer<'_> {
             Feature::Cors => self.exercise_cors(),
             Feature::Origins => self.exercise_origins(),
             Feature::RuleLimits => self.exercise_rule_limits(),
+            Feature::Root => self.exercise_root(),
             // These act on the visits of every other exercise.
             Feature::Rewrite | Feature::Disk | Feature::Fleet => {}
             Feature::Http10 | Feature::Http11 | Feature::Http11Tls | Feature::Http2 | Feature::Http3 => {}
@@ -347,6 +348,21 @@ impl Writer<'_> {
         self.probe(Probe::LargeBody);
     }
 
+    /// A file changes with no purge. The scripts act on the visits of every other exercise.
+    fn exercise_root(&mut self) {
+        for area in self.areas() {
+            let file = area.document(Resource::Stylesheet);
+            let visit = self.anonymous(file);
+            let member = self.by(Person::Bob, file);
+            self.steps.extend([
+                Step::Twice(visit),
+                Step::Edit(file),
+                Step::Visit(visit),
+                Step::Visit(member),
+            ]);
+        }
+    }
+
     fn probe(&mut self, probe: Probe) {
         let item = self.anywhere(Resource::Item);
         let visit = self.anonymous(item);
@@ -588,7 +604,9 @@ impl Writer<'_> {
     }
 
     fn any_public_document(&mut self) -> Document {
-        let resource = self.pick(self.resources().into_iter().filter(|resource| !resource.is_private()));
+        // The fetch of a file cannot be held back.
+        let is_fit = |resource: &Resource| !resource.is_private() && *resource != Resource::Stylesheet;
+        let resource = self.pick(self.resources().into_iter().filter(is_fit));
         self.anywhere(resource)
     }
 

@@ -69,6 +69,8 @@ pub enum Resource {
     Archive,
     /// A private page with a rate limit of its own.
     SignIn,
+    /// A file in the root.
+    Stylesheet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -132,7 +134,11 @@ impl Resource {
         Self::Graphql(2),
         Self::Catalog,
         Self::Lesson,
+        Self::Stylesheet,
     ];
+
+    /// What php-fpm answers where there is a root.
+    pub const BY_PHP: [Self; 4] = [Self::Article, Self::Nav, Self::Invoice, Self::Download];
 
     /// What only a page, or the exercise of one feature, asks for.
     const UNTOURED: &[Self] = &[
@@ -173,6 +179,7 @@ impl Resource {
             Self::Draft => "draft".into(),
             Self::Archive => "archive".into(),
             Self::SignIn => "sign-in".into(),
+            Self::Stylesheet => "site.css".into(),
         }
     }
 
@@ -199,6 +206,7 @@ impl Resource {
             Self::Feed | Self::Bulletin | Self::Draft => Some(Feature::Lifetimes),
             Self::Archive => Some(Feature::Origins),
             Self::SignIn => Some(Feature::RuleLimits),
+            Self::Stylesheet => Some(Feature::Root),
             _ => None,
         }
     }
@@ -208,6 +216,7 @@ impl Resource {
             Self::Item | Self::Search(_) | Self::Graphql(_) => "application/json",
             Self::Download | Self::Filler(_) => "application/octet-stream",
             Self::Video | Self::Film => "video/mp4",
+            Self::Stylesheet => "text/css; charset=utf-8",
             _ => "text/html",
         }
     }
@@ -279,6 +288,7 @@ impl Document {
             Resource::Filler(_) => return self.file(version, FILLER_LENGTH),
             Resource::Video => return self.file(version, 2 * MIB + 12_345),
             Resource::Film => return self.file(version, 9 * MIB),
+            Resource::Stylesheet => format!("/* {} */", self.text(version)),
             Resource::Article | Resource::Nav => self.html(version),
             Resource::Catalog
             | Resource::Guide

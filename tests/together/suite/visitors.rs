@@ -42,6 +42,7 @@ pub struct Visitors {
     /// How many events there have been after which the edge may close a connection, such as upgrades.
     disruptions: AtomicU32,
     has_rate_limit: bool,
+    has_root: bool,
 }
 
 struct Connection {
@@ -210,6 +211,7 @@ impl Visitors {
             requests_sent: AtomicU32::new(0),
             disruptions: AtomicU32::new(0),
             has_rate_limit: plan.has(Feature::RateLimits),
+            has_root: plan.has(Feature::Root),
         }
     }
 
@@ -279,7 +281,12 @@ impl Visitors {
 
         // As in a browser, only the first request on a connection has the ticket.
         connection.is_logged_in &= connection.client.is_open() && !self.is_disrupted(connection);
-        let sends_ticket = person.logs_in_connection() && !connection.is_logged_in;
+        // Neither a folder nor php-fpm has a connection that could keep a login.
+        let resource = visit.document.resource;
+        let is_in_root =
+            self.has_root && (resource == Resource::Stylesheet || Resource::BY_PHP.contains(&resource));
+        let needs_ticket = !connection.is_logged_in || (is_in_root && resource.is_private());
+        let sends_ticket = person.logs_in_connection() && needs_ticket;
         let sent_password = visit.document.area.is_guarded && person.knows_password() && !sends_ticket;
         match person.secret() {
             Some(ticket) if sends_ticket => request.add("authorization", format!("Negotiate {ticket}")),
@@ -295,7 +302,7 @@ impl Visitors {
 
         connection.requests += 1;
         let answer = connection.client.send(&request, &edges.client_tls);
-        if sends_ticket {
+        if sends_ticket && !is_in_root {
             connection.is_logged_in = answer.as_ref().is_ok_and(|answer| answer.status < 400);
         }
         Exchange { agent, sent_password, answer }
