@@ -47,6 +47,8 @@ const GUARD_KEYS: [&str; 9] = [
 
 /// A preset cannot know what a site's own programs send, so this comes with each lifetime that it gives.
 pub const ONLY_FOR_USUAL: &str = "ttl_only_for_usual_requests";
+/// This comes with a preset's `browser_ttl`, which is meant for pages.
+pub const SKIPS_ASSETS: &str = "browser_ttl_skips_assets";
 /// This comes with every preset, so that it finds the copies on a disk from when presets stripped every cookie.
 pub const AS_IF_STRIPPED: &str = "keys_as_if_stripped";
 
@@ -225,6 +227,10 @@ fn fill<'a: 't, 't>(
             None => {
                 if matches!(name, "ttl" | "default_ttl") && !table.contains_key("ttl") {
                     limit_to_usual_requests(table, None);
+                }
+                if name == "browser_ttl" && !table.contains_key(SKIPS_ASSETS) {
+                    let on = Spanned::new(0..0, DeValue::Boolean(true));
+                    table.insert(Spanned::new(0..0, SKIPS_ASSETS.into()), on);
                 }
                 table.insert(key.clone(), default.clone());
             }

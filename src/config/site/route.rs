@@ -109,6 +109,8 @@ pub struct Lifetimes {
     pub untagged_max_ttl: Option<Duration>,
     /// The `Cache-Control` that browsers get in place of the origin's.
     pub browser: Option<HeaderValue>,
+    /// Whether an asset keeps the lifetime that the origin gave it instead.
+    pub browser_skips_assets: bool,
     pub negative_ttl: Option<Duration>,
     pub status_ttl: ByStatus<Duration>,
     pub max_404_ttl: Option<Duration>,
@@ -145,6 +147,7 @@ impl Route {
                 max_ttl: None,
                 untagged_max_ttl: None,
                 browser: None,
+                browser_skips_assets: false,
                 negative_ttl: None,
                 status_ttl: ByStatus::default(),
                 max_404_ttl: None,
@@ -379,6 +382,8 @@ impl Lifetimes {
         table.set("default_ttl", &mut self.default_ttl, values::duration)?;
         table.set("max_ttl", &mut self.max_ttl, values::duration)?;
         table.set("browser_ttl", &mut self.browser, cache_control)?;
+        self.browser_skips_assets &= !table.has("browser_ttl");
+        table.set(preset::SKIPS_ASSETS, &mut self.browser_skips_assets, values::flag)?;
         table.set("negative_ttl", &mut self.negative_ttl, values::duration)?;
         self.status_ttl
             .overlay(table.pairs("status_ttl", |key, ttl| Ok((storable(key)?, values::duration(ttl)?)))?);

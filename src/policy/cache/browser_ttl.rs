@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, header};
 
-use super::freshness::FreshnessInfo;
+use super::freshness::{FreshnessInfo, ResponseKind};
 use crate::clock::Time;
 use crate::config::Route;
 use crate::policy::headers::fields;
@@ -20,6 +20,10 @@ pub fn apply(
     let Some(value) = route.lifetimes.browser.as_ref().filter(|_| !terms.restricts_clients) else {
         return false;
     };
+    let has_origins_lifetime = terms.expires_for_known > Time(0);
+    if route.lifetimes.browser_skips_assets && terms.kind == ResponseKind::Asset && has_origins_lifetime {
+        return false;
+    }
     let prefix: &[u8] = if is_private { b"private, " } else { b"" };
     let suffix: &[u8] = if terms.no_transform { b", no-transform" } else { b"" };
     headers.insert(header::CACHE_CONTROL, fields::text_value([prefix, value.as_bytes(), suffix].concat()));

@@ -4,6 +4,9 @@ use serde_json::json;
 
 use crate::support::*;
 
+const PRESETS: &[&str] =
+    &["wordpress", "nextjs", "ghost", "drupal", "wagtail", "strapi", "magento", "shopware"];
+
 fn echo(request: &Message) -> Script {
     ok(request.header("cookie"))
 }
@@ -76,9 +79,52 @@ fn a_sites_own_rules_come_first_and_keep_what_the_preset_gives_pages() {
     }
 }
 
+const A_YEAR: &str = "max-age=31536000";
+
+/// Whatever it is asked for, it gives a year, but for `/plain.css`.
+fn long_lived(request: &Message) -> Script {
+    let media_type = if request.target().ends_with(".css") { "text/css" } else { "text/html" };
+    let answer = ok("text").with(&format!("content-type: {media_type}"));
+    match request.target() {
+        "/plain.css" => answer.with("etag: \"1\""),
+        _ => answer.with(&format!("cache-control: {A_YEAR}")),
+    }
+}
+
+#[test]
+fn under_every_preset_a_stylesheet_keeps_its_year_in_browsers() {
+    for preset in PRESETS {
+        let rig = Rig::with(&format!("preset = '{preset}'"), long_lived);
+        for path in ["/sites/default/files/css/a.css", "/media/a.css"] {
+            for headers in ["cookie: unknown=1", "", ""] {
+                assert_eq!(rig.get_with(path, headers).header("cache-control"), A_YEAR, "{preset} {path}");
+            }
+        }
+    }
+}
+
+#[test]
+fn drupals_browser_ttl_is_for_pages_and_a_sites_own_is_for_everything() {
+    let rule = "[[site.rule]]\npath = '*.css'\n";
+    for (own, expected) in [
+        (String::new(), ["max-age=60", A_YEAR, "max-age=60"]),
+        (format!("{rule}ttl = 9"), ["max-age=60", A_YEAR, "max-age=60"]),
+        (format!("{rule}browser_ttl = 9"), ["max-age=60", "max-age=9", "max-age=9"]),
+        ("browser_ttl = 9".into(), ["max-age=9"; 3]),
+        ("browser_ttl = 9\nbrowser_ttl_skips_assets = true".into(), ["max-age=9", A_YEAR, "max-age=9"]),
+        ("browser_ttl_skips_assets = false".into(), ["max-age=60"; 3]),
+    ] {
+        let rig = Rig::with(&format!("preset = 'drupal'\n{own}"), long_lived);
+        for _ in 0..2 {
+            let given = ["/node/1", "/a.css", "/plain.css"].map(|path| rig.get(path).header("cache-control"));
+            assert_eq!(given, expected, "{own}");
+        }
+    }
+}
+
 #[test]
 fn what_is_printed_is_the_same_configuration_without_its_preset() {
-    for preset in ["wordpress", "nextjs", "ghost", "drupal", "wagtail", "strapi", "magento", "shopware"] {
+    for preset in PRESETS {
         let text =
             format!("[[site]]\npreset = '{preset}'\norigins = 'web:1'\n[[site.rule]]\npath = '/a'\nttl = 5");
         let (code, printed) = print(&text);
