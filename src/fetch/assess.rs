@@ -69,6 +69,7 @@ pub fn split_head(
     if size > MAX_STORED_HEAD || tags::each(&tags.0).count() > MAX_TAGS {
         return Err(Reason::HeadTooLarge);
     }
+    let tags = found::with_own_name(tags, &context.request, route, headers);
     let mut shown = HeaderMap::with_capacity(headers.len() + 2);
     let mut withheld = HeaderMap::new();
     for (name, value) in headers {

@@ -150,13 +150,13 @@ impl Relay {
             let ours = split_head(&self.context, headers, &storable, b"");
             let theirs = fields::from_text(&copy.tags);
             // Tags that the peer found hold only for its very body, which an `ETag` proves.
-            let is_proven = tags::has_every(&theirs)
-                || tags::of_head(&theirs) == theirs
-                || self.headers.contains_key(header::ETAG);
+            let is_proven = tags::has_every(&theirs) || self.headers.contains_key(header::ETAG);
             storable.terms.widest_audience(route) >= copy.terms.widest_audience(route)
                 && vary::names(headers) == vary::names(&self.headers)
-                && is_proven
-                && ours.is_ok_and(|head| head.tags.0 == tags::of_head(&theirs))
+                && ours.is_ok_and(|head| {
+                    head.tags.0 == theirs
+                        || (is_proven && tags::of_head(&head.tags.0) == tags::of_head(&theirs))
+                })
         })
     }
 

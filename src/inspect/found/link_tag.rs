@@ -14,6 +14,8 @@ use crate::policy::headers::tags::MAX_TAGS;
 use crate::policy::request::query;
 
 pub const PREFIX: &str = "link:";
+/// On a page whose links are not read, such as Markdown.
+pub const UNREAD: &str = "link:unread";
 /// A longer tag is cut to this, both when it is stored and when it is purged.
 const MAX_LENGTH: usize = 512;
 /// Each link copies its base, which may be huge. A response whose links add up to more counts as having too many.
@@ -44,7 +46,17 @@ pub fn of_target(target: &str, site: &Site, sites: &Sites) -> String {
 
 /// The tags for every path that ends in `segment`.
 pub fn of_last_segment(segment: &str) -> [String; 2] {
-    ["/", "*/"].map(|start| spelled(&format!("{start}{segment}")))
+    [spelled(&format!("/{segment}")), of_own_name(segment)]
+}
+
+/// The tag of a page whose path ends in `segment`. A link to `/segment` does not give it.
+pub fn of_own_name(segment: &str) -> String {
+    spelled(&format!("*/{segment}"))
+}
+
+/// The tags of a page at `path` whose links are not read.
+pub fn of_unread(path: &str) -> Vec<String> {
+    last_segment(path).map(of_own_name).into_iter().chain([UNREAD.into()]).collect()
 }
 
 impl<'a> Links<'a> {
@@ -87,12 +99,8 @@ impl<'a> Links<'a> {
     }
 
     pub fn add_last_segment(&mut self, path: &str) {
-        if !self.are_too_many()
-            && let Some((_, last)) =
-                without_final_slash(path).rsplit_once('/').filter(|(_, last)| !last.is_empty())
-        {
-            let [_, anywhere] = of_last_segment(last);
-            self.tags.insert(anywhere);
+        if !self.are_too_many() {
+            self.tags.extend(last_segment(path).map(of_own_name));
         }
     }
 
@@ -103,6 +111,10 @@ impl<'a> Links<'a> {
     fn is_on_site(&self, url: &Url) -> bool {
         location::host_on_site(self.request, self.sites, url).is_some()
     }
+}
+
+fn last_segment(path: &str) -> Option<&str> {
+    without_final_slash(path).rsplit_once('/').map(|(_, last)| last).filter(|last| !last.is_empty())
 }
 
 fn without_final_slash(path: &str) -> &str {

@@ -54,6 +54,15 @@ pub fn format(route: &Route, headers: &HeaderMap) -> Option<Format> {
     }
 }
 
+/// Under `track_links`, a page that is not read, such as Markdown, is still found by its own last segment.
+pub fn with_own_name(tags: Tags, request: &Request, route: &Route, headers: &HeaderMap) -> Tags {
+    if route.bodies.track_links && format(route, headers).is_none() && !fields::is_asset(headers) {
+        Tags::with_body(&tags.0, &[], &link_tag::of_unread(request.target.path()))
+    } else {
+        tags
+    }
+}
+
 /// On a GraphQL route, only the JSON answer to a query may be stored, and what is no operation at all.
 pub fn check_graphql(request: &Request, route: &Route, headers: &HeaderMap) -> Result<(), Reason> {
     let query = request.target.query().filter(|_| request.content.is_none());
