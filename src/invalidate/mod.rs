@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio_util::task::TaskTracker;
 
+pub use self::edits::Edit;
 use self::edits::Edits;
 pub use self::handover::{Handed, Successor, nobody};
 use self::history::History;

@@ -18,8 +18,8 @@ pub struct Changes {
     pub keys: Vec<Key>,
     /// What the origin itself has asked to have purged.
     pub purge: Purge,
-    /// It has also asked for everything, but a webhook may say more narrowly what this edit changed.
-    pub everything_unless_described: bool,
+    /// It has also asked for everything, but a webhook may say more narrowly what has changed about the post with this id.
+    pub everything_unless_described: Option<String>,
 }
 
 pub fn changes(
@@ -64,11 +64,11 @@ pub fn changes(
         site: Some(site.name.to_string()),
         ..Purge::default()
     };
-    let mut everything_unless_described = false;
+    let mut everything_unless_described = None;
     for path in fields::list(response, "x-cache-invalidate").filter(|path| path.starts_with(b"/")) {
         let path = String::from_utf8_lossy(path).into_owned();
         if path == EVERYTHING && is_covered_by_webhook(request, site, config) {
-            everything_unless_described = true;
+            everything_unless_described = Some(edited_id(request, status, response));
             continue;
         }
         // The origin may have written its own path or the visitor's, so both go.
@@ -131,6 +131,13 @@ fn keys_of(
         }
     }
     keys
+}
+
+/// The last segment of the URL of what was edited or created.
+fn edited_id(request: &Request, status: StatusCode, response: &HeaderMap) -> String {
+    let created = response.get(header::LOCATION).filter(|_| status == StatusCode::CREATED);
+    let url = created.and_then(|location| location.to_str().ok()).unwrap_or(request.target.path());
+    url.trim_end_matches('/').rsplit('/').next().unwrap_or_default().into()
 }
 
 fn is_covered_by_webhook(request: &Request, site: &Site, config: &Config) -> bool {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use http::{Method, Response, StatusCode, header};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::changes::{Changes, changes};
@@ -87,7 +86,6 @@ impl Forwarder {
     ) -> Result<Found, Failure> {
         let outcome = forwarded(context, reason);
         let lease = self.cache.store.ledger.sequence();
-        let began = Instant::now();
         let sent = if let Some(cancelled) = cancelled {
             let calling = Box::pin(fetch::forward(&self.cache.fetcher, context, upload, &IfMatch::AsSent));
             // Nobody is left to be told the reason.
@@ -109,7 +107,7 @@ impl Forwarder {
         if let Some(changes) =
             changes(&context.request, response.status(), response.headers(), &context.snapshot.config)
         {
-            Box::pin(self.apply(changes, context, began)).await;
+            Box::pin(self.apply(changes, context, requested)).await;
             if let Some(get) = self.get_answered_by(context, &response, requested) {
                 return Ok(Found::Served(
                     Box::pin(self.cache.put(&get, (response, requested), lease)).await?,
@@ -155,8 +153,7 @@ impl Forwarder {
         }
     }
 
-    /// `began` is when the request was sent.
-    async fn apply(&self, mut changes: Changes, context: &RequestContext, began: Instant) {
+    async fn apply(&self, mut changes: Changes, context: &RequestContext, requested: Time) {
         let site = &context.route().site;
         let sites = &context.snapshot.config.sites;
         if let Some(cluster) = &self.invalidator.cluster {
@@ -164,7 +161,9 @@ impl Forwarder {
             cluster.tell_changed(site, changes.keys.clone()).await;
         }
         self.invalidator.forget_durably(site, &changes.keys).await;
-        if changes.everything_unless_described && !self.invalidator.edits.any_since(site, began).await {
+        if let Some(subject) = &changes.everything_unless_described
+            && !self.invalidator.edits.explain_request(site, subject, requested).await
+        {
             changes.add_everything();
         }
         for cause in changes.purge.remove_strays(sites) {

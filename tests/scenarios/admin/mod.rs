@@ -4,6 +4,7 @@ pub mod api;
 pub mod auditing;
 pub mod dialects;
 pub mod explaining;
+pub mod ghost;
 pub mod sizing;
 pub mod tailing;
 pub mod warming;

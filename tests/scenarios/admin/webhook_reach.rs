@@ -34,7 +34,7 @@ fn deliver(rig: &Rig, headers: &str, payload: &Value) -> Value {
 }
 
 /// Those of `paths` that are not hits. They are all stored afterwards.
-fn misses(rig: &Rig, paths: &str) -> String {
+pub fn misses(rig: &Rig, paths: &str) -> String {
     paths.split(' ').filter(|path| rig.get(path).cache() != "HIT").collect::<Vec<_>>().join(" ")
 }
 

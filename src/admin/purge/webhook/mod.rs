@@ -51,7 +51,10 @@ enum Reading {
         event: Option<String>,
         cause: String,
     },
-    Ghost(Change),
+    Ghost {
+        change: Change,
+        event: Option<String>,
+    },
     Purge {
         purge: Purge,
         witness: Option<Box<Witness>>,
@@ -100,13 +103,16 @@ pub async fn receive(
     };
     match read.await.map_err(|error| admin.refused(&source, error))? {
         (Reading::Ignored { event, cause }, _) => ignore(event, &cause),
-        (Reading::Ghost(change), delivery) => {
+        (Reading::Ghost { change, event }, delivery) => {
             // A task of its own, so that a sender who hangs up during the wait loses no purge.
             let admin = admin.clone();
             let hook = hook.clone();
-            match tokio::spawn(async move { follow_ghost(&admin, &hook, change, delivery).await }).await? {
+            let named = event.clone();
+            match tokio::spawn(async move { follow_ghost(&admin, &hook, named, change, delivery).await })
+                .await?
+            {
                 Ok(answer) => answer.map(|(status, reply)| (status, Json(reply)).into_response()),
-                Err(cause) => ignore(None, cause),
+                Err(cause) => ignore(event, cause),
             }
         }
         (Reading::Purge { mut purge, witness, event, mut notes, is_too_deep }, delivery) => {
@@ -144,21 +150,24 @@ pub async fn receive(
 async fn follow_ghost(
     admin: &Admin,
     hook: &Webhook,
+    event: Option<String>,
     change: Change,
     delivery: Delivery,
 ) -> Result<Result<(StatusCode, Value), ApiError>, &'static str> {
     let edits = &admin.invalidator.edits;
+    let mut notes = vec![];
     let (purge, edit) = match change {
-        Change::Post(purge, edit) => (purge, Some(edit)),
+        Change::Post(purge, edit) => (*purge, edit),
         Change::Unseen => return Err("it is about something that is not published"),
-        Change::Notice if edits.explain_notice(&hook.site).await => {
-            return Err("another delivery has said what changed");
+        Change::Notice { sent } if edits.explain_notice(&hook.site, sent, admin.clock.now()).await => {
+            notes.push("another delivery has said what changed, so only the sitemaps are purged".into());
+            (ghost_posts::sitemaps(hook), None)
         }
-        Change::Notice | Change::Other => (ghost_posts::every_page(hook), None),
+        Change::Notice { .. } | Change::Other => (ghost_posts::every_page(hook), None),
     };
-    let answer = carry_out(admin, hook, None, purge, vec![], delivery).await;
+    let answer = carry_out(admin, hook, event, purge, notes, delivery).await;
     if let (Some(edit), Ok(_)) = (edit, &answer) {
-        edits.note(&hook.site, edit);
+        edits.note(&hook.site, edit, admin.clock.now());
     }
     Ok(answer)
 }
@@ -235,7 +244,8 @@ impl Delivery {
             Provider::Standard => standard::SENDER,
             Provider::Strapi | Provider::Directus | Provider::Token => token::SENDER,
         };
-        if let Some(signed) = (sender.verify)(self, hook).map_err(ApiError::unauthorized)? {
+        let signed = (sender.verify)(self, hook).map_err(ApiError::unauthorized)?;
+        if let Some(signed) = signed {
             let distance = now.since(signed).max(signed.since(now));
             if distance > hook.tolerance {
                 let off = distance.as_secs();
@@ -261,7 +271,8 @@ impl Delivery {
         }
         if hook.purges_by_post && unreadable.is_none() {
             let list_paths = sites.named(&hook.site).map_or(&[][..], |site| &site.list_paths);
-            return Ok(Reading::Ghost(ghost_posts::change(hook, list_paths, &payload)));
+            let change = ghost_posts::change(hook, list_paths, &payload, signed.unwrap_or(now));
+            return Ok(Reading::Ghost { change, event });
         }
         let is_too_deep = unreadable.as_ref().is_some_and(|error| error.contains("recursion limit"));
         // Of a body that cannot be read, only the header's event is known.
