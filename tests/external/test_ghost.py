@@ -1,4 +1,4 @@
-"""Real Ghost behind its recipe, purged by its signed webhook."""
+"""Real Ghost 5 and 6 behind their recipe, purged by the webhook. Each short test runs on one of them."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from editing import Action, Page, Trial
-from harness import APPS, Programs, fetch, free_port, init, until
+from harness import APPS, Programs, fetch, free_port, init, run, until
 from senders import RECIPES
 
 SEED = int(os.environ.get("EDIT_SEED", "1"))
@@ -27,6 +27,7 @@ EVENTS = [
     "tag.edited",
     "tag.deleted",
 ]
+DIGESTS = ["/llms.txt", "/llms-full.txt", "/.well-known/llms.txt", "/.well-known/llms-full.txt"]
 OWNER = {"name": "Owner", "email": "owner@example.com", "password": "a long enough phrase 7"}
 
 
@@ -39,18 +40,25 @@ def variables(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
+def markdown(post: Any) -> str:
+    return f"{post['url'].removesuffix('/')}.md"
+
+
 class Ghost:
-    def __init__(self, programs: Programs) -> None:
-        (folder,) = APPS.glob("ghost-*[0-9]")
+    def __init__(self, programs: Programs, version: int, site_keys: str = "") -> None:
+        self.version = version
+        (folder,) = APPS.glob(f"ghost-{version}.*[0-9]")
         shutil.copytree(folder / "content", programs.folder / "content")
         port, origin_port = free_port(), free_port()
         self.url, self.origin = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{origin_port}"
         recipe = (RECIPES / "ghost.toml").read_text().replace("http://127.0.0.1:2368", self.origin)
         recipe = 'log.access = "off"\n' + recipe.replace("example.com", "127.0.0.1")
+        recipe = recipe.replace("[[site]]\n", f"[[site]]\n{site_keys}\n")
         self.edge = programs.edge(recipe, port, {"GHOST_WEBHOOK_SECRET": SECRET})
+        self.database_port = programs.mariadb("ghost")
         database = {
             "host": "127.0.0.1",
-            "port": programs.mariadb("ghost"),
+            "port": self.database_port,
             "user": "root",
             "database": "ghost",
         }
@@ -61,14 +69,16 @@ class Ghost:
             "paths": {"contentPath": str(programs.folder / "content")},
             "logging": {"transports": ["stdout"]},
             "mail": {"transport": "stub"},
-            "security": {"staffDeviceVerification": False},
+            "security": {"staffDeviceVerification": False, "allowWebhookInternalIPs": True},
             "times": {"cannotScheduleAPostBeforeInMinutes": 0},
             # It is to ask nothing of any other server.
             "privacy": {"useTinfoil": True},
             "updateCheck": {"url": self.origin},
+            "explore": {"update_url": self.origin, "testimonials_url": self.origin},
         }
         env = {"NODE_ENV": "production", **variables(settings)}
-        server = programs.start("env", "-C", folder, "node", "index.js", env=env)
+        node = APPS / "node-22/bin/node" if version == 6 else "node"
+        server = programs.start("env", "-C", folder, node, "index.js", env=env)
         server.until("it has booted", lambda: "Ghost booted" in server.output(), 120)
         self.admin = self.origin
         self.cookie, self.last_date = "", datetime(2024, 1, 1, tzinfo=UTC)
@@ -135,7 +145,7 @@ class Ghost:
         last = [
             one
             for one in purges
-            if "said what changed" in str(one["notes"]) or (one["selectors"] or {}).get("tags")
+            if "said what changed" in str(one["notes"]) or (one["selectors"] or {}).get("tags") == ["pages"]
         ]
         return max((one["number"] + 1 for one in last), default=0)
 
@@ -152,6 +162,9 @@ class Ghost:
                 "/tag/topic-1/rss/",
             ]
             paths += ["/soon/", "/assets/built/screen.css", "/public/cards.min.css"]
+            if self.version == 6:
+                paths += [*DIGESTS, "/soon.md"]
+                urls += [markdown(item) for kind in ("posts", "pages") for item in self.all(kind)]
             return [Page(path) for path in paths + [url.removeprefix(self.url) for url in urls]]
 
         # A feed has the time at which it was made.
@@ -224,12 +237,10 @@ ACTIONS = [
 ]
 
 
-@pytest.fixture
-def ghost(programs: Programs) -> Ghost:
-    return Ghost(programs)
-
-
-def test_no_page_is_stale_with_the_webhook_and_some_are_without(ghost: Ghost, programs: Programs) -> None:
+@pytest.mark.parametrize("version", [5, 6])
+def test_no_page_is_stale_with_the_webhook_and_some_are_without(programs: Programs, version: int) -> None:
+    # Only a site's own `ttl` keeps Markdown, which is otherwise revalidated at each use.
+    ghost = Ghost(programs, version, 'ttl = "1h"' if version == 6 else "")
     preset, report = init(programs.folder, ghost.origin)
     assert (preset, report.count("will be cached for")) == ("ghost", 2), report
     without = ghost.trial()
@@ -245,8 +256,9 @@ def test_no_page_is_stale_with_the_webhook_and_some_are_without(ghost: Ghost, pr
 
 
 def test_a_page_that_is_rendered_while_a_post_is_withdrawn_does_not_keep_its_preview_link(
-    ghost: Ghost,
+    programs: Programs,
 ) -> None:
+    ghost = Ghost(programs, 5)
     ghost.add_webhooks(*EVENTS)
     trial = ghost.trial()
     trial.fill()
@@ -257,7 +269,10 @@ def test_a_page_that_is_rendered_while_a_post_is_withdrawn_does_not_keep_its_pre
         assert trial.step(newest, ghost, Random(SEED), with_readers=True).stale == []
 
 
-def test_site_changed_alone_is_enough_and_an_edit_through_the_edge_keeps_pages_too(ghost: Ghost) -> None:
+def test_site_changed_alone_is_enough_and_an_edit_through_the_edge_keeps_pages_too(
+    programs: Programs,
+) -> None:
+    ghost = Ghost(programs, 5)
     ghost.add_webhooks(EVENTS[0])
     trial, oldest = ghost.trial(), ghost.all("posts")[0]
     trial.fill()
@@ -275,10 +290,34 @@ def test_site_changed_alone_is_enough_and_an_edit_through_the_edge_keeps_pages_t
     assert (trial.stale, alone.kept, through.kept > 0.7 * through.untouched) == ({}, 2, True)
 
 
-def test_the_admin_a_preview_and_a_members_page_are_never_stored_or_shared(ghost: Ghost) -> None:
+def test_a_post_that_is_withdrawn_through_the_edge_is_gone_from_markdown_and_the_digests(
+    programs: Programs,
+) -> None:
+    ghost = Ghost(programs, 6)
+    ghost.admin = ghost.url
+    by_slug = {post["slug"]: post for post in ghost.all("posts")}
+    post, other = by_slug["story-0"], by_slug["story-1"]
+    ghost.add_webhooks(*EVENTS)
+    shown_at = [post["url"], markdown(post), *(ghost.url + path for path in DIGESTS)]
+    fetch(other["url"])
+    delivered("publish a page", publish("pages")).run(ghost, Random(SEED))
+    for url in shown_at * 2:
+        assert post["title"].encode() in fetch(url).body, url
+    assert {fetch(url).outcome for url in shown_at[2:]} == {"200 HIT"}
+    delivered("unpublish", lambda *_: ghost.write("posts", post, status="draft")).run(ghost, Random(SEED))
+    assert fetch(other["url"]).outcome == "200 HIT"
+    assert [fetch(url).status for url in shown_at] == [404, 404] + [200] * len(DIGESTS)
+    assert [url for url in shown_at if post["title"].encode() in fetch(url).body] == []
+
+
+def test_the_admin_a_preview_and_a_members_page_are_never_stored_or_shared(programs: Programs) -> None:
+    ghost = Ghost(programs, 6)
     draft = ghost.write("posts", title="Unannounced", status="draft")
     paid = ghost.write("posts", title="Paid", status="published", visibility="members", text="For members")
     member = ghost.api("POST members", members=[{"email": "member@example.com"}])["members"][0]
+    # Ghost would ask another server where a member without a place is.
+    locate = "UPDATE members SET geolocation = '{}'"
+    run("mariadb", "--no-defaults", "-h127.0.0.1", f"-P{ghost.database_port}", "ghost", "-e", locate)
     link = ghost.api(f"GET members/{member['id']}/signin_urls")["member_signin_urls"][0]["url"]
     cookies = "; ".join(line.split(";")[0] for line in fetch(link).headers.get_all("set-cookie") or [])
     for _ in range(2):
