@@ -1,7 +1,8 @@
-"""Apollo Client reads a Yoga server through the edge, and its mutations are the only purges."""
+"""Apollo Client reads Yoga and Apollo Server through the edge, and its mutations are the only purges."""
 
 import json
 import os
+import re
 from collections.abc import Callable
 from random import Random
 from urllib.parse import urlencode
@@ -9,23 +10,27 @@ from urllib.parse import urlencode
 import pytest
 
 from editing import Action, Page, Trial
-from harness import HERE, Programs, Reply, fetch
+from harness import HERE, ROOT, Programs, Reply, fetch
 
 SEED = int(os.environ.get("EDIT_SEED", "1"))
 MODES = ["post", "get", "persisted", "persisted-get"]
+# The heading in docs/bodies.md under which each server's edge.toml stands.
+HEADINGS = {"yoga": "## GraphQL", "apollo": "### Apollo Server"}
+
+
+def settings_in_guide(server: str) -> str:
+    section = (ROOT / "docs/bodies.md").read_text().partition(f"\n{HEADINGS[server]}\n")[2]
+    return re.findall(r"```toml\n(.*?)```", section, re.DOTALL)[0]
 
 
 class Blog:
-    def __init__(self, programs: Programs) -> None:
+    def __init__(self, programs: Programs, server: str) -> None:
         self.api, self.front = (
             "http://127.0.0.1:"
-            + programs.start("node", HERE / "apps/graphql" / name).prints(r"port (\d+)")[1]
+            + programs.start("node", HERE / "apps/graphql" / name, server).prints(r"port (\d+)")[1]
             for name in ("api.js", "front.js")
         )
-        self.edge = programs.edge(
-            f'[[site]]\norigins = ["{self.api}"]\n[[site.rule]]\npath = "/graphql"\n'
-            'graphql = true\npurge_on_mutation = true\nttl = "1h"\n'
-        )
+        self.edge = programs.edge(settings_in_guide(server).replace("http://127.0.0.1:4000", self.api))
 
     def ask(self, operation: str, mode: str = "post", server: str = "", **headers: str) -> Reply:
         query = urlencode({"api": f"{server or self.edge.url}/graphql", "operation": operation})
@@ -74,9 +79,9 @@ ACTIONS = [
 ]
 
 
-@pytest.fixture
-def blog(programs: Programs) -> Blog:
-    return Blog(programs)
+@pytest.fixture(params=HEADINGS)
+def blog(programs: Programs, request: pytest.FixtureRequest) -> Blog:
+    return Blog(programs, request.param)
 
 
 def test_no_page_is_stale_after_edits_creations_and_deletions(blog: Blog) -> None:

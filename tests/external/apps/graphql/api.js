@@ -1,5 +1,7 @@
-// A blog's GraphQL API on Yoga. It knows nothing of the edge.
+// A blog's GraphQL API, on the server that its argument names: "yoga" or "apollo". It knows nothing of the edge.
 import { createServer } from "node:http";
+import { ApolloServer } from "@apollo/server";
+import { startStandaloneServer } from "@apollo/server/standalone";
 import { useAPQ } from "@graphql-yoga/plugin-apq";
 import { GraphQLError } from "graphql";
 import { createSchema, createYoga } from "graphql-yoga";
@@ -37,7 +39,7 @@ const resolvers = {
     posts: (_, { topic, first }) => all(posts).filter((post) => !topic || post.topic === topic).reverse().slice(0, first),
     postCount: () => posts.size,
     author: (_, { id }) => authors.get(id),
-    me: (_, __, { request }) => request.headers.get("authorization"),
+    me: (_, __, { authorization }) => authorization,
     broken: () => new GraphQLError("It is broken"),
   },
   Mutation: {
@@ -52,5 +54,13 @@ const resolvers = {
   },
 };
 
-const yoga = createYoga({ schema: createSchema({ typeDefs, resolvers }), plugins: [useAPQ()] });
-const server = createServer(yoga).listen(0, "127.0.0.1", () => console.log(`port ${server.address().port}`));
+const context = ({ req }) => ({ authorization: req.headers.authorization });
+
+if (process.argv[2] === "apollo") {
+  const listen = { host: "127.0.0.1", port: 0 };
+  const { url } = await startStandaloneServer(new ApolloServer({ typeDefs, resolvers }), { context, listen });
+  console.log(`port ${new URL(url).port}`);
+} else {
+  const yoga = createYoga({ schema: createSchema({ typeDefs, resolvers }), context, plugins: [useAPQ()] });
+  const server = createServer(yoga).listen(0, "127.0.0.1", () => console.log(`port ${server.address().port}`));
+}
