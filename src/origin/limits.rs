@@ -25,6 +25,8 @@ pub struct OriginLimits {
     fetches: Arc<Cap>,
     /// Requests whose visitor sets the pace. They hold one of these in place of a fetch's slot.
     transfers: Arc<Cap>,
+    /// Uploads that go to PHP as they arrive. Each holds a worker for as long as its visitor likes.
+    script_uploads: Arc<Cap>,
     /// It hands out `fetches`.
     queue: Arc<Queue>,
     /// The room for requests that wait, for whichever cap.
@@ -56,6 +58,7 @@ impl OriginLimits {
             queue: Queue::new(fetches.clone(), Cap::new(three_quarters(settings.max_fetches)), clock),
             fetches,
             transfers,
+            script_uploads: Cap::new(script_uploads(settings)),
             budget,
             places: Cap::new(settings.max_queue),
             streams: Cap::new(settings.max_streams),
@@ -69,6 +72,7 @@ impl OriginLimits {
     pub fn reconfigured(&self, settings: SiteLimits) -> Self {
         self.queue.resize(settings.max_fetches, three_quarters(settings.max_fetches));
         self.transfers.resize(settings.max_transfers);
+        self.script_uploads.resize(script_uploads(settings));
         self.places.resize(settings.max_queue);
         self.streams.resize(settings.max_streams);
         let same_rate = settings.client_rate == self.settings.client_rate;
@@ -145,13 +149,26 @@ impl OriginLimits {
 
     /// A place for an upload that is sent on as it arrives, and the cap that it is under.
     pub async fn enter_transfer(&self, standing: Standing) -> Result<(Slot, Arc<Cap>), Reason> {
-        if let Some(slot) = self.transfers.try_take() {
-            return Ok((slot, self.transfers.clone()));
+        self.enter_under(&self.transfers, standing).await
+    }
+
+    /// The same for an upload to PHP, beside its fetch's slot.
+    pub async fn enter_script_upload(&self, standing: Standing) -> Result<(Slot, Arc<Cap>), Reason> {
+        self.enter_under(&self.script_uploads, standing).await
+    }
+
+    pub fn try_script_upload(&self) -> Option<(Slot, Arc<Cap>)> {
+        Some((self.script_uploads.try_take()?, self.script_uploads.clone()))
+    }
+
+    async fn enter_under(&self, cap: &Arc<Cap>, standing: Standing) -> Result<(Slot, Arc<Cap>), Reason> {
+        if let Some(slot) = cap.try_take() {
+            return Ok((slot, cap.clone()));
         }
         self.budget.shortage.notify_one();
         let _place = self.place_in_queue(self.has_spare_places(), standing).ok_or(Reason::OriginBusy)?;
-        let slot = tokio::time::timeout(self.settings.queue_timeout, self.transfers.take());
-        Ok((slot.await.ok().flatten().ok_or(Reason::OriginBusy)?, self.transfers.clone()))
+        let slot = tokio::time::timeout(self.settings.queue_timeout, cap.take());
+        Ok((slot.await.ok().flatten().ok_or(Reason::OriginBusy)?, cap.clone()))
     }
 
     /// A quarter of the queue is kept for ordinary requests.
@@ -199,6 +216,11 @@ impl OriginLimits {
 
 fn rates_for(settings: SiteLimits) -> Option<ClientRates> {
     settings.client_rate.and_then(|(rate, burst)| ClientRates::new(rate, burst as u32))
+}
+
+/// Debian's pool has five workers, and `max_fetches` may not have been set to that.
+fn script_uploads(settings: SiteLimits) -> usize {
+    (settings.max_fetches / 2).clamp(1, 2)
 }
 
 fn three_quarters(count: usize) -> usize {

@@ -1,17 +1,41 @@
-//! Which request bodies go to PHP as they arrive.
+//! Which request bodies go to PHP as they arrive, and which are first kept in a file.
 
 use http::{HeaderMap, HeaderValue, header};
 use http_body::Body;
 
-use super::Upload;
+use super::transport::MAX_SPOOLED;
+use super::{OriginLimits, Standing, Upload};
+use crate::net::Slot;
+use crate::observe::Reason;
 use crate::policy::headers::fields;
 
-/// Whether a script may have a body only once all of it has arrived.
-///
-/// php-fpm needs the length first. And PHP runs a script even if the body breaks off: it marks a file that was cut
-/// short, but takes half of a form for the whole.
-pub fn must_spool(upload: &Upload, headers: impl Fn() -> HeaderMap) -> bool {
-    let media_type = || fields::media_type(headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
-    upload.whole().is_none()
-        && (upload.size_hint().exact().is_none() || media_type() == "application/x-www-form-urlencoded")
+/// Readies a body for a script. If it is to go on as it arrives, this gives its place among those that do.
+pub async fn prepare(
+    upload: &mut Upload,
+    headers: &HeaderMap,
+    limits: &OriginLimits,
+    standing: Standing,
+) -> Result<Option<Slot>, Reason> {
+    let Some(progress) = upload.progress() else { return Ok(None) };
+    let length = upload.size_hint().exact().filter(|_| !is_form(headers));
+    let streaming = match length {
+        Some(length) if length > MAX_SPOOLED => Some(limits.enter_script_upload(standing).await?),
+        Some(_) => limits.try_script_upload(),
+        None => None,
+    };
+    if let Some((place, cap)) = streaming {
+        progress.cap.set(cap).ok();
+        return Ok(Some(place));
+    }
+    // php-fpm needs the length first.
+    let (_place, cap) = limits.enter_transfer(standing).await?;
+    progress.cap.set(cap).ok();
+    upload.spool().await.map(|()| None)
+}
+
+/// PHP runs a script even if its body breaks off. It marks a file that was cut short, but takes half of such a form for
+/// the whole.
+fn is_form(headers: &HeaderMap) -> bool {
+    let media_type = fields::media_type(headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
+    media_type == "application/x-www-form-urlencoded"
 }

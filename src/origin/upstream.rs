@@ -118,13 +118,17 @@ impl Upstream {
         if self.settings.maintenance {
             return Err(Reason::Maintenance);
         }
-        let in_root = match request.search.take() {
-            Some(search) => Some(Box::pin(self.prepare_for_root(*search, &mut request)).await?),
+        let in_root = match request.search.take().map(|search| *search) {
+            Some((search, visitor)) => {
+                Some(Box::new(InRoot { located: Box::pin(self.locate(search)).await, visitor }))
+            }
             None => None,
         };
         let in_root = in_root.as_deref();
-        let (Admission { slot, counted, went_first }, unknown_path_slot) =
-            self.take_slots(&request, in_root).await?;
+        let (Admission { slot, counted, went_first }, unknown_path_slot) = match in_root {
+            Some(in_root) => Box::pin(self.take_slots_in_root(&mut request, in_root)).await?,
+            None => self.take_slots(&request).await?,
+        };
         if went_first {
             self.counters.add(Count::WentFirst, 1);
         }
@@ -166,35 +170,30 @@ impl Upstream {
         self.settings.origins.len() - 1
     }
 
-    async fn prepare_for_root<'a>(
+    /// As `take_slots`, for a route that has a root.
+    async fn take_slots_in_root(
         &self,
-        (search, visitor): (Search, Visitor<'a>),
         request: &mut OriginRequest<'_>,
-    ) -> Result<Box<InRoot<'a>>, Reason> {
-        let in_root = Box::new(InRoot { located: self.locate(search).await, visitor });
-        if in_root.script().is_some() && spooling::must_spool(&request.upload, request.headers) {
-            let (_slot, cap) = self.limits.enter_transfer(request.standing).await?;
-            if let Some(progress) = request.upload.progress() {
-                progress.cap.set(cap).ok();
-            }
-            Box::pin(request.upload.spool()).await?;
+        in_root: &InRoot<'_>,
+    ) -> Result<(Admission, Option<Slot>), Reason> {
+        let alone = |slot| (Admission { slot, counted: None, went_first: false }, None);
+        if in_root.script().is_none() && self.folder() > 0 {
+            // Beside PHP, `max_fetches` is the number of its workers, and a file needs none of them.
+            return Ok(alone(self.limits.enter_stream()?));
         }
-        Ok(in_root)
+        if in_root.script().is_some() && request.upload.whole().is_none() {
+            let headers = (request.headers)();
+            let preparing = spooling::prepare(&mut request.upload, &headers, &self.limits, request.standing);
+            if let Some(place) = Box::pin(preparing).await? {
+                let admission = self.limits.enter(request.priority, request.standing, None).await?;
+                return Ok(alone(admission.slot.with(place)));
+            }
+        }
+        self.take_slots(request).await
     }
 
     /// Its slot at the origin, and one among the unknown paths if its path is one of those.
-    async fn take_slots(
-        &self,
-        request: &OriginRequest<'_>,
-        in_root: Option<&InRoot<'_>>,
-    ) -> Result<(Admission, Option<Slot>), Reason> {
-        // Beside PHP, `max_fetches` is the number of its workers, and a file needs none of them.
-        if in_root.is_some_and(|in_root| in_root.script().is_none() && self.folder() > 0) {
-            return Ok((
-                Admission { slot: self.limits.enter_stream()?, counted: None, went_first: false },
-                None,
-            ));
-        }
+    async fn take_slots(&self, request: &OriginRequest<'_>) -> Result<(Admission, Option<Slot>), Reason> {
         let mut standing = request.standing;
         if let Some(progress) = request.upload.progress().filter(|progress| !progress.is_finished()) {
             let (slot, cap) = Box::pin(self.limits.enter_transfer(standing)).await?;

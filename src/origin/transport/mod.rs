@@ -28,6 +28,7 @@ use self::http_origin::HttpOrigin;
 pub use self::interface::{Download, Fault, InRoot, Sent, Transport, Try, Visitor, with_causes};
 pub use self::pinned::Pinned;
 use self::s3::Bucket;
+pub use self::spool::MAX_SPOOLED;
 pub use self::upload::{Progress, UPLOAD_WINDOW, Upload};
 use crate::config::{self, OriginKind, OriginUrl};
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::*;
 
 const PRESETS: &[&str] =
-    &["wordpress", "nextjs", "ghost", "drupal", "wagtail", "strapi", "magento", "shopware"];
+    &["wordpress", "nextjs", "ghost", "drupal", "mediawiki", "wagtail", "strapi", "magento", "shopware"];
 
 fn echo(request: &Message) -> Script {
     ok(request.header("cookie"))

@@ -227,6 +227,42 @@ fn a_form_that_breaks_off_never_reaches_php() {
 }
 
 #[test]
+fn slow_uploads_hold_two_workers_at_most_and_all_arrive() {
+    let php = checking_bodies();
+    let (_folder, rig) = site(&php, "");
+    let body = pattern(200_000);
+    let mut slow = [(); 5].map(|()| rig.request("PUT /").with("content-length: 200000").start().unwrap());
+    slow.iter_mut().for_each(|connection| connection.write(&body[..100_000]));
+    rig.until_stat("/sites/0/transfers", 3);
+    until("PHP has two", || php.seen().len() == 2);
+    slow.iter_mut().for_each(|connection| connection.write(&body[100_000..]));
+    assert_eq!(slow.map(|connection| connection.whole_reply().text()), ["200000 true"; 5]);
+}
+
+#[test]
+fn a_visitor_who_does_not_read_holds_no_worker_and_an_endless_answer_no_more_memory() {
+    let (wrote, has_written) = channel();
+    let php = PhpFpm::new(move |call| {
+        call.answer("", pattern(7 << 20))?;
+        wrote.send("the page").unwrap();
+        while call.variable("REQUEST_URI") == "/endless" {
+            call.stdout([0; 60_000]).inspect_err(|_| wrote.send("no more").unwrap())?;
+        }
+        Ok(())
+    });
+    let (_folder, rig) = site(&php, "bypass = true");
+    let unread = rig.request("/").open();
+    assert_eq!(has_written.recv_timeout(PATIENCE), Ok("the page"));
+    assert!(unread.finish().unwrap().body == pattern(7 << 20));
+
+    let mut endless = rig.request("/endless").open();
+    endless.read_at_least(30 << 20);
+    assert!(rig.figure("visitor_memory_bytes") < 10 << 20);
+    drop(endless);
+    assert_eq!([(); 2].map(|()| has_written.recv_timeout(PATIENCE)), [Ok("the page"), Ok("no more")]);
+}
+
+#[test]
 fn a_client_that_expects_continue_is_told_to_go_on() {
     let php = checking_bodies();
     let (_folder, rig) = site(&php, "");

@@ -67,9 +67,7 @@ fn add_headers(variables: &mut Variables, headers: &HeaderMap) {
         let written = name.as_str().as_bytes();
         // `X_Role` and `X.Role` would become the variable of `X-Role`, and `Proxy` the one that names a proxy for
         // the script's own requests.
-        if written.iter().any(|&byte| fields::as_hyphen(byte) != byte)
-            || written == b"proxy"
-        {
+        if written.iter().any(|&byte| fields::as_hyphen(byte) != byte) || written == b"proxy" {
             continue;
         }
         let mut variable = SmallVec::<[u8; 64]>::from_slice(b"HTTP_");
