@@ -4,4 +4,5 @@ pub mod changing;
 mod including;
 mod mistaken_rules;
 pub mod presets;
+mod roots;
 pub mod rules;

@@ -246,3 +246,53 @@ fn a_list_of_cookies_to_strip_costs_no_hit_on_wordpress() {
     let cookies = "cookie: popup=1; wordpress_test_cookie=a; wp-settings-time-1=2";
     assert_eq!(rig.get_with("/", cookies).summary(), "HIT ");
 }
+
+#[test]
+fn wordpress_covers_a_502_of_its_web_server_with_an_expired_page() {
+    for lifetime in ["", "surrogate-control: max-age=3600"] {
+        let rig = Rig::with("preset = 'wordpress'", move |_| ok("page").with(lifetime));
+        rig.get("/");
+        rig.advance(3700);
+        rig.origin.answer(status(502));
+        assert_eq!(rig.get("/").summary(), "STALE page");
+    }
+}
+
+#[test]
+fn wordpress_ignores_click_ids_compresses_text_and_shares_a_themes_files_with_editors() {
+    let text = |request: &Message| {
+        let kind = if request.target().ends_with(".css") { "text/css" } else { "text/html" };
+        ok(request.header("cookie") + &"words ".repeat(100)).with(&format!("content-type: {kind}"))
+    };
+    let rig = Rig::with("preset = 'wordpress'", text);
+    rig.get("/");
+    for name in ["msclkid", "gad_source", "srsltid"] {
+        let reply = rig.get_with(&format!("/?{name}=1"), "accept-encoding: br");
+        assert_eq!((reply.cache(), reply.header("content-encoding")), ("HIT".into(), "br".into()), "{name}");
+    }
+    let editor = "cookie: wordpress_logged_in_5c=ed";
+    for (path, is_shared) in [("/wp-content/themes/a/style.css", true), ("/wp-content/themes/a/page", false)]
+    {
+        rig.get(path);
+        let reply = rig.get_with(path, editor);
+        assert_eq!((reply.cache() == "HIT", reply.text().contains("=ed")), (is_shared, !is_shared), "{path}");
+    }
+
+    let own = Rig::with("preset = 'wordpress'\nstrip_query = 'from'", text);
+    own.get("/?msclkid=1");
+    assert_eq!(own.origin.last().target(), "/?msclkid=1");
+}
+
+#[test]
+fn only_mediawikis_preset_serves_an_expired_page_that_says_must_revalidate() {
+    let page =
+        |_: &Message| ok("page").with("cache-control: s-maxage=60, must-revalidate, max-age=0\nvary: Cookie");
+    for (site, status) in [("preset = 'mediawiki'", 200), ("stale_if_error = '1d'", 504)] {
+        let rig = Rig::with(site, page);
+        rig.get_with("/wiki/A", "cookie: _ga=1");
+        assert_eq!(rig.get_with("/wiki/A", "cookie: _ga=2").cache(), "HIT");
+        rig.advance(61);
+        rig.origin.stop();
+        assert_eq!(rig.get("/wiki/A").status, status, "{site}");
+    }
+}
