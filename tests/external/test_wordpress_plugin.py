@@ -6,7 +6,7 @@ import re
 import socket
 from collections.abc import Iterator
 from random import Random
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import Page, expect
@@ -222,13 +222,17 @@ def test_a_plugin_can_tag_and_purge_data_of_its_own(site: WordPress) -> None:
     site.add_plugin(
         """add_action('wp', fn() => is_page('contact') && do_action('selvedge_tag', 'opening hours'));
         add_filter('selvedge_meta_purges', fn($purges, $key) => $purges && $key !== 'views', 10, 2);
-        add_filter('selvedge_option_purges', fn($purges, $name) => $purges || $name === 'banner', 10, 2);""",
+        add_filter('selvedge_option_purges', fn($purges, $name) => $purges || $name === 'banner', 10, 2);
+        add_action('wp_head', fn() => get_post_meta(get_the_ID(), 'views'));
+        add_action('wp_head', fn() => $GLOBALS['wpdb']->get_var('SELECT COUNT(*) FROM wp_links'));
+        add_filter('selvedge_table_purges', fn($purges, $name) => $purges && $name !== 'wp_links', 10, 2);""",
     )
     fill(site, "/contact/", "/story-7/")
     site.php(
         "do_action('selvedge_purge', 'opening hours'); update_post_meta($id, 'views', 1);",
         id=post_id(site, "story-7"),
     )
+    site.php("$wpdb->insert('wp_links', ['link_notes' => '']);")
     assert outcomes(site, "/contact/", "/story-7/") == ["MISS", "HIT"]
     site.php("update_option('banner', 'Sale');")
     assert outcomes(site, "/contact/", "/story-7/") == ["MISS", "MISS"]
@@ -240,6 +244,85 @@ def test_any_write_to_a_plugins_table_purges_each_select_that_it_changes(site: W
     assert outcome["stale"] == []
     assert outcome["changed"] > 1000
     assert outcome["kept"] > 0.5 * outcome["untouched"]
+
+
+def test_an_update_purges_what_the_released_plugin_tagged(site: WordPress) -> None:
+    """That one left no registry. Its files may be replaced with no hook, and the next request may be of any kind."""
+    forget = r"Selvedge\OwnRows::delete(Selvedge\Registry::NAMES_ROW);"
+    for next_request in (
+        lambda: fetch(f"{site.url}/about/?new"),
+        lambda: site.php("update_option('any', 1);"),
+    ):
+        fill(site, "/story-7/")
+        site.php(forget)
+        next_request()
+        assert outcomes(site, "/story-7/") == ["MISS"]
+
+
+def test_a_write_during_the_first_render_that_reads_it_leaves_no_stale_page(site: WordPress) -> None:
+    fill(site, "/about/")
+    # The page reads the option, and then waits for another request, which finds that no page has read it.
+    site.add_plugin(
+        f"""isset($_POST['motto']) && add_action('init', fn() => exit(update_option('motto', 'new')));
+        add_action('wp_footer', function () {{
+            echo 'Motto: ' . get_option('motto', 'old');
+            wp_remote_post('{site.origin}', ['body' => 'motto=1', 'headers' => ['Host' => '{site.host}']]);
+        }});"""
+    )
+    purges = site.purges()
+    assert b"Motto: old" in fetch(f"{site.url}/about/?first").body
+    assert site.purges() == purges
+    assert b"Motto: new" in fetch(f"{site.url}/about/?first").body
+
+
+def test_a_page_that_reads_hundreds_of_names_fits_nginx_and_is_purged_by_each(site: WordPress) -> None:
+    post = post_id(site, "story-7")
+    site.php("$wpdb->query('CREATE TABLE wp_notes (id INT PRIMARY KEY, text TEXT)');")
+    site.add_plugin(
+        f"""add_action('wp_footer', function () {{
+            foreach (is_page('about') ? range(1, 300) : [] as $n) {{
+                $name = 'name_' . strtr("$n", '0123456789', 'ghijklmnop');
+                echo get_option($name), get_post_meta({post}, $name, true), get_transient($name);
+                echo $GLOBALS['wpdb']->get_var("SELECT text FROM wp_notes WHERE id = $n");
+            }}
+        }});"""
+    )
+    for number, write in enumerate(
+        [
+            "update_option('name_hig', $text);",
+            f"update_post_meta({post}, 'name_hig', $text);",
+            "set_transient('name_hig', $text);",
+            "$wpdb->insert('wp_notes', ['id' => 120, 'text' => $text]);",
+        ]
+    ):
+        fill(site, "/about/")
+        site.php(write, text=f"Text number {number}")
+        assert f"Text number {number}" in fetch(f"{site.url}/about/").body.decode(), write
+    assert "wp-any" not in fetch(f"{site.origin}/about/", {"Host": site.host}).headers["surrogate-key"]
+
+
+def test_purges_arrive_while_external_requests_are_blocked(site: WordPress) -> None:
+    """WordPress lets through the site's own host, which in these tests is the edge's address too."""
+    site.add_plugin("add_filter('option_siteurl', fn() => 'http://example.com');")
+    refusal = site.php("return wp_remote_get(SELVEDGE_URL)->get_error_code();")
+    assert refusal == "http_request_not_executed"
+    post = site.php("return wp_insert_post(['post_title' => 'New', 'post_status' => 'publish']);")
+    assert f"post-{post}" in site.purges()[0]["selectors"]["tags"]
+
+
+def test_a_file_saved_by_a_role_that_may_edit_only_plugins_purges_everything(site: WordPress) -> None:
+    site.php("get_user_by('login', 'editor')->add_cap('edit_plugins');")
+    (site.content / "plugins" / "notes.php").write_text("<?php\n// Plugin Name: Notes\n")
+    screen = f"{site.url}/wp-admin/plugin-editor.php?plugin=notes.php&file=notes.php"
+    editor = site.log_in("editor")
+    nonce = re.findall(r'name="nonce" value="(\w+)"', fetch(screen, editor).body.decode())[0]
+    form = {"plugin": "notes.php", "file": "notes.php", "nonce": nonce, "newcontent": "<?php // Saved"}
+    fill(site, "/story-7/")
+    fetch(screen, {**site.log_in("author"), **FORM}, "POST", urlencode(form).encode())
+    assert outcomes(site, "/story-7/") == ["HIT"]
+    fetch(screen, {**editor, **FORM}, "POST", urlencode(form).encode())
+    assert (site.content / "plugins" / "notes.php").read_text() == "<?php // Saved"
+    assert outcomes(site, "/story-7/") == ["MISS"]
 
 
 def test_the_sites_of_a_network_purge_their_own_pages(site: WordPress) -> None:
@@ -334,6 +417,20 @@ def test_an_administrator_sets_it_up_on_its_page_and_is_told_of_each_mistake(
     page.get_by_role("button", name="Purge the site").click()
     expect(page.locator(".notice-success")).to_have_text("Selvedge purged the site.")
     assert outcomes(site, *stored) == ["MISS"] * 3
+
+    site.add_plugin("add_action('wp_footer', fn() => print(get_option('<b>banner</b>')));")
+    site.edge.command("purge", "--all")
+    fill(site, "/about/")
+    for text in ("One", "Two", "Three"):
+        site.php("update_option('<b>banner</b>', $text);", text=text)
+    page.reload()
+    rows = page.locator("h2:text('What purges most') ~ table tbody tr")
+    expected = [
+        ["The option selvedge", "All pages", "7"],
+        ["The option <b>banner</b>", "The pages that read it", "3"],
+    ]
+    for place, cells in enumerate(expected):
+        expect(rows.nth(place).get_by_role("cell")).to_have_text(cells)
     assert site.complaints() == []
 
 

@@ -19,8 +19,11 @@ PAGES = [*PRICED, "total", "rates", "de", "facts", "write", "counted", "talk", "
 
 
 class Shop(WordPress):
+    site_settings = 'key_cookies = ["pll_language"]'
+
     def __init__(self, programs: Programs, has_object_cache: bool) -> None:
         super().__init__(programs, "6.8", "twentytwentythree")
+        self.has_object_cache = has_object_cache
         if has_object_cache:
             shutil.copy(SCRIPTS / "object-cache.php", self.content)
         # Their names sort before the plugin's, which must still be loaded first.
@@ -64,11 +67,41 @@ class Change:
 
 
 NEW_TAX = "wp_cache_set('tax_cache_prefix', microtime(), 'taxes');"
-NEW_ITEM = "Store\\save(wp_insert_post(['post_type' => 'item', 'post_title' => 'Pen', 'post_status' => '%s']),"
+NEW_ITEM = (
+    "Store\\save(wp_insert_post(['post_type' => 'item', 'post_title' => 'Pen', 'post_status' => '%s']),"
+)
 NEW_ITEM += " ['_price' => 90, '_stock' => 1]);"
 PREFERENCE = {"persisted_preferences": {"core": {"fixedToolbar": True}}}
 
-CHANGES = [
+# These reach transients or cached SQL, so they are also made under a persistent object cache.
+STORE_CHANGES = [
+    Change("order", lambda shop: shop.post(order=shop.ids["coat"]), ["coat"]),
+    Change("order what is on sale", lambda shop: shop.post(order=shop.ids["hat"]), ["hat", "sale"]),
+    Change("change a price", "Store\\save($lamp, ['_price' => 5]);", ["lamp", "newest", "cheapest"]),
+    Change(
+        "change a variation's price", "Store\\save($large_coat, ['_price' => 35]);", ["coat"], ("cheapest",)
+    ),
+    Change("start a sale", "Store\\save($coat, ['_on_sale' => 1]);", ["sale"], ("coat",)),
+    Change("draft an item", NEW_ITEM % "draft", [], ("cheapest", "sale")),
+    Change("publish an item", NEW_ITEM % "publish", ["newest"], ("sale", "cheapest", "total")),
+    Change("run the jobs that a save left", "Store\\run_jobs();", ["total"]),
+    Change(
+        "change a tax rate",
+        f"$wpdb->update('wp_store_tax_rates', ['rate' => 7], ['id' => 1]); {NEW_TAX}",
+        PRICED,
+    ),
+    Change(
+        "add another country's tax",
+        "$wpdb->insert('wp_store_tax_rates', ['country' => 'FR', 'rate' => 20]);",
+        [],
+    ),
+    Change(
+        "change the currency", lambda shop: shop.rest("POST /wp-json/store/currency", value="USD"), PRICED
+    ),
+    Change("get a rate from outside", "set_transient('store_exchange_rate', '1.1', 600);", ["rates"]),
+    Change("get a newer rate", "set_transient('store_exchange_rate', '1.2', 600);", ["rates"]),
+]
+OTHER_CHANGES = [
     Change("browse wp-admin", Shop.browse, []),
     Change("save an editor preference", lambda shop: shop.rest("POST users/me", meta=PREFERENCE), []),
     Change("register a customer", "wp_create_user('customer', 'password', 'customer@example.com');", []),
@@ -81,19 +114,6 @@ CHANGES = [
         ["views"],
     ),
     Change("count a like", lambda shop: shop.post(count="likes", post=shop.ids["facts"]), ["likes"]),
-    Change("order", lambda shop: shop.post(order=shop.ids["coat"]), ["coat"]),
-    Change("order what is on sale", lambda shop: shop.post(order=shop.ids["hat"]), ["hat", "sale"]),
-    Change("change a price", "Store\\save($lamp, ['_price' => 5]);", ["lamp", "newest", "cheapest"]),
-    Change("change a variation's price", "Store\\save($large_coat, ['_price' => 35]);", ["coat"], ("cheapest",)),
-    Change("start a sale", "Store\\save($coat, ['_on_sale' => 1]);", ["sale"], ("coat",)),
-    Change("draft an item", NEW_ITEM % "draft", [], ("cheapest",)),
-    Change("publish an item", NEW_ITEM % "publish", ["newest"], ("sale", "cheapest", "total")),
-    Change("run the jobs that a save left", "Store\\run_jobs();", ["total"]),
-    Change("change a tax rate", f"$wpdb->update('wp_store_tax_rates', ['rate' => 7], ['id' => 1]); {NEW_TAX}", PRICED),
-    Change("add another country's tax", "$wpdb->insert('wp_store_tax_rates', ['country' => 'FR', 'rate' => 20]);", []),
-    Change("change the currency", lambda shop: shop.rest("POST /wp-json/store/currency", value="USD"), PRICED),
-    Change("get a rate from outside", "set_transient('store_exchange_rate', '1.1', 600);", ["rates"]),
-    Change("get a newer rate", "set_transient('store_exchange_rate', '1.2', 600);", ["rates"]),
     Change("describe a page", "Seo\\describe($cup, 'A cup');", ["cup"]),
     Change("describe it again", "Seo\\describe($cup, 'A fine cup');", ["cup"]),
     Change("set an option that is read early", "update_option('seo_settings', ['separator' => '|']);", PAGES),
@@ -142,7 +162,7 @@ def test_each_change_purges_the_pages_that_read_it_and_no_others(shop: Shop) -> 
     for page in pages:
         assert "wp-any" not in trial.get(shop.origin, page).headers["surrogate-key"].split(), page
     found, expected = {}, {}
-    for change in CHANGES:
+    for change in STORE_CHANGES + ([] if shop.has_object_cache else OTHER_CHANGES):
         before = dict(trial.seen)
         step = trial.step(Action(change.name, change.apply), shop, Random(1))
         changed = {slug for page, slug in pages.items() if trial.seen[page] != before[page]}
@@ -152,6 +172,25 @@ def test_each_change_purges_the_pages_that_read_it_and_no_others(shop: Shop) -> 
     print(trial.report())
     assert found == expected
     assert trial.stored == set(pages)
+
+
+def test_a_transient_that_outlives_its_sources_purges_its_page_when_it_goes(shop: Shop) -> None:
+    def renew(version: str) -> None:
+        shop.php("set_transient('import-version', $version);", version=version)
+
+    def stored() -> bytes:
+        reply = [fetch(f"{shop.url}/stock/") for _ in range(3)][-1]
+        assert reply.outcome == "200 HIT"
+        return reply.body
+
+    old = stored()
+    shop.post(order=shop.ids["cup"])
+    assert stored() == old
+    renew("1700000001")
+    assert stored() != old
+    # It has been made anew, so a version alone cannot change it.
+    renew("1700000002")
+    assert fetch(f"{shop.url}/stock/").outcome == "200 HIT"
 
 
 def test_browsing_carts_and_logs_do_not_even_call_the_edge(shop: Shop) -> None:
@@ -167,9 +206,10 @@ def test_browsing_carts_and_logs_do_not_even_call_the_edge(shop: Shop) -> None:
 
 def test_pages_are_hits_and_the_front_page_still_chooses_a_language(shop: Shop) -> None:
     german = {"Accept-Language": "de-DE,de;q=0.9"}
-    replies = [fetch(f"{shop.url}/de/", german) for _ in range(3)]
-    assert (replies[-1].outcome, replies[-1].headers["set-cookie"]) == ("200 HIT", None)
-    assert fetch(f"{shop.url}/de/", {"Cookie": "pll_language=de"}).outcome == "200 HIT"
+    # Polylang's script sets that cookie on a visitor's first page.
+    for headers in (german, {"Cookie": "pll_language=de"}):
+        replies = [fetch(f"{shop.url}/de/", headers) for _ in range(3)]
+        assert (replies[-1].outcome, replies[-1].headers["set-cookie"]) == ("200 HIT", None)
     visitors = [
         ({}, None),
         (german, f"{shop.url}/de/"),

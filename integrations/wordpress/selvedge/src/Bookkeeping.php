@@ -5,14 +5,16 @@ declare(strict_types=1);
 namespace Selvedge;
 
 /**
- * Names that say that a value is a count of visits, or the time when its row was last touched. Code that takes a
- * whole row, or all of a post's fields, gets these with the rest. Only code that names one is taken to show it.
+ * Tells by their names or values the records that plugins keep for themselves: counts of visits, and the times when
+ * something was last touched. Code that takes a whole row, or all of a post's fields, gets these with the rest.
+ * Only code that names one is taken to show it.
  */
 final class Bookkeeping
 {
     private const VISITS = '/(?:^|[_-])(?:post|page)?(?:views?|visits?|hits|impressions)(?:[_-]?count)?(?:[_-]|$)/i';
     private const TOUCHED = '/(?:^|_)(?:(?:updated|modified)_(?:at|on|gmt)'
         . '|(?:last|date)_?(?:updated|modified|seen))$/i';
+    private const NOW_SECONDS = 60;
 
     public static function isField(string $key): bool
     {
@@ -22,5 +24,27 @@ final class Bookkeeping
     public static function isColumn(string $column): bool
     {
         return self::isField($column) || preg_match(self::TOUCHED, $column);
+    }
+
+    /**
+     * Whether all that differs in an option's new value is the present time, put in once or more.
+     *
+     * @param mixed $old
+     * @param mixed $new
+     */
+    public static function isTouch($old, $new, int $now): bool
+    {
+        if (!is_array($new)) {
+            return $old === $new || (is_numeric($new) && abs($new - $now) <= self::NOW_SECONDS);
+        } elseif (!is_array($old) || array_diff_key($old, $new)) {
+            return false;
+        }
+        foreach ($new as $key => $value) {
+            $isNewList = $value && is_array($value) && !isset($old[$key]);
+            if (!self::isTouch($isNewList ? [] : $old[$key] ?? null, $value, $now)) {
+                return false;
+            }
+        }
+        return array_keys(array_intersect_key($new, $old)) === array_keys($old);
     }
 }

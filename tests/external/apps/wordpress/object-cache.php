@@ -10,8 +10,7 @@ add_action('muplugins_loaded', static function (): void {
     $cache = $GLOBALS['wp_object_cache'];
     $file = WP_CONTENT_DIR . '/object-cache.data';
     $loaded = $cache->cache = is_file($file) ? unserialize(file_get_contents($file)) : [];
-    // Before the plugin's purge, as a cache on a server would have it by then.
-    add_action('shutdown', static function () use ($cache, $file, $loaded): void {
+    $save = static function () use ($cache, $file, &$loaded): void {
         $lock = fopen("$file.lock", 'c');
         flock($lock, LOCK_EX);
         $saved = is_file($file) ? unserialize(file_get_contents($file)) : [];
@@ -24,5 +23,10 @@ add_action('muplugins_loaded', static function (): void {
         }
         file_put_contents("$file.new", serialize($saved));
         rename("$file.new", $file);
-    }, -1);
+        $loaded = $now;
+    };
+    // Before the plugin's purge, as a cache on a server would have it by then.
+    add_action('shutdown', $save, -1);
+    // The plugin flushes the cache later than that, when it sets itself up.
+    add_action('shutdown', static fn() => isset($cache->cache['default']['is_blog_installed']) || $save(), 1);
 });

@@ -14,6 +14,7 @@ $tables = [
     'store_orders' => "$id, item_id INT",
     'store_jobs' => "$id, hook VARCHAR(20), status VARCHAR(20)",
     'store_log' => "$id, message TEXT",
+    'actionscheduler_logs' => "$id, message TEXT",
     'store_visits' => 'post_id INT PRIMARY KEY, total INT',
     'seo_index' => "$id, object_id INT, object_type VARCHAR(20), description TEXT, updated_at DATETIME(6)",
 ];
@@ -22,12 +23,14 @@ foreach ($tables as $name => $columns) {
 }
 $wpdb->insert('wp_store_tax_rates', ['country' => 'DE', 'rate' => 19]);
 update_option('store_currency', 'EUR');
+set_transient('import-version', '1700000000');
 wp_insert_term('English', 'language', ['slug' => 'en']);
 wp_insert_term('Deutsch', 'language', ['slug' => 'de']);
 
 $ids = [];
 $add = static function (string $type, string $slug, array $more = []) use (&$ids): int {
-    return $ids[$slug] = wp_insert_post($more + ['post_type' => $type, 'post_title' => $slug, 'post_status' => 'publish']);
+    $post = $more + ['post_type' => $type, 'post_title' => $slug, 'post_status' => 'publish'];
+    return $ids[$slug] = wp_insert_post($post);
 };
 foreach (['cup', 'coat', 'hat', 'lamp'] as $day => $slug) {
     $item = $add('item', $slug, ['post_date' => "2024-01-1$day"]);
@@ -40,6 +43,7 @@ $pages = [
     'newest' => '[newest]',
     'cheapest' => '[cheapest]',
     'total' => '[item_count]',
+    'stock' => '[stock]',
     'rates' => '[exchange_rate]',
     'de' => '[in_german]',
     'facts' => '[fields]',

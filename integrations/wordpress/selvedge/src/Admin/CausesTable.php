@@ -21,13 +21,12 @@ final class CausesTable
             printf('<p>%s</p>', esc_html__('No change has purged anything lately.', 'selvedge'));
             return;
         }
-        /* translators: 1: a date, 2 and 3: the names of filters */
-        $text = __('Since %1$s. If an option or a field here shows on no page, leave it out with the filter %2$s or %3$s.', 'selvedge'); // phpcs:ignore Generic.Files.LineLength
+        /* translators: 1: a date, 2: the names of filters */
+        $text = __('Since %1$s. If something here shows on no page, leave it out with a filter: %2$s.', 'selvedge');
         printf(
             '<p>' . esc_html($text) . '</p>',
             esc_html((string) wp_date(get_option('date_format'), $since)),
-            '<code>selvedge_option_purges</code>',
-            '<code>selvedge_meta_purges</code>'
+            '<code>selvedge_option_purges</code>, <code>selvedge_meta_purges</code>, <code>selvedge_table_purges</code>'
         );
         printf(
             '<table class="widefat striped" style="max-width: 60em"><thead><tr><th scope="col">%s</th>'

@@ -18,6 +18,8 @@ final class Loads
         'get_adjacent_post' => 1, 'wp_get_archives' => 1, 'get_pages' => 1, 'count_user_posts' => 1,
         '_find_post_by_old_slug' => 1, '_find_post_by_old_date' => 1,
     ];
+    /** It asks only so as to report the old time. */
+    private const RENEWING = ['wp_cache_set_last_changed'];
     private const ANY_CHANGE = [
         'posts' => ['write-any'], 'terms' => ['terms-any', 'counts-any'], 'comment' => ['comments'],
     ];
@@ -126,7 +128,7 @@ final class Loads
             // Queries knows the slugs in the page's own URL, and those that a query names.
             $known = ['WP::parse_request', 'WP_Query::get_posts', 'WP_Query::parse_query'];
             \in_array($this->callers->of($asker, 9), $known, true) || $this->page->add('paths');
-        } elseif (isset(self::KNOWN_LISTS[\explode('::', $asker)[0]])) {
+        } elseif (isset(self::KNOWN_LISTS[\explode('::', $asker)[0]]) || $this->callers->includes(self::RENEWING)) {
             return false;
         } elseif ($this->callers->authorOfCall('wp_cache_get_last_changed', 8) === Callers::WORDPRESS) {
             $this->page->addShared(Tags::UNKNOWN);

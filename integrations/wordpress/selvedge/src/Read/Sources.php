@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Selvedge\Read;
 
 use Selvedge\OwnRows;
+use Selvedge\RecentPurges;
 
 /**
  * Keeps what each transient and each entry of a persistent object cache was made from, where the entry itself is
@@ -14,6 +15,8 @@ final class Sources
 {
     /** The kind of read that an entry is. Its names are ids. */
     public const ENTRY = 'entry';
+    /** Beside its reads, each entry has this with a mark of RecentPurges, for when it was looked up to be made. */
+    public const MADE = 'made';
     public const GROUP = 'selvedge';
     public const ROW_PREFIX = '_transient_selvedge_';
     public const TIMEOUT_PREFIX = '_transient_timeout_selvedge_';
@@ -25,7 +28,7 @@ final class Sources
     private const MAX_LOOKUPS = 20000;
 
     private Page $page;
-    /** @var array<string, array{steps: int[], wasFound: bool}> The last two looks for each entry, the later first. */
+    /** @var array<string, array{steps: int[], wasFound: bool, time: float}> The last two looks for each entry, the later first. */
     private array $lookups = [];
     /** @var array<string, true> Entries that were found, and may be shown only if their sources are known. */
     private array $needed = [];
@@ -65,7 +68,8 @@ final class Sources
             $this->page->read(self::ENTRY, $id);
         }
         $earlier = array_slice($this->lookups[$id]['steps'] ?? [], 0, 1);
-        $this->lookups[$id] = ['steps' => [$this->page->beginStep(), ...$earlier], 'wasFound' => $wasFound];
+        $steps = [$this->page->beginStep(), ...$earlier];
+        $this->lookups[$id] = ['steps' => $steps, 'wasFound' => $wasFound, 'time' => microtime(true)];
         if ($wasFound && $needsSources) {
             $this->needed[$id] = true;
         }
@@ -92,7 +96,8 @@ final class Sources
             array_merge_recursive($old, $new)
         );
         $fits = static fn(array $reads): bool => count($reads, COUNT_RECURSIVE) <= self::MAX_NAMES;
-        self::save($id, $fits($both) ? $both : ($fits($new) ? $new : Page::unknown()), $seconds);
+        $kept = $fits($both) ? $both : ($fits($new) ? $new : Page::unknown());
+        self::save($id, [self::MADE => [RecentPurges::mark($lookup['time'])]] + $kept, $seconds);
         return $new;
     }
 
@@ -102,21 +107,30 @@ final class Sources
         unset($this->lookups[$id]);
     }
 
-    /** Gives the page the sources of every entry that it took. */
-    public function addToPage(): void
+    /**
+     * Gives the page the sources of every entry that it took.
+     *
+     * @return array<string, array<string, string[]>> Those that are known, by id.
+     */
+    public function addToPage(): array
     {
         $done = [];
+        $known = [];
         for ($depth = 0; $ids = array_diff($this->page->names(self::ENTRY), $done); $depth++) {
             $found = self::load($ids);
             if ($depth === self::MAX_DEPTH) {
                 $this->page->readAgain(Page::unknown());
-                return;
+                break;
             } elseif (array_intersect_key($this->needed, array_diff_key(array_flip($ids), $found))) {
                 $this->page->readAgain(Page::unknown());
             }
-            array_map([$this->page, 'readAgain'], $found);
+            foreach ($found as $reads) {
+                $this->page->readAgain(array_diff_key($reads, [self::MADE => true]));
+            }
             $done = array_merge($done, $ids);
+            $known += $found;
         }
+        return $known;
     }
 
     /**

@@ -116,14 +116,19 @@ final class Tables
         $types = array_map('rawurlencode', $values['post_type'] ?? ['any']);
         if (isset($values['id'])) {
             return preg_filter('/^/', 'post-', array_map('intval', $values['id']));
-        } elseif (!isset($values['post_status'])) {
-            return preg_filter('/^/', 'write-', $types);
         }
-        $tags = array_merge(preg_filter('/^/', 'list-', $types), Tags::statuses($values['post_status']));
         $columns = str_replace('_gmt', '', $columns);
-        $used = in_array('*', $columns, true) ? self::POST_COLUMNS : array_intersect(self::POST_COLUMNS, $columns);
-        foreach ($used as $column) {
-            array_push($tags, ...preg_filter('/$/', ".$column", $types));
+        $takesAll = in_array('*', $columns, true);
+        if (isset($values['post_status'])) {
+            $tags = array_merge(preg_filter('/^/', 'list-', $types), Tags::statuses($values['post_status']));
+            $scopes = $types;
+        } elseif ($takesAll) {
+            return preg_filter('/^/', 'write-', $types);
+        } else {
+            $tags = $scopes = preg_filter('/^/', 'all-', $types);
+        }
+        foreach ($takesAll ? self::POST_COLUMNS : array_intersect(self::POST_COLUMNS, $columns) as $column) {
+            array_push($tags, ...preg_filter('/$/', ".$column", $scopes));
         }
         return $tags;
     }

@@ -46,6 +46,41 @@ final class Tagging
         return $tagging;
     }
 
+    /**
+     * The narrowest tags that a write to any of these purges, however pages are tagged for them.
+     *
+     * @param array<string, string[]> $reads
+     * @return string[]
+     */
+    public static function narrowest(array $reads): array
+    {
+        $tags = $reads[Page::TAG] ?? [];
+        foreach ($reads as $prefixedKind => $names) {
+            [$prefix, $kind] = self::split($prefixedKind);
+            foreach ($kind === Page::TAG ? [] : $names as $name) {
+                if ($kind === Values::COMMON_OPTION || $kind === Values::OPTION) {
+                    $tags[] = $prefix . Tags::option($name);
+                } elseif ($kind === Values::FIELD) {
+                    [$type, $id, $key] = explode(' ', $name, 3);
+                    $tags[] = $prefix . Tags::field($type, (int) $id, $key);
+                    $tags[] = $prefix . Tags::field($type, (int) $id, '');
+                } elseif ($kind === Transients::TRANSIENT) {
+                    $tags[] = $prefix . Tags::transient($name);
+                } elseif ($kind === Tables::ROWS) {
+                    [$shape, $key] = explode("\t", $name, 2);
+                    array_push($tags, Tags::rows(Shape::named($shape), $key), Tags::table(Shape::named($shape)->table));
+                }
+            }
+        }
+        return $tags;
+    }
+
+    /** @return array{string, string} The prefix of its site, and the rest. */
+    private static function split(string $kind): array
+    {
+        return preg_match('/^(b\d+-)(.*)/', $kind, $parts) ? [$parts[1], $parts[2]] : ['', $kind];
+    }
+
     /** @param array<string, string[]> $reads */
     private function __construct(array $reads, Registry $registry, int $roomForOptions, int $roomForFields)
     {
@@ -53,8 +88,7 @@ final class Tagging
         $this->roomForOptions = $roomForOptions;
         $this->roomForFields = $roomForFields;
         foreach ($reads as $prefixedKind => $names) {
-            preg_match('/^(b\d+-)?(.*)/', $prefixedKind, $parts);
-            [, $prefix, $kind] = $parts;
+            [$prefix, $kind] = self::split($prefixedKind);
             if ($kind === Page::TAG) {
                 array_push($this->tags, ...self::withoutParts($names));
             } elseif ($kind === Values::COMMON_OPTION || $kind === Values::OPTION) {

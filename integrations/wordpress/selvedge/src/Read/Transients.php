@@ -4,6 +4,8 @@ declare(strict_types=1);
 
 namespace Selvedge\Read;
 
+use Selvedge\RecentPurges;
+
 /**
  * Notes the transients that are read, and what each is made from. WordPress has no filter for all transients, so
  * one is added for each as it is asked of the options or of the object cache.
@@ -32,8 +34,14 @@ final class Transients
     private array $expires = [];
     /** @var array<string, true> Those whose new value has been judged before it was stored. */
     private array $judged = [];
+    /** @var array<string, true> Those that this request has made from nothing, and may go on adding to. */
+    private array $begun = [];
     /** @var array<string, array{value: string|null, callers: string[]}> The last get of each. Null if it was missing. */
     private array $fetches = [];
+    /** @var array<string, array{string, string, string[]}> The kind, name and callers of each that was found, by id. */
+    private array $found = [];
+    /** @var array<string, array{string, string, string[]}> The same of those that hold a version. */
+    private array $versions = [];
 
     public function __construct(Page $page, Sources $sources, bool $rendersPage)
     {
@@ -70,6 +78,12 @@ final class Transients
         return Sources::id(self::prefix($name, $sitesPrefix), self::TRANSIENT, $name);
     }
 
+    /** The name that is purged when a transient is deleted along with a save, which its own name is not. */
+    public static function dropped(string $name): string
+    {
+        return "$name dropped";
+    }
+
     public static function isCores(string $name): bool
     {
         return (bool) \preg_match(self::CORES, $name);
@@ -78,7 +92,7 @@ final class Transients
     /** @param array<string, string[]> $sources What a transient was made from. */
     public static function followsFromDatabase(array $sources): bool
     {
-        return $sources && !isset($sources[self::REMOTE]);
+        return \array_diff_key($sources, [Sources::MADE => true]) && !isset($sources[self::REMOTE]);
     }
 
     /** @return bool Whether the option holds a transient or its timeout. */
@@ -111,25 +125,56 @@ final class Transients
         }, PHP_INT_MAX, 2);
     }
 
+    /**
+     * A plugin may keep a transient after its sources have changed. The page then changes when that is dropped,
+     * by any deletion or by a new version, and so it is tagged for those too.
+     *
+     * @param array<string, array<string, string[]>> $sources By id.
+     */
+    public function addOutdated(array $sources): void
+    {
+        $purges = null;
+        foreach ($this->found as $id => [$kind, $name, $callers]) {
+            $reads = $sources[$id] ?? [];
+            if (isset($reads[Sources::MADE])) {
+                $purges ??= RecentPurges::load();
+                if (!$purges->mayInclude(Tagging::narrowest($reads), $reads[Sources::MADE][0])) {
+                    continue;
+                }
+                $this->page->read($kind, self::dropped($name));
+            }
+            foreach ($this->versions as [$versionsKind, $version, $versionsCallers]) {
+                \array_intersect($callers, $versionsCallers) && $this->page->read($versionsKind, $version);
+            }
+        }
+    }
+
     /** @param mixed $value */
     private function fetched(string $name, $value): void
     {
+        $id = self::id($name, $this->page->prefix);
+        $callers = self::callers();
         if (Sources::isVersion($name, $value)) {
-            $this->page->ignore($this->kind($name), $name);
+            $callers = \array_unique(\array_merge($this->versions[$id][2] ?? [], $callers));
+            $this->versions[$id] = [$this->kind($name), $name, $callers];
             return;
+        } elseif ($value !== false) {
+            $this->found[$id] = [$this->kind($name), $name, $callers];
         }
         $this->page->read($this->kind($name), $name);
+        $this->page->read($this->kind($name), $name);
         $kept = $this->onlyReads ? '' : self::fingerprint($value);
-        $this->fetches[$name] = ['value' => $value === false ? null : $kept, 'callers' => self::callers()];
+        $this->fetches[$name] = ['value' => $value === false ? null : $kept, 'callers' => $callers];
         // One that never expires must be deleted or set to change, which its own tag covers.
-        $this->sources->lookedUp(self::id($name, $this->page->prefix), $value !== false, $this->expires[$name]);
+        $this->sources->lookedUp($id, $value !== false, $this->expires[$name]);
     }
 
     /** @param mixed $value */
     private function storing(string $name, $value, int $seconds): void
     {
         if (Sources::isVersion($name, $value)) {
-            $this->page->ignore($this->kind($name), $name);
+            // A page that had to make the first version has found it missing, and has noted it like any other.
+            $this->rendersPage && $this->page->ignore($this->kind($name), $name);
             return;
         }
         $id = self::id($name, $this->page->prefix);
@@ -145,8 +190,11 @@ final class Transients
         if ($fetch['value'] === null) {
             // Any page that wanted it would have made the same.
             $isNoChange = $isFromDatabase || $this->onlyReads;
+            $this->begun[$name] = true;
+        } elseif ($this->onlyReads || isset($this->begun[$name])) {
+            $isNoChange = $isFromDatabase;
         } else {
-            $isNoChange = $this->onlyReads ? $isFromDatabase : $fetch['value'] === self::fingerprint($value);
+            $isNoChange = $fetch['value'] === self::fingerprint($value);
         }
         if ($isNoChange) {
             $this->judged[$name] = true;
@@ -170,11 +218,12 @@ final class Transients
     {
         $callers = [];
         // The first frames are this, its caller, our filter, WordPress's two for a filter, and the get or set.
-        foreach (\array_slice(\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 9), 6) as $frame) {
-            if (($frame['class'] ?? '') === 'WP_Hook') {
-                break;
+        $frames = \debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 9);
+        for ($at = 6; isset($frames[$at]) && ($frames[$at]['class'] ?? '') !== 'WP_Hook'; $at++) {
+            // Unrelated code passes through these.
+            if (!\in_array($frames[$at]['function'], ['__call', 'call_user_func', 'call_user_func_array'], true)) {
+                $callers[] = ($frames[$at - 1]['file'] ?? '') . " {$frames[$at]['function']}";
             }
-            $callers[] = ($frame['class'] ?? '') . "::{$frame['function']}";
         }
         return $callers;
     }
@@ -185,10 +234,10 @@ final class Transients
         $name = self::name($type, $key);
         if (isset($this->judged[$name])) {
             unset($this->judged[$name]);
-        } elseif (!self::isCores($name) && !Sources::isVersion($name, $value)) {
+        } elseif (!self::isCores($name)) {
             do_action(self::CHANGED_ACTION, $name);
             $id = self::id($name, $this->page->prefix);
-            if (!Sources::load([$id])) {
+            if (!Sources::isVersion($name, $value) && !Sources::load([$id])) {
                 // It is set from outside, and its own tag is all that a page needs.
                 Sources::save($id, [], $seconds);
             }

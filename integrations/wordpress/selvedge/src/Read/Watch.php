@@ -16,6 +16,7 @@ final class Watch
     public Page $page;
     public Callers $callers;
     private Sources $sources;
+    private Transients $transients;
     private Values $values;
     private ?ObjectCache $cache;
     private float $start;
@@ -26,13 +27,13 @@ final class Watch
         $this->page = new Page();
         $this->callers = new Callers();
         $this->sources = new Sources($this->page);
-        $transients = new Transients($this->page, $this->sources, $rendersPage);
-        $this->values = new Values($this->page, $transients);
+        $this->transients = new Transients($this->page, $this->sources, $rendersPage);
+        $this->values = new Values($this->page, $this->transients);
         if ($rendersPage) {
             $this->values->ignoreRewritten();
         }
         $entries = wp_using_ext_object_cache() ? new CachedEntries($this->page, $this->sources) : null;
-        $loads = new Loads($this->page, $this->callers, $transients);
+        $loads = new Loads($this->page, $this->callers, $this->transients);
         $this->cache = ObjectCache::install($this->page, $loads, $this->values, $entries);
         Queries::register($this->page, $this->callers);
         add_action('selvedge_tag', [$this->page, 'addOwn']);
@@ -50,7 +51,7 @@ final class Watch
             $this->page->addShared(Tags::UNKNOWN);
         }
         try {
-            $this->sources->addToPage();
+            $this->transients->addOutdated($this->sources->addToPage());
             $registry = Registry::load();
             $tagging = Tagging::of($this->page->since(0), $registry);
             $isCovered = $registry->add($tagging->lines, $this->start);

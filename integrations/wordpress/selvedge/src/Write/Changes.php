@@ -8,6 +8,7 @@ use Selvedge\Causes;
 use Selvedge\Outbox;
 use Selvedge\Read\Callers;
 use Selvedge\Read\Page;
+use Selvedge\RecentPurges;
 use Selvedge\Registry;
 use Selvedge\Setup;
 use Selvedge\Tags;
@@ -122,7 +123,11 @@ final class Changes
             error_log("Selvedge purges everything, since it could not tell what changed: {$error->getMessage()}");
             $this->everything('unknown');
         }
-        $tags = Tags::withRanges(array_map('strval', array_keys($this->tags)));
+        $exact = array_map('strval', array_keys($this->tags));
+        if ($exact) {
+            RecentPurges::add($exact);
+        }
+        $tags = Tags::withRanges($exact);
         $selectors = array_filter(['tags' => $tags ? [...$tags, Tags::UNKNOWN] : [], 'prefixes' => $this->prefixes]);
         $causes = $this->causes;
         $this->posts = $this->counts = $this->tags = $this->causes = $this->prefixes = [];

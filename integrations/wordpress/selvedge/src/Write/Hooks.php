@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Selvedge\Write;
 
+use Selvedge\Bookkeeping;
 use Selvedge\Outbox;
 use Selvedge\Read\Sources;
 use Selvedge\Read\Transients;
@@ -39,7 +40,8 @@ final class Hooks
         'commentMeta' => ['added_comment_meta', 'updated_comment_meta', 'deleted_comment_meta'],
         'user' => ['deleted_user'],
         'userMeta' => ['added_user_meta', 'updated_user_meta', 'delete_user_meta'],
-        'option' => ['added_option', 'updated_option', 'deleted_option'],
+        'option' => ['added_option', 'deleted_option'],
+        'optionUpdated' => ['updated_option'],
         'sticky' => ['update_option_sticky_posts', 'add_option_sticky_posts'],
         'networkOption' => ['add_site_option', 'update_site_option', 'delete_site_option'],
         'transientChanged' => [Transients::CHANGED_ACTION],
@@ -225,6 +227,16 @@ final class Hooks
         $this->changes->named->option((string) $name);
     }
 
+    /** As an admin page is opened, plugins note the time in the options that also hold their settings. */
+    private function optionUpdated($name, $old, $new): void
+    {
+        $isBrowsing = is_admin() && ($_SERVER['REQUEST_METHOD'] ?? '') === 'GET'
+            && !preg_grep('/nonce/', array_keys($_GET));
+        if (!$isBrowsing || !Bookkeeping::isTouch($old, $new, time())) {
+            $this->option($name);
+        }
+    }
+
     private function transientChanged($name): void
     {
         $this->changes->named->transient((string) $name);
@@ -242,9 +254,8 @@ final class Hooks
         }
         $id = Transients::id($name, Tags::prefix());
         $sources = $this->changes->statements->wroteContentLast() ? Sources::load([$id])[$id] ?? [] : [];
-        if (!Transients::followsFromDatabase($sources)) {
-            $this->changes->named->transient($name);
-        }
+        $isExplained = Transients::followsFromDatabase($sources);
+        $this->changes->named->transient($isExplained ? Transients::dropped($name) : $name);
         Sources::forget($id);
     }
 

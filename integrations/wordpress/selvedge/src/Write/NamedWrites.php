@@ -100,8 +100,8 @@ final class NamedWrites
         if (!apply_filters('selvedge_option_purges', $isEverywhere || $isTagged || $isSetting, $name)) {
             return;
         }
+        $this->changes->tag(Tags::option($name));
         if ($isTagged && !$isEverywhere) {
-            $this->changes->tag(Tags::option($name));
             $this->changes->cause('option', $name);
         } else {
             $this->changes->site('option', $name);

@@ -82,6 +82,7 @@ final class PostTags
             $this->add("write-{$row['post_type']}", ...Tags::statuses([$row['post_status']]));
             if ($hasChanged) {
                 $this->types[$row['post_type']] = true;
+                $this->ofAnyStatus($row['post_type'], $columns);
                 $this->add(Tags::slug((string) $row['post_name']));
             }
             $this->isSiteWide = $this->isSiteWide || in_array($row['post_type'], Tags::SITE_WIDE_TYPES, true);
@@ -91,6 +92,18 @@ final class PostTags
             if (in_array($row['post_status'], ['publish', 'inherit'], true)) {
                 $this->lists($row, $columns, $change);
             }
+        }
+    }
+
+    /**
+     * For SQL that reads drafts too.
+     *
+     * @param string[] $columns Those that changed.
+     */
+    private function ofAnyStatus(string $type, array $columns): void
+    {
+        foreach (array_intersect($columns, self::PLACE_COLUMNS) ? [''] : preg_filter('/^/', '.', $columns) as $part) {
+            $this->add("all-$type$part", "all-any$part");
         }
     }
 

@@ -5,7 +5,7 @@ declare(strict_types=1);
 namespace Selvedge\Write;
 
 /**
- * What is known of WordPress's own options and fields, whether or not a page has been seen to read them.
+ * What is known of options, fields and tables, whether or not a page has been seen to read them.
  */
 final class Relevance
 {
@@ -61,6 +61,12 @@ final class Relevance
         $isEditors = ($type === 'post' && preg_match(self::EDITORS_POST_META, $key))
             || ($type === 'user' && preg_match(self::PERSONAL_USER_META, $key));
         return (bool) apply_filters('selvedge_meta_purges', !$isEditors, $key);
+    }
+
+    /** Action Scheduler is to many plugins what the option `cron` is to WordPress. They ask it on every page. */
+    public static function table(string $name): bool
+    {
+        return (bool) apply_filters('selvedge_table_purges', !str_contains($name, 'actionscheduler_'), $name);
     }
 
     /** @param array<string, string|null> $row One of a table that pages read by SQL. */

@@ -104,6 +104,10 @@ final class Statements
         if ($coreName === 'options' && $write->isOfTransients()) {
             return;
         }
+        if (!Relevance::table($table)) {
+            $this->wroteContentLast = false;
+            return;
+        }
         $this->registry ??= Registry::load();
         $this->isRead[$table] ??= (bool) $this->registry->shapes($table);
         // WordPress's hooks do not say whether a user's row has changed, and it saves that with each preference.

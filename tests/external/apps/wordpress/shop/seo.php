@@ -46,6 +46,9 @@ add_action('wp_head', static function (): void {
 // What an admin page leaves behind at each visit.
 add_action('admin_init', static function (): void {
     update_user_meta(get_current_user_id(), 'seo_notifications', microtime());
-    update_option('seo_last_check', microtime());
+    update_option('seo_last_screen', uniqid());
+    $settings = get_option('seo_settings', []);
+    $settings['checked_at'][uniqid()] = time();
+    update_option('seo_settings', $settings);
     set_transient('seo_unindexed', microtime(), DAY_IN_SECONDS);
 });

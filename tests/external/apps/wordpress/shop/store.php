@@ -49,7 +49,8 @@ function card(int $item): string
 {
     $fields = array_map('current', get_post_meta($item));
     $price = (lowest($item) ?? $fields['_price']) * (1 + tax() / 100);
-    return sprintf('%s: %.2f %s, %d left. ', get_the_title($item), $price, get_option('store_currency'), $fields['_stock']);
+    $currency = get_option('store_currency');
+    return sprintf('%s: %.2f %s, %d left. ', get_the_title($item), $price, $currency, $fields['_stock']);
 }
 
 /** @param int[] $items */
@@ -99,7 +100,7 @@ function run_jobs(): void
 {
     global $wpdb;
     $wpdb->query("UPDATE wp_store_jobs SET status = 'done' WHERE hook = 'forget_count' ORDER BY id LIMIT 100");
-    $wpdb->insert('wp_store_log', ['message' => 'A job has started.']);
+    $wpdb->insert('wp_actionscheduler_logs', ['message' => 'A job has started.']);
     delete_transient('store_count');
 }
 
@@ -127,9 +128,10 @@ add_action('wp_loaded', static function (): void {
     }
 });
 
-// Every page looks into the table that all jobs share.
+// Every page looks into the tables that all jobs share.
 add_action('wp_head', static function (): void {
     global $wpdb;
+    $wpdb->get_var('SELECT COUNT(*) FROM wp_actionscheduler_logs');
     echo $wpdb->get_var("SELECT id FROM wp_store_jobs WHERE hook = 'import' AND status = 'pending'") ? 'Importing' : '';
 });
 
@@ -141,7 +143,9 @@ add_shortcode('on_sale', static function (): string {
     if ($items === false) {
         $items = $wpdb->get_col(
             "SELECT p.ID FROM $wpdb->posts AS p INNER JOIN wp_store_lookup AS l ON p.ID = l.item_id
-            WHERE p.post_type IN ('item', 'variation') AND p.post_status = 'publish' AND l.on_sale = 1 ORDER BY p.ID"
+            WHERE p.post_type IN ('item', 'variation') AND p.post_status = 'publish' AND l.on_sale = 1
+            AND p.post_parent NOT IN (SELECT ID FROM $wpdb->posts WHERE post_type = 'item' AND post_status != 'publish')
+            ORDER BY p.ID"
         );
         set_transient('store_on_sale', $items, MONTH_IN_SECONDS);
     }
@@ -157,6 +161,18 @@ add_shortcode('newest', static function (): string {
         set_transient('store_newest', $kept, MONTH_IN_SECONDS);
     }
     return cards($kept['items']);
+});
+
+// Its version is renewed only by an import, so WordPress itself goes on showing an old figure after an order.
+add_shortcode('stock', static function (): string {
+    $version = get_transient('import-version');
+    $kept = get_transient('store_stock');
+    if (!$kept || $kept['version'] !== $version) {
+        $stock = $GLOBALS['wpdb']->get_var('SELECT SUM(stock) FROM wp_store_lookup');
+        $kept = ['version' => $version, 'stock' => $stock];
+        set_transient('store_stock', $kept, MONTH_IN_SECONDS);
+    }
+    return "{$kept['stock']} in stock";
 });
 
 // Its transient is deleted only by a job, after the save.
