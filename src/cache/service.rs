@@ -103,25 +103,32 @@ impl Cache {
 
     /// A copy whose file has changed is dropped, and the request begins again.
     async fn get_from_root(self: &Arc<Self>, context: &Arc<RequestContext>) -> Result<Served, Failure> {
-        let mut served = self.find_or_fetch(context).await?;
-        for is_last in [false, true] {
-            // What a request has fetched for itself is as new as that request.
-            let is_own_fetch = served.outcome.origin_status.is_some() && !served.outcome.collapsed;
-            let Some(copy) = served.source.meta().filter(|_| !is_own_fetch) else { break };
-            if !file_check::is_out_of_date(copy, context).await {
-                break;
-            }
-            self.store.discard(context.request.key, copy);
-            drop(served);
-            served = if is_last {
-                // The old version is still being read for others.
-                self.pass(context, &Miss::new(Forward::Stale), Reason::FileChanged).await?
-            } else {
-                self.find_or_fetch(context).await?
-            };
-            served.outcome.reason.get_or_insert(Reason::FileChanged);
+        if let Some(served) = self.unless_out_of_date(context).await? {
+            return Ok(served);
         }
+        let mut served = match self.unless_out_of_date(context).await? {
+            Some(served) => served,
+            // The old version is still being read for others.
+            None => self.pass(context, &Miss::new(Forward::Stale), Reason::FileChanged).await?,
+        };
+        served.outcome.reason.get_or_insert(Reason::FileChanged);
         Ok(served)
+    }
+
+    async fn unless_out_of_date(
+        self: &Arc<Self>,
+        context: &Arc<RequestContext>,
+    ) -> Result<Option<Served>, Failure> {
+        let served = self.find_or_fetch(context).await?;
+        // What a request has fetched for itself is as new as that request.
+        let is_own_fetch = served.outcome.origin_status.is_some() && !served.outcome.collapsed;
+        if let Some(copy) = served.source.meta().filter(|_| !is_own_fetch)
+            && file_check::is_out_of_date(copy, context).await
+        {
+            self.store.discard(context.request.key, copy);
+            return Ok(None);
+        }
+        Ok(Some(served))
     }
 
     async fn find_or_fetch(self: &Arc<Self>, context: &Arc<RequestContext>) -> Result<Served, Failure> {

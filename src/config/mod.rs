@@ -183,7 +183,11 @@ impl Config {
     }
 
     fn read(files: &Files, file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
-        files.with_roots(|roots| Self::from_roots(roots, files.digest(), file, overrides))
+        let mut config =
+            files.with_roots(|roots| Self::from_roots(roots, files.digest(), file, overrides))?;
+        let acme_state = config.tls.acme.as_ref().map(|acme| acme.state_dir.clone());
+        config.sites.hide_from_roots(|| files.private_paths().into_iter().chain(acme_state));
+        Ok(config)
     }
 
     fn from_roots(

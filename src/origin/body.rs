@@ -48,6 +48,11 @@ impl OriginBody {
         }
     }
 
+    /// Holds the request's slot for as long as the origin works on it.
+    pub fn hold_while_fetching(&mut self, slot: Slot) {
+        self.slot = self.download.take_slot(slot);
+    }
+
     /// Holds `slot` in place of any that it had.
     pub fn hold(&mut self, slot: Slot) {
         self.slot = Some(slot);

@@ -17,25 +17,26 @@ pub async fn prepare(
     standing: Standing,
 ) -> Result<Option<Slot>, Reason> {
     let Some(progress) = upload.progress() else { return Ok(None) };
-    let length = upload.size_hint().exact().filter(|_| !is_form(headers));
-    let streaming = match length {
+    let streaming = match upload.size_hint().exact() {
         Some(length) if length > MAX_SPOOLED => Some(limits.enter_script_upload(standing).await?),
-        Some(_) => limits.try_script_upload(),
-        None => None,
+        Some(_) if !is_form(headers) => limits.try_script_upload(),
+        // php-fpm needs the length first.
+        _ => None,
     };
     if let Some((place, cap)) = streaming {
         progress.cap.set(cap).ok();
         return Ok(Some(place));
     }
-    // php-fpm needs the length first.
     let (_place, cap) = limits.enter_transfer(standing).await?;
     progress.cap.set(cap).ok();
     upload.spool().await.map(|()| None)
 }
 
-/// PHP runs a script even if its body breaks off. It marks a file that was cut short, but takes half of such a form for
-/// the whole.
+/// PHP runs a script even if its body breaks off, and takes the part of a form that it got for the whole.
 fn is_form(headers: &HeaderMap) -> bool {
     let media_type = fields::media_type(headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes));
-    media_type == "application/x-www-form-urlencoded"
+    // PHP also ends the type at a comma or a space.
+    ["application/x-www-form-urlencoded", "multipart/form-data"]
+        .iter()
+        .any(|form| media_type.starts_with(form))
 }

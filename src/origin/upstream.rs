@@ -151,7 +151,7 @@ impl Upstream {
             Some(share) if response.status().as_u16() >= 400 => slot.with(share),
             _ => slot,
         };
-        response.body_mut().hold(slot);
+        response.body_mut().hold_while_fetching(slot);
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             fields::remove_hop_by_hop(response.headers_mut());
         }

@@ -248,24 +248,20 @@ def test_stderr_is_logged_and_a_worker_that_dies_breaks_only_its_own_answer(root
     assert fetch(edge.url).status == 200
 
 
-def test_a_file_that_breaks_off_is_marked_as_partial(programs: Programs, root: Path, php: PhpFpm) -> None:
-    """That is why such an upload may be sent on as it arrives."""
-    (root / "upload.php").write_text(
-        "<?php file_put_contents(getenv('REPORTS') . '/error', $_FILES['f']['error']);"
-    )
-    start = b'--b\r\nContent-Disposition: form-data; name="f"; filename="f.txt"\r\n\r\n'
-    case = Case(
-        "POST",
-        "/upload.php",
-        ["Content-Type: multipart/form-data; boundary=b"],
-        start + b"a" * 1_500_000,
-        False,
-    )
-    with socket.create_connection(("127.0.0.1", urlsplit(php.edge(root).url).port), 30) as client:
-        client.sendall(case.request("none")[:1_000_000])
-        client.shutdown(socket.SHUT_WR)
-        report = programs.folder / "error"
-        assert until("PHP has run", lambda: report.exists() and report.read_text()) == "3"
+def test_php_runs_a_script_on_a_body_that_breaks_off_but_never_gets_half_a_form(
+    programs: Programs, root: Path, php: PhpFpm
+) -> None:
+    edge = php.edge(root)
+    for report, kind in {"form": "multipart/form-data; boundary=b", "raw": "text/plain"}.items():
+        body = b'--b\r\nContent-Disposition: form-data; name="text"\r\n\r\n' + b"a" * 1_500_000
+        with socket.create_connection(("127.0.0.1", urlsplit(edge.url).port), 30) as client:
+            client.sendall(
+                Case("POST", "/", [f"Content-Type: {kind}"], body, False).request(report)[:1_000_000]
+            )
+            client.shutdown(socket.SHUT_WR)
+            client.recv(1)
+    until("PHP has run", (programs.folder / "raw").exists)
+    assert not (programs.folder / "form").exists()
 
 
 def test_a_root_that_php_sees_elsewhere_is_named(programs: Programs, root: Path, php: PhpFpm) -> None:

@@ -110,7 +110,10 @@ async fn warm_one(admin: &Admin, url: &str) -> Warmed {
     let mut answer = crate::proxy::warm(&admin.proxy, &snapshot, request.clone()).await;
     let status = answer.response.status();
     let outcome = answer.outcome;
-    match outcome.reason.filter(|reason| !matches!(reason, Reason::Peer | Reason::Unconfirmed)) {
+    match outcome
+        .reason
+        .filter(|reason| !matches!(reason, Reason::Peer | Reason::Unconfirmed | Reason::FileChanged))
+    {
         Some(reason) if outcome.origin_status.is_none() && status.as_u16() >= 400 => {
             Warmed::Failed(reason.cause().into())
         }

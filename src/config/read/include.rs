@@ -42,6 +42,13 @@ impl Files {
         self.all().flat_map(|file| file.named_paths.borrow().clone()).collect()
     }
 
+    /// The files themselves, and all that they name but pages: secrets, keys, and the folders for state.
+    pub fn private_paths(&self) -> BTreeSet<PathBuf> {
+        let pages = self.all().flat_map(|file| file.page_paths.borrow().clone()).collect();
+        let sources = self.all().map(|file| PathBuf::from(&file.name)).filter(|path| path.is_file());
+        self.named_paths().difference(&pages).cloned().chain(sources).collect()
+    }
+
     fn all(&self) -> impl Iterator<Item = &SourceFile> {
         [&self.main].into_iter().chain(&self.included)
     }

@@ -31,6 +31,8 @@ pub struct SourceFile {
     pub known_keys: RefCell<Vec<String>>,
     /// Every path that a value has named, such as a secret's file, whether or not it could be read.
     pub named_paths: RefCell<Vec<PathBuf>>,
+    /// Those of them that hold a page or a body, and so are public.
+    pub page_paths: RefCell<Vec<PathBuf>>,
     /// The offset of each line break. Every rule asks for its line, and a file may have thousands.
     line_ends: OnceCell<Vec<usize>>,
 }
@@ -69,6 +71,7 @@ impl SourceFile {
             text,
             known_keys: RefCell::default(),
             named_paths: RefCell::default(),
+            page_paths: RefCell::default(),
             line_ends: OnceCell::new(),
         }
     }
@@ -365,6 +368,7 @@ impl<'a> Table<'a> {
             return Ok((self.text_of(value)?.into(), None));
         };
         let path = self.source.named_path(name);
+        self.source.page_paths.borrow_mut().push(path.clone());
         let mut bytes = vec![];
         std::fs::File::open(&path)
             .and_then(|file| file.take(MAX_CONTENT + 1).read_to_end(&mut bytes))

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use crate::config::OriginUrl;
-use crate::config::matching::matcher::Matcher;
 use crate::config::read::table::{Parsed, Result, Table};
 use crate::config::read::values::{self, Glob};
 use crate::net::account;
@@ -34,8 +33,8 @@ pub struct Root {
     pub deny_scripts: Vec<Glob>,
     /// Paths that are also found under the folder of a subsite, as `/shop/login.php` for `/login.php`.
     pub subsite_paths: Vec<Glob>,
-    /// The site's rules that refuse a path. No other spelling of that path reaches its file.
-    pub refusals: Arc<[Arc<Matcher>]>,
+    /// The real paths of the edge's own settings, secrets and state. A root may happen to hold them.
+    pub own_paths: Arc<[PathBuf]>,
 }
 
 /// An entry of `try_files`.
@@ -57,7 +56,7 @@ impl Default for Root {
             deny_files: vec![],
             deny_scripts: UPLOAD_FOLDERS.map(Glob::new).into(),
             subsite_paths: vec![],
-            refusals: Arc::default(),
+            own_paths: Arc::default(),
         }
     }
 }
@@ -95,9 +94,9 @@ impl Root {
         }
         table.set("follow_symlinks", &mut self.follow_symlinks, values::flag)?;
         for (key, list) in [("deny_files", &mut self.deny_files), ("deny_scripts", &mut self.deny_scripts)] {
-            match table.list(key, |text| file_glob(&text.to_ascii_lowercase()))? {
+            match table.list(key, denied_paths)? {
                 Some(added) if added.is_empty() => list.clear(),
-                added => list.extend(added.into_iter().flatten()),
+                added => list.extend(added.into_iter().flatten().flatten()),
             }
         }
         table.set_list("subsite_paths", &mut self.subsite_paths, file_glob)
@@ -185,7 +184,17 @@ pub fn existing_folder(text: &str, base: &Path) -> Parsed<PathBuf> {
     // Rebuilding it drops a final slash.
     let path: PathBuf = path.components().collect();
     account::enter_folder(&path).map_err(|error| error.to_string())?;
-    Ok(path)
+    // A later link is left as it is, since a deployment may move it.
+    let Some(up) = path.ancestors().find(|start| start.ends_with("..")) else { return Ok(path) };
+    let real = up.canonicalize().map_err(|error| format!("{}: {error}", up.display()))?;
+    Ok(real.components().chain(path.components().skip(up.components().count())).collect())
+}
+
+/// It is without links as far as it exists.
+pub fn real_path(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    let (start, real) = path.ancestors().find_map(|start| Some((start, start.canonicalize().ok()?)))?;
+    Some(real.components().chain(path.components().skip(start.components().count())).collect())
 }
 
 fn absolute_path(text: &str) -> Parsed<PathBuf> {
@@ -193,6 +202,17 @@ fn absolute_path(text: &str) -> Parsed<PathBuf> {
     is_absolute
         .then(|| Path::new(text).components().collect())
         .ok_or_else(|| format!(r#"{text:?} is not an absolute path, such as "/app""#))
+}
+
+/// The name of a folder stands for all that is in it, and an escape for its character.
+fn denied_paths(text: &str) -> Parsed<Vec<Glob>> {
+    let path = percent_encoding::percent_decode_str(text).decode_utf8_lossy().to_ascii_lowercase();
+    let name = path.trim_end_matches('/');
+    let mut globs = vec![file_glob(&path)?];
+    if !path.ends_with('*') && (path.ends_with('/') || !path.starts_with("*.")) {
+        globs.push(Glob::new(&format!("{name}/*")));
+    }
+    Ok(globs)
 }
 
 /// It is compared with the names of files, so nothing in it is escaped.

@@ -91,12 +91,7 @@ pub fn complete<'a>(
         keyed.extend_from_slice(&check.key_headers);
         written_by_edge.extend(check.headers().cloned());
     }
-    let refusing = routes.iter().filter(|route| route.refuses() && !route.matcher.is_for_every_path());
-    let refusals: Arc<[_]> = refusing.map(|route| route.matcher.clone()).collect();
     for (id, route) in (first..).zip(routes.iter_mut()) {
-        if let Some(root) = route.upstream.root.as_mut().filter(|_| !refusals.is_empty()) {
-            Arc::make_mut(root).refusals = refusals.clone();
-        }
         route.id = id;
         route.keying.written_by_edge.clone_from(&written_by_edge);
         route.complete(&keyed);

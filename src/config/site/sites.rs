@@ -1,12 +1,14 @@
 //! Sites and their rules. Every host belongs to at most one site.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::guard::read_rate;
+use super::root;
 use super::routing::{Routing, index_of};
 use super::rules::{check_bucket_folder, check_routes, check_rule, complete, read_rule, require_origin};
 use crate::config::matching::rule_index::RuleIndex;
@@ -157,6 +159,17 @@ impl Sites {
     /// The site's own settings, for paths that no rule matches.
     pub fn fallback(&self, site: &Site) -> &Route {
         &self.routes[site.routes.end - 1]
+    }
+
+    /// Keeps every root from sending what is at or under these paths. They need not exist yet.
+    pub fn hide_from_roots<P: Iterator<Item = PathBuf>>(&mut self, paths: impl FnOnce() -> P) {
+        let mut roots = self.routes.iter_mut().filter_map(|route| route.upstream.root.as_mut()).peekable();
+        if roots.peek().is_some() {
+            let real: Arc<[_]> = paths().filter_map(|path| root::real_path(&path)).collect();
+            for root in roots {
+                Arc::make_mut(root).own_paths = real.clone();
+            }
+        }
     }
 
     pub fn names(&self) -> String {

@@ -20,7 +20,7 @@ use crate::body::Polled;
 use crate::clock::Time;
 use crate::config;
 use crate::memory::Budget;
-use crate::net::BoxError;
+use crate::net::{BoxError, Slot};
 use crate::observe::Reason;
 
 pub type Sent = Result<Response<Box<dyn Download>>, Fault>;
@@ -58,6 +58,11 @@ pub trait Download: Send + Sync {
 
     /// What its buffers hold, given what they held `before` and the bytes that have just `arrived`.
     fn buffered(&self, before: u64, arrived: u64) -> u64;
+
+    /// Offers it the request's slot at the origin. One that it gives back is held until the body has been read.
+    fn take_slot(&mut self, slot: Slot) -> Option<Slot> {
+        Some(slot)
+    }
 }
 
 impl http_body::Body for Box<dyn Download + '_> {

@@ -12,7 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::BoxBody;
 use parking_lot::Mutex;
 
-use super::spool::{MAX_SPOOLED, Spool};
+use super::spool::{Full, Spool, Spooled};
 use crate::body::{Bounds, Reservation, Stop, collect};
 use crate::config::Limits;
 use crate::memory::{Budget, Charge, Part};
@@ -39,7 +39,7 @@ enum Kind {
     None,
     Bytes(Bytes),
     Client(Box<FromClient>),
-    Spooled(Box<Spool>),
+    Spooled(Box<Spooled>),
 }
 
 struct FromClient {
@@ -158,16 +158,19 @@ impl Upload {
     /// Reads the rest of a client's body into a temporary file, from which it is then sent.
     pub async fn spool(&mut self) -> Result<(), Reason> {
         let Kind::Client(client) = &mut self.0 else { return Ok(()) };
-        if client.body.size_hint().lower() > MAX_SPOOLED {
-            return Err(Reason::BodyTooLarge);
-        }
+        let refusal = |full| match full {
+            Full::TooLarge => Reason::BodyTooLarge,
+            other => {
+                tracing::warn!("cannot keep an upload for PHP: {other}");
+                Reason::Overloaded
+            }
+        };
         client.gate = None;
-        let mut spool = Box::new(Spool::new().await?);
+        let spool = Spool::for_upload().await.map_err(refusal)?;
         while let Some(frame) = std::future::poll_fn(|context| client.poll_next(context)).await? {
-            spool.write(&frame.into_data().unwrap_or_default()).await?;
+            spool.append(frame.into_data().unwrap_or_default()).await.map_err(refusal)?;
         }
-        spool.rewind().await?;
-        self.0 = Kind::Spooled(spool);
+        self.0 = Kind::Spooled(Box::new(spool.whole()));
         Ok(())
     }
 
@@ -366,7 +369,7 @@ impl Body for Upload {
         match &self.0 {
             Kind::None => SizeHint::with_exact(0),
             Kind::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Kind::Spooled(spool) => SizeHint::with_exact(spool.left),
+            Kind::Spooled(spool) => SizeHint::with_exact(spool.left()),
             Kind::Client(client) => {
                 let buffered =
                     client.buffered.iter().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>();

@@ -6,15 +6,19 @@ use crate::config::{Root, values};
 /// The extensions that web servers are commonly set to run as PHP.
 const PHP_EXTENSIONS: [&str; 5] = ["php", "phtml", "pht", "phar", "phps"];
 /// What editors, `patch` and people add to a name, or put in place of its extension.
-const BACKUP_ENDINGS: [&str; 11] =
-    ["~", "#", ".bak", ".backup", ".old", ".orig", ".rej", ".save", ".swp", ".swo", ".inc"];
+const BACKUP_ENDINGS: [&str; 10] =
+    ["~", "#", ".bak", ".backup", ".old", ".orig", ".rej", ".save", ".swp", ".swo"];
+const COMPRESSED_ENDINGS: [&str; 6] = [".gz", ".br", ".zst", ".bz2", ".xz", ".zip"];
 
 pub fn may_serve(root: &Root, path: &[u8]) -> bool {
     let path = lower_case(path);
-    let name = path.rsplit('/').next().unwrap_or_default();
-    !is_denied(root, &path)
-        && !is_named_like_php(name)
-        && !BACKUP_ENDINGS.iter().any(|ending| name.ends_with(ending))
+    // A compressed file is as secret as what it holds.
+    let plain = COMPRESSED_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending));
+    [&*path].into_iter().chain(plain).all(|path| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let is_backup = BACKUP_ENDINGS.iter().any(|ending| name.ends_with(ending));
+        !is_denied(root, path) && !is_named_like_php(name) && !is_backup && name != "edge.toml"
+    })
 }
 
 pub fn may_run(root: &Root, path: &[u8]) -> bool {
@@ -25,7 +29,8 @@ pub fn may_run(root: &Root, path: &[u8]) -> bool {
 /// Whether a file that starts so is PHP source, whatever it has been renamed to.
 pub fn starts_like_php(start: &[u8]) -> bool {
     let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
-    start.get(..5).is_some_and(|tag| tag.eq_ignore_ascii_case(b"<?php"))
+    let is_short_tag = matches!(start, [b'<', b'?', next, ..] if *next == b'=' || next.is_ascii_whitespace());
+    is_short_tag || start.get(..5).is_some_and(|tag| tag.eq_ignore_ascii_case(b"<?php"))
 }
 
 fn lower_case(path: &[u8]) -> String {
@@ -45,7 +50,7 @@ fn is_named_like_php(name: &str) -> bool {
         PHP_EXTENSIONS.contains(&letters)
     };
     name.split('.').skip(1).any(is_php)
-        || name.rsplit_once('.').is_some_and(|(_, last)| last.starts_with("php"))
+        || name.rsplit_once('.').is_some_and(|(_, last)| last.starts_with("php") || last == "inc")
 }
 
 #[test]
@@ -65,6 +70,9 @@ fn php_and_its_backups_are_told_from_files_with_similar_names() {
         "/a.php.2024.txt",
         "/config.bak",
         "/db.inc",
+        "/db.inc.gz",
+        "/db.bak.zip",
+        "/edge.toml",
         "/.env",
         "/.git/HEAD",
         "/.well-known/.secret",

@@ -2,6 +2,7 @@
 
 pub mod alt_svc;
 pub mod cors;
+pub mod file_aliases;
 pub mod file_names;
 pub mod forwarding;
 pub mod location;

@@ -2,15 +2,11 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use percent_encoding::percent_decode_str;
 
 use super::file_names;
-use crate::config::{Root, TryFile, Upstream, escapes, values};
+use crate::config::{Root, TryFile, values};
 use crate::observe::Reason;
-
-/// What a browser escapes in a path.
-const ESCAPED: &AsciiSet =
-    &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#').add(b'?').add(b'%');
 
 /// What a path in the root is. `F` is whatever the caller needs to know of a file.
 pub enum Entry<F> {
@@ -28,7 +24,7 @@ pub enum Target {
     Itself,
     /// At this path in the root.
     Inside(Vec<u8>),
-    /// Out of the root, with this name. It is written as a path in the root would be.
+    /// Out of the root. This is the part of its path that it does not share with the root's.
     Outside(Vec<u8>),
 }
 
@@ -48,11 +44,9 @@ pub enum Answer<F> {
     Refused(Reason),
 }
 
-struct Search<'a, L> {
+struct Finder<'a, L> {
     root: &'a Root,
     index: Option<&'a str>,
-    /// The path as it was sent.
-    asked: &'a str,
     look: L,
 }
 
@@ -67,14 +61,14 @@ pub fn find<F, E>(
         Ok(path) => path,
         Err(reason) => return Ok(Answer::Refused(reason)),
     };
-    let mut search = Search { root, index, asked, look };
+    let mut finder = Finder { root, index, look };
     for entry in root.try_files() {
         let found = match entry {
-            TryFile::Fixed(fixed) => search.at(fixed.as_bytes(), false)?,
+            TryFile::Fixed(fixed) => finder.at(fixed.as_bytes())?,
             TryFile::Around(before, after) if before.is_empty() && after.is_empty() => {
-                search.as_asked(&path)?
+                finder.as_asked(&path)?
             }
-            TryFile::Around(before, after) => search.at(&around(before, &path, after), false)?,
+            TryFile::Around(before, after) => finder.at(&around(before, &path, after))?,
         };
         match found {
             // `{path}/` has found a folder's index, whose relative links need the slash in the visitor's URL too.
@@ -91,39 +85,13 @@ pub fn find<F, E>(
     Ok(Answer::Refused(Reason::NoFile))
 }
 
-/// The other paths whose files may answer `path`, and so whose guards hold for it. They are written as `path` is.
-pub fn aliases(settings: &Upstream, path: &str) -> Vec<String> {
-    let Some(root) = &settings.root else { return vec![] };
-    let mut aliases = vec![];
-    for entry in root.try_files() {
-        let TryFile::Around(before, after) = entry else { continue };
-        // The guards' paths are the visitor's, and know nothing of a folder that stands before them.
-        for before in ["", before.as_str()].into_iter().skip(usize::from(before.is_empty())) {
-            let alias = String::from_utf8_lossy(&around(before, path.as_bytes(), after)).into_owned();
-            if alias.ends_with('/') {
-                aliases
-                    .extend(index_names(root, settings.index.as_deref()).map(|name| [&alias, name].concat()));
-            }
-            aliases.push(alias);
-        }
-    }
-    aliases.retain(|alias| alias != path);
-    aliases
-}
-
-/// The path without its first folder, if `subsite_paths` has what is left. It is written as browsers would.
-pub fn subsite_alias(settings: &Upstream, path: &str) -> Option<String> {
-    let root = settings.root.as_ref().filter(|root| !root.subsite_paths.is_empty())?;
-    Some(percent_encode(without_subsite(root, &decoded(path).ok()?)?, ESCAPED).to_string())
-}
-
 /// Whether a file may be sent in place of another, as a compressed one is.
 pub fn may_serve(root: &Root, path: &[u8], target: &Target) -> bool {
     check(root, path, target, |path| file_names::may_serve(root, path)).is_ok()
 }
 
 /// The one spelling of a path: decoded once, and with no empty or `.` segment.
-fn decoded(path: &str) -> Result<Cow<'_, [u8]>, Reason> {
+pub(super) fn decoded(path: &str) -> Result<Cow<'_, [u8]>, Reason> {
     let bytes: Cow<'_, [u8]> = percent_decode_str(path).into();
     if !bytes.starts_with(b"/") {
         return Err(Reason::FileMethod);
@@ -150,13 +118,13 @@ fn decoded(path: &str) -> Result<Cow<'_, [u8]>, Reason> {
 }
 
 /// `{path}.html` for `/about/` is `/about.html`.
-fn around(before: &str, path: &[u8], after: &str) -> Vec<u8> {
+pub(super) fn around(before: &str, path: &[u8], after: &str) -> Vec<u8> {
     let path = if after.is_empty() { path } else { path.strip_suffix(b"/").unwrap_or(path) };
     let joined = [before.as_bytes(), path, after.as_bytes()].concat();
     if joined.starts_with(b"/") { joined } else { [b"/", &joined[..]].concat() }
 }
 
-fn without_subsite<'p>(root: &Root, path: &'p [u8]) -> Option<&'p [u8]> {
+pub(super) fn without_subsite<'p>(root: &Root, path: &'p [u8]) -> Option<&'p [u8]> {
     if root.subsite_paths.is_empty() {
         return None;
     }
@@ -164,9 +132,13 @@ fn without_subsite<'p>(root: &Root, path: &'p [u8]) -> Option<&'p [u8]> {
     values::is_any(&root.subsite_paths, &String::from_utf8_lossy(rest)).then_some(rest)
 }
 
-fn index_names<'a>(root: &Root, index: Option<&'a str>) -> impl Iterator<Item = &'a str> {
-    let usual = ["index.php", "index.html"].into_iter().skip(usize::from(!root.runs_scripts()));
-    index.into_iter().chain(usual.filter(move |_| index.is_none()))
+pub(super) fn index_names<'a>(root: &Root, index: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+    let usual: &[&str] = match index {
+        Some(_) => &[],
+        None if root.runs_scripts() => &["index.php", "index.html"],
+        None => &["index.html"],
+    };
+    index.into_iter().chain(usual.iter().copied())
 }
 
 /// A link is judged both by its own path and by where it leads.
@@ -179,30 +151,27 @@ fn check(root: &Root, path: &[u8], target: &Target, allows: impl Fn(&[u8]) -> bo
     }
 }
 
-impl<F, E, L: FnMut(&[u8]) -> Result<Entry<F>, E>> Search<'_, L> {
+impl<F, E, L: FnMut(&[u8]) -> Result<Entry<F>, E>> Finder<'_, L> {
     fn as_asked(&mut self, path: &[u8]) -> Result<Option<Answer<F>>, E> {
-        match (self.at(path, true)?, without_subsite(self.root, path)) {
-            (None, Some(shared)) => self.at(shared, true),
+        match (self.at(path)?, without_subsite(self.root, path)) {
+            (None, Some(shared)) => self.at(shared),
             (found, _) => Ok(found),
         }
     }
 
-    /// `None` if nothing is there. A path that `is_visitors` is a spelling of what was asked for.
-    fn at(&mut self, path: &[u8], is_visitors: bool) -> Result<Option<Answer<F>>, E> {
+    /// `None` if nothing is there.
+    fn at(&mut self, path: &[u8]) -> Result<Option<Answer<F>>, E> {
         // A script may be followed by a path of its own, as in `/index.php/about`.
         let script_ends = memchr::memmem::find_iter(path, b".php/").map(|at| at + 4);
         for end in script_ends.take_while(|_| self.root.runs_scripts()) {
             match (self.look)(&path[..end])? {
                 Entry::Folder => {}
-                Entry::File(..) if is_visitors && self.is_refused(&path[..end]) => {
-                    return Ok(Some(Answer::Refused(Reason::HiddenFile)));
-                }
                 Entry::File(_, target) => return Ok(Some(self.script(&path[..end], &path[end..], &target))),
                 Entry::Unreadable => return Ok(Some(Answer::Refused(Reason::FileUnreadable))),
                 Entry::Missing => return Ok(None),
             }
         }
-        let found = if path.ends_with(b"/") {
+        Ok(if path.ends_with(b"/") {
             self.index_of(path)?
         } else {
             match (self.look)(path)? {
@@ -212,9 +181,7 @@ impl<F, E, L: FnMut(&[u8]) -> Result<Entry<F>, E>> Search<'_, L> {
                 }),
                 other => self.file(path, other),
             }
-        };
-        let is_refused = found.is_some() && is_visitors && self.is_refused(path);
-        Ok(if is_refused { Some(Answer::Refused(Reason::HiddenFile)) } else { found })
+        })
     }
 
     fn index_of(&mut self, folder: &[u8]) -> Result<Option<Answer<F>>, E> {
@@ -247,15 +214,5 @@ impl<F, E, L: FnMut(&[u8]) -> Result<Entry<F>, E>> Search<'_, L> {
             Answer::Refused,
             |()| Answer::Script { path: path.to_vec(), path_info: path_info.to_vec() },
         )
-    }
-
-    /// Whether a rule would have refused `path`, and has missed the request only by its spelling.
-    fn is_refused(&self, path: &[u8]) -> bool {
-        if self.root.refusals.is_empty() || path == self.asked.as_bytes() {
-            return false;
-        }
-        let usual = percent_encode(path, ESCAPED).to_string();
-        let asked = escapes::upper_case(self.asked);
-        self.root.refusals.iter().any(|rule| rule.has_path(&usual) && !rule.has_path(&asked))
     }
 }

@@ -11,7 +11,7 @@ use crate::config::matching::facts::Facts;
 use crate::config::matching::rule_index::{Variance, in_order};
 use crate::config::matching::test::Reads;
 use crate::config::{Config, Guard, Guards, Lifts, Route, Site};
-use crate::policy::forward::try_files;
+use crate::policy::forward::file_aliases;
 use crate::policy::{Arrival, Key, KeyBuilder};
 
 /// It stands for whatever a visitor may put in a rewrite.
@@ -154,11 +154,13 @@ impl Reached {
         let path = facts.path.unwrap_or_default();
         let index = route.upstream.index.as_deref();
         let mut destinations = access::destinations(facts.method, path, facts.headers);
-        let in_main_site = try_files::subsite_alias(&route.upstream, path);
-        let mut files = try_files::aliases(&route.upstream, path);
-        if let Some(path) = in_main_site {
-            files.extend(try_files::aliases(&route.upstream, &path));
-            destinations.push(path);
+        let mut files = vec![];
+        if let Some(root) = &route.upstream.root {
+            files = file_aliases::files(root, index, path);
+            if let Some(path) = file_aliases::in_main_site(root, path) {
+                files.extend(file_aliases::files(root, index, &path));
+                destinations.push(path);
+            }
         }
         // What a `*` makes of a guard's patterns has been added to them as the file was read.
         let rewrite = route.upstream.rewrite.as_ref();

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use crate::config::matching::facts::Facts;
 use crate::config::matching::rule_index::Variance;
 use crate::config::matching::test::Reads;
-use crate::config::{CaseValue, Route, Routing, Site, Sites, VariantHeader};
+use crate::config::{CaseValue, Root, Route, Routing, Site, Sites, VariantHeader};
+use crate::policy::forward::file_aliases;
 use crate::policy::headers::fields;
 use crate::policy::{Arrival, Host};
 
@@ -206,4 +207,25 @@ fn the_index_chooses_the_rule_that_trying_each_in_turn_would() {
             assert_eq!(chosen.id, sites.routes.iter().find(matches).unwrap().id, "{text}");
         }
     }
+}
+
+/// The rule that refuses another spelling of the same file in a `root`, if there is one. So a rule for `/xmlrpc.php` holds
+/// for `//xmlrpc.php` and `/xmlrpc.php/x` too. `headers` have been prepared.
+#[inline(never)]
+pub fn refusal_in_root<'a>(
+    root: &Root,
+    line: RequestLine<'_>,
+    headers: &HeaderMap,
+    (sites, site): (&'a Sites, &'a Site),
+) -> Option<(&'a Route, Option<Box<Conditions>>)> {
+    let mut chosen = file_aliases::spellings(root, line.path).into_iter().map(|path| match &site.routing {
+        None => (sites.route_for(site, &path), None),
+        Some(routing) => {
+            let facts = RequestLine { path: &path, ..line }.facts(headers);
+            let (route, conditions) = choose(sites, site, routing, &facts);
+            (route, Some(conditions))
+        }
+    });
+    // One that matches the path as it was sent has already lost to an earlier rule.
+    chosen.find(|(route, _)| route.refuses() && !route.matcher.has_path(line.path))
 }

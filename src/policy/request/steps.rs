@@ -92,7 +92,7 @@ impl<'a> Routed<'a> {
             headers.insert(header::COOKIE, fields::text_value(joined));
         }
         let sites = &config.sites;
-        let (route, conditions) = match (choice, &site.routing) {
+        let (mut route, mut conditions) = match (choice, &site.routing) {
             (Choice::ByConditionKey(key), _) => {
                 let route = sites.routes_for(site, target.path()).find(|route| route.condition_key == key);
                 (route.ok_or(Reason::BadRequest)?, None)
@@ -118,6 +118,19 @@ impl<'a> Routed<'a> {
                 (route, Some(conditions))
             }
         };
+        if let (Some(root), Choice::ByRequest) = (&route.upstream.root, choice) {
+            let path = escapes::upper_case(target.path());
+            let line = RequestLine {
+                method: &method,
+                arrival: &arrival,
+                host: &host,
+                path: &path,
+                query: target.query(),
+            };
+            if let Some(refusal) = routing::refusal_in_root(root, line, &headers, (sites, site)) {
+                (route, conditions) = refusal;
+            }
+        }
         Ok(Self {
             route,
             config,

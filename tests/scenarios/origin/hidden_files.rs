@@ -40,6 +40,7 @@ fn folder() -> Folder {
         folder.write(path, "SECRET");
     }
     folder.write("/renamed.txt", "\u{feff}\n<?PHP SECRET");
+    folder.write("/short.txt", "<?= SECRET");
     for (path, to) in LINKS {
         folder.link(path, to);
     }
@@ -91,7 +92,7 @@ fn no_spelling_of_any_path_sends_a_secret_or_runs_what_is_not_a_script() {
     let folder = folder();
     let php = PhpFpm::naming_scripts("");
     let links = LINKS.map(|(path, _)| path);
-    let others = ["/renamed.txt", "/up/outside.txt"];
+    let others = ["/renamed.txt", "/short.txt", "/up/outside.txt"];
     let paths = [&PUBLIC[..], &SCRIPTS, &SECRET, &links, &others].concat();
     let settings = [
         String::new(),
@@ -152,9 +153,14 @@ fn follow_symlinks_leads_out_of_the_root_but_not_to_dotfiles_or_source() {
     folder.write("/../library/.env", "SECRET");
     folder.link("/library", "../library");
     folder.link("/harmless.txt", "../library/.env");
-    let rig = folder.serve("follow_symlinks = true");
+    folder.write("/../shared/.git/config", "SECRET");
+    folder.write("/../shared/uploads/shell.php", "SECRET");
+    folder.link("/history", "../shared/.git");
+    folder.link("/media", "../shared/uploads");
+    let php = PhpFpm::naming_scripts("");
+    let rig = folder.serve(&(php.setting() + "follow_symlinks = true"));
     assert_eq!([(); 2].map(|()| rig.get("/library/a.js").summary()), ["MISS shared", "HIT shared"]);
-    for path in ["/library/.env", "/harmless.txt", "/to-source.txt"] {
+    for path in ["/library/.env", "/harmless.txt", "/to-source.txt", "/history/config", "/media/shell.php"] {
         assert_eq!(rig.get(path).status, 404, "{path}");
     }
 }
@@ -186,11 +192,67 @@ fn a_guard_or_a_refusal_holds_for_every_path_that_reaches_its_file() {
         assert_eq!(rig.get(path).status, 403, "{path}");
     }
     for path in ["/shop/xmlrpc.php", "/%78mlrpc.php", "//xmlrpc.php", "/xmlrpc.php/x", "/./xmlrpc.php"] {
-        assert_eq!(rig.get(path).status, 404, "{path}");
+        assert_eq!(rig.get(path).status, 403, "{path}");
     }
     assert!(php.seen().is_empty());
     assert_eq!(rig.get("/shop/wp-login.php").text(), "ran /wp-login.php");
     assert_eq!(php.last()["REQUEST_URI"], "/shop/wp-login.php");
+}
+
+#[test]
+fn no_spelling_of_any_path_gets_past_the_guard_of_its_file() {
+    let folder = Folder::with(&["/index.php"]);
+    let guarded = ["/admin/index.php", "/tool.php", "/report.html", "/staff/index.html", "/data.json"];
+    for path in guarded.into_iter().chain(["/data.json.gz"]) {
+        folder.write(path, "SECRET");
+    }
+    let php = PhpFpm::naming_scripts("");
+    let site = "try_files = ['{path}', '{path}.html', '{path}.php', '{path}/index.html', '/index.php']
+        subsite_paths = ['/admin/*', '/tool*']";
+    let rig = folder
+        .serve(&format!("{}{site}\n[[site.rule]]\npath = {guarded:?}\nallow = '10.0.0.0/8'", php.setting()));
+    let paths =
+        [&guarded[..], &["/admin/", "/tool", "/report", "/report/", "/staff", "/staff/", "/data.json.gz"]]
+            .concat();
+    let mut random = fastrand::Rng::with_seed(1);
+    for path in paths.iter().cycle().take(2_000) {
+        let sent = respelled(path, &mut random);
+        assert!(!rig.get(&sent).text().contains("SECRET"), "{sent}");
+        assert!(php.seen().last().is_none_or(|run| run["SCRIPT_NAME"] == "/index.php"), "{sent}");
+    }
+    assert!(php.seen().len() > 50);
+}
+
+#[test]
+fn a_refusal_with_a_condition_holds_for_other_spellings_only_where_that_does() {
+    let folder = Folder::with(&["/wp-login.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rule = "preset = 'wordpress'
+        [[site.rule]]
+        path = '/wp-login.php'
+        unless = { header = { X-Office = true } }
+        respond = { status = 403 }";
+    let rig = folder.serve(&(php.setting() + rule));
+    for path in ["/wp-login.php", "/shop/wp-login.php", "/wp-login.php/x"] {
+        assert_eq!(["x-office: 1", ""].map(|header| rig.get_with(path, header).status), [200, 403], "{path}");
+    }
+}
+
+#[test]
+fn a_root_that_holds_the_edges_own_files_sends_only_the_others() {
+    let folder =
+        Folder::with(&["/token", "/404.html", "/a.txt", "/docs/a.txt", "/my notes/a.txt", "/sub/a.txt"]);
+    let site = "root = 'sub/..'
+        error_pages = { 404 = { file = '404.html' } }
+        deny_files = ['/docs', '/my%20notes/']";
+    let top = "admin.token = { file = 'token' }\ndisk = { path = 'store', size = '64MiB' }";
+    folder.write("/site.toml", Rig::toml(top, site));
+    let edge = Binary::from_command(selvedge(&["serve", "--config", "site.toml"]).current_dir(folder.root()));
+    folder.write("/store/copy.txt", "SECRET");
+    for path in ["/site.toml", "/token", "/store/copy.txt", "/docs/a.txt", "/my%20notes/a.txt"] {
+        assert_eq!(edge.get(path).detail(), "hidden-file", "{path}");
+    }
+    assert_eq!(["/404.html", "/a.txt"].map(|path| edge.get(path).status), [200; 2]);
 }
 
 #[test]

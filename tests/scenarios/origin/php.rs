@@ -212,18 +212,23 @@ fn a_chunked_upload_arrives_with_its_length_and_one_past_the_limit_not_at_all() 
 fn a_form_that_breaks_off_never_reaches_php() {
     let php = checking_bodies();
     let (_folder, rig) = site(&php, "");
-    let form = rig.request("POST /").with("content-type: application/x-www-form-urlencoded");
-    let mut connection = form.clone().with("content-length: 300000").start().unwrap();
-    connection.write(pattern(200_000));
-    rig.until_stat("/sites/0/transfers", 1);
-    drop(connection);
-    rig.until_stat("/sites/0/transfers", 0);
-    assert!(php.seen().is_empty());
-    assert_eq!(form.clone().body(pattern(300_000)).send().text(), "300000 true");
+    for kind in ["application/x-www-form-urlencoded,x", "multipart/form-data; boundary=b"] {
+        let form = rig.request("POST /").with(&format!("content-type: {kind}"));
+        let mut connection = form.clone().with("content-length: 300000").start().unwrap();
+        connection.write(pattern(200_000));
+        rig.until_stat("/sites/0/transfers", 1);
+        drop(connection);
+        rig.until_stat("/sites/0/transfers", 0);
+        assert_eq!(form.body(pattern(300_000)).send().text(), "300000 true");
+    }
+    assert_eq!(php.seen().len(), 2);
 
-    let mut huge = form.with("content-length: 600000000").start().unwrap();
+    // One that is too large for a temporary file is not refused.
+    let form =
+        rig.request("POST /").with("content-type: multipart/form-data").with("content-length: 600000000");
+    let mut huge = form.start().unwrap();
     huge.write(pattern(70_000));
-    assert_eq!(huge.whole_reply().status, 413);
+    until("PHP has its start", || php.seen().len() == 3);
 }
 
 #[test]
@@ -243,20 +248,22 @@ fn slow_uploads_hold_two_workers_at_most_and_all_arrive() {
 fn a_visitor_who_does_not_read_holds_no_worker_and_an_endless_answer_no_more_memory() {
     let (wrote, has_written) = channel();
     let php = PhpFpm::new(move |call| {
-        call.answer("", pattern(7 << 20))?;
+        call.answer("", pattern(20 << 20))?;
         wrote.send("the page").unwrap();
         while call.variable("REQUEST_URI") == "/endless" {
             call.stdout([0; 60_000]).inspect_err(|_| wrote.send("no more").unwrap())?;
         }
         Ok(())
     });
-    let (_folder, rig) = site(&php, "bypass = true");
+    let (_folder, rig) = site(&php, "bypass = true\nmax_fetches = 1");
     let unread = rig.request("/").open();
     assert_eq!(has_written.recv_timeout(PATIENCE), Ok("the page"));
-    assert!(unread.finish().unwrap().body == pattern(7 << 20));
+    rig.until_stat("/sites/0/fetches", 0);
+    assert!(unread.finish().unwrap().body == pattern(20 << 20));
 
     let mut endless = rig.request("/endless").open();
     endless.read_at_least(30 << 20);
+    assert_eq!(rig.stats()["sites"][0]["fetches"], 1);
     assert!(rig.figure("visitor_memory_bytes") < 10 << 20);
     drop(endless);
     assert_eq!([(); 2].map(|()| has_written.recv_timeout(PATIENCE)), [Ok("the page"), Ok("no more")]);

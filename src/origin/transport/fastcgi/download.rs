@@ -1,49 +1,27 @@
-//! A script's output after its head. It is read ahead of the visitor, so that a slow one does not hold a worker.
+//! A script's output after its head.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::exchange::{Broken, Exchange, READ};
+use super::read_ahead::{Piece, ReadAhead};
 use crate::body::Polled;
-use crate::memory::{Budget, Charge, Part};
+use crate::net::{BoxError, Slot};
+use crate::origin::transport::spool::Spooled;
 use crate::origin::transport::{Download, Try};
 
-/// The most that is read ahead of one visitor.
-const MAX_AHEAD: u32 = 8 << 20;
-/// What it costs to keep a piece, beside its bytes.
-const PIECE_OVERHEAD: u32 = 256;
-
 pub struct Output {
+    /// What arrived with the head.
     in_hand: VecDeque<Bytes>,
-    /// Absent if the request had ended by the time of its head.
-    rest: Option<mpsc::UnboundedReceiver<Result<Piece, Broken>>>,
+    /// Absent if that was all.
+    rest: Option<ReadAhead>,
+    /// The piece that is being read back from a file.
+    in_file: Option<Spooled>,
     /// How many bytes are still to be passed on, if that is known.
     left: Option<u64>,
-}
-
-/// An empty one is the end.
-struct Piece {
-    bytes: Bytes,
-    _share: OwnedSemaphorePermit,
-    _charge: Option<Charge>,
-}
-
-/// The task that reads the rest.
-struct Reader {
-    exchange: Box<Exchange>,
-    pieces: mpsc::UnboundedSender<Result<Piece, Broken>>,
-    /// How many bytes are still to be read, if that is known.
-    left: Option<u64>,
-    budget: Arc<Budget>,
-    /// How long a script may go on once its body is whole.
-    timeout: Duration,
 }
 
 impl Output {
@@ -61,73 +39,30 @@ impl Output {
         let arrived: u64 = in_hand.iter().map(|piece| piece.len() as u64).sum();
         if exchange.has_ended() {
             // A small answer comes all at once, and can then be sent with its length.
-            return Ok(Self { in_hand, rest: None, left: length.or(Some(arrived)) });
+            return Ok(Self { in_hand, rest: None, in_file: None, left: length.or(Some(arrived)) });
         }
-        let (pieces, rest) = mpsc::unbounded_channel();
-        let left = length.map(|length| length.saturating_sub(arrived));
-        tokio::spawn(
-            Reader { exchange, pieces, left, budget: how.budget.clone(), timeout: how.settings.timeout }
-                .run(),
-        );
-        Ok(Self { in_hand, rest: Some(rest), left: length })
-    }
-}
-
-impl Reader {
-    async fn run(mut self) {
-        let pieces = self.pieces.clone();
-        tokio::select! {
-            biased;
-            () = self.read_body() => {}
-            // Closing the connection tells the script that its visitor has left.
-            () = pieces.closed() => return,
-        }
-        // A script may work on after the length that it has stated. It is left to, and what it says is still logged.
-        if self.left == Some(0) {
-            self.exchange.stop_upload();
-            let timeout = self.timeout;
-            tokio::time::timeout(timeout, async { while let Ok(Some(_)) = self.next().await {} }).await.ok();
-        }
+        let rest = ReadAhead::start(exchange, length.map(|length| length.saturating_sub(arrived)), how);
+        Ok(Self { in_hand, rest: Some(rest), in_file: None, left: length })
     }
 
-    async fn read_body(&mut self) {
-        let room = Arc::new(Semaphore::new(MAX_AHEAD as usize));
-        while self.left != Some(0) {
-            let bytes = match self.next().await {
-                Ok(bytes) => bytes.unwrap_or_default(),
-                Err(broken) => {
-                    self.pieces.send(Err(broken)).ok();
-                    return;
-                }
-            };
-            let length = bytes.len();
-            let size = length as u32 + PIECE_OVERHEAD;
-            let charge = self.spare_memory(size.into());
-            // Without spare memory, it waits until the visitor has taken every piece before it.
-            let wanted = if charge.is_some() { size } else { MAX_AHEAD };
-            let Ok(share) = room.clone().acquire_many_owned(wanted).await else { return };
-            self.pieces.send(Ok(Piece { bytes, _share: share, _charge: charge })).ok();
-            if length == 0 {
-                return;
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, BoxError>> {
+        if let Some(bytes) = self.in_hand.pop_front() {
+            return Poll::Ready(Ok(Some(bytes)));
+        }
+        let Some(rest) = &mut self.rest else { return Poll::Ready(Ok(None)) };
+        loop {
+            if let Some(part) = &mut self.in_file
+                && let Some(bytes) = ready!(part.poll_read(context))?
+            {
+                return Poll::Ready(Ok(Some(bytes)));
             }
-            self.left = self.left.map(|left| left.saturating_sub(length as u64));
+            match ready!(rest.pieces.poll_recv(context)).ok_or("the edge stopped reading the script")? {
+                Piece::InMemory { bytes, .. } => return Poll::Ready(Ok(Some(bytes))),
+                Piece::InFile { part, .. } => self.in_file = Some(part),
+                Piece::End => return Poll::Ready(Ok(None)),
+                Piece::Broken(broken) => return Poll::Ready(Err(broken.into())),
+            }
         }
-    }
-
-    async fn next(&mut self) -> Result<Option<Bytes>, Broken> {
-        poll_fn(|context| {
-            let polled = self.exchange.poll_output(context);
-            self.exchange.stderr.log();
-            polled
-        })
-        .await
-    }
-
-    /// It leaves half of the part to those who cannot do without.
-    fn spare_memory(&self, bytes: u64) -> Option<Charge> {
-        let budget = &self.budget;
-        let is_spare = budget.used(Part::Downloads) + bytes <= budget.limit(Part::Downloads) / 2;
-        is_spare.then(|| budget.reserve_spare(Part::Downloads, bytes))?
     }
 }
 
@@ -136,17 +71,10 @@ impl Download for Output {
         if self.left == Some(0) {
             return Poll::Ready(None);
         }
-        let mut piece = match (self.in_hand.pop_front(), &mut self.rest) {
-            (Some(piece), _) => piece,
-            (None, Some(rest)) => {
-                ready!(rest.poll_recv(context)).ok_or("the edge stopped reading the script")??.bytes
-            }
-            (None, None) => Bytes::new(),
-        };
-        if piece.is_empty() {
+        let Some(mut piece) = ready!(self.poll_next(context))? else {
             let is_short = self.left.replace(0).is_some();
             return Poll::Ready(is_short.then(|| Err("the script sent less than its Content-Length".into())));
-        }
+        };
         if let Some(left) = &mut self.left {
             piece.truncate((*left).min(piece.len() as u64) as usize);
             *left -= piece.len() as u64;
@@ -164,5 +92,13 @@ impl Download for Output {
 
     fn buffered(&self, _: u64, _: u64) -> u64 {
         if self.rest.is_some() { READ as u64 } else { 0 }
+    }
+
+    /// A slot stands for a worker, which is free when the script ends and not when its visitor has read all.
+    fn take_slot(&mut self, slot: Slot) -> Option<Slot> {
+        if let Some(holder) = self.rest.as_mut().and_then(|rest| rest.slot.take()) {
+            holder.send(slot).ok();
+        }
+        None
     }
 }

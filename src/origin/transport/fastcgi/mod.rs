@@ -5,6 +5,7 @@ mod exchange;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod head;
+mod read_ahead;
 mod record;
 mod stderr;
 mod variables;

@@ -115,7 +115,10 @@ impl Lookup {
         let target = match real_path.strip_prefix(&self.folder) {
             _ if real_path == whole => Target::Itself,
             Ok(inside) => Target::Inside(from_root(inside)),
-            Err(_) => Target::Outside(from_root(Path::new(real_path.file_name().unwrap_or_default()))),
+            Err(_) => {
+                let rest = self.folder.ancestors().find_map(|shared| real_path.strip_prefix(shared).ok());
+                Target::Outside(from_root(rest.unwrap_or(&real_path)))
+            }
         };
         let found = fs::symlink_metadata(&real_path)?;
         Ok((real_path, found, target))

@@ -83,6 +83,7 @@ impl Search {
         let answer =
             try_files::find(&self.root, self.index.as_deref(), &self.path, |path| lookup.look(path))?;
         Ok(match answer {
+            Answer::File { file, .. } if self.is_edges_own(&file) => Located::Refused(Reason::HiddenFile),
             Answer::File { file, path } => {
                 Located::File(Box::new(self.with_siblings(file, &path, &mut lookup)?))
             }
@@ -101,6 +102,10 @@ impl Search {
         })
     }
 
+    fn is_edges_own(&self, file: &Found) -> bool {
+        self.root.own_paths.iter().any(|own| file.real_path.starts_with(own))
+    }
+
     fn with_siblings(&self, plain: Found, path: &[u8], lookup: &mut Lookup) -> io::Result<File> {
         let media_type = mime_guess::from_path(Path::new(OsStr::from_bytes(path))).first_raw();
         let media_type = media_type.unwrap_or("application/octet-stream");
@@ -109,6 +114,7 @@ impl Search {
             let path = [path, coding.extension().as_bytes()].concat();
             if let Entry::File(sibling, target) = lookup.look(&path)?
                 && try_files::may_serve(&self.root, &path, &target)
+                && !self.is_edges_own(&sibling)
                 && is_up_to_date(sibling.version, plain.version)
             {
                 siblings[coding as usize] = Some(sibling);

@@ -1,0 +1,57 @@
+//! In a `root`, many paths reach one file. A guard or a refusal that names the file must hold for all of them, so these
+//! functions give the other paths that a request stands for. Each is written as a browser would send it.
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+use super::try_files::{around, decoded, index_names, without_subsite};
+use crate::config::{Root, TryFile};
+use crate::policy::headers::encoding::Coding;
+
+/// What a browser escapes in a path.
+const ESCAPED: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#').add(b'?').add(b'%');
+
+/// The path without its first folder, if `subsite_paths` has what is left.
+pub fn in_main_site(root: &Root, path: &str) -> Option<String> {
+    if root.subsite_paths.is_empty() {
+        return None;
+    }
+    without_subsite(root, &decoded(path).ok()?).map(escaped)
+}
+
+/// The same request, spelled plainly and without a subsite's folder or the path that follows a script.
+pub fn spellings(root: &Root, path: &str) -> Vec<String> {
+    let Ok(plain) = decoded(path) else { return vec![] };
+    let mut spellings = vec![];
+    for whole in [&*plain].into_iter().chain(without_subsite(root, &plain)) {
+        let script = memchr::memmem::find(whole, b".php/").map(|at| &whole[..at + 4]);
+        let others = [whole].into_iter().chain(script).filter(|other| *other != path.as_bytes());
+        spellings.extend(others.map(escaped).filter(|other| other != path));
+    }
+    spellings
+}
+
+/// The files that may answer it by `try_files` or as an index, and the one of which it is a compressed sibling.
+/// `index` is the setting of that name.
+pub fn files(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
+    let Ok(plain) = decoded(path) else { return vec![] };
+    let mut files = vec![];
+    for entry in root.try_files() {
+        let TryFile::Around(before, after) = entry else { continue };
+        files.push(around(before, &plain, after));
+        if !before.is_empty() {
+            // A guard may know nothing of a folder that stands before the visitor's paths.
+            files.push(around("", &plain, after));
+        }
+    }
+    for folder in files.iter().filter(|file| file.ends_with(b"/")).cloned().collect::<Vec<_>>() {
+        files.extend(index_names(root, index).map(|name| [&folder, name.as_bytes()].concat()));
+    }
+    let uncompressed =
+        Coding::ALL.iter().find_map(|coding| plain.strip_suffix(coding.extension().as_bytes()));
+    files.iter().map(Vec::as_slice).chain(uncompressed).map(escaped).filter(|file| file != path).collect()
+}
+
+fn escaped(path: &[u8]) -> String {
+    percent_encode(path, ESCAPED).to_string()
+}
