@@ -11,13 +11,13 @@ namespace Selvedge;
 final class OwnRows
 {
     /**
-     * @param string[] $names
+     * @param string[] $names Of letters, digits and underscores.
      * @return array<string, string> The values of those that exist.
      */
     public static function get(array $names): array
     {
         global $wpdb;
-        $list = "'" . implode("','", esc_sql($names)) . "'";
+        $list = self::quoted($names);
         $sql = "SELECT option_name, option_value FROM {$wpdb->base_prefix}options WHERE option_name IN ($list)";
         return array_column((array) $wpdb->get_results($sql, ARRAY_N), 1, 0);
     }
@@ -39,7 +39,12 @@ final class OwnRows
     public static function delete(string ...$names): void
     {
         global $wpdb;
-        $list = "'" . implode("','", esc_sql($names)) . "'";
-        $wpdb->query("DELETE FROM {$wpdb->base_prefix}options WHERE option_name IN ($list)");
+        $wpdb->query("DELETE FROM {$wpdb->base_prefix}options WHERE option_name IN (" . self::quoted($names) . ')');
+    }
+
+    /** @param string[] $names */
+    private static function quoted(array $names): string
+    {
+        return "'" . implode("','", (array) preg_grep('/^\w+\z/', $names)) . "'";
     }
 }

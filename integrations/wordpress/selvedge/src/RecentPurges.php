@@ -13,7 +13,7 @@ final class RecentPurges
 {
     public const ROW = 'selvedge_purged';
 
-    private const MAX_BYTES = 48 << 10;
+    private const MAX_BYTES = 16 << 10;
 
     /** @var string[] */
     private array $words;

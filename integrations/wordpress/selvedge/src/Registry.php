@@ -39,13 +39,10 @@ final class Registry
 
     public static function load(): self
     {
-        global $wpdb;
-        $sql = "SELECT option_name, option_value FROM {$wpdb->base_prefix}options WHERE option_name IN (%s, %s)";
-        $rows = $wpdb->get_results($wpdb->prepare($sql, self::NAMES_ROW, self::CHECKED_ROW), ARRAY_N);
-        if ($wpdb->last_error) {
+        $values = OwnRows::get([self::NAMES_ROW, self::CHECKED_ROW]);
+        if ($GLOBALS['wpdb']->last_error) {
             throw new \RuntimeException('the names that pages read cannot be loaded');
         }
-        $values = array_column((array) $rows, 1, 0);
         $registry = new self();
         $registry->text = $values[self::NAMES_ROW] ?? null;
         $registry->names = array_flip(explode("\n", $registry->text ?? ''));
@@ -92,7 +89,22 @@ final class Registry
 
     public function has(string $how, string $kind, string $name): bool
     {
-        return isset($this->names["$how $kind $name"]) || isset($this->names[self::line($how, $kind, $name)]);
+        return !$this->without($how, $kind, [$name]);
+    }
+
+    /**
+     * @param string[] $names
+     * @return string[] Those that it lacks.
+     */
+    public function without(string $how, string $kind, array $names): array
+    {
+        $missing = [];
+        foreach ($names as $name) {
+            if (!isset($this->names["$how $kind $name"]) && !isset($this->names[self::line($how, $kind, $name)])) {
+                $missing[] = $name;
+            }
+        }
+        return $missing;
     }
 
     /** @return Shape[] */

@@ -21,7 +21,7 @@ final class Setup
     }
 
     /**
-     * What a plugin reads before this one is loaded is not seen.
+     * SQL that a plugin sends before this one is loaded is not seen.
      *
      * @param mixed $plugins The option `active_plugins`.
      * @return mixed

@@ -4,8 +4,6 @@ declare(strict_types=1);
 
 namespace Selvedge;
 
-use Selvedge\Sql\Shape;
-
 /**
  * The names that pages and purges share.
  */
@@ -89,9 +87,10 @@ final class Tags
         return 'table-' . rawurlencode(strtolower($name));
     }
 
-    public static function rows(Shape $shape, string $key): string
+    /** @param string $shape The name of a Sql\Shape. */
+    public static function rows(string $shape, string $key): string
     {
-        return 'rows-' . substr(md5($shape->name() . "\t$key"), 0, 6);
+        return 'rows-' . substr(md5("$shape\t$key"), 0, 6);
     }
 
     /** @param string[] $tags */

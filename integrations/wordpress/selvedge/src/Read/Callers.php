@@ -104,8 +104,9 @@ final class Callers
     public function sqlAuthor(): string
     {
         $file = null;
-        // The outermost of the database's own methods was called by whoever wrote it.
-        foreach (\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 11) as $frame) {
+        // The outermost of the database's own methods was called by whoever wrote it. Before the first of them come
+        // this, its caller, and WordPress's two frames for a filter.
+        foreach (\array_slice(\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 9), 4) as $frame) {
             if (isset($frame['class']) && $GLOBALS['wpdb'] instanceof $frame['class']) {
                 $file = $frame['file'] ?? '';
             } elseif ($file !== null) {

@@ -34,7 +34,7 @@ final class Loads
         $this->transients = $transients;
         $this->page = $page;
         $this->callers = $callers;
-        add_filter('terms_pre_query', [$this, 'beforeTermQuery'], PHP_INT_MAX);
+        add_filter('terms_pre_query', [$this, 'beforeTermQuery'], PHP_INT_MAX, 2);
         add_filter('get_the_terms', [$this, 'postsTerms'], PHP_INT_MIN);
     }
 
@@ -43,6 +43,8 @@ final class Loads
     {
         if ($key === 'last_changed') {
             return $this->listed($group);
+        } elseif ($group === 'options' || $group === 'site-options') {
+            $this->option($key, $group);
         } elseif ($group === 'transient' || $group === 'site-transient') {
             $this->transients->watch(\strtr($group, '-', '_'), $key, true);
         } elseif (!\is_numeric($key)) {
@@ -69,6 +71,18 @@ final class Loads
         return true;
     }
 
+    /**
+     * An option that is not autoloaded is asked of the cache before it is loaded. So are all of a network's, each
+     * with the network's id and a colon before its name.
+     */
+    public function option(string $key, string $group): void
+    {
+        $name = $group === 'options' ? $key : \explode(':', $key, 2)[1] ?? '';
+        if (!$this->transients->takesOption($name) && $group === 'site-options' && $name !== 'notoptions') {
+            $this->page->read(Options::NETWORK, $name);
+        }
+    }
+
     /** @param int[] $ids */
     public function posts(array $ids): void
     {
@@ -90,10 +104,24 @@ final class Loads
      *
      * @return mixed What it is given.
      */
-    public function beforeTermQuery($terms)
+    public function beforeTermQuery($terms, $query = null)
     {
-        $this->isQueryForLinks = $this->callers->use(12) !== Callers::EVERYTHING;
+        $taxonomies = (array) ($query->query_vars['taxonomy'] ?? []);
+        $areFlags = $taxonomies && \array_filter($taxonomies, [self::class, 'holdsFlags']) === $taxonomies;
+        $this->isQueryForLinks = $areFlags || $this->callers->use(12) !== Callers::EVERYTHING;
         return $terms;
+    }
+
+    /**
+     * Whether neither visitors nor editors see a taxonomy. Its terms are a plugin's flags, such as "out of stock",
+     * which are listed for their ids.
+     *
+     * @param mixed $name
+     */
+    private static function holdsFlags($name): bool
+    {
+        $taxonomy = \is_string($name) ? get_taxonomy($name) : false;
+        return $taxonomy && !$taxonomy->public && !$taxonomy->publicly_queryable && !$taxonomy->show_ui;
     }
 
     /** @return mixed The terms of a post, unchanged. */

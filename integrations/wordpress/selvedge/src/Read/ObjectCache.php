@@ -18,16 +18,17 @@ final class ObjectCache
     private object $selvedgeCache;
     private Page $selvedgePage;
     private Loads $selvedgeLoads;
-    private Values $selvedgeValues;
+    private Fields $selvedgeFields;
     /** Null unless the cache is persistent. */
     private ?CachedEntries $selvedgeEntries;
-    /** @var array<string, int> The keys of which another get can tell nothing new, with the step for which that is so. */
+    /** @var array<string, array<int|string, int>> By group and key, the step in which another get tells nothing new. */
     private array $selvedgeSettled = [];
+    private int $selvedgeSettledCount = 0;
     /** @var array<string, array> What WordPress's own cache holds, by reference, or nothing. */
     private array $selvedgeHeld = [];
 
     /** Null if loads cannot be watched, so that every page must count as depending on everything. */
-    public static function install(Page $page, Loads $loads, Values $values, ?CachedEntries $entries): ?self
+    public static function install(Page $page, Loads $loads, Fields $fields, ?CachedEntries $entries): ?self
     {
         if (!self::canWatch()) {
             return null;
@@ -36,7 +37,7 @@ final class ObjectCache
         $watcher->selvedgeCache = $GLOBALS['wp_object_cache'];
         $watcher->selvedgePage = $page;
         $watcher->selvedgeLoads = $loads;
-        $watcher->selvedgeValues = $values;
+        $watcher->selvedgeFields = $fields;
         $watcher->selvedgeEntries = $entries;
         // A plugin's cache may have the same class name, and in a network the keys have prefixes.
         $file = (string) (new \ReflectionClass($watcher->selvedgeCache))->getFileName();
@@ -82,37 +83,38 @@ final class ObjectCache
     }
 
     /** @return mixed */
-    public function get($key, $group = 'default', $force = false, &$found = null, ...$more)
+    public function get($key, $group = 'default', $force = false, &$found = null)
     {
-        if ($group === 'options') {
-            // Values hears of options by a filter. A page asks for these two up to 1,700 times, and
-            // passing each on would be up to a quarter of what the plugin costs.
-            if (($key === 'alloptions' || $key === 'notoptions') && isset($this->selvedgeHeld['options'][$key])) {
-                $found = true;
-                $this->selvedgeCache->cache_hits++;
-                return $this->selvedgeHeld['options'][$key];
-            }
-        } elseif ($group === 'site-options') {
-            $this->selvedgeValues->networkOption((string) $key);
+        if ($key === 'alloptions' || $key === 'notoptions') {
+            // A page asks for these thousands of times, and they say nothing of what it reads.
+            $value = $this->selvedgeHeld[$group][$key] ?? null;
         } elseif ($this->selvedgeEntries && $this->selvedgeEntries->watches((string) $group)) {
-            $value = $this->selvedgeCache->get($key, $group, $force, $found, ...$more);
+            $value = $this->selvedgeCache->get($key, $group, $force, $found, ...\array_slice(\func_get_args(), 4));
             $this->selvedgeEntries->fetched((string) $key, (string) $group, $value, $value !== false || $found);
             return $value;
-        } else {
-            if ($group === 'post_meta' && (int) $key !== $this->selvedgeValues->expectedPost) {
-                $this->selvedgeValues->field('post', (int) $key, '');
+        } elseif (\is_int($key) || \is_string($key)) {
+            if ($group === 'post_meta' && (int) $key !== $this->selvedgeFields->expectedPost) {
+                $this->selvedgeFields->read('post', (int) $key, '');
             }
-            $name = "$group $key";
             $step = $this->selvedgePage->step;
-            $isSettled = ($this->selvedgeSettled[$name] ?? -1) === $step;
+            $isSettled = ($this->selvedgeSettled[$group][$key] ?? -1) === $step;
             if (!$isSettled && $this->selvedgeLoads->asked((string) $key, (string) $group)) {
-                if (\count($this->selvedgeSettled) === self::MAX_SETTLED) {
+                if (++$this->selvedgeSettledCount % self::MAX_SETTLED === 0) {
                     $this->selvedgeSettled = [];
                 }
-                $this->selvedgeSettled[$name] = $step;
+                $this->selvedgeSettled[$group][$key] = $step;
             }
+            $value = $this->selvedgeHeld[$group][$key] ?? null;
         }
-        return $this->selvedgeCache->get($key, $group, $force, $found, ...$more);
+        // Answering from WordPress's own cache costs less than passing the call on to it.
+        if (isset($value)) {
+            $found = true;
+            $this->selvedgeCache->cache_hits++;
+            return \is_object($value) ? clone $value : $value;
+        }
+        return \func_num_args() > 4
+            ? $this->selvedgeCache->get($key, $group, $force, $found, ...\array_slice(\func_get_args(), 4))
+            : $this->selvedgeCache->get($key, $group, $force, $found);
     }
 
     /** @return mixed */
@@ -169,6 +171,22 @@ final class ObjectCache
     {
         if ($group === 'posts') {
             $this->selvedgeLoads->posts(array_filter((array) $keys, 'is_numeric'));
+        } elseif ($group === 'options' || $group === 'site-options') {
+            foreach ((array) $keys as $key) {
+                $this->selvedgeLoads->option((string) $key, $group);
+            }
+        }
+        if (isset($this->selvedgeHeld[$group]) && \is_array($keys)) {
+            $values = [];
+            foreach ($keys as $key) {
+                $value = \is_int($key) || \is_string($key) ? $this->selvedgeHeld[$group][$key] ?? null : null;
+                if ($value === null) {
+                    return $this->selvedgeCache->get_multiple($keys, $group, ...$more);
+                }
+                $values[$key] = \is_object($value) ? clone $value : $value;
+            }
+            $this->selvedgeCache->cache_hits += \count($values);
+            return $values;
         }
         $values = $this->selvedgeCache->get_multiple($keys, $group, ...$more);
         if ($this->selvedgeEntries && $this->selvedgeEntries->watches((string) $group)) {

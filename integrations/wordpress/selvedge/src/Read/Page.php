@@ -28,6 +28,8 @@ final class Page
     private array $reads = [];
     /** @var array<string, array<string, true>> */
     private array $ignored = [];
+    /** @var array<string, true> */
+    private array $prefixes = [];
     private int $readsSinceCount = 0;
 
     public function __construct()
@@ -39,7 +41,14 @@ final class Page
     public function followBlog(): void
     {
         $this->prefix = Tags::prefix();
+        $this->prefixes[$this->prefix] = true;
         $this->addShared(Tags::blog(get_current_blog_id()));
+    }
+
+    /** @return string[] Those of each site that the request has been in. */
+    public function prefixes(): array
+    {
+        return array_keys($this->prefixes);
     }
 
     public function add(string ...$tags): void
@@ -84,6 +93,12 @@ final class Page
         }
     }
 
+    /** @param string[] $names */
+    public function readAll(string $kind, array $names): void
+    {
+        $this->reads[$kind] = array_fill_keys($names, $this->step) + ($this->reads[$kind] ?? []);
+    }
+
     /**
      * For a value that the render itself keeps rewriting, such as a count of views. With its tag, the page would
      * purge itself each time and never be stored.
@@ -111,10 +126,9 @@ final class Page
     {
         $found = [];
         foreach ([self::TAG => $this->tags] + $this->reads as $kind => $steps) {
-            foreach ($steps as $name => $readIn) {
-                if ($readIn >= $step && !isset($this->ignored[$kind][$name])) {
-                    $found[$kind][] = (string) $name;
-                }
+            $steps = $step === 0 ? $steps : array_filter($steps, static fn(int $readIn): bool => $readIn >= $step);
+            foreach (array_diff_key($steps, $this->ignored[$kind] ?? []) as $name => $readIn) {
+                $found[$kind][] = (string) $name;
             }
         }
         return $found;
@@ -125,7 +139,11 @@ final class Page
     {
         foreach ($reads as $kind => $names) {
             foreach ($names as $name) {
-                $kind === self::TAG ? $this->addShared($name) : $this->read($kind, $name);
+                if ($kind === self::TAG) {
+                    $this->tags[$name] = $this->step;
+                } else {
+                    $this->reads[$kind][$name] = $this->step;
+                }
             }
         }
     }

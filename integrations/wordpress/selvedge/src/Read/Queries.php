@@ -35,7 +35,7 @@ final class Queries
             'get_previous_post_where' => 'adjacent', 'get_next_post_where' => 'adjacent',
             'get_previous_post_join' => 'adjacentJoin', 'get_next_post_join' => 'adjacentJoin',
             'getarchives_where' => 'archives', 'get_pages' => 'pages', 'wp_count_posts' => 'counts',
-            'get_usernumposts' => 'authorsCount', 'pre_option_sticky_posts' => 'sticky', 'query' => 'sql',
+            'get_usernumposts' => 'authorsCount', 'pre_option_sticky_posts' => 'sticky',
             'get_lastpostmodified' => 'lastChange', 'get_lastcommentmodified' => 'lastChange',
             'get_lastpostdate' => 'lastChange', 'pre_count_users' => 'usersCount',
             'pre_wp_list_authors_post_counts_query' => 'authors',
@@ -51,6 +51,7 @@ final class Queries
                 return $value;
             }, PHP_INT_MAX, 5);
         }
+        add_filter('query', [$self, 'beforeStatement'], PHP_INT_MAX);
         foreach (['get_calendar' => 'list-post', 'is_multi_author' => 'authors'] as $filter => $tag) {
             add_filter($filter, static function ($value) use ($page, $tag) {
                 $page->add($tag);
@@ -118,6 +119,7 @@ final class Queries
             $this->page->addEach('termlink-', wp_parse_id_list($asked['include']));
         } else {
             $this->page->addEach('terms-', $taxonomies);
+            $asked['hide_empty'] && $this->page->addEach('used-', $taxonomies);
         }
         if (!empty($asked['show_count']) || $asked['pad_counts'] || $asked['orderby'] === 'count') {
             $this->page->addEach('counts-', $taxonomies);
@@ -232,11 +234,20 @@ final class Queries
         $this->callers->includes(['send_headers']) || $this->page->addShared(Tags::UNKNOWN);
     }
 
-    private function sql(string $sql): void
+    /**
+     * @param mixed $sql
+     * @return mixed The statement, unchanged.
+     */
+    public function beforeStatement($sql)
     {
-        $isRead = preg_match('~^(?:[\s(]+|/\*.*?\*/)*+(?:SELECT|WITH)\b~is', $sql);
-        if ($isRead && $this->callers->sqlAuthor() === Callers::PLUGIN) {
-            $this->tables->read($sql);
+        try {
+            $isRead = preg_match('~^(?:[\s(]+|/\*.*?\*/)*+(?:SELECT|WITH)\b~is', (string) $sql);
+            if ($isRead && $this->callers->sqlAuthor() === Callers::PLUGIN) {
+                $this->tables->read($sql);
+            }
+        } catch (\Throwable $error) {
+            $this->page->addShared(Tags::UNKNOWN);
         }
+        return $sql;
     }
 }

@@ -28,7 +28,7 @@ final class Sources
     private const MAX_LOOKUPS = 20000;
 
     private Page $page;
-    /** @var array<string, array{steps: int[], wasFound: bool, time: float}> The last two looks for each entry, the later first. */
+    /** @var array<string, Lookup> The last look for each entry since it was stored. */
     private array $lookups = [];
     /** @var array<string, true> Entries that were found, and may be shown only if their sources are known. */
     private array $needed = [];
@@ -67,9 +67,7 @@ final class Sources
         if ($wasFound) {
             $this->page->read(self::ENTRY, $id);
         }
-        $earlier = array_slice($this->lookups[$id]['steps'] ?? [], 0, 1);
-        $steps = [$this->page->beginStep(), ...$earlier];
-        $this->lookups[$id] = ['steps' => $steps, 'wasFound' => $wasFound, 'time' => microtime(true)];
+        $this->lookups[$id] = new Lookup($this->page, $wasFound, $this->lookups[$id] ?? null);
         if ($wasFound && $needsSources) {
             $this->needed[$id] = true;
         }
@@ -87,17 +85,16 @@ final class Sources
             return null;
         }
         unset($this->lookups[$id]);
-        // Some code looks once more, when it has made the value.
-        $new = $this->page->since($lookup['steps'][0]) ?: $this->page->since(min($lookup['steps']));
+        $new = $lookup->readSince($this->page);
         // The new value may be the old one with more in it.
-        $old = $lookup['wasFound'] ? self::load([$id])[$id] ?? [] : [];
+        $old = $lookup->wasFound ? self::load([$id])[$id] ?? [] : [];
         $both = array_map(
             static fn(array $names): array => array_values(array_unique($names)),
             array_merge_recursive($old, $new)
         );
         $fits = static fn(array $reads): bool => count($reads, COUNT_RECURSIVE) <= self::MAX_NAMES;
         $kept = $fits($both) ? $both : ($fits($new) ? $new : Page::unknown());
-        self::save($id, [self::MADE => [RecentPurges::mark($lookup['time'])]] + $kept, $seconds);
+        self::save($id, [self::MADE => [RecentPurges::mark($lookup->time)]] + $kept, $seconds);
         return $new;
     }
 

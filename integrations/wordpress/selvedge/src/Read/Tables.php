@@ -56,10 +56,11 @@ final class Tables
         }
         // Beside posts of a certain status, the terms and fields that are read are taken to be theirs.
         $isOfPosts = $types && $hasStatuses;
-        foreach ($select->tables as ['table' => $table, 'values' => $values]) {
+        foreach ($select->tables as ['table' => $table, 'values' => $values, 'query' => $query]) {
             if ($isOfPosts && $table === $wpdb->term_relationships) {
-                isset($values['term_taxonomy_id'])
-                    ? $this->page->addEach('in-', array_map('intval', $values['term_taxonomy_id']))
+                $terms = $values['term_taxonomy_id'] ?? self::joinedTerms($select, $query);
+                $terms
+                    ? $this->page->addEach('in-', array_map('intval', $terms))
                     : $this->page->add(...preg_filter('/$/', '.terms', array_map('rawurlencode', $types)));
             } elseif ($isOfPosts && $table === $wpdb->postmeta && isset($values['meta_key'])) {
                 $this->listedFields('post', $values['meta_key']);
@@ -90,7 +91,7 @@ final class Tables
     public function listedFields(string $type, array $keys): void
     {
         foreach ($keys as $key) {
-            $this->page->read(Values::LISTED_FIELD, "$type $key");
+            $this->page->read(Fields::LISTED, "$type $key");
         }
     }
 
@@ -104,6 +105,20 @@ final class Tables
         foreach ($keys as $key) {
             $this->page->read(self::ROWS, self::name($shape, $key));
         }
+    }
+
+    /** @return string[] The ids of the terms to which a query holds the one set of relationships that it joins. */
+    private static function joinedTerms(Select $select, int $query): array
+    {
+        global $wpdb;
+        $joined = [];
+        foreach ($select->tables as $mention) {
+            if ($mention['query'] === $query) {
+                $joined[$mention['table']][] = $mention['values'];
+            }
+        }
+        $isOnePair = count($joined[$wpdb->term_relationships]) === 1 && count($joined[$wpdb->term_taxonomy] ?? []) === 1;
+        return $isOnePair ? $joined[$wpdb->term_taxonomy][0]['term_id'] ?? [] : [];
     }
 
     /**

@@ -58,9 +58,9 @@ final class Tagging
         foreach ($reads as $prefixedKind => $names) {
             [$prefix, $kind] = self::split($prefixedKind);
             foreach ($kind === Page::TAG ? [] : $names as $name) {
-                if ($kind === Values::COMMON_OPTION || $kind === Values::OPTION) {
+                if ($kind === Options::COMMON || $kind === Options::OPTION) {
                     $tags[] = $prefix . Tags::option($name);
-                } elseif ($kind === Values::FIELD) {
+                } elseif ($kind === Fields::FIELD) {
                     [$type, $id, $key] = explode(' ', $name, 3);
                     $tags[] = $prefix . Tags::field($type, (int) $id, $key);
                     $tags[] = $prefix . Tags::field($type, (int) $id, '');
@@ -68,7 +68,7 @@ final class Tagging
                     $tags[] = $prefix . Tags::transient($name);
                 } elseif ($kind === Tables::ROWS) {
                     [$shape, $key] = explode("\t", $name, 2);
-                    array_push($tags, Tags::rows(Shape::named($shape), $key), Tags::table(Shape::named($shape)->table));
+                    array_push($tags, Tags::rows($shape, $key), Tags::table((string) strstr($shape, ' ', true)));
                 }
             }
         }
@@ -91,14 +91,14 @@ final class Tagging
             [$prefix, $kind] = self::split($prefixedKind);
             if ($kind === Page::TAG) {
                 array_push($this->tags, ...self::withoutParts($names));
-            } elseif ($kind === Values::COMMON_OPTION || $kind === Values::OPTION) {
-                $this->options($prefix, $names, $kind === Values::OPTION);
-            } elseif ($kind === Values::NETWORK_OPTION) {
+            } elseif ($kind === Options::COMMON || $kind === Options::OPTION) {
+                $this->options($prefix, $names, $kind === Options::OPTION);
+            } elseif ($kind === Options::NETWORK || $kind === Transients::FILLED) {
                 $this->register(Registry::UNTAGGED, $kind, $names);
-            } elseif ($kind === Values::FIELD) {
+            } elseif ($kind === Fields::FIELD) {
                 $this->fields($prefix, $names);
-            } elseif ($kind === Values::LISTED_FIELD) {
-                $this->register(Registry::LISTED, Values::FIELD, $names);
+            } elseif ($kind === Fields::LISTED) {
+                $this->register(Registry::LISTED, Fields::FIELD, $names);
             } elseif ($kind === Transients::TRANSIENT) {
                 $this->transients($prefix, $names);
             } elseif ($kind === Tables::ROWS) {
@@ -116,26 +116,20 @@ final class Tagging
      */
     private static function withoutParts(array $tags): array
     {
-        $has = array_flip($tags);
-        $wholes = preg_replace(['/\b(?:link|meta)(-\d+)$/', '/\btermlink(-\d+)$/'], ['post$1', 'term$1'], $tags);
-        $isNeeded = static fn(string $tag, int $at): bool => $wholes[$at] === $tag || !isset($has[$wholes[$at]]);
-        return array_values(array_filter($tags, $isNeeded, ARRAY_FILTER_USE_BOTH));
+        $wholes = preg_grep('/^(?:b\d+-)?(?:post|term)-\d+$/', $tags) ?: [];
+        $links = str_replace(['post-', 'term-'], ['link-', 'termlink-'], $wholes);
+        return array_values(array_diff($tags, $links, preg_filter('/post-/', 'meta-', $wholes)));
     }
 
     /** @param string[] $names */
     private function options(string $prefix, array $names, bool $mayTag): void
     {
-        $untold = [];
-        foreach ($names as $name) {
-            if (!$this->registry->has(Registry::UNTAGGED, Values::OPTION, $name)) {
-                $untold[] = $name;
-            }
-        }
+        $untold = $this->registry->without(Registry::UNTAGGED, Options::OPTION, $names);
         $tagged = $mayTag ? array_filter($untold, [Relevance::class, 'isPluginsOption']) : [];
         // Those that are read first are the likeliest to be read by every page.
         $tagged = array_slice(array_reverse($tagged), 0, $this->roomForOptions);
-        $this->register(Registry::UNTAGGED, Values::OPTION, array_diff($untold, $tagged));
-        $this->register(Registry::TAGGED, Values::OPTION, $tagged);
+        $this->register(Registry::UNTAGGED, Options::OPTION, array_diff($untold, $tagged));
+        $this->register(Registry::TAGGED, Options::OPTION, $tagged);
         foreach ($tagged as $name) {
             $this->tags[] = $prefix . Tags::option($name);
         }
@@ -157,11 +151,11 @@ final class Tagging
             // Without tags, these would have every count of a visit purge all pages that load the post.
             $needsTags = $key === '' || Bookkeeping::isField($key);
             $ids = $needsTags ? $ids : array_diff($ids, $owners["$type "] ?? []);
-            if (!$ids || $this->registry->has(Registry::UNTAGGED, Values::FIELD, $field)) {
+            if (!$ids || $this->registry->has(Registry::UNTAGGED, Fields::FIELD, $field)) {
                 continue;
             }
             $isTagged = $needsTags || (count($ids) <= $room && !preg_match(self::CORES_FIELDS, $field));
-            $this->register($isTagged ? Registry::TAGGED : Registry::UNTAGGED, Values::FIELD, [$field]);
+            $this->register($isTagged ? Registry::TAGGED : Registry::UNTAGGED, Fields::FIELD, [$field]);
             $room -= $isTagged && !$needsTags ? count($ids) : 0;
             foreach ($isTagged ? $ids : [] as $id) {
                 $this->tags[] = $prefix . Tags::field($type, $id, $key);
@@ -192,10 +186,11 @@ final class Tagging
                 $shape = $shape->withoutKey();
                 $list = [''];
             }
-            $this->lines[] = Registry::shapeLine($shape->name());
+            $name = $shape->name();
+            $this->lines[] = Registry::shapeLine($name);
             $this->tags[] = Tags::table($shape->table);
             foreach ($list as $key) {
-                $this->tags[] = Tags::rows($shape, $key);
+                $this->tags[] = Tags::rows($name, $key);
             }
         }
     }
@@ -203,10 +198,8 @@ final class Tagging
     /** @param string[] $names */
     private function register(string $how, string $kind, array $names): void
     {
-        foreach ($names as $name) {
-            if (!$this->registry->has($how, $kind, $name)) {
-                $this->lines[] = Registry::line($how, $kind, $name);
-            }
+        foreach ($this->registry->without($how, $kind, $names) as $name) {
+            $this->lines[] = Registry::line($how, $kind, $name);
         }
     }
 }

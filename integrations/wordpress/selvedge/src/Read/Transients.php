@@ -8,22 +8,32 @@ use Selvedge\RecentPurges;
 
 /**
  * Notes the transients that are read, and what each is made from. WordPress has no filter for all transients, so
- * one is added for each as it is asked of the options or of the object cache.
+ * one is added for each that is autoloaded, and for any other as it is asked of the object cache.
  */
 final class Transients
 {
     /** The kind of read. Its names are those of `name()`. */
     public const TRANSIENT = 'transient';
+    /** The kind of read of one that the page has added to from the database. */
+    public const FILLED = 'filled-transient';
     /** The kind of read that a call to another server is. */
     public const REMOTE = 'remote';
     /** Fired with a name, when a transient has been given a value that its sources do not account for. */
     public const CHANGED_ACTION = 'selvedge_transient_changed';
+    /** Fired with a name, when a request that is no page has changed a transient after reading the database. */
+    public const FILLED_ACTION = 'selvedge_transient_filled';
+    /** Fired with a name, when a transient that was deleted has been made again as it was. */
+    public const RESTORED_ACTION = 'selvedge_transient_restored';
 
     /** WordPress's own, which follow from files, or from what purges by other tags. */
     private const CORES = '/^(?:site_)?transient (?:update_(?:core|plugins|themes)$|theme_roots$|doing_cron$'
         . '|wp_theme_files_patterns|global_styles'
         . '|wp_styles_for_blocks$|wp_core_block_css_files$|is_multi_author$|selvedge_)/';
+    /** By how much a version may be ahead of the time at which it was set. */
+    private const CLOCK_SECONDS = 10;
     private const MAX_WATCHED = 5000;
+    /** A site with more autoloaded transients than this has pages tagged only with their names. */
+    private const MAX_AUTOLOADED = 200;
 
     private Page $page;
     private Sources $sources;
@@ -36,11 +46,13 @@ final class Transients
     private array $judged = [];
     /** @var array<string, true> Those that this request has made from nothing, and may go on adding to. */
     private array $begun = [];
+    /** @var array<string, string> The fingerprint of each as this request first found it, by id. */
+    private array $firstValues = [];
     /** @var array<string, array{value: string|null, callers: string[]}> The last get of each. Null if it was missing. */
     private array $fetches = [];
     /** @var array<string, array{string, string, string[]}> The kind, name and callers of each that was found, by id. */
     private array $found = [];
-    /** @var array<string, array{string, string, string[]}> The same of those that hold a version. */
+    /** @var array<string, array{string, string, string[], int}> The same of each version, and its time. */
     private array $versions = [];
 
     public function __construct(Page $page, Sources $sources, bool $rendersPage)
@@ -53,6 +65,10 @@ final class Transients
             $page->read(self::REMOTE, '');
             return $response;
         });
+        $autoloaded = (array) preg_grep('/^_(?:site_)?transient_/', array_keys(wp_load_alloptions()));
+        foreach (count($autoloaded) <= self::MAX_AUTOLOADED ? $autoloaded : [] as $option) {
+            $this->takesOption($option, false);
+        }
         $stored = version_compare($GLOBALS['wp_version'], '6.8-alpha', '<') ? 'setted' : 'set';
         foreach (['transient', 'site_transient'] as $type) {
             add_action("{$stored}_$type", function ($key, $value, $seconds) use ($type): void {
@@ -96,12 +112,12 @@ final class Transients
     }
 
     /** @return bool Whether the option holds a transient or its timeout. */
-    public function takesOption(string $option): bool
+    public function takesOption(string $option, bool $mayExpire = true): bool
     {
-        if (!\preg_match('/^_((?:site_)?transient)_(timeout_)?(.*)/s', $option, $parts)) {
+        if (($option[0] ?? '') !== '_' || !\preg_match('/^_((?:site_)?transient)_(?:timeout_)?(.*)/s', $option, $parts)) {
             return false;
         }
-        $this->watch($parts[1], $parts[3], $parts[2] !== '');
+        $this->watch($parts[1], $parts[2], $mayExpire);
         return true;
     }
 
@@ -126,6 +142,19 @@ final class Transients
     }
 
     /**
+     * Gives the page the names of those that were read before they could be watched.
+     *
+     * @param string[] $filters As Options finds them.
+     */
+    public function addUnwatched(array $filters): void
+    {
+        $names = \preg_filter('/^pre_((?:site_)?transient)_/', '$1 ', \preg_grep('/transient_/', $filters) ?: []);
+        foreach (\array_diff($names, \array_column($this->versions, 1)) as $name) {
+            self::isCores($name) || $this->page->read($this->kind($name), $name);
+        }
+    }
+
+    /**
      * A plugin may keep a transient after its sources have changed. The page then changes when that is dropped,
      * by any deletion or by a new version, and so it is tagged for those too.
      *
@@ -143,8 +172,12 @@ final class Transients
                 }
                 $this->page->read($kind, self::dropped($name));
             }
-            foreach ($this->versions as [$versionsKind, $version, $versionsCallers]) {
-                \array_intersect($callers, $versionsCallers) && $this->page->read($versionsKind, $version);
+            $made = (float) ($reads[Sources::MADE][0] ?? \PHP_INT_MAX);
+            foreach ($this->versions as [$versionsKind, $version, $versionsCallers, $renewed]) {
+                // One that has outlived a renewal of the version does not depend on it.
+                if ($made > $renewed - self::CLOCK_SECONDS && \array_intersect($callers, $versionsCallers)) {
+                    $this->page->read($versionsKind, $version);
+                }
             }
         }
     }
@@ -156,14 +189,16 @@ final class Transients
         $callers = self::callers();
         if (Sources::isVersion($name, $value)) {
             $callers = \array_unique(\array_merge($this->versions[$id][2] ?? [], $callers));
-            $this->versions[$id] = [$this->kind($name), $name, $callers];
+            $this->versions[$id] = [$this->kind($name), $name, $callers, (int) \substr(\strrchr(" $value", ' '), 1)];
             return;
         } elseif ($value !== false) {
             $this->found[$id] = [$this->kind($name), $name, $callers];
         }
         $this->page->read($this->kind($name), $name);
         $this->page->read($this->kind($name), $name);
-        $kept = $this->onlyReads ? '' : self::fingerprint($value);
+        // A page seldom needs it, and it is costly for a large value.
+        $kept = $this->rendersPage ? '' : self::fingerprint($value);
+        $this->firstValues[$id] ??= $value === false ? '' : $kept;
         $this->fetches[$name] = ['value' => $value === false ? null : $kept, 'callers' => $callers];
         // One that never expires must be deleted or set to change, which its own tag covers.
         $this->sources->lookedUp($id, $value !== false, $this->expires[$name]);
@@ -186,6 +221,9 @@ final class Transients
             $this->rendersPage && $fetch && $fetch['value'] !== null && $this->page->ignore($this->kind($name), $name);
             return;
         }
+        if (!$this->rendersPage && ($this->firstValues[$id] ?? '') === self::fingerprint($value)) {
+            do_action(self::RESTORED_ACTION, $name);
+        }
         $isFromDatabase = self::followsFromDatabase($this->sources->made($id, $seconds) ?? []);
         if ($fetch['value'] === null) {
             // Any page that wanted it would have made the same.
@@ -196,8 +234,14 @@ final class Transients
         } else {
             $isNoChange = $fetch['value'] === self::fingerprint($value);
         }
+        if ($isFromDatabase && $fetch['value'] !== null && $this->rendersPage) {
+            $this->page->read(self::FILLED, $name);
+        }
         if ($isNoChange) {
             $this->judged[$name] = true;
+        } elseif ($isFromDatabase) {
+            $this->judged[$name] = true;
+            do_action(self::FILLED_ACTION, $name);
         } elseif ($this->rendersPage) {
             $this->page->ignore($this->kind($name), $name);
         }

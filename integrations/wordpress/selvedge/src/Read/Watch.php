@@ -17,7 +17,7 @@ final class Watch
     public Callers $callers;
     private Sources $sources;
     private Transients $transients;
-    private Values $values;
+    private Options $options;
     private ?ObjectCache $cache;
     private float $start;
 
@@ -28,13 +28,15 @@ final class Watch
         $this->callers = new Callers();
         $this->sources = new Sources($this->page);
         $this->transients = new Transients($this->page, $this->sources, $rendersPage);
-        $this->values = new Values($this->page, $this->transients);
+        $this->options = new Options($this->page);
+        $fields = new Fields($this->page);
         if ($rendersPage) {
-            $this->values->ignoreRewritten();
+            $this->options->ignoreRewritten();
+            $fields->ignoreRewritten();
         }
         $entries = wp_using_ext_object_cache() ? new CachedEntries($this->page, $this->sources) : null;
         $loads = new Loads($this->page, $this->callers, $this->transients);
-        $this->cache = ObjectCache::install($this->page, $loads, $this->values, $entries);
+        $this->cache = ObjectCache::install($this->page, $loads, $fields, $entries);
         Queries::register($this->page, $this->callers);
         add_action('selvedge_tag', [$this->page, 'addOwn']);
     }
@@ -51,6 +53,9 @@ final class Watch
             $this->page->addShared(Tags::UNKNOWN);
         }
         try {
+            $filters = Options::readFilters();
+            $this->options->addToPage($filters);
+            $this->transients->addUnwatched($filters);
             $this->transients->addOutdated($this->sources->addToPage());
             $registry = Registry::load();
             $tagging = Tagging::of($this->page->since(0), $registry);
@@ -63,6 +68,6 @@ final class Watch
             do_action(Registry::UNUSABLE_ACTION);
             return null;
         }
-        return $isCovered && !$this->values->isUndecided() ? $tagging->tags : null;
+        return $isCovered && !$this->options->isUndecided() ? $tagging->tags : null;
     }
 }

@@ -10,34 +10,41 @@ namespace Selvedge\Sql;
  */
 final class Condition
 {
-    private const TOKEN = '/([a-z_][\w.]*)(?: ?= ?(' . Text::LITERAL . ')| IN ?\( ?(' . Text::LITERAL
-        . '(?: ?, ?' . Text::LITERAL . ')*+) ?\))|[\w.]+|\S/i';
+    /** A comparison, a bracket, AND, OR, or else a run of anything, up to the next of the last four. */
+    private const TOKEN = '/([a-z_][\w.]*+)(?: ?= ?(' . Text::LITERAL . ')| IN ?\( ?(' . Text::LITERAL
+        . '(?: ?, ?' . Text::LITERAL . ')*+) ?\))|[()]|(?:AND|OR)\b|(?! )(?:(?!\b(?:AND|OR)\b)(?:\w++|[^\w()]))++/i';
+    private const ENDS_TERM = [')' => true, 'AND' => true, 'OR' => true];
 
-    private Text $text;
-    /** @var string[][] The matches of TOKEN. */
-    private array $tokens = [];
+    /** @var string[] In upper case. */
+    private array $tokens;
+    /** @var string[][] The groups of TOKEN. */
+    private array $groups = [];
     private int $position = 0;
 
     /**
      * @param string $condition A piece of the masked text.
      * @return array<string, string[]> By each column's name in lower case, with its table if that was written.
      */
-    public static function values(Text $text, string $condition): array
+    public static function literals(string $condition): array
     {
         // These change what an AND beside them means.
         if (preg_match('/\b(?:CASE|XOR)\b|\|\|/i', $condition)) {
             return [];
         }
         $self = new self();
-        $self->text = $text;
-        return preg_match_all(self::TOKEN, $condition, $self->tokens, PREG_SET_ORDER) ? $self->anyOf() : [];
+        if (!preg_match_all(self::TOKEN, strtoupper($condition), $self->groups)) {
+            return [];
+        }
+        $self->tokens = $self->groups[0];
+        return array_change_key_case($self->anyOf());
     }
 
     /** @return array<string, string[]> */
     private function anyOf(): array
     {
         $values = $this->allOf();
-        while ($this->takes('OR')) {
+        while (($this->tokens[$this->position] ?? '') === 'OR') {
+            $this->position++;
             $other = $this->allOf();
             $values = array_merge_recursive(array_intersect_key($values, $other), array_intersect_key($other, $values));
         }
@@ -48,7 +55,8 @@ final class Condition
     private function allOf(): array
     {
         $values = $this->term();
-        while ($this->takes('AND')) {
+        while (($this->tokens[$this->position] ?? '') === 'AND') {
+            $this->position++;
             $values += $this->term();
         }
         return $values;
@@ -57,26 +65,17 @@ final class Condition
     /** @return array<string, string[]> Nothing unless the term is one comparison, or one pair of brackets. */
     private function term(): array
     {
-        $parts = [];
-        while (!in_array(strtoupper($this->tokens[$this->position][0] ?? ')'), [')', 'AND', 'OR'], true)) {
-            $token = $this->tokens[$this->position++];
-            if ($token[0] === '(') {
-                $parts[] = $this->anyOf();
-                $this->takes(')');
-            } elseif (isset($token[1])) {
-                $literals = explode(',', str_replace(' ', '', $token[3] ?? $token[2]));
-                $parts[] = [strtolower($token[1]) => array_map([$this->text, 'value'], $literals)];
-            } else {
-                $parts[] = [];
+        $values = [];
+        for ($parts = 0; !isset(self::ENDS_TERM[$this->tokens[$this->position] ?? ')']); $parts++) {
+            $at = $this->position++;
+            if ($this->tokens[$at] === '(') {
+                $values = $this->anyOf();
+                $this->position++;
+            } elseif ($this->groups[1][$at] !== '') {
+                $literals = $this->groups[2][$at] . $this->groups[3][$at];
+                $values = [$this->groups[1][$at] => \explode(',', \str_replace(' ', '', $literals))];
             }
         }
-        return count($parts) === 1 ? $parts[0] : [];
-    }
-
-    private function takes(string $word): bool
-    {
-        $isNext = strcasecmp($this->tokens[$this->position][0] ?? '', $word) === 0;
-        $this->position += (int) $isNext;
-        return $isNext;
+        return $parts === 1 ? $values : [];
     }
 }

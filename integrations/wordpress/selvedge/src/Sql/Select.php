@@ -22,9 +22,9 @@ final class Select
     ];
 
     /**
-     * Each mention of a table, with the values to which its columns are held.
+     * Each mention of a table, with the values to which its columns are held, and a number for its query or subquery.
      *
-     * @var array<array{table: string, values: array<string, string[]>}>
+     * @var array<array{table: string, values: array<string, string[]>, query: int}>
      */
     public array $tables = [];
     /** @var string[] Every word that could name a column, sorted, and `*` if it takes whole rows. */
@@ -60,7 +60,8 @@ final class Select
 
     private function readTables(Text $text, string $from, string $where): void
     {
-        $held = Condition::values($text, $where);
+        $query = count($this->tables);
+        $held = Condition::literals($where);
         // A join in brackets is read as if it had none, so its ON may belong to any of its tables.
         $isNested = preg_match('/(^|JOIN|,) ?\( ?[\w(]/i', $from);
         $joins = preg_split(self::JOIN, $isNested ? strtr($from, '()', '  ') : $from) ?: [];
@@ -69,18 +70,18 @@ final class Select
             if (!preg_match(self::TABLE, $join, $named)) {
                 continue;
             }
-            $on = $trustsOn && preg_match('/\bON\b(.*)/i', $join, $found) ? Condition::values($text, $found[1]) : [];
+            $on = $trustsOn && preg_match('/\bON\b(.*)/i', $join, $found) ? Condition::literals($found[1]) : [];
             $qualifier = strtolower($named[2] ?? $named[1]) . '.';
             $values = [];
             foreach ($held + $on as $column => $list) {
                 if (str_starts_with($column, $qualifier)) {
-                    $values[substr($column, strlen($qualifier))] = $list;
+                    $values[substr($column, strlen($qualifier))] = $text->values($list);
                 } elseif (!str_contains($column, '.')) {
                     // It may be another table's. Shape allows for a column that the table lacks.
-                    $values[$column] = $list;
+                    $values[$column] = $text->values($list);
                 }
             }
-            $this->tables[] = ['table' => $named[1], 'values' => $values];
+            $this->tables[] = ['table' => $named[1], 'values' => $values, 'query' => $query];
         }
     }
 }

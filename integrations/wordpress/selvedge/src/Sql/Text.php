@@ -31,7 +31,7 @@ final class Text
         if ($masked === null) {
             throw new \RuntimeException('a statement is too long to read');
         }
-        $this->masked = trim((string) preg_replace('/\s+/', ' ', str_replace('`', '', $masked)), ' ;');
+        $this->masked = trim((string) preg_replace('/\s{2,}|[^\S ]/', ' ', str_replace('`', '', $masked)), ' ;');
     }
 
     /** A piece of the masked text as SQL again. */
@@ -41,9 +41,17 @@ final class Text
         return (string) preg_replace_callback("/'(\\d+)'/", $restore, $piece);
     }
 
-    /** The value of a LITERAL. */
-    public function value(string $literal): string
+    /**
+     * @param string[] $literals
+     * @return string[] What each LITERAL stands for.
+     */
+    public function values(array $literals): array
     {
-        return $literal[0] === "'" ? stripslashes(substr($this->strings[(int) trim($literal, "'")], 1, -1)) : $literal;
+        foreach ($literals as $at => $literal) {
+            if ($literal[0] === "'") {
+                $literals[$at] = \stripslashes(\substr($this->strings[(int) \substr($literal, 1)], 1, -1));
+            }
+        }
+        return $literals;
     }
 }

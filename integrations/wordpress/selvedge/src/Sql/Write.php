@@ -101,9 +101,9 @@ final class Write
     /** Whether an UPDATE sets a column to the value that it selects by, as those that save a whole row do. */
     private static function keeps(Text $text, string $column, string $head): bool
     {
-        $held = Condition::values($text, substr($text->masked, strlen("{$head}WHERE")))[strtolower($column)] ?? [];
+        $held = Condition::literals(substr($text->masked, strlen("{$head}WHERE")))[strtolower($column)] ?? [];
         $assignment = '/\b' . preg_quote($column, '/') . ' ?= ?(' . Text::LITERAL . ') ?(?:,|$)/i';
-        return preg_match($assignment, $head, $set) && $held === [$text->value($set[1])];
+        return preg_match($assignment, $head, $set) && $text->values($held) === $text->values([$set[1]]);
     }
 
     /**

@@ -45,6 +45,8 @@ final class Hooks
         'sticky' => ['update_option_sticky_posts', 'add_option_sticky_posts'],
         'networkOption' => ['add_site_option', 'update_site_option', 'delete_site_option'],
         'transientChanged' => [Transients::CHANGED_ACTION],
+        'transientFilled' => [Transients::FILLED_ACTION],
+        'transientRestored' => [Transients::RESTORED_ACTION],
         'transientDeleted' => ['deleted_transient', 'deleted_site_transient'],
         'blog' => ['wp_update_site', 'wp_delete_site', 'wp_insert_site'],
         'site' => ['switch_theme', 'customize_save_after', 'add_link', 'edit_link', 'deleted_link'],
@@ -240,6 +242,16 @@ final class Hooks
     private function transientChanged($name): void
     {
         $this->changes->named->transient((string) $name);
+    }
+
+    private function transientFilled($name): void
+    {
+        $this->changes->named->filledTransient((string) $name);
+    }
+
+    private function transientRestored($name): void
+    {
+        $this->changes->named->forgetTransient(Transients::dropped((string) $name));
     }
 
     /**

@@ -5,8 +5,9 @@ declare(strict_types=1);
 namespace Selvedge\Write;
 
 use Selvedge\Bookkeeping;
+use Selvedge\Read\Fields;
+use Selvedge\Read\Options;
 use Selvedge\Read\Transients;
-use Selvedge\Read\Values;
 use Selvedge\Registry;
 use Selvedge\Tags;
 
@@ -47,7 +48,7 @@ final class NamedWrites
             return;
         }
         $this->add("network $name", function (Registry $registry) use ($name): void {
-            $isRead = $registry->has(Registry::UNTAGGED, Values::NETWORK_OPTION, $name);
+            $isRead = $registry->has(Registry::UNTAGGED, Options::NETWORK, $name);
             if ($isRead || Relevance::isNetworkSetting($name)) {
                 $this->changes->everything('option', $name);
             }
@@ -64,13 +65,20 @@ final class NamedWrites
     /** @param string $name As Transients gives it. */
     public function transient(string $name): void
     {
-        $this->add($name, function (Registry $registry) use ($name): void {
-            if ($registry->has(Registry::TAGGED, Transients::TRANSIENT, $name)) {
-                $prefix = Transients::prefix($name, Tags::prefix());
-                $this->changes->sharedTag($prefix . Tags::transient($name), $prefix . Tags::TRANSIENTS);
-                $this->changes->cause('transient', explode(' ', $name, 2)[1]);
-            }
+        $this->add($name, fn(Registry $registry) => $this->tagTransient($registry, $name));
+    }
+
+    /** If pages fill it in themselves, then none has lacked what another request adds. */
+    public function filledTransient(string $name): void
+    {
+        $this->add("filled $name", function (Registry $registry) use ($name): void {
+            $registry->has(Registry::UNTAGGED, Transients::FILLED, $name) || $this->tagTransient($registry, $name);
         });
+    }
+
+    public function forgetTransient(string $name): void
+    {
+        unset($this->writes[get_current_blog_id() . " $name"]);
     }
 
     public function tag(Registry $registry): void
@@ -93,10 +101,19 @@ final class NamedWrites
         }
     }
 
+    private function tagTransient(Registry $registry, string $name): void
+    {
+        if ($registry->has(Registry::TAGGED, Transients::TRANSIENT, $name)) {
+            $prefix = Transients::prefix($name, Tags::prefix());
+            $this->changes->sharedTag($prefix . Tags::transient($name), $prefix . Tags::TRANSIENTS);
+            $this->changes->cause('transient', explode(' ', $name)[1]);
+        }
+    }
+
     private function tagOption(Registry $registry, string $name, bool $isSetting): void
     {
-        $isEverywhere = !Relevance::isPluginsOption($name) || $registry->has(Registry::UNTAGGED, Values::OPTION, $name);
-        $isTagged = $registry->has(Registry::TAGGED, Values::OPTION, $name);
+        $isEverywhere = !Relevance::isPluginsOption($name) || $registry->has(Registry::UNTAGGED, Options::OPTION, $name);
+        $isTagged = $registry->has(Registry::TAGGED, Options::OPTION, $name);
         if (!apply_filters('selvedge_option_purges', $isEverywhere || $isTagged || $isSetting, $name)) {
             return;
         }
@@ -110,7 +127,7 @@ final class NamedWrites
 
     private function tagField(Registry $registry, string $type, int $id, string $key): void
     {
-        $has = static fn(string $how, string $key): bool => $registry->has($how, Values::FIELD, "$type $key");
+        $has = static fn(string $how, string $key): bool => $registry->has($how, Fields::FIELD, "$type $key");
         $isOneOfAll = !Bookkeeping::isField($key);
         $tags = [];
         if ($has(Registry::TAGGED, $key)) {

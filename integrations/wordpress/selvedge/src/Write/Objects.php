@@ -47,7 +47,7 @@ final class Objects
     public function termCount(int $id, string $taxonomy, bool $touchesZero): void
     {
         $this->changes->tag("term-$id", "counts-$taxonomy", 'counts-any');
-        $touchesZero && $this->changes->tag("terms-$taxonomy", 'terms-any');
+        $touchesZero && $this->changes->tag("used-$taxonomy", 'used-any');
     }
 
     /** A post has gained or lost an approved comment. */

@@ -45,8 +45,22 @@ final class PostTags
         }
         $this->isSiteWide = $this->isSiteWide || count($this->moved) > self::MAX_MOVED;
         if (!$this->isSiteWide) {
-            $this->add(...Lists::tags($this->moved, $ids));
+            $this->add(...Lists::tags($this->moved, $ids), ...self::byTermId($changes));
         }
+    }
+
+    /**
+     * SQL may name a term by its own id, which on an old site can differ from its term_taxonomy_id.
+     *
+     * @param PostChange[] $changes
+     * @return string[]
+     */
+    private static function byTermId(array $changes): array
+    {
+        global $wpdb;
+        $ids = implode(',', array_unique(array_merge(...array_column($changes, 'terms'))));
+        $sql = "SELECT term_id FROM $wpdb->term_taxonomy WHERE term_taxonomy_id IN ($ids) AND term_id <> term_taxonomy_id";
+        return $ids === '' ? [] : preg_filter('/^/', 'in-', $wpdb->get_col($sql));
     }
 
     private function post(int $id, PostChange $change, ?array $after): void

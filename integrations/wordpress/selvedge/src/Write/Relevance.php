@@ -43,8 +43,8 @@ final class Relevance
     }
 
     /**
-     * Whether it is registered as a setting, or is a field of the admin form that is being saved. A must-use plugin
-     * may read it before this plugin is loaded.
+     * Whether it is registered as a setting, or is a field of the admin form that is being saved. A page may take it
+     * from the list of all options, which shows no name.
      */
     public static function isSetting(string $name): bool
     {

@@ -41,7 +41,7 @@ final class TableChange
         foreach ($this->rows ?? [] as [$before, $after]) {
             foreach (Relevance::row($this->name, $before ?? $after ?? []) ? $shapes : [] as $shape) {
                 foreach ($shape->keysChanged($before, $after) as $key) {
-                    $tags[] = $key === Shape::ANY_KEY ? Tags::table($this->name) : Tags::rows($shape, $key);
+                    $tags[] = $key === Shape::ANY_KEY ? Tags::table($this->name) : Tags::rows($shape->name(), $key);
                     if ($page && $before && $after && self::isCount($before, $after)) {
                         $page->ignore(Tables::ROWS, Tables::name($shape, $key));
                     }

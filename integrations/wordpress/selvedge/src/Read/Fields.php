@@ -1,0 +1,55 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Read;
+
+/**
+ * Notes the fields of posts, terms and users that are read.
+ */
+final class Fields
+{
+    /** Its names are a type, an id and a key, with spaces. An empty key stands for all fields. */
+    public const FIELD = 'field';
+    /** Its names are a type and a key. */
+    public const LISTED = 'listed-field';
+
+    private const TYPES = ['post', 'term', 'user'];
+
+    /** The post whose fields WordPress is about to take from its cache. */
+    public int $expectedPost = 0;
+    private Page $page;
+
+    public function __construct(Page $page)
+    {
+        $this->page = $page;
+        foreach (self::TYPES as $type) {
+            add_filter("get_{$type}_metadata", function ($value, $id = 0, $key = '') use ($type) {
+                $this->expectedPost = (int) $id;
+                $this->read($type, (int) $id, \is_scalar($key) ? (string) $key : '');
+                return $value;
+            }, PHP_INT_MAX, 5);
+        }
+    }
+
+    /** For a request that renders a page. */
+    public function ignoreRewritten(): void
+    {
+        foreach (self::TYPES as $type) {
+            add_action("updated_{$type}_meta", function ($row, $id, $key) use ($type): void {
+                $this->page->ignore($this->kind($type), "$type $id $key");
+            }, 10, 3);
+        }
+    }
+
+    public function read(string $type, int $id, string $key): void
+    {
+        $this->page->read($this->kind($type), "$type $id $key");
+    }
+
+    /** The sites of a network share their users. */
+    private function kind(string $type): string
+    {
+        return $type === 'user' ? self::FIELD : $this->page->prefix . self::FIELD;
+    }
+}

@@ -1,0 +1,102 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Selvedge\Read;
+
+/**
+ * Finds the options that have been read. A shop's page asks for one 2,000 times, so a filter would be costly.
+ * But WordPress counts how often each filter has been applied, in the order of their first use, and every read
+ * applies one that is named after its option. That also shows what was read before this plugin was loaded.
+ */
+final class Options
+{
+    /** Read before WordPress has looked at the URL, and so by every page. */
+    public const COMMON = 'common-option';
+    public const OPTION = 'option';
+    public const NETWORK = 'network-option';
+
+    private const FILTER = '/^pre_option_(?!_(?:site_)?transient_)/';
+
+    private Page $page;
+    /** How many filters had been used when WordPress was loaded. */
+    private ?int $commonFilters = null;
+    /** @var array<string, true> Those that this render has made before WordPress was loaded. */
+    private array $added = [];
+
+    public function __construct(Page $page)
+    {
+        $this->page = $page;
+        add_action('wp_loaded', function (): void {
+            $this->commonFilters = count($GLOBALS['wp_filters']);
+        }, PHP_INT_MAX);
+    }
+
+    /** For a request that renders a page. */
+    public function ignoreRewritten(): void
+    {
+        $ignore = function ($name): void {
+            $this->page->ignore($this->page->prefix . self::OPTION, (string) $name);
+            $this->page->ignore($this->page->prefix . self::COMMON, (string) $name);
+            unset($this->added[$name]);
+        };
+        add_action('updated_option', $ignore);
+        add_action('deleted_option', $ignore);
+        add_action('added_option', function ($name): void {
+            if ($this->commonFilters === null && !str_contains((string) $name, '_transient_')) {
+                $this->page->ignore($this->page->prefix . self::COMMON, (string) $name);
+                $this->added[$name] = true;
+            }
+        });
+    }
+
+    /** Whether the render has made an option that may be either a setting or a counter. The next render will tell. */
+    public function isUndecided(): bool
+    {
+        return (bool) $this->added;
+    }
+
+    /** @return array<int, string> The filters that have stood before reads of any kind, by their place among all. */
+    public static function readFilters(): array
+    {
+        return preg_grep('/^pre_/', array_keys($GLOBALS['wp_filters'])) ?: [];
+    }
+
+    /** @param array<int, string> $filters As `readFilters` gives them. */
+    public function addToPage(array $filters): void
+    {
+        $common = [];
+        $others = [];
+        foreach (preg_filter(self::FILTER, '', $filters) as $place => $name) {
+            if ($this->commonFilters === null || $place < $this->commonFilters) {
+                $common[] = $name;
+            } else {
+                $others[] = $name;
+            }
+        }
+        foreach ($this->page->prefixes() as $prefix) {
+            $this->page->readAll($prefix . self::COMMON, $common);
+            $this->page->readAll($prefix . self::OPTION, $others);
+        }
+    }
+
+    /**
+     * @param bool $isExact Whether `since` is to find options that had been read before too. That costs a copy.
+     * @return array<string, int>|int
+     */
+    public static function bookmark(bool $isExact)
+    {
+        return $isExact ? $GLOBALS['wp_filters'] : \count($GLOBALS['wp_filters']);
+    }
+
+    /**
+     * @param array<string, int>|int $bookmark
+     * @return string[]
+     */
+    public static function since($bookmark): array
+    {
+        $counts = $GLOBALS['wp_filters'];
+        $new = is_int($bookmark) ? array_slice($counts, $bookmark, null, true) : array_diff_assoc($counts, $bookmark);
+        return array_values(preg_filter(self::FILTER, '', array_keys($new)));
+    }
+}
