@@ -74,7 +74,7 @@ impl Cache {
         if hit.object.meta.status.is_server_error() && self.store.disk.is_some() {
             return None;
         }
-        if !file_check::is_surely_current(&hit.object.meta, request, route) {
+        if !file_check::is_surely_current(&hit.object.meta, request, route, now) {
             return None;
         }
         let wins_draw = || {

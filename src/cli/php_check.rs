@@ -7,8 +7,8 @@ use std::path::Path;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use crate::config::account;
 use crate::config::{Config, Root, TryFile};
-use crate::net::account;
 
 /// Where frameworks keep the `index.php` that is meant to be served.
 const PUBLIC_FOLDERS: [&str; 6] = ["public", "web", "pub", "public_html", "htdocs", "wordpress"];

@@ -33,7 +33,7 @@ pub use self::read::error::ConfigError;
 use self::read::include::{Files, LISTS, Roots};
 use self::read::table::SourceFile;
 pub(crate) use self::read::values::{Glob, Secret};
-pub(crate) use self::read::{escapes, pem, preset, values};
+pub(crate) use self::read::{account, escapes, pem, preset, values};
 pub(crate) use self::site::bodies::{Bodies, Esi};
 pub(crate) use self::site::cors::Cors;
 pub(crate) use self::site::forward_auth::ForwardAuth;

@@ -254,7 +254,7 @@ impl RequestContext {
     /// Whether this node's own folder answers it. Another node's may differ, and is no nearer.
     pub fn is_for_own_file(&self) -> bool {
         let Some(root) = &self.route().upstream.root else { return false };
-        let located = || Search::of(&self.request, self.route())?.at_once();
+        let located = || Search::for_plain_file(&self.request, self.route())?.at_once();
         !root.runs_scripts() || matches!(located(), Some(Located::File(_)))
     }
 

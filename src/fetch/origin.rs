@@ -90,11 +90,11 @@ pub async fn exchange(context: &RequestContext, outgoing: Outgoing<'_>) -> Resul
         }
         headers
     };
-    let search = context.route().upstream.root.as_ref().map(|root| {
+    let search = Search::of(request, context.route()).map(|search| {
         let Arrival { client: address, https, .. } = request.arrival;
         let visitor =
             Visitor { address, https, version: request.version, target: as_sent.unwrap_or(&request.target) };
-        Box::new((Search::new(root, context.route(), request, target.path()), visitor))
+        Box::new((search, visitor))
     });
     let sending = context.upstream().send(OriginRequest {
         method,

@@ -1,6 +1,5 @@
 //! Sockets and their timeouts, for visitors and origins alike.
 
-pub mod account;
 mod blocking;
 mod cap;
 mod channel;

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -118,7 +119,10 @@ def test_from_installing_to_a_network_of_sites(programs: Programs) -> None:
     # A network, with its second site in a folder
     def configure(lines: str) -> None:
         config = root / "wp-config.php"
+        # OPcache misses a change within a second.
+        later = config.stat().st_mtime + 2
         config.write_text(config.read_text().replace("<?php", f"<?php\n{lines}", 1))
+        os.utime(config, (later, later))
 
     configure("define('WP_ALLOW_MULTISITE', true);")
     page = submit(

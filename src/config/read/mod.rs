@@ -1,5 +1,6 @@
 //! Reading TOML: tables, single values, includes and presets.
 
+pub mod account;
 pub mod by_status;
 pub mod error;
 pub mod escapes;

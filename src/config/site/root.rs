@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use crate::config::OriginUrl;
+use crate::config::read::account;
 use crate::config::read::table::{Parsed, Result, Table};
 use crate::config::read::values::{self, Glob};
-use crate::net::account;
 
 const PLACEHOLDER: &str = "{path}";
 /// No script runs from these, unless `deny_scripts = []` says so.

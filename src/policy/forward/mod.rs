@@ -2,12 +2,9 @@
 
 pub mod alt_svc;
 pub mod cors;
-pub mod file_aliases;
-pub mod file_names;
 pub mod forwarding;
 pub mod location;
 pub mod preconditions;
 pub mod redirect;
 pub mod rewrite;
-pub mod try_files;
 pub mod urls;

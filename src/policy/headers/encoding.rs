@@ -55,8 +55,8 @@ impl Coding {
     }
 }
 
-/// What a request's `Accept-Encoding` says. The default accepts no coding.
-#[derive(Clone, Copy, Default)]
+/// What a request's `Accept-Encoding` says.
+#[derive(Clone, Copy)]
 pub struct Weights {
     of_codings: [u16; 3],
     /// What `identity` is given by name.

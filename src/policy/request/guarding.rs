@@ -5,13 +5,13 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::access::{self, Applied, Guarded, Visitors};
+use super::file_aliases;
 use super::guarded_facts::Readings;
 use super::guarded_path::Reading;
 use crate::config::matching::facts::Facts;
 use crate::config::matching::rule_index::{Variance, in_order};
 use crate::config::matching::test::Reads;
 use crate::config::{Config, Guard, Guards, Lifts, Route, Site};
-use crate::policy::forward::file_aliases;
 use crate::policy::{Arrival, Key, KeyBuilder};
 
 /// It stands for whatever a visitor may put in a rewrite.

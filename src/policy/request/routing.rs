@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use smallvec::SmallVec;
 
+use super::file_aliases;
 use crate::config::matching::facts::Facts;
 use crate::config::matching::rule_index::Variance;
 use crate::config::matching::test::Reads;
 use crate::config::{CaseValue, Root, Route, Routing, Site, Sites, VariantHeader};
-use crate::policy::forward::file_aliases;
 use crate::policy::headers::fields;
 use crate::policy::{Arrival, Host};
 

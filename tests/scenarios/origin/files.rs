@@ -166,6 +166,17 @@ fn each_client_gets_the_best_sibling_that_it_accepts_and_never_an_old_one() {
 }
 
 #[test]
+fn a_files_first_sibling_is_noticed_within_a_second() {
+    let folder = Folder::with(&["/a.js"]);
+    let rig = folder.serve("");
+    let get = || rig.get_with("/a.js", "accept-encoding: gzip").summary();
+    assert_eq!([get(), get(), get()], ["MISS /a.js", "HIT /a.js", "HIT /a.js"]);
+    folder.write("/a.js.gz", "compressed");
+    rig.advance(1);
+    assert_eq!([get(), get()], ["MISS compressed", "HIT compressed"]);
+}
+
+#[test]
 fn a_root_that_is_a_link_follows_each_deployment() {
     let folder = Folder::with(&["/one/a.txt", "/two/a.txt"]);
     folder.link("/current", "one");

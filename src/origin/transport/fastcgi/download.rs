@@ -6,8 +6,9 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
-use super::exchange::{Broken, Exchange, READ};
+use super::exchange::{Broken, Exchange};
 use super::read_ahead::{Piece, ReadAhead};
+use super::socket::READ;
 use crate::body::Polled;
 use crate::net::{BoxError, Slot};
 use crate::origin::transport::spool::Spooled;

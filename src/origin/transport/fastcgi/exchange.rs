@@ -2,28 +2,23 @@
 //! read everything.
 
 use std::io::{self, ErrorKind};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::{Buf, Bytes, BytesMut};
 use http_body::Body;
-use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
 
 use super::record::{self, Decoder, Event};
+use super::socket::Socket;
 use super::stderr::Stderr;
 use crate::memory::Charge;
 use crate::net::BoxError;
 use crate::net::descriptors::Outgoing;
 use crate::origin::transport::Upload;
 
-/// The room for the first read, and for each later one.
-const FIRST_READ: usize = 16 << 10;
-pub const READ: usize = 64 << 10;
-
 pub struct Connection {
-    pub socket: TcpStream,
+    pub socket: Socket,
     pub _descriptor: Outgoing,
     pub charge: Option<Charge>,
 }
@@ -36,7 +31,6 @@ pub struct Exchange {
     /// When php-fpm last took a part of the request.
     pub last_written: Instant,
     unread: BytesMut,
-    next_read: usize,
     decoder: Decoder,
     has_ended: bool,
     pub stderr: Stderr,
@@ -61,7 +55,6 @@ impl Exchange {
             upload,
             last_written: Instant::now(),
             unread: BytesMut::new(),
-            next_read: FIRST_READ,
             decoder: Decoder::default(),
             has_ended: false,
             stderr,
@@ -82,10 +75,7 @@ impl Exchange {
                 return Poll::Ready(Ok(None));
             }
             self.write(context)?;
-            if self.unread.capacity() - self.unread.len() < FIRST_READ / 4 {
-                self.unread.reserve(std::mem::replace(&mut self.next_read, READ));
-            }
-            match ready!(pin!(self.connection.socket.read_buf(&mut self.unread)).poll(context)) {
+            match ready!(self.connection.socket.poll_read(context, &mut self.unread)) {
                 Ok(0) => return Poll::Ready(Err(Broken::Closed(ErrorKind::UnexpectedEof.into()))),
                 Ok(_) => {}
                 Err(error) => return Poll::Ready(Err(Broken::Closed(error))),
@@ -117,7 +107,7 @@ impl Exchange {
     fn write(&mut self, context: &mut Context<'_>) -> Result<(), Broken> {
         loop {
             if !self.unwritten.is_empty() {
-                match Pin::new(&mut self.connection.socket).poll_write(context, &self.unwritten) {
+                match self.connection.socket.poll_write(context, &self.unwritten) {
                     Poll::Pending => return Ok(()),
                     Poll::Ready(Ok(count)) => self.unwritten.advance(count),
                     // A script may refuse an upload and end. Its answer is still to be read.

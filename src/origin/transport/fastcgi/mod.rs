@@ -7,35 +7,37 @@ pub mod fuzzing;
 mod head;
 mod read_ahead;
 mod record;
+mod socket;
 mod stderr;
 mod variables;
 
 use std::future::poll_fn;
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, TcpStream};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, BytesMut};
+use bytes::Buf;
 use futures_util::future::BoxFuture;
 use http::uri::PathAndQuery;
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body::Body;
-use tokio::net::TcpStream;
 
 use self::download::Output;
 use self::exchange::{Broken, Connection, Exchange};
 use self::head::{HeadReader, Rest};
+use self::socket::Socket;
 use self::stderr::Stderr;
 use super::client::connect;
 use super::files::{DiskCalls, Located, Script, locate_for_check};
 use super::{Download, Fault, Pinned, Progress, Resolver, Sent, Transport, Try, Upload, Visitor};
 use crate::clock::Time;
+use crate::config::account;
 use crate::config::{self, OriginUrl};
 use crate::memory::Part;
-use crate::net::descriptors::{self, is_our_shortage};
-use crate::net::{account, unix};
+use crate::net::descriptors::{self, Outgoing, is_our_shortage};
+use crate::net::unix;
 use crate::observe::Reason;
 
 /// What a request holds beside its head and its body: its socket and its first buffers.
@@ -53,44 +55,31 @@ impl PhpFpm {
         Self { url: url.clone(), resolver: Resolver::new(&url.host, url.port), calls }
     }
 
-    /// It may write the start of what is `unwritten`.
-    async fn connect(
-        &self,
-        unwritten: &mut BytesMut,
-        settings: &config::Upstream,
-        now: Time,
-    ) -> io::Result<Connection> {
+    async fn connect(&self, settings: &config::Upstream, now: Time) -> io::Result<(TcpStream, Outgoing)> {
         let timeout = settings.connect_timeout.min(settings.timeout);
-        let _descriptor = descriptors::for_outgoing(timeout).await?;
+        let descriptor = descriptors::for_outgoing(timeout).await?;
         let Some(path) = &self.url.socket else {
-            let socket = Box::pin(self.connect_by_tcp(timeout, now)).await?;
-            return Ok(Connection { socket, _descriptor, charge: None });
+            return Ok((Box::pin(self.connect_by_tcp(timeout, now)).await?, descriptor));
         };
-        let mut socket = match tokio::time::timeout(timeout, unix::connect_unregistered(path)).await? {
-            Ok(socket) => socket,
-            Err(error) if is_our_shortage(&error) => return Err(error),
+        match tokio::time::timeout(timeout, unix::connect_unregistered(path)).await? {
+            Ok(stream) => Ok((stream, descriptor)),
+            Err(error) if is_our_shortage(&error) => Err(error),
             Err(error) => {
                 let path = path.clone();
                 let explain = move || Err(account::explain_socket(&path, &error));
-                return Box::pin(self.calls.blocking(timeout, explain)).await;
+                Box::pin(self.calls.blocking(timeout, explain)).await
             }
-        };
-        // A new socket has room. Writing before the runtime has said so spares a turn of its loop.
-        if !unwritten.is_empty() {
-            let written = socket.write(unwritten).unwrap_or(0);
-            unwritten.advance(written);
         }
-        Ok(Connection { socket: TcpStream::from_std(socket)?, _descriptor, charge: None })
     }
 
     async fn connect_by_tcp(&self, timeout: Duration, now: Time) -> io::Result<TcpStream> {
         self.resolver.refresh(now, timeout).await?;
         let connected =
             tokio::time::timeout(timeout, connect::first_to_accept(&self.resolver.addresses())).await;
-        let socket =
+        let stream =
             connected.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.resolver.doubt())?;
-        socket.set_nodelay(true)?;
-        Ok(socket)
+        stream.set_nodelay(true)?;
+        stream.into_std()
     }
 
     /// Sends as much of the request as can go at once.
@@ -111,14 +100,19 @@ impl PhpFpm {
             record::put_stdin(&mut unwritten, bytes);
             record::end_stdin(&mut unwritten);
         }
-        match self.connect(&mut unwritten, settings, now).await {
-            Ok(connection) => {
-                let upload = whole.is_none().then(|| request.into_body());
-                Ok(Box::new(Exchange::new(connection, unwritten, upload, Stderr::of(&script.name))))
-            }
-            Err(error) if is_our_shortage(&error) => Err(Fault::Refused(Reason::Overloaded)),
-            Err(error) => Err(Fault::Unreachable(error, request.into_body())),
-        }
+        let (mut stream, _descriptor) = match self.connect(settings, now).await {
+            Ok(connected) => connected,
+            Err(error) if is_our_shortage(&error) => return Err(Fault::Refused(Reason::Overloaded)),
+            Err(error) => return Err(Fault::Unreachable(error, request.into_body())),
+        };
+        // A new socket has room for most requests. If it fails, the next write or read does too.
+        let written = stream.write(&unwritten).unwrap_or(0);
+        unwritten.advance(written);
+        let upload = whole.is_none().then(|| request.into_body());
+        let socket = Socket::new(stream, upload.is_some() || !unwritten.is_empty());
+        let socket = socket.map_err(|_| Fault::Refused(Reason::Overloaded))?;
+        let connection = Connection { socket, _descriptor, charge: None };
+        Ok(Box::new(Exchange::new(connection, unwritten, upload, Stderr::of(&script.name))))
     }
 
     async fn run(
@@ -252,7 +246,7 @@ impl Transport for PhpFpm {
     }
 
     fn reach<'a>(&'a self, settings: &'a config::Upstream, now: Time) -> BoxFuture<'a, io::Result<()>> {
-        Box::pin(async move { self.connect(&mut BytesMut::new(), settings, now).await.map(drop) })
+        Box::pin(async move { self.connect(settings, now).await.map(drop) })
     }
 
     fn has_login(&self, _: &Pinned) -> bool {

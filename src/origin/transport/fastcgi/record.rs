@@ -17,7 +17,7 @@ const STDERR: u8 = 7;
 
 /// Writes the start of a request: its variables.
 pub struct Variables {
-    bytes: BytesMut,
+    bytes: Vec<u8>,
     /// Where the header of the record that is being filled stands.
     record: usize,
     is_too_large: bool,
@@ -47,7 +47,7 @@ pub struct Decoder {
     padding_left: usize,
 }
 
-fn put_header(out: &mut BytesMut, kind: u8, length: usize) {
+fn put_header(out: &mut impl BufMut, kind: u8, length: usize) {
     let [id_high, id_low] = REQUEST_ID.to_be_bytes();
     let [length_high, length_low] = (length as u16).to_be_bytes();
     out.put_slice(&[VERSION, kind, id_high, id_low, length_high, length_low, 0, 0]);
@@ -66,7 +66,7 @@ pub fn end_stdin(out: &mut BytesMut) {
 
 impl Default for Variables {
     fn default() -> Self {
-        let mut bytes = BytesMut::with_capacity(2048);
+        let mut bytes = Vec::with_capacity(2048);
         put_header(&mut bytes, BEGIN_REQUEST, 8);
         // The role of a responder. The connection is not kept, since an idle one would hold a worker.
         bytes.put_slice(&[0, 1, 0, 0, 0, 0, 0, 0]);
@@ -78,8 +78,12 @@ impl Default for Variables {
 
 impl Variables {
     pub fn add(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        let parts = [name.as_ref(), value.as_ref()];
-        let size: usize = parts.iter().map(|part| part.len() + if part.len() < 0x80 { 1 } else { 4 }).sum();
+        self.add_bytes(name.as_ref(), value.as_ref());
+    }
+
+    fn add_bytes(&mut self, name: &[u8], value: &[u8]) {
+        let size_of = |part: &[u8]| part.len() + if part.len() < 0x80 { 1 } else { 4 };
+        let size = size_of(name) + size_of(value);
         if size > MAX_CONTENT {
             self.is_too_large = true;
             return;
@@ -88,16 +92,15 @@ impl Variables {
         if self.filled() + size > MAX_CONTENT {
             self.start_next_record();
         }
-        for length in parts.map(<[u8]>::len) {
+        for length in [name.len(), value.len()] {
             if length < 0x80 {
-                self.bytes.put_u8(length as u8);
+                self.bytes.push(length as u8);
             } else {
-                self.bytes.put_u32(length as u32 | 1 << 31);
+                self.bytes.extend_from_slice(&(length as u32 | 1 << 31).to_be_bytes());
             }
         }
-        for part in parts {
-            self.bytes.put_slice(part);
-        }
+        self.bytes.extend_from_slice(name);
+        self.bytes.extend_from_slice(value);
     }
 
     /// `None` if one variable was too large for a record.
@@ -105,7 +108,7 @@ impl Variables {
         if self.filled() > 0 {
             self.start_next_record();
         }
-        (!self.is_too_large).then_some(self.bytes)
+        (!self.is_too_large).then(|| Bytes::from(self.bytes).into())
     }
 
     fn filled(&self) -> usize {

@@ -4,7 +4,6 @@ use std::os::unix::ffi::OsStrExt;
 
 use bytes::BytesMut;
 use http::{HeaderMap, Request, Version, header};
-use smallvec::SmallVec;
 
 use super::record::Variables;
 use crate::observe::push_address;
@@ -63,20 +62,24 @@ pub fn encode<B>(
 }
 
 fn add_headers(variables: &mut Variables, headers: &HeaderMap) {
-    for name in headers.keys() {
-        let written = name.as_str().as_bytes();
+    let has_repeats = headers.len() > headers.keys_len();
+    let mut variable = Vec::with_capacity(64);
+    variable.extend_from_slice(b"HTTP_");
+    let mut previous = None;
+    for (name, value) in headers {
         // `X_Role` and `X.Role` would become the variable of `X-Role`, and `Proxy` the one that names a proxy for
         // the script's own requests.
-        if written.iter().any(|&byte| fields::as_hyphen(byte) != byte) || written == b"proxy" {
+        let written = name.as_str().as_bytes();
+        let is_plain = written.iter().all(|&byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        if !is_plain || written == b"proxy" || previous.replace(name) == Some(name) {
             continue;
         }
-        let mut variable = SmallVec::<[u8; 64]>::from_slice(b"HTTP_");
+        variable.truncate("HTTP_".len());
         variable
             .extend(written.iter().map(|&byte| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() }));
-        let mut lines = headers.get_all(name).iter();
-        match (lines.next(), lines.next()) {
-            (Some(only), None) => variables.add(variable, only),
-            _ => variables.add(variable, fields::joined(headers, name, b", ").unwrap_or_default()),
+        match has_repeats.then(|| fields::joined(headers, name, b", ")).flatten() {
+            Some(all_lines) => variables.add(&variable, all_lines),
+            None => variables.add(&variable, value),
         }
     }
 }

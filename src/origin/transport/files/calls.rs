@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::disk::Wait;
+use super::system::Wait;
 use crate::clock::Clock;
 use crate::net::BlockingCalls;
 

@@ -11,16 +11,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::net::account;
+use super::system::{self, Wait};
+use crate::config::account;
 use crate::net::descriptors::is_our_shortage;
-use crate::policy::forward::try_files::{Entry, Target};
-
-/// With `Never`, a call fails with `ErrorKind::WouldBlock` if it would have to wait.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Wait {
-    Never,
-    ForDisk,
-}
+use crate::policy::request::try_files::{Entry, Target};
 
 /// What tells one content of a file from another. The time of change cannot be set by a program, so this differs even
 /// after a deployment that keeps sizes and dates.
@@ -129,7 +123,7 @@ impl Lookup {
 pub fn open(real_path: &Path, wait: Wait) -> io::Result<File> {
     // Opening a pipe would wait for its writer.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOFOLLOW;
-    match linux::open(real_path, flags, false, wait) {
+    match system::open(real_path, flags, false, wait) {
         Err(error) if error.kind() == ErrorKind::Unsupported && wait == Wait::ForDisk => {
             Ok(rustix::fs::open(real_path, flags, Mode::empty())?.into())
         }
@@ -141,7 +135,7 @@ pub fn open(real_path: &Path, wait: Wait) -> io::Result<File> {
 pub fn read(file: &File, offset: u64, length: usize, wait: Wait) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; length];
     let count = match wait {
-        Wait::Never => linux::read_cached(file, &mut bytes, offset).map_err(or_would_block)?,
+        Wait::Never => system::read_cached(file, &mut bytes, offset).map_err(or_would_block)?,
         Wait::ForDisk => std::os::unix::fs::FileExt::read_at(file, &mut bytes, offset)?,
     };
     bytes.truncate(count);
@@ -150,7 +144,7 @@ pub fn read(file: &File, offset: u64, length: usize, wait: Wait) -> io::Result<V
 
 /// A handle that is good only for its metadata.
 fn cached(path: &Path, follows_links: bool) -> io::Result<File> {
-    match linux::open(path, linux::ONLY_PATH | OFlags::CLOEXEC, follows_links, Wait::Never) {
+    match system::open(path, system::ONLY_PATH | OFlags::CLOEXEC, follows_links, Wait::Never) {
         Err(error) if is_our_shortage(&error) => Err(ErrorKind::WouldBlock.into()),
         opened => opened.map_err(or_would_block),
     }
@@ -159,48 +153,4 @@ fn cached(path: &Path, follows_links: bool) -> io::Result<File> {
 /// A system that cannot promise not to wait is asked on another thread.
 fn or_would_block(error: io::Error) -> io::Error {
     if error.kind() == ErrorKind::Unsupported { ErrorKind::WouldBlock.into() } else { error }
-}
-
-#[cfg(target_os = "linux")]
-mod linux {
-    use rustix::fs::{CWD, ResolveFlags, openat2};
-    use rustix::io::{ReadWriteFlags, preadv2};
-
-    use super::{Errno, ErrorKind, File, Mode, OFlags, Path, Wait, io};
-
-    pub const ONLY_PATH: OFlags = OFlags::PATH;
-
-    pub fn open(path: &Path, flags: OFlags, follows_links: bool, wait: Wait) -> io::Result<File> {
-        let mut resolve = ResolveFlags::empty();
-        resolve.set(ResolveFlags::NO_SYMLINKS, !follows_links);
-        resolve.set(ResolveFlags::CACHED, wait == Wait::Never);
-        openat2(CWD, path, flags, Mode::empty(), resolve).map(File::from).map_err(as_error)
-    }
-
-    pub fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-        preadv2(file, &mut [io::IoSliceMut::new(bytes)], offset, ReadWriteFlags::NOWAIT).map_err(as_error)
-    }
-
-    /// An old kernel, a sandbox and a file system each have their own way to say that they lack a call or a flag.
-    fn as_error(errno: Errno) -> io::Error {
-        match errno {
-            Errno::NOSYS | Errno::PERM | Errno::INVAL | Errno::OPNOTSUPP => ErrorKind::Unsupported.into(),
-            other => other.into(),
-        }
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod linux {
-    use super::{ErrorKind, File, OFlags, Path, Wait, io};
-
-    pub const ONLY_PATH: OFlags = OFlags::empty();
-
-    pub fn open(_: &Path, _: OFlags, _: bool, _: Wait) -> io::Result<File> {
-        Err(ErrorKind::Unsupported.into())
-    }
-
-    pub fn read_cached(_: &File, _: &mut [u8], _: u64) -> io::Result<usize> {
-        Err(ErrorKind::Unsupported.into())
-    }
 }

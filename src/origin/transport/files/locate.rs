@@ -8,15 +8,16 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 
-use super::disk::{Found, Lookup, Version, Wait};
+use super::disk::{Found, Lookup, Version};
+use super::system::Wait;
 use crate::config::{Root, Route};
 use crate::observe::Reason;
 use crate::policy::Request;
 use crate::policy::cache::files::ETAG_START;
 use crate::policy::forward::rewrite;
-use crate::policy::forward::try_files::{self, Answer, Entry};
 use crate::policy::headers::encoding::{self, Coding, Weights};
 use crate::policy::headers::fields;
+use crate::policy::request::try_files::{self, Answer, Entry};
 
 /// All that decides which file is sent.
 #[derive(Clone)]
@@ -25,8 +26,8 @@ pub struct Search {
     pub index: Option<String>,
     /// After any `rewrite`.
     pub path: String,
-    /// The codings that may be sent.
-    pub codings: Weights,
+    /// The codings that may be sent. Without them, no sibling is looked for.
+    pub codings: Option<Weights>,
 }
 
 #[derive(Debug)]
@@ -60,16 +61,23 @@ pub struct Script {
 impl Search {
     /// `None` if the route has no root, or its `rewrite` refuses the request.
     pub fn of(request: &Request, route: &Route) -> Option<Self> {
-        let root = route.upstream.root.as_ref()?;
-        let target = rewrite::origin_target(&request.method, &request.target, &route.upstream).ok()?;
-        Some(Self::new(root, route, request, target.path()))
+        Some(Self::for_plain_file(request, route)?.with_siblings_for(request, route))
     }
 
-    pub fn new(root: &Arc<Root>, route: &Route, request: &Request, path: &str) -> Self {
+    pub fn for_plain_file(request: &Request, route: &Route) -> Option<Self> {
+        let root = route.upstream.root.clone()?;
+        let target = rewrite::origin_target(&request.method, &request.target, &route.upstream).ok()?;
+        Some(Self {
+            root,
+            index: route.upstream.index.clone(),
+            path: target.path().to_owned(),
+            codings: None,
+        })
+    }
+
+    pub fn with_siblings_for(self, request: &Request, route: &Route) -> Self {
         // What is read for its tags or its markup must be plain.
-        let codings =
-            if route.bodies.are_read() { Weights::default() } else { Weights::of(&request.headers) };
-        Self { root: root.clone(), index: route.upstream.index.clone(), path: path.to_owned(), codings }
+        Self { codings: (!route.bodies.are_read()).then(|| Weights::of(&request.headers)), ..self }
     }
 
     /// `None` if only waiting for the disk could tell.
@@ -110,7 +118,8 @@ impl Search {
         let media_type = mime_guess::from_path(Path::new(OsStr::from_bytes(path))).first_raw();
         let media_type = media_type.unwrap_or("application/octet-stream");
         let mut siblings = [None, None, None];
-        for coding in Coding::ALL.into_iter().filter(|_| encoding::is_compressible_type(media_type)) {
+        let may_have_any = self.codings.is_some() && encoding::is_compressible_type(media_type);
+        for coding in Coding::ALL.into_iter().filter(|_| may_have_any) {
             let path = [path, coding.extension().as_bytes()].concat();
             if let Entry::File(sibling, target) = lookup.look(&path)?
                 && try_files::may_serve(&self.root, &path, &target)
@@ -121,7 +130,8 @@ impl Search {
             }
         }
         let is_negotiated = siblings.iter().any(Option::is_some);
-        let coding = self.codings.best(|coding| siblings[coding as usize].is_some());
+        let coding =
+            self.codings.and_then(|codings| codings.best(|coding| siblings[coding as usize].is_some()));
         let compressed = coding.and_then(|coding| Some((coding, siblings[coding as usize].take()?)));
         Ok(File { plain, media_type, compressed, is_negotiated })
     }
@@ -135,9 +145,15 @@ impl File {
 
 /// It has the form that `policy::cache::files` knows.
 pub fn etag(Version { length, changed: (seconds, nanos), inode, .. }: Version) -> HeaderValue {
-    // Visitors need not learn the inode itself.
-    let file = crc32fast::hash(&inode.to_le_bytes());
-    fields::text_value(format!("{ETAG_START}{length:x}-{seconds:x}-{nanos:x}-{file:x}\""))
+    let mut text = String::with_capacity(64);
+    text.push_str(ETAG_START);
+    // The inode tells apart two files that were written at the same moment.
+    for number in [length, seconds as u64, (nanos as u64).wrapping_add(inode << 30)] {
+        text.push_str(itoa::Buffer::new().format(number));
+        text.push('-');
+    }
+    text.pop();
+    fields::text_value(text + "\"")
 }
 
 /// A sibling that is older than its file was made from an earlier version. Some compressors copy only whole seconds.

@@ -5,6 +5,7 @@ mod disk;
 mod download;
 mod head;
 mod locate;
+mod system;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -21,10 +22,11 @@ use super::own_text::redirect_to;
 use super::{Download, Fault, Pinned, Sent, Transport, Try, Upload};
 use crate::clock::{self, Time};
 use crate::config;
-use crate::net::account;
+use crate::config::account;
 use crate::net::descriptors::{self, is_our_shortage};
 use crate::observe::Reason;
-use crate::policy::forward::{file_names, location};
+use crate::policy::forward::location;
+use crate::policy::request::file_names;
 
 /// The most that the kernel's time for files moves in one step. Two writes within one step leave the same time.
 const TIMESTAMP_STEP: Duration = Duration::from_millis(11);
@@ -180,7 +182,7 @@ pub async fn locate_for_check(
         root: settings.root.clone().ok_or(ErrorKind::NotFound)?,
         index: settings.index.clone(),
         path: request.uri().path().to_owned(),
-        codings: Default::default(),
+        codings: None,
     };
     calls.run(settings.timeout, move |wait| search.run(wait)).await
 }
