@@ -114,6 +114,11 @@ OTHER_CHANGES = [
         ["views"],
     ),
     Change("count a like", lambda shop: shop.post(count="likes", post=shop.ids["facts"]), ["likes"]),
+    Change(
+        "delete transients by SQL",
+        r"""$wpdb->query("DELETE FROM $wpdb->options WHERE option_name LIKE '%transient%\_exchange\_rate'");""",
+        ["rates"],
+    ),
     Change("describe a page", "Seo\\describe($cup, 'A cup');", ["cup"]),
     Change("describe it again", "Seo\\describe($cup, 'A fine cup');", ["cup"]),
     Change("set an option that is read early", "update_option('seo_settings', ['separator' => '|']);", PAGES),

@@ -65,7 +65,11 @@ final class RecentPurges
      */
     public function mayInclude(array $tags, string $mark): bool
     {
-        foreach (array_intersect_key($this->positions, array_flip($tags)) as $position) {
+        if ((float) $mark < $this->start) {
+            return true;
+        }
+        foreach (array_keys(array_intersect_key(array_flip($tags), $this->positions)) as $tag) {
+            $position = $this->positions[$tag];
             while ($position > 0 && !str_starts_with($this->words[$position], '@')) {
                 $position--;
             }
@@ -74,6 +78,6 @@ final class RecentPurges
                 return true;
             }
         }
-        return (float) $mark < $this->start;
+        return false;
     }
 }

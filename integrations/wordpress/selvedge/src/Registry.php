@@ -69,7 +69,8 @@ final class Registry
     /** The line for a name. Numbers and hashes are left out, so that a name for each post or visitor is one line. */
     public static function line(string $how, string $kind, string $name): string
     {
-        return "$how $kind " . preg_replace(['/[a-f\d]{12,}|\d+/', '/[^ -?A-~]/'], ['0', '?'], substr($name, 0, 191));
+        // So is whatever could be taken for the end of a line, or for a time.
+        return "$how $kind " . preg_replace('/[a-f\d]{12,}|\d+|[^ -?A-~]+/', '0', substr($name, 0, 191));
     }
 
     public static function shapeLine(string $shape): string
@@ -99,8 +100,9 @@ final class Registry
     public function without(string $how, string $kind, array $names): array
     {
         $missing = [];
+        $start = "$how $kind ";
         foreach ($names as $name) {
-            if (!isset($this->names["$how $kind $name"]) && !isset($this->names[self::line($how, $kind, $name)])) {
+            if (!isset($this->names[$start . $name]) && !isset($this->names[self::line($how, $kind, $name)])) {
                 $missing[] = $name;
             }
         }

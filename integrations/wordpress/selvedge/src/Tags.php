@@ -68,7 +68,12 @@ final class Tags
     /** One field of a post, term or user, or with an empty key all of them. */
     public static function field(string $type, int $id, string $key): string
     {
-        return $key === '' ? "{$type}fields-$id" : 'f-' . substr(md5("$type $key"), 0, 4) . "-$id";
+        return self::fieldPrefix($type, $key) . $id;
+    }
+
+    public static function fieldPrefix(string $type, string $key): string
+    {
+        return $key === '' ? "{$type}fields-" : 'f-' . substr(md5("$type $key"), 0, 4) . '-';
     }
 
     public static function option(string $name): string

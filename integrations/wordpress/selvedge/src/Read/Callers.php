@@ -106,7 +106,8 @@ final class Callers
         $file = null;
         // The outermost of the database's own methods was called by whoever wrote it. Before the first of them come
         // this, its caller, and WordPress's two frames for a filter.
-        foreach (\array_slice(\debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 9), 4) as $frame) {
+        $frames = \debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS, 8);
+        for ($at = 4; $frame = $frames[$at] ?? null; $at++) {
             if (isset($frame['class']) && $GLOBALS['wpdb'] instanceof $frame['class']) {
                 $file = $frame['file'] ?? '';
             } elseif ($file !== null) {
@@ -125,10 +126,10 @@ final class Callers
 
     private function authorOf(string $file): string
     {
-        if (\str_starts_with($file, $this->core) || \str_starts_with($file, \dirname($this->core) . '/wp-admin/')) {
+        if (\str_starts_with($file, $this->core) || \str_starts_with($file, \dirname($this->core) . '/wp-admin')) {
             return self::WORDPRESS;
         }
-        return \str_starts_with($file, \dirname(__DIR__) . '/') ? self::SELVEDGE : self::PLUGIN;
+        return \str_starts_with($file, \dirname(__DIR__)) ? self::SELVEDGE : self::PLUGIN;
     }
 
     /**

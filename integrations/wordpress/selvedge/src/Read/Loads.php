@@ -86,9 +86,13 @@ final class Loads
     /** @param int[] $ids */
     public function posts(array $ids): void
     {
-        $known = \array_filter($ids, fn($id): bool => $this->page->has("post-$id"));
-        $this->page->addEach('post-', $known);
-        $ids = \array_diff_key($ids, $known);
+        foreach ($ids as $at => $id) {
+            if ($this->page->has("post-$id")) {
+                // It counts for the present step too.
+                $this->page->add("post-$id");
+                unset($ids[$at]);
+            }
+        }
         // A query keeps the rows that it fetched. Anything else asks again for a preloaded post if it uses it.
         if (!$ids || !\in_array($this->callers->of('_prime_post_caches', 9), ['', 'WP_Query::get_posts'], true)) {
             return;
@@ -127,8 +131,10 @@ final class Loads
     /** @return mixed The terms of a post, unchanged. */
     public function postsTerms($terms)
     {
-        if (\is_array($terms) && $this->callers->use(7) === Callers::EVERYTHING) {
-            $this->page->addEach('term-', \array_column($terms, 'term_id'));
+        $ids = \is_array($terms) ? \array_column($terms, 'term_id') : [];
+        $isKnown = \count($ids) === 1 && $this->page->has("term-$ids[0]");
+        if ($ids && ($isKnown || $this->callers->use(7) === Callers::EVERYTHING)) {
+            $this->page->addEach('term-', $ids);
         }
         return $terms;
     }

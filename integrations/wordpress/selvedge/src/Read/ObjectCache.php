@@ -21,11 +21,13 @@ final class ObjectCache
     private Fields $selvedgeFields;
     /** Null unless the cache is persistent. */
     private ?CachedEntries $selvedgeEntries;
-    /** @var array<string, array<int|string, int>> By group and key, the step in which another get tells nothing new. */
+    /** @var array<string, array<int|string, int>> By group and key, the last step in which a get adds nothing. */
     private array $selvedgeSettled = [];
     private int $selvedgeSettledCount = 0;
     /** @var array<string, array> What WordPress's own cache holds, by reference, or nothing. */
     private array $selvedgeHeld = [];
+    /** @var int Its count of hits, by reference. */
+    private $selvedgeHits = 0;
 
     /** Null if loads cannot be watched, so that every page must count as depending on everything. */
     public static function install(Page $page, Loads $loads, Fields $fields, ?CachedEntries $entries): ?self
@@ -44,6 +46,7 @@ final class ObjectCache
         if (\str_ends_with($file, 'wp-includes/class-wp-object-cache.php') && !is_multisite()) {
             $held = \Closure::bind(fn&(): array => $this->cache, $watcher->selvedgeCache, 'WP_Object_Cache');
             $watcher->selvedgeHeld = &$held();
+            $watcher->selvedgeHits = &$watcher->selvedgeCache->cache_hits;
         }
         $GLOBALS['wp_object_cache'] = $watcher;
         add_action('switch_blog', static function () use ($watcher): void {
@@ -87,7 +90,11 @@ final class ObjectCache
     {
         if ($key === 'alloptions' || $key === 'notoptions') {
             // A page asks for these thousands of times, and they say nothing of what it reads.
-            $value = $this->selvedgeHeld[$group][$key] ?? null;
+            if (isset($this->selvedgeHeld[$group][$key])) {
+                $found = true;
+                $this->selvedgeHits++;
+                return $this->selvedgeHeld[$group][$key];
+            }
         } elseif ($this->selvedgeEntries && $this->selvedgeEntries->watches((string) $group)) {
             $value = $this->selvedgeCache->get($key, $group, $force, $found, ...\array_slice(\func_get_args(), 4));
             $this->selvedgeEntries->fetched((string) $key, (string) $group, $value, $value !== false || $found);
@@ -97,19 +104,19 @@ final class ObjectCache
                 $this->selvedgeFields->read('post', (int) $key, '');
             }
             $step = $this->selvedgePage->step;
-            $isSettled = ($this->selvedgeSettled[$group][$key] ?? -1) === $step;
+            $isSettled = ($this->selvedgeSettled[$group][$key] ?? -1) >= $step;
             if (!$isSettled && $this->selvedgeLoads->asked((string) $key, (string) $group)) {
                 if (++$this->selvedgeSettledCount % self::MAX_SETTLED === 0) {
                     $this->selvedgeSettled = [];
                 }
-                $this->selvedgeSettled[$group][$key] = $step;
+                $this->selvedgeSettled[$group][$key] = \is_numeric($key) ? $step : \PHP_INT_MAX;
             }
             $value = $this->selvedgeHeld[$group][$key] ?? null;
         }
         // Answering from WordPress's own cache costs less than passing the call on to it.
         if (isset($value)) {
             $found = true;
-            $this->selvedgeCache->cache_hits++;
+            $this->selvedgeHits++;
             return \is_object($value) ? clone $value : $value;
         }
         return \func_num_args() > 4
@@ -185,7 +192,7 @@ final class ObjectCache
                 }
                 $values[$key] = \is_object($value) ? clone $value : $value;
             }
-            $this->selvedgeCache->cache_hits += \count($values);
+            $this->selvedgeHits += \count($values);
             return $values;
         }
         $values = $this->selvedgeCache->get_multiple($keys, $group, ...$more);

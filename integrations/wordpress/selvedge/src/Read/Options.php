@@ -16,8 +16,6 @@ final class Options
     public const OPTION = 'option';
     public const NETWORK = 'network-option';
 
-    private const FILTER = '/^pre_option_(?!_(?:site_)?transient_)/';
-
     private Page $page;
     /** How many filters had been used when WordPress was loaded. */
     private ?int $commonFilters = null;
@@ -56,28 +54,19 @@ final class Options
         return (bool) $this->added;
     }
 
-    /** @return array<int, string> The filters that have stood before reads of any kind, by their place among all. */
-    public static function readFilters(): array
+    /** @return string The names of all filters that have been used, each after a NUL. */
+    public function addToPage(): string
     {
-        return preg_grep('/^pre_/', array_keys($GLOBALS['wp_filters'])) ?: [];
-    }
-
-    /** @param array<int, string> $filters As `readFilters` gives them. */
-    public function addToPage(array $filters): void
-    {
-        $common = [];
-        $others = [];
-        foreach (preg_filter(self::FILTER, '', $filters) as $place => $name) {
-            if ($this->commonFilters === null || $place < $this->commonFilters) {
-                $common[] = $name;
-            } else {
-                $others[] = $name;
-            }
-        }
+        $filters = array_keys($GLOBALS['wp_filters']);
+        $early = self::joined(array_slice($filters, 0, $this->commonFilters));
+        $late = self::joined(array_slice($filters, $this->commonFilters ?? count($filters)));
+        $common = self::names($early);
+        $others = self::names($late);
         foreach ($this->page->prefixes() as $prefix) {
             $this->page->readAll($prefix . self::COMMON, $common);
             $this->page->readAll($prefix . self::OPTION, $others);
         }
+        return $early . $late;
     }
 
     /**
@@ -97,6 +86,23 @@ final class Options
     {
         $counts = $GLOBALS['wp_filters'];
         $new = is_int($bookmark) ? array_slice($counts, $bookmark, null, true) : array_diff_assoc($counts, $bookmark);
-        return array_values(preg_filter(self::FILTER, '', array_keys($new)));
+        return self::names(self::joined(array_keys($new)));
+    }
+
+    /**
+     * One search of this costs a third of a search of each.
+     *
+     * @param array<int|string> $filters
+     */
+    private static function joined(array $filters): string
+    {
+        return "\0" . implode("\0", $filters);
+    }
+
+    /** @return string[] */
+    private static function names(string $filters): array
+    {
+        preg_match_all('/\0pre_option_(?!_(?:site_)?transient_)\K[^\0]+/', $filters, $found);
+        return $found[0];
     }
 }

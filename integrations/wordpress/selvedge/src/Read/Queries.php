@@ -17,9 +17,13 @@ use WP_User_Query;
  */
 final class Queries
 {
+    private const SELECT = '~^(?:[\s(]+|/\*.*?\*/)*+(?:SELECT|WITH)\b~is';
+
     private Page $page;
     private Callers $callers;
     private Tables $tables;
+    /** The SQL of the last query that a hook has told of. */
+    private string $announced = '';
     private string $adjacentJoin = '';
 
     public static function register(Page $page, Callers $callers): void
@@ -91,6 +95,7 @@ final class Queries
      */
     private function joined(string $type, string $sql, string ...$own): void
     {
+        $this->announced = $sql;
         if (str_contains($sql, "{$type}meta")) {
             $this->tables->listedFields($type, PostList::metaKeys($sql) ?: ['']);
         }
@@ -166,7 +171,7 @@ final class Queries
     private function adjacent($where, $inSameTerm, $excludedTerms, $taxonomy, WP_Post $post): void
     {
         $hook = substr((string) current_filter(), 0, -strlen('where'));
-        $isByDateAlone = !$inSameTerm && !$excludedTerms && !has_filter("{$hook}join") && !has_filter("{$hook}sort")
+        $isByDateAlone = !$inSameTerm && !$excludedTerms && $this->adjacentJoin === '' && !has_filter("{$hook}sort")
             && count(array_merge(...array_values($GLOBALS['wp_filter']["{$hook}where"]->callbacks))) === 1;
         if ($isByDateAlone) {
             $this->page->add("beside-$post->ID");
@@ -241,7 +246,7 @@ final class Queries
     public function beforeStatement($sql)
     {
         try {
-            $isRead = preg_match('~^(?:[\s(]+|/\*.*?\*/)*+(?:SELECT|WITH)\b~is', (string) $sql);
+            $isRead = $sql !== $this->announced && preg_match(self::SELECT, (string) $sql);
             if ($isRead && $this->callers->sqlAuthor() === Callers::PLUGIN) {
                 $this->tables->read($sql);
             }

@@ -75,8 +75,10 @@ final class Response
             // Nothing was rendered. Without the header, the edge keeps the tags that it has.
             header_remove('Surrogate-Key');
         } elseif ($isComplete) {
+            // What a cart or a login form reads is not to count as read by pages.
+            $isRefused = $status === 200 && preg_grep('/no-store|private/i', self::sent('Cache-Control'));
             // What makes a URL missing or moved is the absence of something, which no load shows.
-            $tags = $this->watch->tags($status < 300);
+            $tags = $isRefused ? [self::FALLBACK] : $this->watch->tags($status < 300);
             header('Surrogate-Key: ' . implode(' ', array_merge($others, $tags ?? [self::FALLBACK])));
             if ($tags === null) {
                 header('Surrogate-Control: no-store', false);

@@ -15,7 +15,10 @@ final class Sources
 {
     /** The kind of read that an entry is. Its names are ids. */
     public const ENTRY = 'entry';
-    /** Beside its reads, each entry has this with a mark of RecentPurges, for when it was looked up to be made. */
+    /**
+     * Beside its reads, each entry has this. It holds a mark of RecentPurges, for when the entry was looked up to
+     * be made, and the narrowest tags of the reads, with spaces.
+     */
     public const MADE = 'made';
     public const GROUP = 'selvedge';
     public const ROW_PREFIX = '_transient_selvedge_';
@@ -94,7 +97,8 @@ final class Sources
         );
         $fits = static fn(array $reads): bool => count($reads, COUNT_RECURSIVE) <= self::MAX_NAMES;
         $kept = $fits($both) ? $both : ($fits($new) ? $new : Page::unknown());
-        self::save($id, [self::MADE => [RecentPurges::mark($lookup->time)]] + $kept, $seconds);
+        $made = [RecentPurges::mark($lookup->time), implode(' ', array_unique(Tagging::narrowest($kept)))];
+        self::save($id, [self::MADE => $made] + $kept, $seconds);
         return $new;
     }
 

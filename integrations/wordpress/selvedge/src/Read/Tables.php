@@ -117,8 +117,8 @@ final class Tables
                 $joined[$mention['table']][] = $mention['values'];
             }
         }
-        $isOnePair = count($joined[$wpdb->term_relationships]) === 1 && count($joined[$wpdb->term_taxonomy] ?? []) === 1;
-        return $isOnePair ? $joined[$wpdb->term_taxonomy][0]['term_id'] ?? [] : [];
+        $terms = $joined[$wpdb->term_taxonomy] ?? [];
+        return count($joined[$wpdb->term_relationships]) === 1 && count($terms) === 1 ? $terms[0]['term_id'] ?? [] : [];
     }
 
     /**

@@ -36,13 +36,22 @@ final class Tagging
     /** @param array<string, string[]> $reads As Page gives them. */
     public static function of(array $reads, Registry $registry): self
     {
+        $adjustable = [];
+        foreach ($reads as $kind => $names) {
+            if (in_array(self::split($kind)[1], [Options::OPTION, Fields::FIELD], true)) {
+                $adjustable[$kind] = $names;
+            }
+        }
+        $fixed = new self(array_diff_key($reads, $adjustable), $registry, 0, 0);
         foreach (self::ROOM as [$options, $fields]) {
-            $tagging = new self($reads, $registry, $options, $fields);
+            $tagging = new self($adjustable, $registry, $options, $fields);
+            $tagging->tags = array_merge($fixed->tags, $tagging->tags);
             if (Tags::fit($tagging->tags)) {
                 break;
             }
         }
-        $tagging->tags = Tags::fold($tagging->tags);
+        array_push($tagging->lines, ...$fixed->lines);
+        $tagging->tags = Tags::fold(array_values(array_unique($tagging->tags)));
         return $tagging;
     }
 
@@ -105,7 +114,6 @@ final class Tagging
                 $this->rows($names);
             }
         }
-        $this->tags = array_values(array_unique($this->tags));
     }
 
     /**
@@ -125,6 +133,9 @@ final class Tagging
     private function options(string $prefix, array $names, bool $mayTag): void
     {
         $untold = $this->registry->without(Registry::UNTAGGED, Options::OPTION, $names);
+        if (!$untold) {
+            return;
+        }
         $tagged = $mayTag ? array_filter($untold, [Relevance::class, 'isPluginsOption']) : [];
         // Those that are read first are the likeliest to be read by every page.
         $tagged = array_slice(array_reverse($tagged), 0, $this->roomForOptions);
@@ -141,24 +152,26 @@ final class Tagging
         $owners = [];
         foreach ($names as $name) {
             [$type, $id, $key] = explode(' ', $name, 3);
-            $owners["$type $key"][] = (int) $id;
+            $owners["$type $key"][] = $id;
         }
+        $untold = $this->registry->without(Registry::UNTAGGED, Fields::FIELD, array_keys($owners));
         // A field that is read of many posts is the first to go without tags.
-        uasort($owners, static fn(array $one, array $other): int => count($one) <=> count($other));
+        $counts = array_map('count', array_intersect_key($owners, array_flip($untold)));
+        asort($counts);
         $room = $this->roomForFields;
-        foreach ($owners as $field => $ids) {
+        foreach (array_keys($counts) as $field) {
             [$type, $key] = explode(' ', $field, 2);
             // Without tags, these would have every count of a visit purge all pages that load the post.
             $needsTags = $key === '' || Bookkeeping::isField($key);
-            $ids = $needsTags ? $ids : array_diff($ids, $owners["$type "] ?? []);
-            if (!$ids || $this->registry->has(Registry::UNTAGGED, Fields::FIELD, $field)) {
+            $ids = $needsTags ? $owners[$field] : array_diff($owners[$field], $owners["$type "] ?? []);
+            if (!$ids) {
                 continue;
             }
             $isTagged = $needsTags || (count($ids) <= $room && !preg_match(self::CORES_FIELDS, $field));
             $this->register($isTagged ? Registry::TAGGED : Registry::UNTAGGED, Fields::FIELD, [$field]);
             $room -= $isTagged && !$needsTags ? count($ids) : 0;
-            foreach ($isTagged ? $ids : [] as $id) {
-                $this->tags[] = $prefix . Tags::field($type, $id, $key);
+            if ($isTagged) {
+                array_push($this->tags, ...preg_filter('/^/', $prefix . Tags::fieldPrefix($type, $key), $ids));
             }
         }
     }
@@ -176,23 +189,23 @@ final class Tagging
     private function rows(array $names): void
     {
         $keys = [];
+        $tables = [];
         foreach ($names as $name) {
             [$shape, $key] = explode("\t", $name, 2);
             $keys[$shape][] = $key;
         }
         foreach ($keys as $name => $list) {
-            $shape = Shape::named($name);
             if (count($list) > self::MAX_ROWS_OF_A_SHAPE) {
-                $shape = $shape->withoutKey();
+                $name = Shape::named($name)->withoutKey()->name();
                 $list = [''];
             }
-            $name = $shape->name();
             $this->lines[] = Registry::shapeLine($name);
-            $this->tags[] = Tags::table($shape->table);
+            $tables[strstr($name, ' ', true)] = true;
             foreach ($list as $key) {
                 $this->tags[] = Tags::rows($name, $key);
             }
         }
+        array_push($this->tags, ...array_map([Tags::class, 'table'], array_map('strval', array_keys($tables))));
     }
 
     /** @param string[] $names */

@@ -25,6 +25,9 @@ final class Transients
     /** Fired with a name, when a transient that was deleted has been made again as it was. */
     public const RESTORED_ACTION = 'selvedge_transient_restored';
 
+    /** The option that holds one, or its timeout. The groups are its type and its key. */
+    public const OPTION = '/^_((?:site_)?transient)_(?:timeout_)?(.*)/s';
+
     /** WordPress's own, which follow from files, or from what purges by other tags. */
     private const CORES = '/^(?:site_)?transient (?:update_(?:core|plugins|themes)$|theme_roots$|doing_cron$'
         . '|wp_theme_files_patterns|global_styles'
@@ -114,7 +117,7 @@ final class Transients
     /** @return bool Whether the option holds a transient or its timeout. */
     public function takesOption(string $option, bool $mayExpire = true): bool
     {
-        if (($option[0] ?? '') !== '_' || !\preg_match('/^_((?:site_)?transient)_(?:timeout_)?(.*)/s', $option, $parts)) {
+        if (($option[0] ?? '') !== '_' || !\preg_match(self::OPTION, $option, $parts)) {
             return false;
         }
         $this->watch($parts[1], $parts[2], $mayExpire);
@@ -144,11 +147,12 @@ final class Transients
     /**
      * Gives the page the names of those that were read before they could be watched.
      *
-     * @param string[] $filters As Options finds them.
+     * @param string $filters As Options gives them.
      */
-    public function addUnwatched(array $filters): void
+    public function addUnwatched(string $filters): void
     {
-        $names = \preg_filter('/^pre_((?:site_)?transient)_/', '$1 ', \preg_grep('/transient_/', $filters) ?: []);
+        \preg_match_all('/\0pre_\K(?:site_)?transient_[^\0]+/', $filters, $found);
+        $names = \preg_filter('/transient_/', 'transient ', $found[0], 1);
         foreach (\array_diff($names, \array_column($this->versions, 1)) as $name) {
             self::isCores($name) || $this->page->read($this->kind($name), $name);
         }
@@ -167,7 +171,8 @@ final class Transients
             $reads = $sources[$id] ?? [];
             if (isset($reads[Sources::MADE])) {
                 $purges ??= RecentPurges::load();
-                if (!$purges->mayInclude(Tagging::narrowest($reads), $reads[Sources::MADE][0])) {
+                [$mark, $tags] = $reads[Sources::MADE];
+                if (!$purges->mayInclude(\explode(' ', $tags), $mark)) {
                     continue;
                 }
                 $this->page->read($kind, self::dropped($name));

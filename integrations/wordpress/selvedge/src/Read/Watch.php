@@ -53,8 +53,7 @@ final class Watch
             $this->page->addShared(Tags::UNKNOWN);
         }
         try {
-            $filters = Options::readFilters();
-            $this->options->addToPage($filters);
+            $filters = $this->options->addToPage();
             $this->transients->addUnwatched($filters);
             $this->transients->addOutdated($this->sources->addToPage());
             $registry = Registry::load();

@@ -37,7 +37,7 @@ final class Select
         $plain = strtolower(str_ireplace('COUNT(*)', '', $text->masked));
         preg_match_all('/\b[a-z_]\w*+(?![.(])|\*/', $plain, $words);
         $this->columns = array_diff(array_unique($words[0]), self::KEYWORDS, array_column($this->tables, 'table'));
-        sort($this->columns);
+        sort($this->columns, SORT_STRING);
     }
 
     private function readQuery(Text $text, string $query): void

@@ -16,9 +16,9 @@ final class Write
     /** @var string[] Those that it may write. */
     public array $tables;
     public string $verb;
-    private string $sql;
     /** It names one table, in a form that is understood. */
-    private bool $isPlain;
+    public bool $isPlain;
+    private string $sql;
 
     /** Null for a statement that writes no rows. */
     public static function of(string $sql): ?self

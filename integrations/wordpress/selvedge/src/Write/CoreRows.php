@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Selvedge\Write;
 
+use Selvedge\Read\Transients;
 use Selvedge\Sql\Shape;
 
 /**
@@ -89,7 +90,9 @@ final class CoreRows
                 $this->changes->named->field($type, (int) $row["{$type}_id"], (string) $row['meta_key']);
                 break;
             case 'options':
-                $this->changes->named->option((string) $row['option_name']);
+                preg_match(Transients::OPTION, (string) $row['option_name'], $parts)
+                    ? $this->changes->named->transient(Transients::name($parts[1], $parts[2]))
+                    : $this->changes->named->option((string) $row['option_name']);
                 break;
             case 'term_relationships':
                 $this->changes->post((int) $row['object_id'])->terms[] = (int) $row['term_taxonomy_id'];

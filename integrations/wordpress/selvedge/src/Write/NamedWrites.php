@@ -151,7 +151,9 @@ final class NamedWrites
             $this->changes->tag(...$tags);
             ($purgesOwner || $isListed) && $objects->term($id);
         } else {
-            $this->changes->sharedTag(...$tags, ...($purgesOwner ? ["user-$id"] : []), ...($isListed ? ['users'] : []));
+            $this->changes->sharedTag(...$tags);
+            $purgesOwner && $this->changes->sharedTag("user-$id");
+            $isListed && $this->changes->sharedTag('users');
         }
     }
 }

@@ -59,7 +59,7 @@ final class PostTags
     {
         global $wpdb;
         $ids = implode(',', array_unique(array_merge(...array_column($changes, 'terms'))));
-        $sql = "SELECT term_id FROM $wpdb->term_taxonomy WHERE term_taxonomy_id IN ($ids) AND term_id <> term_taxonomy_id";
+        $sql = "SELECT term_id FROM $wpdb->term_taxonomy WHERE term_taxonomy_id IN ($ids)";
         return $ids === '' ? [] : preg_filter('/^/', 'in-', $wpdb->get_col($sql));
     }
 

@@ -66,7 +66,7 @@ final class Snapshots
         $this->before += array_fill_keys(array_keys($this->select("$condition OR $byId")), null);
     }
 
-    private function giveUp(): void
+    public function giveUp(): void
     {
         $this->isUnknown = true;
         $this->before = [];

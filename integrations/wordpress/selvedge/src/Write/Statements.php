@@ -49,6 +49,10 @@ final class Statements
         }
         $this->isBusy = true;
         try {
+            if ($this->last && preg_match('/\bROW_COUNT\b|^\s*SHOW\s+WARNINGS/i', $sql)) {
+                // It asks about the last statement, so none of ours may come between.
+                $this->last->giveUp();
+            }
             $this->finishLast();
             $write = Write::of($sql);
             $author = $write ? $this->callers->sqlAuthor() : Callers::SELVEDGE;
@@ -101,7 +105,8 @@ final class Statements
             return;
         }
         $coreName = CoreRows::name($table);
-        if ($coreName === 'options' && $write->isOfTransients()) {
+        // WordPress's hooks tell of its own. A statement that joins transients to their timeouts drops expired ones.
+        if ($coreName === 'options' && ($isWordPress || !$write->isPlain) && $write->isOfTransients()) {
             return;
         }
         if (!Relevance::table($table)) {
