@@ -247,7 +247,7 @@ def test_any_write_to_a_plugins_table_purges_each_select_that_it_changes(site: W
 
 
 def test_an_update_purges_what_the_released_plugin_tagged(site: WordPress) -> None:
-    """That one left no registry. Its files may be replaced with no hook, and the next request may be of any kind."""
+    """That one left no registry. Its files may be replaced with no hook, before a request of any kind."""
     forget = r"Selvedge\OwnRows::delete(Selvedge\Registry::NAMES_ROW);"
     for next_request in (
         lambda: fetch(f"{site.url}/about/?new"),

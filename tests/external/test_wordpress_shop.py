@@ -1,4 +1,4 @@
-"""Plugins that the WordPress plugin has never seen. They are small ones of our own, in apps/wordpress/shop."""
+"""Plugins that the WordPress plugin has never seen: small ones of our own, in apps/wordpress/shop."""
 
 import contextlib
 import shutil
@@ -106,6 +106,11 @@ OTHER_CHANGES = [
     Change("save an editor preference", lambda shop: shop.rest("POST users/me", meta=PREFERENCE), []),
     Change("register a customer", "wp_create_user('customer', 'password', 'customer@example.com');", []),
     Change("save a draft", lambda shop: shop.rest("POST posts", title="Soon", categories=[2]), []),
+    Change(
+        "save a draft in German",
+        "wp_set_object_terms(wp_insert_post(['post_title' => 'Bald']), 'de', 'language');",
+        [],
+    ),
     Change("fill a cart", lambda shop: shop.post(**{"add-to-cart": "cup"}), []),
     Change("send a message", lambda shop: shop.post(message="Hello"), []),
     Change(
@@ -116,7 +121,7 @@ OTHER_CHANGES = [
     Change("count a like", lambda shop: shop.post(count="likes", post=shop.ids["facts"]), ["likes"]),
     Change(
         "delete transients by SQL",
-        r"""$wpdb->query("DELETE FROM $wpdb->options WHERE option_name LIKE '%transient%\_exchange\_rate'");""",
+        """$wpdb->query("DELETE FROM $wpdb->options WHERE option_name LIKE '%transient%_rate'");""",
         ["rates"],
     ),
     Change("describe a page", "Seo\\describe($cup, 'A cup');", ["cup"]),

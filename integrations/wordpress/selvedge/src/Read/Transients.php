@@ -97,7 +97,7 @@ final class Transients
         return Sources::id(self::prefix($name, $sitesPrefix), self::TRANSIENT, $name);
     }
 
-    /** The name that is purged when a transient is deleted along with a save, which its own name is not. */
+    /** The name that is purged when a transient is made anew, or deleted along with a save. Its own name is not. */
     public static function dropped(string $name): string
     {
         return "$name dropped";
@@ -200,7 +200,6 @@ final class Transients
             $this->found[$id] = [$this->kind($name), $name, $callers];
         }
         $this->page->read($this->kind($name), $name);
-        $this->page->read($this->kind($name), $name);
         // A page seldom needs it, and it is costly for a large value.
         $kept = $this->rendersPage ? '' : self::fingerprint($value);
         $this->firstValues[$id] ??= $value === false ? '' : $kept;
@@ -219,7 +218,7 @@ final class Transients
         }
         $id = self::id($name, $this->page->prefix);
         $fetch = $this->fetches[$name] ?? null;
-        unset($this->fetches[$name]);
+        unset($this->fetches[$name], $this->judged[$name]);
         if (!$fetch || !\array_intersect($fetch['callers'], self::callers())) {
             // It is set by other code than asked for it, so what was read in between says nothing of it.
             $this->sources->forgetLookups($id);
@@ -228,6 +227,9 @@ final class Transients
         }
         if (!$this->rendersPage && ($this->firstValues[$id] ?? '') === self::fingerprint($value)) {
             do_action(self::RESTORED_ACTION, $name);
+        } elseif ($fetch['value'] !== null && !isset($this->begun[$name])) {
+            // The old value is gone, for the pages that had it when it was already outdated.
+            do_action(self::CHANGED_ACTION, self::dropped($name));
         }
         $isFromDatabase = self::followsFromDatabase($this->sources->made($id, $seconds) ?? []);
         if ($fetch['value'] === null) {

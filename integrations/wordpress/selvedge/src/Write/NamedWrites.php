@@ -112,7 +112,8 @@ final class NamedWrites
 
     private function tagOption(Registry $registry, string $name, bool $isSetting): void
     {
-        $isEverywhere = !Relevance::isPluginsOption($name) || $registry->has(Registry::UNTAGGED, Options::OPTION, $name);
+        $isEverywhere = !Relevance::isPluginsOption($name)
+            || $registry->has(Registry::UNTAGGED, Options::OPTION, $name);
         $isTagged = $registry->has(Registry::TAGGED, Options::OPTION, $name);
         if (!apply_filters('selvedge_option_purges', $isEverywhere || $isTagged || $isSetting, $name)) {
             return;

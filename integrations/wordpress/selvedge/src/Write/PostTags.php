@@ -31,6 +31,8 @@ final class PostTags
     public array $types = [];
     /** @var array[] The public rows, old and new, of the posts that arrived or left. */
     private array $moved = [];
+    /** @var int[] The term_taxonomy_id of each term that a public post gained or lost. */
+    private array $terms = [];
 
     /** @param array<int, PostChange> $changes By post id. */
     public function __construct(array $changes)
@@ -45,20 +47,20 @@ final class PostTags
         }
         $this->isSiteWide = $this->isSiteWide || count($this->moved) > self::MAX_MOVED;
         if (!$this->isSiteWide) {
-            $this->add(...Lists::tags($this->moved, $ids), ...self::byTermId($changes));
+            $this->add(...Lists::tags($this->moved, $ids), ...self::byTermId($this->terms));
         }
     }
 
     /**
      * SQL may name a term by its own id, which on an old site can differ from its term_taxonomy_id.
      *
-     * @param PostChange[] $changes
+     * @param int[] $terms
      * @return string[]
      */
-    private static function byTermId(array $changes): array
+    private static function byTermId(array $terms): array
     {
         global $wpdb;
-        $ids = implode(',', array_unique(array_merge(...array_column($changes, 'terms'))));
+        $ids = implode(',', array_unique($terms));
         $sql = "SELECT term_id FROM $wpdb->term_taxonomy WHERE term_taxonomy_id IN ($ids)";
         return $ids === '' ? [] : preg_filter('/^/', 'in-', $wpdb->get_col($sql));
     }
@@ -125,6 +127,7 @@ final class PostTags
     private function lists(array $row, array $columns, PostChange $change): void
     {
         $this->add(...preg_filter('/^/', 'in-', $change->terms));
+        array_push($this->terms, ...$change->terms);
         $change->terms && $this->add("{$row['post_type']}.terms", 'any.terms');
         foreach (array_keys($change->listedKeys) as $key) {
             $this->add(Tags::metaKey((string) $key));
