@@ -56,7 +56,7 @@ final class Queries
             }, PHP_INT_MAX, 5);
         }
         add_filter('query', [$self, 'beforeStatement'], PHP_INT_MAX);
-        foreach (['get_calendar' => 'list-post', 'is_multi_author' => 'authors'] as $filter => $tag) {
+        foreach (['get_calendar' => 'list-post', 'is_multi_author' => 'authors-post'] as $filter => $tag) {
             add_filter($filter, static function ($value) use ($page, $tag) {
                 $page->add($tag);
                 return $value;

@@ -233,8 +233,8 @@ final class Transients
         }
         $isFromDatabase = self::followsFromDatabase($this->sources->made($id, $seconds) ?? []);
         if ($fetch['value'] === null) {
-            // Any page that wanted it would have made the same.
-            $isNoChange = $isFromDatabase || $this->onlyReads;
+            // Any page that wanted it would have made the same. An empty list says no more than a missing one.
+            $isNoChange = $isFromDatabase || $this->onlyReads || $value === [];
             $this->begun[$name] = true;
         } elseif ($this->onlyReads || isset($this->begun[$name])) {
             $isNoChange = $isFromDatabase;

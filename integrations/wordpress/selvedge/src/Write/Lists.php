@@ -44,7 +44,7 @@ final class Lists
             $inMonth = $wpdb->prepare(' AND post_date >= %s AND post_date < %s LIMIT 1', "$month-01", $next);
             $wpdb->get_var($others . $inMonth) || $tags[] = "months-$type";
             $byAuthor = $wpdb->prepare(' AND post_author = %d LIMIT 1', $row['post_author']);
-            $wpdb->get_var($others . $byAuthor) || $tags[] = 'authors';
+            $wpdb->get_var($others . $byAuthor) || array_push($tags, 'authors', "authors-$type");
         }
         return $tags;
     }

@@ -142,7 +142,7 @@ final class PostTags
         }
         if ($hasMoved || in_array('post_author', $columns, true)) {
             $this->add("by-{$row['post_author']}");
-            $hasMoved || $this->add('authors');
+            $hasMoved || $this->add('authors', "authors-{$row['post_type']}");
         }
         if ($hasMoved || in_array('post_parent', $columns, true)) {
             $this->add("under-{$row['post_parent']}");
