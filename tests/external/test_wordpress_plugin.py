@@ -206,6 +206,8 @@ def test_under_an_unknown_object_cache_every_change_purges_every_page(site: Word
     fill(site, "/story-7/")
     site.rest(f"POST posts/{post_id(site, 'story-20')}", content="New")
     assert outcomes(site, "/story-7/") == ["MISS"]
+    settings = fetch(f"{site.url}/wp-admin/options-general.php?page=selvedge", site.log_in("admin"))
+    assert b"With this object cache" in settings.body
 
 
 def test_a_page_reads_the_options_that_it_has_just_written(site: WordPress) -> None:
@@ -404,6 +406,7 @@ def test_an_administrator_sets_it_up_on_its_page_and_is_told_of_each_mistake(
         expect(page.locator(".notice-error, .notice-success")).to_contain_text(expected)
         expect(page.get_by_label("Admin API")).to_have_value(url.strip())
     assert SITE_TOKEN not in page.content()
+    assert "With this object cache" not in page.content()
     page.get_by_role("button", name="Test the connection").click()
     expect(page.locator(".notice-success")).to_have_text("The edge accepts purges for this site.")
     expect(page.locator(".notice-warning", has_text="Selvedge")).to_have_count(0)

@@ -59,7 +59,9 @@ final class ObjectCache
     public static function canWatch(): bool
     {
         $cache = $GLOBALS['wp_object_cache'] ?? null;
-        if (!is_object($cache) || get_class($cache) !== 'WP_Object_Cache') {
+        if ($cache instanceof self) {
+            return true;
+        } elseif (!is_object($cache) || get_class($cache) !== 'WP_Object_Cache') {
             return false;
         }
         if (!wp_using_ext_object_cache()) {
