@@ -19,8 +19,6 @@ PAGES = [*PRICED, "total", "rates", "de", "facts", "write", "counted", "talk", "
 
 
 class Shop(WordPress):
-    site_settings = 'key_cookies = ["pll_language"]'
-
     def __init__(self, programs: Programs, has_object_cache: bool) -> None:
         super().__init__(programs, "6.8", "twentytwentythree")
         self.has_object_cache = has_object_cache

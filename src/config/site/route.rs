@@ -91,6 +91,8 @@ pub struct Keying {
     pub sort_query: bool,
     pub headers: Vec<HeaderName>,
     pub cookies: Vec<Glob>,
+    /// No part of the fingerprint, since it changes who may take a copy and not what is stored.
+    pub non_session_cookies: Vec<Glob>,
     pub credential_headers: Vec<HeaderName>,
     /// The first is the default.
     pub languages: Vec<HeaderValue>,
@@ -366,6 +368,7 @@ impl Keying {
         table.set_list("key_headers", &mut self.headers, values::header_name)?;
         table.set_list("languages", &mut self.languages, language)?;
         table.set_list("key_cookies", &mut self.cookies, values::glob)?;
+        table.set_list("non_session_cookies", &mut self.non_session_cookies, values::glob)?;
         table.set_list("credential_headers", &mut self.credential_headers, values::header_name)
     }
 }

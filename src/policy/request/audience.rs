@@ -50,10 +50,10 @@ impl Audience {
         for name in cookies::Names::of(headers) {
             match cookies::kind(name, &route.keying) {
                 Kind::Keyed | Kind::Tracker => {}
-                Kind::Session => return Self::Session,
-                Kind::Consent | Kind::Unknown if was_set(name) => return Self::Session,
-                Kind::Consent => {}
-                Kind::Unknown => audience = Self::Cookie,
+                Kind::Consent if !was_set(name) => {}
+                Kind::Unknown if !was_set(name) => audience = Self::Cookie,
+                _ if cookies::is_no_session(name, &route.keying) => audience = Self::Cookie,
+                Kind::Session | Kind::Consent | Kind::Unknown => return Self::Session,
             }
         }
         audience

@@ -42,6 +42,12 @@ fn is_keyed(name: &[u8], keying: &Keying) -> bool {
     !keying.cookies.is_empty() && is_any(&keying.cookies, &String::from_utf8_lossy(name))
 }
 
+/// Whether the settings say so, whatever its name and whoever has set it.
+pub fn is_no_session(name: &[u8], keying: &Keying) -> bool {
+    let patterns = &keying.non_session_cookies;
+    !patterns.is_empty() && is_any(patterns, &String::from_utf8_lossy(name))
+}
+
 /// The name of each of a request's cookies. It is quicker than `fields::cookies`, since every hit with cookies needs it.
 pub struct Names<'a> {
     rest: &'a [u8],

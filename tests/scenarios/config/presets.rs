@@ -284,6 +284,27 @@ fn wordpress_ignores_click_ids_compresses_text_and_shares_a_themes_files_with_ed
 }
 
 #[test]
+fn polylangs_cookie_gets_only_the_pages_to_which_wordpress_gave_a_lifetime() {
+    let page = |request: &Message| match request.target() {
+        "/wp-login.php" => ok("").with("set-cookie: pll_language=de"),
+        "/de/" => ok(request.header("cookie")).with("surrogate-control: max-age=60"),
+        _ => ok(request.header("cookie")),
+    };
+    let german = "cookie: pll_language=de";
+    for (site, shared) in [("preset = 'wordpress'", ""), ("default_ttl = '1h'", "pll_language=de")] {
+        let rig = Rig::with(site, page);
+        for path in ["/wp-login.php", "/de/", "/"] {
+            rig.get(path);
+        }
+        assert_eq!(rig.get_with("/de/", german).text(), shared, "{site}");
+        assert_eq!(rig.get_with("/", german).text(), "pll_language=de", "{site}");
+        let with_a_cart = "pll_language=de; cart=1";
+        assert_eq!(rig.get_with("/de/", &format!("cookie: {with_a_cart}")).text(), with_a_cart, "{site}");
+        assert_eq!(rig.get("/").text(), "", "{site}");
+    }
+}
+
+#[test]
 fn only_mediawikis_preset_serves_an_expired_page_that_says_must_revalidate() {
     let page =
         |_: &Message| ok("page").with("cache-control: s-maxage=60, must-revalidate, max-age=0\nvary: Cookie");
