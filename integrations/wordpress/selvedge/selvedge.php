@@ -31,6 +31,8 @@ spl_autoload_register(static function (string $class): void {
     Write\Hooks::register(new Write\Changes($watch->callers, $rendersPage ? $watch->page : null));
     if ($rendersPage) {
         Read\Response::begin($watch);
+    } else {
+        Visitor::restoreAddress();
     }
 })();
 
