@@ -15,13 +15,16 @@ import wordpress_actions as edits
 from editing import Action, Page
 from harness import Programs, init
 from wordpress import SCRIPTS, WordPress
+from wordpress_alone import WordPressAlone
 
 SEED = int(os.environ.get("EDIT_SEED", "1"))
 
 
 @contextlib.contextmanager
-def running(programs: Programs, version: str, theme: str) -> Iterator[WordPress]:
-    site = WordPress(programs, version, theme)
+def running(
+    programs: Programs, version: str, theme: str, kind: type[WordPress] = WordPress
+) -> Iterator[WordPress]:
+    site = kind(programs, version, theme)
     for seed in range(3):
         edits.set_a_featured_image(site, Random(seed))
     yield site
@@ -29,17 +32,17 @@ def running(programs: Programs, version: str, theme: str) -> Iterator[WordPress]
 
 
 @pytest.mark.parametrize(
-    ("version", "theme", "own"),
+    ("version", "theme", "own", "kind"),
     [
-        ("6.1", "twentytwentyone", edits.CLASSIC_THEME_ACTIONS),
-        ("6.8", "twentytwentyfive", edits.BLOCK_THEME_ACTIONS),
+        ("6.1", "twentytwentyone", edits.CLASSIC_THEME_ACTIONS, WordPress),
+        ("6.8", "twentytwentyfive", edits.BLOCK_THEME_ACTIONS, WordPressAlone),
     ],
-    ids=["6.1 classic", "6.8 blocks"],
+    ids=["6.1 classic behind nginx", "6.8 blocks with no other server"],
 )
 def test_no_page_is_stale_and_most_stay_hits(
-    programs: Programs, version: str, theme: str, own: list[Action[WordPress]]
+    programs: Programs, version: str, theme: str, own: list[Action[WordPress]], kind: type[WordPress]
 ) -> None:
-    with running(programs, version, theme) as site:
+    with running(programs, version, theme, kind) as site:
         site.activate()
         trial = site.trial()
         trial.run(edits.ACTIONS + own, site, SEED)

@@ -256,7 +256,7 @@ final class Hooks
 
     /**
      * A plugin that has saved something drops every transient that might follow from it. Their sources say which
-     * do. One that is dropped for no reason that shows here, purges the pages that have it.
+     * do. One that is dropped later, or for no reason that shows here, purges the pages that have it.
      */
     private function transientDeleted($key): void
     {
@@ -265,7 +265,7 @@ final class Hooks
             return;
         }
         $id = Transients::id($name, Tags::prefix());
-        $sources = $this->changes->statements->hasWrittenContent() ? Sources::load([$id])[$id] ?? [] : [];
+        $sources = $this->changes->statements->wroteContentLast() ? Sources::load([$id])[$id] ?? [] : [];
         $isExplained = Transients::followsFromDatabase($sources);
         $this->changes->named->transient($isExplained ? Transients::dropped($name) : $name);
         Sources::forget($id);

@@ -28,7 +28,7 @@ final class Statements
     /** @var array<string, true> Tables that were written with no snapshot. */
     private array $skipped = [];
     private ?Snapshots $last = null;
-    private bool $hasWrittenContent = false;
+    private bool $wroteContentLast = false;
     private bool $isBusy = false;
 
     public function __construct(Changes $changes, Callers $callers)
@@ -66,10 +66,10 @@ final class Statements
         return $sql;
     }
 
-    /** Whether the request has written posts, terms, their fields, or a table that pages read. */
-    public function hasWrittenContent(): bool
+    /** Whether the last statement that wrote was one to posts, terms, their fields, or a table that pages read. */
+    public function wroteContentLast(): bool
     {
-        return $this->hasWrittenContent;
+        return $this->wroteContentLast;
     }
 
     /** @return TableChange[] What has been written since the last call. */
@@ -110,6 +110,7 @@ final class Statements
             return;
         }
         if (!Relevance::table($table)) {
+            $this->wroteContentLast = false;
             return;
         }
         $this->registry ??= Registry::load();
@@ -125,7 +126,7 @@ final class Statements
         } else {
             $this->skipped[$table] = true;
         }
-        $isContent = $coreName === null ? $this->isRead[$table] : preg_match('/^(post|term)/', $coreName);
-        $this->hasWrittenContent = $this->hasWrittenContent || $isContent;
+        $isContent = (bool) preg_match('/^(post|term)/', (string) $coreName);
+        $this->wroteContentLast = $coreName === null ? $this->isRead[$table] : $isContent;
     }
 }
