@@ -236,6 +236,8 @@ class Programs:
     def mariadb(self, database: str) -> int:
         """Starts MariaDB with an empty database and no passwords, and returns its port."""
         port, options = free_port(), ["--no-defaults", f"--datadir={self.folder / 'mariadb'}"]
+        # A server that starts deletes the temporary tables that it finds, which might be another test's.
+        options += [f"--tmpdir={self.folder}"]
         options += ["--user=root"] * (os.geteuid() == 0)
         options += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"]
         run("mariadb-install-db", *options, "--skip-test-db", timeout=120)
