@@ -27,8 +27,6 @@ def cookies(reply: Reply) -> dict[str, str]:
 
 class WordPress:
     edge: Edge
-    site_settings = ""
-    """More lines for the edge's site."""
 
     def __init__(
         self, programs: Programs, version: str, theme: str, constants: bool = True, opcache_seconds: int = 0
@@ -83,7 +81,7 @@ class WordPress:
         recipe = (ROOT / "examples" / "recipes" / "wordpress.toml").read_text()
         recipe = recipe.replace("example.com", "127.0.0.1").replace("http://127.0.0.1:3000", self.origin)
         # Readers make pages hot, and later tests expect a purge to lead to a miss.
-        recipe = recipe.replace("[[site]]\n", f"[[site]]\nrefetch_purged = false\n{self.site_settings}\n")
+        recipe = recipe.replace("[[site]]\n", "[[site]]\nrefetch_purged = false\n")
         admin = f'token = "admin-token", site_tokens = [{{ site = "wordpress", token = "{SITE_TOKEN}" }}]'
         settings = f'log.access = "off"\nadmin = {{ {admin} }}\n{recipe}'
         self.edge = self.programs.edge(settings, self.port, admin_port=self.admin_port)

@@ -11,7 +11,8 @@ namespace Selvedge;
  */
 final class Bookkeeping
 {
-    private const VISITS = '/(?:^|[_-])(?:post|page)?(?:views?|visits?|hits|impressions)(?:[_-]?count)?(?:[_-]|$)/i';
+    private const VISITS = '/(?:^|[_-])(?:post|page)?(?:views|visits|hits|impressions'
+        . '|(?:views?|visits?|hits?)[_-]?count)(?:[_-]|$)/i';
     private const TOUCHED = '/(?:^|_)(?:(?:updated|modified)_(?:at|on|gmt)'
         . '|(?:last|date)_?(?:updated|modified|seen))$/i';
     private const NOW_SECONDS = 60;
@@ -24,6 +25,18 @@ final class Bookkeeping
     public static function isColumn(string $column): bool
     {
         return self::isField($column) || preg_match(self::TOUCHED, $column);
+    }
+
+    /**
+     * Whether a value is a number that has gone up by one, or the present time.
+     *
+     * @param mixed $old
+     * @param mixed $new
+     */
+    public static function isStep($old, $new, int $now): bool
+    {
+        $isNext = is_numeric($old) && is_numeric($new) && (float) $new === (float) $old + 1;
+        return $isNext || (is_numeric($new) && abs($new - $now) <= self::NOW_SECONDS);
     }
 
     /**

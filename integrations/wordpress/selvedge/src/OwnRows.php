@@ -30,10 +30,13 @@ final class OwnRows
         foreach ($values as $name => $value) {
             $rows[] = $wpdb->prepare("(%s, %s, 'no')", $name, $value);
         }
+        // The site's code may yet ask for the id of its own last row.
+        $insertId = $wpdb->insert_id;
         $wpdb->query(
             "INSERT INTO {$wpdb->base_prefix}options (option_name, option_value, autoload) VALUES "
                 . implode(', ', $rows) . ' ON DUPLICATE KEY UPDATE option_value = VALUES(option_value)'
         );
+        $wpdb->insert_id = $insertId;
     }
 
     public static function delete(string ...$names): void

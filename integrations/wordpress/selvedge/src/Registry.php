@@ -29,6 +29,8 @@ final class Registry
     public const UNTAGGED = 'untagged';
     /** Lists are chosen or sorted by this field. */
     public const LISTED = 'listed';
+    /** A render has rewritten it. */
+    public const REWRITTEN = 'rewritten';
 
     private const MAX_BYTES = 256 << 10;
 

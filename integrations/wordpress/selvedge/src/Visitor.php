@@ -5,8 +5,8 @@ declare(strict_types=1);
 namespace Selvedge;
 
 /**
- * Behind a web server that is not told of the edge, every visitor seems to have the edge's address. WordPress would take
- * two people's comments for one person's flood, and a plugin that limits logins would lock everyone out.
+ * Behind a web server that is not told of the edge, every visitor seems to have the edge's address. WordPress would
+ * take two people's comments for one person's flood, and a plugin that limits logins would lock everyone out.
  */
 final class Visitor
 {

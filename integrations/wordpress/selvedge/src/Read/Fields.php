@@ -14,7 +14,7 @@ final class Fields
     /** Its names are a type and a key. */
     public const LISTED = 'listed-field';
 
-    private const TYPES = ['post', 'term', 'user'];
+    public const TYPES = ['post', 'term', 'user'];
 
     /** The post whose fields WordPress is about to take from its cache. */
     public int $expectedPost = 0;
@@ -32,24 +32,14 @@ final class Fields
         }
     }
 
-    /** For a request that renders a page. */
-    public function ignoreRewritten(): void
-    {
-        foreach (self::TYPES as $type) {
-            add_action("updated_{$type}_meta", function ($row, $id, $key) use ($type): void {
-                $this->page->ignore($this->kind($type), "$type $id $key");
-            }, 10, 3);
-        }
-    }
-
     public function read(string $type, int $id, string $key): void
     {
-        $this->page->read($this->kind($type), "$type $id $key");
+        $this->page->read(self::kind($type, $this->page->prefix), "$type $id $key");
     }
 
     /** The sites of a network share their users. */
-    private function kind(string $type): string
+    public static function kind(string $type, string $sitesPrefix): string
     {
-        return $type === 'user' ? self::FIELD : $this->page->prefix . self::FIELD;
+        return $type === 'user' ? self::FIELD : $sitesPrefix . self::FIELD;
     }
 }

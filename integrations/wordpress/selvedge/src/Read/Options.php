@@ -31,15 +31,13 @@ final class Options
     }
 
     /** For a request that renders a page. */
-    public function ignoreRewritten(): void
+    public function noteAdded(): void
     {
-        $ignore = function ($name): void {
-            $this->page->ignore($this->page->prefix . self::OPTION, (string) $name);
-            $this->page->ignore($this->page->prefix . self::COMMON, (string) $name);
+        $leaveToRewrites = function ($name): void {
             unset($this->added[$name]);
         };
-        add_action('updated_option', $ignore);
-        add_action('deleted_option', $ignore);
+        add_action('updated_option', $leaveToRewrites);
+        add_action('deleted_option', $leaveToRewrites);
         add_action('added_option', function ($name): void {
             if ($this->commonFilters === null && !str_contains((string) $name, '_transient_')) {
                 $this->page->ignore($this->page->prefix . self::COMMON, (string) $name);

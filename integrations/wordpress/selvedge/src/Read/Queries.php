@@ -17,7 +17,7 @@ use WP_User_Query;
  */
 final class Queries
 {
-    private const SELECT = '~^(?:[\s(]+|/\*.*?\*/)*+(?:SELECT|WITH)\b~is';
+    private const SELECT = '~^(?:[\s(]+|/\*.*?\*/|(?:--\s|#)[^\n]*)*+(?:SELECT|WITH)\b~is';
 
     private Page $page;
     private Callers $callers;

@@ -94,8 +94,16 @@ final class Response
         $query = $GLOBALS['wp_the_query'] ?? null;
         return (defined('DONOTCACHEPAGE') && DONOTCACHEPAGE)
             || !empty($GLOBALS['current_user']->ID)
+            || self::showsTaxesByAddress()
             || preg_grep('/^comment_author_/', array_keys($_COOKIE))
             || ($query && ($query->is_preview || ($query->is_singular && !empty($query->post->post_password))));
+    }
+
+    /** WooCommerce's other setting for this, "geolocation_ajax", is made for caches. */
+    private static function showsTaxesByAddress(): bool
+    {
+        return did_filter('woocommerce_geolocate_ip')
+            && get_option('woocommerce_default_customer_address') === 'geolocation';
     }
 
     /**

@@ -102,7 +102,7 @@ final class Tagging
                 array_push($this->tags, ...self::withoutParts($names));
             } elseif ($kind === Options::COMMON || $kind === Options::OPTION) {
                 $this->options($prefix, $names, $kind === Options::OPTION);
-            } elseif ($kind === Options::NETWORK || $kind === Transients::FILLED) {
+            } elseif (in_array($kind, [Options::NETWORK, Transients::FILLED, Transients::MISSED], true)) {
                 $this->register(Registry::UNTAGGED, $kind, $names);
             } elseif ($kind === Fields::FIELD) {
                 $this->fields($prefix, $names);

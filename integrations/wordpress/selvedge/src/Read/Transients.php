@@ -16,12 +16,16 @@ final class Transients
     public const TRANSIENT = 'transient';
     /** The kind of read of one that the page has added to from the database. */
     public const FILLED = 'filled-transient';
+    /** The kind of read of one that the page found missing, and did not make. */
+    public const MISSED = 'missed-transient';
     /** The kind of read that a call to another server is. */
     public const REMOTE = 'remote';
     /** Fired with a name, when a transient has been given a value that its sources do not account for. */
     public const CHANGED_ACTION = 'selvedge_transient_changed';
     /** Fired with a name, when a request that is no page has changed a transient after reading the database. */
     public const FILLED_ACTION = 'selvedge_transient_filled';
+    /** Fired with a name, when a request that is no page has made a missing transient. */
+    public const MADE_ACTION = 'selvedge_transient_made';
     /** Fired with a name, when a transient that was deleted has been made again as it was. */
     public const RESTORED_ACTION = 'selvedge_transient_restored';
 
@@ -158,6 +162,14 @@ final class Transients
         }
     }
 
+    /** A page that shows something else while a transient is missing changes when another request makes it. */
+    public function addMissing(): void
+    {
+        foreach ($this->fetches as $name => $fetch) {
+            $fetch['value'] === null && $this->page->read(self::MISSED, $name);
+        }
+    }
+
     /**
      * A plugin may keep a transient after its sources have changed. The page then changes when that is dropped,
      * by any deletion or by a new version, and so it is tagged for those too.
@@ -233,9 +245,12 @@ final class Transients
         }
         $isFromDatabase = self::followsFromDatabase($this->sources->made($id, $seconds) ?? []);
         if ($fetch['value'] === null) {
-            // Any page that wanted it would have made the same. An empty list says no more than a missing one.
+            // A page that makes it would have made the same. An empty list says no more than a missing one.
             $isNoChange = $isFromDatabase || $this->onlyReads || $value === [];
             $this->begun[$name] = true;
+            if (!$this->rendersPage && $value !== []) {
+                do_action(self::MADE_ACTION, $name);
+            }
         } elseif ($this->onlyReads || isset($this->begun[$name])) {
             $isNoChange = $isFromDatabase;
         } else {

@@ -18,6 +18,7 @@ final class Watch
     private Sources $sources;
     private Transients $transients;
     private Options $options;
+    private ?Rewrites $rewrites = null;
     private ?ObjectCache $cache;
     private float $start;
 
@@ -31,8 +32,8 @@ final class Watch
         $this->options = new Options($this->page);
         $fields = new Fields($this->page);
         if ($rendersPage) {
-            $this->options->ignoreRewritten();
-            $fields->ignoreRewritten();
+            $this->options->noteAdded();
+            $this->rewrites = new Rewrites($this->page);
         }
         $entries = wp_using_ext_object_cache() ? new CachedEntries($this->page, $this->sources) : null;
         $loads = new Loads($this->page, $this->callers, $this->transients);
@@ -55,10 +56,12 @@ final class Watch
         try {
             $filters = $this->options->addToPage();
             $this->transients->addUnwatched($filters);
+            $this->transients->addMissing();
             $this->transients->addOutdated($this->sources->addToPage());
             $registry = Registry::load();
+            $undecided = $this->rewrites ? $this->rewrites->decide($registry) : [];
             $tagging = Tagging::of($this->page->since(0), $registry);
-            $isCovered = $registry->add($tagging->lines, $this->start);
+            $isCovered = $registry->add([...$tagging->lines, ...$undecided], $this->start);
         } catch (\Throwable $error) {
             error_log("Selvedge has a page not stored, since it could not tag it: {$error->getMessage()}");
             return null;
@@ -67,6 +70,6 @@ final class Watch
             do_action(Registry::UNUSABLE_ACTION);
             return null;
         }
-        return $isCovered && !$this->options->isUndecided() ? $tagging->tags : null;
+        return $isCovered && !$undecided && !$this->options->isUndecided() ? $tagging->tags : null;
     }
 }

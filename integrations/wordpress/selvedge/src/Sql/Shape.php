@@ -14,6 +14,8 @@ final class Shape
 {
     /** A statement that names more rows than this counts as reading them all. */
     private const MAX_ROWS = 40;
+    /** MySQL takes many spellings of a date, or of a text that is not ASCII, for the same, and "12-a-slug" for 12. */
+    private const INEXACT = '/^\d+[-:_\/ ]|[^ -~]/';
     /** Stands for the key of every row. */
     public const ANY_KEY = '*';
 
@@ -46,8 +48,7 @@ final class Shape
         ksort($values);
         foreach ($values as $column => $list) {
             $list = array_unique(array_map([self::class, 'comparable'], $list));
-            // MySQL takes many spellings of a date, or of a text that is not ASCII, for the same.
-            if (count($list) * count($keys) > self::MAX_ROWS || preg_grep('/^\d+[-:]\d|[^ -~]/', $list)) {
+            if (count($list) * count($keys) > self::MAX_ROWS || preg_grep(self::INEXACT, $list)) {
                 continue;
             }
             $keyColumns[] = $column;

@@ -9,7 +9,8 @@ namespace Selvedge\Sql;
  */
 final class Write
 {
-    private const START = '~^(?:\s+|/\*.*?\*/)*+(INSERT|REPLACE|UPDATE|DELETE|TRUNCATE|ALTER|DROP|RENAME|LOAD)\b'
+    private const START = '~^(?:\s+|/\*.*?\*/|(?:--\s|#)[^\n]*)*+'
+        . '(INSERT|REPLACE|UPDATE|DELETE|TRUNCATE|ALTER|DROP|RENAME|LOAD)\b'
         . '(?:\s+(?:LOW_PRIORITY|HIGH_PRIORITY|DELAYED|QUICK|IGNORE|INTO|FROM|TABLE|IF\s+EXISTS)\b)*+'
         . '\s*(?:`?\w+`?\.)?`?([\w$]+)`?(\s*\(|\s+(?:SET|WHERE|VALUES?|SELECT)\b|[\s;]*$)?~is';
 

@@ -46,6 +46,7 @@ final class Hooks
         'networkOption' => ['add_site_option', 'update_site_option', 'delete_site_option'],
         'transientChanged' => [Transients::CHANGED_ACTION],
         'transientFilled' => [Transients::FILLED_ACTION],
+        'transientMade' => [Transients::MADE_ACTION],
         'transientRestored' => [Transients::RESTORED_ACTION],
         'transientDeleted' => ['deleted_transient', 'deleted_site_transient'],
         'blog' => ['wp_update_site', 'wp_delete_site', 'wp_insert_site'],
@@ -247,6 +248,11 @@ final class Hooks
     private function transientFilled($name): void
     {
         $this->changes->named->filledTransient((string) $name);
+    }
+
+    private function transientMade($name): void
+    {
+        $this->changes->named->madeTransient((string) $name);
     }
 
     private function transientRestored($name): void

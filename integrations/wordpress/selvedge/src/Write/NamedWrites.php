@@ -76,6 +76,14 @@ final class NamedWrites
         });
     }
 
+    /** If no page goes without it, then each has had it, or has made the same. */
+    public function madeTransient(string $name): void
+    {
+        $this->add("made $name", function (Registry $registry) use ($name): void {
+            $registry->has(Registry::UNTAGGED, Transients::MISSED, $name) && $this->tagTransient($registry, $name);
+        });
+    }
+
     public function forgetTransient(string $name): void
     {
         unset($this->writes[get_current_blog_id() . " $name"]);

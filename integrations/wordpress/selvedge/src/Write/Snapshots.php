@@ -54,13 +54,12 @@ final class Snapshots
     /** Called before the next statement of any kind, while the insert id is still that of this table's. */
     public function afterWrite(): void
     {
-        global $wpdb;
         $condition = $this->pending;
         $this->pending = null;
         if ($condition === null) {
             return;
         }
-        $first = $this->counterColumn === null ? 0 : (int) $wpdb->insert_id;
+        $first = $this->counterColumn === null ? 0 : self::insertId();
         // The ids of several new rows need not be adjacent, so that may take in those of other requests.
         $byId = $first > 0 ? "`$this->counterColumn` " . ($this->addsSeveral ? '>=' : '=') . " '$first'" : '0';
         $this->before += array_fill_keys(array_keys($this->select("$condition OR $byId")), null);
@@ -88,6 +87,13 @@ final class Snapshots
             $pairs[] = [$row, $after[$id] ?? null];
         }
         return $this->isUnknown ? null : array_filter($pairs, static fn(array $pair): bool => $pair !== [null, null]);
+    }
+
+    /** `$wpdb->insert()` clears WordPress's copy of the last id before its own statement is seen. */
+    private static function insertId(): int
+    {
+        global $wpdb;
+        return (int) ($wpdb->insert_id ?: $wpdb->get_var('SELECT LAST_INSERT_ID()'));
     }
 
     /** @return array<string, array<string, string|null>> By a condition that selects the row. */

@@ -48,7 +48,12 @@ final class Statements
             return $sql;
         }
         $this->isBusy = true;
+        $checksCharset = $GLOBALS['wpdb']->check_current_query;
         try {
+            if (preg_match('/^\s*LOCK\s+TABLE/i', $sql)) {
+                // Under the lock, no other table can be read.
+                $this->registry ??= Registry::load();
+            }
             if ($this->last && preg_match('/\bROW_COUNT\b|^\s*SHOW\s+WARNINGS/i', $sql)) {
                 // It asks about the last statement, so none of ours may come between.
                 $this->last->giveUp();
@@ -62,6 +67,7 @@ final class Statements
         } catch (\Throwable $error) {
             $this->changes->everything('unknown');
         }
+        self::restoreCharsetCheck($checksCharset);
         $this->isBusy = false;
         return $sql;
     }
@@ -87,6 +93,21 @@ final class Statements
         $this->registry = null;
         $this->isRead = $this->snapshots = $this->unhooked = $this->skipped = [];
         return $tables;
+    }
+
+    /**
+     * `$wpdb->insert()` checks each value against its own column, and turns off the check of the whole statement
+     * against the table's narrowest charset. Any query of ours turns that on again, and it would refuse a valid write.
+     *
+     * @param mixed $checks
+     */
+    private static function restoreCharsetCheck($checks): void
+    {
+        $set = static function ($database) use ($checks): void {
+            $database->check_current_query = $checks;
+        };
+        // The property is protected.
+        \Closure::bind($set, null, $GLOBALS['wpdb'])($GLOBALS['wpdb']);
     }
 
     private function finishLast(): void

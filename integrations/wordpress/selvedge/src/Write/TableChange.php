@@ -14,6 +14,9 @@ use Selvedge\Tags;
  */
 final class TableChange
 {
+    /** After a key, it stands for those rows as a page that counts its renders in them needs them purged. */
+    private const BUT_FOR_COUNTS = 'but for counts';
+
     public string $name;
     /** @var array<array{array<string, string|null>|null, array<string, string|null>|null}>|null As Snapshots gives. */
     public ?array $rows = null;
@@ -44,6 +47,9 @@ final class TableChange
                     $tags[] = $key === Shape::ANY_KEY ? Tags::table($this->name) : Tags::rows($shape->name(), $key);
                     if ($page && $before && $after && self::isCount($before, $after)) {
                         $page->ignore(Tables::ROWS, Tables::name($shape, $key));
+                        $page->read(Tables::ROWS, Tables::name($shape, $key . self::BUT_FOR_COUNTS));
+                    } elseif ($key !== Shape::ANY_KEY) {
+                        $tags[] = Tags::rows($shape->name(), $key . self::BUT_FOR_COUNTS);
                     }
                 }
             }
