@@ -15,10 +15,10 @@ final class RecentPurges
 
     private const MAX_BYTES = 16 << 10;
 
-    /** @var string[] */
-    private array $words;
-    /** @var array<string, int> Where each word last stands. */
-    private array $positions;
+    /** @var string[] Each begins with its mark. */
+    private array $purges;
+    /** @var array<int, array<string, int>> The words of those that have been needed, as keys. Most pages need few. */
+    private array $words = [];
     /** Purges before this time have been dropped. */
     private float $start = 0;
 
@@ -28,8 +28,7 @@ final class RecentPurges
             $text = (string) strstr($text, ' @');
             $this->start = $text === '' ? INF : (float) substr($text, 2, 20);
         }
-        $this->words = explode(' ', $text);
-        $this->positions = array_flip($this->words);
+        $this->purges = array_slice(explode(' @', $text), 1);
     }
 
     public static function load(): self
@@ -68,14 +67,13 @@ final class RecentPurges
         if ((float) $mark < $this->start) {
             return true;
         }
-        foreach (array_keys(array_intersect_key(array_flip($tags), $this->positions)) as $tag) {
-            $position = $this->positions[$tag];
-            while ($position > 0 && !str_starts_with($this->words[$position], '@')) {
-                $position--;
-            }
-            $purge = substr($this->words[$position], 1);
-            if ((float) $purge >= (float) $mark && strstr($purge, '/') !== strstr($mark, '/')) {
-                return true;
+        [$made, $request, $wanted] = [(float) $mark, strstr($mark, '/') . ' ', array_flip($tags)];
+        foreach ($this->purges as $at => $purge) {
+            if ((float) $purge >= $made && !str_contains($purge, $request)) {
+                $this->words[$at] ??= array_flip(explode(' ', $purge));
+                if (array_intersect_key($this->words[$at], $wanted)) {
+                    return true;
+                }
             }
         }
         return false;

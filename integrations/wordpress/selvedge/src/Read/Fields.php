@@ -25,8 +25,10 @@ final class Fields
         $this->page = $page;
         foreach (self::TYPES as $type) {
             add_filter("get_{$type}_metadata", function ($value, $id = 0, $key = '') use ($type) {
-                $this->expectedPost = (int) $id;
-                $this->read($type, (int) $id, \is_scalar($key) ? (string) $key : '');
+                // A shop's page comes here very often, so this does what `read` does without the call.
+                $id = $this->expectedPost = (int) $id;
+                $kind = $type === 'user' ? self::FIELD : $this->page->prefix . self::FIELD;
+                $this->page->read($kind, \is_scalar($key) ? "$type $id $key" : "$type $id ");
                 return $value;
             }, PHP_INT_MAX, 5);
         }

@@ -56,15 +56,16 @@ final class Options
     public function addToPage(): string
     {
         $filters = array_keys($GLOBALS['wp_filters']);
-        $early = self::joined(array_slice($filters, 0, $this->commonFilters));
-        $late = self::joined(array_slice($filters, $this->commonFilters ?? count($filters)));
-        $common = self::names($early);
-        $others = self::names($late);
+        $all = self::joined($filters) . "\0";
+        $firstLate = $filters[$this->commonFilters ?? count($filters)] ?? null;
+        $lateStart = $firstLate === null ? strlen($all) : (int) strpos($all, "\0$firstLate\0");
+        $common = self::names(substr($all, 0, $lateStart));
+        $others = self::names(substr($all, $lateStart));
         foreach ($this->page->prefixes() as $prefix) {
             $this->page->readAll($prefix . self::COMMON, $common);
             $this->page->readAll($prefix . self::OPTION, $others);
         }
-        return $early . $late;
+        return $all;
     }
 
     /**

@@ -127,9 +127,12 @@ final class Page
         $found = [];
         foreach ([self::TAG => $this->tags] + $this->reads as $kind => $steps) {
             $steps = $step === 0 ? $steps : array_filter($steps, static fn(int $readIn): bool => $readIn >= $step);
-            foreach (array_diff_key($steps, $this->ignored[$kind] ?? []) as $name => $readIn) {
-                $found[$kind][] = (string) $name;
+            $steps = isset($this->ignored[$kind]) ? array_diff_key($steps, $this->ignored[$kind]) : $steps;
+            $names = [];
+            foreach ($steps as $name => $readIn) {
+                $names[] = (string) $name;
             }
+            $found += $names ? [$kind => $names] : [];
         }
         return $found;
     }
