@@ -93,7 +93,9 @@ final class Snapshots
     private static function insertId(): int
     {
         global $wpdb;
-        return (int) ($wpdb->insert_id ?: $wpdb->get_var('SELECT LAST_INSERT_ID()'));
+        // LAST_INSERT_ID() would give an older row's after a statement that added none.
+        $connection = $wpdb->dbh;
+        return (int) ($wpdb->insert_id ?: ($connection instanceof \mysqli ? $connection->insert_id : 0));
     }
 
     /** @return array<string, array<string, string|null>> By a condition that selects the row. */
