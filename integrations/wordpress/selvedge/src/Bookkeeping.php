@@ -36,7 +36,7 @@ final class Bookkeeping
     public static function isStep($old, $new, int $now): bool
     {
         $isNext = is_numeric($old) && is_numeric($new) && (float) $new === (float) $old + 1;
-        return $isNext || (is_numeric($new) && abs($new - $now) <= self::NOW_SECONDS);
+        return $isNext || self::isNow($new, $now);
     }
 
     /**
@@ -48,7 +48,7 @@ final class Bookkeeping
     public static function isTouch($old, $new, int $now): bool
     {
         if (!is_array($new)) {
-            return $old === $new || (is_numeric($new) && abs($new - $now) <= self::NOW_SECONDS);
+            return $old === $new || self::isNow($new, $now);
         } elseif (!is_array($old) || array_diff_key($old, $new)) {
             return false;
         }
@@ -59,5 +59,11 @@ final class Bookkeeping
             }
         }
         return array_keys(array_intersect_key($new, $old)) === array_keys($old);
+    }
+
+    /** @param mixed $value */
+    private static function isNow($value, int $now): bool
+    {
+        return is_numeric($value) && abs($value - $now) <= self::NOW_SECONDS;
     }
 }
