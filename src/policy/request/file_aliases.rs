@@ -3,7 +3,7 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use super::try_files::{around, decoded, index_names, without_subsite};
+use super::try_files::{around, decoded, index_names, leading_scripts, without_subsite};
 use crate::config::{Root, TryFile};
 use crate::policy::headers::encoding::Coding;
 
@@ -24,8 +24,8 @@ pub fn spellings(root: &Root, path: &str) -> Vec<String> {
     let Ok(plain) = decoded(path) else { return vec![] };
     let mut spellings = vec![];
     for whole in [&*plain].into_iter().chain(without_subsite(root, &plain)) {
-        let script = memchr::memmem::find(whole, b".php/").map(|at| &whole[..at + 4]);
-        let others = [whole].into_iter().chain(script).filter(|other| *other != path.as_bytes());
+        let others =
+            [whole].into_iter().chain(leading_scripts(whole)).filter(|other| *other != path.as_bytes());
         spellings.extend(others.map(escaped).filter(|other| other != path));
     }
     spellings

@@ -8,6 +8,10 @@ use super::file_names;
 use crate::config::{Root, TryFile, values};
 use crate::observe::Reason;
 
+/// How many names in one path may be taken for a script that a path of its own follows. Each costs a look at the disk
+/// and at every guard.
+const MAX_SCRIPTS_IN_PATH: usize = 4;
+
 /// What a path in the root is. `F` is whatever the caller needs to know of a file.
 pub enum Entry<F> {
     /// Devices, sockets and pipes count as missing.
@@ -124,6 +128,12 @@ pub(super) fn around(before: &str, path: &[u8], after: &str) -> Vec<u8> {
     if joined.starts_with(b"/") { joined } else { [b"/", &joined[..]].concat() }
 }
 
+/// The starts of a path that may name a script, shortest first, as `/index.php` does in `/index.php/about`.
+pub(super) fn leading_scripts(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let starts = memchr::memchr_iter(b'/', path).map(|slash| &path[..slash]);
+    starts.filter(|start| start.ends_with(b".php")).take(MAX_SCRIPTS_IN_PATH)
+}
+
 pub(super) fn without_subsite<'p>(root: &Root, path: &'p [u8]) -> Option<&'p [u8]> {
     if root.subsite_paths.is_empty() {
         return None;
@@ -161,12 +171,12 @@ impl<F, E, L: FnMut(&[u8]) -> Result<Entry<F>, E>> Finder<'_, L> {
 
     /// `None` if nothing is there.
     fn at(&mut self, path: &[u8]) -> Result<Option<Answer<F>>, E> {
-        // A script may be followed by a path of its own, as in `/index.php/about`.
-        let script_ends = memchr::memmem::find_iter(path, b".php/").map(|at| at + 4);
-        for end in script_ends.take_while(|_| self.root.runs_scripts()) {
-            match (self.look)(&path[..end])? {
+        for script in leading_scripts(path).take_while(|_| self.root.runs_scripts()) {
+            match (self.look)(script)? {
                 Entry::Folder => {}
-                Entry::File(_, target) => return Ok(Some(self.script(&path[..end], &path[end..], &target))),
+                Entry::File(_, target) => {
+                    return Ok(Some(self.script(script, &path[script.len()..], &target)));
+                }
                 Entry::Unreadable => return Ok(Some(Answer::Refused(Reason::FileUnreadable))),
                 Entry::Missing => return Ok(None),
             }

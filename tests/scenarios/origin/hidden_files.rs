@@ -311,3 +311,22 @@ fn presets_keep_back_what_their_applications_htaccess_would() {
         }
     }
 }
+
+#[test]
+fn a_refusal_holds_for_a_script_in_a_folder_that_is_named_like_one() {
+    let deep = "/a.php/b.php/c.php/d.php/run.php";
+    let folder = Folder::with(&["/index.php", "/kit.php/admin.php", "/kit.php/open.php", deep]);
+    let php = PhpFpm::naming_scripts("");
+    let rules =
+        format!("[[site.rule]]\npath = ['/kit.php/admin.php', '{deep}']\nrespond = {{ status = 403 }}");
+    let rig = folder.serve(&format!("{}\n{rules}", php.setting()));
+    for path in ["/kit.php/admin.php", "/kit.php/admin.php/x", deep] {
+        assert_eq!(rig.get(path).status, 403, "{path}");
+    }
+    assert!(php.seen().is_empty());
+    rig.get("/kit.php/open.php/x");
+    assert_eq!(php.last()["SCRIPT_NAME"], "/kit.php/open.php");
+    // No rule is asked about a script that lies so deep, so it is not run with a path of its own.
+    rig.get(&format!("{deep}/x"));
+    assert_eq!(php.last()["SCRIPT_NAME"], "/index.php");
+}
