@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-/// The origins are numbered from 0, and the backups follow them.
+/// The backups' numbers follow the origins'.
 pub struct Retries {
     origins: Tier,
     backups: Tier,
@@ -15,9 +15,11 @@ pub struct Retries {
     pub needs_new_connection: bool,
 }
 
-/// A route's origins, or its backups.
+/// Those of a route's origins that can answer a request, or its backups.
 #[derive(Clone, Copy)]
 pub struct Tier {
+    /// The number of the one that is listed first.
+    pub start: usize,
     pub count: usize,
     /// Which of them to begin with. It wraps around.
     pub first: usize,
@@ -25,7 +27,7 @@ pub struct Tier {
 
 impl Tier {
     fn in_order(self) -> impl Iterator<Item = usize> {
-        (0..self.count).map(move |step| (self.first % self.count + step) % self.count)
+        (0..self.count).map(move |step| self.start + (self.first % self.count + step) % self.count)
     }
 }
 
@@ -36,12 +38,11 @@ impl Retries {
 
     /// The origins that may still be tried, in order.
     pub fn candidates(&self) -> impl Iterator<Item = usize> {
-        let backups = self.backups.in_order().map(|backup| self.origins.count + backup);
-        self.origins.in_order().chain(backups).filter(|index| !self.ruled_out.contains(index))
+        self.origins.in_order().chain(self.backups.in_order()).filter(|index| !self.ruled_out.contains(index))
     }
 
     pub fn is_backup(&self, origin: usize) -> bool {
-        origin >= self.origins.count
+        origin >= self.backups.start
     }
 
     /// It cannot be reached, or has answered with one of `retry_statuses`.
@@ -72,10 +73,8 @@ impl Retries {
 
     /// Last of its tier, that is. An origin whose idle connection has closed still comes before every backup.
     fn put_last(&mut self, origin: usize) {
-        match origin.checked_sub(self.origins.count) {
-            Some(backup) => self.backups.first = backup + 1,
-            None => self.origins.first = origin + 1,
-        }
+        let tier = if self.is_backup(origin) { &mut self.backups } else { &mut self.origins };
+        tier.first = origin - tier.start + 1;
     }
 
     fn has_another(&self) -> bool {
@@ -88,7 +87,8 @@ mod tests {
     use super::*;
 
     fn among(origins: usize, backups: usize, may_repeat: bool) -> Retries {
-        Retries::new(Tier { count: origins, first: 4 }, Tier { count: backups, first: 1 }, may_repeat)
+        let backups = Tier { start: origins, count: backups, first: 1 };
+        Retries::new(Tier { start: 0, count: origins, first: 4 }, backups, may_repeat)
     }
 
     fn left(retries: &Retries) -> Vec<usize> {

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io;
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -292,32 +293,27 @@ impl Upstream {
         may_repeat: bool,
         now: Time,
     ) -> Retries {
-        let tier = |start: usize, count: usize, rotation: &Rotation, wanted: Option<usize>| {
+        let tier = |numbers: Range<usize>, rotation: &Rotation, wanted: Option<usize>| {
+            let (start, count) = (numbers.start, numbers.len());
             let logged_in = || {
                 let pinned = request.pinned?;
-                self.transports[start..start + count].iter().position(|transport| transport.has_login(pinned))
+                self.transports[numbers].iter().position(|transport| transport.has_login(pinned))
             };
             let in_turn = || rotation.next(|index| self.backends[start + index].health.is_available(now));
-            Tier { count, first: wanted.or_else(logged_in).unwrap_or_else(in_turn) }
+            Tier { start, count, first: wanted.or_else(logged_in).unwrap_or_else(in_turn) }
         };
-        // A file must not take one of php-fpm's turns.
-        let is_for_folder = in_root.is_some_and(|in_root| in_root.script().is_none());
-        let first = match in_root {
-            None => request.first_origin,
-            Some(_) if is_for_folder => Some(self.folder()),
-            Some(_) => {
-                Some(request.first_origin.unwrap_or_else(|| self.rotation.next(|_| true)) % self.folder())
-            }
+        let backups_start = self.settings.origins.len();
+        let origins = match in_root.map(InRoot::script) {
+            None => tier(0..backups_start, &self.rotation, request.first_origin),
+            Some(Some(_)) => tier(0..self.folder(), &self.rotation, request.first_origin),
+            // A file must not take one of php-fpm's turns.
+            Some(None) => Tier { start: self.folder(), count: 1, first: 0 },
         };
-        let origins = tier(0, self.settings.origins.len(), &self.rotation, first);
-        let backups = tier(origins.count, self.settings.backup_origins.len(), &self.backup_rotation, None);
-        let mut retries = Retries::new(origins, backups, may_repeat);
-        if in_root.is_some() {
-            for other_kind in (0..origins.count).filter(|index| (*index == self.folder()) != is_for_folder) {
-                retries.rule_out(other_kind);
-            }
-        }
-        retries
+        Retries::new(
+            origins,
+            tier(backups_start..self.backends.len(), &self.backup_rotation, None),
+            may_repeat,
+        )
     }
 
     /// A copy of its body, which may be empty, if `retry_statuses` applies to the request.
