@@ -117,10 +117,10 @@ fn apply<'a>(site: &DeTable<'a>, mut preset: DeTable<'a>) -> DeTable<'a> {
         }
     }
     if !site.contains_key("strip_cookies") {
-        preset.insert(Spanned::new(0..0, AS_IF_STRIPPED.into()), Spanned::new(0..0, DeValue::Boolean(true)));
+        turn_on(&mut preset, AS_IF_STRIPPED);
     }
     if preset.contains_key("strip_query") && !site.contains_key("strip_query") {
-        preset.insert(Spanned::new(0..0, STRIP_CLICK_IDS.into()), Spanned::new(0..0, DeValue::Boolean(true)));
+        turn_on(&mut preset, STRIP_CLICK_IDS);
     }
     fill(&mut site, preset.iter());
     own_rules.append(&mut preset_rules);
@@ -251,13 +251,16 @@ fn fill<'a: 't, 't>(
                     limit_to_usual_requests(table, None);
                 }
                 if name == "browser_ttl" && !table.contains_key(SKIPS_ASSETS) {
-                    let on = Spanned::new(0..0, DeValue::Boolean(true));
-                    table.insert(Spanned::new(0..0, SKIPS_ASSETS.into()), on);
+                    turn_on(table, SKIPS_ASSETS);
                 }
                 table.insert(key.clone(), default.clone());
             }
         }
     }
+}
+
+fn turn_on(table: &mut DeTable<'_>, key: &'static str) {
+    table.insert(Spanned::new(0..0, key.into()), Spanned::new(0..0, DeValue::Boolean(true)));
 }
 
 /// `sites_own` is what the site has written for that key.

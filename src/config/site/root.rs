@@ -187,14 +187,19 @@ pub fn existing_folder(text: &str, base: &Path) -> Parsed<PathBuf> {
     // A later link is left as it is, since a deployment may move it.
     let Some(up) = path.ancestors().find(|start| start.ends_with("..")) else { return Ok(path) };
     let real = up.canonicalize().map_err(|error| format!("{}: {error}", up.display()))?;
-    Ok(real.components().chain(path.components().skip(up.components().count())).collect())
+    Ok(with_start_replaced(&path, up, &real))
 }
 
 /// It is without links as far as it exists.
 pub fn real_path(path: &Path) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
     let (start, real) = path.ancestors().find_map(|start| Some((start, start.canonicalize().ok()?)))?;
-    Some(real.components().chain(path.components().skip(start.components().count())).collect())
+    Some(with_start_replaced(&path, start, &real))
+}
+
+/// `start` is one of the ancestors of `path`.
+fn with_start_replaced(path: &Path, start: &Path, replacement: &Path) -> PathBuf {
+    replacement.components().chain(path.components().skip(start.components().count())).collect()
 }
 
 fn absolute_path(text: &str) -> Parsed<PathBuf> {
