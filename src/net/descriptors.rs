@@ -89,10 +89,14 @@ pub fn for_peer() -> Option<Descriptor> {
 }
 
 pub async fn for_outgoing(timeout: Duration) -> io::Result<Outgoing> {
+    // This takes none that another is waiting for, and spares most requests a timer.
+    if let (Ok(_own), Ok(_shared)) = (OUTGOING.try_acquire(), SHARED.try_acquire()) {
+        return Ok(Outgoing { _own, _shared });
+    }
     let taking = async {
         Some(Outgoing { _own: OUTGOING.acquire().await.ok()?, _shared: SHARED.acquire().await.ok()? })
     };
-    tokio::time::timeout(timeout, taking).await.ok().flatten().ok_or_else(shortage)
+    Box::pin(tokio::time::timeout(timeout, taking)).await.ok().flatten().ok_or_else(shortage)
 }
 
 fn free_for_outgoing() -> usize {

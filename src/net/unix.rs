@@ -26,21 +26,26 @@ pub async fn connect(path: &Path) -> io::Result<TcpStream> {
 
 /// The same, for a caller that will hand the socket to the runtime itself. It does not block.
 pub async fn connect_unregistered(path: &Path) -> io::Result<std::net::TcpStream> {
-    let address = SockAddr::unix(path)?;
     loop {
-        let socket = new_socket()?;
-        // A Unix socket connects at once or not at all.
-        match socket.connect(&address) {
-            // The server's queue is full, where TCP would wait.
+        match try_connect(path) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(10)).await
             }
-            // Servers remove the file when they stop.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Err(io::Error::new(io::ErrorKind::ConnectionRefused, error));
-            }
-            connected => return connected.map(|()| socket.into()),
+            result => return result,
         }
+    }
+}
+
+/// A Unix socket connects at once or not at all. `ErrorKind::WouldBlock` means that the server's queue is full, where TCP
+/// would wait.
+pub fn try_connect(path: &Path) -> io::Result<std::net::TcpStream> {
+    let socket = new_socket()?;
+    match socket.connect(&SockAddr::unix(path)?) {
+        // Servers remove the file when they stop.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Err(io::Error::new(io::ErrorKind::ConnectionRefused, error))
+        }
+        connected => connected.map(|()| socket.into()),
     }
 }
 

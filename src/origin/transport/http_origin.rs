@@ -102,9 +102,7 @@ impl HttpOrigin {
     }
 
     async fn open_for(&self, how: &Try<'_>, needs: Needs) -> io::Result<Connection> {
-        if !descriptors::can_spare_outgoing() {
-            how.budget.shortage.notify_one();
-        }
+        how.ask_for_room_if_short();
         let opening = self.open(how.settings, how.now, needs);
         if needs.http2 && !how.needs_new_connection {
             self.pool.open_shared(needs, opening).await

@@ -20,7 +20,7 @@ use crate::body::Polled;
 use crate::clock::Time;
 use crate::config;
 use crate::memory::Budget;
-use crate::net::{BoxError, Slot};
+use crate::net::{BoxError, Slot, descriptors};
 use crate::observe::Reason;
 
 pub type Sent = Result<Response<Box<dyn Download>>, Fault>;
@@ -111,6 +111,15 @@ pub struct Try<'a> {
     pub is_call: bool,
     /// To be called once the origin has taken the connection.
     pub on_connected: &'a (dyn Fn() + Sync),
+}
+
+impl Try<'_> {
+    /// Call it before opening a socket or a file. If descriptors are short, idle connections are then closed.
+    pub(super) fn ask_for_room_if_short(&self) {
+        if !descriptors::can_spare_outgoing() {
+            self.budget.shortage.notify_one();
+        }
+    }
 }
 
 /// What answers a request in a root. That decides between the folder and php-fpm, so it is found before either is asked.

@@ -56,7 +56,7 @@ impl Coding {
 }
 
 /// What a request's `Accept-Encoding` says.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Weights {
     of_codings: [u16; 3],
     /// What `identity` is given by name.
@@ -65,6 +65,18 @@ pub struct Weights {
 
 impl Weights {
     pub fn of(request: &HeaderMap) -> Self {
+        let mut lines = request.get_all(header::ACCEPT_ENCODING).into_iter();
+        // Most requests have what browsers send, which need not be parsed each time.
+        let of_codings = match (lines.next().map(HeaderValue::as_bytes), lines.next()) {
+            (Some(b"gzip, deflate, br, zstd"), None) => [1000, 1000, 1000],
+            (Some(b"gzip, deflate, br"), None) => [1000, 0, 1000],
+            (Some(b"gzip, deflate"), None) => [0, 0, 1000],
+            _ => return Self::parse(request),
+        };
+        Self { of_codings, identity: 0 }
+    }
+
+    fn parse(request: &HeaderMap) -> Self {
         let (mut named, mut others, mut identity) = ([None; 3], 0, 0);
         for (name, weight) in fields::list(request, header::ACCEPT_ENCODING).map(fields::weighted) {
             match Coding::ALL.into_iter().find(|coding| name.eq_ignore_ascii_case(coding.token().as_bytes()))
@@ -123,4 +135,14 @@ pub fn is_compressible_type(media_type: &str) -> bool {
     let is_rpc_stream =
         ["application/grpc", "application/connect+"].iter().any(|start| media_type.starts_with(start));
     !is_rpc_stream && (media_type.starts_with("text/") || ENDINGS.iter().any(|end| media_type.ends_with(end)))
+}
+
+#[test]
+fn what_browsers_send_has_the_weights_that_parsing_gives() {
+    for line in ["gzip, deflate, br, zstd", "gzip, deflate, br", "gzip, deflate"] {
+        let mut request = HeaderMap::from_iter([(header::ACCEPT_ENCODING, HeaderValue::from_static(line))]);
+        assert_eq!(Weights::of(&request), Weights::parse(&request), "{line}");
+        request.append(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip;q=0"));
+        assert!(!accepts_gzip(&request), "{line}");
+    }
 }

@@ -14,6 +14,7 @@ mod variables;
 use std::future::poll_fn;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -58,16 +59,25 @@ impl PhpFpm {
     async fn connect(&self, settings: &config::Upstream, now: Time) -> io::Result<(TcpStream, Outgoing)> {
         let timeout = settings.connect_timeout.min(settings.timeout);
         let descriptor = descriptors::for_outgoing(timeout).await?;
-        let Some(path) = &self.url.socket else {
-            return Ok((Box::pin(self.connect_by_tcp(timeout, now)).await?, descriptor));
+        let stream = match &self.url.socket {
+            None => Box::pin(self.connect_by_tcp(timeout, now)).await?,
+            Some(path) => match unix::try_connect(path) {
+                Ok(stream) => stream,
+                Err(_) => Box::pin(self.connect_or_explain(path, timeout)).await?,
+            },
         };
+        Ok((stream, descriptor))
+    }
+
+    /// It waits while php-fpm's queue is full, and names the cause of any other failure.
+    async fn connect_or_explain(&self, path: &Path, timeout: Duration) -> io::Result<TcpStream> {
         match tokio::time::timeout(timeout, unix::connect_unregistered(path)).await? {
-            Ok(stream) => Ok((stream, descriptor)),
+            Ok(stream) => Ok(stream),
             Err(error) if is_our_shortage(&error) => Err(error),
             Err(error) => {
-                let path = path.clone();
+                let path = path.to_owned();
                 let explain = move || Err(account::explain_socket(&path, &error));
-                Box::pin(self.calls.blocking(timeout, explain)).await
+                self.calls.blocking(timeout, explain).await
             }
         }
     }
@@ -122,9 +132,7 @@ impl PhpFpm {
         visitor: Visitor<'_>,
         how: &Try<'_>,
     ) -> Sent {
-        if !descriptors::can_spare_outgoing() {
-            how.budget.shortage.notify_one();
-        }
+        how.ask_for_room_if_short();
         let is_head = request.method() == Method::HEAD;
         let progress = request.body().progress();
         let mut exchange = self.begin(request, (script, visitor), how.settings, how.now).await?;

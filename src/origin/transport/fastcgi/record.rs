@@ -77,30 +77,50 @@ impl Default for Variables {
 }
 
 impl Variables {
-    pub fn add(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        self.add_bytes(name.as_ref(), value.as_ref());
+    /// Inlined, a name that is a constant is copied without a call.
+    #[inline(always)]
+    pub fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        let value = value.as_ref();
+        self.start_variable(name.len(), value.len());
+        self.bytes.extend_from_slice(name.as_bytes());
+        self.bytes.extend_from_slice(value);
     }
 
-    fn add_bytes(&mut self, name: &[u8], value: &[u8]) {
-        let size_of = |part: &[u8]| part.len() + if part.len() < 0x80 { 1 } else { 4 };
-        let size = size_of(name) + size_of(value);
-        if size > MAX_CONTENT {
-            self.is_too_large = true;
-            return;
+    /// The name is `prefix`, and then `rest`.
+    #[inline(always)]
+    pub fn add_prefixed(&mut self, prefix: &str, rest: impl ExactSizeIterator<Item = u8>, value: &[u8]) {
+        self.start_variable(prefix.len() + rest.len(), value.len());
+        self.bytes.extend_from_slice(prefix.as_bytes());
+        self.bytes.extend(rest);
+        self.bytes.extend_from_slice(value);
+    }
+
+    /// Writes the lengths of a name and a value, which must follow.
+    #[inline(always)]
+    fn start_variable(&mut self, name: usize, value: usize) {
+        if name < 0x80 && value < 0x80 && self.filled() + 2 + name + value <= MAX_CONTENT {
+            self.bytes.extend_from_slice(&[name as u8, value as u8]);
+        } else {
+            self.start_any_variable(name, value);
         }
+    }
+
+    #[inline(never)]
+    fn start_any_variable(&mut self, name: usize, value: usize) {
+        let size_of = |length: usize| length + if length < 0x80 { 1 } else { 4 };
+        let size = size_of(name) + size_of(value);
+        self.is_too_large |= size > MAX_CONTENT;
         // php-fpm cannot read a variable that goes on in the next record.
         if self.filled() + size > MAX_CONTENT {
             self.start_next_record();
         }
-        for length in [name.len(), value.len()] {
+        for length in [name, value] {
             if length < 0x80 {
                 self.bytes.push(length as u8);
             } else {
                 self.bytes.extend_from_slice(&(length as u32 | 1 << 31).to_be_bytes());
             }
         }
-        self.bytes.extend_from_slice(name);
-        self.bytes.extend_from_slice(value);
     }
 
     /// `None` if one variable was too large for a record.

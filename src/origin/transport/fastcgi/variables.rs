@@ -14,6 +14,21 @@ use crate::policy::headers::fields;
 /// WordPress offers links without `index.php` only under a server whose name it knows.
 const SOFTWARE: &str = "Selvedge (like nginx)";
 
+/// What each byte of a header's name becomes in its variable's name. It is 0 for all but letters, digits and the hyphen.
+static IN_VARIABLE: [u8; 256] = {
+    let mut table = [0; 256];
+    let mut byte = 0u8;
+    while byte.is_ascii() {
+        table[byte as usize] = match byte {
+            b'a'..=b'z' | b'0'..=b'9' => byte.to_ascii_uppercase(),
+            b'-' => b'_',
+            _ => 0,
+        };
+        byte += 1;
+    }
+    table
+};
+
 /// The start of the request, up to its body of `length` bytes. `None` if a header is too large for FastCGI.
 pub fn encode<B>(
     request: &Request<B>,
@@ -63,25 +78,22 @@ pub fn encode<B>(
 
 fn add_headers(variables: &mut Variables, headers: &HeaderMap) {
     let has_repeats = headers.len() > headers.keys_len();
-    let mut variable = Vec::with_capacity(64);
-    variable.extend_from_slice(b"HTTP_");
     let mut previous = None;
     for (name, value) in headers {
-        // `X_Role` and `X.Role` would become the variable of `X-Role`, and `Proxy` the one that names a proxy for
-        // the script's own requests.
         let written = name.as_str().as_bytes();
-        let is_plain = written.iter().all(|&byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        if !is_plain || written == b"proxy" || previous.replace(name) == Some(name) {
+        if (has_repeats && previous.replace(name) == Some(name)) || !is_passed(written) {
             continue;
         }
-        variable.truncate("HTTP_".len());
-        variable
-            .extend(written.iter().map(|&byte| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() }));
-        match has_repeats.then(|| fields::joined(headers, name, b", ")).flatten() {
-            Some(all_lines) => variables.add(&variable, all_lines),
-            None => variables.add(&variable, value),
-        }
+        let all_lines = has_repeats.then(|| fields::joined(headers, name, b", ")).flatten();
+        let in_variable = written.iter().map(|&byte| IN_VARIABLE[usize::from(byte)]);
+        variables.add_prefixed("HTTP_", in_variable, all_lines.as_deref().unwrap_or(value.as_bytes()));
     }
+}
+
+/// `X_Role` and `X.Role` would become the variable of `X-Role`, and `Proxy` the one that names a proxy for the script's
+/// own requests.
+fn is_passed(name: &[u8]) -> bool {
+    name.iter().all(|&byte| IN_VARIABLE[usize::from(byte)] != 0) && name != b"proxy"
 }
 
 fn split_host(host: &[u8]) -> (&[u8], Option<&[u8]>) {

@@ -65,9 +65,7 @@ impl Folder {
 
     /// The file to send. `None` if it is PHP source.
     async fn open(&self, file: &File, how: &Try<'_>) -> io::Result<Option<(OpenFile, Version)>> {
-        if !descriptors::can_spare_outgoing() {
-            how.budget.shortage.notify_one();
-        }
+        how.ask_for_room_if_short();
         let descriptor = descriptors::for_outgoing(how.settings.connect_timeout).await?;
         let plain = file.plain.real_path.clone();
         let compressed = file.compressed.as_ref().map(|(_, sibling)| sibling.real_path.clone());
