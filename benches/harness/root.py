@@ -58,13 +58,19 @@ def site(rig: Rig) -> Iterator[Path]:
         yield root
 
 
-@contextmanager
-def php_fpm(rig: Rig) -> Iterator[Path]:
-    """Gives its socket."""
+def find_php_fpm() -> Path:
+    """Its name may end in a version."""
     folders = map(Path, [*os.environ["PATH"].split(":"), "/usr/sbin"])
     program = next((program for folder in folders for program in folder.glob("php-fpm*")), None)
     if program is None:
         raise Failure("php-fpm is missing: apt-get install php-fpm")
+    return program
+
+
+@contextmanager
+def php_fpm(rig: Rig) -> Iterator[Path]:
+    """Gives its socket."""
+    program = find_php_fpm()
     directory = rig.directory("php-fpm")
     socket = directory / "php.sock"
     command = [str(program), "-F", "-R", "-y", rig.configure("root/php-fpm.conf", directory, socket=socket)]

@@ -1,7 +1,7 @@
 """Builds Selvedge with profile-guided optimisation, and prints the binary's path.
 
 It builds a binary that counts its branches, runs the benchmarks' workloads on that, and builds again by
-the counts. It needs nginx, wrk, h2load, curl, openssl, and the llvm-profdata of rustc's own LLVM.
+the counts. It needs nginx, php-fpm, wrk, h2load, curl, openssl, and the llvm-profdata of rustc's own LLVM.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from . import disk, origin, servers, speed
+from . import disk, origin, root, servers, speed
 from .process import Failure, find, output
 from .rig import BENCHES, Rig, progress
 from .workloads import WORKLOADS, Contender, Workload
@@ -59,9 +59,24 @@ def exercise(rig: Rig, workload: Workload, contender: Contender, entry_type: typ
         entry = entry_type(rig, workload, contender, source, server)
         entry.warm()
         entry.measure(1)
-        # It writes its counts when it exits.
-        server.process.child.terminate()
-        server.process.child.wait(60)
+        save_counts(server)
+
+
+def exercise_root(rig: Rig) -> None:
+    with (
+        root.site(rig) as folder,
+        root.php_fpm(rig) as socket,
+        root.start(rig, "Selvedge", folder, socket) as server,
+    ):
+        for work in root.WORKS:
+            root.measure(rig, work, {"Selvedge": server})
+        save_counts(server)
+
+
+def save_counts(server: servers.Server) -> None:
+    """It writes them when it exits."""
+    server.process.child.terminate()
+    server.process.child.wait(60)
 
 
 def train(binary: Path, scratch: Path) -> None:
@@ -94,6 +109,8 @@ def train(binary: Path, scratch: Path) -> None:
                 exercise(rig, workload, contender, speed.Entry)
     from_disk = Contender("Selvedge", kind="long", settings=servers.Settings(16, disk=scratch / "disk"))
     exercise(replace(rig, scale=1), Workload("Disk", "", [], [], objects=1600), from_disk, disk.DiskEntry)
+    progress("training: files and PHP")
+    exercise_root(rig)
 
 
 def main() -> int:
@@ -104,6 +121,7 @@ def main() -> int:
         profdata = find_profdata()
         for program in PROGRAMS:
             find(program)
+        root.find_php_fpm()
         counts = TARGET / "counts"
         # zig cannot link the code that counts, and this binary runs only here.
         counting_flags = [f"-Cprofile-generate={counts}", *(["-Clinker=cc"] if glibc else [])]
