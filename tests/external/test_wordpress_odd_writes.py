@@ -9,7 +9,10 @@ import pytest
 from harness import Programs, fetch
 from wordpress import FORM, WordPress
 
-COLUMNS = "name varchar(50), visit_date varchar(9), clicks int DEFAULT 0, code char(2) CHARACTER SET ascii"
+COLUMNS = (
+    "name varchar(50), visit_date varchar(9), clicks int DEFAULT 0, downloads int DEFAULT 0, "
+    "code char(2) CHARACTER SET ascii, `desc` varchar(9), `from` varchar(9)"
+)
 NAMES = 'echo implode($wpdb->get_col("SELECT name FROM $table"));'
 RENAME = "$wpdb->update($table, ['name' => 'new'], ['id' => 1]);"
 
@@ -19,7 +22,7 @@ class Case:
     """Each has a table of its own, `$table`, whose first row is named "old"."""
 
     page: str
-    write: str
+    write: str = ""
     before: str = ""
     write_prints: bytes = b""
 
@@ -79,6 +82,54 @@ CASES = {
         """get_transient('report')
         || set_transient('report', $wpdb->get_var("SELECT name FROM $table"), 600);""",
     ),
+    "a write in a shutdown function": Case(
+        NAMES, f"register_shutdown_function(function () use ($wpdb, $table) {{ {RENAME} }});"
+    ),
+    "a write in the last shutdown hook": Case(
+        "echo get_option('last');",
+        "add_action('shutdown', fn() => update_option('last', 'new'), PHP_INT_MAX);",
+    ),
+    "a write in a destructor": Case(
+        "echo get_option('destroyed');",
+        """$object = new class { function __destruct() { update_option('destroyed', 'new'); } };
+        add_filter('keeps_it', [$object, '__destruct']);""",
+    ),
+    "an insert in a transaction": Case(
+        NAMES, "$wpdb->query('BEGIN'); $wpdb->insert($table, ['name' => 'new']); $wpdb->query('COMMIT');"
+    ),
+    "an update in a transaction": Case(
+        NAMES, f"$wpdb->query('START TRANSACTION'); {RENAME} $wpdb->query('COMMIT');"
+    ),
+    "a replacement in a transaction": Case(
+        NAMES,
+        """$wpdb->query('SET autocommit = 0'); $wpdb->replace($table, ['id' => 1, 'name' => 'new']);
+        $wpdb->query('COMMIT');""",
+    ),
+    "an insert through another connection": Case(
+        NAMES, "(new wpdb(DB_USER, DB_PASSWORD, DB_NAME, DB_HOST))->insert($table, ['name' => 'new']);"
+    ),
+    "a column that is named like a keyword": Case(
+        'echo $wpdb->get_var("SELECT `desc` FROM $table WHERE id = 1");',
+        "$wpdb->update($table, ['desc' => 'new'], ['id' => 1]);",
+    ),
+    "a column that is named like a clause": Case(
+        'echo $wpdb->get_var("SELECT name, `from` FROM $table WHERE id = 1");', RENAME
+    ),
+    "fields in a plugin's own table": Case(
+        "$wpdb->eventmeta = 'wp_eventmeta'; echo get_metadata('event', 1, 'venue', true);",
+        "$wpdb->eventmeta = 'wp_eventmeta'; update_metadata('event', 1, 'venue', 'new');",
+        """$wpdb->query('CREATE TABLE wp_eventmeta
+        (meta_id int AUTO_INCREMENT PRIMARY KEY, event_id int, meta_key text, meta_value text)');""",
+    ),
+    "a table that is joined to comments": Case(
+        """$join = " JOIN $table x ON x.name = 'new'";
+        add_filter('comments_clauses', fn($clauses) => ['join' => $clauses['join'] . $join] + $clauses);
+        echo get_comments(['count' => true]) ? 'new' : 'old';""",
+        RENAME,
+    ),
+    "a page that logs in an option that is not there yet": Case(
+        f"{NAMES} update_option('fresh_log', [...get_option('fresh_log', []), uniqid()]);", RENAME
+    ),
 }
 
 
@@ -100,26 +151,121 @@ def add_page(site: WordPress, page: str, write: str = "", table: str = "") -> No
     """)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_page_is_stored_and_then_purged_alone(site: WordPress, name: str) -> None:
-    case, table = CASES[name], f"wp_case{list(CASES).index(name)}"
+def set_up(site: WordPress, table: str, case: Case) -> str:
+    """Gives the page's URL."""
     create = f"CREATE TABLE {table} (id int AUTO_INCREMENT PRIMARY KEY, {COLUMNS}) CHARACTER SET utf8mb4"
     site.php(f"$wpdb->query('{create}'); $wpdb->insert('{table}', ['name' => 'old']); {case.before}")
     add_page(site, f"if (isset($_GET['case'])) {{ {case.page} }}", case.write, table)
-    url, other = f"{site.url}/?case={table}", f"{site.url}/?other"
-    for page in (other, url, other):
+    return f"{site.url}/?case={table}"
+
+
+def store(*pages: str) -> None:
+    for page in pages:
         assert [fetch(page).outcome for _ in range(5)][-1] == "200 HIT", page
+
+
+def write(site: WordPress) -> bytes:
+    return fetch(f"{site.url}/", FORM, "POST", b"write=1").body
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_page_is_stored_and_then_purged_alone(site: WordPress, name: str) -> None:
+    url, other = set_up(site, f"wp_case{list(CASES).index(name)}", CASES[name]), f"{site.url}/?other"
+    store(other, url, other)
     assert b"new" not in fetch(url).body
-    assert fetch(f"{site.url}/", FORM, "POST", b"write=1").body == case.write_prints
+    assert write(site) == CASES[name].write_prints
     assert b"new" in fetch(url).body
     assert fetch(other).outcome == "200 HIT"
 
 
+@pytest.mark.parametrize("statement", [RENAME, "$wpdb->insert($table, ['name' => 'new']);"])
+def test_a_transaction_sees_what_was_committed_before_its_own_first_select(
+    site: WordPress, statement: str
+) -> None:
+    table = f"wp_seats{len(statement)}"
+    booking = f"""$wpdb->query('START TRANSACTION'); {statement} $wpdb->query('DO 1');
+        $other = (new wpdb(DB_USER, DB_PASSWORD, DB_NAME, DB_HOST))->dbh;
+        $other->query("INSERT INTO $wpdb->links (link_name, link_notes) VALUES ('$table', '')");
+        echo $wpdb->get_var("SELECT COUNT(*) FROM $wpdb->links WHERE link_name = '$table'");
+        $wpdb->query('COMMIT');"""
+    url = set_up(site, table, Case(NAMES, booking))
+    store(url)
+    assert write(site) == b"1"
+    assert b"new" in fetch(url).body
+
+
+def test_a_write_of_more_than_memory_holds_is_done(site: WordPress) -> None:
+    fill = """$wpdb->query('ALTER TABLE wp_large ADD text longtext');
+        $wpdb->query("INSERT INTO wp_large (name, text) SELECT 'x', REPEAT('x', 80000) FROM seq_1_to_900");"""
+    delete = """ini_set('memory_limit', '64M'); echo $wpdb->query("DELETE FROM $table WHERE name = 'x'");"""
+    url = set_up(site, "wp_large", Case(NAMES, delete, fill))
+    store(url)
+    assert write(site) == b"900"
+    assert fetch(url).body == b"old"
+
+
+def test_a_page_that_was_rendered_while_a_row_was_away_is_purged(site: WordPress) -> None:
+    # The request that writes asks for the page in the middle of its work.
+    rebuild = f"""$wpdb->delete($table, ['id' => 1]);
+        echo strlen(file_get_contents('{site.url}/?case=wp_rebuilt&late'));
+        $wpdb->insert($table, ['id' => 1, 'name' => 'old']);"""
+    url = set_up(site, "wp_rebuilt", Case(NAMES, rebuild))
+    store(url)
+    assert write(site) == b"0"
+    assert fetch(f"{url}&late").body == b"old"
+
+
+def test_a_page_that_counts_its_renders_shows_the_other_counts_of_its_row(site: WordPress) -> None:
+    page = """echo $wpdb->get_row("SELECT * FROM $table WHERE id = 1")->downloads;
+        $count = isset($_GET['download']) ? 'downloads' : 'clicks';
+        $wpdb->query("UPDATE $table SET $count = $count + 1 WHERE id = 1");"""
+    url = set_up(site, "wp_counts", Case(page))
+    store(url)
+    fetch(f"{url}&download")
+    assert fetch(url).body == b"1"
+
+
+def test_a_field_that_a_render_rewrites_once_for_each_post_is_followed(site: WordPress) -> None:
+    page = """echo $price = trim(get_post_meta($_GET['id'], 'cost', true));
+        update_post_meta($_GET['id'], 'cost', $price);"""
+    before = "update_post_meta(1, 'cost', 'old '); update_post_meta(2, 'cost', 'old ');"
+    url = set_up(site, "wp_lazy", Case(page, "update_post_meta(2, 'cost', 'new');", before))
+    fetch(f"{url}&id=1")
+    store(f"{url}&id=2")
+    write(site)
+    assert fetch(f"{url}&id=2").body == b"new"
+
+
+def test_a_transient_that_was_made_from_an_earlier_read_is_purged_when_deleted(site: WordPress) -> None:
+    page = """$name = isset($_GET['first']) ? $wpdb->get_var("SELECT name FROM $table") : 'new';
+        if (!($box = get_transient('box'))) {
+            set_transient('box', $box = get_option('date_format') ? $name : '', 600);
+        }
+        echo $box;"""
+    url = set_up(site, "wp_kept", Case(page, f"{RENAME} delete_transient('box');"))
+    store(f"{url}&first", url)
+    assert fetch(url).body == b"old"
+    write(site)
+    assert fetch(url).body == b"new"
+
+
+def test_the_sources_of_a_transient_go_when_sql_deletes_it(site: WordPress) -> None:
+    delete = """$wpdb->query("DELETE FROM $wpdb->options WHERE option_name LIKE '_transient_found%'");"""
+    page = "get_transient('found') || set_transient('found', get_option('date_format'));"
+    store(set_up(site, "wp_search", Case(page, delete)))
+    count = "SELECT COUNT(*) FROM wp_options WHERE option_name LIKE '_transient_selvedge%'"
+    before = int(site.php("return $wpdb->get_var($count);", count=count))
+    write(site)
+    assert int(site.php("return $wpdb->get_var($count);", count=count)) == before - 1
+
+
+# For a crawler, WooCommerce applies only the second.
+@pytest.mark.parametrize("hook", ["woocommerce_geolocate_ip", "woocommerce_customer_default_location"])
 @pytest.mark.parametrize(("setting", "is_stored"), [("geolocation", False), ("geolocation_ajax", True)])
 def test_a_price_by_the_visitors_address_is_not_stored(
-    site: WordPress, setting: str, is_stored: bool
+    site: WordPress, setting: str, is_stored: bool, hook: str
 ) -> None:
     site.php("update_option('woocommerce_default_customer_address', $setting);", setting=setting)
-    add_page(site, "echo apply_filters('woocommerce_geolocate_ip', 'DE');")
-    outcomes = [fetch(f"{site.url}/?{setting}").outcome for _ in range(4)]
+    add_page(site, f"echo apply_filters('{hook}', 'DE');")
+    outcomes = [fetch(f"{site.url}/?{setting}&{hook}").outcome for _ in range(4)]
     assert ("200 HIT" in outcomes) == is_stored

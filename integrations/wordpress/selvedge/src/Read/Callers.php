@@ -117,6 +117,14 @@ final class Callers
         return $this->authorOf($file ?? '');
     }
 
+    /** Whether the SQL that is being sent goes through a `wpdb` of a plugin's own. */
+    public function usesOtherConnection(): bool
+    {
+        $frames = \debug_backtrace(\DEBUG_BACKTRACE_IGNORE_ARGS | \DEBUG_BACKTRACE_PROVIDE_OBJECT, 8);
+        $databases = \array_filter(\array_column($frames, 'object'), static fn($object) => $object instanceof \wpdb);
+        return $databases && \reset($databases) !== $GLOBALS['wpdb'];
+    }
+
     /** Who wrote the call of `$function`, if that is within `$depth` frames. */
     public function authorOfCall(string $function, int $depth): string
     {

@@ -19,7 +19,7 @@ final class Options
     private Page $page;
     /** How many filters had been used when WordPress was loaded. */
     private ?int $commonFilters = null;
-    /** @var array<string, true> Those that this render has made before WordPress was loaded. */
+    /** @var array<string, true> Those that this render has made. */
     private array $added = [];
 
     public function __construct(Page $page)
@@ -39,8 +39,9 @@ final class Options
         add_action('updated_option', $leaveToRewrites);
         add_action('deleted_option', $leaveToRewrites);
         add_action('added_option', function ($name): void {
-            if ($this->commonFilters === null && !str_contains((string) $name, '_transient_')) {
+            if (!str_contains((string) $name, '_transient_')) {
                 $this->page->ignore($this->page->prefix . self::COMMON, (string) $name);
+                $this->page->ignore($this->page->prefix . self::OPTION, (string) $name);
                 $this->added[$name] = true;
             }
         });

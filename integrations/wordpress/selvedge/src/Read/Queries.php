@@ -18,6 +18,8 @@ use WP_User_Query;
 final class Queries
 {
     private const SELECT = '~^(?:[\s(]+|/\*.*?\*/|(?:--\s|#)[^\n]*)*+(?:SELECT|WITH)\b~is';
+    /** WordPress sends this for a plugin that keeps fields in a table of its own. */
+    private const PLUGINS_FIELDS = '/^SELECT (?!(?:post|term|user|comment|blog)_id,)\w+_id, meta_key, meta_value /';
 
     private Page $page;
     private Callers $callers;
@@ -42,7 +44,7 @@ final class Queries
             'get_usernumposts' => 'authorsCount', 'pre_option_sticky_posts' => 'sticky',
             'get_lastpostmodified' => 'lastChange', 'get_lastcommentmodified' => 'lastChange',
             'get_lastpostdate' => 'lastChange', 'pre_count_users' => 'usersCount',
-            'pre_wp_list_authors_post_counts_query' => 'authors',
+            'pre_wp_list_authors_post_counts_query' => 'authors', 'comments_clauses' => 'commentsClauses',
         ];
         foreach ($filters as $filter => $method) {
             add_filter($filter, static function ($value = null, ...$more) use ($self, $method) {
@@ -139,6 +141,15 @@ final class Queries
         } elseif (!$this->callers->includes(['fill_descendants', 'get_children'])) {
             $this->page->add('comments');
         }
+    }
+
+    /** @param array<string, string> $clauses */
+    private function commentsClauses(array $clauses): void
+    {
+        global $wpdb;
+        ['join' => $join, 'where' => $where, 'orderby' => $order] = $clauses;
+        $sql = "SELECT 1 FROM $wpdb->comments $join WHERE $where ORDER BY $order";
+        $this->tables->readJoined($sql, $wpdb->comments, $wpdb->commentmeta, $wpdb->posts);
     }
 
     private function comment(object $comment): void
@@ -247,12 +258,17 @@ final class Queries
     {
         try {
             $isRead = $sql !== $this->announced && preg_match(self::SELECT, (string) $sql);
-            if ($isRead && $this->callers->sqlAuthor() === Callers::PLUGIN) {
+            if ($isRead && $this->isForPlugin($sql)) {
                 $this->tables->read($sql);
             }
         } catch (\Throwable $error) {
             $this->page->addShared(Tags::UNKNOWN);
         }
         return $sql;
+    }
+
+    private function isForPlugin(string $sql): bool
+    {
+        return $this->callers->sqlAuthor() === Callers::PLUGIN || preg_match(self::PLUGINS_FIELDS, $sql);
     }
 }

@@ -99,10 +99,13 @@ final class Response
             || ($query && ($query->is_preview || ($query->is_singular && !empty($query->post->post_password))));
     }
 
-    /** WooCommerce's other setting for this, "geolocation_ajax", is made for caches. */
+    /**
+     * WooCommerce's other setting for this, "geolocation_ajax", is made for caches. It looks up no crawler's address,
+     * but the page that a crawler gets is no more right for others.
+     */
     private static function showsTaxesByAddress(): bool
     {
-        return did_filter('woocommerce_geolocate_ip')
+        return (did_filter('woocommerce_customer_default_location') || did_filter('woocommerce_geolocate_ip'))
             && get_option('woocommerce_default_customer_address') === 'geolocation';
     }
 

@@ -14,10 +14,13 @@ use Selvedge\Registry;
  */
 final class Rewrites
 {
+    /** After a field's key, it stands for that field as requests other than renders write it. */
+    public const OUTSIDE_RENDERS = ' outside renders';
+
     private const MAX_VALUES = 1000;
 
     private Page $page;
-    /** @var array<string, array{string, string, callable(): void}> The registry's kind and name, and what drops the tag. */
+    /** @var array<string, array{string, string, callable(bool): void}> The registry's kind and name, and `$ignore`. */
     private array $doubtful = [];
 
     public function __construct(Page $page)
@@ -62,7 +65,7 @@ final class Rewrites
             if ($registry->has(Registry::TAGGED, $kind, $name) || $registry->has(Registry::UNTAGGED, $kind, $name)) {
                 continue;
             }
-            $ignore();
+            $ignore(false);
             if (!$registry->has(Registry::REWRITTEN, $kind, $name)) {
                 $lines[] = Registry::line(Registry::REWRITTEN, $kind, $name);
             }
@@ -74,19 +77,24 @@ final class Rewrites
     private function field(string $type, int $id, string $key, $new): void
     {
         $kind = Fields::kind($type, $this->page->prefix);
-        $ignore = fn() => $this->page->ignore($kind, "$type $id $key");
-        $this->note(Fields::FIELD, "$type $key", "$type $id $key", get_metadata($type, $id, $key, true), $new, $ignore);
+        $name = "$type $id $key";
+        $old = get_metadata($type, $id, $key, true);
+        $this->note(Fields::FIELD, "$type $key", $name, $old, $new, function (bool $isCount) use ($kind, $name): void {
+            $this->page->ignore($kind, $name);
+            // The registry knows a field by its key alone, and a render may rewrite it just once for each post.
+            $isCount || $this->page->read($kind, $name . self::OUTSIDE_RENDERS);
+        });
     }
 
     /**
      * @param mixed $old
      * @param mixed $new
-     * @param callable(): void $ignore
+     * @param callable(bool): void $ignore Drops the tag. It is told whether the value is a count.
      */
     private function note(string $kind, string $name, string $id, $old, $new, callable $ignore): void
     {
         if (Bookkeeping::isStep($old, $new, time())) {
-            $ignore();
+            $ignore(true);
         } elseif (count($this->doubtful) < self::MAX_VALUES) {
             $this->doubtful["{$this->page->prefix}$kind $id"] = [$kind, $name, $ignore];
         }

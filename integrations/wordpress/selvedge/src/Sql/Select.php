@@ -20,6 +20,10 @@ final class Select
         'select', 'from', 'where', 'and', 'or', 'not', 'in', 'is', 'null', 'as', 'on', 'by', 'asc', 'desc', 'join',
         'left', 'inner', 'outer', 'distinct', 'like',
     ];
+    /** In backticks, these are columns. Each is given QUOTED as an ending, so that no pattern takes it for SQL. */
+    private const QUOTED_KEYWORD = '/`(select|from|where|and|or|not|in|is|null|as|on|by|asc|desc|join|left|right|inner'
+        . '|outer|cross|natural|distinct|like|limit|having|union|intersect|except|using|use|force|ignore|case|xor)`/i';
+    private const QUOTED = '__quoted';
 
     /**
      * Each mention of a table, with the values to which its columns are held, and a number for its query or subquery.
@@ -32,11 +36,12 @@ final class Select
 
     public function __construct(string $sql)
     {
-        $text = new Text($sql);
+        $text = new Text($sql, [self::QUOTED_KEYWORD => '$1' . self::QUOTED]);
         $this->readQuery($text, $text->masked);
         $plain = strtolower(str_ireplace('COUNT(*)', '', $text->masked));
         preg_match_all('/\b[a-z_]\w*+(?![.(])|\*/', $plain, $words);
-        $this->columns = array_diff(array_unique($words[0]), self::KEYWORDS, array_column($this->tables, 'table'));
+        $columns = array_diff(array_unique($words[0]), self::KEYWORDS, array_column($this->tables, 'table'));
+        $this->columns = str_contains($plain, self::QUOTED) ? str_replace(self::QUOTED, '', $columns) : $columns;
         sort($this->columns, SORT_STRING);
     }
 
@@ -74,6 +79,7 @@ final class Select
             $qualifier = strtolower($named[2] ?? $named[1]) . '.';
             $values = [];
             foreach ($held + $on as $column => $list) {
+                $column = str_replace(self::QUOTED, '', $column);
                 if (str_starts_with($column, $qualifier)) {
                     $values[substr($column, strlen($qualifier))] = $text->values($list);
                 } elseif (!str_contains($column, '.')) {

@@ -18,6 +18,8 @@ final class Shape
     private const INEXACT = '/^\d+[-:_\/ ]|[^ -~]/';
     /** Stands for the key of every row. */
     public const ANY_KEY = '*';
+    /** Before a column's name, it marks a count that the reader itself raises. */
+    private const OWN_COUNT = '+';
 
     public string $table;
     /** @var string[] */
@@ -78,13 +80,25 @@ final class Shape
     }
 
     /**
+     * The same for a page that counts its renders in these columns. Only other writes of them change it.
+     *
+     * @param string[] $counts
+     */
+    public function butForCounts(array $counts): self
+    {
+        $marked = preg_filter('/^(?=\w+$)/', self::OWN_COUNT, $counts);
+        return new self($this->table, $this->keyColumns, array_merge($this->columns, $marked));
+    }
+
+    /**
      * @param array<string, string|null>|null $before The row, with names in lower case, or null if it is new.
      * @param array<string, string|null>|null $after Null if it was deleted.
+     * @param bool $isCounting Whether the change is that a render has raised counts.
      * @return string[] The keys whose readers could see the change, or ANY_KEY.
      */
-    public function keysChanged(?array $before, ?array $after): array
+    public function keysChanged(?array $before, ?array $after, bool $isCounting): array
     {
-        if ($before && $after && !$this->usesAny(self::changedColumns($before, $after))) {
+        if ($before && $after && !$this->usesAny(self::changedColumns($before, $after), $isCounting)) {
             return [];
         }
         $keys = [];
@@ -114,10 +128,13 @@ final class Shape
     }
 
     /** @param string[] $columns */
-    private function usesAny(array $columns): bool
+    private function usesAny(array $columns, bool $isCounting): bool
     {
         $takesAll = in_array('*', $this->columns, true);
         foreach ($columns as $column) {
+            if ($isCounting && in_array(self::OWN_COUNT . $column, $this->columns, true)) {
+                continue;
+            }
             if (in_array($column, $this->columns, true) || ($takesAll && !Bookkeeping::isColumn($column))) {
                 return true;
             }

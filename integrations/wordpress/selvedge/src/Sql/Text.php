@@ -19,7 +19,8 @@ final class Text
     /** @var string[] As they were written, with their quotes. */
     private array $strings = [];
 
-    public function __construct(string $sql)
+    /** @param array<string, string> $renames Patterns for names in backticks, and what replaces each. */
+    public function __construct(string $sql, array $renames = [])
     {
         $masked = preg_replace_callback(self::STRING_OR_COMMENT, function (array $found): string {
             if ($found[0][0] !== "'" && $found[0][0] !== '"') {
@@ -30,6 +31,9 @@ final class Text
         }, $sql);
         if ($masked === null) {
             throw new \RuntimeException('a statement is too long to read');
+        }
+        if ($renames && str_contains($masked, '`')) {
+            $masked = (string) preg_replace(array_keys($renames), $renames, $masked);
         }
         $this->masked = trim((string) preg_replace('/\s{2,}|[^\S ]/', ' ', str_replace('`', '', $masked)), ' ;');
     }

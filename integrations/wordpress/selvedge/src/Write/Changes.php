@@ -47,6 +47,11 @@ final class Changes
         $this->statements = new Statements($this, $callers);
     }
 
+    public function rendersPage(): bool
+    {
+        return $this->page !== null;
+    }
+
     public function post(int $id): PostChange
     {
         $this->since ??= time();
@@ -105,8 +110,14 @@ final class Changes
     public function sendIfLong(): void
     {
         $isLate = PHP_SAPI === 'cli' && $this->since !== null && time() - $this->since >= self::MAX_WAIT_SECONDS;
-        if ($isLate || array_sum(array_map('count', $this->posts)) >= self::MAX_POSTS) {
+        $areMany = array_sum(array_map('count', $this->posts)) >= self::MAX_POSTS;
+        // After a purge that came before the commit, the edge would fetch the old page again.
+        $mayPurge = !$this->statements->isInTransaction();
+        if ($mayPurge && ($isLate || $areMany)) {
             $this->send();
+        } elseif ($areMany) {
+            $this->posts = [];
+            $this->everything('unknown');
         }
     }
 

@@ -4,8 +4,10 @@ declare(strict_types=1);
 
 namespace Selvedge\Write;
 
+use Selvedge\Read\Sources;
 use Selvedge\Read\Transients;
 use Selvedge\Sql\Shape;
+use Selvedge\Tags;
 
 /**
  * Takes a plugin's own SQL on WordPress's tables for the writes that WordPress's hooks would have reported.
@@ -52,6 +54,17 @@ final class CoreRows
                     $this->row($name, $row, $columns);
                 }
             }
+            if ($name === 'options' && $before && !$after) {
+                self::forgetSources((string) $before['option_name']);
+            }
+        }
+    }
+
+    /** Those of a transient that is deleted would stay for up to a year. */
+    private static function forgetSources(string $option): void
+    {
+        if (preg_match(Transients::OPTION, $option, $parts) && !str_contains($option, 'transient_timeout_')) {
+            Sources::forget(Transients::id(Transients::name($parts[1], $parts[2]), Tags::prefix()));
         }
     }
 

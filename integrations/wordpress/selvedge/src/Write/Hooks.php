@@ -82,7 +82,10 @@ final class Hooks
         }
         // First before WordPress ends the response, and again for what other plugins write at shutdown.
         add_action('shutdown', static fn() => $changes->send(is_admin() || wp_doing_cron()), 0);
-        add_action('shutdown', static fn() => $changes->send(), PHP_INT_MAX);
+        add_action('shutdown', static function () use ($changes): void {
+            $changes->send();
+            AtExit::run([$changes, 'send']);
+        }, PHP_INT_MAX);
         add_action(Outbox::RETRY_EVENT, static fn() => PHP_SAPI === 'cli' && $changes->send(true));
     }
 
@@ -271,8 +274,9 @@ final class Hooks
             return;
         }
         $id = Transients::id($name, Tags::prefix());
-        $sources = $this->changes->statements->wroteContentLast() ? Sources::load([$id])[$id] ?? [] : [];
-        $isExplained = Transients::followsFromDatabase($sources);
+        $statements = $this->changes->statements;
+        $sources = $statements->wroteContentLast() ? Sources::load([$id])[$id] ?? [] : [];
+        $isExplained = Transients::followsFromDatabase($sources) && $statements->mayHaveWrittenAny($sources);
         $this->changes->named->transient($isExplained ? Transients::dropped($name) : $name);
         Sources::forget($id);
     }

@@ -7,6 +7,7 @@ namespace Selvedge\Write;
 use Selvedge\Bookkeeping;
 use Selvedge\Read\Fields;
 use Selvedge\Read\Options;
+use Selvedge\Read\Rewrites;
 use Selvedge\Read\Transients;
 use Selvedge\Registry;
 use Selvedge\Tags;
@@ -137,6 +138,9 @@ final class NamedWrites
     private function tagField(Registry $registry, string $type, int $id, string $key): void
     {
         $has = static fn(string $how, string $key): bool => $registry->has($how, Fields::FIELD, "$type $key");
+        if (!$this->changes->rendersPage() && $has(Registry::REWRITTEN, $key)) {
+            $this->tagField($registry, $type, $id, $key . Rewrites::OUTSIDE_RENDERS);
+        }
         $isOneOfAll = !Bookkeeping::isField($key);
         $tags = [];
         if ($has(Registry::TAGGED, $key)) {

@@ -8,29 +8,41 @@ use Selvedge\Sql\Write;
 
 /**
  * Finds what a request's SQL does to one table. It reads the rows before each statement runs, and once more at the
- * end, so a write that changes nothing purges nothing.
+ * end, so a write that changes nothing purges nothing. In a transaction it sends no plain SELECT.
  */
 final class Snapshots
 {
     /** With more rows than this, the whole table counts as changed. */
     private const MAX_ROWS = 1000;
     private const MAX_BYTES = 8 << 20;
+    /** So many rows are read without asking for their size first. */
+    private const FEW_ROWS = 4;
 
     private string $table;
+    private Transaction $transaction;
     private bool $isUnknown = false;
     /** @var array<string, string[]>|null The columns of each unique key. */
     private ?array $uniqueKeys = null;
     private ?string $counterColumn = null;
+    /** The SQL for the size of a row. */
+    private string $rowSize = '0';
     /** @var array<string, array<string, string|null>|null> By a condition that selects the row. Null if it is new. */
     private array $before = [];
+    /** @var array<array{array<string, string|null>|null, array<string, string|null>|null}> As `rows` gives them. */
+    private array $passingChanges = [];
+    /** @var string[] The conditions for the rows that were added in a transaction. */
+    private array $addedInTransaction = [];
     private int $bytes = 0;
     /** The rows that the last statement added are yet to be found, by this condition and by its insert id. */
     private ?string $pending = null;
     private bool $addsSeveral = false;
+    /** @var array<string, mixed> The rows that were there before the last statement, among those it could change. */
+    private array $lastFound = [];
 
-    public function __construct(string $table)
+    public function __construct(string $table, Transaction $transaction)
     {
         $this->table = $table;
+        $this->transaction = $transaction;
     }
 
     public function beforeWrite(Write $write): void
@@ -44,7 +56,14 @@ final class Snapshots
             $this->giveUp();
             return;
         }
-        $this->before += $condition === '0' ? [] : $this->select($condition);
+        $isInTransaction = $this->transaction->isOpen();
+        if ($isInTransaction && $write->changesExistingRows() && !$write->locksAsItsCondition()) {
+            $this->giveUp();
+            return;
+        }
+        $needsNone = $condition === '0' || ($isInTransaction && $write->adds());
+        $this->lastFound = $needsNone ? [] : $this->select($condition, $isInTransaction ? ' FOR UPDATE' : '');
+        $this->remember($this->lastFound);
         if ($write->adds()) {
             $this->pending = $condition;
             $this->addsSeveral = $write->mayAddSeveral();
@@ -62,13 +81,18 @@ final class Snapshots
         $first = $this->counterColumn === null ? 0 : self::insertId();
         // The ids of several new rows need not be adjacent, so that may take in those of other requests.
         $byId = $first > 0 ? "`$this->counterColumn` " . ($this->addsSeveral ? '>=' : '=') . " '$first'" : '0';
-        $this->before += array_fill_keys(array_keys($this->select("$condition OR $byId")), null);
+        if (!$this->transaction->isOpen()) {
+            $added = array_diff_key($this->select("$condition OR $byId"), $this->lastFound);
+            $this->remember(array_fill_keys(array_keys($added), null));
+        } elseif (array_push($this->addedInTransaction, "$condition OR $byId") > self::MAX_ROWS) {
+            $this->giveUp();
+        }
     }
 
     public function giveUp(): void
     {
         $this->isUnknown = true;
-        $this->before = [];
+        $this->before = $this->passingChanges = $this->addedInTransaction = $this->lastFound = [];
         $this->pending = null;
     }
 
@@ -81,12 +105,35 @@ final class Snapshots
     {
         $this->bytes = 0;
         $before = $this->before;
-        $after = $before ? $this->select('(' . implode(') OR (', array_keys($before)) . ')') : [];
+        $after = $this->selectAny(array_keys($before));
         $pairs = [];
         foreach ($before as $id => $row) {
             $pairs[] = [$row, $after[$id] ?? null];
         }
+        foreach ($this->selectAny($this->addedInTransaction) as $row) {
+            $pairs[] = [null, $row];
+        }
+        $pairs = array_merge($pairs, $this->passingChanges);
         return $this->isUnknown ? null : array_filter($pairs, static fn(array $pair): bool => $pair !== [null, null]);
+    }
+
+    /**
+     * A row may be changed, or deleted, and later be put back as it was. A page may have been rendered in between.
+     *
+     * @param array<string, array<string, string|null>|null> $rows As they are before a statement.
+     */
+    private function remember(array $rows): void
+    {
+        foreach (array_intersect_key($rows, $this->before) as $id => $row) {
+            if ($row !== $this->before[$id] && !$this->transaction->isOpen()) {
+                $this->passingChanges[] = [$this->before[$id], $row];
+                $this->bytes += strlen(implode('', $row ?? []));
+            }
+        }
+        $this->before += $rows;
+        if (count($this->passingChanges) > self::MAX_ROWS) {
+            $this->giveUp();
+        }
     }
 
     /** `$wpdb->insert()` clears WordPress's copy of the last id before its own statement is seen. */
@@ -98,12 +145,21 @@ final class Snapshots
         return (int) ($wpdb->insert_id ?: ($connection instanceof \mysqli ? $connection->insert_id : 0));
     }
 
+    /**
+     * @param string[] $conditions
+     * @return array<string, array<string, string|null>> As `select` gives them.
+     */
+    private function selectAny(array $conditions): array
+    {
+        return $conditions ? $this->select('(' . implode(') OR (', $conditions) . ')') : [];
+    }
+
     /** @return array<string, array<string, string|null>> By a condition that selects the row. */
-    private function select(string $condition): array
+    private function select(string $condition, string $locking = ''): array
     {
         global $wpdb;
         $found = [];
-        foreach ($this->query("SELECT * FROM `$this->table` WHERE $condition LIMIT " . (self::MAX_ROWS + 1)) as $row) {
+        foreach ($this->rowsIfTheyFit($condition, $locking) as $row) {
             $equals = [];
             foreach ($this->uniqueKeys['PRIMARY'] ?? [] as $column) {
                 $equals[] = "`$column` = " . $wpdb->remove_placeholder_escape($wpdb->prepare('%s', $row[$column]));
@@ -118,6 +174,23 @@ final class Snapshots
         return $this->isUnknown ? [] : $found;
     }
 
+    /** @return array<array<string, string|null>> */
+    private function rowsIfTheyFit(string $condition, string $locking): array
+    {
+        $read = fn(string $columns, int $most): array
+            => $this->query("SELECT $columns FROM `$this->table` WHERE $condition LIMIT " . ($most + 1) . $locking);
+        $rows = $read('*', self::FEW_ROWS);
+        if (count($rows) <= self::FEW_ROWS) {
+            return $rows;
+        }
+        // A thousand posts may be more than PHP's memory holds.
+        $sizes = array_column($read("$this->rowSize AS size", self::MAX_ROWS), 'size');
+        if (count($sizes) > self::MAX_ROWS || array_sum($sizes) > self::MAX_BYTES) {
+            $this->giveUp();
+        }
+        return $this->isUnknown ? [] : $read('*', self::MAX_ROWS);
+    }
+
     /** @return array<string, string[]> */
     private function readKeys(): array
     {
@@ -128,6 +201,7 @@ final class Snapshots
             }
         }
         foreach ($this->query("SHOW COLUMNS FROM `$this->table`") as $column) {
+            $this->rowSize .= " + COALESCE(LENGTH(`{$column['Field']}`), 0)";
             if (stripos((string) $column['Extra'], 'auto_increment') !== false) {
                 $this->counterColumn = $column['Field'];
             }

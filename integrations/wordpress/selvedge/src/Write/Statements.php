@@ -5,6 +5,7 @@ declare(strict_types=1);
 namespace Selvedge\Write;
 
 use Selvedge\Read\Callers;
+use Selvedge\Read\Tables;
 use Selvedge\Registry;
 use Selvedge\Sql\Write;
 
@@ -18,6 +19,7 @@ final class Statements
 
     private Changes $changes;
     private Callers $callers;
+    private Transaction $transaction;
     private ?Registry $registry = null;
     /** @var array<string, bool> */
     private array $isRead = [];
@@ -29,12 +31,14 @@ final class Statements
     private array $skipped = [];
     private ?Snapshots $last = null;
     private bool $wroteContentLast = false;
+    private bool $wrotePostsOrTerms = false;
     private bool $isBusy = false;
 
     public function __construct(Changes $changes, Callers $callers)
     {
         $this->changes = $changes;
         $this->callers = $callers;
+        $this->transaction = new Transaction();
         add_filter('query', [$this, 'beforeStatement'], PHP_INT_MAX);
     }
 
@@ -50,15 +54,16 @@ final class Statements
         $this->isBusy = true;
         $checksCharset = $GLOBALS['wpdb']->check_current_query;
         try {
-            if (preg_match('/^\s*LOCK\s+TABLE/i', $sql)) {
-                // Under the lock, no other table can be read.
-                $this->registry ??= Registry::load();
-            }
             if ($this->last && preg_match('/\bROW_COUNT\b|^\s*SHOW\s+WARNINGS/i', $sql)) {
                 // It asks about the last statement, so none of ours may come between.
                 $this->last->giveUp();
             }
             $this->finishLast();
+            $this->transaction->follow($sql);
+            if ($this->transaction->isOpen() || preg_match('/^\s*LOCK\s+TABLE/i', $sql)) {
+                // It must be read before the transaction begins. Under a lock, no other table can be read at all.
+                $this->registry ??= Registry::load();
+            }
             $write = Write::of($sql);
             $author = $write ? $this->callers->sqlAuthor() : Callers::SELVEDGE;
             foreach ($write && $author !== Callers::SELVEDGE ? $write->tables : [] as $table) {
@@ -76,6 +81,23 @@ final class Statements
     public function wroteContentLast(): bool
     {
         return $this->wroteContentLast;
+    }
+
+    /**
+     * Whether the request's writes can be why a transient is dropped. If they cannot, it was made from more than was
+     * seen, such as a value that its plugin had kept from earlier in the request.
+     *
+     * @param array<string, string[]> $sources What the transient was made from.
+     */
+    public function mayHaveWrittenAny(array $sources): bool
+    {
+        $tables = preg_replace('/ .*/s', '', $sources[Tables::ROWS] ?? []);
+        return $this->wrotePostsOrTerms || array_intersect($tables, array_keys($this->snapshots));
+    }
+
+    public function isInTransaction(): bool
+    {
+        return $this->transaction->isOpen();
     }
 
     /** @return TableChange[] What has been written since the last call. */
@@ -142,12 +164,14 @@ final class Statements
             $this->unhooked[$table] = get_current_blog_id();
         }
         if ($isUnhooked || $this->isRead[$table]) {
-            $this->last = $this->snapshots[$table] ??= new Snapshots($table);
-            $this->last->beforeWrite($write);
+            $this->last = $this->snapshots[$table] ??= new Snapshots($table, $this->transaction);
+            // What another connection has written, or has locked, cannot be told through ours.
+            $this->callers->usesOtherConnection() ? $this->last->giveUp() : $this->last->beforeWrite($write);
         } else {
             $this->skipped[$table] = true;
         }
         $isContent = (bool) preg_match('/^(post|term)/', (string) $coreName);
+        $this->wrotePostsOrTerms = $this->wrotePostsOrTerms || $isContent;
         $this->wroteContentLast = $coreName === null ? $this->isRead[$table] : $isContent;
     }
 }

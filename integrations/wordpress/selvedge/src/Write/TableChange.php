@@ -14,9 +14,6 @@ use Selvedge\Tags;
  */
 final class TableChange
 {
-    /** After a key, it stands for those rows as a page that counts its renders in them needs them purged. */
-    private const BUT_FOR_COUNTS = 'but for counts';
-
     public string $name;
     /** @var array<array{array<string, string|null>|null, array<string, string|null>|null}>|null As Snapshots gives. */
     public ?array $rows = null;
@@ -42,14 +39,14 @@ final class TableChange
         }
         $tags = [];
         foreach ($this->rows ?? [] as [$before, $after]) {
+            $counts = $page && $before && $after ? self::raisedCounts($before, $after) : [];
             foreach (Relevance::row($this->name, $before ?? $after ?? []) ? $shapes : [] as $shape) {
-                foreach ($shape->keysChanged($before, $after) as $key) {
+                foreach ($shape->keysChanged($before, $after, (bool) $counts) as $key) {
                     $tags[] = $key === Shape::ANY_KEY ? Tags::table($this->name) : Tags::rows($shape->name(), $key);
-                    if ($page && $before && $after && self::isCount($before, $after)) {
+                    if ($page && $counts && in_array(Tables::name($shape, $key), $page->names(Tables::ROWS), true)) {
+                        // With that tag, the page would purge itself at each render.
                         $page->ignore(Tables::ROWS, Tables::name($shape, $key));
-                        $page->read(Tables::ROWS, Tables::name($shape, $key . self::BUT_FOR_COUNTS));
-                    } elseif ($key !== Shape::ANY_KEY) {
-                        $tags[] = Tags::rows($shape->name(), $key . self::BUT_FOR_COUNTS);
+                        $page->read(Tables::ROWS, Tables::name($shape->butForCounts($counts), $key));
                     }
                 }
             }
@@ -58,18 +55,18 @@ final class TableChange
     }
 
     /**
-     * Whether numbers and times have gone up, and nothing else has changed.
-     *
      * @param array<string, string|null> $before
      * @param array<string, string|null> $after
+     * @return string[] The columns whose numbers or times have gone up, if nothing else has changed.
      */
-    private static function isCount(array $before, array $after): bool
+    private static function raisedCounts(array $before, array $after): array
     {
-        foreach (Shape::changedColumns($before, $after) as $column) {
+        $columns = Shape::changedColumns($before, $after);
+        foreach ($columns as $column) {
             if (!preg_match('/^\d[\d :-]*$/', (string) $after[$column]) || $after[$column] < $before[$column]) {
-                return false;
+                return [];
             }
         }
-        return true;
+        return $columns;
     }
 }
