@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from random import Random
 
 import pytest
 
@@ -269,3 +270,26 @@ def test_a_price_by_the_visitors_address_is_not_stored(
     add_page(site, f"echo apply_filters('{hook}', 'DE');")
     outcomes = [fetch(f"{site.url}/?{setting}&{hook}").outcome for _ in range(4)]
     assert ("200 HIT" in outcomes) == is_stored
+
+
+def test_recent_purges_tell_which_tags_another_request_has_purged_since_a_mark(site: WordPress) -> None:
+    random = Random(1)
+
+    def some_tags() -> list[str]:
+        return [random.choice(["a", "ab", "12", "a@b"]) + str(random.randrange(6)) for _ in range(3)]
+
+    def mark(tick: int) -> str:
+        return f"{1_800_000_000 + tick / 8:.4f}/{random.choice(['e', 'f', '1f'])}"
+
+    cases, expected = [], []
+    for _ in range(200):
+        # They are out of order, as purges that overlap may be.
+        purges = [(mark(tick), some_tags()) for tick in random.sample(range(20), random.randrange(8))]
+        made, wanted = mark(random.randrange(20)), some_tags()
+        time, request = made.split("/")
+        others = [tags for other, tags in purges if other >= time and not other.endswith(f"/{request}")]
+        expected.append(any(set(tags) & set(wanted) for tags in others))
+        cases.append(["".join(f" @{other} {' '.join(tags)}" for other, tags in purges), wanted, made])
+    ask = r"fn($case) => (new Selvedge\RecentPurges($case[0]))->mayInclude($case[1], $case[2])"
+    assert site.php(f"return array_map({ask}, $cases);", cases=cases) == expected
+    assert 40 < sum(expected) < 160

@@ -15,10 +15,10 @@ final class RecentPurges
 
     private const MAX_BYTES = 16 << 10;
 
-    /** @var string[] Each begins with its mark. */
+    /** @var string[] In the order of their times. Each begins with its mark. */
     private array $purges;
-    /** @var array<int, array<string, int>> The words of those that have been needed, as keys. Most pages need few. */
-    private array $words = [];
+    /** @var array<string, int>|null For each mark and tag, where it stands last among the words of all purges. */
+    private ?array $places = null;
     /** Purges before this time have been dropped. */
     private float $start = 0;
 
@@ -29,11 +29,8 @@ final class RecentPurges
             $this->start = $text === '' ? INF : (float) substr($text, 2, 20);
         }
         $this->purges = array_slice(explode(' @', $text), 1);
-    }
-
-    public static function load(): self
-    {
-        return new self(OwnRows::get([self::ROW])[self::ROW] ?? '');
+        // All times have as many digits, and reading one as a number is costly.
+        sort($this->purges, SORT_STRING);
     }
 
     /**
@@ -67,15 +64,48 @@ final class RecentPurges
         if ((float) $mark < $this->start) {
             return true;
         }
-        [$made, $request, $wanted] = [(float) $mark, strstr($mark, '/') . ' ', array_flip($tags)];
-        foreach ($this->purges as $at => $purge) {
-            if ((float) $purge >= $made && !str_contains($purge, $request)) {
-                $this->words[$at] ??= array_flip(explode(' ', $purge));
-                if (array_intersect_key($this->words[$at], $wanted)) {
+        [$time, $request] = explode('/', $mark) + ['', ''];
+        $later = \array_slice($this->purges, $this->firstSince($time));
+        if (!$later) {
+            return false;
+        }
+        $this->places ??= \array_flip(\explode(' ', \implode(' ', $this->purges)));
+        $start = $this->places[\explode(' ', $later[0], 2)[0]];
+        $others = null;
+        foreach ($tags as $tag) {
+            // Few tags pass this test, which spares the rest a search.
+            if (($this->places[$tag] ?? -1) > $start) {
+                $others ??= self::withoutRequest($later, $request);
+                if (\str_contains($others, " $tag ")) {
                     return true;
                 }
             }
         }
         return false;
+    }
+
+    /**
+     * @param string[] $purges
+     * @return string The words of those that other requests made, each with a space after it.
+     */
+    private static function withoutRequest(array $purges, string $request): string
+    {
+        $parts = \explode("/$request ", \implode(' @', $purges) . ' @');
+        // Each part but the first begins with that request's tags, which end at the next mark.
+        for ($at = 1; isset($parts[$at]); $at++) {
+            $parts[$at] = \strstr(" $parts[$at]", ' @');
+        }
+        return \implode(' ', $parts);
+    }
+
+    /** The number of the first purge that is not before a time. */
+    private function firstSince(string $time): int
+    {
+        [$low, $high] = [0, \count($this->purges)];
+        while ($low < $high) {
+            $middle = \intdiv($low + $high, 2);
+            [$low, $high] = \strcmp($this->purges[$middle], $time) < 0 ? [$middle + 1, $high] : [$low, $middle];
+        }
+        return $low;
     }
 }

@@ -34,18 +34,22 @@ final class Registry
 
     private const MAX_BYTES = 256 << 10;
 
+    /** @var array<string, string> Every row that was read with it. */
+    public array $rows;
     /** @var array<string, int> */
     private array $names;
     private ?string $text;
     private float $checkedAt;
 
-    public static function load(): self
+    /** @param string ...$otherRows More of the plugin's rows, which are read by the same query. */
+    public static function load(string ...$otherRows): self
     {
-        $values = OwnRows::get([self::NAMES_ROW, self::CHECKED_ROW]);
+        $values = OwnRows::get([self::NAMES_ROW, self::CHECKED_ROW, ...$otherRows]);
         if ($GLOBALS['wpdb']->last_error) {
             throw new \RuntimeException('the names that pages read cannot be loaded');
         }
         $registry = new self();
+        $registry->rows = $values;
         $registry->text = $values[self::NAMES_ROW] ?? null;
         $registry->names = array_flip(explode("\n", $registry->text ?? ''));
         $registry->checkedAt = (float) ($values[self::CHECKED_ROW] ?? 0);

@@ -51,6 +51,8 @@ final class Callers
     /** @var array<string, int> What each of WordPress's own functions uses of what it loads. */
     private array $uses;
     private string $core;
+    private string $admin;
+    private string $own;
 
     public function __construct()
     {
@@ -58,6 +60,8 @@ final class Callers
             + array_fill_keys(self::PRELOADING_FUNCTIONS, self::NOTHING);
         // ABSPATH may lead through a symbolic link, and the stack's paths do not.
         $this->core = dirname((string) (new ReflectionFunction('get_post'))->getFileName());
+        $this->admin = dirname($this->core) . '/wp-admin';
+        $this->own = dirname(__DIR__);
         add_filter('render_block_data', [$this, 'beforeBlock'], PHP_INT_MAX);
     }
 
@@ -134,10 +138,10 @@ final class Callers
 
     private function authorOf(string $file): string
     {
-        if (\str_starts_with($file, $this->core) || \str_starts_with($file, \dirname($this->core) . '/wp-admin')) {
+        if (\str_starts_with($file, $this->core) || \str_starts_with($file, $this->admin)) {
             return self::WORDPRESS;
         }
-        return \str_starts_with($file, \dirname(__DIR__)) ? self::SELVEDGE : self::PLUGIN;
+        return \str_starts_with($file, $this->own) ? self::SELVEDGE : self::PLUGIN;
     }
 
     /**

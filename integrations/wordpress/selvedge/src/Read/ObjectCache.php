@@ -92,10 +92,11 @@ final class ObjectCache
     {
         if ($key === 'alloptions' || $key === 'notoptions') {
             // A page asks for these thousands of times, and they say nothing of what it reads.
-            if (isset($this->selvedgeHeld[$group][$key])) {
+            $value = $this->selvedgeHeld[$group][$key] ?? null;
+            if ($value !== null) {
                 $found = true;
-                $this->selvedgeHits++;
-                return $this->selvedgeHeld[$group][$key];
+                ++$this->selvedgeHits;
+                return $value;
             }
         } elseif ($this->selvedgeEntries && $this->selvedgeEntries->watches((string) $group)) {
             $value = $this->selvedgeCache->get($key, $group, $force, $found, ...\array_slice(\func_get_args(), 4));

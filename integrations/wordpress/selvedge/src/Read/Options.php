@@ -57,11 +57,14 @@ final class Options
     public function addToPage(): string
     {
         $filters = array_keys($GLOBALS['wp_filters']);
-        $all = self::joined($filters) . "\0";
         $firstLate = $filters[$this->commonFilters ?? count($filters)] ?? null;
+        $filters[] = '';
+        // There are thousands, so the text is not copied for the sake of its first NUL.
+        $filters[0] = "\0$filters[0]";
+        $all = implode("\0", $filters);
         $lateStart = $firstLate === null ? strlen($all) : (int) strpos($all, "\0$firstLate\0");
         $common = self::names(substr($all, 0, $lateStart));
-        $others = self::names(substr($all, $lateStart));
+        $others = self::names($all, $lateStart);
         foreach ($this->page->prefixes() as $prefix) {
             $this->page->readAll($prefix . self::COMMON, $common);
             $this->page->readAll($prefix . self::OPTION, $others);
@@ -86,23 +89,16 @@ final class Options
     {
         $counts = $GLOBALS['wp_filters'];
         $new = is_int($bookmark) ? array_slice($counts, $bookmark, null, true) : array_diff_assoc($counts, $bookmark);
-        return self::names(self::joined(array_keys($new)));
+        return self::names("\0" . implode("\0", array_keys($new)));
     }
 
     /**
-     * One search of this costs a third of a search of each.
-     *
-     * @param array<int|string> $filters
+     * @param string $filters Each after a NUL. One search of that costs a third of a search of each.
+     * @return string[]
      */
-    private static function joined(array $filters): string
+    private static function names(string $filters, int $start = 0): array
     {
-        return "\0" . implode("\0", $filters);
-    }
-
-    /** @return string[] */
-    private static function names(string $filters): array
-    {
-        preg_match_all('/\0pre_option_(?!_(?:site_)?transient_)\K[^\0]+/', $filters, $found);
+        preg_match_all('/\0pre_option_(?!_(?:site_)?transient_)\K[^\0]+/', $filters, $found, 0, $start);
         return $found[0];
     }
 }

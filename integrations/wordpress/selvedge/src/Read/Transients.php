@@ -49,17 +49,19 @@ final class Transients
     private bool $onlyReads;
     /** @var array<string, bool> Whether each that is watched can expire, as far as is known. */
     private array $expires = [];
+    /** @var array<string, array<string, string>> Those that have been worked out, by a site's prefix and name. */
+    private array $ids = [];
     /** @var array<string, true> Those whose new value has been judged before it was stored. */
     private array $judged = [];
     /** @var array<string, true> Those that this request has made from nothing, and may go on adding to. */
     private array $begun = [];
     /** @var array<string, string> The fingerprint of each as this request first found it, by id. */
     private array $firstValues = [];
-    /** @var array<string, array{value: string|null, callers: string[]}> The last get of each. Null if it was missing. */
+    /** @var array<string, array{value: string|null, callers: true[]}> The last get of each. Null if it was missing. */
     private array $fetches = [];
-    /** @var array<string, array{string, string, string[]}> The kind, name and callers of each that was found, by id. */
+    /** @var array<string, array{string, string, true[]}> The kind, name and callers of each that was found, by id. */
     private array $found = [];
-    /** @var array<string, array{string, string, string[], int}> The same of each version, and its time. */
+    /** @var array<string, array{string, string, true[], int}> The same of each version, and its time. */
     private array $versions = [];
 
     public function __construct(Page $page, Sources $sources, bool $rendersPage)
@@ -175,14 +177,15 @@ final class Transients
      * by any deletion or by a new version, and so it is tagged for those too.
      *
      * @param array<string, array<string, string[]>> $sources By id.
+     * @param string $purgesRow The row of RecentPurges.
      */
-    public function addOutdated(array $sources): void
+    public function addOutdated(array $sources, string $purgesRow): void
     {
         $purges = null;
         foreach ($this->found as $id => [$kind, $name, $callers]) {
             $reads = $sources[$id] ?? [];
             if (isset($reads[Sources::MADE])) {
-                $purges ??= RecentPurges::load();
+                $purges ??= new RecentPurges($purgesRow);
                 [$mark, $tags] = $reads[Sources::MADE];
                 if (!$purges->mayInclude(\explode(' ', $tags), $mark)) {
                     continue;
@@ -192,7 +195,7 @@ final class Transients
             $made = (float) ($reads[Sources::MADE][0] ?? \PHP_INT_MAX);
             foreach ($this->versions as [$versionsKind, $version, $versionsCallers, $renewed]) {
                 // One that has outlived a renewal of the version does not depend on it.
-                if ($made > $renewed - self::CLOCK_SECONDS && \array_intersect($callers, $versionsCallers)) {
+                if ($made > $renewed - self::CLOCK_SECONDS && \array_intersect_key($callers, $versionsCallers)) {
                     $this->page->read($versionsKind, $version);
                 }
             }
@@ -202,10 +205,10 @@ final class Transients
     /** @param mixed $value */
     private function fetched(string $name, $value): void
     {
-        $id = self::id($name, $this->page->prefix);
+        $id = $this->ids[$this->page->prefix][$name] ??= self::id($name, $this->page->prefix);
         $callers = self::callers();
         if (Sources::isVersion($name, $value)) {
-            $callers = \array_unique(\array_merge($this->versions[$id][2] ?? [], $callers));
+            $callers += $this->versions[$id][2] ?? [];
             $this->versions[$id] = [$this->kind($name), $name, $callers, (int) \substr(\strrchr(" $value", ' '), 1)];
             return;
         } elseif ($value !== false) {
@@ -231,7 +234,7 @@ final class Transients
         $id = self::id($name, $this->page->prefix);
         $fetch = $this->fetches[$name] ?? null;
         unset($this->fetches[$name], $this->judged[$name]);
-        if (!$fetch || !\array_intersect($fetch['callers'], self::callers())) {
+        if (!$fetch || !\array_intersect_key($fetch['callers'], self::callers())) {
             // It is set by other code than asked for it, so what was read in between says nothing of it.
             $this->sources->forgetLookups($id);
             $this->rendersPage && $fetch && $fetch['value'] !== null && $this->page->ignore($this->kind($name), $name);
@@ -279,7 +282,7 @@ final class Transients
         return \md5((string) \preg_replace('/version.{0,9}?\d{10}/i', '', \serialize($value)));
     }
 
-    /** @return string[] The few functions that led to this get or set, as far back as a hook. */
+    /** @return true[] By the few functions that led to this get or set, as far back as a hook. */
     private static function callers(): array
     {
         $callers = [];
@@ -288,7 +291,7 @@ final class Transients
         for ($at = 6; isset($frames[$at]) && ($frames[$at]['class'] ?? '') !== 'WP_Hook'; $at++) {
             // Unrelated code passes through these.
             if (!\in_array($frames[$at]['function'], ['__call', 'call_user_func', 'call_user_func_array'], true)) {
-                $callers[] = ($frames[$at - 1]['file'] ?? '') . " {$frames[$at]['function']}";
+                $callers[($frames[$at - 1]['file'] ?? '') . " {$frames[$at]['function']}"] = true;
             }
         }
         return $callers;

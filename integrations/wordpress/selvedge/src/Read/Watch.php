@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Selvedge\Read;
 
+use Selvedge\RecentPurges;
 use Selvedge\Registry;
 use Selvedge\Tags;
 
@@ -57,8 +58,9 @@ final class Watch
             $filters = $this->options->addToPage();
             $this->transients->addUnwatched($filters);
             $this->transients->addMissing();
-            $this->transients->addOutdated($this->sources->addToPage());
-            $registry = Registry::load();
+            $sources = $this->sources->addToPage();
+            $registry = Registry::load(RecentPurges::ROW);
+            $this->transients->addOutdated($sources, $registry->rows[RecentPurges::ROW] ?? '');
             $undecided = $this->rewrites ? $this->rewrites->decide($registry) : [];
             $tagging = Tagging::of($this->page->since(0), $registry);
             $isCovered = $registry->add([...$tagging->lines, ...$undecided], $this->start);
