@@ -226,7 +226,7 @@ impl Upstream {
         let mut retries = self.plan_tries(request, in_root, may_repeat, now);
         let body_for_retry = self.body_for_retry(request);
         // The last answer that had one of `retry_statuses`. It stands unless another origin answers.
-        let mut kept: Option<Box<Response<OriginBody>>> = None;
+        let mut kept: Option<Box<Result<Response<OriginBody>, Reason>>> = None;
         let mut failure = Reason::OriginDown;
         while let Some((index, attempt)) = self.choose(&retries, now, is_open_ended, kept.is_some()) {
             let backend = &self.backends[index];
@@ -259,10 +259,19 @@ impl Upstream {
                     response.map(|body| OriginBody::new(body, Some(self.settings.timeout), &self.budget))
                 }
                 Err(Fault::Timeout) if request.is_call => return Err(Reason::OriginTimeout),
+                Err(Fault::Refused(Reason::NoFile))
+                    if let Some(body) = &body_for_retry
+                        && self.settings.retry_statuses.contains(&StatusCode::NOT_FOUND) =>
+                {
+                    request.upload = Upload::bytes(body.clone());
+                    retries.rule_out(index);
+                    kept = Some(Box::new(Err(Reason::NoFile)));
+                    continue;
+                }
                 Err(fault) => {
                     match self.after_fault(fault, (index, attempt), &mut retries, &mut request.upload) {
                         Ok(reason) => failure = reason,
-                        Err(reason) => return kept.map(|response| *response).ok_or(reason),
+                        Err(reason) => return kept.map_or(Err(reason), |answer| *answer),
                     }
                     continue;
                 }
@@ -278,12 +287,12 @@ impl Upstream {
                 Some(body) if self.settings.retry_statuses.contains(&response.status()) => {
                     request.upload = Upload::bytes(body.clone());
                     retries.rule_out(index);
-                    kept = Some(Box::new(response));
+                    kept = Some(Box::new(Ok(response)));
                 }
                 _ => return Ok(response),
             }
         }
-        kept.map(|response| *response).ok_or(failure)
+        kept.map_or(Err(failure), |answer| *answer)
     }
 
     fn plan_tries(

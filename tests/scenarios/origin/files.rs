@@ -245,3 +245,19 @@ fn a_file_that_is_cut_short_while_it_is_sent_breaks_the_response() {
     folder.write("/a.bin", "short");
     assert!(reply.finish().is_err());
 }
+
+#[test]
+fn a_missing_file_is_asked_of_the_backup_under_retry_statuses() {
+    let folder = Folder::with(&["/new.txt", "/.env"]);
+    let backup = Origin::new(|_| status(200));
+    let site = format!("backup_origins = '{}'\n", backup.url());
+    assert_eq!(folder.serve(&site).get("/old.txt").detail(), "no-file");
+    let rig = folder.serve(&(site + "retry_statuses = [404]"));
+    assert_eq!(rig.get("/new.txt").text(), "/new.txt");
+    assert_eq!(rig.get("/.env").detail(), "hidden-file");
+    assert_eq!(rig.get("/old.txt").status, 200);
+    assert_eq!(backup.count(), 1);
+
+    let unreachable = folder.serve("backup_origins = 'unix:/nowhere/a.sock'\nretry_statuses = [404]");
+    assert_eq!(unreachable.get("/old.txt").detail(), "no-file");
+}
