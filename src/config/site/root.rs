@@ -94,7 +94,7 @@ impl Root {
         }
         table.set("follow_symlinks", &mut self.follow_symlinks, values::flag)?;
         for (key, list) in [("deny_files", &mut self.deny_files), ("deny_scripts", &mut self.deny_scripts)] {
-            match table.list(key, denied_paths)? {
+            match table.list(key, |text| denied_paths(text, &self.folder))? {
                 Some(added) if added.is_empty() => list.clear(),
                 added => list.extend(added.into_iter().flatten().flatten()),
             }
@@ -104,6 +104,15 @@ impl Root {
 
     pub fn runs_scripts(&self) -> bool {
         !self.php_fpm.is_empty()
+    }
+
+    /// Whether it may refuse to send or run a file that `other`, which has the same folder, would.
+    pub fn denies_more_than(&self, other: &Self) -> bool {
+        let adds_to = |own: &[Glob], others: &[Glob]| own.iter().any(|pattern| !others.contains(pattern));
+        (other.runs_scripts() && !self.runs_scripts())
+            || (other.follow_symlinks && !self.follow_symlinks)
+            || adds_to(&self.deny_files, &other.deny_files)
+            || adds_to(&self.deny_scripts, &other.deny_scripts)
     }
 
     pub fn try_files(&self) -> &[TryFile] {
@@ -210,7 +219,14 @@ fn absolute_path(text: &str) -> Parsed<PathBuf> {
 }
 
 /// The name of a folder stands for all that is in it, and an escape for its character.
-fn denied_paths(text: &str) -> Parsed<Vec<Glob>> {
+fn denied_paths(text: &str, root: &Path) -> Parsed<Vec<Glob>> {
+    // A root such as `/app` may well have a folder of its own name.
+    if let Ok(inside) = Path::new(text).strip_prefix(root)
+        && root.iter().count() > 2
+    {
+        let inside = Path::new("/").join(inside);
+        return Err(format!("{text:?} is a path on the disk; write it from the root, as {inside:?}"));
+    }
     let path = percent_encoding::percent_decode_str(text).decode_utf8_lossy().to_ascii_lowercase();
     let name = path.trim_end_matches('/');
     let mut globs = vec![file_glob(&path)?];
@@ -224,6 +240,9 @@ fn denied_paths(text: &str) -> Parsed<Vec<Glob>> {
 fn file_glob(text: &str) -> Parsed<Glob> {
     if !text.starts_with(['/', '*']) {
         return Err(format!(r#"{text:?} never matches a path; start it with / or *, as in "/vendor/*""#));
+    }
+    if text.contains("//") || text.split('/').any(|name| matches!(name, "." | "..")) {
+        return Err(format!("{text:?} never matches a path; write it without //, /./ and /../"));
     }
     values::glob(text)
 }

@@ -19,21 +19,16 @@ pub fn in_main_site(root: &Root, path: &str) -> Option<String> {
     without_subsite(root, &decoded(path).ok()?).map(escaped)
 }
 
-/// The same request, spelled plainly and without a subsite's folder or the path that follows a script.
+/// The same request, spelled plainly, and then without the path that follows a script.
 pub fn spellings(root: &Root, path: &str) -> Vec<String> {
     let Ok(plain) = decoded(path) else { return vec![] };
-    let mut spellings = vec![];
-    for whole in [&*plain].into_iter().chain(without_subsite(root, &plain)) {
-        let others =
-            [whole].into_iter().chain(leading_scripts(whole)).filter(|other| *other != path.as_bytes());
-        spellings.extend(others.map(escaped).filter(|other| other != path));
-    }
-    spellings
+    let others = [&*plain].into_iter().chain(leading_scripts(root, &plain));
+    others.filter(|other| *other != path.as_bytes()).map(escaped).filter(|other| other != path).collect()
 }
 
 /// The files that may answer it by `try_files` or as an index, and the one of which it is a compressed sibling.
 /// `index` is the setting of that name.
-pub fn files(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
+fn files(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
     let Ok(plain) = decoded(path) else { return vec![] };
     let mut files = vec![];
     for entry in root.try_files() {
@@ -50,6 +45,15 @@ pub fn files(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
     let uncompressed =
         Coding::ALL.iter().find_map(|coding| plain.strip_suffix(coding.extension().as_bytes()));
     files.iter().map(Vec::as_slice).chain(uncompressed).map(escaped).filter(|file| file != path).collect()
+}
+
+/// As `files`, for the path and for the one that it stands for in the main site.
+pub fn files_in_any_site(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
+    let mut found = files(root, index, path);
+    if let Some(shared) = in_main_site(root, path) {
+        found.extend(files(root, index, &shared));
+    }
+    found
 }
 
 fn escaped(path: &[u8]) -> String {

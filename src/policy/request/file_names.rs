@@ -12,13 +12,17 @@ const COMPRESSED_ENDINGS: [&str; 6] = [".gz", ".br", ".zst", ".bz2", ".xz", ".zi
 
 pub fn may_serve(root: &Root, path: &[u8]) -> bool {
     let path = lower_case(path);
-    // A compressed file is as secret as what it holds.
-    let plain = COMPRESSED_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending));
+    let plain = uncompressed(path.as_bytes()).map(|plain| &path[..plain.len()]);
     [&*path].into_iter().chain(plain).all(|path| {
         let name = path.rsplit('/').next().unwrap_or_default();
         let is_backup = BACKUP_ENDINGS.iter().any(|ending| name.ends_with(ending));
         !is_denied(root, path) && !is_named_like_php(name) && !is_backup && name != "edge.toml"
     })
+}
+
+/// The path of what a compressed file holds. The one is as secret as the other.
+pub fn uncompressed(path: &[u8]) -> Option<&[u8]> {
+    COMPRESSED_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending.as_bytes()))
 }
 
 pub fn may_run(root: &Root, path: &[u8]) -> bool {
@@ -28,6 +32,11 @@ pub fn may_run(root: &Root, path: &[u8]) -> bool {
 
 /// Whether a file that starts so is PHP source, whatever it has been renamed to.
 pub fn starts_like_php(start: &[u8]) -> bool {
+    // A script for the command line names its interpreter first.
+    let start = match memchr::memchr(b'\n', start) {
+        Some(end) if start.starts_with(b"#!") => &start[end..],
+        _ => start,
+    };
     let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
     let is_short_tag = matches!(start, [b'<', b'?', next, ..] if *next == b'=' || next.is_ascii_whitespace());
     is_short_tag || start.get(..5).is_some_and(|tag| tag.eq_ignore_ascii_case(b"<?php"))

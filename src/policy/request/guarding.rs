@@ -154,28 +154,30 @@ impl Reached {
         let path = facts.path.unwrap_or_default();
         let index = route.upstream.index.as_deref();
         let mut destinations = access::destinations(facts.method, path, facts.headers);
-        let mut files = vec![];
-        if let Some(root) = &route.upstream.root {
-            files = file_aliases::files(root, index, path);
-            if let Some(path) = file_aliases::in_main_site(root, path) {
-                files.extend(file_aliases::files(root, index, &path));
-                destinations.push(path);
-            }
-        }
+        let root = route.upstream.root.as_deref();
+        let in_main_site = |path: &str| file_aliases::in_main_site(root?, path);
+        let files_for = |path: &str| {
+            root.map(|root| file_aliases::files_in_any_site(root, index, path)).unwrap_or_default()
+        };
+        destinations.extend(in_main_site(path));
         // What a `*` makes of a guard's patterns has been added to them as the file was read.
         let rewrite = route.upstream.rewrite.as_ref();
         let rewrite = rewrite.filter(|rewrite| {
             rewrite.with_groups.is_some() || (guards.has_regex && !rewrite.prefixes.is_empty())
         });
-        let readings = |at_origin: Option<String>| -> Vec<_> {
-            let others =
-                at_origin.map(|target| paths_that_lead_to(&target, guards, asking)).unwrap_or_default();
-            others.iter().filter(|other| *other != path).map(|other| Reading::of(other, index)).collect()
+        let readings = |target: Option<String>| -> Vec<_> {
+            let Some(at_origin) = target.as_ref().and_then(|target| target.split('?').next()) else {
+                return vec![];
+            };
+            let reached =
+                [at_origin.to_owned()].into_iter().chain(in_main_site(at_origin)).chain(files_for(at_origin));
+            let others = reached.flat_map(|reached| paths_that_lead_to(&reached, guards, asking));
+            others.filter(|other| other != path).map(|other| Reading::of(&other, index)).collect()
         };
         Self {
             own: Reading::of(path, index),
             destinations: destinations.iter().map(|path| Reading::of(path, None)).collect(),
-            files: files.iter().map(|path| Reading::of(path, None)).collect(),
+            files: files_for(path).iter().map(|path| Reading::of(path, None)).collect(),
             aliases: readings(rewrite.and_then(|rewrite| rewrite.apply(path))),
             published: readings(rewrite.map(|rewrite| rewrite.start_with(ANY_NAME))),
         }
@@ -205,13 +207,12 @@ impl Reached {
     }
 }
 
-/// The paths by which a guard may name what the request's origin has at `target`.
+/// The paths by which a guard may name what the request's origin has at the path `at_origin`.
 fn paths_that_lead_to(
-    target: &str,
+    at_origin: &str,
     guards: &Guards,
     Asking { config, site, route, .. }: &Asking<'_>,
 ) -> Vec<String> {
-    let at_origin = target.split('?').next().unwrap_or_default();
     let has_same_origin = |path: &String| {
         config.sites.routes_for(site, path).any(|other| other.upstream.shares_origin_with(&route.upstream))
     };

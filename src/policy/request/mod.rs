@@ -21,6 +21,7 @@ pub mod key;
 pub mod languages;
 pub mod member;
 pub mod query;
+mod root_rules;
 pub mod routing;
 pub mod steps;
 pub mod try_files;

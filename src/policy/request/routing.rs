@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use smallvec::SmallVec;
 
-use super::file_aliases;
 use crate::config::matching::facts::Facts;
 use crate::config::matching::rule_index::Variance;
 use crate::config::matching::test::Reads;
-use crate::config::{CaseValue, Root, Route, Routing, Site, Sites, VariantHeader};
+use crate::config::{CaseValue, Route, Routing, Site, Sites, VariantHeader};
 use crate::policy::headers::fields;
 use crate::policy::{Arrival, Host};
 
@@ -129,6 +128,18 @@ pub fn choose<'a>(
     (chosen, found)
 }
 
+/// As `choose`, on a site that may have no conditions. `headers` have been prepared.
+pub fn choose_on_any_site<'a>(
+    sites: &'a Sites,
+    site: &'a Site,
+    line: RequestLine<'_>,
+    headers: &HeaderMap,
+) -> (&'a Route, Option<Box<Conditions>>) {
+    let Some(routing) = &site.routing else { return (sites.route_for(site, line.path), None) };
+    let (route, conditions) = choose(sites, site, routing, &line.facts(headers));
+    (route, Some(conditions))
+}
+
 /// The rule that would refuse one of `others`, for whom the client says that it forwards. As with `allow` and `deny`,
 /// what a client says of others can only count against it.
 #[cold]
@@ -207,25 +218,4 @@ fn the_index_chooses_the_rule_that_trying_each_in_turn_would() {
             assert_eq!(chosen.id, sites.routes.iter().find(matches).unwrap().id, "{text}");
         }
     }
-}
-
-/// The rule that refuses another spelling of the same file in a `root`, if there is one. So a rule for `/xmlrpc.php` holds
-/// for `//xmlrpc.php` and `/xmlrpc.php/x` too. `headers` have been prepared.
-#[inline(never)]
-pub fn refusal_in_root<'a>(
-    root: &Root,
-    line: RequestLine<'_>,
-    headers: &HeaderMap,
-    (sites, site): (&'a Sites, &'a Site),
-) -> Option<(&'a Route, Option<Box<Conditions>>)> {
-    let mut chosen = file_aliases::spellings(root, line.path).into_iter().map(|path| match &site.routing {
-        None => (sites.route_for(site, &path), None),
-        Some(routing) => {
-            let facts = RequestLine { path: &path, ..line }.facts(headers);
-            let (route, conditions) = choose(sites, site, routing, &facts);
-            (route, Some(conditions))
-        }
-    });
-    // One that matches the path as it was sent has already lost to an earlier rule.
-    chosen.find(|(route, _)| route.refuses() && !route.matcher.has_path(line.path))
 }

@@ -18,7 +18,7 @@ use super::canonical::{Original, QueryChange};
 use super::classify::{self, Seen};
 use super::guarding::{self, Asking};
 use super::routing::{self, Conditions, RequestLine};
-use super::{arrival, audience, bypass, cookies, credentials, languages, query};
+use super::{arrival, audience, bypass, cookies, credentials, languages, query, root_rules};
 use crate::config::{Config, Esi, Guards, Route, Site, escapes};
 use crate::observe::Reason;
 use crate::policy::headers::cache_control::Directives;
@@ -92,10 +92,11 @@ impl<'a> Routed<'a> {
             headers.insert(header::COOKIE, fields::text_value(joined));
         }
         let sites = &config.sites;
+        let by_condition_key =
+            |path: &str, key| sites.routes_for(site, path).find(|route| route.condition_key == key);
         let (mut route, mut conditions) = match (choice, &site.routing) {
             (Choice::ByConditionKey(key), _) => {
-                let route = sites.routes_for(site, target.path()).find(|route| route.condition_key == key);
-                (route.ok_or(Reason::BadRequest)?, None)
+                (by_condition_key(target.path(), key).ok_or(Reason::BadRequest)?, None)
             }
             (Choice::ByRequest, None) => (sites.route_for(site, target.path()), None),
             (Choice::ByRequest, Some(routing)) => {
@@ -118,17 +119,24 @@ impl<'a> Routed<'a> {
                 (route, Some(conditions))
             }
         };
-        if let (Some(root), Choice::ByRequest) = (&route.upstream.root, choice) {
-            let path = escapes::upper_case(target.path());
-            let line = RequestLine {
-                method: &method,
-                arrival: &arrival,
-                host: &host,
-                path: &path,
-                query: target.query(),
+        if let Some(root) = &route.upstream.root {
+            let rule_for = |path: &str| match choice {
+                Choice::ByConditionKey(key) => Some((by_condition_key(path, key)?, None)),
+                Choice::ByRequest => {
+                    let line = RequestLine {
+                        method: &method,
+                        arrival: &arrival,
+                        host: &host,
+                        path,
+                        query: target.query(),
+                    };
+                    Some(routing::choose_on_any_site(sites, site, line, &headers))
+                }
             };
-            if let Some(refusal) = routing::refusal_in_root(root, line, &headers, (sites, site)) {
-                (route, conditions) = refusal;
+            if let Some(stricter) =
+                root_rules::stricter_rule((route, root), &escapes::upper_case(target.path()), rule_for)?
+            {
+                (route, conditions) = stricter;
             }
         }
         Ok(Self {
@@ -414,4 +422,16 @@ fn requested_upgrade(headers: &HeaderMap, version: Version) -> Option<HeaderValu
     let allowed =
         nominated && version == Version::HTTP_11 && !fields::list(headers, header::UPGRADE).any(is_http);
     if allowed { headers.get(header::UPGRADE).cloned() } else { None }
+}
+
+#[test]
+fn a_peer_gives_an_odd_spelling_the_same_rule_in_a_root() {
+    let site =
+        "[[site]]\nroot = '/usr'\nphp_fpm = 'php:9000'\n[[site.rule]]\npath = '/files/*'\nphp_fpm = false";
+    let config = Config::from_toml(site).unwrap();
+    let (parts, ()) =
+        http::Request::get("/%66iles/x.php").header(header::HOST, "a").body(()).unwrap().into_parts();
+    let arrival = Arrival::new([127, 0, 0, 1].into(), false, &parts.headers, &config.server);
+    let request = Request::again(parts, arrival, None, &config).unwrap();
+    assert!(!config.sites.routes[request.route].upstream.root.as_ref().unwrap().runs_scripts());
 }

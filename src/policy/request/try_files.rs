@@ -129,9 +129,10 @@ pub(super) fn around(before: &str, path: &[u8], after: &str) -> Vec<u8> {
 }
 
 /// The starts of a path that may name a script, shortest first, as `/index.php` does in `/index.php/about`.
-pub(super) fn leading_scripts(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn leading_scripts<'p>(root: &Root, path: &'p [u8]) -> impl Iterator<Item = &'p [u8]> + use<'p> {
+    let most = if root.runs_scripts() { MAX_SCRIPTS_IN_PATH } else { 0 };
     let starts = memchr::memchr_iter(b'/', path).map(|slash| &path[..slash]);
-    starts.filter(|start| start.ends_with(b".php")).take(MAX_SCRIPTS_IN_PATH)
+    starts.filter(|start| start.ends_with(b".php")).take(most)
 }
 
 pub(super) fn without_subsite<'p>(root: &Root, path: &'p [u8]) -> Option<&'p [u8]> {
@@ -171,7 +172,7 @@ impl<F, E, L: FnMut(&[u8]) -> Result<Entry<F>, E>> Finder<'_, L> {
 
     /// `None` if nothing is there.
     fn at(&mut self, path: &[u8]) -> Result<Option<Answer<F>>, E> {
-        for script in leading_scripts(path).take_while(|_| self.root.runs_scripts()) {
+        for script in leading_scripts(self.root, path) {
             match (self.look)(script)? {
                 Entry::Folder => {}
                 Entry::File(_, target) => {

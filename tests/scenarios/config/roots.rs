@@ -25,6 +25,11 @@ fn a_mistake_says_what_would_be_right() {
         ("root = 'root'\ntry_files = ['/index.php?$args']", r#"write "/index.php""#),
         ("root = 'root'\ntry_files = ['/../a.html']", "is not a path in the root"),
         ("root = 'root'\ntry_files = []", "is empty"),
+        ("root = 'root'\ndeny_files = '/a/../b'", "never matches a path"),
+        (
+            "root = '/usr/lib'\ndeny_files = '/usr/lib/private/*'",
+            r#"write it from the root, as "/private/*""#,
+        ),
         ("root = 'root'\ndeny_files = 'vendor'", "start it with / or *"),
     ] {
         let (code, output) = check(&folder, site, &[]);

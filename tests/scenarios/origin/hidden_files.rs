@@ -41,6 +41,7 @@ fn folder() -> Folder {
     }
     folder.write("/renamed.txt", "\u{feff}\n<?PHP SECRET");
     folder.write("/short.txt", "<?= SECRET");
+    folder.write("/console", "#!/usr/bin/env php\n<?php SECRET");
     for (path, to) in LINKS {
         folder.link(path, to);
     }
@@ -48,7 +49,7 @@ fn folder() -> Folder {
 }
 
 /// `path` with up to three changes, of kinds that one server or another undoes.
-fn respelled(path: &str, random: &mut fastrand::Rng) -> String {
+pub fn respelled(path: &str, random: &mut fastrand::Rng) -> String {
     const SLASHES: [&str; 12] = [
         "//",
         "/./",
@@ -129,6 +130,7 @@ fn a_refusal_says_why_and_a_name_that_is_not_there_reaches_the_application() {
     for (path, status, detail) in [
         ("/.env", 404, "hidden-file"),
         ("/renamed.txt", 404, "hidden-file"),
+        ("/console", 404, "hidden-file"),
         ("/uploads/shell.php", 404, "hidden-file"),
         ("/uploads/shell.php/x", 404, "hidden-file"),
         ("/to-outside.txt", 404, "link-out-of-root"),
@@ -224,17 +226,22 @@ fn no_spelling_of_any_path_gets_past_the_guard_of_its_file() {
 }
 
 #[test]
-fn a_refusal_with_a_condition_holds_for_other_spellings_only_where_that_does() {
-    let folder = Folder::with(&["/wp-login.php"]);
-    let php = PhpFpm::naming_scripts("");
-    let rule = "preset = 'wordpress'
+fn a_guard_holds_for_each_file_that_a_rewrite_leads_to() {
+    let folder = Folder::with(&["/secret.html", "/secret.html.gz", "/docs/index.html", "/open.html"]);
+    let rules = "try_files = ['{path}', '{path}.html']
         [[site.rule]]
-        path = '/wp-login.php'
-        unless = { header = { X-Office = true } }
-        respond = { status = 403 }";
-    let rig = folder.serve(&(php.setting() + rule));
-    for path in ["/wp-login.php", "/shop/wp-login.php", "/wp-login.php/x"] {
-        assert_eq!(["x-office: 1", ""].map(|header| rig.get_with(path, header).status), [200, 403], "{path}");
+        path = ['/secret.html', '/docs/index.html']
+        allow = '10.0.0.0/8'
+        [[site.rule]]
+        path_regex = '^/(en|de)/(.*)$'
+        rewrite = '/$2'
+        [[site.rule]]
+        path = '/v1/*'
+        rewrite = '/*'";
+    let rig = folder.serve(rules);
+    for start in ["/en", "/v1"] {
+        let paths = ["/secret", "/secret.html", "/secret.html.gz", "/docs/", "/open"];
+        assert_eq!(paths.map(|path| rig.get(&format!("{start}{path}")).status), [403, 403, 403, 403, 200]);
     }
 }
 
@@ -249,18 +256,11 @@ fn a_root_that_holds_the_edges_own_files_sends_only_the_others() {
     folder.write("/site.toml", Rig::toml(top, site));
     let edge = Binary::from_command(selvedge(&["serve", "--config", "site.toml"]).current_dir(folder.root()));
     folder.write("/store/copy.txt", "SECRET");
-    for path in ["/site.toml", "/token", "/store/copy.txt", "/docs/a.txt", "/my%20notes/a.txt"] {
+    folder.write("/token.gz", "SECRET");
+    for path in ["/site.toml", "/token", "/token.gz", "/store/copy.txt", "/docs/a.txt", "/my%20notes/a.txt"] {
         assert_eq!(edge.get(path).detail(), "hidden-file", "{path}");
     }
     assert_eq!(["/404.html", "/a.txt"].map(|path| edge.get(path).status), [200; 2]);
-}
-
-#[test]
-fn a_rules_own_root_runs_no_script_for_its_site_having_php() {
-    let folder = Folder::with(&["/index.php", "/../files/files/a.php"]);
-    let php = PhpFpm::naming_scripts("");
-    let rule = format!("[[site.rule]]\npath = '/files/*'\nroot = '{}'", folder.path("/../files").display());
-    assert_eq!(folder.serve(&(php.setting() + &rule)).get("/files/a.php").detail(), "hidden-file");
 }
 
 #[test]
@@ -310,23 +310,4 @@ fn presets_keep_back_what_their_applications_htaccess_would() {
             assert!(rig.get(path).text().ends_with(path), "{preset} {path}");
         }
     }
-}
-
-#[test]
-fn a_refusal_holds_for_a_script_in_a_folder_that_is_named_like_one() {
-    let deep = "/a.php/b.php/c.php/d.php/run.php";
-    let folder = Folder::with(&["/index.php", "/kit.php/admin.php", "/kit.php/open.php", deep]);
-    let php = PhpFpm::naming_scripts("");
-    let rules =
-        format!("[[site.rule]]\npath = ['/kit.php/admin.php', '{deep}']\nrespond = {{ status = 403 }}");
-    let rig = folder.serve(&format!("{}\n{rules}", php.setting()));
-    for path in ["/kit.php/admin.php", "/kit.php/admin.php/x", deep] {
-        assert_eq!(rig.get(path).status, 403, "{path}");
-    }
-    assert!(php.seen().is_empty());
-    rig.get("/kit.php/open.php/x");
-    assert_eq!(php.last()["SCRIPT_NAME"], "/kit.php/open.php");
-    // No rule is asked about a script that lies so deep, so it is not run with a path of its own.
-    rig.get(&format!("{deep}/x"));
-    assert_eq!(php.last()["SCRIPT_NAME"], "/index.php");
 }

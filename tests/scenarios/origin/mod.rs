@@ -8,6 +8,7 @@ mod http1_required;
 mod php;
 pub mod readers;
 mod rewriting;
+mod root_rules;
 pub mod scanning;
 pub mod shielding;
 pub mod transports;

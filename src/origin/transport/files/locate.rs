@@ -17,6 +17,7 @@ use crate::policy::cache::files::ETAG_START;
 use crate::policy::forward::rewrite;
 use crate::policy::headers::encoding::{self, Coding, Weights};
 use crate::policy::headers::fields;
+use crate::policy::request::file_names;
 use crate::policy::request::try_files::{self, Answer, Entry};
 
 /// All that decides which file is sent.
@@ -111,7 +112,9 @@ impl Search {
     }
 
     fn is_edges_own(&self, file: &Found) -> bool {
-        self.root.own_paths.iter().any(|own| file.real_path.starts_with(own))
+        let plain = file_names::uncompressed(file.real_path.as_os_str().as_bytes()).map(OsStr::from_bytes);
+        let is_plain_form = |own: &Path| plain.is_some_and(|plain| own == plain);
+        self.root.own_paths.iter().any(|own| file.real_path.starts_with(own) || is_plain_form(own))
     }
 
     fn with_siblings(&self, plain: Found, path: &[u8], lookup: &mut Lookup) -> io::Result<File> {

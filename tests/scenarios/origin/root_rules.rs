@@ -1,0 +1,95 @@
+//! Rules that refuse a path in a `root`, or let less out of it.
+
+use super::hidden_files::respelled;
+use crate::support::*;
+
+#[test]
+fn no_spelling_of_a_path_gets_more_than_its_own_rule_lets_out() {
+    let kept = ["/files/x.php", "/files/index.php", "/files/a.log", "/private/run.php"];
+    let folder = Folder::with(&["/index.php", "/files/a.txt"]);
+    kept.iter().for_each(|path| folder.write(path, "SECRET"));
+    let php = PhpFpm::naming_scripts("");
+    let own_root = format!("root = '{}'\nrewrite = '/*'", folder.path("/files").display());
+    for keys in ["php_fpm = false", "deny_scripts = '*'", &own_root] {
+        let rules = format!(
+            "try_files = ['{{path}}', '{{path}}.php', '/index.php']
+            [[site.rule]]\npath = '*.css'\nbrowser_ttl = '1d'
+            [[site.rule]]\npath = '/files/*'\n{keys}\ndeny_files = '*.log'
+            [[site.rule]]\npath = '/private/*'\nunless = {{ path = '*.js' }}\nrespond = {{ status = 403 }}"
+        );
+        let rig = folder.serve(&(php.setting() + &rules));
+        assert_eq!(rig.get("/files/a.txt").text(), "/files/a.txt");
+        let others =
+            ["/files/", "/files/x", "/files/x.php/a.css", "/private/run.php/a.css", "/private/run.php/a.js"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for path in kept.iter().chain(&others).cycle().take(900) {
+            let sent = respelled(path, &mut random);
+            assert!(!rig.get(&sent).text().contains("SECRET"), "{keys}: {sent}");
+            assert!(php.seen().last().is_none_or(|run| run["SCRIPT_NAME"] == "/index.php"), "{keys}: {sent}");
+        }
+    }
+    assert!(php.seen().len() > 50);
+}
+
+#[test]
+fn a_subsite_gets_the_files_of_a_folder_that_runs_no_scripts() {
+    let folder = Folder::with(&["/index.php", "/wp-content/forms/a.pdf", "/wp-content/forms/x.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rule = "preset = 'wordpress'\n[[site.rule]]\npath = '/wp-content/forms/*'\nphp_fpm = false";
+    let rig = folder.serve(&(php.setting() + rule));
+    assert_eq!(rig.get("/shop/wp-content/forms/a.pdf").text(), "/wp-content/forms/a.pdf");
+    assert_eq!(rig.get("/shop/wp-content/forms/x.php").detail(), "hidden-file");
+}
+
+#[test]
+fn a_rule_that_is_written_for_an_odd_path_still_comes_before_a_refusal() {
+    let folder = Folder::with(&["/api.php", "/c++/a.txt"]);
+    let php = PhpFpm::naming_scripts("");
+    let rules = "[[site.rule]]\npath = ['/api.php/v1/*', '/c%2B%2B/*', '*.css']\nbrowser_ttl = 60
+        [[site.rule]]\npath = '/*'\nrespond = { status = 403 }";
+    let rig = folder.serve(&(php.setting() + rules));
+    let paths = ["/api.php/v1/a", "/c%2B%2B/a.txt", "/api.php/v2/a", "/api.php/v2/a.css"];
+    assert_eq!(paths.map(|path| rig.get(path).status), [200, 200, 403, 403]);
+}
+
+#[test]
+fn a_refusal_with_a_condition_holds_for_other_spellings_only_where_that_does() {
+    let folder = Folder::with(&["/wp-login.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rule = "preset = 'wordpress'
+        [[site.rule]]
+        path = '/wp-login.php'
+        unless = { header = { X-Office = true } }
+        respond = { status = 403 }";
+    let rig = folder.serve(&(php.setting() + rule));
+    for path in ["/wp-login.php", "/shop/wp-login.php", "/wp-login.php/x"] {
+        assert_eq!(["x-office: 1", ""].map(|header| rig.get_with(path, header).status), [200, 403], "{path}");
+    }
+}
+
+#[test]
+fn a_refusal_holds_for_a_script_in_a_folder_that_is_named_like_one() {
+    let deep = "/a.php/b.php/c.php/d.php/run.php";
+    let folder = Folder::with(&["/index.php", "/kit.php/admin.php", "/kit.php/open.php", deep]);
+    let php = PhpFpm::naming_scripts("");
+    let rules =
+        format!("[[site.rule]]\npath = ['/kit.php/admin.php', '{deep}']\nrespond = {{ status = 403 }}");
+    let rig = folder.serve(&format!("{}\n{rules}", php.setting()));
+    for path in ["/kit.php/admin.php", "/kit.php/admin.php/x", deep] {
+        assert_eq!(rig.get(path).status, 403, "{path}");
+    }
+    assert!(php.seen().is_empty());
+    rig.get("/kit.php/open.php/x");
+    assert_eq!(php.last()["SCRIPT_NAME"], "/kit.php/open.php");
+    // No rule is asked about a script that lies so deep, so it is not run with a path of its own.
+    rig.get(&format!("{deep}/x"));
+    assert_eq!(php.last()["SCRIPT_NAME"], "/index.php");
+}
+
+#[test]
+fn a_rules_own_root_runs_no_script_for_its_site_having_php() {
+    let folder = Folder::with(&["/index.php", "/../files/files/a.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rule = format!("[[site.rule]]\npath = '/files/*'\nroot = '{}'", folder.path("/../files").display());
+    assert_eq!(folder.serve(&(php.setting() + &rule)).get("/files/a.php").detail(), "hidden-file");
+}
