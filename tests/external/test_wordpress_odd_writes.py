@@ -128,6 +128,19 @@ CASES = {
         echo get_comments(['count' => true]) ? 'new' : 'old';""",
         RENAME,
     ),
+    "a page that counts its renders in a shutdown function": Case(
+        """echo $wpdb->get_row("SELECT * FROM $table WHERE id = 1")->name;
+        register_shutdown_function(fn() => $wpdb->query("UPDATE $table SET clicks = clicks + 1"));""",
+        RENAME,
+    ),
+    "a page that sets a flag in its row and clears it": Case(
+        """echo $wpdb->get_row("SELECT * FROM $table WHERE id = 1")->name;
+        foreach (['on', null] as $code) { $wpdb->update($table, ['code' => $code], ['id' => 1]); }""",
+        RENAME,
+    ),
+    "a page that deletes an option and adds it again": Case(
+        f"{NAMES} delete_option('again'); add_option('again', uniqid());", RENAME
+    ),
     "a page that logs in an option that is not there yet": Case(
         f"{NAMES} update_option('fresh_log', [...get_option('fresh_log', []), uniqid()]);", RENAME
     ),
@@ -195,13 +208,27 @@ def test_a_transaction_sees_what_was_committed_before_its_own_first_select(
     assert b"new" in fetch(url).body
 
 
+def test_a_transaction_keeps_its_isolation_level_and_gets_no_select_of_the_plugins(site: WordPress) -> None:
+    steps = """add_filter('query', function ($sql) { echo strtok($sql, ' '), ' '; return $sql; });
+        $wpdb->query('SET TRANSACTION ISOLATION LEVEL READ COMMITTED'); $wpdb->query('START TRANSACTION');
+        $wpdb->query("UPDATE $table SET name = 'new'");
+        $wpdb->query("INSERT INTO $table (name) VALUES ('a')");
+        $wpdb->query('COMMIT'); remove_all_filters('query', 10);"""
+    url = set_up(site, "wp_levels", Case(NAMES, steps))
+    store(url)
+    # The filter sees a statement before the plugin does, so the one SELECT is in fact sent before SET.
+    sent = [verb for verb in write(site).decode().split() if verb != "SHOW"]
+    assert sent == ["SET", "SELECT", "START", "UPDATE", "INSERT", "COMMIT"]
+    assert fetch(url).body == b"newa"
+
+
 def test_a_write_of_more_than_memory_holds_is_done(site: WordPress) -> None:
     fill = """$wpdb->query('ALTER TABLE wp_large ADD text longtext');
-        $wpdb->query("INSERT INTO wp_large (name, text) SELECT 'x', REPEAT('x', 80000) FROM seq_1_to_900");"""
+        $wpdb->query("INSERT INTO wp_large (name, text) SELECT 'x', REPEAT('x', 14e6) FROM seq_1_to_5");"""
     delete = """ini_set('memory_limit', '64M'); echo $wpdb->query("DELETE FROM $table WHERE name = 'x'");"""
     url = set_up(site, "wp_large", Case(NAMES, delete, fill))
     store(url)
-    assert write(site) == b"900"
+    assert write(site) == b"5"
     assert fetch(url).body == b"old"
 
 

@@ -21,6 +21,8 @@ final class Options
     private ?int $commonFilters = null;
     /** @var array<string, true> Those that this render has made. */
     private array $added = [];
+    /** @var array<string, true> Those that it has changed or deleted, which Rewrites judges. */
+    private array $rewritten = [];
 
     public function __construct(Page $page)
     {
@@ -35,11 +37,12 @@ final class Options
     {
         $leaveToRewrites = function ($name): void {
             unset($this->added[$name]);
+            $this->rewritten[$name] = true;
         };
         add_action('updated_option', $leaveToRewrites);
         add_action('deleted_option', $leaveToRewrites);
         add_action('added_option', function ($name): void {
-            if (!str_contains((string) $name, '_transient_')) {
+            if (!isset($this->rewritten[$name]) && !str_contains((string) $name, '_transient_')) {
                 $this->page->ignore($this->page->prefix . self::COMMON, (string) $name);
                 $this->page->ignore($this->page->prefix . self::OPTION, (string) $name);
                 $this->added[$name] = true;

@@ -80,12 +80,6 @@ final class Write
         return $this->verb !== 'INSERT' || preg_match('/\bON\s+DUPLICATE\s+KEY\b/i', $this->sql);
     }
 
-    /** Whether selecting by its condition, FOR UPDATE, locks what it does itself, and reads nothing without a lock. */
-    public function locksAsItsCondition(): bool
-    {
-        return !$this->adds() && !preg_match('/\b(?:SELECT|LIMIT)\b/i', (new Text($this->sql))->masked);
-    }
-
     public function mayAddSeveral(): bool
     {
         return (bool) preg_match('/\)\s*,\s*\(|\bSELECT\b/i', $this->sql);

@@ -84,7 +84,8 @@ final class Hooks
         add_action('shutdown', static fn() => $changes->send(is_admin() || wp_doing_cron()), 0);
         add_action('shutdown', static function () use ($changes): void {
             $changes->send();
-            AtExit::run([$changes, 'send']);
+            // A page has its tags by now, so one that counts its views so late would purge itself at each render.
+            $changes->rendersPage() || AtExit::run([$changes, 'send']);
         }, PHP_INT_MAX);
         add_action(Outbox::RETRY_EVENT, static fn() => PHP_SAPI === 'cli' && $changes->send(true));
     }

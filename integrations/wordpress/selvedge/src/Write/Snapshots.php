@@ -8,15 +8,13 @@ use Selvedge\Sql\Write;
 
 /**
  * Finds what a request's SQL does to one table. It reads the rows before each statement runs, and once more at the
- * end, so a write that changes nothing purges nothing. In a transaction it sends no plain SELECT.
+ * end, so a write that changes nothing purges nothing. In a transaction it sends no SELECT.
  */
 final class Snapshots
 {
     /** With more rows than this, the whole table counts as changed. */
     private const MAX_ROWS = 1000;
     private const MAX_BYTES = 8 << 20;
-    /** So many rows are read without asking for their size first. */
-    private const FEW_ROWS = 4;
 
     private string $table;
     private Transaction $transaction;
@@ -57,12 +55,11 @@ final class Snapshots
             return;
         }
         $isInTransaction = $this->transaction->isOpen();
-        if ($isInTransaction && $write->changesExistingRows() && !$write->locksAsItsCondition()) {
+        if ($isInTransaction && $write->changesExistingRows()) {
             $this->giveUp();
             return;
         }
-        $needsNone = $condition === '0' || ($isInTransaction && $write->adds());
-        $this->lastFound = $needsNone ? [] : $this->select($condition, $isInTransaction ? ' FOR UPDATE' : '');
+        $this->lastFound = $condition === '0' || $isInTransaction ? [] : $this->select($condition);
         $this->remember($this->lastFound);
         if ($write->adds()) {
             $this->pending = $condition;
@@ -99,9 +96,10 @@ final class Snapshots
     /**
      * Each row that was written, as it was and as it is. Null stands for a row that did not or does not exist.
      *
+     * @param bool $withPassing Whether to add the changes that were later undone.
      * @return array<array{array<string, string|null>|null, array<string, string|null>|null}>|null Null if unknown.
      */
-    public function rows(): ?array
+    public function rows(bool $withPassing): ?array
     {
         $this->bytes = 0;
         $before = $this->before;
@@ -113,7 +111,7 @@ final class Snapshots
         foreach ($this->selectAny($this->addedInTransaction) as $row) {
             $pairs[] = [null, $row];
         }
-        $pairs = array_merge($pairs, $this->passingChanges);
+        $pairs = array_merge($pairs, $withPassing ? $this->passingChanges : []);
         return $this->isUnknown ? null : array_filter($pairs, static fn(array $pair): bool => $pair !== [null, null]);
     }
 
@@ -125,7 +123,7 @@ final class Snapshots
     private function remember(array $rows): void
     {
         foreach (array_intersect_key($rows, $this->before) as $id => $row) {
-            if ($row !== $this->before[$id] && !$this->transaction->isOpen()) {
+            if ($row !== $this->before[$id]) {
                 $this->passingChanges[] = [$this->before[$id], $row];
                 $this->bytes += strlen(implode('', $row ?? []));
             }
@@ -155,11 +153,11 @@ final class Snapshots
     }
 
     /** @return array<string, array<string, string|null>> By a condition that selects the row. */
-    private function select(string $condition, string $locking = ''): array
+    private function select(string $condition): array
     {
         global $wpdb;
         $found = [];
-        foreach ($this->rowsIfTheyFit($condition, $locking) as $row) {
+        foreach ($this->rowsIfTheyFit($condition) as $row) {
             $equals = [];
             foreach ($this->uniqueKeys['PRIMARY'] ?? [] as $column) {
                 $equals[] = "`$column` = " . $wpdb->remove_placeholder_escape($wpdb->prepare('%s', $row[$column]));
@@ -175,20 +173,15 @@ final class Snapshots
     }
 
     /** @return array<array<string, string|null>> */
-    private function rowsIfTheyFit(string $condition, string $locking): array
+    private function rowsIfTheyFit(string $condition): array
     {
-        $read = fn(string $columns, int $most): array
-            => $this->query("SELECT $columns FROM `$this->table` WHERE $condition LIMIT " . ($most + 1) . $locking);
-        $rows = $read('*', self::FEW_ROWS);
-        if (count($rows) <= self::FEW_ROWS) {
-            return $rows;
-        }
-        // A thousand posts may be more than PHP's memory holds.
-        $sizes = array_column($read("$this->rowSize AS size", self::MAX_ROWS), 'size');
+        $from = "FROM `$this->table` WHERE $condition LIMIT " . (self::MAX_ROWS + 1);
+        // They may be more than PHP's memory holds.
+        $sizes = array_column($this->query("SELECT $this->rowSize AS size $from"), 'size');
         if (count($sizes) > self::MAX_ROWS || array_sum($sizes) > self::MAX_BYTES) {
             $this->giveUp();
         }
-        return $this->isUnknown ? [] : $read('*', self::MAX_ROWS);
+        return $this->isUnknown || !$sizes ? [] : $this->query("SELECT * $from");
     }
 
     /** @return array<string, string[]> */
