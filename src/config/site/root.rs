@@ -106,15 +106,6 @@ impl Root {
         !self.php_fpm.is_empty()
     }
 
-    /// Whether it may refuse to send or run a file that `other`, which has the same folder, would.
-    pub fn denies_more_than(&self, other: &Self) -> bool {
-        let adds_to = |own: &[Glob], others: &[Glob]| own.iter().any(|pattern| !others.contains(pattern));
-        (other.runs_scripts() && !self.runs_scripts())
-            || (other.follow_symlinks && !self.follow_symlinks)
-            || adds_to(&self.deny_files, &other.deny_files)
-            || adds_to(&self.deny_scripts, &other.deny_scripts)
-    }
-
     pub fn try_files(&self) -> &[TryFile] {
         static WITH_PHP: LazyLock<[TryFile; 2]> = LazyLock::new(|| {
             [TryFile::Around(String::new(), String::new()), TryFile::Fixed("/index.php".into())]

@@ -28,7 +28,7 @@ pub fn spellings(root: &Root, path: &str) -> Vec<String> {
 
 /// The files that may answer it by `try_files` or as an index, and the one of which it is a compressed sibling.
 /// `index` is the setting of that name.
-fn files(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
+pub fn files(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
     let Ok(plain) = decoded(path) else { return vec![] };
     let mut files = vec![];
     for entry in root.try_files() {

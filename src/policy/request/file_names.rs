@@ -30,6 +30,10 @@ pub fn may_run(root: &Root, path: &[u8]) -> bool {
     path.ends_with(b".php") && !is_denied(root, &folded) && !values::is_any(&root.deny_scripts, &folded)
 }
 
+pub fn lets_out(root: &Root, path: &[u8]) -> bool {
+    may_serve(root, path) || (root.runs_scripts() && may_run(root, path))
+}
+
 /// Whether a file that starts so is PHP source, whatever it has been renamed to.
 pub fn starts_like_php(start: &[u8]) -> bool {
     // A script for the command line names its interpreter first.

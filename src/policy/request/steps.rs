@@ -92,11 +92,10 @@ impl<'a> Routed<'a> {
             headers.insert(header::COOKIE, fields::text_value(joined));
         }
         let sites = &config.sites;
-        let by_condition_key =
-            |path: &str, key| sites.routes_for(site, path).find(|route| route.condition_key == key);
         let (mut route, mut conditions) = match (choice, &site.routing) {
             (Choice::ByConditionKey(key), _) => {
-                (by_condition_key(target.path(), key).ok_or(Reason::BadRequest)?, None)
+                let route = sites.routes_for(site, target.path()).find(|route| route.condition_key == key);
+                (route.ok_or(Reason::BadRequest)?, None)
             }
             (Choice::ByRequest, None) => (sites.route_for(site, target.path()), None),
             (Choice::ByRequest, Some(routing)) => {
@@ -119,24 +118,21 @@ impl<'a> Routed<'a> {
                 (route, Some(conditions))
             }
         };
-        if let Some(root) = &route.upstream.root {
-            let rule_for = |path: &str| match choice {
-                Choice::ByConditionKey(key) => Some((by_condition_key(path, key)?, None)),
-                Choice::ByRequest => {
-                    let line = RequestLine {
-                        method: &method,
-                        arrival: &arrival,
-                        host: &host,
-                        path,
-                        query: target.query(),
-                    };
-                    Some(routing::choose_on_any_site(sites, site, line, &headers))
-                }
+        if let (Some(root), Choice::ByRequest) = (&route.upstream.root, choice) {
+            let rule_for = |path: &str| {
+                let line = RequestLine {
+                    method: &method,
+                    arrival: &arrival,
+                    host: &host,
+                    path,
+                    query: target.query(),
+                };
+                routing::choose_on_any_site(sites, site, line, &headers)
             };
-            if let Some(stricter) =
-                root_rules::stricter_rule((route, root), &escapes::upper_case(target.path()), rule_for)?
+            if let Some(refusal) =
+                root_rules::refusal((route, root), &escapes::upper_case(target.path()), rule_for)?
             {
-                (route, conditions) = stricter;
+                (route, conditions) = refusal;
             }
         }
         Ok(Self {
@@ -422,16 +418,4 @@ fn requested_upgrade(headers: &HeaderMap, version: Version) -> Option<HeaderValu
     let allowed =
         nominated && version == Version::HTTP_11 && !fields::list(headers, header::UPGRADE).any(is_http);
     if allowed { headers.get(header::UPGRADE).cloned() } else { None }
-}
-
-#[test]
-fn a_peer_gives_an_odd_spelling_the_same_rule_in_a_root() {
-    let site =
-        "[[site]]\nroot = '/usr'\nphp_fpm = 'php:9000'\n[[site.rule]]\npath = '/files/*'\nphp_fpm = false";
-    let config = Config::from_toml(site).unwrap();
-    let (parts, ()) =
-        http::Request::get("/%66iles/x.php").header(header::HOST, "a").body(()).unwrap().into_parts();
-    let arrival = Arrival::new([127, 0, 0, 1].into(), false, &parts.headers, &config.server);
-    let request = Request::again(parts, arrival, None, &config).unwrap();
-    assert!(!config.sites.routes[request.route].upstream.root.as_ref().unwrap().runs_scripts());
 }

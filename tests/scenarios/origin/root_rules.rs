@@ -46,10 +46,11 @@ fn a_rule_that_is_written_for_an_odd_path_still_comes_before_a_refusal() {
     let folder = Folder::with(&["/api.php", "/c++/a.txt"]);
     let php = PhpFpm::naming_scripts("");
     let rules = "[[site.rule]]\npath = ['/api.php/v1/*', '/c%2B%2B/*', '*.css']\nbrowser_ttl = 60
+        [[site.rule]]\npath_regex = '^/api\\.php(/v3/.*)$'\nbrowser_ttl = 60
         [[site.rule]]\npath = '/*'\nrespond = { status = 403 }";
     let rig = folder.serve(&(php.setting() + rules));
-    let paths = ["/api.php/v1/a", "/c%2B%2B/a.txt", "/api.php/v2/a", "/api.php/v2/a.css"];
-    assert_eq!(paths.map(|path| rig.get(path).status), [200, 200, 403, 403]);
+    let paths = ["/api.php/v3/a", "/api.php/v1/a", "/c%2B%2B/a.txt", "/api.php/v2/a", "/api.php/v2/a.css"];
+    assert_eq!(paths.map(|path| rig.get(path).status), [200, 200, 200, 403, 403]);
 }
 
 #[test]
@@ -92,4 +93,24 @@ fn a_rules_own_root_runs_no_script_for_its_site_having_php() {
     let php = PhpFpm::naming_scripts("");
     let rule = format!("[[site.rule]]\npath = '/files/*'\nroot = '{}'", folder.path("/../files").display());
     assert_eq!(folder.serve(&(php.setting() + &rule)).get("/files/a.php").detail(), "hidden-file");
+}
+
+#[test]
+fn a_request_keeps_its_own_rule_beside_the_limits_of_another() {
+    let folder = Folder::with(&["/index.php", "/wp-content/a.pdf", "/wp-content/a.txt", "/wp-content/x.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rules = "preset = 'wordpress'
+        [[site.rule]]\npath = ['/index.php/admin/*', '/closed/*']\nrespond = { status = 403 }
+        [[site.rule]]\npath = '/shop/*'\nphp_fpm = false\nbrowser_ttl = 77
+        [[site.rule]]\npath = ['*.php', '/wp-content/*']\ndeny_files = '*.txt'\nsort_query = true";
+    let rig = folder.serve(&(php.setting() + rules));
+    let paths = [
+        "/index.php/admin/a",
+        "/closed/wp-content/a.pdf",
+        "/shop/wp-content/x.php",
+        "/shop/wp-content/a.txt",
+    ];
+    assert_eq!(paths.map(|path| rig.get(path).status), [403, 403, 404, 404]);
+    assert!(php.seen().is_empty());
+    assert!(rig.get("/shop/wp-content/a.pdf").header("cache-control").contains("max-age=77"));
 }
