@@ -80,10 +80,7 @@ impl Variables {
     /// Inlined, a name that is a constant is copied without a call.
     #[inline(always)]
     pub fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
-        let value = value.as_ref();
-        self.start_variable(name.len(), value.len());
-        self.bytes.extend_from_slice(name.as_bytes());
-        self.bytes.extend_from_slice(value);
+        self.add_prefixed(name, std::iter::empty(), value.as_ref());
     }
 
     /// The name is `prefix`, and then `rest`.
