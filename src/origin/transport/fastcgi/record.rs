@@ -1,5 +1,7 @@
 //! FastCGI's records, for one request on one connection. It does no I/O.
 
+use std::iter;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 const VERSION: u8 = 1;
@@ -77,14 +79,12 @@ impl Default for Variables {
 }
 
 impl Variables {
-    /// Inlined, a name that is a constant is copied without a call.
-    #[inline(always)]
     pub fn add(&mut self, name: &str, value: impl AsRef<[u8]>) {
-        self.add_prefixed(name, std::iter::empty(), value.as_ref());
+        self.add_prefixed(name, iter::empty(), value.as_ref());
     }
 
-    /// The name is `prefix`, and then `rest`.
-    #[inline(always)]
+    /// The name is `prefix`, and then `rest`. Inlined for each variable, it would crowd the processor's cache.
+    #[inline(never)]
     pub fn add_prefixed(&mut self, prefix: &str, rest: impl ExactSizeIterator<Item = u8>, value: &[u8]) {
         self.start_variable(prefix.len() + rest.len(), value.len());
         self.bytes.extend_from_slice(prefix.as_bytes());
@@ -93,17 +93,7 @@ impl Variables {
     }
 
     /// Writes the lengths of a name and a value, which must follow.
-    #[inline(always)]
     fn start_variable(&mut self, name: usize, value: usize) {
-        if name < 0x80 && value < 0x80 && self.filled() + 2 + name + value <= MAX_CONTENT {
-            self.bytes.extend_from_slice(&[name as u8, value as u8]);
-        } else {
-            self.start_any_variable(name, value);
-        }
-    }
-
-    #[inline(never)]
-    fn start_any_variable(&mut self, name: usize, value: usize) {
         let size_of = |length: usize| length + if length < 0x80 { 1 } else { 4 };
         let size = size_of(name) + size_of(value);
         self.is_too_large |= size > MAX_CONTENT;
