@@ -110,7 +110,8 @@ def train(binary: Path, scratch: Path) -> None:
     from_disk = Contender("Selvedge", kind="long", settings=servers.Settings(16, disk=scratch / "disk"))
     exercise(replace(rig, scale=1), Workload("Disk", "", [], [], objects=1600), from_disk, disk.DiskEntry)
     progress("training: files and PHP")
-    exercise_root(rig)
+    # php-fpm is slow, and in one second its requests would be too few for LLVM to take their code as hot.
+    exercise_root(replace(rig, seconds=5))
 
 
 def main() -> int:
