@@ -67,13 +67,13 @@ impl Matcher {
         }
     }
 
-    /// Whether it has `path` by a pattern that was written for an escape, for two slashes, or for a path after a script.
+    /// Whether it has `path` by a pattern that was written for an escape or for two slashes.
     pub fn names_odd_spelling(&self, path: &str) -> bool {
         let is_odd =
-            |pattern: &str, script: &str| ["%", "//", script].iter().any(|part| pattern.contains(part));
+            |pattern: &str| ["%", "//"].iter().any(|part| pattern.contains(part) && path.contains(part));
         match &self.regex {
-            Some(regex) => is_odd(&regex.written, ".php"),
-            None => self.globs.iter().any(|glob| glob.matches(path) && is_odd(&glob.pattern(), ".php/")),
+            Some(regex) => is_odd(&regex.written),
+            None => self.globs.iter().any(|glob| glob.matches(path) && is_odd(&glob.pattern())),
         }
     }
 

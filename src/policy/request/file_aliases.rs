@@ -19,11 +19,15 @@ pub fn in_main_site(root: &Root, path: &str) -> Option<String> {
     without_subsite(root, &decoded(path).ok()?).map(escaped)
 }
 
-/// The same request, spelled plainly, and then without the path that follows a script.
-pub fn spellings(root: &Root, path: &str) -> Vec<String> {
-    let Ok(plain) = decoded(path) else { return vec![] };
-    let others = [&*plain].into_iter().chain(leading_scripts(root, &plain));
-    others.filter(|other| *other != path.as_bytes()).map(escaped).filter(|other| other != path).collect()
+/// The same path, spelled plainly. `None` if it is so already.
+pub fn plain_spelling(path: &str) -> Option<String> {
+    let plain = decoded(path).ok().filter(|plain| **plain != *path.as_bytes())?;
+    Some(escaped(&plain)).filter(|plain| plain != path)
+}
+
+/// The scripts that may be run with the rest of the path as their own.
+pub fn scripts(root: &Root, path: &str) -> Vec<String> {
+    decoded(path).map(|plain| leading_scripts(root, &plain).map(escaped).collect()).unwrap_or_default()
 }
 
 /// The files that may answer it by `try_files` or as an index, and the one of which it is a compressed sibling.

@@ -9,6 +9,16 @@ use super::{file_aliases, file_names};
 use crate::config::{Root, Route};
 use crate::observe::Reason;
 
+/// How another path stands for a request's own.
+#[derive(Clone, Copy)]
+enum Alias {
+    PlainSpelling,
+    /// The request's path goes on after this script.
+    Script,
+    /// The request has it under a subsite's folder.
+    InMainSite,
+}
+
 /// The rule whose `respond` refuses a request for `path`, if that is not `chosen`. It is an error if another rule keeps
 /// back a file that the request may reach. `root` is that of `chosen`, and `rule_for` gives the rule that the same request
 /// would have with another path.
@@ -21,16 +31,17 @@ pub fn refusal<'a, T>(
     if chosen.refuses() {
         return Ok(None);
     }
-    let spellings = file_aliases::spellings(root, path).into_iter().map(|spelling| (spelling, false));
-    let shared = file_aliases::in_main_site(root, path).into_iter().flat_map(|shared| {
-        let spellings = file_aliases::spellings(root, &shared);
-        [shared].into_iter().chain(spellings).map(|spelling| (spelling, true))
-    });
-    for (spelling, is_in_subsite) in spellings.chain(shared) {
-        let (other, found) = rule_for(&spelling);
+    for (alias, kind) in aliases(root, path) {
+        let (other, found) = rule_for(&alias);
         // It matches the path as it was sent too, and a rule that was written for just such a path stands before it.
-        let has_lost =
-            || other.matcher.has_path(path) && (is_in_subsite || chosen.matcher.names_odd_spelling(path));
+        let has_lost = || {
+            other.matcher.has_path(path)
+                && match kind {
+                    Alias::PlainSpelling => chosen.matcher.names_odd_spelling(path),
+                    Alias::Script => names_script(chosen, &alias, path),
+                    Alias::InMainSite => true,
+                }
+        };
         if other.id == chosen.id || has_lost() {
             continue;
         }
@@ -39,21 +50,50 @@ pub fn refusal<'a, T>(
         }
         let is_kept_back = match other.upstream.root.as_deref() {
             // Another server has the path, or a root within this one.
-            None => !is_in_subsite,
-            Some(inner)
-                if !is_in_subsite
-                    && inner.folder != root.folder
-                    && inner.folder.starts_with(&root.folder) =>
-            {
-                true
-            }
-            Some(stricter) => keeps_back(stricter, (root, chosen.upstream.index.as_deref()), &spelling),
+            None => true,
+            Some(inner) if inner.folder != root.folder && inner.folder.starts_with(&root.folder) => true,
+            Some(stricter) => keeps_back(stricter, (root, chosen.upstream.index.as_deref()), &alias),
         };
         if is_kept_back {
             return Err(Reason::HiddenFile);
         }
     }
     Ok(None)
+}
+
+/// The other paths that `root` reads as `path`.
+fn aliases(root: &Root, path: &str) -> Vec<(String, Alias)> {
+    let mut found = vec![];
+    found.extend(file_aliases::plain_spelling(path).map(|plain| (plain, Alias::PlainSpelling)));
+    found.extend(file_aliases::scripts(root, path).into_iter().map(|script| (script, Alias::Script)));
+    if let Some(shared) = file_aliases::in_main_site(root, path) {
+        let scripts = file_aliases::scripts(root, &shared);
+        found.extend([shared].into_iter().chain(scripts).map(|alias| (alias, Alias::InMainSite)));
+    }
+    found
+}
+
+/// Whether `rule` has `path` only because it starts with `script`, and would not for a script of another name.
+fn names_script(rule: &Route, script: &str, path: &str) -> bool {
+    let Some((folder, name)) = script.strip_suffix(".php").and_then(|script| script.rsplit_once('/')) else {
+        return false;
+    };
+    let other_name: String = name.chars().map(another_of_its_kind).collect();
+    path.strip_prefix(script)
+        .is_some_and(|rest| !rule.matcher.has_path(&format!("{folder}/{other_name}.php{rest}")))
+}
+
+/// A pattern such as `[a-z]` takes both.
+fn another_of_its_kind(character: char) -> char {
+    match character {
+        'a' => 'b',
+        'b'..='z' => 'a',
+        'A' => 'B',
+        'B'..='Z' => 'A',
+        '1' => '2',
+        '0'..='9' => '1',
+        other => other,
+    }
 }
 
 /// Whether `stricter` refuses any file that `root` may send or run for `path`.

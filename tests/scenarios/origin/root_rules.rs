@@ -54,6 +54,49 @@ fn a_rule_that_is_written_for_an_odd_path_still_comes_before_a_refusal() {
 }
 
 #[test]
+fn an_earlier_pattern_opens_no_script_that_it_does_not_name() {
+    let folder = Folder::with(&["/index.php", "/load.php", "/files/x1.php", "/private/run.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let earlier_rules = [
+        r"path_regex = '\.css$|^/load\.php'",
+        r"path_regex = '\.css$|%20|//'",
+        r"path_regex = '\.php/'",
+        r"path_regex = '/[a-z]+\d?\.php/'",
+        "path = '*.php/*'",
+    ];
+    for earlier in earlier_rules {
+        let rules = format!(
+            "[[site.rule]]\n{earlier}\nbrowser_ttl = 60
+            [[site.rule]]\npath = '/private/*'\nrespond = {{ status = 403 }}
+            [[site.rule]]\npath = '/files/*'\nphp_fpm = false"
+        );
+        let rig = folder.serve(&(php.setting() + &rules));
+        let paths = ["/private/run.php/a.css", "/private//%72un.php/a.css", "/files/x1.php/a%20b.css"];
+        assert_eq!(paths.map(|path| rig.get(path).status), [403, 403, 404], "{earlier}");
+    }
+    assert!(php.seen().is_empty());
+}
+
+#[test]
+fn a_subsite_gets_nothing_from_a_folder_that_another_root_or_server_has() {
+    let kept = ["/wp-content/kit/s.txt", "/wp-content/kit/x.php"];
+    let folder = Folder::with(&["/index.php", "/wp-content/a.txt", kept[0], kept[1]]);
+    let php = PhpFpm::naming_scripts("");
+    let own_root = format!(
+        "root = '{}'\nrewrite = '/*'\ndeny_files = '/s.txt'",
+        folder.path("/wp-content/kit").display()
+    );
+    for keys in [&own_root, "origins = ['http://127.0.0.1:9']"] {
+        let rule = format!("preset = 'wordpress'\n[[site.rule]]\npath = '/wp-content/kit/*'\n{keys}");
+        let rig = folder.serve(&(php.setting() + &rule));
+        for path in kept {
+            assert_eq!(rig.get(&format!("/shop{path}")).detail(), "hidden-file", "{keys}: {path}");
+        }
+        assert_eq!(rig.get("/shop/wp-content/a.txt").status, 200);
+    }
+}
+
+#[test]
 fn a_refusal_with_a_condition_holds_for_other_spellings_only_where_that_does() {
     let folder = Folder::with(&["/wp-login.php"]);
     let php = PhpFpm::naming_scripts("");
