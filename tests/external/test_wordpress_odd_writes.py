@@ -192,12 +192,19 @@ def test_the_page_is_stored_and_then_purged_alone(site: WordPress, name: str) ->
     assert fetch(other).outcome == "200 HIT"
 
 
-@pytest.mark.parametrize("statement", [RENAME, "$wpdb->insert($table, ['name' => 'new']);"])
+@pytest.mark.parametrize(
+    ("table", "begin", "statement"),
+    [
+        ("wp_seats1", "START TRANSACTION", RENAME),
+        ("wp_seats2", "START TRANSACTION", "$wpdb->insert($table, ['name' => 'new']);"),
+        ("wp_seats3", "-- Book a seat\nBEGIN", RENAME),
+        ("wp_seats4", "SET SESSION innodb_lock_wait_timeout = 5, autocommit = 0", RENAME),
+    ],
+)
 def test_a_transaction_sees_what_was_committed_before_its_own_first_select(
-    site: WordPress, statement: str
+    site: WordPress, table: str, begin: str, statement: str
 ) -> None:
-    table = f"wp_seats{len(statement)}"
-    booking = f"""$wpdb->query('START TRANSACTION'); {statement} $wpdb->query('DO 1');
+    booking = f"""$wpdb->query('{begin}'); {statement} $wpdb->query('DO 1');
         $other = (new wpdb(DB_USER, DB_PASSWORD, DB_NAME, DB_HOST))->dbh;
         $other->query("INSERT INTO $wpdb->links (link_name, link_notes) VALUES ('$table', '')");
         echo $wpdb->get_var("SELECT COUNT(*) FROM $wpdb->links WHERE link_name = '$table'");
@@ -241,6 +248,58 @@ def test_a_page_that_was_rendered_while_a_row_was_away_is_purged(site: WordPress
     store(url)
     assert write(site) == b"0"
     assert fetch(f"{url}&late").body == b"old"
+
+
+# Each is answered with something that is not stored.
+ACTING_GETS = {"redirects": "wp_redirect('/');", "forbids": "nocache_headers();"}
+
+
+@pytest.mark.parametrize("kind", ACTING_GETS)
+def test_a_get_that_is_no_page_purges_what_it_writes_in_a_shutdown_function(
+    site: WordPress, kind: str
+) -> None:
+    confirm = f"register_shutdown_function(function () use ($wpdb, $table) {{ {RENAME} }});"
+    page = f"{NAMES} if (isset($_GET['confirm'])) {{ {ACTING_GETS[kind]} {confirm} }}"
+    url = set_up(site, f"wp_confirm_{kind}", Case(page))
+    store(url)
+    fetch(f"{url}&confirm")
+    assert fetch(url).body == b"new"
+
+
+@pytest.mark.parametrize("kind", ACTING_GETS)
+def test_a_get_that_is_no_page_purges_what_was_rendered_while_a_row_was_away(
+    site: WordPress, kind: str
+) -> None:
+    rebuild = f"""$wpdb->delete($table, ['id' => 1]);
+        echo strlen(file_get_contents("{site.url}/?case=$table&late"));
+        $wpdb->insert($table, ['id' => 1, 'name' => 'old']);"""
+    page = f"if (isset($_GET['import'])) {{ {ACTING_GETS[kind]} {rebuild} exit; }} {NAMES}"
+    url = set_up(site, f"wp_import_{kind}", Case(page))
+    store(url)
+    assert fetch(f"{url}&import").body == b"0"
+    assert fetch(f"{url}&late").body == b"old"
+
+
+@pytest.mark.parametrize(
+    ("table", "at_the_end"),
+    [
+        ("wp_commit_hook", "add_action('shutdown', $commit)"),
+        ("wp_commit_last", "register_shutdown_function($commit)"),
+    ],
+)
+def test_a_transaction_that_commits_at_shutdown_is_purged_after_that(
+    site: WordPress, table: str, at_the_end: str
+) -> None:
+    steps = f"""$wpdb->query('START TRANSACTION'); {RENAME}
+        $commit = function () use ($wpdb, $table) {{
+            echo file_get_contents("{site.url}/?case=$table");
+            $wpdb->query('COMMIT');
+        }};
+        {at_the_end};"""
+    url = set_up(site, table, Case(NAMES, steps))
+    store(url)
+    assert write(site) == b"old"
+    assert fetch(url).body == b"new"
 
 
 def test_a_page_that_counts_its_renders_shows_the_other_counts_of_its_row(site: WordPress) -> None:

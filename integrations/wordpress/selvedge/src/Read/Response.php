@@ -32,6 +32,13 @@ final class Response
         return $isRead && PHP_SAPI !== 'cli' && !is_admin() && !wp_doing_cron() && !headers_sent();
     }
 
+    /** Whether the response, as far as it has come, is a page that the edge will store. */
+    public static function isStoredPage(): bool
+    {
+        return http_response_code() === 200 && self::isContent() && !self::isPersonal()
+            && !preg_grep('/no-cache|no-store|private/i', self::sent('Cache-Control'));
+    }
+
     public static function begin(Watch $watch): void
     {
         $response = new self();

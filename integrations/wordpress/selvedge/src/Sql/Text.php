@@ -10,6 +10,8 @@ namespace Selvedge\Sql;
  */
 final class Text
 {
+    /** A pattern for the spaces and comments before a statement's first word. */
+    public const BEFORE_VERB = '^(?:\s+|/\*.*?\*/|(?:--\s|#)[^\n]*)*+';
     public const LITERAL = '(?:\'\d+\'|-?\d+(?:\.\d+)?(?![\w.]))';
 
     private const STRING_OR_COMMENT = '~\'(?:[^\'\\\\]++|\\\\.|\'\')*+\'|"(?:[^"\\\\]++|\\\\.|"")*+"'

@@ -9,7 +9,7 @@ namespace Selvedge\Sql;
  */
 final class Write
 {
-    private const START = '~^(?:\s+|/\*.*?\*/|(?:--\s|#)[^\n]*)*+'
+    private const START = '~' . Text::BEFORE_VERB
         . '(INSERT|REPLACE|UPDATE|DELETE|TRUNCATE|ALTER|DROP|RENAME|LOAD)\b'
         . '(?:\s+(?:LOW_PRIORITY|HIGH_PRIORITY|DELAYED|QUICK|IGNORE|INTO|FROM|TABLE|IF\s+EXISTS)\b)*+'
         . '\s*(?:`?\w+`?\.)?`?([\w$]+)`?(\s*\(|\s+(?:SET|WHERE|VALUES?|SELECT)\b|[\s;]*$)?~is';

@@ -8,6 +8,7 @@ use Selvedge\Causes;
 use Selvedge\Outbox;
 use Selvedge\Read\Callers;
 use Selvedge\Read\Page;
+use Selvedge\Read\Response;
 use Selvedge\RecentPurges;
 use Selvedge\Registry;
 use Selvedge\Setup;
@@ -47,9 +48,10 @@ final class Changes
         $this->statements = new Statements($this, $callers);
     }
 
-    public function rendersPage(): bool
+    /** False for a GET that only acts, such as a link that confirms an order. */
+    public function rendersStoredPage(): bool
     {
-        return $this->page !== null;
+        return $this->page !== null && Response::isStoredPage();
     }
 
     public function post(int $id): PostChange
@@ -141,7 +143,11 @@ final class Changes
         $tags = Tags::withRanges($exact);
         $selectors = array_filter(['tags' => $tags ? [...$tags, Tags::UNKNOWN] : [], 'prefixes' => $this->prefixes]);
         $causes = $this->causes;
-        $this->posts = $this->counts = $this->tags = $this->causes = $this->prefixes = [];
+        $this->posts = $this->counts = $this->causes = [];
+        // Until the commit the edge would fetch the old pages again, so the next call purges them once more.
+        if (!$this->statements->isInTransaction()) {
+            $this->tags = $this->prefixes = [];
+        }
         $this->since = null;
         if ($selectors || ($retries && Outbox::isDue())) {
             Outbox::send($selectors);

@@ -4,6 +4,8 @@ declare(strict_types=1);
 
 namespace Selvedge\Write;
 
+use Selvedge\Sql\Text;
+
 /**
  * Follows whether the site's code has a transaction open. The first plain SELECT in one fixes what all later ones
  * see. So one of ours, sent before the code has won its lock, would have that code decide by old rows. One that locks
@@ -11,9 +13,9 @@ namespace Selvedge\Write;
  */
 final class Transaction
 {
-    private const STATEMENT = '~^(?:\s+|/\*.*?\*/)*+(?:(?<begin>(?:START|SET)\s+TRANSACTION|BEGIN)\b'
+    private const STATEMENT = '~' . Text::BEFORE_VERB . '(?:(?<begin>(?:START|SET)\s+TRANSACTION|BEGIN)\b'
         . '|(?:COMMIT|ROLLBACK)\b(?!.*\b(?:TO|AND\s+CHAIN)\b)'
-        . '|SET\s[\s\w@.]*?autocommit\s*=\s*(?<autocommit>\w+))~is';
+        . '|SET\s.*?\bautocommit\s*:?=\W*(?<autocommit>\w+))~is';
 
     private bool $hasBegun = false;
     private bool $commitsEachStatement = true;
