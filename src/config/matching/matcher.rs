@@ -67,13 +67,11 @@ impl Matcher {
         }
     }
 
-    /// Whether it has `path` by a pattern that was written for an escape or for two slashes.
-    pub fn names_odd_spelling(&self, path: &str) -> bool {
-        let is_odd =
-            |pattern: &str| ["%", "//"].iter().any(|part| pattern.contains(part) && path.contains(part));
+    /// Whether it has `path` by a pattern in which `text` is written out.
+    pub fn spells_out(&self, text: &str, path: &str) -> bool {
         match &self.regex {
-            Some(regex) => is_odd(&regex.written),
-            None => self.globs.iter().any(|glob| glob.matches(path) && is_odd(&glob.pattern())),
+            Some(regex) => regex.written.replace('\\', "").contains(text),
+            None => self.globs.iter().any(|glob| glob.matches(path) && glob.pattern().contains(text)),
         }
     }
 

@@ -34,14 +34,7 @@ pub fn refusal<'a, T>(
     for (alias, kind) in aliases(root, path) {
         let (other, found) = rule_for(&alias);
         // It matches the path as it was sent too, and a rule that was written for just such a path stands before it.
-        let has_lost = || {
-            other.matcher.has_path(path)
-                && match kind {
-                    Alias::PlainSpelling => chosen.matcher.names_odd_spelling(path),
-                    Alias::Script => names_script(chosen, &alias, path),
-                    Alias::InMainSite => true,
-                }
-        };
+        let has_lost = || other.matcher.has_path(path) && is_written_for(chosen, root, path, (&alias, kind));
         if other.id == chosen.id || has_lost() {
             continue;
         }
@@ -73,26 +66,16 @@ fn aliases(root: &Root, path: &str) -> Vec<(String, Alias)> {
     found
 }
 
-/// Whether `rule` has `path` only because it starts with `script`, and would not for a script of another name.
-fn names_script(rule: &Route, script: &str, path: &str) -> bool {
-    let Some((folder, name)) = script.strip_suffix(".php").and_then(|script| script.rsplit_once('/')) else {
-        return false;
-    };
-    let other_name: String = name.chars().map(another_of_its_kind).collect();
-    path.strip_prefix(script)
-        .is_some_and(|rest| !rule.matcher.has_path(&format!("{folder}/{other_name}.php{rest}")))
-}
-
-/// A pattern such as `[a-z]` takes both.
-fn another_of_its_kind(character: char) -> char {
-    match character {
-        'a' => 'b',
-        'b'..='z' => 'a',
-        'A' => 'B',
-        'B'..='Z' => 'A',
-        '1' => '2',
-        '0'..='9' => '1',
-        other => other,
+/// Whether `rule`, which has `path`, was written for such a path, and does not just happen to match it as `*.css` does.
+fn is_written_for(rule: &Route, root: &Root, path: &str, (alias, kind): (&str, Alias)) -> bool {
+    match kind {
+        Alias::PlainSpelling => {
+            ["%", "//"].iter().any(|odd| path.contains(odd) && rule.matcher.spells_out(odd, path))
+        }
+        Alias::Script => rule.matcher.spells_out(alias, path),
+        Alias::InMainSite => file_aliases::scripts(root, path)
+            .iter()
+            .all(|script| rule.matcher.has_path(script) || rule.matcher.spells_out(script, path)),
     }
 }
 

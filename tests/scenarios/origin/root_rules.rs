@@ -62,7 +62,9 @@ fn an_earlier_pattern_opens_no_script_that_it_does_not_name() {
         r"path_regex = '\.css$|%20|//'",
         r"path_regex = '\.php/'",
         r"path_regex = '/[a-z]+\d?\.php/'",
+        r"path_regex = '^/(private/+(r|%72)|files/x).*\.css$'",
         "path = '*.php/*'",
+        "path = ['*un*.css', '*x1*.css']",
     ];
     for earlier in earlier_rules {
         let rules = format!(
@@ -75,6 +77,19 @@ fn an_earlier_pattern_opens_no_script_that_it_does_not_name() {
         assert_eq!(paths.map(|path| rig.get(path).status), [403, 403, 404], "{earlier}");
     }
     assert!(php.seen().is_empty());
+}
+
+#[test]
+fn a_rule_that_starts_with_a_star_holds_for_a_path_after_a_subsites_script() {
+    let folder = Folder::with(&["/index.php", "/wp-content/kit/x.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rules = "preset = 'wordpress'
+        [[site.rule]]\npath = '*.css'\nbrowser_ttl = 60
+        [[site.rule]]\npath = '*/wp-content/kit/*'\ndeny_scripts = '/wp-content/kit/*'";
+    let rig = folder.serve(&(php.setting() + rules));
+    for path in ["/shop/wp-content/kit/x.php", "/shop/wp-content/kit/x.php/a.css"] {
+        assert_eq!(rig.get(path).detail(), "hidden-file", "{path}");
+    }
 }
 
 #[test]
