@@ -285,6 +285,7 @@ def test_a_get_that_is_no_page_purges_what_was_rendered_while_a_row_was_away(
     [
         ("wp_commit_hook", "add_action('shutdown', $commit)"),
         ("wp_commit_last", "register_shutdown_function($commit)"),
+        ("wp_commit_exit", "add_action('shutdown', function () use ($commit) { $commit(); exit; })"),
     ],
 )
 def test_a_transaction_that_commits_at_shutdown_is_purged_after_that(
@@ -300,6 +301,20 @@ def test_a_transaction_that_commits_at_shutdown_is_purged_after_that(
     store(url)
     assert write(site) == b"old"
     assert fetch(url).body == b"new"
+
+
+def test_late_counts_by_a_404_or_a_logged_in_view_purge_nothing(site: WordPress) -> None:
+    url = set_up(site, "wp_views", Case(""))
+    site.add_plugin("""add_action('wp_head', function () {
+        global $wpdb;
+        echo $wpdb->get_row('SELECT * FROM wp_views WHERE id = 1')->name;
+        register_shutdown_function(fn() => $wpdb->query('UPDATE wp_views SET clicks = clicks + 1'));
+    });
+    isset($_GET['member']) && add_filter('determine_current_user', fn() => 1, PHP_INT_MAX);""")
+    store(url)
+    assert [fetch(f"{site.url}/?p=987654").outcome for _ in range(5)][-1] == "404 HIT"
+    assert b"wpadminbar" in fetch(f"{url}&member").body
+    assert fetch(url).outcome == "200 HIT"
 
 
 def test_a_page_that_counts_its_renders_shows_the_other_counts_of_its_row(site: WordPress) -> None:

@@ -32,11 +32,22 @@ final class Response
         return $isRead && PHP_SAPI !== 'cli' && !is_admin() && !wp_doing_cron() && !headers_sent();
     }
 
-    /** Whether the response, as far as it has come, is a page that the edge will store. */
-    public static function isStoredPage(): bool
+    /**
+     * Whether the response so far is a view of a URL that the edge stores, though perhaps a logged-in visitor's. One
+     * that a plugin redirects or keeps from caches is not, and may act, as a link that confirms an order does.
+     */
+    public static function isView(): bool
     {
-        return http_response_code() === 200 && self::isContent() && !self::isPersonal()
-            && !preg_grep('/no-cache|no-store|private/i', self::sent('Cache-Control'));
+        $status = http_response_code();
+        if ($status !== 200) {
+            return $status === 404 || $status === 301;
+        } elseif (!self::isContent() || (defined('DONOTCACHEPAGE') && DONOTCACHEPAGE)) {
+            return false;
+        }
+        // A personal page is always kept from caches, so its header says nothing.
+        return self::isPersonal()
+            ? (bool) did_filter('template_include')
+            : !preg_grep('/no-cache|no-store|private/i', self::sent('Cache-Control'));
     }
 
     public static function begin(Watch $watch): void

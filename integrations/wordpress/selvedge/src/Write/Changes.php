@@ -39,6 +39,8 @@ final class Changes
     /** @var string[] */
     private array $prefixes = [];
     private bool $clearsRegistry = false;
+    /** The last purge was sent while a transaction was open. */
+    private bool $awaitsCommit = false;
     private ?int $since = null;
 
     public function __construct(Callers $callers, ?Page $page)
@@ -49,9 +51,9 @@ final class Changes
     }
 
     /** False for a GET that only acts, such as a link that confirms an order. */
-    public function rendersStoredPage(): bool
+    public function rendersPage(): bool
     {
-        return $this->page !== null && Response::isStoredPage();
+        return $this->page !== null && Response::isView();
     }
 
     public function post(int $id): PostChange
@@ -123,6 +125,15 @@ final class Changes
         }
     }
 
+    /** Called after every shutdown function and destructor. */
+    public function sendAtExit(): void
+    {
+        // A page has its tags by now, so one that counts its views so late would purge itself at each render.
+        if ($this->awaitsCommit || !$this->rendersPage()) {
+            $this->send();
+        }
+    }
+
     /** @param bool $retries Whether to send the kept purges even if there is nothing new. */
     public function send(bool $retries = false): void
     {
@@ -145,7 +156,8 @@ final class Changes
         $causes = $this->causes;
         $this->posts = $this->counts = $this->causes = [];
         // Until the commit the edge would fetch the old pages again, so the next call purges them once more.
-        if (!$this->statements->isInTransaction()) {
+        $this->awaitsCommit = $selectors && $this->statements->isInTransaction();
+        if (!$this->awaitsCommit) {
             $this->tags = $this->prefixes = [];
         }
         $this->since = null;

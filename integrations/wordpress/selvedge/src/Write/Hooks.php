@@ -80,26 +80,13 @@ final class Hooks
                 add_action($action, $listener, $method === 'fileEdit' ? 0 : 10, 3);
             }
         }
-        self::sendAtShutdown($changes);
+        // First before WordPress ends the response, and twice more for what other plugins write at shutdown.
+        add_action('shutdown', static function () use ($changes): void {
+            AtExit::run([$changes, 'sendAtExit']);
+            $changes->send(is_admin() || wp_doing_cron());
+        }, 0);
+        add_action('shutdown', static fn() => $changes->send(), PHP_INT_MAX);
         add_action(Outbox::RETRY_EVENT, static fn() => PHP_SAPI === 'cli' && $changes->send(true));
-    }
-
-    /** Purges go before WordPress ends the response, and then twice more for what other plugins write at shutdown. */
-    private static function sendAtShutdown(Changes $changes): void
-    {
-        $retries = is_admin() || wp_doing_cron();
-        $send = static function () use ($changes, &$retries): void {
-            $changes->send($retries);
-            $retries = false;
-        };
-        add_action('shutdown', static fn() => $changes->statements->isInTransaction() || $send(), 0);
-        add_action('shutdown', static function () use ($changes, $send): void {
-            $send();
-            // A page has its tags by now, so one that counts its views so late would purge itself at each render.
-            if (!$changes->rendersStoredPage() || $changes->statements->isInTransaction()) {
-                AtExit::run([$changes, 'send']);
-            }
-        }, PHP_INT_MAX);
     }
 
     private function beforePost($id): void

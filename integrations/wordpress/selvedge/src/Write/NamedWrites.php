@@ -138,7 +138,7 @@ final class NamedWrites
     private function tagField(Registry $registry, string $type, int $id, string $key): void
     {
         $has = static fn(string $how, string $key): bool => $registry->has($how, Fields::FIELD, "$type $key");
-        if (!$this->changes->rendersStoredPage() && $has(Registry::REWRITTEN, $key)) {
+        if (!$this->changes->rendersPage() && $has(Registry::REWRITTEN, $key)) {
             $this->tagField($registry, $type, $id, $key . Rewrites::OUTSIDE_RENDERS);
         }
         $isOneOfAll = !Bookkeeping::isField($key);

@@ -108,7 +108,7 @@ final class Statements
         foreach (array_keys($this->snapshots + $this->skipped) as $name) {
             $table = new TableChange((string) $name);
             // A page that undoes its own writes would purge itself at each render.
-            $withPassing = !$this->changes->rendersStoredPage();
+            $withPassing = !$this->changes->rendersPage();
             $table->rows = isset($this->snapshots[$name]) ? $this->snapshots[$name]->rows($withPassing) : null;
             $table->isComplete = $table->rows !== null && !isset($this->skipped[$name]);
             $table->unhookedIn = $this->unhooked[$name] ?? null;
