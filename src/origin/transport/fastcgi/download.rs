@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
 use super::exchange::{Broken, Exchange};
-use super::gather::{gather, total_size};
 use super::read_ahead::{Piece, ReadAhead};
 use super::socket::READ;
 use crate::body::Polled;
@@ -16,7 +15,7 @@ use crate::origin::transport::spool::Spooled;
 use crate::origin::transport::{Download, Try};
 
 pub struct Output {
-    /// What arrived with the head, or just after.
+    /// What arrived with the head.
     in_hand: VecDeque<Bytes>,
     /// Absent if that was all.
     rest: Option<ReadAhead>,
@@ -28,7 +27,7 @@ pub struct Output {
 
 impl Output {
     /// `start` has arrived with the head.
-    pub async fn new(
+    pub fn new(
         mut exchange: Box<Exchange>,
         start: Bytes,
         length: Option<u64>,
@@ -38,10 +37,7 @@ impl Output {
         while let Some(piece) = exchange.output_in_hand()? {
             in_hand.push_back(piece);
         }
-        if !exchange.has_ended() && !exchange.is_sending() {
-            Box::pin(gather(&mut exchange, &mut in_hand, length)).await;
-        }
-        let arrived = total_size(&in_hand);
+        let arrived: u64 = in_hand.iter().map(|piece| piece.len() as u64).sum();
         if exchange.has_ended() {
             // A small answer comes all at once, and can then be sent with its length.
             return Ok(Self { in_hand, rest: None, in_file: None, left: length.or(Some(arrived)) });

@@ -65,11 +65,6 @@ impl Exchange {
         self.has_ended
     }
 
-    /// Whether a part of the request has yet to be written.
-    pub fn is_sending(&self) -> bool {
-        self.upload.is_some() || !self.unwritten.is_empty()
-    }
-
     /// The next piece of the script's output, or `None` at the end of the request.
     pub fn poll_output(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Broken>> {
         loop {

@@ -4,7 +4,6 @@ mod download;
 mod exchange;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
-mod gather;
 mod head;
 mod read_ahead;
 mod record;
@@ -150,7 +149,7 @@ impl PhpFpm {
         let (head, Rest { start, stated_length }) = response.into_parts();
         let has_no_body = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         let length = if has_no_body { Some(0) } else { stated_length };
-        let output = Output::new(exchange, start, length, how).await.map_err(|broken| fault_of(&broken))?;
+        let output = Output::new(exchange, start, length, how).map_err(|broken| fault_of(&broken))?;
         Ok(Response::from_parts(head, Box::new(output) as Box<dyn Download>))
     }
 }
