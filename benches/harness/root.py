@@ -142,17 +142,28 @@ def measure(rig: Rig, work: Work, servers: dict[str, Server]) -> dict[str, list[
     return micros
 
 
+def ratios_by_round(ours: list[float], theirs: list[float]) -> list[float]:
+    """A shared machine changes speed during a run, so only times from the same round are compared."""
+    return [our_time / their_time for our_time, their_time in zip(ours, theirs, strict=True)]
+
+
 def run(rig: Rig) -> Section:
     labels = ["Selvedge", *(["nginx", KEPT_OPEN] if "nginx" in rig.servers else [])]
     note = "CPU µs for a request. HTTP/2 is over TLS. Every request for PHP reaches php-fpm, by `index.php`."
-    section = Section("Files and PHP", note, ["Work", *labels])
+    has_nginx = "nginx" in labels
+    section = Section(
+        "Files and PHP", note, ["Work", *labels, *(["Selvedge over nginx"] if has_nginx else [])]
+    )
     with site(rig) as root, php_fpm(rig) as socket, ExitStack() as stack:
         servers = {label: stack.enter_context(start(rig, label, root, socket)) for label in labels}
         for work in WORKS:
             micros = measure(rig, work, servers)
-            section.rows.append([work.title, *(spread(micros[label], 1) for label in labels)])
-            if "nginx" in micros:
-                ratio = median(micros["Selvedge"]) / median(micros["nginx"])
+            row = [work.title, *(spread(micros[label], 1) for label in labels)]
+            section.rows.append(row)
+            if has_nginx:
+                ratios = ratios_by_round(micros["Selvedge"], micros["nginx"])
+                row.append(spread(ratios, 2))
+                ratio = median(ratios)
                 bound = 1.0 if work.is_file else 1.2
                 goal = f"CPU: Selvedge ≤ {bound} × nginx"
                 section.targets.append(Target(work.title, goal, f"{ratio:.2f}", ratio <= bound))
