@@ -251,7 +251,11 @@ def test_a_page_that_was_rendered_while_a_row_was_away_is_purged(site: WordPress
 
 
 # Each is answered with something that is not stored.
-ACTING_GETS = {"redirects": "wp_redirect('/');", "forbids": "nocache_headers();"}
+ACTING_GETS = {
+    "redirects": "wp_redirect('/');",
+    "moves": "wp_redirect('/', 301);",
+    "forbids": "nocache_headers();",
+}
 
 
 @pytest.mark.parametrize("kind", ACTING_GETS)
@@ -300,6 +304,20 @@ def test_a_transaction_that_commits_at_shutdown_is_purged_after_that(
     url = set_up(site, table, Case(NAMES, steps))
     store(url)
     assert write(site) == b"old"
+    assert fetch(url).body == b"new"
+
+
+def test_a_transaction_that_commits_in_a_shutdown_hook_gets_no_select_of_the_plugins(site: WordPress) -> None:
+    steps = f"""$wpdb->query('START TRANSACTION'); {RENAME}
+        $echo = function ($sql) {{ echo strtok($sql, ' '), ' '; return $sql; }};
+        add_filter('query', $echo);
+        add_action('shutdown', function () use ($wpdb, $echo) {{
+            $wpdb->query('COMMIT');
+            remove_filter('query', $echo);
+        }});"""
+    url = set_up(site, "wp_commit_alone", Case(NAMES, steps))
+    store(url)
+    assert write(site).split() == [b"COMMIT"]
     assert fetch(url).body == b"new"
 
 

@@ -20,10 +20,11 @@ final class Response
     /** Seconds for which a 404 or a permanent redirect is kept at most. */
     private const BRIEF_TTL = 60;
 
+    private static bool $isCoresRedirect = false;
+
     private Watch $watch;
     private Device $device;
     private int $noCacheCalls = 0;
-    private bool $isCoresRedirect = false;
     private bool $hasOurLifetime = false;
 
     public static function mayBeCached(): bool
@@ -40,7 +41,7 @@ final class Response
     {
         $status = http_response_code();
         if ($status !== 200) {
-            return $status === 404 || $status === 301;
+            return $status === 404 || ($status === 301 && self::$isCoresRedirect);
         } elseif (!self::isContent() || (defined('DONOTCACHEPAGE') && DONOTCACHEPAGE)) {
             return false;
         }
@@ -64,8 +65,8 @@ final class Response
             }
             return $headers;
         });
-        add_filter('x_redirect_by', static function ($by) use ($response, $callers) {
-            $response->isCoresRedirect = $callers->includes(['redirect_canonical', 'wp_old_slug_redirect']);
+        add_filter('x_redirect_by', static function ($by) use ($callers) {
+            self::$isCoresRedirect = $callers->includes(['redirect_canonical', 'wp_old_slug_redirect']);
             return $by;
         });
         // These stand if something sends the headers before the page is complete. The rest of it may yet be personal.
@@ -145,7 +146,7 @@ final class Response
         }
         if ($status === 200 && self::isContent()) {
             $seconds = Settings::ttl();
-        } elseif (($status === 404 && $isCores404) || ($status === 301 && $this->isCoresRedirect)) {
+        } elseif (($status === 404 && $isCores404) || ($status === 301 && self::$isCoresRedirect)) {
             $seconds = min(self::BRIEF_TTL, Settings::ttl() ?? self::BRIEF_TTL);
             $isCores404 && header('Cache-Control: no-cache');
         }

@@ -39,8 +39,10 @@ final class Changes
     /** @var string[] */
     private array $prefixes = [];
     private bool $clearsRegistry = false;
-    /** The last purge was sent while a transaction was open. */
+    /** The last purge was sent, or was put off, while a transaction was open. */
     private bool $awaitsCommit = false;
+    /** The purge that was put off would have sent the kept purges too. */
+    private bool $owesRetry = false;
     private ?int $since = null;
 
     public function __construct(Callers $callers, ?Page $page)
@@ -125,6 +127,16 @@ final class Changes
         }
     }
 
+    /** Called before other plugins' shutdown hooks. One of those may commit, and a purge sends SQL of its own. */
+    public function sendAtShutdown(bool $retries): void
+    {
+        if ($this->statements->isInTransaction()) {
+            [$this->awaitsCommit, $this->owesRetry] = [true, $retries];
+        } else {
+            $this->send($retries);
+        }
+    }
+
     /** Called after every shutdown function and destructor. */
     public function sendAtExit(): void
     {
@@ -161,9 +173,10 @@ final class Changes
             $this->tags = $this->prefixes = [];
         }
         $this->since = null;
-        if ($selectors || ($retries && Outbox::isDue())) {
+        if ($selectors || (($retries || $this->owesRetry) && Outbox::isDue())) {
             Outbox::send($selectors);
         }
+        $this->owesRetry = false;
         if ($selectors && $causes) {
             Causes::count($causes);
         }

@@ -83,7 +83,7 @@ final class Hooks
         // First before WordPress ends the response, and twice more for what other plugins write at shutdown.
         add_action('shutdown', static function () use ($changes): void {
             AtExit::run([$changes, 'sendAtExit']);
-            $changes->send(is_admin() || wp_doing_cron());
+            $changes->sendAtShutdown(is_admin() || wp_doing_cron());
         }, 0);
         add_action('shutdown', static fn() => $changes->send(), PHP_INT_MAX);
         add_action(Outbox::RETRY_EVENT, static fn() => PHP_SAPI === 'cli' && $changes->send(true));
