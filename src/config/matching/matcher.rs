@@ -70,7 +70,10 @@ impl Matcher {
     /// Whether it has `path` by a pattern in which `text` is written out.
     pub fn spells_out(&self, text: &str, path: &str) -> bool {
         match &self.regex {
-            Some(regex) => regex.written.replace('\\', "").contains(text),
+            // One alternative may have the text and another the path, so the match must depend on the text.
+            Some(regex) => {
+                regex.written.replace('\\', "").contains(text) && !self.has_path(&path.replace(text, "/x0x"))
+            }
             None => self.globs.iter().any(|glob| glob.matches(path) && glob.pattern().contains(text)),
         }
     }

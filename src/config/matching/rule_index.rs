@@ -170,6 +170,16 @@ impl Variance {
         }
     }
 
+    pub fn add(&mut self, other: &Self) {
+        for name in &other.headers {
+            if !self.headers.contains(name) {
+                self.add_header(name);
+            }
+        }
+        self.by_client |= other.by_client;
+        self.is_private |= other.is_private;
+    }
+
     pub fn is_empty(&self) -> bool {
         self.headers.is_empty() && !self.by_client && !self.is_private
     }

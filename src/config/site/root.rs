@@ -31,6 +31,9 @@ pub struct Root {
     pub deny_files: Vec<Glob>,
     /// Paths that are not run.
     pub deny_scripts: Vec<Glob>,
+    /// What the site calls a rule's own folder, in lower case and with no final slash: its place in the site's root, and the
+    /// prefixes that `rewrite = "/*"` takes off. The two lists are matched with a file's path under each of these too.
+    pub outer_paths: Vec<String>,
     /// Paths that are also found under the folder of a subsite, as `/shop/login.php` for `/login.php`.
     pub subsite_paths: Vec<Glob>,
     /// The real paths of the edge's own settings, secrets and state. A root may happen to hold them.
@@ -55,6 +58,7 @@ impl Default for Root {
             follow_symlinks: false,
             deny_files: vec![],
             deny_scripts: UPLOAD_FOLDERS.map(Glob::new).into(),
+            outer_paths: vec![],
             subsite_paths: vec![],
             own_paths: Arc::default(),
         }
@@ -78,7 +82,15 @@ impl Root {
             // These describe one folder. A rule's folder of downloads must not run scripts because its site does.
             (self.php_fpm, self.php_root, self.try_files) = Default::default();
         }
-        table.set("root", &mut self.folder, |text| existing_folder(text, folder))?;
+        if let Some(own) = table.get("root", |text| existing_folder(text, folder))? {
+            self.outer_paths.clear();
+            if let Ok(inside) = own.strip_prefix(&self.folder)
+                && inside.is_relative()
+            {
+                self.add_outer_path(&format!("/{}", inside.display()));
+            }
+            self.folder = own;
+        }
         if table.is_off("php_fpm") {
             self.php_fpm.clear();
         } else {
@@ -100,6 +112,13 @@ impl Root {
             }
         }
         table.set_list("subsite_paths", &mut self.subsite_paths, file_glob)
+    }
+
+    pub fn add_outer_path(&mut self, path: &str) {
+        let path = path.trim_end_matches('/').to_ascii_lowercase();
+        if !path.is_empty() && !self.outer_paths.contains(&path) {
+            self.outer_paths.push(path);
+        }
     }
 
     pub fn runs_scripts(&self) -> bool {

@@ -191,6 +191,9 @@ impl Route {
     pub fn read(&mut self, table: &mut Table<'_>, hosts: &[String]) -> Result<()> {
         self.upstream.read(table)?;
         self.upstream.rewrite = Rewrite::read(table, &self.matcher)?.or(self.upstream.rewrite.take());
+        if table.has("root") {
+            self.upstream.note_where_root_is_published();
+        }
         // Not inherited: a request is checked against the site's and every matching rule's.
         self.bypass = Bypass::read(table)?;
         self.keying.read(table)?;

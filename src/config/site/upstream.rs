@@ -147,6 +147,16 @@ impl Upstream {
         Ok(())
     }
 
+    /// For a rule that has a root of its own, once its `rewrite` has been read.
+    pub(super) fn note_where_root_is_published(&mut self) {
+        let Some(rewrite) = self.rewrite.as_ref().filter(|rewrite| rewrite.to == "/*") else { return };
+        let keys = Arc::make_mut(&mut self.root_keys);
+        for prefix in &rewrite.prefixes {
+            keys.add_outer_path(&percent_encoding::percent_decode_str(prefix).decode_utf8_lossy());
+        }
+        self.root = Some(self.root_keys.clone());
+    }
+
     /// Origins that have no other settings.
     pub fn of_origins(origins: Vec<OriginUrl>) -> Self {
         Self { origins, ..Self::default() }

@@ -46,9 +46,13 @@ pub fn files(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
     for folder in files.iter().filter(|file| file.ends_with(b"/")).cloned().collect::<Vec<_>>() {
         files.extend(index_names(root, index).map(|name| [&folder, name.as_bytes()].concat()));
     }
-    let uncompressed =
-        Coding::ALL.iter().find_map(|coding| plain.strip_suffix(coding.extension().as_bytes()));
-    files.iter().map(Vec::as_slice).chain(uncompressed).map(escaped).filter(|file| file != path).collect()
+    files.iter().map(|file| escaped(file)).chain(uncompressed(path)).filter(|file| file != path).collect()
+}
+
+/// The file of which it is a compressed sibling.
+pub fn uncompressed(path: &str) -> Option<String> {
+    let plain = decoded(path).ok()?;
+    Coding::ALL.iter().find_map(|coding| plain.strip_suffix(coding.extension().as_bytes())).map(escaped)
 }
 
 /// As `files`, for the path and for the one that it stands for in the main site.

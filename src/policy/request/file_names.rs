@@ -1,7 +1,8 @@
 //! Which files of a `root` may be sent or run. Each path is in the root, is decoded, and starts with a slash.
 //! Letter case is ignored in a refusal, since some file systems ignore it.
 
-use crate::config::{Root, values};
+use crate::config::Root;
+use crate::config::values::{self, Glob};
 
 /// The extensions that web servers are commonly set to run as PHP.
 const PHP_EXTENSIONS: [&str; 5] = ["php", "phtml", "pht", "phar", "phps"];
@@ -27,7 +28,7 @@ pub fn uncompressed(path: &[u8]) -> Option<&[u8]> {
 
 pub fn may_run(root: &Root, path: &[u8]) -> bool {
     let folded = lower_case(path);
-    path.ends_with(b".php") && !is_denied(root, &folded) && !values::is_any(&root.deny_scripts, &folded)
+    path.ends_with(b".php") && !is_denied(root, &folded) && !is_listed(root, &root.deny_scripts, &folded)
 }
 
 pub fn lets_out(root: &Root, path: &[u8]) -> bool {
@@ -53,7 +54,12 @@ fn lower_case(path: &[u8]) -> String {
 fn is_denied(root: &Root, path: &str) -> bool {
     // RFC 8615. An application in a folder may have its own.
     let is_dotfile = |name: &str| name.starts_with('.') && name != ".well-known";
-    path.split('/').any(is_dotfile) || values::is_any(&root.deny_files, path)
+    path.split('/').any(is_dotfile) || is_listed(root, &root.deny_files, path)
+}
+
+fn is_listed(root: &Root, list: &[Glob], path: &str) -> bool {
+    values::is_any(list, path)
+        || root.outer_paths.iter().any(|outer| values::is_any(list, &[outer, path].concat()))
 }
 
 /// True for `a.php`, `a.php5`, `a.php.gz`, `a.php_old` and `a.phpbak`, and false for `a.phpunit.js`.

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use smallvec::SmallVec;
 
+use super::{access, arrival};
 use crate::config::matching::facts::Facts;
 use crate::config::matching::rule_index::Variance;
 use crate::config::matching::test::Reads;
-use crate::config::{CaseValue, Route, Routing, Site, Sites, VariantHeader};
+use crate::config::{CaseValue, Config, Route, Routing, Site, Sites, VariantHeader};
 use crate::policy::headers::fields;
 use crate::policy::{Arrival, Host};
 
@@ -128,22 +129,28 @@ pub fn choose<'a>(
     (chosen, found)
 }
 
-/// As `choose`, on a site that may have no conditions. `headers` have been prepared.
-pub fn choose_on_any_site<'a>(
-    sites: &'a Sites,
+/// As `choose`, unless a rule refuses someone for whom the client forwards. `headers` have been prepared.
+#[inline(always)]
+pub fn choose_or_refuse<'a>(
+    config: &'a Config,
     site: &'a Site,
+    routing: &Routing,
     line: RequestLine<'_>,
     headers: &HeaderMap,
-) -> (&'a Route, Option<Box<Conditions>>) {
-    let Some(routing) = &site.routing else { return (sites.route_for(site, line.path), None) };
-    let (route, conditions) = choose(sites, site, routing, &line.facts(headers));
-    (route, Some(conditions))
+) -> (&'a Route, Box<Conditions>) {
+    let facts = line.facts(headers);
+    let chosen = choose(&config.sites, site, routing, &facts);
+    let refusal = (routing.refuses_by_client && arrival::is_forwarded(headers)).then(|| {
+        let visitors = access::visitors(line.arrival, headers, &config.server);
+        refusal_of(&visitors[1..], &config.sites, site, routing, &facts)
+    });
+    refusal.flatten().unwrap_or(chosen)
 }
 
 /// The rule that would refuse one of `others`, for whom the client says that it forwards. As with `allow` and `deny`,
 /// what a client says of others can only count against it.
 #[cold]
-pub fn refusal_of<'a>(
+fn refusal_of<'a>(
     others: &[Option<IpAddr>],
     sites: &'a Sites,
     site: &'a Site,

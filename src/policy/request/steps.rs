@@ -13,12 +13,12 @@ use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version, header};
 
-use super::access::{self, Guarded};
+use super::access::Guarded;
 use super::canonical::{Original, QueryChange};
 use super::classify::{self, Seen};
 use super::guarding::{self, Asking};
 use super::routing::{self, Conditions, RequestLine};
-use super::{arrival, audience, bypass, cookies, credentials, languages, query, root_rules};
+use super::{audience, bypass, cookies, credentials, languages, query, root_rules};
 use crate::config::{Config, Esi, Guards, Route, Site, escapes};
 use crate::observe::Reason;
 use crate::policy::headers::cache_control::Directives;
@@ -108,18 +108,15 @@ impl<'a> Routed<'a> {
                     query: target.query(),
                 };
                 routing::prepare_headers(routing, line, &mut headers);
-                let facts = line.facts(&headers);
-                let chosen = routing::choose(sites, site, routing, &facts);
-                let refusal = (routing.refuses_by_client && arrival::is_forwarded(&headers)).then(|| {
-                    let visitors = access::visitors(&arrival, &headers, &config.server);
-                    routing::refusal_of(&visitors[1..], sites, site, routing, &facts)
-                });
-                let (route, conditions) = refusal.flatten().unwrap_or(chosen);
+                let (route, conditions) = routing::choose_or_refuse(config, site, routing, line, &headers);
                 (route, Some(conditions))
             }
         };
         if let (Some(root), Choice::ByRequest) = (&route.upstream.root, choice) {
             let rule_for = |path: &str| {
+                let (Some(routing), Some(conditions)) = (&site.routing, &mut conditions) else {
+                    return sites.route_for(site, path);
+                };
                 let line = RequestLine {
                     method: &method,
                     arrival: &arrival,
@@ -127,12 +124,15 @@ impl<'a> Routed<'a> {
                     path,
                     query: target.query(),
                 };
-                routing::choose_on_any_site(sites, site, line, &headers)
+                let (other, found) = routing::choose_or_refuse(config, site, routing, line, &headers);
+                // The answer depends on what these conditions have read, even if they refuse nothing.
+                conditions.variance.add(&found.variance);
+                other
             };
             if let Some(refusal) =
                 root_rules::refusal((route, root), &escapes::upper_case(target.path()), rule_for)?
             {
-                (route, conditions) = refusal;
+                route = refusal;
             }
         }
         Ok(Self {

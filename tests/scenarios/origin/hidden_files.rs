@@ -267,6 +267,9 @@ fn a_root_that_holds_the_edges_own_files_sends_only_the_others() {
 fn presets_keep_back_what_their_applications_htaccess_would() {
     let wordpress = [
         "/wp-content/debug.log",
+        "/wp-content/debug.log.1",
+        "/php_errorlog",
+        "/wp-content/backups/site.tar.gz",
         "/wp-content/uploads/woocommerce_uploads/2026/book.pdf",
         "/wp-content/uploads/wc-logs/payments.log",
         "/wp-content/uploads/2026/shell.php",

@@ -59,6 +59,7 @@ fn an_earlier_pattern_opens_no_script_that_it_does_not_name() {
     let php = PhpFpm::naming_scripts("");
     let earlier_rules = [
         r"path_regex = '\.css$|^/load\.php'",
+        r"path_regex = '\.css$|^/a/private/run\.php|^/a/files/x1\.php'",
         r"path_regex = '\.css$|%20|//'",
         r"path_regex = '\.php/'",
         r"path_regex = '/[a-z]+\d?\.php/'",
@@ -171,4 +172,81 @@ fn a_request_keeps_its_own_rule_beside_the_limits_of_another() {
     assert_eq!(paths.map(|path| rig.get(path).status), [403, 403, 404, 404]);
     assert!(php.seen().is_empty());
     assert!(rig.get("/shop/wp-content/a.pdf").header("cache-control").contains("max-age=77"));
+}
+
+#[test]
+fn no_spelling_gets_a_file_whose_rule_answers_with_something_else() {
+    let kept = ["/wp-content/paid/a.pdf", "/wp-content/data.json", "/wp-content/data.json.gz"];
+    let folder = Folder::with(&["/index.php", "/gate.php", "/wp-content/open.txt"]);
+    kept.iter().for_each(|path| folder.write(path, "SECRET"));
+    let php = PhpFpm::naming_scripts("");
+    let answers = [
+        ("rewrite = '/gate.php'", 200),
+        ("try_files = ['/gate.php']", 200),
+        ("try_files = ['/gate.php', '{path}']", 200),
+        ("redirect = '/wp-login.php'", 301),
+        ("respond = { status = 204 }", 204),
+        ("respond = { status = 403 }", 403),
+        ("maintenance = true", 503),
+    ];
+    for (keys, status) in answers {
+        let rule =
+            "preset = 'wordpress'\n[[site.rule]]\npath = ['/wp-content/paid/*', '/wp-content/data.json']";
+        let rig = folder.serve(&format!("{}{rule}\n{keys}", php.setting()));
+        assert_eq!(rig.get(kept[0]).status, status, "{keys}");
+        assert_eq!(rig.get("/shop//wp-content/open.txt").text(), "/wp-content/open.txt", "{keys}");
+        let mut random = fastrand::Rng::with_seed(2);
+        for path in kept.iter().cycle().take(90) {
+            let respelled = respelled(path, &mut random);
+            for sent in [path.to_string(), format!("/shop{path}"), format!("/shop{respelled}"), respelled] {
+                assert!(!rig.get(&sent).text().contains("SECRET"), "{keys}: {sent}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_rule_for_compressed_files_still_comes_before_a_refusal() {
+    let folder = Folder::with(&["/a.tar.gz"]);
+    let rules = "[[site.rule]]\npath = '*.gz'\nbrowser_ttl = 60\n[[site.rule]]\npath = '/*'\nrespond = { status = 403 }";
+    assert_eq!(folder.serve(rules).get("/a.tar.gz").status, 200);
+}
+
+#[test]
+fn every_spelling_is_refused_to_a_forwarded_outsider_and_is_private_to_an_insider() {
+    let folder = Folder::with(&["/office/a.pdf", "/team/a.pdf"]);
+    let rig = folder.serve(
+        "[[site.rule]]\npath = '/office/*'\nunless = { client = '127.0.0.0/8' }\nrespond = { status = 403 }
+        [[site.rule]]\npath = '/team/*'\nunless = { header = { X-Team = 'yes' } }\nrespond = { status = 403 }",
+    );
+    for start in ["/", "//"] {
+        let office = format!("{start}office/a.pdf");
+        assert!(rig.get(&office).header("cache-control").contains("private"), "{office}");
+        assert_eq!(rig.get_with(&office, "x-forwarded-for: 203.0.113.9").status, 403, "{office}");
+        let team = rig.get_with(&format!("{start}team/a.pdf"), "x-team: yes");
+        assert_eq!((team.status, team.header("vary").contains("x-team")), (200, true), "{start}");
+    }
+}
+
+#[test]
+fn a_rules_own_root_keeps_back_what_the_site_denies_under_that_folders_path() {
+    let files = ["/a.png", "/edd/paid.zip", "/shell.php"];
+    let folder = Folder::with(&["/index.php"]);
+    for file in files {
+        folder.write(&format!("/wp-content/uploads{file}"), "inside");
+        folder.write(&format!("/../volume{file}"), "outside");
+    }
+    let php = PhpFpm::naming_scripts("");
+    for (url, place) in [("/media", "/wp-content/uploads"), ("/wp-content/uploads", "/../volume")] {
+        for (lifted, expected) in [("", [200, 404, 404]), ("deny_files = []", [200, 200, 404])] {
+            let (setting, root) = (php.setting(), folder.path(place));
+            let rig = folder.serve(&format!(
+                "{setting}preset = 'wordpress'
+                [[site.rule]]\npath = '{url}/*'\nroot = '{}'\nrewrite = '/*'\n{setting}{lifted}",
+                root.display()
+            ));
+            assert_eq!(files.map(|file| rig.get(&format!("{url}{file}")).status), expected, "{url} {lifted}");
+        }
+    }
+    assert!(php.seen().is_empty());
 }
