@@ -20,7 +20,7 @@ use crate::policy::headers::conditional::Validators;
 use crate::policy::headers::range::{self, Selection};
 use crate::policy::headers::{fields, tags};
 use crate::policy::request::try_files::{self, Answer, Entry, Target};
-use crate::policy::{Arrival, Request};
+use crate::policy::{Arrival, Request, Routed};
 use crate::purge::{Ledger, Purge};
 use crate::store::Head;
 
@@ -198,7 +198,7 @@ fn canonical(target: &[u8], headers: HeaderMap) -> Option<Request> {
     let (mut parts, ()) = http::Request::get(target).body(()).ok()?.into_parts();
     let arrival = Arrival::new(Ipv4Addr::LOCALHOST.into(), false, &headers, &CONFIG.server);
     parts.headers = headers;
-    Request::new(parts, arrival, &CONFIG).ok()
+    Routed::new(parts, arrival, &CONFIG).and_then(Routed::into_bodiless_request).ok()
 }
 
 #[test]

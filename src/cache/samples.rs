@@ -15,7 +15,7 @@ use crate::memory::Budget;
 use crate::policy::cache::storability::Candidate;
 use crate::policy::cache::vary::Variant;
 use crate::policy::headers::tags::Tags;
-use crate::policy::{Arrival, Request};
+use crate::policy::{Arrival, Request, Routed};
 use crate::purge::{Confirmation, Ledger, PurgeState, Purges};
 use crate::store::{Head, Meta, Object};
 
@@ -37,7 +37,7 @@ pub fn request(target: &str, lines: &str) -> Request {
         http::Request::get(format!("http://site.test{target}")).body(()).unwrap().into_parts();
     parts.headers = headers(lines);
     let arrival = Arrival::new(Ipv4Addr::LOCALHOST.into(), false, &parts.headers, &CONFIG.server);
-    Request::new(parts, arrival, &CONFIG).unwrap()
+    Routed::new(parts, arrival, &CONFIG).and_then(Routed::into_bodiless_request).unwrap()
 }
 
 pub fn requester<'a>(request: &'a Request, purpose: &'a Purpose, waits: &'a Waits) -> Requester<'a> {

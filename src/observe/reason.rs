@@ -144,6 +144,8 @@ reasons! {
     NoFile "no-file" "There is no such file." "Check `root`, `try_files` and `index`.";
     HiddenFile "hidden-file" "No such file is served."
         "Dotfiles, PHP source and backups are never sent. See also `deny_files`, `deny_scripts` and `php_fpm`.";
+    KeptByRule "kept-by-rule" "No such file is served."
+        "The path is another way to a file that a rule keeps back; `selvedge explain` names the rule.";
     LinkOutOfRoot "link-out-of-root" "The path is a symbolic link that leads out of the root." "Set `follow_symlinks = true`.";
     FileUnreadable "file-unreadable" "The edge has no permission to read this file."
         "Let the edge's user read the file, and enter each folder above it.";
@@ -163,7 +165,12 @@ impl Reason {
     pub fn is_about_file(self) -> bool {
         matches!(
             self,
-            Self::NoFile | Self::HiddenFile | Self::LinkOutOfRoot | Self::FileUnreadable | Self::FileMethod
+            Self::NoFile
+                | Self::HiddenFile
+                | Self::KeptByRule
+                | Self::LinkOutOfRoot
+                | Self::FileUnreadable
+                | Self::FileMethod
         )
     }
 }

@@ -128,9 +128,11 @@ fn page(status: StatusCode, reason: Reason, outcome: Outcome) -> Answer {
 fn status_for(reason: Reason) -> StatusCode {
     match reason {
         Reason::BucketMethod | Reason::FileMethod => StatusCode::METHOD_NOT_ALLOWED,
-        Reason::NoObject | Reason::NoFile | Reason::HiddenFile | Reason::LinkOutOfRoot => {
-            StatusCode::NOT_FOUND
-        }
+        Reason::NoObject
+        | Reason::NoFile
+        | Reason::HiddenFile
+        | Reason::KeptByRule
+        | Reason::LinkOutOfRoot => StatusCode::NOT_FOUND,
         Reason::BadHost | Reason::BadRequest | Reason::OutsidePrefix => StatusCode::BAD_REQUEST,
         Reason::SlowBody => StatusCode::REQUEST_TIMEOUT,
         Reason::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -8,14 +8,22 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use crate::admin::state::Admin;
 use crate::config::{Config, Site, values};
 use crate::observe::Reason;
-use crate::policy::{Arrival, Host, Request};
+use crate::policy::{Arrival, Host, Request, Routed};
 
 pub(super) fn request_of(parts: Parts, arrival: Arrival, config: &Config) -> Result<Request, String> {
     let host = parts.uri.host().unwrap_or_default().to_owned();
-    Request::new(parts, arrival, config).map_err(|reason| match reason {
+    let message = |reason| match reason {
         Reason::UnknownHost => format!("no site serves the host {host}"),
         reason => reason.cause().into(),
-    })
+    };
+    let routed = Routed::new(parts, arrival, config).map_err(message)?;
+    if let Some(other) = routed.kept_back_by {
+        let rule = other.matcher.name();
+        return Err(format!(
+            "visitors get 404, since this path is another way to a file that {rule} keeps back"
+        ));
+    }
+    routed.into_bodiless_request().map_err(message)
 }
 
 impl Admin {

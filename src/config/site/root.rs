@@ -1,5 +1,7 @@
 //! `root`: a folder whose files a route serves, and whose scripts php-fpm runs.
 
+use std::ffi::OsString;
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -20,6 +22,8 @@ pub const KEYS: [&str; 7] =
 pub struct Root {
     /// An absolute path.
     pub folder: PathBuf,
+    /// The same without links, as they were when the settings were read. It serves only to compare two roots.
+    pub real_folder: PathBuf,
     /// When it is empty, no script runs.
     pub php_fpm: Vec<OriginUrl>,
     /// Where php-fpm sees `folder`.
@@ -34,8 +38,13 @@ pub struct Root {
     /// What the site calls a rule's own folder, in lower case and with no final slash: its place in the site's root, and the
     /// prefixes that `rewrite = "/*"` takes off. The two lists are matched with a file's path under each of these too.
     pub outer_paths: Vec<String>,
+    /// Where the site's root is in a rule's own folder, if that holds it, in the same form. The two lists are matched with
+    /// the rest of a path that starts so.
+    pub sites_place: Option<String>,
     /// Paths that are also found under the folder of a subsite, as `/shop/login.php` for `/login.php`.
     pub subsite_paths: Vec<Glob>,
+    /// The first folders that had one of `subsite_paths` themselves when the settings were read. They are no subsites.
+    pub installations: Vec<OsString>,
     /// The real paths of the edge's own settings, secrets and state. A root may happen to hold them.
     pub own_paths: Arc<[PathBuf]>,
 }
@@ -52,6 +61,7 @@ impl Default for Root {
     fn default() -> Self {
         Self {
             folder: PathBuf::new(),
+            real_folder: PathBuf::new(),
             php_fpm: vec![],
             php_root: None,
             try_files: None,
@@ -59,7 +69,9 @@ impl Default for Root {
             deny_files: vec![],
             deny_scripts: UPLOAD_FOLDERS.map(Glob::new).into(),
             outer_paths: vec![],
+            sites_place: None,
             subsite_paths: vec![],
+            installations: vec![],
             own_paths: Arc::default(),
         }
     }
@@ -83,13 +95,12 @@ impl Root {
             (self.php_fpm, self.php_root, self.try_files) = Default::default();
         }
         if let Some(own) = table.get("root", |text| existing_folder(text, folder))? {
-            self.outer_paths.clear();
-            if let Ok(inside) = own.strip_prefix(&self.folder)
-                && inside.is_relative()
-            {
-                self.add_outer_path(&format!("/{}", inside.display()));
-            }
+            let sites = self.clone();
+            self.real_folder = real_path(&own).unwrap_or(own.clone());
             self.folder = own;
+            let as_listed = |place: &Path| format!("/{}", place.display()).to_ascii_lowercase();
+            self.outer_paths = self.place_in(&sites).map(as_listed).into_iter().collect();
+            self.sites_place = sites.place_in(self).map(as_listed);
         }
         if table.is_off("php_fpm") {
             self.php_fpm.clear();
@@ -111,7 +122,20 @@ impl Root {
                 added => list.extend(added.into_iter().flatten().flatten()),
             }
         }
-        table.set_list("subsite_paths", &mut self.subsite_paths, file_glob)
+        table.set_list("subsite_paths", &mut self.subsite_paths, file_glob)?;
+        if table.has("root") || table.has("subsite_paths") {
+            self.installations = installations(&self.folder, &self.subsite_paths);
+        }
+        Ok(())
+    }
+
+    /// Its path from the folder of `outer`, if it lies below that as the two are written or as they really are.
+    pub fn place_in(&self, outer: &Self) -> Option<&Path> {
+        [(&self.folder, &outer.folder), (&self.real_folder, &outer.real_folder)]
+            .into_iter()
+            .filter_map(|(own, outer)| own.strip_prefix(outer).ok())
+            // Every path starts with the empty one of a site that has no root.
+            .find(|place| place.is_relative() && !place.as_os_str().is_empty())
     }
 
     pub fn add_outer_path(&mut self, path: &str) {
@@ -207,6 +231,23 @@ pub fn existing_folder(text: &str, base: &Path) -> Parsed<PathBuf> {
     let Some(up) = path.ancestors().find(|start| start.ends_with("..")) else { return Ok(path) };
     let real = up.canonicalize().map_err(|error| format!("{}: {error}", up.display()))?;
     Ok(with_start_replaced(&path, up, &real))
+}
+
+/// The folders in `root` that hold the first name of one of `subsite_paths`, as `wp` does where `wp/wp-admin` exists.
+fn installations(root: &Path, subsite_paths: &[Glob]) -> Vec<OsString> {
+    let first_name = |glob: &Glob| Some(glob.pattern().strip_prefix('/')?.split('/').next()?.to_owned());
+    let names: Vec<_> = subsite_paths
+        .iter()
+        .filter_map(first_name)
+        .filter(|name| !name.is_empty() && !name.contains('*'))
+        .collect();
+    if names.is_empty() {
+        return vec![];
+    }
+    // The edge needs no permission to list a root. Without it, any first folder may be a subsite's.
+    let entries = std::fs::read_dir(root).into_iter().flatten().flatten();
+    let is_installation = |entry: &DirEntry| names.iter().any(|name| entry.path().join(name).exists());
+    entries.filter(is_installation).map(|entry| entry.file_name()).collect()
 }
 
 /// It is without links as far as it exists.

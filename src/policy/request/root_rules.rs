@@ -7,7 +7,6 @@
 use super::try_files::decoded;
 use super::{file_aliases, file_names};
 use crate::config::{Root, Route, TryFile};
-use crate::observe::Reason;
 
 /// How another path stands for a request's own.
 #[derive(Clone, Copy)]
@@ -21,17 +20,23 @@ enum Alias {
     Uncompressed,
 }
 
-/// The rule whose `respond` refuses a request for `path`, if that is not `chosen`. It is an error if another rule keeps
-/// back a file that the request may reach. `root` is that of `chosen`, and `rule_for` gives the rule that the same request
-/// would have with another path.
+/// What another rule than a request's own does to it.
+pub enum Overruled<'a> {
+    /// The rule's `respond` refuses it.
+    Refused(&'a Route),
+    /// The rule keeps back a file that it may reach.
+    KeptBack(&'a Route),
+}
+
+/// `root` is that of `chosen`, and `rule_for` gives the rule that the same request would have with another path.
 #[inline(never)]
-pub fn refusal<'a>(
+pub fn overruled<'a>(
     (chosen, root): (&Route, &Root),
     path: &str,
     mut rule_for: impl FnMut(&str) -> &'a Route,
-) -> Result<Option<&'a Route>, Reason> {
-    if chosen.refuses() {
-        return Ok(None);
+) -> Option<Overruled<'a>> {
+    if chosen.own_answer.is_some() {
+        return None;
     }
     for (alias, kind) in aliases(root, path) {
         let other = rule_for(&alias);
@@ -41,23 +46,29 @@ pub fn refusal<'a>(
             continue;
         }
         if other.refuses() {
-            return Ok(Some(other));
+            return Some(Overruled::Refused(other));
+        }
+        if has_fixed_rewrite(chosen) {
+            continue;
         }
         let is_kept_back = match other.upstream.root.as_deref() {
             // Another server has the path, or a root within this one.
             None => true,
-            Some(inner) if inner.folder != root.folder && inner.folder.starts_with(&root.folder) => true,
+            Some(inner) if inner.place_in(root).is_some() => true,
             Some(stricter) => {
-                answers_in_place_of_files(other, chosen)
-                    || skips_an_entry(stricter, root)
+                let is_replaced = answers_in_place_of_files(other, chosen) || skips_an_entry(stricter, root);
+                let is_published =
+                    answers_unknown_paths(root, &alias) || opens(chosen, other, path, (&alias, kind));
+                (is_replaced && !is_published)
+                    || (other.upstream.maintenance && !chosen.upstream.maintenance)
                     || keeps_back(stricter, (root, chosen.upstream.index.as_deref()), &alias)
             }
         };
         if is_kept_back {
-            return Err(Reason::HiddenFile);
+            return Some(Overruled::KeptBack(other));
         }
     }
-    Ok(None)
+    None
 }
 
 /// The other paths that `root` reads as `path`.
@@ -65,13 +76,28 @@ fn aliases(root: &Root, path: &str) -> Vec<(String, Alias)> {
     let mut found = vec![];
     found.extend(file_aliases::plain_spelling(path).map(|plain| (plain, Alias::PlainSpelling)));
     found.extend(file_aliases::scripts(root, path).into_iter().map(|script| (script, Alias::Script)));
-    found.extend(file_aliases::uncompressed(path).map(|file| (file, Alias::Uncompressed)));
+    found.extend(file_of_sibling(path));
     if let Some(shared) = file_aliases::in_main_site(root, path) {
-        found.extend(file_aliases::uncompressed(&shared).map(|file| (file, Alias::Uncompressed)));
+        found.extend(file_of_sibling(&shared));
         let scripts = file_aliases::scripts(root, &shared);
         found.extend([shared].into_iter().chain(scripts).map(|alias| (alias, Alias::InMainSite)));
     }
     found
+}
+
+/// A file without an extension has no siblings, so `/dump.gz` does not stand for `/dump`.
+fn file_of_sibling(path: &str) -> Option<(String, Alias)> {
+    let has_extension = |file: &String| file.rsplit('/').next().is_some_and(|name| name.contains('.'));
+    file_aliases::uncompressed(path).filter(has_extension).map(|file| (file, Alias::Uncompressed))
+}
+
+/// Whether `chosen` stands before `other` and names its file, as `/api.php/v1/*` does before a redirect of `/api.php`.
+/// A rule with a condition may be there to keep some visitors out, so nothing opens that in this way.
+fn opens(chosen: &Route, other: &Route, path: &str, (alias, kind): (&str, Alias)) -> bool {
+    matches!(kind, Alias::Script | Alias::Uncompressed)
+        && chosen.id < other.id
+        && other.matcher.condition.is_empty()
+        && chosen.matcher.spells_out(alias, path)
 }
 
 /// Whether `rule`, which has `path`, was written for such a path, and does not just happen to match it as `*.css` does.
@@ -94,8 +120,18 @@ fn answers_in_place_of_files(other: &Route, chosen: &Route) -> bool {
     let rewrite_of =
         |route: &Route| route.upstream.rewrite.as_ref().map(|rewrite| rewrite.fingerprint_part());
     other.own_answer.is_some()
-        || (other.upstream.maintenance && !chosen.upstream.maintenance)
         || (other.upstream.rewrite.is_some() && rewrite_of(other) != rewrite_of(chosen))
+}
+
+/// Whether all its requests reach one file, so that no spelling can lead to another.
+fn has_fixed_rewrite(route: &Route) -> bool {
+    let path = route.upstream.rewrite.as_ref().and_then(|rewrite| rewrite.to.split('?').next());
+    path.is_some_and(|path| !path.contains(['*', '$']))
+}
+
+/// Whether `file` is a fixed entry of `try_files`. Any path reaches that, so a redirect of its own URL does not hide it.
+fn answers_unknown_paths(root: &Root, file: &str) -> bool {
+    root.try_files().iter().any(|entry| matches!(entry, TryFile::Fixed(fixed) if fixed == file))
 }
 
 /// Whether `root` has a `{path}` entry in `try_files` that `stricter` lacks, or has only behind a fixed one.

@@ -17,8 +17,9 @@ use super::access::Guarded;
 use super::canonical::{Original, QueryChange};
 use super::classify::{self, Seen};
 use super::guarding::{self, Asking};
+use super::root_rules::{self, Overruled};
 use super::routing::{self, Conditions, RequestLine};
-use super::{audience, bypass, cookies, credentials, languages, query, root_rules};
+use super::{audience, bypass, cookies, credentials, languages, query};
 use crate::config::{Config, Esi, Guards, Route, Site, escapes};
 use crate::observe::Reason;
 use crate::policy::headers::cache_control::Directives;
@@ -41,6 +42,8 @@ pub struct Routed<'a> {
     upgrade: Option<Box<HeaderValue>>,
     /// On a site without conditions there are none.
     conditions: Option<Box<Conditions>>,
+    /// Another rule, which keeps back the file that its path stands for in a root. The next step then fails.
+    pub kept_back_by: Option<&'a Route>,
 }
 
 /// How a request's rule is found.
@@ -112,6 +115,7 @@ impl<'a> Routed<'a> {
                 (route, Some(conditions))
             }
         };
+        let mut kept_back_by = None;
         if let (Some(root), Choice::ByRequest) = (&route.upstream.root, choice) {
             let rule_for = |path: &str| {
                 let (Some(routing), Some(conditions)) = (&site.routing, &mut conditions) else {
@@ -129,10 +133,10 @@ impl<'a> Routed<'a> {
                 conditions.variance.add(&found.variance);
                 other
             };
-            if let Some(refusal) =
-                root_rules::refusal((route, root), &escapes::upper_case(target.path()), rule_for)?
-            {
-                route = refusal;
+            match root_rules::overruled((route, root), &escapes::upper_case(target.path()), rule_for) {
+                Some(Overruled::Refused(other)) => route = other,
+                Some(Overruled::KeptBack(other)) => kept_back_by = Some(other),
+                None => {}
             }
         }
         Ok(Self {
@@ -148,6 +152,7 @@ impl<'a> Routed<'a> {
             seen,
             upgrade,
             conditions,
+            kept_back_by,
         })
     }
 
@@ -158,10 +163,18 @@ impl<'a> Routed<'a> {
         if self.target.as_str().len() as u64 > self.config.limits.url_length {
             return Err(Reason::UrlTooLong);
         }
+        if self.kept_back_by.is_some() {
+            return Err(Reason::KeptByRule);
+        }
         let mut password = inherited.cloned();
         let site = self.site;
         let guarded = site.guards.as_ref().and_then(|guards| self.meet_guards(guards, &mut password));
         Ok(Screened { routed: self, guarded, password })
+    }
+
+    /// The steps that remain, for a request without a body that no visitor has sent here: a peer's or an operator's.
+    pub fn into_bodiless_request(self) -> Result<Request, Reason> {
+        self.take_password(None)?.classify(false, |_| false)
     }
 
     /// A password for the edge is moved from its headers to `password`.
@@ -205,6 +218,7 @@ impl Screened<'_> {
             seen,
             upgrade,
             conditions,
+            kept_back_by: _,
         } = routed;
 
         // The origin could answer with a part of a template, and only a GET can be repeated for the whole.
@@ -300,11 +314,6 @@ impl Screened<'_> {
 
 /// These know nothing of the cookies that the origin has set. A `RequestContext` adds that as it is made.
 impl Request {
-    /// All the steps, for a request without a body that no visitor has sent here: a peer's or an operator's.
-    pub fn new(parts: Parts, arrival: Arrival, config: &Config) -> Result<Self, Reason> {
-        Routed::new(parts, arrival, config)?.take_password(None)?.classify(false, |_| false)
-    }
-
     /// Makes a request again from the form that these steps gave it, here or on another node. What its conditions read may
     /// be gone from that form, so its rule is found by `Route::condition_key`, and its variants stay as they are.
     pub fn again(
@@ -314,7 +323,7 @@ impl Request {
         config: &Config,
     ) -> Option<Self> {
         let routed = Routed::with_rule(parts, arrival, config, Choice::ByConditionKey(condition_key)).ok()?;
-        routed.take_password(None).ok()?.classify(false, |_| false).ok()
+        routed.into_bodiless_request().ok()
     }
 
     /// The plain GET by which the store is filled for this request. It is a stranger's, unless `share_personal` is set.

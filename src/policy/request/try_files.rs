@@ -139,8 +139,9 @@ pub(super) fn without_subsite<'p>(root: &Root, path: &'p [u8]) -> Option<&'p [u8
     if root.subsite_paths.is_empty() {
         return None;
     }
-    let rest = &path[1 + memchr::memchr(b'/', &path[1..])?..];
-    values::is_any(&root.subsite_paths, &String::from_utf8_lossy(rest)).then_some(rest)
+    let (first, rest) = path[1..].split_at(memchr::memchr(b'/', &path[1..])?);
+    let is_shared = values::is_any(&root.subsite_paths, &String::from_utf8_lossy(rest));
+    (is_shared && !root.installations.iter().any(|own| own.as_encoded_bytes() == first)).then_some(rest)
 }
 
 pub(super) fn index_names<'a>(root: &Root, index: Option<&'a str>) -> impl Iterator<Item = &'a str> {

@@ -38,7 +38,7 @@ fn a_subsite_gets_the_files_of_a_folder_that_runs_no_scripts() {
     let rule = "preset = 'wordpress'\n[[site.rule]]\npath = '/wp-content/forms/*'\nphp_fpm = false";
     let rig = folder.serve(&(php.setting() + rule));
     assert_eq!(rig.get("/shop/wp-content/forms/a.pdf").text(), "/wp-content/forms/a.pdf");
-    assert_eq!(rig.get("/shop/wp-content/forms/x.php").detail(), "hidden-file");
+    assert_eq!(rig.get("/shop/wp-content/forms/x.php").detail(), "kept-by-rule");
 }
 
 #[test]
@@ -88,9 +88,8 @@ fn a_rule_that_starts_with_a_star_holds_for_a_path_after_a_subsites_script() {
         [[site.rule]]\npath = '*.css'\nbrowser_ttl = 60
         [[site.rule]]\npath = '*/wp-content/kit/*'\ndeny_scripts = '/wp-content/kit/*'";
     let rig = folder.serve(&(php.setting() + rules));
-    for path in ["/shop/wp-content/kit/x.php", "/shop/wp-content/kit/x.php/a.css"] {
-        assert_eq!(rig.get(path).detail(), "hidden-file", "{path}");
-    }
+    assert_eq!(rig.get("/shop/wp-content/kit/x.php").detail(), "hidden-file");
+    assert_eq!(rig.get("/shop/wp-content/kit/x.php/a.css").detail(), "kept-by-rule");
 }
 
 #[test]
@@ -106,7 +105,7 @@ fn a_subsite_gets_nothing_from_a_folder_that_another_root_or_server_has() {
         let rule = format!("preset = 'wordpress'\n[[site.rule]]\npath = '/wp-content/kit/*'\n{keys}");
         let rig = folder.serve(&(php.setting() + &rule));
         for path in kept {
-            assert_eq!(rig.get(&format!("/shop{path}")).detail(), "hidden-file", "{keys}: {path}");
+            assert_eq!(rig.get(&format!("/shop{path}")).detail(), "kept-by-rule", "{keys}: {path}");
         }
         assert_eq!(rig.get("/shop/wp-content/a.txt").status, 200);
     }
@@ -249,4 +248,125 @@ fn a_rules_own_root_keeps_back_what_the_site_denies_under_that_folders_path() {
         }
     }
     assert!(php.seen().is_empty());
+}
+
+#[test]
+fn denials_hold_however_two_roots_name_the_same_folder() {
+    let folder = Folder::with(&["/files/open.txt", "/files/secret/a.txt"]);
+    folder.link("/../current", folder.root());
+    folder.link("/../shortcut", folder.path("/files"));
+    let cases = [
+        ("/../current", "/files", "/dl"),
+        ("/../current", "/../current/files/secret/..", "/dl"),
+        ("/.", "/../shortcut", "/dl"),
+        ("/.", "/..", "/dl/root/files"),
+    ];
+    for (sites, rules, url) in cases {
+        let settings = format!(
+            "root = '{}'\ndeny_files = '/files/secret/*'
+            [[site.rule]]\npath = '/dl/*'\nroot = '{}'\nrewrite = '/*'",
+            folder.path(sites).display(),
+            folder.path(rules).display()
+        );
+        let rig = Rig::configured("", &settings, Origin::new(|_| status(500)));
+        let statuses = ["/open.txt", "/secret/a.txt"].map(|file| rig.get(&format!("{url}{file}")).status);
+        assert_eq!(statuses, [200, 404], "{sites} and {rules}");
+    }
+}
+
+#[test]
+fn a_root_that_is_a_link_into_the_sites_keeps_its_folder_for_other_spellings() {
+    let folder = Folder::with(&["/files/open.txt", "/files/s.txt"]);
+    folder.link("/../shortcut", folder.path("/files"));
+    let rig = folder.serve(&format!(
+        "[[site.rule]]\npath = '/files/*'\nroot = '{}'\nrewrite = '/*'\ndeny_files = '/s.txt'",
+        folder.path("/../shortcut").display()
+    ));
+    let paths = ["/files/open.txt", "/files/s.txt", "//files/s.txt"];
+    assert_eq!(paths.map(|path| rig.get(path).status), [200, 404, 404]);
+}
+
+#[test]
+fn a_folder_with_an_installation_of_its_own_is_no_subsite() {
+    let folder = Folder::with(&["/index.php", "/wp/wp-login.php", "/wp/wp-includes/a.css"]);
+    folder.write("/wp-includes/old.css", "SECRET");
+    let php = PhpFpm::naming_scripts("");
+    for key in ["redirect", "rewrite"] {
+        let rule = format!("[[site.rule]]\npath_regex = '^/(wp-.*)$'\n{key} = '/wp/$1'");
+        let rig = folder.serve(&format!("{}preset = 'wordpress'\n{rule}", php.setting()));
+        assert_eq!(rig.get("/wp/wp-includes/a.css").text(), "/wp/wp-includes/a.css", "{key}");
+        assert_eq!(rig.get("/wp/wp-login.php").status, 200, "{key}");
+        assert_eq!(php.last()["SCRIPT_NAME"], "/wp/wp-login.php");
+        for path in ["/wp/wp-includes/old.css", "/shop/wp-includes/old.css"] {
+            assert!(!rig.get(path).text().contains("SECRET"), "{key}: {path}");
+        }
+    }
+}
+
+#[test]
+fn a_request_that_reaches_no_file_by_its_path_keeps_its_own_answer() {
+    let folder = Folder::with(&["/index.php", "/band.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rules = "[[site.rule]]\npath = ['/shop.php', '/map.xml']\nredirect = '/shop'
+        [[site.rule]]\npath = ['/shop.php/*', '/map.xml.gz']\nredirect = '/hats'
+        [[site.rule]]\npath = '/band/secret/*'\nrespond = { status = 403 }
+        [[site.rule]]\npath_regex = '^/band/([^/]+)$'\nrewrite = '/band.php?name=$1'
+        [[site.rule]]\npath_regex = '^/band/([^/]+)/([^/]+)$'\nrewrite = '/index.php?name=$1&album=$2'";
+    let rig = folder.serve(&(php.setting() + rules));
+    for path in ["/shop.php/a", "/map.xml.gz"] {
+        assert_eq!(rig.get(path).header("location"), "/hats", "{path}");
+    }
+    assert_eq!(rig.get("/band/AC%2FDC").status, 200);
+    assert_eq!(php.last()["SCRIPT_NAME"], "/band.php");
+    // The script may read the path as a root does.
+    assert_eq!(rig.get("/band/secret%2Fa").status, 403);
+}
+
+#[test]
+fn a_redirect_of_a_script_closes_the_paths_after_it_unless_the_script_is_published() {
+    let folder = Folder::with(&["/index.php", "/install.php", "/api.php", "/team.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rules = "[[site.rule]]\npath = ['/api.php/v1/*', '/team.php/*']\nbrowser_ttl = 60
+        [[site.rule]]\npath = '/team.php'\nunless = { cookie = { team = 'yes' } }\nredirect = '/login'
+        [[site.rule]]\npath = ['/index.php', '/install.php', '/api.php']\nredirect = '/'";
+    let rig = folder.serve(&(php.setting() + rules));
+    let paths = ["/index.php/about", "/api.php/v1/a", "/api.php/v2/a", "/install.php/a", "/team.php/a"];
+    assert_eq!(paths.map(|path| rig.get(path).status), [200, 200, 404, 404, 404]);
+}
+
+#[test]
+fn a_name_whose_only_extension_is_a_codings_is_no_sibling() {
+    let folder = Folder::with(&["/index.html", "/dump.gz", "/registro.br"]);
+    for keys in ["redirect = '$1/'", "rewrite = '$1.html'", "try_files = ['/index.html']"] {
+        let rig = folder.serve(&format!("[[site.rule]]\npath_regex = '^(/[^.]*[^/.])$'\n{keys}"));
+        for path in ["/dump.gz", "/registro.br"] {
+            assert_eq!(rig.get(path).text(), path, "{keys}");
+        }
+    }
+}
+
+#[test]
+fn a_class_that_allows_escapes_opens_its_paths_and_no_others() {
+    let folder = Folder::with(&["/docs/a+b.pdf", "/docs/private/a.pdf"]);
+    let rig = folder.serve(
+        "[[site.rule]]\npath = '/docs/private/*'\nrespond = { status = 403 }
+        [[site.rule]]\npath_regex = '^/docs/[\\w%/.-]+$'\nbrowser_ttl = 60
+        [[site.rule]]\npath = '*'\nrespond = { status = 403 }",
+    );
+    assert_eq!(["/docs/a%2Bb.pdf", "/docs/%70rivate/a.pdf"].map(|path| rig.get(path).status), [200, 403]);
+}
+
+#[test]
+fn a_spelling_that_is_kept_back_gets_the_sites_page_and_is_explained_by_its_rule() {
+    let folder = Folder::with(&["/paid/a.pdf", "/../404.html"]);
+    let rig = folder.serve(&format!(
+        "error_pages = {{ 404 = {{ file = '{}' }} }}\nresponse_headers = {{ set = {{ X-Site = 'shop' }} }}
+        [[site.rule]]\npath = '/paid/*'\nredirect = '/login'",
+        folder.path("/../404.html").display()
+    ));
+    let refused = rig.get("/%70aid/a.pdf");
+    assert_eq!((refused.status, refused.detail()), (404, "kept-by-rule".into()));
+    assert_eq!([refused.text(), refused.header("x-site")], ["/../404.html", "shop"]);
+    let explained = rig.admin("POST /explain").body(r#"{"url": "/%70aid/a.pdf"}"#).send().text();
+    assert!(explained.contains("(/paid/*)"), "{explained}");
 }
