@@ -20,7 +20,7 @@ pub(super) fn request_of(parts: Parts, arrival: Arrival, config: &Config) -> Res
     if let Some(other) = routed.kept_back_by {
         let rule = other.matcher.name();
         return Err(format!(
-            "visitors get 404, since this path is another way to a file that {rule} keeps back"
+            "this path is not served, since it is another way to a file that {rule} keeps back"
         ));
     }
     routed.into_bodiless_request().map_err(message)

@@ -1,6 +1,6 @@
 //! `root`: a folder whose files a route serves, and whose scripts php-fpm runs.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
@@ -40,10 +40,10 @@ pub struct Root {
     pub outer_paths: Vec<String>,
     /// Where the site's root is in a rule's own folder, if that holds it, in the same form. The two lists are matched with
     /// the rest of a path that starts so.
-    pub sites_place: Option<String>,
+    pub sites_places: Vec<String>,
     /// Paths that are also found under the folder of a subsite, as `/shop/login.php` for `/login.php`.
     pub subsite_paths: Vec<Glob>,
-    /// The first folders that had one of `subsite_paths` themselves when the settings were read. They are no subsites.
+    /// The first folders that had an application of their own when the settings were read, sorted. They are no subsites.
     pub installations: Vec<OsString>,
     /// The real paths of the edge's own settings, secrets and state. A root may happen to hold them.
     pub own_paths: Arc<[PathBuf]>,
@@ -69,7 +69,7 @@ impl Default for Root {
             deny_files: vec![],
             deny_scripts: UPLOAD_FOLDERS.map(Glob::new).into(),
             outer_paths: vec![],
-            sites_place: None,
+            sites_places: vec![],
             subsite_paths: vec![],
             installations: vec![],
             own_paths: Arc::default(),
@@ -99,8 +99,8 @@ impl Root {
             self.real_folder = real_path(&own).unwrap_or(own.clone());
             self.folder = own;
             let as_listed = |place: &Path| format!("/{}", place.display()).to_ascii_lowercase();
-            self.outer_paths = self.place_in(&sites).map(as_listed).into_iter().collect();
-            self.sites_place = sites.place_in(self).map(as_listed);
+            self.outer_paths = self.places_in(&sites).map(as_listed).collect();
+            self.sites_places = sites.places_in(self).map(as_listed).collect();
         }
         if table.is_off("php_fpm") {
             self.php_fpm.clear();
@@ -129,13 +129,13 @@ impl Root {
         Ok(())
     }
 
-    /// Its path from the folder of `outer`, if it lies below that as the two are written or as they really are.
-    pub fn place_in(&self, outer: &Self) -> Option<&Path> {
+    /// Its path from the folder of `outer`, as the two are written and as they really are. None unless it lies below that.
+    pub fn places_in<'a>(&'a self, outer: &'a Self) -> impl Iterator<Item = &'a Path> {
         [(&self.folder, &outer.folder), (&self.real_folder, &outer.real_folder)]
             .into_iter()
             .filter_map(|(own, outer)| own.strip_prefix(outer).ok())
             // Every path starts with the empty one of a site that has no root.
-            .find(|place| place.is_relative() && !place.as_os_str().is_empty())
+            .filter(|place| place.is_relative() && !place.as_os_str().is_empty())
     }
 
     pub fn add_outer_path(&mut self, path: &str) {
@@ -178,6 +178,7 @@ impl Root {
             patterns(&self.deny_files),
             patterns(&self.deny_scripts),
             patterns(&self.subsite_paths),
+            self.installations.join(OsStr::new("/")).display().to_string(),
         ]
         .join("\n\n")
     }
@@ -233,21 +234,22 @@ pub fn existing_folder(text: &str, base: &Path) -> Parsed<PathBuf> {
     Ok(with_start_replaced(&path, up, &real))
 }
 
-/// The folders in `root` that hold the first name of one of `subsite_paths`, as `wp` does where `wp/wp-admin` exists.
+/// The folders in `root` that have the first of `subsite_paths` themselves, as `wp` does where `wp/wp-admin` exists.
+/// A link to the root's own does not count, since the guards on that must still hold.
 fn installations(root: &Path, subsite_paths: &[Glob]) -> Vec<OsString> {
-    let first_name = |glob: &Glob| Some(glob.pattern().strip_prefix('/')?.split('/').next()?.to_owned());
-    let names: Vec<_> = subsite_paths
-        .iter()
-        .filter_map(first_name)
-        .filter(|name| !name.is_empty() && !name.contains('*'))
-        .collect();
-    if names.is_empty() {
+    let Some(pattern) = subsite_paths.first().map(Glob::pattern) else { return vec![] };
+    let sign = pattern.trim_matches(['/', '*']);
+    if sign.is_empty() {
         return vec![];
     }
+    let roots_own = root.join(sign).canonicalize().ok();
+    let is_installation =
+        |entry: &DirEntry| entry.path().join(sign).canonicalize().is_ok_and(|real| Some(real) != roots_own);
     // The edge needs no permission to list a root. Without it, any first folder may be a subsite's.
     let entries = std::fs::read_dir(root).into_iter().flatten().flatten();
-    let is_installation = |entry: &DirEntry| names.iter().any(|name| entry.path().join(name).exists());
-    entries.filter(is_installation).map(|entry| entry.file_name()).collect()
+    let mut found: Vec<_> = entries.filter(is_installation).map(|entry| entry.file_name()).collect();
+    found.sort();
+    found
 }
 
 /// It is without links as far as it exists.

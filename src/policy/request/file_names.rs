@@ -58,9 +58,9 @@ fn is_denied(root: &Root, path: &str) -> bool {
 }
 
 fn is_listed(root: &Root, list: &[Glob], path: &str) -> bool {
-    let in_sites_root = root.sites_place.as_ref().and_then(|place| path.strip_prefix(place));
+    let mut in_sites_root = root.sites_places.iter().filter_map(|place| path.strip_prefix(place));
     values::is_any(list, path)
-        || in_sites_root.is_some_and(|rest| rest.starts_with('/') && values::is_any(list, rest))
+        || in_sites_root.any(|rest| rest.starts_with('/') && values::is_any(list, rest))
         || root.outer_paths.iter().any(|outer| values::is_any(list, &[outer, path].concat()))
 }
 

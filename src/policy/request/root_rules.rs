@@ -4,6 +4,8 @@
 //! Such a request is refused, or keeps its own rule. With the other rule it would lose its own one's limits, and be stored
 //! where a purge of its URL does not look.
 
+use std::collections::BTreeSet;
+
 use super::try_files::decoded;
 use super::{file_aliases, file_names};
 use crate::config::{Root, Route, TryFile};
@@ -48,13 +50,13 @@ pub fn overruled<'a>(
         if other.refuses() {
             return Some(Overruled::Refused(other));
         }
-        if has_fixed_rewrite(chosen) {
+        if are_routes_of_an_application(chosen, other) {
             continue;
         }
         let is_kept_back = match other.upstream.root.as_deref() {
             // Another server has the path, or a root within this one.
             None => true,
-            Some(inner) if inner.place_in(root).is_some() => true,
+            Some(inner) if inner.places_in(root).next().is_some() => true,
             Some(stricter) => {
                 let is_replaced = answers_in_place_of_files(other, chosen) || skips_an_entry(stricter, root);
                 let is_published =
@@ -105,6 +107,7 @@ fn is_written_for(rule: &Route, root: &Root, path: &str, (alias, kind): (&str, A
     match kind {
         Alias::PlainSpelling => {
             ["%", "//"].iter().any(|odd| path.contains(odd) && rule.matcher.spells_out(odd, path))
+                && evasive_escapes(path).iter().all(|escape| rule.matcher.spells_out(escape, path))
         }
         Alias::Script => rule.matcher.spells_out(alias, path),
         Alias::InMainSite => file_aliases::scripts(root, path)
@@ -112,6 +115,13 @@ fn is_written_for(rule: &Route, root: &Root, path: &str, (alias, kind): (&str, A
             .all(|script| rule.matcher.has_path(script) || rule.matcher.spells_out(script, path)),
         Alias::Uncompressed => true,
     }
+}
+
+/// The escapes that hide from a pattern what it would look for: a slash, or a character that needs none (RFC 3986, 2.3).
+fn evasive_escapes(path: &str) -> BTreeSet<&str> {
+    let is_evasive = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
+    let escapes = path.match_indices('%').filter_map(|(at, _)| path.get(at..at + 3));
+    escapes.filter(|escape| u8::from_str_radix(&escape[1..], 16).is_ok_and(is_evasive)).collect()
 }
 
 /// Whether `other` answers its paths with something else than `chosen` would, as a rule that sends a folder through a
@@ -123,10 +133,19 @@ fn answers_in_place_of_files(other: &Route, chosen: &Route) -> bool {
         || (other.upstream.rewrite.is_some() && rewrite_of(other) != rewrite_of(chosen))
 }
 
-/// Whether all its requests reach one file, so that no spelling can lead to another.
-fn has_fixed_rewrite(route: &Route) -> bool {
-    let path = route.upstream.rewrite.as_ref().and_then(|rewrite| rewrite.to.split('?').next());
-    path.is_some_and(|path| !path.contains(['*', '$']))
+/// Whether each only hands its requests to one script, and `chosen` comes first. Then `other` is no gate before it, and
+/// `/band/AC%2FDC` need not stand for `/band/AC/DC`.
+fn are_routes_of_an_application(chosen: &Route, other: &Route) -> bool {
+    let has_fixed_rewrite = |route: &Route| {
+        let path = route.upstream.rewrite.as_ref().and_then(|rewrite| rewrite.to.split('?').next());
+        path.is_some_and(|path| !path.contains(['*', '$']))
+    };
+    chosen.id < other.id
+        && has_fixed_rewrite(chosen)
+        && has_fixed_rewrite(other)
+        && other.matcher.condition.is_empty()
+        && other.own_answer.is_none()
+        && !other.upstream.maintenance
 }
 
 /// Whether `file` is a fixed entry of `try_files`. Any path reaches that, so a redirect of its own URL does not hide it.

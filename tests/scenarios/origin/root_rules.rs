@@ -255,11 +255,14 @@ fn denials_hold_however_two_roots_name_the_same_folder() {
     let folder = Folder::with(&["/files/open.txt", "/files/secret/a.txt"]);
     folder.link("/../current", folder.root());
     folder.link("/../shortcut", folder.path("/files"));
+    folder.link("/inner", "files");
     let cases = [
         ("/../current", "/files", "/dl"),
         ("/../current", "/../current/files/secret/..", "/dl"),
         ("/.", "/../shortcut", "/dl"),
+        ("/.", "/inner", "/dl"),
         ("/.", "/..", "/dl/root/files"),
+        ("/../current", "/..", "/dl/root/files"),
     ];
     for (sites, rules, url) in cases {
         let settings = format!(
@@ -288,7 +291,8 @@ fn a_root_that_is_a_link_into_the_sites_keeps_its_folder_for_other_spellings() {
 
 #[test]
 fn a_folder_with_an_installation_of_its_own_is_no_subsite() {
-    let folder = Folder::with(&["/index.php", "/wp/wp-login.php", "/wp/wp-includes/a.css"]);
+    let folder =
+        Folder::with(&["/index.php", "/wp/wp-login.php", "/wp/wp-admin/index.php", "/wp/wp-includes/a.css"]);
     folder.write("/wp-includes/old.css", "SECRET");
     let php = PhpFpm::naming_scripts("");
     for key in ["redirect", "rewrite"] {
@@ -347,12 +351,14 @@ fn a_name_whose_only_extension_is_a_codings_is_no_sibling() {
 
 #[test]
 fn a_class_that_allows_escapes_opens_its_paths_and_no_others() {
-    let folder = Folder::with(&["/docs/a+b.pdf", "/docs/private/a.pdf"]);
+    let folder = Folder::with(&["/docs/a+b.pdf", "/docs/private/a.pdf", "/pub/a.txt", "/pub/inner/a"]);
     let rig = folder.serve(
         "[[site.rule]]\npath = '/docs/private/*'\nrespond = { status = 403 }
         [[site.rule]]\npath_regex = '^/docs/[\\w%/.-]+$'\nbrowser_ttl = 60
+        [[site.rule]]\npath_regex = '^/pub/[\\w%]+$'\nbrowser_ttl = 60
         [[site.rule]]\npath = '*'\nrespond = { status = 403 }",
     );
+    assert_eq!(["/pub/a%2Etxt", "/pub/inner%2fa"].map(|path| rig.get(path).status), [403, 403]);
     assert_eq!(["/docs/a%2Bb.pdf", "/docs/%70rivate/a.pdf"].map(|path| rig.get(path).status), [200, 403]);
 }
 
@@ -369,4 +375,56 @@ fn a_spelling_that_is_kept_back_gets_the_sites_page_and_is_explained_by_its_rule
     assert_eq!([refused.text(), refused.header("x-site")], ["/../404.html", "shop"]);
     let explained = rig.admin("POST /explain").body(r#"{"url": "/%70aid/a.pdf"}"#).send().text();
     assert!(explained.contains("(/paid/*)"), "{explained}");
+}
+
+#[test]
+fn no_spelling_passes_a_gate_before_a_rewrite_to_one_script() {
+    let folder = Folder::with(&["/download.php", "/gate.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let gates = [
+        "unless = { cookie = { member = true } }\nredirect = '/login'",
+        "rewrite = '/gate.php'",
+        "maintenance = true",
+    ];
+    for gate in gates {
+        let rig = folder.serve(&format!(
+            "{}[[site.rule]]\npath = '/download/paid/*'\n{gate}
+            [[site.rule]]\npath_regex = '^/download/(.*)$'\nrewrite = '/download.php?file=$1'",
+            php.setting()
+        ));
+        for path in ["/download/%70aid/a.pdf", "/download//paid/a.pdf", "/download/paid%2Fa.pdf"] {
+            assert_eq!(rig.get(path).detail(), "kept-by-rule", "{gate}: {path}");
+        }
+    }
+}
+
+#[test]
+fn old_uploads_or_links_make_no_installation_of_a_subsites_folder() {
+    let shared = ["/index.php", "/wp-admin/a.css", "/wp-content/private/a.pdf"];
+    let folder = Folder::with(&shared);
+    folder.write("/blog/wp-content/uploads/old.jpg", "");
+    folder.link("/en", ".");
+    let php = PhpFpm::naming_scripts("");
+    let rule = "preset = 'wordpress'\n[[site.rule]]\npath = '/wp-content/private/*'\nallow = '10.0.0.0/8'";
+    let rig = folder.serve(&(php.setting() + rule));
+    for subsite in ["/blog", "/en"] {
+        assert_eq!(rig.get(&format!("{subsite}/wp-admin/a.css")).text(), "/wp-admin/a.css");
+        assert_eq!(rig.get(&format!("{subsite}/wp-content/private/a.pdf")).status, 403);
+    }
+}
+
+#[test]
+fn a_guarded_page_is_not_served_once_its_subsites_folder_has_become_an_installation() {
+    let folder = Folder::with(&["/index.php", "/wp-content/private/index.php"]);
+    let php = PhpFpm::naming_scripts("Cache-Control: max-age=60");
+    let rule = "preset = 'wordpress'\n[[site.rule]]\npath = '/wp-content/private/*'\nallow = '127.0.0.0/8'";
+    let edge = Binary::configured("", &folder.site(&(php.setting() + rule)), &Origin::new(|_| status(500)));
+    let url = "/blog/wp-content/private/";
+    edge.get(url);
+    assert!(edge.get(url).text().contains("/wp-content/private/index.php"));
+    assert_eq!(php.seen().len(), 1);
+
+    folder.write("/blog/wp-admin/index.php", "");
+    assert_eq!(edge.admin("POST /reload").send().status, 200);
+    assert_eq!(edge.get_with(url, "x-forwarded-for: 203.0.113.9").text(), "ran /index.php");
 }
