@@ -73,8 +73,9 @@ impl Matcher {
             // One alternative may have the text and another the path, so the match must depend on the text.
             Some(regex) => {
                 // A class that allows a `%` mostly allows letters and slashes too, but no space.
-                let changed = path.replace(text, if text == "%" { " " } else { "/x0x" });
-                regex.written.replace('\\', "").contains(text) && !self.has_path(&changed)
+                let stand_in = if text == "%" { " " } else { "/x0x" };
+                regex.written.replace('\\', "").contains(text)
+                    && !self.has_path(&path.replace(text, stand_in))
             }
             None => self.globs.iter().any(|glob| glob.matches(path) && glob.pattern().contains(text)),
         }

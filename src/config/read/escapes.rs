@@ -30,6 +30,14 @@ fn units(path: &str) -> impl Iterator<Item = (Unit, usize)> {
     })
 }
 
+/// The bytes that browsers would send as escapes.
+pub fn escaped_bytes(path: &str) -> impl Iterator<Item = u8> {
+    units(path).filter_map(|(unit, _)| match unit {
+        Unit::Escaped(byte) => Some(byte),
+        Unit::Plain(_) => None,
+    })
+}
+
 /// As browsers write it, with escapes in upper case.
 #[inline]
 pub fn upper_case(path: &str) -> Cow<'_, str> {

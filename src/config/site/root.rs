@@ -131,9 +131,12 @@ impl Root {
 
     /// Its path from the folder of `outer`, as the two are written and as they really are. None unless it lies below that.
     pub fn places_in<'a>(&'a self, outer: &'a Self) -> impl Iterator<Item = &'a Path> {
-        [(&self.folder, &outer.folder), (&self.real_folder, &outer.real_folder)]
+        let written = self.folder.strip_prefix(&outer.folder).ok();
+        let real = self.real_folder.strip_prefix(&outer.real_folder).ok();
+        // The two are mostly the same, and each place costs a pass over the lists of denials for every file.
+        [written, real.filter(|_| real != written)]
             .into_iter()
-            .filter_map(|(own, outer)| own.strip_prefix(outer).ok())
+            .flatten()
             // Every path starts with the empty one of a site that has no root.
             .filter(|place| place.is_relative() && !place.as_os_str().is_empty())
     }

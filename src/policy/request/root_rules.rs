@@ -6,9 +6,11 @@
 
 use std::collections::BTreeSet;
 
+use percent_encoding::percent_encode_byte;
+
 use super::try_files::decoded;
 use super::{file_aliases, file_names};
-use crate::config::{Root, Route, TryFile};
+use crate::config::{Root, Route, TryFile, escapes};
 
 /// How another path stands for a request's own.
 #[derive(Clone, Copy)]
@@ -119,9 +121,8 @@ fn is_written_for(rule: &Route, root: &Root, path: &str, (alias, kind): (&str, A
 
 /// The escapes that hide from a pattern what it would look for: a slash, or a character that needs none (RFC 3986, 2.3).
 fn evasive_escapes(path: &str) -> BTreeSet<&str> {
-    let is_evasive = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
-    let escapes = path.match_indices('%').filter_map(|(at, _)| path.get(at..at + 3));
-    escapes.filter(|escape| u8::from_str_radix(&escape[1..], 16).is_ok_and(is_evasive)).collect()
+    let is_evasive = |byte: &u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(byte);
+    escapes::escaped_bytes(path).filter(is_evasive).map(percent_encode_byte).collect()
 }
 
 /// Whether `other` answers its paths with something else than `chosen` would, as a rule that sends a folder through a
