@@ -41,10 +41,13 @@ fn those_who_do_not_read_lose_their_room() {
     let edge = Quic::new("cache.memory = '16MiB'", "", move |_| body.clone());
     let clients = [edge.with_window(1000), edge.with_window(1000)];
     let mut stalled = vec![];
-    for (number, client) in clients.iter().enumerate() {
-        stalled.extend((0..128).map(|stream| client.start(&format!("/{number}/{stream}"), "")));
+    // The first have stalled before memory is short. If all came at once, the edge might stop waiting for room
+    // before any had been quiet for long enough to be dropped.
+    for batch in [0..32, 32..256] {
+        let first = batch.start;
+        stalled.extend(batch.map(|number| clients[number / 128].start(&format!("/{number}"), "")));
+        stalled[first..].iter_mut().for_each(|exchange| _ = exchange.head());
     }
-    stalled.iter_mut().for_each(|exchange| _ = exchange.head());
     assert!(
         edge.figure("memory_bytes") <= 19 << 20 && edge.figure("clients_dropped") > 0,
         "{}",
