@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use http::Method;
+
 use crate::body::Body;
 use crate::fetch::ClientInfo;
 use crate::memory::{Budget, Charge, Part};
@@ -42,7 +44,59 @@ fn head_size(request: &Request) -> u64 {
 }
 
 /// A long response might be left unsent. Refusing it now is better than cutting it off, or than refusing small ones.
+/// The answer to an unsafe request is never refused, since the origin has acted on it.
 #[inline]
-pub fn has_room_to_send(body: &Body, budget: &Budget) -> bool {
-    body.remaining() <= Some(KERNEL_UNSENT) || !budget.is_nearly_full()
+pub fn lacks_room_to_send(method: &Method, body: &Body, budget: &Budget) -> bool {
+    body.remaining() > Some(KERNEL_UNSENT)
+        && budget.is_nearly_full()
+        && method.is_safe()
+        && method != Method::HEAD
+}
+
+/// Whether a response can wait without keeping room from others. One that passes through holds the origin's buffers.
+pub fn holds_little(body: &Body) -> bool {
+    matches!(body, Body::File(_)) || !body.counted().holds_downloads()
+}
+
+/// A burst of long responses can take the last of the room before stalled clients have been dropped for it.
+pub async fn wait_for_room_to_send(budget: &Budget) -> bool {
+    budget.with_room(Part::Connections, || (!budget.is_nearly_full()).then_some(())).await.is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn full_budget() -> (Arc<Budget>, Charge) {
+        let budget = Budget::new(16 << 20, 26 << 20);
+        let charge = budget.charge(Part::Connections, budget.limit(Part::Connections));
+        (budget, charge)
+    }
+
+    #[test]
+    fn only_a_long_answer_to_a_safe_request_lacks_room() {
+        let (budget, _charge) = full_budget();
+        let lacks_room = |method, length| lacks_room_to_send(&method, &Body::bytes(vec![0; length]), &budget);
+        assert!(lacks_room(Method::GET, 49 << 10));
+        assert!(!lacks_room(Method::GET, 48 << 10));
+        assert!(!lacks_room(Method::HEAD, 49 << 10));
+        assert!(!lacks_room(Method::POST, 49 << 10));
+    }
+
+    #[tokio::test]
+    async fn a_response_waits_for_room_unless_none_can_be_made() {
+        let (budget, charge) = full_budget();
+        budget.set_exhausted(Part::Connections, true);
+        assert!(!wait_for_room_to_send(&budget).await);
+
+        budget.set_exhausted(Part::Connections, false);
+        let mut waiting = pin!(wait_for_room_to_send(&budget));
+        assert_eq!(waiting.as_mut().now_or_never(), None);
+        drop(charge);
+        assert!(waiting.await);
+    }
 }

@@ -3,13 +3,13 @@
 
 use std::cell::Cell;
 
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, StatusCode};
 
-use super::{admission, error_pages, synthetic};
+use super::error_pages;
+use crate::body::Body;
 use crate::config::matching::rule_index::Variance;
 use crate::config::{OnResponse, Route};
 use crate::deliver::Answer;
-use crate::memory::Budget;
 use crate::observe::Reason;
 use crate::origin::ConfigSnapshot;
 use crate::policy::Request;
@@ -30,7 +30,7 @@ thread_local! {
 pub struct Edited(Answer);
 
 #[inline]
-pub fn edit(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot, budget: &Budget) -> Edited {
+pub fn edit(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot) -> Edited {
     let route = snapshot.route(request);
     let status = answer.response.status();
     if route.error_pages.replace_origins
@@ -41,14 +41,6 @@ pub fn edit(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot, bu
         )
     {
         error_pages::replace_if_shown(&mut answer.response, &request.headers, &route.error_pages);
-    }
-    // The answer to an unsafe request is never refused, since the origin has acted on it.
-    if !admission::has_room_to_send(answer.response.body(), budget)
-        && request.method.is_safe()
-        && request.method != Method::HEAD
-    {
-        budget.shortage.notify_one();
-        return Edited::on_route(synthetic::overloaded(), route);
     }
     let lacks_parameters = status.is_redirection()
         && !request.stripped_query().is_empty()
@@ -123,6 +115,11 @@ impl Edited {
     pub fn without_site(mut answer: Answer) -> Self {
         answer.outcome.stamp(answer.response.headers_mut());
         Self(answer)
+    }
+
+    #[inline]
+    pub(super) fn body(&self) -> &Body {
+        self.0.response.body()
     }
 
     #[inline]

@@ -26,8 +26,10 @@ use super::progress::{Found, Progress};
 use super::{Logins, Proxy, admission, esi, synthetic};
 use crate::cache::{Failure, Served, Source};
 use crate::clock::Time;
+use crate::config::Route;
 use crate::deliver::{Answer, Deliverer};
 use crate::fetch::{ClientInfo, Purpose, RequestContext, Restrictions};
+use crate::memory::Budget;
 use crate::observe::{Count, Outcome, Reason, Verdict};
 use crate::origin::{ConfigSnapshot, Standing, Upload};
 use crate::policy::forward::forwarding;
@@ -87,7 +89,7 @@ impl Proxy {
         };
         if has_body && body_length > snapshot.body_limit(&request) {
             let refusal = synthetic::refusal_on(route, Reason::BodyTooLarge);
-            return Either::Left(edit::edit(refusal, &request, snapshot, &self.cache.store.budget));
+            return Either::Left(edit::edit(refusal, &request, snapshot));
         }
         let restrictions =
             Restrictions { pinned: logins.pinned_for(&request, &snapshot.config.server), is_draining };
@@ -112,7 +114,12 @@ impl Proxy {
             }
             progress => return self.wait_for_answer(snapshot, request, progress, detach(restrictions), now),
         };
-        let edited = edit::edit(answer, &request, snapshot, &self.cache.store.budget);
+        let edited = edit::edit(answer, &request, snapshot);
+        let budget = &self.cache.store.budget;
+        if admission::lacks_room_to_send(&request.method, edited.body(), budget) {
+            let (_, client) = detach(restrictions);
+            return Either::Right(once_there_is_room(edited, &request, &client, route, budget));
+        }
         edit::keep_as_spare(request.headers);
         Either::Left(edited)
     }
@@ -277,8 +284,8 @@ impl Proxy {
         let standing = self.standing_of(snapshot, &request, &progress, now);
         let context = RequestContext::of_visitor(snapshot.clone(), request, client, standing);
         Either::Right(Box::pin(async move {
+            let budget = &proxy.cache.store.budget;
             if charge.is_none() {
-                let budget = &proxy.cache.store.budget;
                 charge = Box::pin(admission::wait_for_room(&context.request, context.client(), budget)).await;
             }
             let Some(_charge) = charge else {
@@ -300,7 +307,12 @@ impl Proxy {
                 proxy.note_reader(&context.snapshot, &context.request, answer.response.status(), now);
             }
             proxy.count_wait(&context, &answer.outcome, started, now);
-            edit::edit(answer, &context.request, &context.snapshot, &proxy.cache.store.budget)
+            let request = &context.request;
+            let edited = edit::edit(answer, request, &context.snapshot);
+            if admission::lacks_room_to_send(&request.method, edited.body(), budget) {
+                return once_there_is_room(edited, request, context.client(), context.route(), budget).await;
+            }
+            edited
         }))
     }
 
@@ -350,6 +362,24 @@ impl Proxy {
     pub(super) fn has_looped(&self, request: &Request) -> bool {
         forwarding::has_looped(&request.headers, &self.cache.fetcher.name)
     }
+}
+
+/// A long response that has found no room to be sent in, or a refusal if none is made.
+#[cold]
+fn once_there_is_room(
+    edited: Edited,
+    request: &Request,
+    client: &ClientInfo,
+    route: &Route,
+    budget: &Arc<Budget>,
+) -> BoxFuture<'static, Edited> {
+    budget.shortage.notify_one();
+    let may_wait = admission::may_wait_for_room(request, client) && admission::holds_little(edited.body());
+    let refusal = Edited::on_route(synthetic::overloaded(), route);
+    let budget = budget.clone();
+    Box::pin(async move {
+        if may_wait && admission::wait_for_room_to_send(&budget).await { edited } else { refusal }
+    })
 }
 
 fn refused(reason: Reason) -> Failure {

@@ -20,14 +20,20 @@ fn never_reading(edge: &impl EdgeApi, connections: usize, window: u32) -> Vec<Ht
     (0..connections).map(stall).collect()
 }
 
+/// An edge with little memory, whose origin answers `/page` only once the gate is open.
+fn short_of_memory(gate: &Gate) -> Rig {
+    let body = cached(pattern(200 << 10));
+    let held = body.clone().after(gate);
+    let origin =
+        Origin::new(move |request| if request.target() == "/page" { held.clone() } else { body.clone() });
+    Rig::configured("cache.memory = '16MiB'", "", origin)
+}
+
 #[test]
 fn those_who_do_not_read_lose_their_room_and_the_rest_still_share_a_fetch() {
     for window in [0, 1000] {
-        let (body, gate) = (cached(pattern(200 << 10)), Gate::new());
-        let held = body.clone().after(&gate);
-        let origin =
-            Origin::new(move |request| if request.target() == "/page" { held.clone() } else { body.clone() });
-        let rig = Rig::configured("cache.memory = '16MiB'", "", origin);
+        let gate = Gate::new();
+        let rig = short_of_memory(&gate);
         let _stalled = never_reading(&rig, 3, window);
         assert!(
             rig.figure("memory_bytes") <= 19 * MIB && rig.figure("clients_dropped") > 0,
@@ -36,14 +42,33 @@ fn those_who_do_not_read_lose_their_room_and_the_rest_still_share_a_fetch() {
         );
 
         rig.settle();
-        let (before, replies) = (rig.origin.count(), all_at_once(vec![rig.request("/page"); 100]));
+        let before = rig.origin.count();
+        // Each has a thread. Read in turn, the later ones would be stalled clients themselves.
+        let readers: Vec<_> = (0..100).map(|_| rig.request("/page").spawn()).collect();
         rig.until_stat("/waiters", 99);
         gate.open();
-        replies()
-            .iter()
-            .for_each(|reply| assert_eq!((reply.body.len(), reply.detail()), (200 << 10, "".into())));
+        for reader in readers {
+            let reply = reader.join().unwrap();
+            assert_eq!((reply.body.len(), reply.detail()), (200 << 10, "".into()));
+        }
         assert_eq!(rig.origin.count() - before, 1);
     }
+}
+
+#[test]
+fn a_rush_that_takes_the_last_of_the_room_waits_for_stalled_clients_to_lose_theirs() {
+    let gate = Gate::new();
+    let rig = short_of_memory(&gate);
+    let _stalled = never_reading(&rig, 3, 1000);
+    rig.settle();
+    let refused = || rig.stats()["reasons"]["overloaded"].clone();
+    let before = (refused(), rig.figure("requests"));
+
+    let _rush: Vec<_> = (0..250).map(|_| rig.request("/page").start().unwrap()).collect();
+    rig.until_stat("/waiters", 249);
+    gate.open();
+    until("all of them are answered", || rig.figure("requests") == before.1 + 250);
+    assert_eq!(refused(), before.0);
 }
 
 #[test]
