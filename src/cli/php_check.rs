@@ -20,6 +20,9 @@ pub fn problems(config: &Config) -> BTreeSet<String> {
             roots.push(root);
         }
     }
+    // A rule may turn PHP off for a part of a folder whose index.php the site runs.
+    let with_php: Vec<_> = roots.iter().filter(|root| root.runs_scripts()).map(|root| &root.folder).collect();
+    roots.retain(|root| root.runs_scripts() || !with_php.contains(&&root.folder));
     let sockets: BTreeSet<_> =
         roots.iter().flat_map(|root| &root.php_fpm).filter_map(|url| url.socket.as_deref()).collect();
     sockets.into_iter().filter_map(with_socket).chain(roots.into_iter().filter_map(with_folder)).collect()

@@ -53,6 +53,14 @@ fn php_fpm_is_written_as_its_own_listen_is_and_a_missing_socket_is_only_a_warnin
 }
 
 #[test]
+fn an_index_that_nothing_runs_is_a_warning() {
+    let folder = Folder::with(&["/index.php"]);
+    let warns = |site| check(&folder, site, &[]).1.contains("has an index.php, which runs only with");
+    assert!(warns("root = 'root'"));
+    assert!(!warns("root = 'root'\nphp_fpm = 9000\n[[site.rule]]\npath = '/files/*'\nphp_fpm = false"));
+}
+
+#[test]
 fn what_is_printed_for_a_preset_with_a_root_is_a_valid_file() {
     let folder = Folder::with(&["/index.php"]);
     for preset in ["wordpress", "mediawiki", "drupal", "magento", "shopware"] {
