@@ -2,6 +2,7 @@
 
 pub mod bodies;
 pub mod cors;
+mod escaped_patterns;
 pub mod forward_auth;
 pub mod guard;
 pub mod guard_paths;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::{Method, header};
 
+use super::escaped_patterns;
 use super::guard::Guard;
 use super::rewrite::Rewrite;
 use super::root::Root;
@@ -56,6 +57,9 @@ pub fn check_routes(routes: &[Route], site: &Table<'_>) -> Result<()> {
         && routes.iter().all(|route| route.upstream.root.is_none())
     {
         return Err(site.error(key, "has no effect without `root`"));
+    }
+    if let Some(mistake) = escaped_patterns::find_mistake(routes) {
+        return Err(site.error("rule", mistake));
     }
     let replacing = || routes.iter().filter(|route| route.error_pages.replace_origins);
     if replacing().next().is_some() && replacing().all(|route| route.error_pages.pages.0.is_empty()) {

@@ -4,12 +4,44 @@
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::try_files::{around, decoded, index_names, leading_scripts, without_subsite};
-use crate::config::{Root, TryFile};
+use crate::config::{Rewrite, Root, TryFile};
 use crate::policy::headers::encoding::Coding;
 
 /// What a browser escapes in a path.
 const ESCAPED: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#').add(b'?').add(b'%');
+
+/// How many folders of one name in a path may each be taken for the subsite's.
+const MAX_NAMESAKES: usize = 4;
+
+/// A visitor's path that reaches the main site's files from under a subsite's folder.
+pub struct Shared {
+    /// The path up to the end of that folder's name.
+    pub subsite: String,
+    /// The path without that folder.
+    pub in_main_site: String,
+}
+
+/// A root takes the subsite's folder from the start of the path that it is asked for. Under a `rewrite` that may be
+/// further on in the visitor's: `/blog/shop/login.php` stands for `/blog/login.php` where `/blog/*` becomes `/*`.
+pub fn shared(root: &Root, rewrite: Option<&Rewrite>, path: &str) -> Vec<Shared> {
+    if root.subsite_paths.is_empty() {
+        return vec![];
+    }
+    let rewritten = rewrite.and_then(|rewrite| rewrite.apply(path));
+    let asked = rewritten.as_deref().map_or(path, |target| target.split('?').next().unwrap_or_default());
+    let (Ok(asked), Ok(plain)) = (decoded(asked), decoded(path)) else { return vec![] };
+    let Some(rest) = without_subsite(root, &asked) else { return vec![] };
+    let folder = &asked[..asked.len() - rest.len()];
+    memchr::memchr_iter(b'/', &plain)
+        .filter(|start| plain[*start..].strip_prefix(folder).is_some_and(|rest| rest.starts_with(b"/")))
+        .take(if rewrite.is_some() { MAX_NAMESAKES } else { 1 })
+        .map(|start| {
+            let (subsite, rest) = plain.split_at(start + folder.len());
+            Shared { subsite: escaped(subsite), in_main_site: escaped(&[&plain[..start], rest].concat()) }
+        })
+        .collect()
+}
 
 /// The path without its first folder, if `subsite_paths` has what is left.
 pub fn in_main_site(root: &Root, path: &str) -> Option<String> {

@@ -160,6 +160,13 @@ impl Reached {
             root.map(|root| file_aliases::files_in_any_site(root, index, path)).unwrap_or_default()
         };
         destinations.extend(in_main_site(path));
+        let mut files = files_for(path);
+        if let (Some(root), Some(rewrite)) = (root, &route.upstream.rewrite) {
+            for shared in file_aliases::shared(root, Some(rewrite), path) {
+                files.extend(file_aliases::files(root, index, &shared.in_main_site));
+                destinations.push(shared.in_main_site);
+            }
+        }
         // What a `*` makes of a guard's patterns has been added to them as the file was read.
         let rewrite = route.upstream.rewrite.as_ref();
         let rewrite = rewrite.filter(|rewrite| {
@@ -177,7 +184,7 @@ impl Reached {
         Self {
             own: Reading::of(path, index),
             destinations: destinations.iter().map(|path| Reading::of(path, None)).collect(),
-            files: files_for(path).iter().map(|path| Reading::of(path, None)).collect(),
+            files: files.iter().map(|path| Reading::of(path, None)).collect(),
             aliases: readings(rewrite.and_then(|rewrite| rewrite.apply(path))),
             published: readings(rewrite.map(|rewrite| rewrite.start_with(ANY_NAME))),
         }

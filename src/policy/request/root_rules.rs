@@ -8,18 +8,19 @@ use std::collections::BTreeSet;
 
 use percent_encoding::percent_encode_byte;
 
+use super::file_aliases::Shared;
 use super::try_files::decoded;
 use super::{file_aliases, file_names};
-use crate::config::{Root, Route, TryFile, escapes};
+use crate::config::{Rewrite, Root, Route, TryFile, escapes};
 
 /// How another path stands for a request's own.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Alias {
     PlainSpelling,
     /// The request's path goes on after this script.
     Script,
-    /// The request has it under a subsite's folder.
-    InMainSite,
+    /// The request has it under this folder of a subsite.
+    InMainSite(String),
     /// The request names its compressed sibling.
     Uncompressed,
 }
@@ -42,10 +43,14 @@ pub fn overruled<'a>(
     if chosen.own_answer.is_some() {
         return None;
     }
-    for (alias, kind) in aliases(root, path) {
+    for (alias, kind) in aliases(root, chosen.upstream.rewrite.as_ref(), path) {
         let other = rule_for(&alias);
         // It matches the path as it was sent too, and a rule that was written for just such a path stands before it.
-        let has_lost = || other.matcher.has_path(path) && is_written_for(chosen, root, path, (&alias, kind));
+        let has_lost = || {
+            other.matcher.has_path(path)
+                && is_written_for(chosen, root, path, (&alias, &kind))
+                && !has_only_the_subsite(chosen, other, &kind)
+        };
         if other.id == chosen.id || has_lost() {
             continue;
         }
@@ -62,7 +67,7 @@ pub fn overruled<'a>(
             Some(stricter) => {
                 let is_replaced = answers_in_place_of_files(other, chosen) || skips_an_entry(stricter, root);
                 let is_published =
-                    answers_unknown_paths(root, &alias) || opens(chosen, other, path, (&alias, kind));
+                    answers_unknown_paths(root, &alias) || opens(chosen, other, path, (&alias, &kind));
                 (is_replaced && !is_published)
                     || (other.upstream.maintenance && !chosen.upstream.maintenance)
                     || keeps_back(stricter, (root, chosen.upstream.index.as_deref()), &alias)
@@ -76,15 +81,16 @@ pub fn overruled<'a>(
 }
 
 /// The other paths that `root` reads as `path`.
-fn aliases(root: &Root, path: &str) -> Vec<(String, Alias)> {
+fn aliases(root: &Root, rewrite: Option<&Rewrite>, path: &str) -> Vec<(String, Alias)> {
     let mut found = vec![];
     found.extend(file_aliases::plain_spelling(path).map(|plain| (plain, Alias::PlainSpelling)));
     found.extend(file_aliases::scripts(root, path).into_iter().map(|script| (script, Alias::Script)));
     found.extend(file_of_sibling(path));
-    if let Some(shared) = file_aliases::in_main_site(root, path) {
-        found.extend(file_of_sibling(&shared));
-        let scripts = file_aliases::scripts(root, &shared);
-        found.extend([shared].into_iter().chain(scripts).map(|alias| (alias, Alias::InMainSite)));
+    for Shared { subsite, in_main_site } in file_aliases::shared(root, rewrite, path) {
+        found.extend(file_of_sibling(&in_main_site));
+        let scripts = file_aliases::scripts(root, &in_main_site);
+        let kind = Alias::InMainSite(subsite);
+        found.extend([in_main_site].into_iter().chain(scripts).map(|alias| (alias, kind.clone())));
     }
     found
 }
@@ -97,7 +103,7 @@ fn file_of_sibling(path: &str) -> Option<(String, Alias)> {
 
 /// Whether `chosen` stands before `other` and names its file, as `/api.php/v1/*` does before a redirect of `/api.php`.
 /// A rule with a condition may be there to keep some visitors out, so nothing opens that in this way.
-fn opens(chosen: &Route, other: &Route, path: &str, (alias, kind): (&str, Alias)) -> bool {
+fn opens(chosen: &Route, other: &Route, path: &str, (alias, kind): (&str, &Alias)) -> bool {
     matches!(kind, Alias::Script | Alias::Uncompressed)
         && chosen.id < other.id
         && other.matcher.condition.is_empty()
@@ -105,18 +111,26 @@ fn opens(chosen: &Route, other: &Route, path: &str, (alias, kind): (&str, Alias)
 }
 
 /// Whether `rule`, which has `path`, was written for such a path, and does not just happen to match it as `*.css` does.
-fn is_written_for(rule: &Route, root: &Root, path: &str, (alias, kind): (&str, Alias)) -> bool {
+fn is_written_for(rule: &Route, root: &Root, path: &str, (alias, kind): (&str, &Alias)) -> bool {
     match kind {
         Alias::PlainSpelling => {
             ["%", "//"].iter().any(|odd| path.contains(odd) && rule.matcher.spells_out(odd, path))
                 && evasive_escapes(path).iter().all(|escape| rule.matcher.spells_out(escape, path))
         }
         Alias::Script => rule.matcher.spells_out(alias, path),
-        Alias::InMainSite => file_aliases::scripts(root, path)
+        Alias::InMainSite(_) => file_aliases::scripts(root, path)
             .iter()
             .all(|script| rule.matcher.has_path(script) || rule.matcher.spells_out(script, path)),
         Alias::Uncompressed => true,
     }
+}
+
+/// Whether `chosen` is for anything under a subsite's folder, as `/news/*` is, while `other` names files, as
+/// `*/xmlrpc.php` does. Those are the main site's files, which `chosen` was not written to open.
+fn has_only_the_subsite(chosen: &Route, other: &Route, kind: &Alias) -> bool {
+    let Alias::InMainSite(subsite) = kind else { return false };
+    let any_path = format!("{subsite}/x0x");
+    chosen.matcher.has_path(&any_path) && !other.matcher.has_path(&any_path)
 }
 
 /// The escapes that hide from a pattern what it would look for: a slash, or a character that needs none (RFC 3986, 2.3).
@@ -130,28 +144,32 @@ fn evasive_escapes(path: &str) -> BTreeSet<&str> {
 fn answers_in_place_of_files(other: &Route, chosen: &Route) -> bool {
     let rewrite_of =
         |route: &Route| route.upstream.rewrite.as_ref().map(|rewrite| rewrite.fingerprint_part());
+    let has_same_target = || fixed_target(other).is_some_and(|to| fixed_target(chosen) == Some(to));
     other.own_answer.is_some()
-        || (other.upstream.rewrite.is_some() && rewrite_of(other) != rewrite_of(chosen))
+        || (other.upstream.rewrite.is_some() && rewrite_of(other) != rewrite_of(chosen) && !has_same_target())
+}
+
+/// Its `rewrite`, if no part of the path in that is the visitor's.
+fn fixed_target(route: &Route) -> Option<&str> {
+    let to = route.upstream.rewrite.as_ref()?.to.as_str();
+    to.split('?').next().is_some_and(|path| !path.contains(['*', '$'])).then_some(to)
 }
 
 /// Whether each only hands its requests to one script, and `chosen` comes first. Then `other` is no gate before it, and
 /// `/band/AC%2FDC` need not stand for `/band/AC/DC`.
 fn are_routes_of_an_application(chosen: &Route, other: &Route) -> bool {
-    let has_fixed_rewrite = |route: &Route| {
-        let path = route.upstream.rewrite.as_ref().and_then(|rewrite| rewrite.to.split('?').next());
-        path.is_some_and(|path| !path.contains(['*', '$']))
-    };
     chosen.id < other.id
-        && has_fixed_rewrite(chosen)
-        && has_fixed_rewrite(other)
+        && fixed_target(chosen).is_some()
+        && fixed_target(other).is_some()
         && other.matcher.condition.is_empty()
         && other.own_answer.is_none()
         && !other.upstream.maintenance
 }
 
-/// Whether `file` is a fixed entry of `try_files`. Any path reaches that, so a redirect of its own URL does not hide it.
+/// Whether `file` is the first fixed entry of `try_files`. Any path reaches that, so a redirect of its own URL does not hide it.
 fn answers_unknown_paths(root: &Root, file: &str) -> bool {
-    root.try_files().iter().any(|entry| matches!(entry, TryFile::Fixed(fixed) if fixed == file))
+    let first = root.try_files().iter().find(|entry| matches!(entry, TryFile::Fixed(_)));
+    matches!(first, Some(TryFile::Fixed(fixed)) if fixed == file)
 }
 
 /// Whether `root` has a `{path}` entry in `try_files` that `stricter` lacks, or has only behind a fixed one.

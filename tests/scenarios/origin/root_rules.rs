@@ -428,3 +428,112 @@ fn a_guarded_page_is_not_served_once_its_subsites_folder_has_become_an_installat
     assert_eq!(edge.admin("POST /reload").send().status, 200);
     assert_eq!(edge.get_with(url, "x-forwarded-for: 203.0.113.9").text(), "ran /index.php");
 }
+
+#[test]
+fn guards_and_rules_hold_under_a_subsites_folder_where_a_rewrite_mounts_the_root() {
+    let kept = ["/wp-login.php", "/wp-admin/index.php", "/wp-content/private/a.pdf"];
+    let folder = Folder::with(&["/index.php", "/wp-content/a.css", kept[0], kept[1], kept[2]]);
+    let php = PhpFpm::naming_scripts("");
+    let mounts = ["path = '/blog/*'\nrewrite = '/*'", "path_regex = '^/blog(/.*)$'\nrewrite = '$1'"];
+    let rules = [("allow = '10.0.0.0/8'", 403), ("respond = { status = 403 }", 403), ("redirect = '/'", 404)];
+    for (mount, (keys, expected)) in mounts.iter().flat_map(|mount| rules.map(|rule| (mount, rule))) {
+        let settings = format!(
+            "preset = 'wordpress'
+            [[site.rule]]\npath = ['/blog/wp-login.php', '/blog/wp-admin/*', '/blog/wp-content/private/*']\n{keys}
+            [[site.rule]]\n{mount}\nroot = '{}'\n{}",
+            folder.root().display(),
+            php.setting()
+        );
+        let rig = Rig::configured("", &settings, Origin::new(|_| status(500)));
+        for subsite in ["/blog/shop", "/blog/blog", "/blog//%73hop"] {
+            for file in ["/wp-login.php", "/wp-admin/index.php/a.css", "/wp-admin/", kept[2]] {
+                let path = format!("{subsite}{file}");
+                assert_eq!(rig.get(&path).status, expected, "{mount} {keys}: {path}");
+            }
+        }
+        let mut random = fastrand::Rng::with_seed(3);
+        for file in kept.iter().cycle().take(60) {
+            let sent = format!("/blog{}", respelled(&format!("/shop{file}"), &mut random));
+            assert_ne!(rig.get(&sent).text(), kept[2], "{mount} {keys}: {sent}");
+        }
+        for path in ["/blog/wp-content/a.css", "/blog/shop/wp-content/a.css"] {
+            assert_eq!(rig.get(path).text(), "/wp-content/a.css", "{mount} {keys}: {path}");
+        }
+    }
+    assert!(
+        php.seen()
+            .iter()
+            .all(|run| run["SCRIPT_NAME"].ends_with("/index.php") && !run["SCRIPT_NAME"].contains("wp-"))
+    );
+}
+
+#[test]
+fn a_rule_for_a_whole_subsite_opens_no_file_of_the_main_site_that_a_later_rule_names() {
+    let folder = Folder::with(&["/index.php", "/xmlrpc.php", "/wp-content/a.pdf", "/wp-content/a.css"]);
+    let php = PhpFpm::naming_scripts("");
+    let paths = ["/news/xmlrpc.php", "/news/wp-content/a.pdf", "/news/wp-content/a.css", "/app/xmlrpc.php"];
+    for (refused, expected) in [
+        ("path = ['/xmlrpc.php', '/wp-content/a.pdf']", [403, 403, 200, 403]),
+        ("path = ['*/xmlrpc.php', '*.pdf']", [403, 403, 200, 200]),
+        (r"path_regex = '^(?:/[^/]+)?/xmlrpc\.php$'", [403, 200, 200, 200]),
+        ("path = '/*'", [200, 200, 200, 200]),
+    ] {
+        let rig = folder.serve(&format!(
+            "{}preset = 'wordpress'
+            [[site.rule]]\npath = ['/news/*', '/app/xmlrpc.php']\nbrowser_ttl = 60
+            [[site.rule]]\n{refused}\nrespond = {{ status = 403 }}",
+            php.setting()
+        ));
+        assert_eq!(paths.map(|path| rig.get(path).status), expected, "{refused}");
+    }
+}
+
+#[test]
+fn a_rule_that_keeps_files_back_by_an_escape_alone_is_told_its_other_spelling() {
+    let folder = Folder::with(&["/Q&A/a.pdf"]);
+    let mistake = |site: &str, rule: &str| {
+        let text = format!("[[site]]\n{site}\n[[site.rule]]\n{rule}");
+        selvedge::Config::from_toml(&text).err().map(|error| error.to_string())
+    };
+    let root = format!("root = '{}'\nphp_fpm = '127.0.0.1:9'", folder.root().display());
+    for keys in ["respond = { status = 403 }", "redirect = '/'", "rewrite = '/gate.php'", "php_fpm = false"] {
+        for (paths, advice) in [
+            ("path = '/Q%26A/*'", r#"add "/Q&A/*" to its `path`"#),
+            ("path = ['/a', '*%20%281%29.pdf']", r#"add "*%20(1).pdf" to its `path`"#),
+            ("path_regex = '^/(c%2B%2B)/'", r"write (?:%2B|\+) for %2B"),
+        ] {
+            let mistake = mistake(&root, &format!("{paths}\n{keys}")).unwrap();
+            assert!(mistake.contains(advice), "{mistake}");
+        }
+        for paths in ["path = ['*%2F*', '/a%20b']", r"path_regex = '^/c(?:%2B|\+)/'"] {
+            assert_eq!(mistake(&root, &format!("{paths}\n{keys}")), None);
+        }
+    }
+    assert_eq!(mistake(&root, "path = '/Q%26A/*'\nbrowser_ttl = 60"), None);
+    assert_eq!(mistake("origins = 'web:1'", "path = '/Q%26A/*'\nredirect = '/'"), None);
+
+    let rig = folder.serve("[[site.rule]]\npath = ['/Q%26A/*', '/Q&A/*']\nrespond = { status = 403 }");
+    assert_eq!(["/Q%26A/a.pdf", "/Q&A/a.pdf", "//Q%26A/a.pdf"].map(|path| rig.get(path).status), [403; 3]);
+}
+
+#[test]
+fn a_fixed_entry_behind_another_is_not_taken_for_published() {
+    let folder = Folder::with(&["/index.php", "/w/index.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rule = "preset = 'mediawiki'\n[[site.rule]]\npath = '/index.php'\nredirect = '/wiki/Main_Page'";
+    let rig = folder.serve(&(php.setting() + rule));
+    assert_eq!(["//index.php", "/index.php/a"].map(|path| rig.get(path).detail()), ["kept-by-rule"; 2]);
+}
+
+#[test]
+fn a_rule_with_the_same_rewrite_to_one_script_is_no_gate() {
+    let folder = Folder::with(&["/w/index.php"]);
+    let php = PhpFpm::naming_scripts("");
+    let rules =
+        "[[site.rule]]\npath_regex = '^/wiki/(Special:.*)$'\nbypass = true\nrewrite = '/w/index.php?title=$1'
+        [[site.rule]]\npath_regex = '^/wiki/(.*)$'\nrewrite = '/w/index.php?title=$1'";
+    assert_eq!(
+        folder.serve(&(php.setting() + rules)).get("/wiki/Special%3ASearch").text(),
+        "ran /w/index.php"
+    );
+}
