@@ -21,6 +21,8 @@ enum Alias {
     Script,
     /// The request has it under this folder of a subsite.
     InMainSite(String),
+    /// The same before its `rewrite`, which may drop that folder as the root would have.
+    InMainSiteAsSent,
     /// The request names its compressed sibling.
     Uncompressed,
 }
@@ -57,7 +59,9 @@ pub fn overruled<'a>(
         if other.refuses() {
             return Some(Overruled::Refused(other));
         }
-        if are_routes_of_an_application(chosen, other) {
+        // A root that is mounted at `/blog` is no subsite of what the site has outside that.
+        let is_elsewhere = matches!(kind, Alias::InMainSiteAsSent) && !shares_files(other, root);
+        if is_elsewhere || are_routes_of_an_application(chosen, other) {
             continue;
         }
         let is_kept_back = match other.upstream.root.as_deref() {
@@ -65,12 +69,19 @@ pub fn overruled<'a>(
             None => true,
             Some(inner) if inner.places_in(root).next().is_some() => true,
             Some(stricter) => {
-                let is_replaced = answers_in_place_of_files(other, chosen) || skips_an_entry(stricter, root);
+                let is_replaced =
+                    answers_in_place_of_files(other, chosen, &alias) || skips_an_entry(stricter, root);
+                let target = target_of(chosen, &alias);
+                let in_root = target.as_ref().and_then(|target| target.split('?').next());
+                let index = chosen.upstream.index.as_deref();
                 let is_published =
                     answers_unknown_paths(root, &alias) || opens(chosen, other, path, (&alias, &kind));
                 (is_replaced && !is_published)
                     || (other.upstream.maintenance && !chosen.upstream.maintenance)
-                    || keeps_back(stricter, (root, chosen.upstream.index.as_deref()), &alias)
+                    || [&*alias]
+                        .into_iter()
+                        .chain(in_root)
+                        .any(|path| keeps_back(stricter, (root, index), path))
             }
         };
         if is_kept_back {
@@ -80,16 +91,24 @@ pub fn overruled<'a>(
     None
 }
 
+fn shares_files(route: &Route, root: &Root) -> bool {
+    route.upstream.root.as_deref().is_some_and(|own| {
+        own.real_folder == root.real_folder || own.places_in(root).chain(root.places_in(own)).next().is_some()
+    })
+}
+
 /// The other paths that `root` reads as `path`.
 fn aliases(root: &Root, rewrite: Option<&Rewrite>, path: &str) -> Vec<(String, Alias)> {
     let mut found = vec![];
     found.extend(file_aliases::plain_spelling(path).map(|plain| (plain, Alias::PlainSpelling)));
     found.extend(file_aliases::scripts(root, path).into_iter().map(|script| (script, Alias::Script)));
     found.extend(file_of_sibling(path));
-    for Shared { subsite, in_main_site } in file_aliases::shared(root, rewrite, path) {
+    let shared = file_aliases::shared(root, rewrite, path).into_iter();
+    let shared = shared.map(|Shared { subsite, in_main_site }| (in_main_site, Alias::InMainSite(subsite)));
+    let as_sent = rewrite.and_then(|_| file_aliases::in_main_site(root, path));
+    for (in_main_site, kind) in shared.chain(as_sent.map(|alias| (alias, Alias::InMainSiteAsSent))) {
         found.extend(file_of_sibling(&in_main_site));
         let scripts = file_aliases::scripts(root, &in_main_site);
-        let kind = Alias::InMainSite(subsite);
         found.extend([in_main_site].into_iter().chain(scripts).map(|alias| (alias, kind.clone())));
     }
     found
@@ -118,7 +137,7 @@ fn is_written_for(rule: &Route, root: &Root, path: &str, (alias, kind): (&str, &
                 && evasive_escapes(path).iter().all(|escape| rule.matcher.spells_out(escape, path))
         }
         Alias::Script => rule.matcher.spells_out(alias, path),
-        Alias::InMainSite(_) => file_aliases::scripts(root, path)
+        Alias::InMainSite(_) | Alias::InMainSiteAsSent => file_aliases::scripts(root, path)
             .iter()
             .all(|script| rule.matcher.has_path(script) || rule.matcher.spells_out(script, path)),
         Alias::Uncompressed => true,
@@ -141,26 +160,29 @@ fn evasive_escapes(path: &str) -> BTreeSet<&str> {
 
 /// Whether `other` answers its paths with something else than `chosen` would, as a rule that sends a folder through a
 /// script does.
-fn answers_in_place_of_files(other: &Route, chosen: &Route) -> bool {
+fn answers_in_place_of_files(other: &Route, chosen: &Route, alias: &str) -> bool {
     let rewrite_of =
         |route: &Route| route.upstream.rewrite.as_ref().map(|rewrite| rewrite.fingerprint_part());
-    let has_same_target = || fixed_target(other).is_some_and(|to| fixed_target(chosen) == Some(to));
+    let has_same_target = || target_of(other, alias).is_some_and(|to| target_of(chosen, alias) == Some(to));
     other.own_answer.is_some()
         || (other.upstream.rewrite.is_some() && rewrite_of(other) != rewrite_of(chosen) && !has_same_target())
 }
 
-/// Its `rewrite`, if no part of the path in that is the visitor's.
-fn fixed_target(route: &Route) -> Option<&str> {
-    let to = route.upstream.rewrite.as_ref()?.to.as_str();
-    to.split('?').next().is_some_and(|path| !path.contains(['*', '$'])).then_some(to)
+/// What the route's `rewrite` makes of `path`, if it has that path.
+fn target_of(route: &Route, path: &str) -> Option<String> {
+    route.upstream.rewrite.as_ref().filter(|_| route.matcher.has_path(path))?.apply(path)
 }
 
 /// Whether each only hands its requests to one script, and `chosen` comes first. Then `other` is no gate before it, and
 /// `/band/AC%2FDC` need not stand for `/band/AC/DC`.
 fn are_routes_of_an_application(chosen: &Route, other: &Route) -> bool {
+    let has_fixed_rewrite = |route: &Route| {
+        let path = route.upstream.rewrite.as_ref().and_then(|rewrite| rewrite.to.split('?').next());
+        path.is_some_and(|path| !path.contains(['*', '$']))
+    };
     chosen.id < other.id
-        && fixed_target(chosen).is_some()
-        && fixed_target(other).is_some()
+        && has_fixed_rewrite(chosen)
+        && has_fixed_rewrite(other)
         && other.matcher.condition.is_empty()
         && other.own_answer.is_none()
         && !other.upstream.maintenance

@@ -501,15 +501,22 @@ fn a_rule_that_keeps_files_back_by_an_escape_alone_is_told_its_other_spelling() 
             ("path = '/Q%26A/*'", r#"add "/Q&A/*" to its `path`"#),
             ("path = ['/a', '*%20%281%29.pdf']", r#"add "*%20(1).pdf" to its `path`"#),
             ("path_regex = '^/(c%2B%2B)/'", r"write (?:%2B|\+) for %2B"),
+            ("path_regex = '^/Q(?:%26|&)A%3aold/'", "write (?:%3A|:) for %3A"),
+            ("path_regex = '^/(Q%26A|R&D)/'", "write (?:%26|&) for %26"),
         ] {
             let mistake = mistake(&root, &format!("{paths}\n{keys}")).unwrap();
             assert!(mistake.contains(advice), "{mistake}");
         }
-        for paths in ["path = ['*%2F*', '/a%20b']", r"path_regex = '^/c(?:%2B|\+)/'"] {
+        for paths in ["path = ['*%2F*', '/a%20b']", r"path_regex = '^/c(?:%2B|\+)([+]|%2B)/'"] {
             assert_eq!(mistake(&root, &format!("{paths}\n{keys}")), None);
         }
     }
     assert_eq!(mistake(&root, "path = '/Q%26A/*'\nbrowser_ttl = 60"), None);
+    let in_two_rules = "path = '/Q%26A'\nredirect = '/faq'\n[[site.rule]]\npath = '/Q&A'\nredirect = '/faq'";
+    assert_eq!(mistake(&root, in_two_rules), None);
+    assert_eq!(mistake(&root, "path = '/%7Eada/*'\nredirect = '/~ada/*'"), None);
+    let before_a_root = format!("path = '/Q%26A/*'\nredirect = '/'\n[[site.rule]]\npath = '*.pdf'\n{root}");
+    assert!(mistake("origins = 'web:1'", &before_a_root).unwrap().contains("/Q&A/*"));
     assert_eq!(mistake("origins = 'web:1'", "path = '/Q%26A/*'\nredirect = '/'"), None);
 
     let rig = folder.serve("[[site.rule]]\npath = ['/Q%26A/*', '/Q&A/*']\nrespond = { status = 403 }");
@@ -536,4 +543,37 @@ fn a_rule_with_the_same_rewrite_to_one_script_is_no_gate() {
         folder.serve(&(php.setting() + rules)).get("/wiki/Special%3ASearch").text(),
         "ran /w/index.php"
     );
+}
+
+#[test]
+fn a_rewrite_that_drops_the_subsites_folder_lifts_no_rule_of_the_main_site() {
+    let folder = Folder::with(&["/index.php", "/xmlrpc.php", "/wp-content/a.css"]);
+    let php = PhpFpm::naming_scripts("");
+    for dropping in ["path = '/shop/*'\nrewrite = '/*'", "path_regex = '^/[^/]+(/[wx].*)$'\nrewrite = '$1'"] {
+        let rig = folder.serve(&format!(
+            "{}preset = 'wordpress'
+            [[site.rule]]\npath = '/xmlrpc.php'\nrespond = {{ status = 403 }}\n[[site.rule]]\n{dropping}",
+            php.setting()
+        ));
+        let statuses = ["/shop/xmlrpc.php", "/shop/wp-content/a.css"].map(|path| rig.get(path).status);
+        assert_eq!(statuses, [403, 200], "{dropping}");
+    }
+}
+
+#[test]
+fn a_second_rule_of_a_mounted_root_keeps_back_from_subsites_only_what_it_denies() {
+    let folder = Folder::with(&["/index.php", "/wp-content/a.css", "/wp-content/paid/a.pdf"]);
+    let php = PhpFpm::naming_scripts("");
+    let root = format!("root = '{}'\n{}", folder.root().display(), php.setting());
+    let settings = format!(
+        "preset = 'wordpress'
+        [[site.rule]]\npath = '/wp-content/*'\nredirect = '/blog/wp-content/*'
+        [[site.rule]]\npath = '/blog/wp-content/*'\nrewrite = '/wp-content/*'\n{root}deny_files = '/wp-content/paid'
+        [[site.rule]]\npath = '/blog/*'\nrewrite = '/*'\n{root}"
+    );
+    let rig = Rig::configured("", &settings, Origin::new(|_| status(500)));
+    for path in ["/blog/wp-content/a.css", "/blog/shop/wp-content/a.css"] {
+        assert_eq!(rig.get(path).text(), "/wp-content/a.css", "{path}");
+    }
+    assert_eq!(rig.get("/blog/shop/wp-content/paid/a.pdf").detail(), "kept-by-rule");
 }
