@@ -43,7 +43,7 @@ fn head_size(request: &Request) -> u64 {
     fields::size(&request.headers) + 64 * request.headers.len() as u64 + request.target.as_str().len() as u64
 }
 
-/// A long response might be left unsent. Refusing it now is better than cutting it off, or than refusing small ones.
+/// A long response might be left unsent. Holding it back is better than cutting it off, or than refusing small ones.
 /// The answer to an unsafe request is never refused, since the origin has acted on it.
 #[inline]
 pub fn lacks_room_to_send(method: &Method, body: &Body, budget: &Budget) -> bool {

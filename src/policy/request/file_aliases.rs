@@ -15,7 +15,7 @@ const ESCAPED: &AsciiSet =
 const MAX_NAMESAKES: usize = 4;
 
 /// A visitor's path that reaches the main site's files from under a subsite's folder.
-pub struct Shared {
+pub struct UnderSubsite {
     /// The path up to the end of that folder's name.
     pub subsite: String,
     /// The path without that folder.
@@ -24,21 +24,25 @@ pub struct Shared {
 
 /// A root takes the subsite's folder from the start of the path that it is asked for. Under a `rewrite` that may be
 /// further on in the visitor's: `/blog/shop/login.php` stands for `/blog/login.php` where `/blog/*` becomes `/*`.
-pub fn shared(root: &Root, rewrite: Option<&Rewrite>, path: &str) -> Vec<Shared> {
+pub fn under_subsites(root: &Root, rewrite: Option<&Rewrite>, path: &str) -> Vec<UnderSubsite> {
     if root.subsite_paths.is_empty() {
         return vec![];
     }
     let rewritten = rewrite.and_then(|rewrite| rewrite.apply(path));
     let asked = rewritten.as_deref().map_or(path, |target| target.split('?').next().unwrap_or_default());
-    let (Ok(asked), Ok(plain)) = (decoded(asked), decoded(path)) else { return vec![] };
+    let Ok(asked) = decoded(asked) else { return vec![] };
     let Some(rest) = without_subsite(root, &asked) else { return vec![] };
+    let Ok(plain) = decoded(path) else { return vec![] };
     let folder = &asked[..asked.len() - rest.len()];
     memchr::memchr_iter(b'/', &plain)
         .filter(|start| plain[*start..].strip_prefix(folder).is_some_and(|rest| rest.starts_with(b"/")))
         .take(if rewrite.is_some() { MAX_NAMESAKES } else { 1 })
         .map(|start| {
             let (subsite, rest) = plain.split_at(start + folder.len());
-            Shared { subsite: escaped(subsite), in_main_site: escaped(&[&plain[..start], rest].concat()) }
+            UnderSubsite {
+                subsite: escaped(subsite),
+                in_main_site: escaped(&[&plain[..start], rest].concat()),
+            }
         })
         .collect()
 }
@@ -85,15 +89,6 @@ pub fn files(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
 pub fn uncompressed(path: &str) -> Option<String> {
     let plain = decoded(path).ok()?;
     Coding::ALL.iter().find_map(|coding| plain.strip_suffix(coding.extension().as_bytes())).map(escaped)
-}
-
-/// As `files`, for the path and for the one that it stands for in the main site.
-pub fn files_in_any_site(root: &Root, index: Option<&str>, path: &str) -> Vec<String> {
-    let mut found = files(root, index, path);
-    if let Some(shared) = in_main_site(root, path) {
-        found.extend(files(root, index, &shared));
-    }
-    found
 }
 
 fn escaped(path: &[u8]) -> String {

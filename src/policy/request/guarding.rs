@@ -156,19 +156,20 @@ impl Reached {
         let mut destinations = access::destinations(facts.method, path, facts.headers);
         let root = route.upstream.root.as_deref();
         let in_main_site = |path: &str| file_aliases::in_main_site(root?, path);
-        let files_for = |path: &str| {
-            root.map(|root| file_aliases::files_in_any_site(root, index, path)).unwrap_or_default()
+        let files_for = |path: &str, main_site_paths: &[String]| -> Vec<String> {
+            let Some(root) = root else { return vec![] };
+            let paths = [path].into_iter().chain(main_site_paths.iter().map(String::as_str));
+            paths.flat_map(|path| file_aliases::files(root, index, path)).collect()
         };
-        destinations.extend(in_main_site(path));
-        let mut files = files_for(path);
-        if let (Some(root), Some(rewrite)) = (root, &route.upstream.rewrite) {
-            for shared in file_aliases::shared(root, Some(rewrite), path) {
-                files.extend(file_aliases::files(root, index, &shared.in_main_site));
-                destinations.push(shared.in_main_site);
-            }
-        }
-        // What a `*` makes of a guard's patterns has been added to them as the file was read.
         let rewrite = route.upstream.rewrite.as_ref();
+        let mut main_site_paths = Vec::from_iter(in_main_site(path));
+        if let (Some(root), Some(_)) = (root, rewrite) {
+            let once_rewritten = file_aliases::under_subsites(root, rewrite, path);
+            main_site_paths.extend(once_rewritten.into_iter().map(|found| found.in_main_site));
+        }
+        let files = files_for(path, &main_site_paths);
+        destinations.extend(main_site_paths);
+        // What a `*` makes of a guard's patterns has been added to them as the file was read.
         let rewrite = rewrite.filter(|rewrite| {
             rewrite.with_groups.is_some() || (guards.has_regex && !rewrite.prefixes.is_empty())
         });
@@ -176,8 +177,9 @@ impl Reached {
             let Some(at_origin) = target.as_ref().and_then(|target| target.split('?').next()) else {
                 return vec![];
             };
-            let reached =
-                [at_origin.to_owned()].into_iter().chain(in_main_site(at_origin)).chain(files_for(at_origin));
+            let main_site_path = in_main_site(at_origin);
+            let files = files_for(at_origin, main_site_path.as_slice());
+            let reached = [at_origin.to_owned()].into_iter().chain(main_site_path).chain(files);
             let others = reached.flat_map(|reached| paths_that_lead_to(&reached, guards, asking));
             others.filter(|other| other != path).map(|other| Reading::of(&other, index)).collect()
         };

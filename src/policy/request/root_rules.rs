@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 
 use percent_encoding::percent_encode_byte;
 
-use super::file_aliases::Shared;
 use super::try_files::decoded;
 use super::{file_aliases, file_names};
 use crate::config::{Rewrite, Root, Route, TryFile, escapes};
@@ -64,31 +63,36 @@ pub fn overruled<'a>(
         if is_elsewhere || are_routes_of_an_application(chosen, other) {
             continue;
         }
-        let is_kept_back = match other.upstream.root.as_deref() {
-            // Another server has the path, or a root within this one.
-            None => true,
-            Some(inner) if inner.places_in(root).next().is_some() => true,
-            Some(stricter) => {
-                let is_replaced =
-                    answers_in_place_of_files(other, chosen, &alias) || skips_an_entry(stricter, root);
-                let target = target_of(chosen, &alias);
-                let in_root = target.as_ref().and_then(|target| target.split('?').next());
-                let index = chosen.upstream.index.as_deref();
-                let is_published =
-                    answers_unknown_paths(root, &alias) || opens(chosen, other, path, (&alias, &kind));
-                (is_replaced && !is_published)
-                    || (other.upstream.maintenance && !chosen.upstream.maintenance)
-                    || [&*alias]
-                        .into_iter()
-                        .chain(in_root)
-                        .any(|path| keeps_back(stricter, (root, index), path))
-            }
-        };
-        if is_kept_back {
+        if stands_in_the_way(other, (chosen, root), path, (&alias, &kind)) {
             return Some(Overruled::KeptBack(other));
         }
     }
     None
+}
+
+/// Whether `other`, the rule for `alias`, keeps back something that `chosen` may let out of its `root` for `path`.
+fn stands_in_the_way(
+    other: &Route,
+    (chosen, root): (&Route, &Root),
+    path: &str,
+    (alias, kind): (&str, &Alias),
+) -> bool {
+    // Another server has the path, or a root within this one.
+    let Some(stricter) = other.upstream.root.as_deref() else { return true };
+    if stricter.places_in(root).next().is_some() {
+        return true;
+    }
+    let target = target_of(chosen, alias);
+    let has_same_target = target.is_some() && target == target_of(other, alias);
+    let is_replaced = other.own_answer.is_some()
+        || (has_another_rewrite(other, chosen) && !has_same_target)
+        || skips_an_entry(stricter, root);
+    let is_published = answers_unknown_paths(root, alias) || opens(chosen, other, path, (alias, kind));
+    let denies = |path: &str| keeps_back(stricter, (root, chosen.upstream.index.as_deref()), path);
+    (is_replaced && !is_published)
+        || (other.upstream.maintenance && !chosen.upstream.maintenance)
+        || denies(alias)
+        || target.is_some_and(|target| denies(target.split('?').next().unwrap_or_default()))
 }
 
 fn shares_files(route: &Route, root: &Root) -> bool {
@@ -103,10 +107,11 @@ fn aliases(root: &Root, rewrite: Option<&Rewrite>, path: &str) -> Vec<(String, A
     found.extend(file_aliases::plain_spelling(path).map(|plain| (plain, Alias::PlainSpelling)));
     found.extend(file_aliases::scripts(root, path).into_iter().map(|script| (script, Alias::Script)));
     found.extend(file_of_sibling(path));
-    let shared = file_aliases::shared(root, rewrite, path).into_iter();
-    let shared = shared.map(|Shared { subsite, in_main_site }| (in_main_site, Alias::InMainSite(subsite)));
+    let as_asked = file_aliases::under_subsites(root, rewrite, path)
+        .into_iter()
+        .map(|under| (under.in_main_site, Alias::InMainSite(under.subsite)));
     let as_sent = rewrite.and_then(|_| file_aliases::in_main_site(root, path));
-    for (in_main_site, kind) in shared.chain(as_sent.map(|alias| (alias, Alias::InMainSiteAsSent))) {
+    for (in_main_site, kind) in as_asked.chain(as_sent.map(|alias| (alias, Alias::InMainSiteAsSent))) {
         found.extend(file_of_sibling(&in_main_site));
         let scripts = file_aliases::scripts(root, &in_main_site);
         found.extend([in_main_site].into_iter().chain(scripts).map(|alias| (alias, kind.clone())));
@@ -158,14 +163,11 @@ fn evasive_escapes(path: &str) -> BTreeSet<&str> {
     escapes::escaped_bytes(path).filter(is_evasive).map(percent_encode_byte).collect()
 }
 
-/// Whether `other` answers its paths with something else than `chosen` would, as a rule that sends a folder through a
-/// script does.
-fn answers_in_place_of_files(other: &Route, chosen: &Route, alias: &str) -> bool {
+/// Whether `other` has a `rewrite` that `chosen` lacks, as a rule that sends a folder through a script does.
+fn has_another_rewrite(other: &Route, chosen: &Route) -> bool {
     let rewrite_of =
         |route: &Route| route.upstream.rewrite.as_ref().map(|rewrite| rewrite.fingerprint_part());
-    let has_same_target = || target_of(other, alias).is_some_and(|to| target_of(chosen, alias) == Some(to));
-    other.own_answer.is_some()
-        || (other.upstream.rewrite.is_some() && rewrite_of(other) != rewrite_of(chosen) && !has_same_target())
+    other.upstream.rewrite.is_some() && rewrite_of(other) != rewrite_of(chosen)
 }
 
 /// What the route's `rewrite` makes of `path`, if it has that path.
