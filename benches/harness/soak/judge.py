@@ -44,7 +44,9 @@ def objection(visit: Visit, answer: Answer) -> str | None:
         )
     if answer.status == 206:
         first, last = visit.span or (-1, -1)
-        if answer.headers.get("content-range") != f"bytes {first}-{last}/{len(expected)}":
+        # A body that is still arriving has no known length.
+        ranges = (f"bytes {first}-{last}/{length}" for length in (len(expected), "*"))
+        if answer.headers.get("content-range") not in ranges:
             return f"the range {answer.headers.get('content-range')} for {visit.span}"
         expected = expected[first : last + 1]
     if answer.body == expected or (not answer.complete and expected.startswith(answer.body)):
