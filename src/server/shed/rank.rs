@@ -68,6 +68,17 @@ pub fn order(class: Class, wait: &Wait, company: Company) -> impl Ord + use<> {
     (class, on_connection, at_address, wait.since_step < STOPPED, wait.has_kept_up, Reverse(wait.began))
 }
 
+/// How many of those who may go are dropped in one round. `classes` has the class of each, in their order, and `share`
+/// is how much of what is short has to be freed.
+///
+/// The share is of them all. Else a trickle of stalled clients who hold little would shield a crowd of suspects.
+pub fn how_many_go(classes: &[Class], share: f64) -> usize {
+    let Some(&first) = classes.first() else { return 0 };
+    let of_first_class = classes.iter().take_while(|class| **class == first).count();
+    let a_few = of_first_class.div_ceil(if first == Class::Slow { 64 } else { 8 });
+    a_few.max((classes.len() as f64 * share).ceil() as usize)
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Instant;
@@ -109,6 +120,17 @@ mod tests {
         ] {
             assert_eq!(class_of(&wait, company), expected, "{wait:?}");
         }
+    }
+
+    #[test]
+    fn suspects_go_beside_stalled_clients_only_if_those_are_too_few() {
+        let crowd =
+            |stalled, suspects| [vec![Class::Stalled; stalled], vec![Class::Suspect; suspects]].concat();
+        assert_eq!(how_many_go(&crowd(0, 0), 0.5), 0);
+        assert_eq!(how_many_go(&crowd(4, 396), 0.0), 1);
+        assert_eq!(how_many_go(&crowd(4, 396), 0.25), 100);
+        assert_eq!(how_many_go(&crowd(0, 400), 0.01), 50);
+        assert_eq!(how_many_go(&[Class::Slow; 400], 0.0), 7);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::rank::{BRISK, Class, GREEDY};
+use super::rank::{self, BRISK, Class, GREEDY};
 use super::slots::free_slots;
 use super::survey::{Kind, Waiting, survey};
 use crate::memory::Part;
@@ -82,12 +82,7 @@ impl Round<'_> {
             let has_dropped = self.drop_all(victims, "slots at the origin")
                 || (lacks_descriptors && self.drop_worst(worst_if(is_out), holds, 0.0, what))
                 || (is_out
-                    && self.drop_some(
-                        Class::Slow,
-                        |it| holds(it) && it.company.ahead_at_address >= GREEDY,
-                        0.0,
-                        what,
-                    ));
+                    && self.drop_slow(|it| holds(it) && it.company.ahead_at_address >= GREEDY, 0.0, what));
             *last_dropped = has_dropped.then(Instant::now);
         }
         is_crowded || lacks_descriptors
@@ -109,7 +104,7 @@ impl Round<'_> {
             holds(it) && it.wait.since_step >= pause && (is_large || it.company.ahead_at_address >= GREEDY)
         };
         let is_exhausted = has_waited(unrelieved, is_relieved, READERS_SHOW)
-            && !self.drop_some(Class::Slow, |it| is_greedy(it, BRISK), 0.0, "memory for bodies")
+            && !self.drop_slow(|it| is_greedy(it, BRISK), 0.0, "memory for bodies")
             && !self.all.iter().any(|it| is_greedy(it, READERS_SHOW));
         budget.set_exhausted(Part::Bodies, is_exhausted);
         true
@@ -136,7 +131,7 @@ impl Round<'_> {
         let is_wanted = self.server.budget.take_wanted(Part::Downloads);
         let is_relieved = share == 0.0 || self.drop_worst(worst_if(is_full || is_wanted), holds, share, what);
         if has_waited(unrelieved, is_relieved || !is_full, READERS_SHOW) {
-            self.drop_some(Class::Slow, holds, share, what);
+            self.drop_slow(holds, share, what);
         }
         share > 0.0
     }
@@ -175,8 +170,7 @@ impl Round<'_> {
             && budget.may_borrow()
             && !self.server.idle.may_yet_free(wanted.bytes);
         let has_evicted = may_evict && store.evict(budget.excess(Part::Connections));
-        let is_exhausted =
-            has_waited && is_full && !has_evicted && !self.drop_some(Class::Slow, |_| true, share, what);
+        let is_exhausted = has_waited && is_full && !has_evicted && !self.drop_slow(|_| true, share, what);
         budget.set_exhausted(Part::Connections, is_exhausted);
         share > 0.0
     }
@@ -198,10 +192,9 @@ impl Round<'_> {
         true
     }
 
-    /// Drops some of the first class that has any, up to the class `worst`.
+    /// Drops the first `share` of those up to the class `worst` that hold what is short, or a few if that is more.
     fn drop_worst(&self, worst: Class, holds: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
-        let mut classes = [Class::Stalled, Class::Suspect].into_iter().filter(|class| *class <= worst);
-        classes.any(|class| self.drop_some(class, &holds, share, what))
+        self.drop_first(|waiting| waiting.class <= worst && holds(waiting), share, what)
     }
 
     /// How much of what a part holds has to go.
@@ -211,15 +204,17 @@ impl Round<'_> {
         budget.excess(part) as f64 / used.max(1) as f64
     }
 
-    /// Drops the first `share` of those in a class that hold what is short, or a few if that is more.
-    fn drop_some(&self, class: Class, holds: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
-        let mut victims: Vec<_> =
-            self.all.iter().filter(|waiting| waiting.class == class && holds(waiting)).collect();
+    /// As `drop_worst`, among those who move.
+    fn drop_slow(&self, holds: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
+        self.drop_first(|waiting| waiting.class == Class::Slow && holds(waiting), share, what)
+    }
+
+    fn drop_first(&self, may_go: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
+        let mut victims: Vec<_> = self.all.iter().filter(|waiting| may_go(waiting)).collect();
+        let classes: Vec<_> = victims.iter().map(|waiting| waiting.class).collect();
+        victims.truncate(rank::how_many_go(&classes, share));
         // What others have just given up has yet to show in the account.
         let is_relieved = victims.iter().any(|waiting| waiting.is_dropped.get());
-        let few = if class == Class::Slow { 1.0 / 64.0 } else { 1.0 / 8.0 };
-        let count = (victims.len() as f64 * share.max(few)).ceil() as usize;
-        victims.truncate(count);
         self.drop_all(victims, what) || is_relieved
     }
 
