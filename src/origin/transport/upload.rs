@@ -21,6 +21,8 @@ use crate::observe::Reason;
 
 /// An upload of up to this size takes a slot at the origin only once it has all arrived.
 const SMALL: u64 = 64 << 10;
+/// An upload that states no more than this, as a form does, cannot pile up while it waits for room.
+const FORM: u64 = 8 << 10;
 /// How much of an upload may have arrived and not been read. It is HTTP/2's window for a stream.
 pub const UPLOAD_WINDOW: u32 = 256 << 10;
 
@@ -219,7 +221,8 @@ impl FromClient {
     async fn read_ahead(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
         // Any other body is ended by `body_timeout` if it falls silent, and by shedding if it trickles.
         let timeout = if self.is_dialogue { DIALOGUE_TIMEOUT } else { Duration::MAX };
-        let mut room = UploadRoom { charge: budget.charge(Part::Uploads, 0), began: self.began };
+        let is_form = self.body.size_hint().exact().is_some_and(|length| length <= FORM);
+        let mut room = UploadRoom { charge: budget.charge(Part::Uploads, 0), began: self.began, is_form };
         let mut collected = collect(self, Bounds { limit: SMALL as usize, timeout }, &mut room).await;
         match collected.end {
             Ok(()) | Err(Stop::TooLarge | Stop::TimedOut) => {}
@@ -276,6 +279,7 @@ impl Body for FromClient {
 struct UploadRoom {
     charge: Charge,
     began: Instant,
+    is_form: bool,
 }
 
 impl Reservation for UploadRoom {
@@ -283,8 +287,13 @@ impl Reservation for UploadRoom {
         self.charge.bytes()
     }
 
-    fn cover(&mut self, bytes: u64, received: u64) -> impl Future<Output = bool> + Send {
-        self.charge.grow_for_upload(bytes, is_fast(received, self.began.elapsed()))
+    async fn cover(&mut self, bytes: u64, received: u64) -> bool {
+        let is_fast = is_fast(received, self.began.elapsed());
+        if is_fast && self.is_form {
+            self.charge.grow_to(bytes).await
+        } else {
+            self.charge.grow_for_upload(bytes, is_fast).await
+        }
     }
 }
 
@@ -341,6 +350,28 @@ impl Body for Upload {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_form_waits_for_room_however_many_large_uploads_do() {
+    use futures_util::FutureExt;
+
+    let budget = Budget::new(16 << 20, 8 << 20);
+    let stalled = budget.charge(Part::Uploads, 2 * budget.limit(Part::Uploads));
+    let reading = |length| {
+        // One that has yet to begin counts as fast, however long this test takes.
+        let began = Instant::now() + Duration::from_secs(3600);
+        let mut room = UploadRoom { charge: budget.charge(Part::Uploads, 0), began, is_form: length <= FORM };
+        Box::pin(async move { room.cover(length, length).await })
+    };
+    let mut large: Vec<_> = (0..17).map(|_| reading(SMALL)).collect();
+    let ended: Vec<_> = large.iter_mut().filter_map(|upload| upload.now_or_never()).collect();
+    assert_eq!(ended, [false]);
+
+    let mut form = reading(500);
+    assert_eq!(form.as_mut().now_or_never(), None);
+    drop(stalled);
+    assert!(form.await);
 }
 
 #[test]
