@@ -23,6 +23,8 @@ const SLOW_UPLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_millis(5);
 /// What may pile up for an upload while it waits for room.
 const WAITING_UPLOAD: u64 = 256 << 10;
+/// About what a connection holds while its response waits for room to be sent in.
+const WAITING_RESPONSE: u64 = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
@@ -66,6 +68,8 @@ pub struct Budget {
     /// A bit for each part in which no more room can be made.
     exhausted: AtomicU8,
     waiting_uploads: Semaphore,
+    /// Each response that waits for room to be sent in has a clone.
+    waiting_responses: Arc<()>,
     /// Wakes the task that makes room.
     pub shortage: Notify,
 }
@@ -106,7 +110,7 @@ impl Part {
 
 impl Budget {
     pub fn new(memory: u64, allowance: u64) -> Arc<Self> {
-        let (used, for_visitors, peak, wanted, exhausted, shortage) = Default::default();
+        let (used, for_visitors, peak, wanted, exhausted, waiting_responses, shortage) = Default::default();
         let limits = Part::ALL.map(|part| part.limit(memory, allowance));
         let waiting_uploads = Semaphore::new((allowance / 2 / WAITING_UPLOAD).max(16) as usize);
         Arc::new(Self {
@@ -119,6 +123,7 @@ impl Budget {
             wanted,
             exhausted,
             waiting_uploads,
+            waiting_responses,
             shortage,
         })
     }
@@ -220,6 +225,19 @@ impl Budget {
             }
         }
         None
+    }
+
+    /// Waits until a long response can be sent without taking the last of the room. False if it cannot.
+    ///
+    /// Those that wait hold memory too. If they could have all of it, none would be sent, and no room would come free.
+    /// So they get three quarters of what connections can have now, and any more are refused at once.
+    pub async fn wait_for_room_to_send(&self) -> bool {
+        let _waiting = self.waiting_responses.clone();
+        let held = (Arc::strong_count(&self.waiting_responses) - 1) as u64 * WAITING_RESPONSE;
+        let for_connections =
+            self.used(Part::Connections).saturating_add_signed(self.free(Part::Connections));
+        held <= for_connections - for_connections / 4
+            && self.with_room(Part::Connections, || (!self.is_nearly_full()).then_some(())).await.is_some()
     }
 
     /// Whether a reservation has failed since the last call.

@@ -58,11 +58,6 @@ pub fn holds_little(body: &Body) -> bool {
     matches!(body, Body::File(_)) || !body.counted().holds_downloads()
 }
 
-/// A burst of long responses can take the last of the room before stalled clients have been dropped for it.
-pub async fn wait_for_room_to_send(budget: &Budget) -> bool {
-    budget.with_room(Part::Connections, || (!budget.is_nearly_full()).then_some(())).await.is_some()
-}
-
 #[cfg(test)]
 mod tests {
     use std::pin::pin;
@@ -91,12 +86,29 @@ mod tests {
     async fn a_response_waits_for_room_unless_none_can_be_made() {
         let (budget, charge) = full_budget();
         budget.set_exhausted(Part::Connections, true);
-        assert!(!wait_for_room_to_send(&budget).await);
+        assert!(!budget.wait_for_room_to_send().await);
 
         budget.set_exhausted(Part::Connections, false);
-        let mut waiting = pin!(wait_for_room_to_send(&budget));
+        let mut waiting = pin!(budget.wait_for_room_to_send());
         assert_eq!(waiting.as_mut().now_or_never(), None);
         drop(charge);
         assert!(waiting.await);
+    }
+
+    #[tokio::test]
+    async fn responses_that_wait_for_room_cannot_hold_all_of_it() {
+        const CONNECTION: u64 = 32 << 10;
+        let budget = Budget::new(16 << 20, 26 << 20);
+        let count = budget.limit(Part::Connections) / CONNECTION;
+        let connections: Vec<_> = (0..count).map(|_| budget.charge(Part::Connections, CONNECTION)).collect();
+        let mut waiting: Vec<_> = (0..count).map(|_| Box::pin(budget.wait_for_room_to_send())).collect();
+        waiting.retain_mut(|response| response.now_or_never().is_none());
+        assert_eq!(waiting.len() as u64, count / 4 * 3);
+
+        // The connections of the refused are closed.
+        let _open: Vec<_> = connections.into_iter().take(waiting.len()).collect();
+        for response in waiting {
+            assert!(response.await);
+        }
     }
 }

@@ -378,9 +378,7 @@ fn once_there_is_room(
     let may_wait = admission::may_wait_for_room(request, client) && admission::holds_little(edited.body());
     let refusal = Edited::on_route(synthetic::overloaded(), route);
     let budget = budget.clone();
-    Box::pin(async move {
-        if may_wait && admission::wait_for_room_to_send(&budget).await { edited } else { refusal }
-    })
+    Box::pin(async move { if may_wait && budget.wait_for_room_to_send().await { edited } else { refusal } })
 }
 
 fn refused(reason: Reason) -> Failure {
