@@ -7,11 +7,13 @@ import os
 import re
 import signal
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 import time
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -22,6 +24,7 @@ ROOT = HERE.parent.parent
 APPS = ROOT / "target" / "apps"
 PATIENCE = 30.0
 T = TypeVar("T")
+AnyServer = TypeVar("AnyServer", bound=socketserver.BaseServer)
 
 
 def binary(name: str) -> Path:
@@ -48,6 +51,17 @@ def until(what: str, condition: Callable[[], T | None], timeout: float = PATIENC
         assert time.monotonic() < deadline, f"waited {timeout:g} s until {what}"
         time.sleep(0.02)
     return result
+
+
+@contextlib.contextmanager
+def in_background(server: AnyServer) -> Iterator[AnyServer]:
+    """Serves on a thread of its own until the block ends, and then closes the server."""
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def run(*command: str | Path, env: Mapping[str, str] | None = None, timeout: float = PATIENCE) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from editing import Page, Trial
-from harness import HERE, PATIENCE, ROOT, Edge, Process, Programs, fetch, free_port, run, until
+from harness import HERE, PATIENCE, ROOT, Edge, Process, Programs, fetch, free_port, in_background, run, until
 
 QUIET = {"NEXT_TELEMETRY_DISABLED": "1"}
 
@@ -58,13 +58,9 @@ class Cms:
                 self.end_headers()
                 self.wfile.write(json.dumps(answer).encode())
 
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        with in_background(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
             self.url = f"http://127.0.0.1:{server.server_port}"
-            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-            try:
-                yield self
-            finally:
-                server.shutdown()
+            yield self
 
 
 class Builds:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from harness import HERE, ROOT, Edge, Programs, Reply, binary, fetch, free_port, run
+from harness import HERE, ROOT, Edge, Programs, Reply, binary, fetch, free_port, in_background, run
 
 HOST = "example.com"
 RECIPES = ROOT / "examples" / "recipes"
@@ -44,12 +43,8 @@ def origin(behaviour: Behaviour) -> Iterator[str]:
 
         do_POST = do_PUT = do_GET
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with in_background(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
+        yield f"http://127.0.0.1:{server.server_port}"
 
 
 def signed(provider: str, secret: str, path: str, body: str, age: float = 0) -> dict[str, str]:

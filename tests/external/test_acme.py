@@ -7,13 +7,12 @@ import json
 import re
 import ssl
 import stat
-import threading
 from pathlib import Path
 
 import pytest
 
 from authority import HOSTS, Authority
-from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port
+from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port, in_background
 from release import health_check
 
 
@@ -178,16 +177,15 @@ def test_a_certificate_is_renewed_when_the_authority_asks(authority: Authority, 
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "pebble.pem", tmp_path / "pebble.key")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Advice) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Advice)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with in_background(server):
         settings = authority.settings((host,)).replace(f":{authority.port}/", f":{server.server_port}/")
         edge = authority.programs.edge(settings, port=authority.challenge_port)
         first = authority.certificate(edge, host)
         assert edge.process.stop() == 0
         edge = authority.programs.edge(settings, port=authority.challenge_port)
         edge.process.until("it is renewed", lambda: authority.certificate(edge, host) != first)
-        server.shutdown()
     assert re.fullmatch(r"/renewal/[\w-]+\.[\w-]+", asked[0])
     assert authority.pebble.output().count("POST /finalize-order") == 2
 

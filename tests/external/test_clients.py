@@ -7,7 +7,6 @@ import hashlib
 import hmac
 import re
 import struct
-import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import ClassVar
@@ -17,7 +16,7 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
-from harness import Edge, Programs, fetch, free_port, run
+from harness import Edge, Programs, fetch, free_port, in_background, run
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -33,10 +32,8 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def edge_before(programs: Programs, handler: type[Handler], site: str = "") -> Iterator[Edge]:
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as origin:
-        threading.Thread(target=origin.serve_forever, daemon=True).start()
+    with in_background(ThreadingHTTPServer(("127.0.0.1", 0), handler)) as origin:
         yield programs.edge(f'[[site]]\norigins = ["http://127.0.0.1:{origin.server_port}"]\n{site}')
-        origin.shutdown()
 
 
 class Bucket(Handler):

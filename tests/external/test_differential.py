@@ -4,14 +4,13 @@ DIFFERENTIAL_SEED and DIFFERENTIAL_PAIRS choose other cases, or more of them.
 """
 
 import os
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from differential.cases import Case, generate
 from differential.wire import Origin, observe
-from harness import Programs, free_port
+from harness import Programs, free_port, in_background
 
 USUAL = 1000
 
@@ -117,8 +116,7 @@ def test_what_both_peers_let_through_the_edge_lets_through(programs: Programs) -
     faults: list[str] = []
     used: set[str] = set()
     compared = 0
-    with Origin(cases) as origin:
-        threading.Thread(target=origin.serve_forever, daemon=True).start()
+    with in_background(Origin(cases)) as origin:
         port = origin.server_address[1]
         edge = programs.edge_for(f"http://127.0.0.1:{port}")
         ports = (
@@ -142,7 +140,6 @@ def test_what_both_peers_let_through_the_edge_lets_through(programs: Programs) -
                     faults.append(
                         f"{case.traits}: {fact} is {ours.get(fact)!r:.80}, not {expected[fact]!r:.80}"
                     )
-        origin.shutdown()
     assert not faults, "\n".join(faults)
     assert compared > len(cases) * 0.6, "the peers refused too much for the comparison to mean anything"
     if (seed, pairs) == (USUAL, USUAL):

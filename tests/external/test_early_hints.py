@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from browser import chromium, key_pin
-from harness import PATIENCE, Programs
+from harness import PATIENCE, Programs, in_background
 from quic import HOST
 
 Server = TypeVar("Server", bound=socketserver.BaseServer)
@@ -71,16 +71,10 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def serving(server: Server) -> Iterator[Server]:
-    with server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 @pytest.fixture
 def shop() -> Iterator[Shop]:
-    yield from serving(Shop())
+    with in_background(Shop()) as server:
+        yield server
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -115,7 +109,8 @@ class RelayedConnection(socketserver.BaseRequestHandler):
 
 @pytest.fixture
 def relay() -> Iterator[Relay]:
-    yield from serving(Relay())
+    with in_background(Relay()) as server:
+        yield server
 
 
 def open_cart(page: Page, site: str, shop: Shop, relay: Relay) -> None:

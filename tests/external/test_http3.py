@@ -7,7 +7,6 @@ import http.server
 import json
 import random
 import ssl
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,7 @@ from playwright.sync_api import Page
 
 from authority import HOSTS, Authority
 from browser import chromium, key_pin
-from harness import PATIENCE, Edge, Programs, binary, fetch, free_port, until, upgrade
+from harness import PATIENCE, Edge, Programs, binary, fetch, free_port, in_background, until, upgrade
 from quic import HOST, BrokenError, LossyRelay, aioquic, ngtcp2
 
 FILE = random.Random(1).randbytes(12 << 20)
@@ -87,8 +86,7 @@ class Server(http.server.ThreadingHTTPServer):
 @pytest.fixture
 def settings(programs: Programs) -> Iterator[str]:
     programs.certificate(HOST)
-    with Server(("127.0.0.1", 0), Site) as origin:
-        threading.Thread(target=origin.serve_forever).start()
+    with in_background(Server(("127.0.0.1", 0), Site)) as origin:
         yield f"""
             log.access = "combined"
             tls.listen = "127.0.0.1:0"
@@ -96,7 +94,6 @@ def settings(programs: Programs) -> Iterator[str]:
             tls.http3 = true
             site = [{{ origins = ["http://127.0.0.1:{origin.server_port}"] }}]
         """
-        origin.shutdown()
 
 
 @pytest.fixture
