@@ -13,6 +13,8 @@ fn the_protocols_share_one_cache_and_its_purges() {
         Quic::new("", "", |_| cached("page").with("cache-tag: page\netag: \"1\"\nkeep-alive: timeout=5"));
     let client = edge.connect();
     let miss = client.get("/", "cookie: a=1\ncookie: b=2");
+    // The store gets its copy by a fetch of its own, without the cookies.
+    edge.settle();
     let over_tcp = Request::new(edge.tls_address(), "/").over(edge.authority.client()).send();
     assert_eq!((summary(&miss), over_tcp.summary()), ("MISS page".into(), "HIT page".into()));
     assert!(miss.headers().contains_key("date") && !miss.headers().contains_key("keep-alive"));
