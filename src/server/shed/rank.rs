@@ -71,12 +71,14 @@ pub fn order(class: Class, wait: &Wait, company: Company) -> impl Ord + use<> {
 /// How many of those who may go are dropped in one round. `classes` has the class of each, in their order, and `share`
 /// is how much of what is short has to be freed.
 ///
-/// The share is of them all. Else a trickle of stalled clients who hold little would shield a crowd of suspects.
-pub fn how_many_go(classes: &[Class], share: f64) -> usize {
+/// The share is taken of the first class, since its clients may hold far more than the others. Once an urgent shortage
+/// `has_lasted`, it is taken of them all. Else a trickle of stalled clients who hold little would shield a crowd of suspects.
+pub fn how_many_go(classes: &[Class], share: f64, has_lasted: bool) -> usize {
     let Some(&first) = classes.first() else { return 0 };
     let of_first_class = classes.iter().take_while(|class| **class == first).count();
     let a_few = of_first_class.div_ceil(if first == Class::Slow { 64 } else { 8 });
-    a_few.max((classes.len() as f64 * share).ceil() as usize)
+    let among = if has_lasted { classes.len() } else { of_first_class };
+    a_few.max(among.min((among as f64 * share).ceil() as usize))
 }
 
 #[cfg(test)]
@@ -123,14 +125,16 @@ mod tests {
     }
 
     #[test]
-    fn suspects_go_beside_stalled_clients_only_if_those_are_too_few() {
+    fn suspects_go_beside_stalled_clients_only_once_dropping_those_has_not_helped() {
         let crowd =
             |stalled, suspects| [vec![Class::Stalled; stalled], vec![Class::Suspect; suspects]].concat();
-        assert_eq!(how_many_go(&crowd(0, 0), 0.5), 0);
-        assert_eq!(how_many_go(&crowd(4, 396), 0.0), 1);
-        assert_eq!(how_many_go(&crowd(4, 396), 0.25), 100);
-        assert_eq!(how_many_go(&crowd(0, 400), 0.01), 50);
-        assert_eq!(how_many_go(&[Class::Slow; 400], 0.0), 7);
+        assert_eq!(how_many_go(&crowd(0, 0), 0.5, true), 0);
+        assert_eq!(how_many_go(&crowd(100, 400), 0.25, false), 25);
+        assert_eq!(how_many_go(&crowd(100, 400), 2.0, false), 100);
+        assert_eq!(how_many_go(&crowd(4, 396), 0.0, true), 1);
+        assert_eq!(how_many_go(&crowd(4, 396), 0.25, true), 100);
+        assert_eq!(how_many_go(&crowd(0, 400), 0.01, false), 50);
+        assert_eq!(how_many_go(&[Class::Slow; 400], 0.0, false), 7);
     }
 
     #[test]
