@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderValue, Response, Version};
 
 use crate::body::Slicing;
 use crate::config::Route;
+use crate::memory::CountedConnection;
 use crate::observe::Reason;
 use crate::origin::transport::{Located, Search};
 use crate::origin::{ConfigSnapshot, Pinned, Priority, Standing, Upstream};
@@ -58,6 +59,7 @@ pub struct ClientInfo {
     pub interim: Option<Weak<dyn TakesInterim>>,
     /// Whether its connection has many others in hand.
     pub is_one_of_many: bool,
+    pub connection: CountedConnection,
     pub restrictions: Restrictions,
 }
 
@@ -160,6 +162,7 @@ impl RequestContext {
             forwarded: None,
             interim: None,
             is_one_of_many: false,
+            connection: CountedConnection::default(),
             restrictions,
         };
         let root = Root {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
+use super::waiting::{CountedConnection, WaitingConnections};
 use crate::config::Cache;
 
 /// A reservation of up to this size has `Slack::Reserve`.
@@ -23,8 +24,6 @@ const SLOW_UPLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_millis(5);
 /// What may pile up for an upload while it waits for room.
 const WAITING_UPLOAD: u64 = 256 << 10;
-/// About what a connection holds while its response waits for room to be sent in.
-const WAITING_RESPONSE: u64 = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
@@ -68,8 +67,7 @@ pub struct Budget {
     /// A bit for each part in which no more room can be made.
     exhausted: AtomicU8,
     waiting_uploads: Semaphore,
-    /// Each response that waits for room to be sent in has a clone.
-    waiting_responses: Arc<()>,
+    waiting_responses: WaitingConnections,
     /// Wakes the task that makes room.
     pub shortage: Notify,
 }
@@ -174,11 +172,6 @@ impl Budget {
             || self.free(Part::Connections) > self.allowance as i64
     }
 
-    /// Whether a connection may have `bytes` that it can do without. That never brings `has_plenty` near its end.
-    pub fn is_ample_for(&self, bytes: u64) -> bool {
-        self.for_visitors() + bytes < self.allowance / 4
-    }
-
     /// Whether new connections will soon be refused.
     pub fn is_nearly_full(&self) -> bool {
         self.free(Part::Connections) < self.last_room()
@@ -231,13 +224,14 @@ impl Budget {
     ///
     /// Those that wait hold memory too. If they could have all of it, none would be sent, and no room would come free.
     /// So they get three quarters of what connections can have now, and any more are refused at once.
-    pub async fn wait_for_room_to_send(&self) -> bool {
-        let _waiting = self.waiting_responses.clone();
-        let held = (Arc::strong_count(&self.waiting_responses) - 1) as u64 * WAITING_RESPONSE;
+    pub async fn wait_for_room_to_send(&self, connection: CountedConnection) -> bool {
         let for_connections =
             self.used(Part::Connections).saturating_add_signed(self.free(Part::Connections));
-        held <= for_connections - for_connections / 4
-            && self.with_room(Part::Connections, || (!self.is_nearly_full()).then_some(())).await.is_some()
+        let Some(_place) = self.waiting_responses.join(connection, for_connections - for_connections / 4)
+        else {
+            return false;
+        };
+        self.with_room(Part::Connections, || (!self.is_nearly_full()).then_some(())).await.is_some()
     }
 
     /// Whether a reservation has failed since the last call.
@@ -278,10 +272,6 @@ impl Budget {
 impl Charge {
     pub fn bytes(&self) -> u64 {
         self.bytes
-    }
-
-    pub fn budget(&self) -> &Budget {
-        &self.budget
     }
 
     /// Changes its size, whether there is room or not.

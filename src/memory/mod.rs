@@ -2,5 +2,7 @@
 
 mod budget;
 pub mod peak;
+mod waiting;
 
 pub use self::budget::{Budget, Charge, MAX_HELD_WHILE_WAITING, Part, Slack};
+pub use self::waiting::CountedConnection;

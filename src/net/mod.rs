@@ -17,7 +17,7 @@ pub use self::cap::{Cap, SharedSlot, Slot, Wanting, Watcher};
 pub use self::channel::Channel;
 pub use self::mirror::Mirrors;
 pub use self::prefixed::Prefixed;
-pub use self::socket::{KERNEL_UNSENT, MAX_UNSENT, Socket};
+pub use self::socket::{KERNEL_UNSENT, Socket};
 pub use self::stall::{Stall, Stalled};
 pub use self::tls::client_tls;
 

@@ -7,19 +7,17 @@ use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::Mirrors;
 
 const MAX_JOINED: usize = 8 << 10;
 /// The kernel takes no more while it holds this much that it cannot send yet. It would otherwise take megabytes.
-pub const MAX_UNSENT: u32 = 32 << 10;
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 32 << 10;
 
 /// What the kernel then holds in all for a client that is not reading.
 pub const KERNEL_UNSENT: u64 = 48 << 10;
@@ -29,63 +27,13 @@ pub struct Socket {
     mirrors: Option<Arc<Mirrors>>,
     /// The last write had to wait.
     is_blocked: bool,
-    /// Whether the kernel heeds a limit on its unsent bytes, as Linux does for TCP.
-    is_limited: bool,
-    /// The kernel may hold more than `KERNEL_UNSENT`.
-    has_backlog: AtomicBool,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, mirrors: Option<Arc<Mirrors>>) -> Self {
-        let mut socket =
-            Self { stream, mirrors, is_blocked: false, is_limited: false, has_backlog: false.into() };
-        socket.is_limited = socket.limit_unsent(MAX_UNSENT);
-        socket
-    }
-
-    /// The kernel takes no more while it holds this much. It reports room again below half of that.
-    #[cfg(target_os = "linux")]
-    pub fn limit_unsent(&self, bytes: u32) -> bool {
-        SockRef::from(&self.stream).set_tcp_notsent_lowat(bytes).is_ok()
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn limit_unsent(&self, _: u32) -> bool {
-        false
-    }
-
-    /// Whether the kernel would let it hold this much, but for `limit_unsent`.
-    pub fn has_buffer_of(&self, bytes: u32) -> bool {
-        self.is_limited
-            && SockRef::from(&self.stream).send_buffer_size().is_ok_and(|size| size >= bytes as usize)
-    }
-
-    pub fn set_backlog(&self, has_backlog: bool) {
-        self.has_backlog.store(has_backlog, Relaxed);
-    }
-
-    /// It leaves the limit at twice `bytes`.
-    pub fn has_less_unsent_than(&self, bytes: u32) -> bool {
-        self.limit_unsent(2 * bytes);
-        self.is_writable()
-    }
-
-    /// Ready when the kernel itself says that it has room, or that the connection has failed.
-    pub fn poll_drained(&self, context: &mut Context<'_>) -> Poll<()> {
-        let check = || if self.is_writable() { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) };
-        while ready!(self.poll_write_ready(context)).is_ok()
-            && self.stream.try_io(Interest::WRITABLE, check).is_err()
-        {}
-        Poll::Ready(())
-    }
-
-    fn is_writable(&self) -> bool {
-        let mut asked = [PollFd::new(&self.stream, PollFlags::OUT)];
-        rustix::event::poll(&mut asked, Some(&Timespec::default())) != Ok(0)
-    }
-
-    pub fn poll_write_ready(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream.poll_write_ready(context)
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT).ok();
+        Self { stream, mirrors, is_blocked: false }
     }
 
     /// Ready when a read may give something, or when the other end has closed.
@@ -107,7 +55,7 @@ impl Socket {
             0 => rustix::fs::sendfile(stream, place.file(), Some(&mut offset), parts[0].len()),
             _ => rustix::net::send(stream, &parts[0], SendFlags::MORE | SendFlags::NOSIGNAL),
         };
-        stream.try_io(Interest::WRITABLE, || Ok(send()?)).ok().filter(|sent| *sent > 0)
+        stream.try_io(tokio::io::Interest::WRITABLE, || Ok(send()?)).ok().filter(|sent| *sent > 0)
     }
 
     #[cfg(not(target_os = "linux"))]
@@ -119,7 +67,7 @@ impl Socket {
 /// A response that is given up half way is reset. After an ordinary close the kernel would keep its unsent bytes.
 impl Drop for Socket {
     fn drop(&mut self) {
-        if self.is_blocked || *self.has_backlog.get_mut() {
+        if self.is_blocked {
             self.stream.set_zero_linger().ok();
         }
     }

@@ -65,6 +65,7 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::memory::CountedConnection;
 
     fn full_budget() -> (Arc<Budget>, Charge) {
         let budget = Budget::new(16 << 20, 26 << 20);
@@ -86,10 +87,10 @@ mod tests {
     async fn a_response_waits_for_room_unless_none_can_be_made() {
         let (budget, charge) = full_budget();
         budget.set_exhausted(Part::Connections, true);
-        assert!(!budget.wait_for_room_to_send().await);
+        assert!(!budget.wait_for_room_to_send(CountedConnection::default()).await);
 
         budget.set_exhausted(Part::Connections, false);
-        let mut waiting = pin!(budget.wait_for_room_to_send());
+        let mut waiting = pin!(budget.wait_for_room_to_send(CountedConnection::default()));
         assert_eq!(waiting.as_mut().now_or_never(), None);
         drop(charge);
         assert!(waiting.await);
@@ -97,18 +98,25 @@ mod tests {
 
     #[tokio::test]
     async fn responses_that_wait_for_room_cannot_hold_all_of_it() {
-        const CONNECTION: u64 = 32 << 10;
-        let budget = Budget::new(16 << 20, 26 << 20);
-        let count = budget.limit(Part::Connections) / CONNECTION;
-        let connections: Vec<_> = (0..count).map(|_| budget.charge(Part::Connections, CONNECTION)).collect();
-        let mut waiting: Vec<_> = (0..count).map(|_| Box::pin(budget.wait_for_room_to_send())).collect();
-        waiting.retain_mut(|response| response.now_or_never().is_none());
-        assert_eq!(waiting.len() as u64, count / 4 * 3);
+        for (bytes, responses_on_each) in [(16 << 10, 1), (128 << 10, 1), (128 << 10, 8)] {
+            let budget = Budget::new(16 << 20, 26 << 20);
+            let count = (budget.limit(Part::Connections) / bytes) as usize;
+            let mut connections: Vec<_> =
+                (0..count).map(|_| budget.charge(Part::Connections, bytes)).collect();
+            let mut waiting: Vec<_> = (0..count * responses_on_each)
+                .map(|number| CountedConnection { id: number / responses_on_each, bytes })
+                .map(|connection| Box::pin(budget.wait_for_room_to_send(connection)))
+                .collect();
+            waiting.retain_mut(|response| tokio::task::unconstrained(response).now_or_never().is_none());
+            assert_eq!(waiting.len(), count / 4 * 3 * responses_on_each);
 
-        // The connections of the refused are closed.
-        let _open: Vec<_> = connections.into_iter().take(waiting.len()).collect();
-        for response in waiting {
-            assert!(response.await);
+            // The connections of the refused are closed.
+            connections.truncate(count / 4 * 3);
+            for response in waiting {
+                assert!(response.await);
+            }
+            let newcomer = CountedConnection { id: count, bytes: count as u64 / 2 * bytes };
+            assert!(budget.wait_for_room_to_send(newcomer).await, "those that have left count no more");
         }
     }
 }

@@ -377,8 +377,10 @@ fn once_there_is_room(
     budget.shortage.notify_one();
     let may_wait = admission::may_wait_for_room(request, client) && admission::holds_little(edited.body());
     let refusal = Edited::on_route(synthetic::overloaded(), route);
-    let budget = budget.clone();
-    Box::pin(async move { if may_wait && budget.wait_for_room_to_send().await { edited } else { refusal } })
+    let (budget, connection) = (budget.clone(), client.connection);
+    Box::pin(async move {
+        if may_wait && budget.wait_for_room_to_send(connection).await { edited } else { refusal }
+    })
 }
 
 fn refused(reason: Reason) -> Failure {

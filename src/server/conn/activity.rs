@@ -351,13 +351,6 @@ impl Activity {
         }
     }
 
-    /// Hears that the client has taken `count` bytes that the kernel held.
-    pub fn drained(&self, count: usize) {
-        self.counts.transfers.add(1);
-        self.counts.writes.add(1);
-        self.pace.lock().moved(count);
-    }
-
     #[inline]
     pub fn set_blocked(&self, is_blocked: bool) {
         if is_blocked != self.is_blocked() {

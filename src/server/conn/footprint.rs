@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::memory::{Charge, Slack};
+use crate::memory::{Charge, CountedConnection, Slack};
 use crate::net::descriptors::Descriptor;
 use crate::server::workers::Assignment;
 
@@ -64,6 +64,10 @@ impl Footprint {
         Some(self.state.as_ref()?.lock().1.bytes())
     }
 
+    pub fn counted(self: &Arc<Self>) -> CountedConnection {
+        CountedConnection { id: Arc::as_ptr(self).addr(), bytes: self.bytes().unwrap_or(0) }
+    }
+
     /// Hears that hyper no longer runs the connection.
     pub fn release_buffers(&self) {
         let size = self.read_buffer.swap(0, Relaxed);
@@ -86,12 +90,6 @@ impl Footprint {
         let fits = charge.try_grow_within(*needed + bytes, slack);
         *needed += if fits { bytes } else { 0 };
         fits
-    }
-
-    /// For what only saves work. False unless memory is ample.
-    pub fn try_add_spare(&self, bytes: u64) -> bool {
-        let is_ample = self.state.as_ref().is_some_and(|state| state.lock().1.budget().is_ample_for(bytes));
-        is_ample && self.try_add(bytes, Slack::LeaveLast)
     }
 
     pub fn add(&self, bytes: u64) {

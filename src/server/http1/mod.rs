@@ -1,6 +1,5 @@
 //! What hyper's HTTP/1 server lacks.
 
-pub mod backlog;
 pub mod half_close;
 pub mod lenient;
 pub mod request_line;

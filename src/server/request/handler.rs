@@ -182,6 +182,7 @@ impl Client {
                     forwarded,
                     interim,
                     is_one_of_many: self.activity.is_busy(),
+                    connection: self.activity.footprint.counted(),
                     restrictions,
                 },
             )

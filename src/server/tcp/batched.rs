@@ -1,6 +1,4 @@
-//! Makes a connection's writes few and large. Over HTTP/1 the kernel does that, with a backlog.
-//!
-//! Over HTTP/2 they are gathered here. The h2 crate flushes after every frame of a body, which would cost
+//! Makes an HTTP/2 connection's writes few and large. The h2 crate flushes after every frame of a body, which would cost
 //! each a system call and at least one TLS record.
 //!
 //! Small writes are copied together until they fill a record. Records wait in rustls until its buffer is full.
@@ -18,7 +16,6 @@ use tokio_rustls::server::TlsStream;
 
 use crate::net::Socket;
 use crate::server::conn::activity::Activity;
-use crate::server::http1::backlog::Backlog;
 
 /// What rustls holds before it writes. Linux moves just under 64 KiB through its network stack at once, and a write
 /// that is a little longer costs nearly as much again.
@@ -75,8 +72,6 @@ pub struct Batched<S> {
     activity: Arc<Activity>,
     gathered: BytesMut,
     state: State,
-    /// For HTTP/1. Over HTTP/2, a backlog would hold up every other response.
-    backlog: Backlog,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,13 +86,7 @@ enum State {
 
 impl<S: Queue> Batched<S> {
     pub fn new(stream: S, activity: Arc<Activity>) -> Self {
-        Self {
-            stream,
-            activity,
-            gathered: BytesMut::new(),
-            state: State::Flushed,
-            backlog: Backlog::default(),
-        }
+        Self { stream, activity, gathered: BytesMut::new(), state: State::Flushed }
     }
 
     /// For HTTP/1, of which nothing is gathered.
@@ -197,13 +186,10 @@ impl<S: Queue> AsyncWrite for Batched<S> {
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if self.activity.is_multiplexed() {
-            return self.poll_gather(context, parts);
+            self.poll_gather(context, parts)
+        } else {
+            Pin::new(&mut self.stream).poll_write_vectored(context, parts)
         }
-        let Self { stream, activity, backlog, .. } = &mut *self;
-        backlog.before_write(parts, stream.socket(), activity, context);
-        let written = Pin::new(&mut *stream).poll_write_vectored(context, parts);
-        backlog.after_write(&written, stream.socket(), activity, context);
-        written
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -212,11 +198,7 @@ impl<S: Queue> AsyncWrite for Batched<S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         match self.state {
-            State::Flushed => {
-                let Self { stream, activity, backlog, .. } = &mut *self;
-                let is_blocked = Pin::new(&mut *stream).poll_flush(context)?.is_pending();
-                return backlog.poll_flush(is_blocked, stream.socket(), activity, context).map(Ok);
-            }
+            State::Flushed => return Pin::new(&mut self.stream).poll_flush(context),
             State::Gathering => {
                 self.state = State::Due(self.activity.poll_count());
                 context.waker().wake_by_ref();

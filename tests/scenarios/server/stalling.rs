@@ -288,51 +288,9 @@ fn a_lack_of_descriptors_is_the_edges_fault_and_not_the_origins() {
 }
 
 #[cfg(target_os = "linux")]
-/// What the kernel holds on each of the edge's connections to visitors.
-fn queued_in_kernel(rig: &Rig) -> Vec<usize> {
-    let ours = format!(":{:04X}", rig.address().port());
-    let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
-    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
-    rows.filter(|row| row[1].ends_with(&ours))
-        .map(|row| usize::from_str_radix(&row[4][..8], 16).unwrap())
-        .collect()
-}
-
 #[test]
-fn a_response_that_the_kernel_has_taken_whole_still_shows_whether_its_client_reads() {
-    let body = pattern(500 << 10);
-    let script = cached(&body);
-    let top = "limits.write_timeout = '2s'\nserver.idle_timeout = '1s'";
-    let rig = Rig::configured(top, "", Origin::new(move |_| script.clone()));
-    rig.get("/");
-    let [mut slow, mut stalled] = [(); 2].map(|()| {
-        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-        socket.set_recv_buffer_size(64 << 10).unwrap();
-        socket.connect(&rig.address().into()).unwrap();
-        let mut socket = TcpStream::from(socket);
-        socket.write_all(&rig.request("/").bytes()).unwrap();
-        socket
-    });
-    let backlogs = || queued_in_kernel(&rig).iter().filter(|bytes| **bytes > 256 << 10).count();
-    until("the kernel has the rest of both", || backlogs() == 2);
-
-    // It takes more than twice `write_timeout`, and in all that time the edge writes nothing.
-    let mut received = vec![];
-    while !received.ends_with(&body[body.len() - 100..]) {
-        let mut piece = [0; 10 << 10];
-        let length = slow.read(&mut piece).unwrap();
-        assert!(length > 0);
-        received.extend(&piece[..length]);
-        std::thread::sleep(std::time::Duration::from_millis(100));
-    }
-    assert!(received.ends_with(&body));
-    until("the other's bytes are given up", || backlogs() == 0);
-    assert!(stalled.read_to_end(&mut vec![]).is_err());
-}
-
-#[test]
-fn the_kernel_holds_little_for_most_readers_who_stall_and_all_of_it_is_counted() {
-    let rig = Rig::configured("cache.memory = '64MiB'", "", Origin::new(|_| cached(pattern(5 << 20))));
+fn the_kernel_holds_little_for_a_reader_who_stalls_and_that_is_counted() {
+    let rig = Rig::answering(cached(pattern(5 << 20)));
     rig.get("/");
     let stall = |_| {
         let mut socket = TcpStream::connect(rig.address()).unwrap();
@@ -340,17 +298,16 @@ fn the_kernel_holds_little_for_most_readers_who_stall_and_all_of_it_is_counted()
         socket.read_exact(&mut [0]).unwrap();
         socket
     };
-    let stalled: Vec<_> = (0..40).map(stall).collect();
-    until("their unsent bytes are counted", || rig.figure("visitor_memory_bytes") > 40 * (64 << 10));
-    let queued = queued_in_kernel(&rig);
-    assert!(queued.iter().all(|bytes| *bytes < 768 << 10), "{queued:?}");
-    // A quarter of `cache.visitor_memory` is 8 MiB.
-    assert!((1..16).contains(&queued.iter().filter(|bytes| **bytes > 256 << 10).count()), "{queued:?}");
-    // The kernel takes up to one packet of 64 KiB beyond its limit.
-    assert!(
-        queued.iter().sum::<usize>() < rig.figure("visitor_memory_bytes") + 40 * (64 << 10),
-        "{queued:?}"
-    );
+    let stalled: Vec<_> = (0..20).map(stall).collect();
+    until("their unsent bytes are counted", || rig.figure("visitor_memory_bytes") > 20 * (64 << 10));
+    let ours = format!(":{:04X}", rig.address().port());
+    let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let rows = table
+        .lines()
+        .map(|row| row.split_whitespace().collect::<Vec<_>>())
+        .filter(|row| row[1].ends_with(&ours));
+    let most = rows.map(|row| u64::from_str_radix(&row[4][..8], 16).unwrap()).max().unwrap();
+    assert!((1..256 << 10).contains(&most), "{most}");
     drop(stalled);
     until("the room is given back", || rig.figure("visitor_memory_bytes") < 64 << 10);
 }
