@@ -45,7 +45,7 @@ def objection(visit: Visit, answer: Answer) -> str | None:
     if answer.status == 206:
         first, last = visit.span or (-1, -1)
         # A body that is still arriving has no known length.
-        ranges = (f"bytes {first}-{last}/{length}" for length in (len(expected), "*"))
+        ranges = [f"bytes {first}-{last}/{length}" for length in (len(expected), "*")]
         if answer.headers.get("content-range") not in ranges:
             return f"the range {answer.headers.get('content-range')} for {visit.span}"
         expected = expected[first : last + 1]
