@@ -171,8 +171,11 @@ def test_ngtcp2_gets_pages_across_a_new_address_and_new_keys(edge: Edge, tmp_pat
     for name in ("misses", "hits"):
         assert ngtcp2(edge.tls_port, tmp_path / name, paths) == [f"page {n}".encode() for n in range(200)]
     assert json.loads(fetch(f"{edge.admin}/stats").body)["hits"] == 200
-    changes = ("--change-local-addr=20ms", "--key-update=10ms")
-    assert digest(ngtcp2(edge.tls_port, tmp_path / "moving", ["/file"], *changes)[0]) == digest(FILE)
+    # The edge changes the keys within its first 1,000 packets. Told to change them too, this client would give up
+    # whenever the edge had just done so.
+    for number in range(10):
+        [body] = ngtcp2(edge.tls_port, tmp_path / f"moving-{number}", ["/file"], "--change-local-addr=20ms")
+        assert (len(body), digest(body)) == (len(FILE), digest(FILE))
 
 
 def test_ngtcp2_outwaits_its_own_idle_timeout_for_a_slow_origin(edge: Edge, tmp_path: Path) -> None:

@@ -14,7 +14,7 @@ use quinn::{
 };
 use tokio::sync::{Semaphore, oneshot};
 
-use super::ids::{self, Owner};
+use super::ids::{self, Ids, Owner};
 use super::link::BASE_WINDOW;
 use super::reader::Routes;
 use super::sharing::Outbox;
@@ -29,7 +29,7 @@ use crate::server::{Port, ServerContext, Workers};
 
 /// Handshakes that one thread has with addresses that may be forged. Further clients first prove theirs by a Retry.
 const UNPROVEN: usize = 16;
-/// How long a closed connection is driven, so that its client is told. A later packet gets a stateless reset.
+/// How long a closed connection is driven, so that its client is told. One that goes on sending gets a stateless reset.
 const CLOSING: Duration = Duration::from_millis(20);
 
 /// One thread's.
@@ -61,7 +61,7 @@ pub fn open(
         let (queue, socket) = ThreadSocket::new(udp.clone());
         let spawned = Arc::new(Spawned::default());
         let mut own = EndpointConfig::default();
-        own.cid_generator(move || Box::new(Owner { tag, thread }));
+        own.cid_generator(move || Box::new(Ids::new(Owner { tag, thread })));
         let endpoint =
             Endpoint::new_with_abstract_socket(own, Some(config.clone()), socket, spawned.clone())?;
         runtime.spawn(spawned.take());

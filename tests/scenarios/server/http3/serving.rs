@@ -230,6 +230,33 @@ fn a_setting_that_cannot_work_says_why() {
 }
 
 #[test]
+fn a_late_packet_gets_no_stateless_reset_but_a_client_that_keeps_sending_does() {
+    const LONG_HEADER: u8 = 0x80;
+    let edge = Quic::new("", "", |_| ok("page"));
+    let client = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    client.connect(edge.tls_address()).unwrap();
+    let first_byte_of_answer = || {
+        let mut answer = [0; 1500];
+        client.recv(&mut answer).ok().map(|_| answer[0])
+    };
+    let id = [7; 13];
+    let of_no_connection = [&[0x40][..], &id, &[0; 100]].concat();
+    let of_unknown_version = [&[0xc0, 0x1a, 0x2a, 0x3a, 0x4a, 13][..], &id, &[0; 1200]].concat();
+
+    // They are answered in order, and the second always is, by a list of versions.
+    client.send(&of_no_connection).unwrap();
+    client.send(&of_unknown_version).unwrap();
+    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    assert_eq!(first_byte_of_answer().unwrap() & LONG_HEADER, LONG_HEADER);
+
+    client.set_nonblocking(true).unwrap();
+    until("a stateless reset comes", || {
+        client.send(&of_no_connection).unwrap();
+        first_byte_of_answer().is_some_and(|byte| byte & LONG_HEADER == 0)
+    });
+}
+
+#[test]
 fn interim_responses_come_before_the_final_one() {
     let gate = Gate::new();
     let hinting = ok("page").after(&gate).hinting("link: </a.css>; rel=preload; as=style");
