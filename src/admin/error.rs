@@ -12,7 +12,7 @@ use http::{HeaderValue, Method, StatusCode, Uri, header};
 use serde_json::json;
 
 use crate::body::{Bounds, Reservation, Stop, collect};
-use crate::memory::{Budget, Charge, Part};
+use crate::memory::{Budget, Charge, Part, UploadKind};
 use crate::net::Stalled;
 use crate::purge::PurgeError;
 
@@ -115,7 +115,7 @@ impl Reservation for BodyRoom {
     }
 
     async fn cover(&mut self, bytes: u64, _: u64) -> bool {
-        bytes <= ALWAYS_READ || self.0.grow_for_upload(bytes, true).await
+        bytes <= ALWAYS_READ || self.0.grow_for_upload(bytes, UploadKind::Fast).await
     }
 
     /// Anyone can state a length, so room is taken only for what has arrived.

@@ -269,6 +269,17 @@ impl Budget {
     }
 }
 
+/// How an upload waits for room.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum UploadKind {
+    /// It is too short to pile up meanwhile, so any number may wait.
+    Form,
+    /// Its data goes on piling up, so only so many may wait.
+    Fast,
+    /// It has cost its visitor much time already, so it waits longer.
+    Slow,
+}
+
 impl Charge {
     pub fn bytes(&self) -> u64 {
         self.bytes
@@ -329,26 +340,27 @@ impl Charge {
         self.wait_to_grow_to(bytes).await
     }
 
-    /// As `grow_to`, for an upload. A fast one's data goes on piling up meanwhile, so only so many may wait.
-    /// A slow one has cost its visitor much time already, so it waits longer.
+    /// As `grow_to`, for an upload.
     ///
     /// It waits whatever it holds. A webhook's body cannot be given all its room on its sender's word, and a purge is
     /// lost if it is refused while stalled uploads are being dropped. Any other upload holds little when it waits.
-    pub async fn grow_for_upload(&mut self, bytes: u64, is_fast: bool) -> bool {
-        let budget = self.budget.clone();
-        let began = Instant::now();
-        if is_fast {
-            return match budget.waiting_uploads.try_acquire() {
+    pub async fn grow_for_upload(&mut self, bytes: u64, kind: UploadKind) -> bool {
+        match kind {
+            UploadKind::Form => self.wait_to_grow_to(bytes).await,
+            UploadKind::Fast => match self.budget.clone().waiting_uploads.try_acquire() {
                 Ok(_waiting) => self.wait_to_grow_to(bytes).await,
                 Err(_) => self.try_grow_to(bytes),
-            };
-        }
-        while !self.wait_to_grow_to(bytes).await {
-            if began.elapsed() > SLOW_UPLOAD_TIMEOUT {
-                return false;
+            },
+            UploadKind::Slow => {
+                let began = Instant::now();
+                while !self.wait_to_grow_to(bytes).await {
+                    if began.elapsed() > SLOW_UPLOAD_TIMEOUT {
+                        return false;
+                    }
+                }
+                true
             }
         }
-        true
     }
 
     async fn wait_to_grow_to(&mut self, bytes: u64) -> bool {

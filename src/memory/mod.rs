@@ -4,5 +4,5 @@ mod budget;
 pub mod peak;
 mod waiting;
 
-pub use self::budget::{Budget, Charge, MAX_HELD_WHILE_WAITING, Part, Slack};
+pub use self::budget::{Budget, Charge, MAX_HELD_WHILE_WAITING, Part, Slack, UploadKind};
 pub use self::waiting::CountedConnection;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::spool::{Full, Spool, Spooled};
 use crate::body::{Bounds, Reservation, Stop, collect};
 use crate::config::Limits;
-use crate::memory::{Budget, Charge, Part};
+use crate::memory::{Budget, Charge, Part, UploadKind};
 use crate::net::{BoxError, Cap, Stall, Stalled};
 use crate::observe::Reason;
 
@@ -131,7 +131,8 @@ impl Upload {
         if !client.progress.is_finished() {
             let mut window = budget.charge(Part::Uploads, 0);
             let bytes = length.unwrap_or(u64::MAX).min(UPLOAD_WINDOW.into());
-            window.grow_for_upload(bytes, client.is_fast()).await.then_some(()).ok_or(Reason::Overloaded)?;
+            let kind = kind(length, client.received, client.began.elapsed());
+            window.grow_for_upload(bytes, kind).await.then_some(()).ok_or(Reason::Overloaded)?;
             client._window = Some(window);
         }
         Ok(())
@@ -214,15 +215,11 @@ impl Progress {
 }
 
 impl FromClient {
-    fn is_fast(&self) -> bool {
-        is_fast(self.received, self.began.elapsed())
-    }
-
     async fn read_ahead(&mut self, budget: &Arc<Budget>) -> Result<(), Reason> {
         // Any other body is ended by `body_timeout` if it falls silent, and by shedding if it trickles.
         let timeout = if self.is_dialogue { DIALOGUE_TIMEOUT } else { Duration::MAX };
-        let is_form = self.body.size_hint().exact().is_some_and(|length| length <= FORM);
-        let mut room = UploadRoom { charge: budget.charge(Part::Uploads, 0), began: self.began, is_form };
+        let length = self.body.size_hint().exact();
+        let mut room = UploadRoom { charge: budget.charge(Part::Uploads, 0), began: self.began, length };
         let mut collected = collect(self, Bounds { limit: SMALL as usize, timeout }, &mut room).await;
         match collected.end {
             Ok(()) | Err(Stop::TooLarge | Stop::TimedOut) => {}
@@ -279,7 +276,8 @@ impl Body for FromClient {
 struct UploadRoom {
     charge: Charge,
     began: Instant,
-    is_form: bool,
+    /// What it has stated.
+    length: Option<u64>,
 }
 
 impl Reservation for UploadRoom {
@@ -288,12 +286,17 @@ impl Reservation for UploadRoom {
     }
 
     async fn cover(&mut self, bytes: u64, received: u64) -> bool {
-        let is_fast = is_fast(received, self.began.elapsed());
-        if is_fast && self.is_form {
-            self.charge.grow_to(bytes).await
-        } else {
-            self.charge.grow_for_upload(bytes, is_fast).await
-        }
+        self.charge.grow_for_upload(bytes, kind(self.length, received, self.began.elapsed())).await
+    }
+}
+
+fn kind(length: Option<u64>, received: u64, elapsed: Duration) -> UploadKind {
+    if !is_fast(received, elapsed) {
+        UploadKind::Slow
+    } else if length.is_some_and(|length| length <= FORM) {
+        UploadKind::Form
+    } else {
+        UploadKind::Fast
     }
 }
 
@@ -361,7 +364,7 @@ async fn a_form_waits_for_room_however_many_large_uploads_do() {
     let reading = |length| {
         // One that has yet to begin counts as fast, however long this test takes.
         let began = Instant::now() + Duration::from_secs(3600);
-        let mut room = UploadRoom { charge: budget.charge(Part::Uploads, 0), began, is_form: length <= FORM };
+        let mut room = UploadRoom { charge: budget.charge(Part::Uploads, 0), began, length: Some(length) };
         Box::pin(async move { room.cover(length, length).await })
     };
     let mut large: Vec<_> = (0..17).map(|_| reading(SMALL)).collect();

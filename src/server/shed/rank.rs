@@ -32,6 +32,17 @@ pub enum Class {
     New,
 }
 
+/// How pressing a shortage is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    /// Room is made ahead of need, from stalled clients only.
+    Ahead,
+    /// Others would be refused, so suspects go if nobody is stalled.
+    Urgent,
+    /// That has gone on although clients were dropped, so suspects go beside the stalled.
+    Lasting,
+}
+
 /// Of the clients that are being waited for, how many share this one's connection and its address, and how many of
 /// those began to wait before it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,13 +82,13 @@ pub fn order(class: Class, wait: &Wait, company: Company) -> impl Ord + use<> {
 /// How many of those who may go are dropped in one round. `classes` has the class of each, in their order, and `share`
 /// is how much of what is short has to be freed.
 ///
-/// The share is taken of the first class, since its clients may hold far more than the others. Once an urgent shortage
-/// `has_lasted`, it is taken of them all. Else a trickle of stalled clients who hold little would shield a crowd of suspects.
-pub fn how_many_go(classes: &[Class], share: f64, has_lasted: bool) -> usize {
+/// The share is taken of the first class, since its clients may hold far more than the others. In a lasting shortage
+/// it is taken of them all. Else a trickle of stalled clients who hold little would shield a crowd of suspects.
+pub fn how_many_go(classes: &[Class], share: f64, urgency: Urgency) -> usize {
     let Some(&first) = classes.first() else { return 0 };
     let of_first_class = classes.iter().take_while(|class| **class == first).count();
     let a_few = of_first_class.div_ceil(if first == Class::Slow { 64 } else { 8 });
-    let among = if has_lasted { classes.len() } else { of_first_class };
+    let among = if urgency == Urgency::Lasting { classes.len() } else { of_first_class };
     a_few.max(among.min((among as f64 * share).ceil() as usize))
 }
 
@@ -128,13 +139,13 @@ mod tests {
     fn suspects_go_beside_stalled_clients_only_once_dropping_those_has_not_helped() {
         let crowd =
             |stalled, suspects| [vec![Class::Stalled; stalled], vec![Class::Suspect; suspects]].concat();
-        assert_eq!(how_many_go(&crowd(0, 0), 0.5, true), 0);
-        assert_eq!(how_many_go(&crowd(100, 400), 0.25, false), 25);
-        assert_eq!(how_many_go(&crowd(100, 400), 2.0, false), 100);
-        assert_eq!(how_many_go(&crowd(4, 396), 0.0, true), 1);
-        assert_eq!(how_many_go(&crowd(4, 396), 0.25, true), 100);
-        assert_eq!(how_many_go(&crowd(0, 400), 0.01, false), 50);
-        assert_eq!(how_many_go(&[Class::Slow; 400], 0.0, false), 7);
+        assert_eq!(how_many_go(&crowd(0, 0), 0.5, Urgency::Lasting), 0);
+        assert_eq!(how_many_go(&crowd(100, 400), 0.25, Urgency::Urgent), 25);
+        assert_eq!(how_many_go(&crowd(100, 400), 2.0, Urgency::Urgent), 100);
+        assert_eq!(how_many_go(&crowd(4, 396), 0.0, Urgency::Lasting), 1);
+        assert_eq!(how_many_go(&crowd(4, 396), 0.25, Urgency::Lasting), 100);
+        assert_eq!(how_many_go(&crowd(0, 400), 0.01, Urgency::Urgent), 50);
+        assert_eq!(how_many_go(&[Class::Slow; 400], 0.0, Urgency::Urgent), 7);
     }
 
     #[test]

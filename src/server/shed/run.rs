@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::rank::{self, BRISK, Class, GREEDY};
+use super::rank::{self, BRISK, Class, GREEDY, Urgency};
 use super::slots::free_slots;
 use super::survey::{Kind, Waiting, survey};
 use crate::memory::Part;
@@ -44,16 +44,6 @@ struct Shortage {
     /// Since when it has gone without anyone stalled to drop.
     unrelieved: Option<Instant>,
     urgent: Option<Instant>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Urgency {
-    /// Room is made ahead of need, from stalled clients only.
-    Ahead,
-    /// Others would be refused, so suspects go if nobody is stalled.
-    Urgent,
-    /// That has gone on although clients were dropped, so suspects go beside the stalled.
-    Lasting,
 }
 
 struct Round<'a> {
@@ -229,7 +219,7 @@ impl Round<'_> {
     /// Drops the first `share` of those who do not move and hold what is short, or a few if that is more.
     fn drop_worst(&self, urgency: Urgency, holds: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
         let worst = if urgency == Urgency::Ahead { Class::Stalled } else { Class::Suspect };
-        self.drop_first(|it| it.class <= worst && holds(it), share, urgency == Urgency::Lasting, what)
+        self.drop_first(|it| it.class <= worst && holds(it), share, urgency, what)
     }
 
     /// How much of what a part holds has to go.
@@ -241,19 +231,24 @@ impl Round<'_> {
 
     /// As `drop_worst`, among those who move.
     fn drop_slow(&self, holds: impl Fn(&Waiting) -> bool, share: f64, what: &str) -> bool {
-        self.drop_first(|waiting| waiting.class == Class::Slow && holds(waiting), share, false, what)
+        self.drop_first(
+            |waiting| waiting.class == Class::Slow && holds(waiting),
+            share,
+            Urgency::Urgent,
+            what,
+        )
     }
 
     fn drop_first(
         &self,
         may_go: impl Fn(&Waiting) -> bool,
         share: f64,
-        has_lasted: bool,
+        urgency: Urgency,
         what: &str,
     ) -> bool {
         let mut victims: Vec<_> = self.all.iter().filter(|waiting| may_go(waiting)).collect();
         let classes: Vec<_> = victims.iter().map(|waiting| waiting.class).collect();
-        victims.truncate(rank::how_many_go(&classes, share, has_lasted));
+        victims.truncate(rank::how_many_go(&classes, share, urgency));
         // What others have just given up has yet to show in the account.
         let is_relieved = victims.iter().any(|waiting| waiting.is_dropped.get());
         self.drop_all(victims, what) || is_relieved
