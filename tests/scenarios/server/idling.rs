@@ -116,6 +116,33 @@ fn idle_http2_connections_are_sent_goaway_when_memory_is_short_and_the_store_kee
 }
 
 #[test]
+fn an_http2_connection_is_idle_once_its_last_stream_is_reset() {
+    let gate = Gate::new();
+    let slow = ok("late").after(&gate);
+    let origin = Origin::new(move |request| match request.target() {
+        "/slow" => slow.clone(),
+        "/small" => cached(pattern(1000)),
+        "/large" => cached(pattern(1 << 20)),
+        _ => ok(pattern(1 << 20)),
+    });
+    // A connection that seems to be working is looked at only eight times in that timeout.
+    let rig = Rig::configured("limits.write_timeout = '1h'", "", origin);
+    ["/small", "/large"].iter().for_each(|path| _ = rig.get(path));
+    for path in ["/slow", "/small", "/large", "/passed"] {
+        rig.until_stat("/connections", 0);
+        let mut client = Http2::connect(rig.address(), 10);
+        let stream = client.request("GET", path, &[]);
+        if path == "/slow" {
+            gate.expect(1);
+        } else {
+            assert_eq!(client.heads(1), 1);
+        }
+        client.cancel(stream);
+        until(&format!("the client of {path} is idle"), || rig.figure("idle_connections") == 1);
+    }
+}
+
+#[test]
 fn an_http2_connection_that_times_out_is_sent_goaway() {
     let rig = rig("server.idle_timeout = '300ms'");
     let mut client = Http2::connect(rig.address(), 65_535);
