@@ -118,6 +118,32 @@ fn ranges_and_stored_only_requests_use_the_owners_copy() {
 }
 
 #[test]
+fn explain_on_another_node_names_the_owner_whose_copy_would_answer() {
+    let fleet = Fleet::new(2, &format!("{PATIENT}cluster.hot_after = 200"), |_| page("page"));
+    let (path, owner, other) = (fleet.path_of(0, "/page"), &fleet.nodes[0], &fleet.nodes[1]);
+    let explain = |node: usize, headers: &[&str]| {
+        let question = json!({ "url": format!("http://site.test{path}"), "headers": headers });
+        let answer = fleet.nodes[node].admin("POST /explain").body(question.to_string()).send().json();
+        answer["summary"].as_str().unwrap().replace(answer["owner"].as_str().unwrap(), "OWNER")
+    };
+    owner.get(&path);
+    assert_eq!(explain(0, &[]), "Cached: a fresh copy answers this request.");
+    assert_eq!(
+        explain(1, &[]),
+        "Cacheable. This node has no fresh copy, and would ask OWNER, which owns it."
+    );
+
+    fleet.origin.answer(ok("own page").with("cache-control: private"));
+    for headers in [&[][..], &["cookie: theme=dark"]] {
+        assert_eq!(
+            explain(1, headers),
+            "A copy at OWNER, which owns this URL, may answer: explain it there. Without one: Not cached."
+        );
+    }
+    assert_eq!(other.get_with(&path, "cookie: theme=dark").summary(), "HIT page");
+}
+
+#[test]
 fn warming_one_node_warms_the_owners() {
     let fleet = Fleet::new(2, PATIENT, |_| page("v1"));
     let urls: Vec<_> = (0..20).map(|index| format!("site.test/{index}")).collect();

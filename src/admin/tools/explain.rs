@@ -189,7 +189,21 @@ fn server_error(explanation: &Explanation) -> Option<StatusCode> {
     status.filter(StatusCode::is_server_error)
 }
 
+/// `other_owner` is the node that this one would ask before the origin. What it has stored is not known here.
 fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
+    match other_owner.filter(|_| explanation.verdict == Verdict::Miss) {
+        None => summary_on_this_node(explanation),
+        Some(owner) if explanation.reason.is_none() && server_error(explanation).is_none() => {
+            format!("Cacheable. This node has no fresh copy, and would ask {owner}, which owns it.")
+        }
+        Some(owner) => format!(
+            "A copy at {owner}, which owns this URL, may answer: explain it there. Without one: {}",
+            summary_on_this_node(explanation)
+        ),
+    }
+}
+
+fn summary_on_this_node(explanation: &Explanation) -> String {
     match (server_error(explanation), explanation.verdict) {
         (None, _) | (_, Verdict::Stale) => {}
         (Some(status), Verdict::Hit) => {
@@ -198,28 +212,25 @@ fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
         (Some(status), _) => return format!("The origin is failing: it answers {status}."),
     }
     let kept = explanation.response.as_ref().is_some_and(|response| response.kept.is_ok());
-    let sentence = match (explanation.verdict, explanation.reason, other_owner) {
-        (Verdict::Hit, ..) => "Cached: a fresh copy answers this request.",
-        (Verdict::Stale, Some(Reason::Maintenance), _) => {
+    let sentence = match (explanation.verdict, explanation.reason) {
+        (Verdict::Hit, _) => "Cached: a fresh copy answers this request.",
+        (Verdict::Stale, Some(Reason::Maintenance)) => {
             "Cached, but stale: the copy is served during maintenance."
         }
-        (Verdict::Stale, Some(_), _) => "Cached, but stale: the copy is served because the origin fails.",
-        (Verdict::Revalidated, ..) => {
+        (Verdict::Stale, Some(_)) => "Cached, but stale: the copy is served because the origin fails.",
+        (Verdict::Revalidated, _) => {
             "Cached, but the origin is asked first, and its validator shows no change."
         }
-        (Verdict::Stale, ..) => {
+        (Verdict::Stale, _) => {
             "Cached, but stale: the copy is served while the origin is asked for a new one."
         }
-        (_, Some(_), _) if kept => {
+        (_, Some(_)) if kept => {
             "Not served from the cache for this request, though the response may be stored."
         }
-        (_, Some(Reason::OriginUnreachable | Reason::OriginTimeout | Reason::OriginDown), _) => {
+        (_, Some(Reason::OriginUnreachable | Reason::OriginTimeout | Reason::OriginDown)) => {
             "The origin is failing: it gives no answer."
         }
-        (_, Some(_), _) => "Not cached.",
-        (_, None, Some(owner)) => {
-            return format!("Cacheable. This node has no fresh copy, and would ask {owner}, which owns it.");
-        }
+        (_, Some(_)) => "Not cached.",
         _ if explanation.copies.is_empty() => {
             "Cacheable, but not stored now: the next request will store it."
         }
