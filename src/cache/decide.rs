@@ -13,7 +13,7 @@ use crate::fetch::Purpose;
 use crate::flight::{FetchScope, Fetched, Flight, Shared, Sharing};
 use crate::observe::{Forward, Reason};
 use crate::origin::Priority;
-use crate::policy::Audience;
+use crate::policy::{Audience, Request};
 use crate::purge::{PurgeState, Purges, Subject};
 use crate::store::Stored;
 
@@ -132,6 +132,16 @@ fn waits_for_stranger(requester: &Requester<'_>, miss: &Miss, flights: &[Arc<Fli
             !flights.is_empty() && (request.audience == Audience::Cookie || request.is_likely_for_asset())
         }
     }
+}
+
+/// For `Decision::Own`: whether nothing is known yet of the URL's answers.
+pub fn may_be_first(requester: &Requester<'_>, reason: Reason) -> bool {
+    reason != Reason::Head && requester.sharing == Sharing::Unknown && !requester.hit_for_miss
+}
+
+/// For `Decision::Own`. Only a request that may take a page is worth a hop to the key's owner.
+pub fn is_worth_asking_owner(request: &Request, reason: Reason, may_be_first: bool) -> bool {
+    request.audience <= Audience::Cookie && (may_be_first || reason == Reason::Head)
 }
 
 fn is_known_to_be_stored(requester: &Requester<'_>, miss: &Miss) -> bool {

@@ -18,7 +18,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
 use http::Response;
 
-use super::decide::{Decision, decide};
+use super::decide::{Decision, decide, is_worth_asking_owner, may_be_first};
 use super::file_check;
 use super::judge::{Judgement, judge, verdict_for};
 use super::lookup::{Hit, Miss, Refresh};
@@ -30,8 +30,8 @@ use crate::fetch::{self, FetchRequest, Fetcher, LeaderResult, Purpose, RequestCo
 use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Sharing, Waiter};
 use crate::observe::{Count, Counters, Forward, Outcome, Reason, Verdict};
 use crate::origin::{ConfigSnapshot, Received};
+use crate::policy::Request;
 use crate::policy::cache::storability;
-use crate::policy::{Audience, Request};
 use crate::store::{Object, Query, Store, Stored};
 
 pub struct Cache {
@@ -197,6 +197,24 @@ impl Cache {
         }
     }
 
+    /// Whether `get` would ask the key's owner before the origin, after this decision.
+    pub fn would_ask_owner(&self, context: &RequestContext, decision: &Decision) -> bool {
+        let waits = Waits::default();
+        let requester = self.requester_for(context, &waits, self.clock.now());
+        requester.asks_a_peer
+            && match decision {
+                Decision::Serve(_) => false,
+                Decision::Refuse(reason, _) => *reason == Reason::OnlyIfCached,
+                Decision::Own(reason, _) => {
+                    is_worth_asking_owner(&context.request, *reason, may_be_first(&requester, *reason))
+                }
+                Decision::Join(..)
+                | Decision::Lead(..)
+                | Decision::LeadAsStranger(..)
+                | Decision::Pass(..) => true,
+            }
+    }
+
     /// Whether memory has a copy for the request, of any age, that no purge has covered.
     pub fn has_unpurged_copy(&self, context: &RequestContext) -> bool {
         let route = context.route();
@@ -239,9 +257,7 @@ impl Cache {
         miss: &Miss,
         reason: Reason,
     ) -> Result<Served, Failure> {
-        // Only a request that may take a page is worth a hop to the key's owner.
-        if context.request.audience <= Audience::Cookie
-            && (permit.is_some() || reason == Reason::Head)
+        if is_worth_asking_owner(&context.request, reason, permit.is_some())
             && let Some(result) = fetch::stored_at_owner(&self.fetcher, context).await
         {
             return self.take(context, miss, result);
@@ -364,11 +380,9 @@ impl Cache {
             Decision::LeadAsStranger(scope, miss) => Step::LeadAsStranger(locked.lead(scope), miss),
             Decision::Own(reason, miss) => {
                 let Request { audience, partition, .. } = context.request;
-                let may_be_first = reason != Reason::Head
-                    && requester.sharing == Sharing::Unknown
-                    && !requester.hit_for_miss;
                 Step::Own(
-                    may_be_first.then(|| locked.lead(FetchScope::closed(audience, partition))),
+                    may_be_first(&requester, reason)
+                        .then(|| locked.lead(FetchScope::closed(audience, partition))),
                     reason,
                     miss,
                 )

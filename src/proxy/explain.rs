@@ -30,6 +30,8 @@ pub struct Explanation {
     pub response: Option<Examined>,
     /// What the origin answered, if it was asked.
     pub origin_status: Option<StatusCode>,
+    /// Whether the node that owns its key would be asked before the origin. It was not asked now.
+    pub would_ask_owner: bool,
     /// The URL's live copies in memory, and any on disk that would answer.
     pub copies: Vec<Arc<Object>>,
     /// The page's own ESI includes.
@@ -50,6 +52,7 @@ pub async fn explain(proxy: &Proxy, context: &Arc<RequestContext>) -> Explanatio
     let context = &context;
     let (decision, stored) = proxy.cache.dry_run(context).await;
     let hit = if let Decision::Serve(hit) = &decision { Some(hit.object.clone()) } else { None };
+    let would_ask_owner = kept_out.is_none() && cache.would_ask_owner(context, &decision);
     let ((verdict, reason, response), origin_status) = match decision {
         _ if kept_out.is_some() => ((Verdict::Bypass, kept_out, None), None),
         Decision::Serve(hit) => (served(&hit), None),
@@ -67,7 +70,16 @@ pub async fn explain(proxy: &Proxy, context: &Arc<RequestContext>) -> Explanatio
         if response.as_ref().is_some_and(is_marked) { fragments(proxy, context, hit).await } else { None };
     let copies = copies.cloned().collect();
     let fragments = fragments.unwrap_or_default();
-    Explanation { context: context.clone(), verdict, reason, response, origin_status, copies, fragments }
+    Explanation {
+        context: context.clone(),
+        verdict,
+        reason,
+        response,
+        origin_status,
+        would_ask_owner,
+        copies,
+        fragments,
+    }
 }
 
 /// The origin is not asked for a fragment, since a page may have hundreds.

@@ -141,6 +141,10 @@ fn explain_on_another_node_names_the_owner_whose_copy_would_answer() {
         );
     }
     assert_eq!(other.get_with(&path, "cookie: theme=dark").summary(), "HIT page");
+
+    // This one goes straight to the origin.
+    assert_eq!(explain(1, &["authorization: Bearer x"]), "Not cached.");
+    assert_eq!(other.get_with(&path, "authorization: Bearer x").summary(), "MISS own page");
 }
 
 #[test]

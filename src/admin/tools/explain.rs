@@ -98,7 +98,7 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let no_headers = HeaderMap::new();
     let headers = response.as_ref().map_or(&no_headers, |response| &response.headers);
     let owner = admin.cluster.as_ref().and_then(|cluster| cluster.owner_of(request.key));
-    let other_owner = if admin.proxy.cache.fetcher.asks_a_peer(&context) { owner.as_ref() } else { None };
+    let other_owner = owner.as_ref().filter(|_| explanation.would_ask_owner);
     let rule = &rules.bypassing.filter(|_| *reason == Some(Reason::BypassRule)).unwrap_or(route).matcher;
     let has_tags = kept.map(|(terms, found)| (terms, tags::each(found).next().is_some()));
     let mut warnings =
@@ -191,7 +191,7 @@ fn server_error(explanation: &Explanation) -> Option<StatusCode> {
 
 /// `other_owner` is the node that this one would ask before the origin. What it has stored is not known here.
 fn summary(explanation: &Explanation, other_owner: Option<&String>) -> String {
-    match other_owner.filter(|_| explanation.verdict == Verdict::Miss) {
+    match other_owner {
         None => summary_on_this_node(explanation),
         Some(owner) if explanation.reason.is_none() && server_error(explanation).is_none() => {
             format!("Cacheable. This node has no fresh copy, and would ask {owner}, which owns it.")
