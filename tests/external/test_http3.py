@@ -166,13 +166,13 @@ def test_aioquic_moves_large_bodies_through_loss(lossy_port: int, root: str) -> 
     asyncio.run(visit())
 
 
-def test_ngtcp2_gets_pages_across_a_new_address_and_new_keys(edge: Edge, tmp_path: Path) -> None:
+def test_ngtcp2_gets_pages_across_a_new_address(edge: Edge, tmp_path: Path) -> None:
     paths = [f"/{number}" for number in range(200)]
     for name in ("misses", "hits"):
         assert ngtcp2(edge.tls_port, tmp_path / name, paths) == [f"page {n}".encode() for n in range(200)]
     assert json.loads(fetch(f"{edge.admin}/stats").body)["hits"] == 200
-    # The edge changes the keys within its first 1,000 packets. Told to change them too, this client would give up
-    # whenever the edge had just done so.
+    # It is not told to change its keys too. The edge does that within its first 1,000 packets, and this client gives
+    # up if its own turn comes just afterwards.
     for number in range(10):
         [body] = ngtcp2(edge.tls_port, tmp_path / f"moving-{number}", ["/file"], "--change-local-addr=20ms")
         assert (len(body), digest(body)) == (len(FILE), digest(FILE))

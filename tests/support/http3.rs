@@ -147,10 +147,12 @@ impl Http3 {
         RawStream { send, receive, runtime: self.runtime.clone() }.then(bytes)
     }
 
-    /// Goes on from another port, as a phone does that changes networks.
-    pub fn migrate(&self) {
+    /// Goes on from another port, as a phone does that changes networks. Gives its new socket.
+    pub fn migrate(&self) -> std::net::UdpSocket {
         let _context = self.runtime.enter();
-        self.endpoint.rebind(std::net::UdpSocket::bind("127.0.0.1:0").unwrap()).unwrap();
+        let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        self.endpoint.rebind(socket.try_clone().unwrap()).unwrap();
+        socket
     }
 
     /// Stops the client's one thread, so that it acknowledges nothing, until the result is dropped.

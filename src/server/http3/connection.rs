@@ -26,6 +26,7 @@ use super::fields::{Coder, Decoder, Fault, LARGEST_HEAD};
 use super::link::Link;
 use super::receive::Receiver;
 use super::request::{self, Content};
+use super::resets::StatelessResets;
 use super::send::Sender;
 use crate::config::Limits;
 use crate::server::conn::activity::Phase;
@@ -82,6 +83,7 @@ enum Event {
 pub async fn serve(
     handshake: impl Future<Output = Option<quinn::Connection>>,
     client: Client,
+    stateless_resets: Arc<StatelessResets>,
     in_use: oneshot::Sender<()>,
 ) {
     let server = client.server.clone();
@@ -101,7 +103,7 @@ pub async fn serve(
     let opened = Box::pin(unless_stopping(&server, timeout(limits.handshake_timeout, opening))).await;
     let Some(Ok(Some((h3, quic)))) = opened else { return };
     activity.multiplex();
-    let link = Link::new(quic, activity, server, in_use);
+    let link = Link::new(quic, activity, server, stateless_resets, in_use);
     let (heads, responses, resets, next_id, lull, last_goaway) = Default::default();
     let stage = Stage::Serving;
     let mut keep_alive = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);

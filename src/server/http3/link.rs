@@ -4,11 +4,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::time::Instant;
 
 use h3::error::Code;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use super::resets::StatelessResets;
 use crate::memory::Part;
 use crate::server::ServerContext;
 use crate::server::conn::activity::Activity;
@@ -32,6 +34,7 @@ pub struct Link {
     /// Streams that wait for room take it in order. quinn's own window would favour a few.
     turn: tokio::sync::Mutex<()>,
     uploads: Mutex<Uploads>,
+    resets: Arc<StatelessResets>,
     /// The connection is driven until this is dropped.
     _in_use: oneshot::Sender<()>,
 }
@@ -55,11 +58,22 @@ impl Link {
         connection: quinn::Connection,
         activity: Arc<Activity>,
         server: Arc<ServerContext>,
+        resets: Arc<StatelessResets>,
         _in_use: oneshot::Sender<()>,
     ) -> Arc<Self> {
         let (bytes, shrunk, has_sent_large, turn, uploads) = Default::default();
         let in_flight = Arc::new(InFlight { bytes, shrunk, activity: activity.clone() });
-        Arc::new(Self { connection, activity, in_flight, server, has_sent_large, turn, uploads, _in_use })
+        Arc::new(Self {
+            connection,
+            activity,
+            in_flight,
+            server,
+            has_sent_large,
+            turn,
+            uploads,
+            resets,
+            _in_use,
+        })
     }
 
     pub fn close(&self, code: Code) {
@@ -104,6 +118,12 @@ impl Link {
 
     pub fn end_upload(&self, window: u64) {
         self.uploads.lock().wanted -= window;
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.resets.note_ended(self.connection.remote_address(), Instant::now());
     }
 }
 

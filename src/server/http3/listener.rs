@@ -17,6 +17,7 @@ use tokio::sync::{Semaphore, oneshot};
 use super::ids::{self, Ids, Owner};
 use super::link::BASE_WINDOW;
 use super::reader::Routes;
+use super::resets::StatelessResets;
 use super::sharing::Outbox;
 use super::socket::{ThreadSocket, Udp};
 use super::{connection, dispatch};
@@ -29,7 +30,7 @@ use crate::server::{Port, ServerContext, Workers};
 
 /// Handshakes that one thread has with addresses that may be forged. Further clients first prove theirs by a Retry.
 const UNPROVEN: usize = 16;
-/// How long a closed connection is driven, so that its client is told. One that goes on sending gets a stateless reset.
+/// How long a closed connection is driven, so that its client is told. A later packet gets a stateless reset.
 const CLOSING: Duration = Duration::from_millis(20);
 
 /// One thread's.
@@ -37,6 +38,7 @@ struct Listener<A> {
     endpoint: Endpoint,
     spawned: Arc<Spawned>,
     unproven: Arc<Semaphore>,
+    resets: Arc<StatelessResets>,
     assign: A,
     port: Port,
     server: Arc<ServerContext>,
@@ -56,21 +58,21 @@ pub fn open(
     let udp = Udp::new(socket)?;
     let tag = ids::random();
     let config = server_config(server)?;
+    let resets = Arc::new(StatelessResets::default());
     let mut queues = vec![];
     for (thread, runtime) in (0..=u8::MAX).zip(workers.runtimes()) {
         let (queue, socket) = ThreadSocket::new(udp.clone());
         let spawned = Arc::new(Spawned::default());
         let mut own = EndpointConfig::default();
-        own.cid_generator(move || Box::new(Ids::new(Owner { tag, thread })));
+        let ids = Ids { owner: Owner { tag, thread }, socket: socket.clone(), resets: resets.clone() };
+        own.cid_generator(move || Box::new(ids.clone()));
         let endpoint =
             Endpoint::new_with_abstract_socket(own, Some(config.clone()), socket, spawned.clone())?;
         runtime.spawn(spawned.take());
         let assign = workers.assigner(Some(thread.into()));
         let unproven = Arc::new(Semaphore::new(UNPROVEN));
-        runtime.spawn(
-            Listener { endpoint, spawned, unproven, assign, port: port.clone(), server: server.clone() }
-                .accept(),
-        );
+        let (resets, port, server) = (resets.clone(), port.clone(), server.clone());
+        runtime.spawn(Listener { endpoint, spawned, unproven, resets, assign, port, server }.accept());
         queues.push(queue);
     }
     let runtimes: Vec<_> = workers.runtimes().take(queues.len()).cloned().collect();
@@ -151,7 +153,8 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
         };
         let (in_use, unused) = oneshot::channel();
         let driver = self.spawned.take();
-        activity.set_task(tokio::spawn(connection::serve(handshake, client, in_use)).abort_handle());
+        let serving = connection::serve(handshake, client, self.resets.clone(), in_use);
+        activity.set_task(tokio::spawn(serving).abort_handle());
         // quinn would keep a closed connection for three round trips, whose length the client can choose.
         server.connections.spawn(async move {
             let _counted = activity;

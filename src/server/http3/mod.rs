@@ -15,6 +15,7 @@ mod listener;
 mod reader;
 mod receive;
 mod request;
+mod resets;
 mod send;
 mod sharing;
 mod socket;

@@ -38,6 +38,7 @@ pub struct Datagram {
 pub struct ThreadSocket {
     udp: Arc<Udp>,
     arrived: Mutex<mpsc::Receiver<Datagram>>,
+    last_sender: Mutex<Option<SocketAddr>>,
     is_full: AtomicBool,
 }
 
@@ -72,7 +73,15 @@ impl Udp {
 impl ThreadSocket {
     pub fn new(udp: Arc<Udp>) -> (mpsc::Sender<Datagram>, Arc<Self>) {
         let (queue, arrived) = mpsc::channel(QUEUE);
-        (queue, Arc::new(Self { udp, arrived: arrived.into(), is_full: false.into() }))
+        (
+            queue,
+            Arc::new(Self { udp, arrived: arrived.into(), last_sender: None.into(), is_full: false.into() }),
+        )
+    }
+
+    /// Who sent the datagram that quinn is dealing with. It is given one at a time.
+    pub fn last_sender(&self) -> Option<SocketAddr> {
+        *self.last_sender.lock()
     }
 }
 
@@ -98,6 +107,7 @@ impl AsyncUdpSocket for ThreadSocket {
         let Some(buffer) = buffers[0].get_mut(..datagram.bytes.len()) else { return Poll::Ready(Ok(0)) };
         buffer.copy_from_slice(&datagram.bytes);
         metas[0] = RecvMeta { len: buffer.len(), stride: buffer.len(), ..datagram.meta };
+        *self.last_sender.lock() = Some(datagram.meta.addr);
         Poll::Ready(Ok(1))
     }
 

@@ -230,30 +230,47 @@ fn a_setting_that_cannot_work_says_why() {
 }
 
 #[test]
-fn a_late_packet_gets_no_stateless_reset_but_a_client_that_keeps_sending_does() {
+fn a_client_keeps_its_connection_when_it_changes_its_keys() {
+    let edge = Quic::new("", "", |_| cached("page"));
+    let client = edge.connect();
+    assert_eq!(summary(&client.get("/", "")), "MISS page");
+    client.quic.force_key_update();
+    assert_eq!(summary(&client.get("/", "")), "HIT page");
+}
+
+/// Sends one packet that is for no connection, and says whether a stateless reset answers it.
+fn gets_a_reset(client: &std::net::UdpSocket, edge: &Quic) -> bool {
     const LONG_HEADER: u8 = 0x80;
-    let edge = Quic::new("", "", |_| ok("page"));
-    let client = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-    client.connect(edge.tls_address()).unwrap();
-    let first_byte_of_answer = || {
-        let mut answer = [0; 1500];
-        client.recv(&mut answer).ok().map(|_| answer[0])
-    };
-    let id = [7; 13];
+    let (id, mut answer) = ([7; 13], [0; 1500]);
     let of_no_connection = [&[0x40][..], &id, &[0; 100]].concat();
     let of_unknown_version = [&[0xc0, 0x1a, 0x2a, 0x3a, 0x4a, 13][..], &id, &[0; 1200]].concat();
-
-    // They are answered in order, and the second always is, by a list of versions.
-    client.send(&of_no_connection).unwrap();
-    client.send(&of_unknown_version).unwrap();
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
-    assert_eq!(first_byte_of_answer().unwrap() & LONG_HEADER, LONG_HEADER);
-
     client.set_nonblocking(true).unwrap();
-    until("a stateless reset comes", || {
-        client.send(&of_no_connection).unwrap();
-        first_byte_of_answer().is_some_and(|byte| byte & LONG_HEADER == 0)
-    });
+    while client.recv(&mut answer).is_ok() {}
+    // They are answered in order, and the second always is, by a list of versions in a long header.
+    for packet in [of_no_connection, of_unknown_version] {
+        client.send_to(&packet, edge.tls_address()).unwrap();
+    }
+    until("the edge answers", || client.recv(&mut answer).is_ok());
+    answer[0] & LONG_HEADER == 0
+}
+
+#[test]
+fn a_late_packet_gets_no_stateless_reset_but_a_client_that_keeps_sending_does() {
+    let edge = Quic::new("", "", |_| ok("page"));
+    let client = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    assert!(!gets_a_reset(&client, &edge));
+    until("a stateless reset comes", || gets_a_reset(&client, &edge));
+}
+
+#[test]
+fn the_first_packet_after_a_connection_has_ended_gets_a_stateless_reset() {
+    let edge = Quic::new("", "", |_| ok("page"));
+    let client = edge.connect();
+    let socket = client.migrate();
+    client.get("/", "");
+    client.close();
+    edge.until_stat("/connections", 0);
+    assert!(gets_a_reset(&socket, &edge));
 }
 
 #[test]
