@@ -136,6 +136,7 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
                 return incoming.refuse();
             }
         };
+        self.resets.note_opened(incoming.remote_address());
         let Ok(connecting) = incoming.accept() else { return };
         let client = Client {
             server: server.clone(),

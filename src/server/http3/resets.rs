@@ -28,6 +28,11 @@ impl Default for StatelessResets {
 }
 
 impl StatelessResets {
+    /// Ports are used again, so what is known of the address is about an earlier client.
+    pub fn note_opened(&self, client: SocketAddr) {
+        self.0.lock().remove(&client);
+    }
+
     pub fn note_ended(&self, client: SocketAddr, now: Instant) {
         self.0.lock().insert(client, now);
     }
@@ -61,6 +66,14 @@ mod tests {
             let now = start + Duration::from_millis(millis);
             assert_eq!(resets.is_due(address(port), now), expected, "port {port} at {millis} ms");
         }
+    }
+
+    #[test]
+    fn a_new_connection_from_a_used_port_may_send_late_packets() {
+        let (resets, now) = (StatelessResets::default(), Instant::now());
+        resets.note_ended(address(1), now);
+        resets.note_opened(address(1));
+        assert!(!resets.is_due(address(1), now));
     }
 
     #[test]
