@@ -171,8 +171,8 @@ def test_ngtcp2_gets_pages_across_a_new_address(edge: Edge, tmp_path: Path) -> N
     for name in ("misses", "hits"):
         assert ngtcp2(edge.tls_port, tmp_path / name, paths) == [f"page {n}".encode() for n in range(200)]
     assert json.loads(fetch(f"{edge.admin}/stats").body)["hits"] == 200
-    # It is not told to change its keys too. The edge does that within its first 1,000 packets, and this client gives
-    # up if its own turn comes just afterwards.
+    # It is not told to change its keys too. The edge does that within its first 1,000 packets, and this
+    # client gives up if its own turn comes just afterwards.
     for number in range(10):
         [body] = ngtcp2(edge.tls_port, tmp_path / f"moving-{number}", ["/file"], "--change-local-addr=20ms")
         assert (len(body), digest(body)) == (len(FILE), digest(FILE))
