@@ -1,5 +1,6 @@
 //! The settings of the whole process: its listeners, limits, stores and senders of purges.
 
+pub mod acme;
 pub mod cluster;
 pub mod listen;
 pub mod memory;
