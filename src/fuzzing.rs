@@ -48,8 +48,14 @@ pub fn request(input: &[u8]) {
     let Some(request) = canonical(target, headers) else { return };
     let route = &CONFIG.sites.routes[request.route];
     let edge = HeaderValue::from_static("edge");
-    let forwarding =
-        Forwarding { request: &request, route, server: &CONFIG.server, edge: &edge, known: None };
+    let forwarding = Forwarding {
+        request: &request,
+        route,
+        server: &CONFIG.server,
+        edge: &edge,
+        known: None,
+        trace: None,
+    };
     let sent = forwarding.headers_for_cache(Asking::default()).to_map();
     assert_eq!(sent[header::HOST], request.host.as_str());
     assert!(request.target.as_str().starts_with('/'));

@@ -26,7 +26,7 @@ pub use self::progress::PROGRESS_TYPE;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::purge::compat::pattern;
 use self::purge::{api, compat, webhook};
-use self::report::{cluster, history, metrics, purges, sizing, stats, status, tail, top};
+use self::report::{cluster, history, metrics, purges, sizing, slow, stats, status, tail, top};
 pub use self::state::{Admin, Changes, Peer, Unapplied};
 use self::state::{Reply, Shared};
 use self::tools::{audit, explain, warm};
@@ -38,6 +38,7 @@ impl Admin {
             .route("/stats", get(stats::stats))
             .route("/history", get(history::history))
             .route("/top", get(top::top))
+            .route("/slow", get(slow::slow))
             .route("/tail", get(tail::tail))
             .route("/sizing", get(sizing::sizing))
             .route("/metrics", get(metrics::metrics))

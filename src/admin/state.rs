@@ -20,7 +20,7 @@ use crate::config::ConfigError;
 use crate::cpu::CpuPool;
 use crate::flight::Flights;
 use crate::invalidate::{Handled, Invalidator};
-use crate::observe::{Counters, Tail, Timeline};
+use crate::observe::{Counters, SlowRequests, Tail, Timeline};
 use crate::origin::ConfigSnapshot;
 use crate::proxy::Proxy;
 use crate::store::Store;
@@ -36,6 +36,7 @@ pub struct Admin {
     pub counters: Arc<Counters>,
     pub clock: Clock,
     pub tail: Arc<Tail>,
+    pub slow: Arc<SlowRequests>,
     /// Has a token for each visitor's connection.
     pub visitor_tokens: TaskTracker,
     pub ready: AtomicBool,

@@ -11,4 +11,4 @@ pub use self::collect::{Bounds, Reservation, Stop, collect};
 pub use self::content::{Content, SEGMENT, Slicing};
 pub use self::file::{CHUNK, FileBody};
 pub use self::in_place::{Holding, collect_in_place, collect_in_place_while, collect_in_place_within};
-pub use self::outgoing::{Body, BodyStream, Counted, InMemory, Polled, UNCOUNTED};
+pub use self::outgoing::{Body, BodyStream, Counted, Polled, UNCOUNTED};

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use http_body::{Frame, SizeHint};
 
 use super::{Content, FileBody};
-use crate::net::{BoxError, SharedSlot};
+use crate::net::{BoxError, KERNEL_UNSENT, SharedSlot};
 
 /// What a request is counted for anyway covers a piece of this size.
 pub const UNCOUNTED: usize = 2 << 10;
@@ -126,6 +126,17 @@ impl Body {
             Self::Bytes(InMemory::Segments(_, range)) => Some(range.end - range.start),
             Self::File(reader) => Some(reader.range.end - reader.range.start),
             Self::Stream(stream) => stream.remaining(),
+        }
+    }
+
+    /// Its length, if it is all in hand and the kernel will take it at once, however slowly its client reads.
+    #[inline]
+    pub fn length_if_sent_at_once(&self) -> Option<u64> {
+        match self {
+            Self::Bytes(InMemory::Whole(bytes)) => {
+                Some(bytes.len() as u64).filter(|length| *length <= KERNEL_UNSENT)
+            }
+            _ => None,
         }
     }
 

@@ -28,7 +28,7 @@ use crate::body::Body;
 use crate::clock::{Clock, Time};
 use crate::fetch::{self, FetchRequest, Fetcher, LeaderResult, Purpose, RequestContext};
 use crate::flight::{FetchResult, FetchScope, Fetched, Flights, Permit, Sharing, Waiter};
-use crate::observe::{Count, Counters, Forward, Outcome, Reason, Verdict};
+use crate::observe::{self, Count, Counters, Forward, Outcome, Reason, Verdict};
 use crate::origin::{ConfigSnapshot, Received};
 use crate::policy::Request;
 use crate::policy::cache::storability;
@@ -402,7 +402,9 @@ impl Cache {
         if context.standing().is_favoured() {
             waiter.hurry();
         }
+        let waiting = context.time(observe::Step::Wait);
         let result = waiter.wait().await;
+        drop(waiting);
         let now = self.clock.now();
         match judge(
             &self.requester_for(context, waits, now),

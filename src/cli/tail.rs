@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::client::Client;
 use super::lines::Lines;
 use super::output::{Failure, printable, warn};
-use crate::observe::counted;
+use crate::observe::{SLOW_THRESHOLD, Step, counted, milliseconds};
 
 /// An edge that is being upgraded answers again after this, and one that has stopped does not.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -84,5 +84,19 @@ fn describe(line: &Value) -> String {
     let bytes = &line["bytes"];
     let millis = line["duration_ms"].as_f64().unwrap_or(0.0);
     let detail = cache_status.trim_start_matches("selvedge");
-    format!("{time} {client} {method} {host}{target} {status} {cache} {bytes}B {millis:.1}ms{detail}")
+    let timing = timing(line);
+    format!("{time} {client} {method} {host}{target} {status} {cache} {bytes}B {millis:.1}ms{detail}{timing}")
+}
+
+/// As the text log has it.
+fn timing(line: &Value) -> String {
+    let is_slow = line["duration_ms"].as_f64().is_some_and(|took| took >= milliseconds(SLOW_THRESHOLD));
+    let mut text = if is_slow { format!("; delay={}", printable(&line["delay"])) } else { String::new() };
+    for name in Step::ALL.map(|step| format!("{}_ms", step.token())) {
+        text.extend(line[&name].as_f64().map(|took| format!("; {name}={took:.1}")));
+    }
+    for name in ["origin", "trace_id"].into_iter().filter(|name| line[name].is_string()) {
+        text += &format!("; {name}={}", printable(&line[name]));
+    }
+    text
 }

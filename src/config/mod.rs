@@ -28,6 +28,7 @@ pub(crate) use self::process::senders::{
 };
 pub(crate) use self::process::tls;
 use self::process::tls::Tls;
+pub(crate) use self::process::tracing::Tracing;
 pub(crate) use self::read::by_status::{Statuses, statuses};
 pub use self::read::error::ConfigError;
 use self::read::include::{Files, LISTS, Roots};
@@ -64,6 +65,7 @@ pub struct Config {
     pub(crate) tls: Tls,
     pub(crate) admin: Admin,
     pub(crate) access_log: AccessFormat,
+    pub(crate) tracing: Option<Tracing>,
     pub(crate) cache: Cache,
     /// The sites that have a part of `cache.memory` to themselves. A reload leaves these as they were at the start.
     pub(crate) site_memory: BTreeMap<Arc<str>, u64>,
@@ -198,8 +200,8 @@ impl Config {
         overrides: Overrides,
     ) -> Result<Self, ConfigError> {
         let Roots { main: mut root, lists: [sites, webhooks, compat] } = roots;
-        let [server, tls, admin, log, cache, disk, cluster, limits] =
-            ["server", "tls", "admin", "log", "cache", "disk", "cluster", "limits"]
+        let [server, tls, admin, log, tracing, cache, disk, cluster, limits] =
+            ["server", "tls", "admin", "log", "tracing", "cache", "disk", "cluster", "limits"]
                 .map(|name| root.table(name));
         let sites = Sites::read(sites, &mut root, &overrides)?;
         root.finish()?;
@@ -216,6 +218,7 @@ impl Config {
             tls: Tls::read(tls?, &sites)?,
             admin: Admin::read(admin?, &overrides, &sites)?,
             access_log: AccessFormat::read(log?)?,
+            tracing: Tracing::read(tracing?)?,
             cache: Cache::read(cache?, &overrides, &sites)?,
             site_memory: sites
                 .all

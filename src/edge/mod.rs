@@ -8,6 +8,7 @@ mod membership;
 pub(crate) mod ports;
 mod reload;
 mod resume;
+mod span_export;
 pub(crate) mod systemd;
 pub(crate) mod upgrade;
 
@@ -29,6 +30,7 @@ use self::membership::{Membership, Overheard};
 use self::ports::{Ports, Role};
 use self::reload::Reloader;
 use self::resume::Start;
+use self::span_export::SpanExport;
 use crate::admin::{self, Admin, Changes};
 use crate::cache::Cache;
 use crate::clock::Clock;
@@ -38,7 +40,7 @@ use crate::cpu::CpuPool;
 use crate::fetch::Fetcher;
 use crate::invalidate::{Invalidator, Receipt, Successor, nobody};
 use crate::memory::peak::{self, Peak};
-use crate::observe::{AccessLog, Counters, CountersBySite, SPANS};
+use crate::observe::{AccessLog, Counters, CountersBySite, SPANS, SpanQueue};
 use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
 use crate::proxy::{Proxy, refetch_hot_pages};
 use crate::purge::{Purge, PurgeError};
@@ -73,6 +75,7 @@ pub struct Edge {
     /// Once it has left a cluster for an upgrade.
     overheard: Mutex<Option<Overheard>>,
     disk_writer: Option<Writer>,
+    span_export: SpanExport,
     _sweeper: Sweeper,
 }
 
@@ -199,6 +202,7 @@ impl Edge {
             counters: counters.clone(),
             clock: clock.clone(),
             tail: Arc::default(),
+            slow: Arc::default(),
             cpu,
             visitor_tokens: Default::default(),
             ready: true.into(),
@@ -209,6 +213,9 @@ impl Edge {
             unapplied: reloader.unapplied.clone(),
             reload: Box::new(move |applies| reloader.reload(applies)),
         });
+        let (spans, queued_spans) = SpanQueue::new(counters.clone());
+        let span_export =
+            SpanExport::start(queued_spans, snapshot.clone(), counters.clone(), control.first());
         let server = Arc::new(ServerContext {
             proxy,
             snapshot,
@@ -229,6 +236,9 @@ impl Edge {
             is_relay_strained: false.into(),
             draining: admin.draining.clone(),
             tail: admin.tail.clone(),
+            slow: admin.slow.clone(),
+            sampler: Default::default(),
+            spans,
             is_draining: false.into(),
         });
         control.first().spawn(server::make_room(server.clone(), store.clone()));
@@ -287,6 +297,7 @@ impl Edge {
             membership,
             overheard: None.into(),
             disk_writer,
+            span_export,
             _sweeper: sweeper,
         })
     }
@@ -432,7 +443,8 @@ impl Edge {
             tokio::task::spawn_blocking(move || server.access_log.flush()).await.ok();
         })
         .await;
-        let Self { workers, control, mut threads_ended, .. } = self;
+        let Self { workers, control, mut threads_ended, span_export, .. } = self;
+        control.first().spawn(span_export.finish()).await.ok();
         drop((workers, control));
         threads_ended.recv().await;
     }

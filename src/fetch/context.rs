@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Response, Version};
 use crate::body::Slicing;
 use crate::config::Route;
 use crate::memory::CountedConnection;
-use crate::observe::Reason;
+use crate::observe::{Reason, Step, Stopwatch, Timer, Trace};
 use crate::origin::transport::{Located, Search};
 use crate::origin::{ConfigSnapshot, Pinned, Priority, Standing, Upstream};
 use crate::policy::forward::forwarding::Forwarding;
@@ -61,6 +61,10 @@ pub struct ClientInfo {
     pub is_one_of_many: bool,
     pub connection: CountedConnection,
     pub restrictions: Restrictions,
+    /// Absent if nobody waits for the request.
+    pub stopwatch: Option<Arc<Stopwatch>>,
+    /// Given while tracing is on.
+    pub trace: Option<Box<Trace>>,
 }
 
 /// A client that can be sent a response of status 1xx before the final one.
@@ -131,8 +135,9 @@ impl RequestContext {
         request: Request,
         purpose: Purpose,
         standing: Standing,
+        stopwatch: Arc<Stopwatch>,
     ) -> Arc<Self> {
-        Self::without_client(snapshot, request, purpose, Some(standing))
+        Self::without_client(snapshot, request, purpose, Some((standing, stopwatch)))
     }
 
     /// For `explain`, `warm` and `audit`, and for a hot page that is fetched again.
@@ -146,17 +151,18 @@ impl RequestContext {
         Self::without_client(snapshot, request, Purpose::Refresh(copy), None)
     }
 
-    /// `at_peer` is its standing at the node that took it, if another did.
+    /// `at_peer` is given if another node took it: its standing there, and what times it for that node.
     fn without_client(
         snapshot: Arc<ConfigSnapshot>,
         mut request: Request,
         purpose: Purpose,
-        at_peer: Option<Standing>,
+        at_peer: Option<(Standing, Arc<Stopwatch>)>,
     ) -> Arc<Self> {
         snapshot.note_origins_cookies(&mut request);
         // A login must never reach a pooled connection, whoever sends it.
         let pinned = (request.bypass == Some(Reason::ConnectionLogin)).then(Arc::default);
         let restrictions = Restrictions { pinned, is_draining: false };
+        let (standing, stopwatch) = at_peer.unzip();
         let client = ClientInfo {
             spelling: None,
             forwarded: None,
@@ -164,11 +170,13 @@ impl RequestContext {
             is_one_of_many: false,
             connection: CountedConnection::default(),
             restrictions,
+            stopwatch,
+            trace: None,
         };
         let root = Root {
             client,
-            is_from_peer: at_peer.is_some(),
-            standing: at_peer.unwrap_or_default(),
+            is_from_peer: standing.is_some(),
+            standing: standing.unwrap_or_default(),
             has_rate_token: false.into(),
             login_cookies: OnceLock::new(),
         };
@@ -223,6 +231,28 @@ impl RequestContext {
 
     pub fn client(&self) -> &ClientInfo {
         &self.root().client
+    }
+
+    /// What times the visitor's request, if that waits for this one.
+    #[inline]
+    pub fn stopwatch(&self) -> Option<&Stopwatch> {
+        let mut context = self;
+        while !context.purpose.is_unattended() {
+            match &context.cause {
+                Cause::Root(root) => return root.client.stopwatch.as_deref(),
+                Cause::Parent(parent) => context = parent,
+            }
+        }
+        None
+    }
+
+    pub fn time(&self, step: Step) -> Option<Timer<'_>> {
+        Some(self.stopwatch()?.time(step))
+    }
+
+    /// For reading a response's body before the visitor is sent anything.
+    pub fn time_body(&self) -> Option<Timer<'_>> {
+        self.stopwatch().map(Stopwatch::time_body)
     }
 
     pub fn login_cookies(&self) -> &OnceLock<Vec<HeaderValue>> {
@@ -284,7 +314,8 @@ impl RequestContext {
         let request = &self.request;
         let known =
             self.client().forwarded.as_ref().map(|known| known.get_or_init(|| VisitorValues::of(request)));
-        Forwarding { request, route: self.route(), server: &self.snapshot.config.server, edge, known }
+        let trace = self.client().trace.as_deref();
+        Forwarding { request, route: self.route(), server: &self.snapshot.config.server, edge, known, trace }
     }
 
     pub fn route(&self) -> &Route {

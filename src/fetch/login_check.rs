@@ -234,6 +234,7 @@ impl Question<'_> {
             client: request.arrival.client,
             first_origin: None,
             search: None,
+            stopwatch: context.stopwatch(),
         });
         sending.await
     }

@@ -105,6 +105,7 @@ pub async fn exchange(
         client: request.arrival.client,
         first_origin: outgoing.first_origin,
         search,
+        stopwatch: context.stopwatch(),
     });
     let mut received = sending.await;
     if let Ok((response, requested)) = &mut received

@@ -3,7 +3,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{Response, StatusCode};
 use http_body::Body as _;
@@ -16,7 +16,7 @@ use crate::clock::Time;
 use crate::cluster::messages::encode;
 use crate::cluster::peer::{self, Peer, PeerReply, PeerRequest, Want};
 use crate::flight::{FetchResult, Fetched, Flight, Sharing};
-use crate::observe::{Count, Outcome, Reason, Verdict};
+use crate::observe::{Count, Outcome, Reason, Step, Verdict};
 use crate::origin::{OriginBody, Priority, Standing};
 use crate::policy::Audience;
 use crate::policy::cache::storability::Storable;
@@ -136,7 +136,7 @@ async fn ask(
 ) -> Option<(PeerReply, Response<OriginBody>)> {
     let sent = fetcher.clock.now();
     let required = fetcher.cluster.as_ref()?.requirement()?;
-    let request = PeerRequest::new(
+    let mut request = PeerRequest::new(
         &context.request,
         context.route(),
         required,
@@ -144,10 +144,20 @@ async fn ask(
         context.purpose.priority() == Priority::Background,
         standing,
     );
+    request.is_timed = context.stopwatch().is_some();
+    if let Some(trace) = &context.client().trace {
+        request.continue_trace(trace);
+    }
     fetcher.counters.add(Count::PeerRequests, 1);
+    let asked = Instant::now();
+    let _waiting = context.time(Step::Wait);
     let response = peer.call(peer::FETCH, encode(&request)).await;
     let mut response = response.inspect_err(|_| fetcher.counters.add(Count::PeerErrors, 1)).ok()?;
     let mut reply = PeerReply::take(response.headers_mut())?;
+    if let (Some(theirs), Some(stopwatch)) = (peer::take_timing(response.headers_mut()), context.stopwatch())
+    {
+        stopwatch.add_from_peer(&theirs, asked);
+    }
     if let PeerReply::Copy(_, copy) = &mut reply {
         copy.convert_times(sent);
     }
@@ -161,6 +171,8 @@ async fn take(
     response: Response<OriginBody>,
     asked: Time,
 ) -> LeaderResult {
+    let context = fetch.context.clone();
+    let _reading = context.time_body();
     hints::learn_from_peer(&fetch, &reply, &response, asked);
     match reply {
         PeerReply::Failed(outcome) => {

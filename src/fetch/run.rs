@@ -88,7 +88,8 @@ async fn send(fetch: &FetchRequest, method: Method, validating: Option<&Object>)
 /// Takes a response that has a body of its own, and stores it if it may be.
 pub async fn accept(fetch: FetchRequest, (mut response, requested): Received) -> LeaderResult {
     let fetcher = &fetch.fetcher;
-    let context = &fetch.context;
+    let context = &fetch.context.clone();
+    let _reading = context.time_body();
     let origin_status = response.status();
     if origin_status.is_informational()
         || (origin_status == StatusCode::NOT_MODIFIED && !fetch.expects_to_pass)

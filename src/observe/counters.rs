@@ -43,6 +43,9 @@ pub enum Count {
     ClientsDropped,
     /// Connections between requests that were asked to close, to make room for others.
     IdleConnectionsClosed,
+    /// Sampled requests whose spans the collector has taken, and those whose spans were lost.
+    TracesExported,
+    TracesDropped,
     LogLinesDropped,
 }
 

@@ -13,7 +13,9 @@ use serde::Serialize;
 
 use super::outcome::push_number;
 use super::secrets::{push_url, without_secrets};
-use super::{Forward, Outcome, Reason, RequestId};
+use super::{
+    Forward, Outcome, Reason, RequestId, SLOW_THRESHOLD, Step, Timing, Trace, TraceParent, milliseconds,
+};
 use crate::clock::Time;
 use crate::config::AccessFormat;
 
@@ -26,6 +28,13 @@ pub struct Logged {
     host: Option<HeaderValue>,
     referer: Option<HeaderValue>,
     user_agent: Option<HeaderValue>,
+    traced: Option<Box<Traced>>,
+}
+
+enum Traced {
+    /// Tracing is off, and the request's `traceparent` is only passed on.
+    ByCaller(TraceParent),
+    Here(Trace),
 }
 
 pub struct LogLine<'a> {
@@ -39,6 +48,7 @@ pub struct LogLine<'a> {
     pub outcome: &'a Outcome,
     pub bytes: u64,
     pub took: Duration,
+    pub timing: &'a Timing,
 }
 
 #[derive(Serialize)]
@@ -46,13 +56,23 @@ struct JsonLine<'a> {
     time: String,
     id: String,
     client: IpAddr,
+    site: Option<&'a str>,
     method: &'a str,
+    scheme: &'static str,
     host: Cow<'a, str>,
     target: String,
     protocol: String,
     status: u16,
     bytes: u64,
     duration_ms: f64,
+    queue_ms: Option<f64>,
+    connect_ms: Option<f64>,
+    origin_ms: Option<f64>,
+    wait_ms: Option<f64>,
+    visitor_ms: Option<f64>,
+    delay: &'static str,
+    origin: Option<&'a str>,
+    trace_id: Option<String>,
     cache: &'static str,
     cache_status: String,
     reason: Option<&'static str>,
@@ -64,18 +84,23 @@ struct JsonLine<'a> {
 struct TailLine<'a> {
     #[serde(flatten)]
     logged: JsonLine<'a>,
-    site: Option<&'a str>,
-    scheme: &'static str,
     cause: Option<&'static str>,
 }
 
 impl Logged {
+    /// `None` if nothing would show the request. `trace` is given while tracing is on.
     #[inline]
-    pub fn of<B>(request: &Request<B>, format: AccessFormat, is_watched: bool) -> Option<Self> {
+    pub fn of<B>(
+        request: &Request<B>,
+        format: AccessFormat,
+        is_watched: bool,
+        trace: Option<Trace>,
+    ) -> Option<Self> {
         let headers: &HeaderMap = request.headers();
         let detail =
             |name| (is_watched || format != AccessFormat::Text).then(|| headers.get(name).cloned()).flatten();
-        (is_watched || format != AccessFormat::Off).then(|| Self {
+        let traced = || trace.map(Traced::Here).or_else(|| TraceParent::of(headers).map(Traced::ByCaller));
+        (is_watched || format != AccessFormat::Off || trace.is_some()).then(|| Self {
             format,
             method: request.method().clone(),
             uri: request.uri().clone(),
@@ -83,20 +108,46 @@ impl Logged {
             host: headers.get(header::HOST).cloned(),
             referer: detail(header::REFERER),
             user_agent: detail(header::USER_AGENT),
+            traced: traced().map(Box::new),
         })
+    }
+
+    /// For a request that is in no log, but may turn out to be slow.
+    pub fn in_case_slow(method: Method, host: HeaderValue, uri: Uri, version: Version) -> Self {
+        let format = AccessFormat::Off;
+        Self { format, method, uri, version, host: Some(host), referer: None, user_agent: None, traced: None }
+    }
+
+    pub fn goes_to_access_log(&self) -> bool {
+        self.format != AccessFormat::Off
+    }
+
+    /// The edge's part in a trace, while tracing is on.
+    pub fn trace(&self) -> Option<&Trace> {
+        if let Some(Traced::Here(trace)) = self.traced.as_deref() { Some(trace) } else { None }
+    }
+
+    fn trace_id(&self) -> Option<String> {
+        let (Traced::ByCaller(parent) | Traced::Here(Trace { onward: parent, .. })) =
+            self.traced.as_deref()?;
+        Some(hex::encode(parent.trace))
+    }
+
+    pub(super) fn method(&self) -> &str {
+        self.method.as_str()
     }
 
     pub(super) fn path(&self) -> &str {
         self.uri.path()
     }
 
-    fn host(&self) -> &[u8] {
+    pub(super) fn host(&self) -> &[u8] {
         let from_uri = self.uri.authority().map(|authority| authority.as_str());
         let from_uri = from_uri.and_then(|text| text.rsplit('@').next()).map(str::as_bytes);
         from_uri.or(self.host.as_ref().map(HeaderValue::as_bytes)).unwrap_or(b"-")
     }
 
-    fn target(&self) -> &[u8] {
+    pub(super) fn target(&self) -> &[u8] {
         self.uri.path_and_query().map_or("", |target| target.as_str()).as_bytes()
     }
 }
@@ -113,14 +164,25 @@ impl LogLine<'_> {
     }
 
     pub(super) fn write_for_tail(&self, out: &mut BytesMut) {
-        let cause = self.outcome.root_cause().map(Reason::cause).or(self.outcome.forward.map(Forward::cause));
-        let scheme = if self.https { "https" } else { "http" };
-        serde_json::to_writer(
-            out.writer(),
-            &TailLine { logged: self.as_json(), site: self.site, scheme, cause },
-        )
-        .ok();
+        serde_json::to_writer(out.writer(), &self.as_tail_line()).ok();
         out.put_u8(b'\n');
+    }
+
+    /// Its line in the tail, without the two headers, which can be long.
+    pub(super) fn to_keep(&self) -> serde_json::Value {
+        let mut line = self.as_tail_line();
+        line.logged.referer = None;
+        line.logged.user_agent = None;
+        serde_json::to_value(line).unwrap_or_default()
+    }
+
+    pub(super) fn scheme(&self) -> &'static str {
+        if self.https { "https" } else { "http" }
+    }
+
+    fn as_tail_line(&self) -> TailLine<'_> {
+        let cause = self.outcome.root_cause().map(Reason::cause).or(self.outcome.forward.map(Forward::cause));
+        TailLine { logged: self.as_json(), cause }
     }
 
     fn write_text(&self, out: &mut BytesMut) {
@@ -139,12 +201,33 @@ impl LogLine<'_> {
         }
         push_number(out, self.bytes);
         out.extend_from_slice(b"B ");
-        let tenths = self.took.as_micros() as u64 / 100;
-        push_number(out, tenths / 10);
-        out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
+        push_milliseconds(out, self.took);
         out.extend_from_slice(b"ms id=");
         out.extend_from_slice(&self.id.text());
         self.outcome.write_parameters(out);
+        self.write_timing(out);
+    }
+
+    /// More parameters in the manner of `Cache-Status`, under the names that they have in JSON.
+    fn write_timing(&self, out: &mut BytesMut) {
+        if self.took >= SLOW_THRESHOLD {
+            out.extend_from_slice(b"; delay=");
+            out.extend_from_slice(self.timing.delay(self.took).as_bytes());
+        }
+        for (step, took) in self.timing.steps() {
+            for part in ["; ", step.token(), "_ms="] {
+                out.extend_from_slice(part.as_bytes());
+            }
+            push_milliseconds(out, took);
+        }
+        if let Some(origin) = &self.timing.origin {
+            out.extend_from_slice(b"; origin=");
+            push_escaped(out, origin.as_bytes(), false);
+        }
+        if let Some(id) = self.request.trace_id() {
+            out.extend_from_slice(b"; trace_id=");
+            out.extend_from_slice(id.as_bytes());
+        }
     }
 
     fn write_combined(&self, out: &mut BytesMut) {
@@ -167,17 +250,28 @@ impl LogLine<'_> {
         let request = self.request;
         let mut cache_status = BytesMut::from("selvedge");
         self.outcome.write_parameters(&mut cache_status);
+        let time_of = |step| self.timing.of(step).map(|time| milliseconds(time.took));
         JsonLine {
             time: self.arrived.rfc3339().to_string(),
             id: self.id.to_string(),
             client: self.client,
+            site: self.site,
             method: request.method.as_str(),
+            scheme: self.scheme(),
             host: String::from_utf8_lossy(request.host()),
             target: without_secrets(request.target()),
             protocol: format!("{:?}", request.version),
             status: self.status.as_u16(),
             bytes: self.bytes,
-            duration_ms: self.took.as_micros() as f64 / 1000.0,
+            duration_ms: milliseconds(self.took),
+            queue_ms: time_of(Step::Queue),
+            connect_ms: time_of(Step::Connect),
+            origin_ms: time_of(Step::Origin),
+            wait_ms: time_of(Step::Wait),
+            visitor_ms: time_of(Step::Visitor),
+            delay: self.timing.delay(self.took),
+            origin: self.timing.origin.as_deref(),
+            trace_id: request.trace_id(),
             cache: self.outcome.verdict.token(),
             cache_status: String::from_utf8_lossy(&cache_status).into_owned(),
             reason: self.outcome.reason.map(Reason::token),
@@ -185,6 +279,12 @@ impl LogLine<'_> {
             user_agent: request.user_agent.as_ref().map(|agent| String::from_utf8_lossy(agent.as_bytes())),
         }
     }
+}
+
+fn push_milliseconds(out: &mut BytesMut, span: Duration) {
+    let tenths = span.as_micros() as u64 / 100;
+    push_number(out, tenths / 10);
+    out.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
 }
 
 fn push_escaped(out: &mut BytesMut, text: &[u8], quoted: bool) {

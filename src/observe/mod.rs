@@ -1,4 +1,4 @@
-//! The `Outcome` of a request, and its views: `Cache-Status`, the access log and the counters.
+//! The `Outcome` of a request, and its views: `Cache-Status`, the access log, spans and the counters.
 
 mod access_log;
 mod counters;
@@ -8,9 +8,13 @@ mod reason;
 mod request_id;
 mod secrets;
 mod sites;
+mod slow;
+mod spans;
 mod tail;
 mod timeline;
+mod timing;
 mod top;
+mod trace;
 mod words;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -23,9 +27,13 @@ pub use self::reason::Reason;
 pub use self::request_id::RequestId;
 pub use self::secrets::without_secrets;
 pub use self::sites::{CountersBySite, SiteCounters};
+pub use self::slow::{SLOW_THRESHOLD, SLOW_WINDOW, SlowRequests};
+pub use self::spans::{SpanQueue, Spans};
 pub use self::tail::{Filter, MAX_WATCHERS, Tail};
 pub use self::timeline::{Activity, SPANS, Timeline};
+pub use self::timing::{Step, Stopwatch, Timer, Timing, milliseconds};
 pub use self::top::{Tally, Top};
+pub use self::trace::{Sampler, TRACEPARENT, TRACESTATE, Trace, TraceParent};
 pub use self::words::{counted, roughly};
 
 /// A small number that differs between threads, for picking a shard.

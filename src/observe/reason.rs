@@ -157,6 +157,7 @@ reasons! {
     UrlTooLong "url-too-long" "The URL is longer than `limits.url_length`." "";
     BodyTooLarge "body-too-large" "The request's body is larger than `request_body`." "";
     SlowBody "slow-body" "The request's body stalled for longer than `limits.body_timeout`." "";
+    VisitorLeft "visitor-left" "The visitor left, or was dropped, before there was an answer." "";
     Loop "loop" "The request has already passed through this edge." "Point `origins` at the origin, not at the edge.";
 }
 

@@ -28,7 +28,7 @@ use crate::config;
 use crate::flight::Flight;
 use crate::memory::Budget;
 use crate::net::Slot;
-use crate::observe::{Count, CountersBySite, Latency, Reason, SiteCounters};
+use crate::observe::{Count, CountersBySite, Latency, Reason, SiteCounters, Step, Stopwatch, Timer};
 use crate::policy::cache::storability;
 use crate::policy::headers::fields;
 
@@ -40,6 +40,8 @@ pub struct Upstream {
     backends: Vec<Arc<Backend>>,
     /// One for each backend.
     transports: Vec<Arc<dyn Transport>>,
+    /// What the log calls each backend.
+    names: Vec<Arc<str>>,
     rotation: Rotation,
     backup_rotation: Rotation,
     clock: Clock,
@@ -77,6 +79,8 @@ pub struct OriginRequest<'a> {
     pub first_origin: Option<usize>,
     /// For a route that has a `root`: what to look for there, and who is asking.
     pub search: Option<Box<(Search, Visitor<'a>)>>,
+    /// Given if a visitor waits for it.
+    pub stopwatch: Option<&'a Stopwatch>,
 }
 
 /// A response whose hop-by-hop fields are gone, and when it was asked for.
@@ -96,7 +100,19 @@ impl Upstream {
         let in_rotation = settings.root.as_ref().map_or(settings.origins.len(), |root| root.php_fpm.len());
         let rotation = Rotation::new(in_rotation, &settings.weights);
         let backup_rotation = Rotation::new(settings.backup_origins.len(), &settings.backup_weights);
-        Self { limits, settings, backends, transports, rotation, backup_rotation, clock, counters, budget }
+        let names = backends.iter().map(|backend| backend.url.to_string().into()).collect();
+        Self {
+            limits,
+            settings,
+            backends,
+            transports,
+            names,
+            rotation,
+            backup_rotation,
+            clock,
+            counters,
+            budget,
+        }
     }
 
     /// How far behind the edge's time the clock of any of its origins is known to run.
@@ -117,11 +133,13 @@ impl Upstream {
         }
         let in_root = match request.search.take().map(|search| *search) {
             Some((search, visitor)) => {
+                let _looking = request.stopwatch.map(|stopwatch| stopwatch.time(Step::Origin));
                 Some(Box::new(InRoot { located: Box::pin(self.locate(search)).await, visitor }))
             }
             None => None,
         };
         let in_root = in_root.as_deref();
+        let timer = request.stopwatch.map(|stopwatch| stopwatch.time(Step::Queue));
         let (Admission { slot, counted, went_first }, unknown_path_slot) = match in_root {
             Some(in_root) => Box::pin(self.take_slots_in_root(&mut request, in_root)).await?,
             None => self.take_slots(&request).await?,
@@ -135,7 +153,7 @@ impl Upstream {
             self.limits.retries.earn();
         }
         let mut response =
-            self.try_origins(&mut request, in_root, requested).await.inspect_err(|reason| {
+            self.try_origins(&mut request, in_root, requested, timer).await.inspect_err(|reason| {
                 use Reason::{OriginDown, OriginHeadTooLarge, OriginTimeout, OriginUnreachable};
                 let is_origins_fault =
                     matches!(reason, OriginUnreachable | OriginTimeout | OriginDown | OriginHeadTooLarge);
@@ -212,7 +230,19 @@ impl Upstream {
         request: &mut OriginRequest<'_>,
         in_root: Option<&InRoot<'_>>,
         now: Time,
+        timer: Option<Timer<'_>>,
     ) -> Result<Response<OriginBody>, Reason> {
+        let go_on_to = |step| {
+            if let Some(timer) = &timer {
+                timer.go_on_to(step);
+            }
+        };
+        let stopwatch = request.stopwatch;
+        let note_origin = |index: usize, took| {
+            if let Some(stopwatch) = stopwatch {
+                stopwatch.note_origin(&self.names[index], took);
+            }
+        };
         let has_upload = request.upload.progress().is_some();
         let is_paced = request.upload.progress().is_some_and(|progress| !progress.is_finished());
         // Neither an upload nor a call shows by its length how the origin is doing.
@@ -224,6 +254,7 @@ impl Upstream {
         // The last answer that had one of `retry_statuses`. It stands unless another origin answers.
         let mut kept: Option<Box<Result<Response<OriginBody>, Reason>>> = None;
         let mut failure = Reason::OriginDown;
+        let mut longest_try = Duration::ZERO;
         while let Some((index, attempt)) = self.choose(&retries, now, is_open_ended, kept.is_some()) {
             let backend = &self.backends[index];
             let _asked = (!is_open_ended).then(|| backend.results.asked(now));
@@ -242,9 +273,20 @@ impl Upstream {
                 is_upgrade: request.is_upgrade,
                 takes_trailers: request.takes_trailers,
                 is_call: request.is_call,
-                on_connected: &|| attempt.connected(),
+                on_connected: &|| {
+                    attempt.connected();
+                    go_on_to(Step::Origin);
+                },
             };
+            // Until the next try or another fetch names another.
+            note_origin(index, longest_try);
+            let is_folder =
+                in_root.is_some_and(|in_root| in_root.script().is_none()) && index == self.folder();
+            go_on_to(if is_folder { Step::Origin } else { Step::Connect });
             let sent = self.transports[index].send(request.head, upload, &how).await;
+            let took = how.started.elapsed();
+            longest_try = longest_try.max(took);
+            note_origin(index, longest_try);
             if kept.is_some() {
                 self.count_retry(&sent, retries.is_backup(index));
             }
@@ -270,7 +312,7 @@ impl Upstream {
                     continue;
                 }
             };
-            self.counters.observe(Latency::Origin, how.started.elapsed());
+            self.counters.observe(Latency::Origin, took);
             backend.skew.observe(response.headers(), how.date);
             self.judge(backend, attempt, response.status(), is_paced);
             // A visitor who breaks off an upload can break the response too.

@@ -2,6 +2,7 @@
 //! The edits see the same request in each case.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 
@@ -10,11 +11,11 @@ use crate::body::Body;
 use crate::config::matching::rule_index::Variance;
 use crate::config::{OnResponse, Route};
 use crate::deliver::Answer;
-use crate::observe::Reason;
+use crate::observe::{Reason, RequestId, Timing};
 use crate::origin::ConfigSnapshot;
 use crate::policy::Request;
 use crate::policy::cache::{on_response, vary};
-use crate::policy::forward::{alt_svc, cors, location};
+use crate::policy::forward::{alt_svc, cors, location, server_timing};
 use crate::policy::request::access::mark_private;
 
 /// A larger map is not worth keeping.
@@ -29,8 +30,14 @@ thread_local! {
 /// An answer that is ready to be sent. It can be made only here, so none can miss the edits.
 pub struct Edited(Answer);
 
+/// `timing` gives the request's steps and its whole time so far.
 #[inline]
-pub fn edit(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot) -> Edited {
+pub fn edit(
+    mut answer: Answer,
+    request: &Request,
+    snapshot: &ConfigSnapshot,
+    timing: impl FnOnce() -> (Timing, Duration),
+) -> Edited {
     let route = snapshot.route(request);
     let status = answer.response.status();
     if route.error_pages.replace_origins
@@ -61,6 +68,10 @@ pub fn edit(mut answer: Answer, request: &Request, snapshot: &ConfigSnapshot) ->
     }
     if snapshot.config.tls.http3 {
         alt_svc::announce_http3(request, &snapshot.config.server, headers);
+    }
+    if route.server_timing {
+        let (timing, whole) = timing();
+        server_timing::add(&answer.outcome, &timing, whole, headers);
     }
     stamp_and_apply_settings(&mut answer, route);
     let cannot_be_told = |variance: &Variance| {
@@ -122,8 +133,12 @@ impl Edited {
         self.0.response.body()
     }
 
+    /// `id` is the request's in the log.
     #[inline]
-    pub fn into_answer(self) -> Answer {
+    pub fn into_answer(mut self, id: RequestId) -> Answer {
+        if self.0.response.status().as_u16() >= 400 {
+            error_pages::add_request_id(&mut self.0.response, id);
+        }
         self.0
     }
 }

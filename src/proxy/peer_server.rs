@@ -1,6 +1,7 @@
 //! The owner's side of a peer's request. It goes through the cache like a visitor's, with the same coalescing.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::{Response, header};
 
@@ -8,10 +9,10 @@ use super::{Proxy, esi, synthetic};
 use crate::body::Body;
 use crate::cache::{Failure, Served, Source};
 use crate::cluster::Cluster;
-use crate::cluster::peer::{CopyDetails, PeerReply, PeerRequest, Want};
+use crate::cluster::peer::{CopyDetails, PeerReply, PeerRequest, Want, attach_timing};
 use crate::deliver::Answer;
 use crate::fetch::{Purpose, RequestContext};
-use crate::observe::{Count, Outcome, Reason, Verdict};
+use crate::observe::{Count, Outcome, Reason, Stopwatch, Verdict};
 use crate::origin::ConfigSnapshot;
 use crate::store::Meta;
 
@@ -23,26 +24,31 @@ pub async fn answer_peer(
     message: &[u8],
 ) -> Option<Response<Body>> {
     let arrived = proxy.cache.clock.now();
+    let stopwatch = Stopwatch::new(Instant::now());
     let asked: PeerRequest = serde_json::from_slice(message).ok()?;
     let _load = cluster.admit(asked.position).await?;
     let want = asked.want;
+    let is_timed = asked.is_timed;
     let purpose = if asked.background { Purpose::WarmUp } else { Purpose::Visitor };
     let standing = asked.standing;
     let request = asked.into_request(&snapshot.config)?;
     if standing.is_favoured() {
         proxy.cache.flights.hurry(request.key);
     }
-    let (mut reply, mut response) =
-        match reply(proxy, &RequestContext::of_peer(snapshot, request, purpose, standing), want).await {
-            // An event stream could last for hours, and would hold a place at the origin on two nodes.
-            Ok((PeerReply::Answer(Outcome { reason: Some(Reason::EventStream), .. }), _)) => return None,
-            Ok(replied) => replied,
-            Err(failure) => (PeerReply::Failed(failure.outcome), synthetic::error_page(failure).response),
-        };
+    let context = RequestContext::of_peer(snapshot, request, purpose, standing, stopwatch.clone());
+    let (mut reply, mut response) = match reply(proxy, &context, want).await {
+        // An event stream could last for hours, and would hold a place at the origin on two nodes.
+        Ok((PeerReply::Answer(Outcome { reason: Some(Reason::EventStream), .. }), _)) => return None,
+        Ok(replied) => replied,
+        Err(failure) => (PeerReply::Failed(failure.outcome), synthetic::error_page(failure).response),
+    };
     if let PeerReply::Copy(_, details) = &mut reply {
         details.arrived = arrived;
     }
     reply.attach(response.headers_mut());
+    if is_timed {
+        attach_timing(&stopwatch.read().0, response.headers_mut());
+    }
     proxy.cache.counters.add(Count::PeerRequestsServed, 1);
     Some(response)
 }

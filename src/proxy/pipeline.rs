@@ -24,13 +24,14 @@ use super::edit::{self, Edited};
 use super::pass::reads::{Reading, Sent};
 use super::progress::{Found, Progress};
 use super::{Logins, Proxy, admission, esi, synthetic};
+use crate::body::Body;
 use crate::cache::{Failure, Served, Source};
 use crate::clock::Time;
 use crate::config::Route;
 use crate::deliver::Answer;
 use crate::fetch::{ClientInfo, Purpose, RequestContext, Restrictions, send_learned_hints};
 use crate::memory::Budget;
-use crate::observe::{Count, Outcome, Reason, Verdict};
+use crate::observe::{Count, Logged, Outcome, Reason, Stopwatch, Timing, Verdict};
 use crate::origin::{ConfigSnapshot, Standing, Upload};
 use crate::policy::forward::forwarding;
 use crate::policy::request::cookies;
@@ -42,6 +43,7 @@ pub type Answering = Either<Edited, BoxFuture<'static, Edited>>;
 pub struct Incoming<'a> {
     pub arrival: Arrival,
     pub arrived: Time,
+    pub started: Instant,
     pub has_body: bool,
     /// What its head says of its body's length, or else zero.
     pub body_length: u64,
@@ -51,6 +53,8 @@ pub struct Incoming<'a> {
     pub is_draining: bool,
     /// Set to its position in `Sites::all`, for the server's counts.
     pub site: &'a mut Option<usize>,
+    /// If nothing has been kept for a log, it is set for a request that may turn out to be slow.
+    pub logged: &'a mut Option<Logged>,
 }
 
 impl Proxy {
@@ -63,8 +67,19 @@ impl Proxy {
         incoming: Incoming<'_>,
         detach: impl FnOnce(Restrictions) -> (Upload, ClientInfo),
     ) -> Answering {
-        let Incoming { arrival, arrived: now, has_body, body_length, fault, logins, is_draining, site } =
-            incoming;
+        let Incoming {
+            arrival,
+            arrived: now,
+            started,
+            has_body,
+            body_length,
+            fault,
+            logins,
+            is_draining,
+            site,
+            logged,
+        } = incoming;
+        let without_waiting = || (Timing::default(), started.elapsed());
         let routed = match Routed::new(head, arrival, &snapshot.config) {
             Ok(routed) => routed,
             Err(reason) => {
@@ -89,7 +104,7 @@ impl Proxy {
         };
         if has_body && body_length > snapshot.body_limit(&request) {
             let refusal = synthetic::refusal_on(route, Reason::BodyTooLarge);
-            return Either::Left(edit::edit(refusal, &request, snapshot));
+            return Either::Left(edit::edit(refusal, &request, snapshot, without_waiting));
         }
         let restrictions =
             Restrictions { pinned: logins.pinned_for(&request, &snapshot.config.server), is_draining };
@@ -112,9 +127,15 @@ impl Proxy {
                 );
                 answer
             }
-            progress => return self.wait_for_answer(snapshot, request, progress, detach(restrictions), now),
+            progress => {
+                keep_in_case_slow(&request, logged);
+                return self.wait_for_answer(snapshot, request, progress, detach(restrictions), now);
+            }
         };
-        let edited = edit::edit(answer, &request, snapshot);
+        let edited = edit::edit(answer, &request, snapshot, without_waiting);
+        if edited.body().length_if_sent_at_once().is_none() {
+            keep_in_case_slow(&request, logged);
+        }
         let budget = &self.cache.store.budget;
         if admission::lacks_room_to_send(&request.method, edited.body(), budget) {
             let (_, client) = detach(restrictions);
@@ -256,6 +277,12 @@ impl Proxy {
         let entry = served.source.on_response(&context.request, context.route());
         let is_template = esi::marked(context.route(), &served.source).is_some();
         let may_be_personal = entry.is_some() && (is_template || served.may_be_personal(&context.request));
+        let is_in_hand = match &served.source {
+            Source::Object(_) => true,
+            Source::Passed(response) => matches!(response.body(), Body::Bytes(_)),
+            Source::Filling(..) => false,
+        };
+        let _reading = if is_in_hand { None } else { context.time_body() };
         let mut answer = if is_template {
             Box::pin(esi::deliver(self, context, served)).await?
         } else {
@@ -309,7 +336,9 @@ impl Proxy {
             }
             proxy.count_wait(&context, &answer.outcome, started, now);
             let request = &context.request;
-            let edited = edit::edit(answer, request, &context.snapshot);
+            let edited = edit::edit(answer, request, &context.snapshot, || {
+                context.stopwatch().map(Stopwatch::read).unwrap_or_default()
+            });
             if admission::lacks_room_to_send(&request.method, edited.body(), budget) {
                 return once_there_is_room(edited, request, context.client(), context.route(), budget).await;
             }
@@ -381,6 +410,13 @@ fn once_there_is_room(
     Box::pin(async move {
         if may_wait && budget.wait_for_room_to_send(connection).await { edited } else { refusal }
     })
+}
+
+fn keep_in_case_slow(request: &Request, logged: &mut Option<Logged>) {
+    logged.get_or_insert_with(|| {
+        let uri = request.target_as_sent().clone().into();
+        Logged::in_case_slow(request.method.clone(), request.host.header().clone(), uri, request.version)
+    });
 }
 
 fn refused(reason: Reason) -> Failure {

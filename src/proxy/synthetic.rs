@@ -2,7 +2,7 @@
 
 use http::{HeaderValue, Response, StatusCode, header};
 
-use super::error_pages;
+use super::error_pages::{self, OwnPage};
 use crate::body::Body;
 use crate::cache::Failure;
 use crate::config::{OwnAnswer, Respond, Route};
@@ -86,6 +86,7 @@ pub fn error_page_on(route: &Route, failure: Failure) -> Answer {
 pub fn overloaded() -> Answer {
     let mut answer = refusal(Reason::Overloaded);
     *answer.response.body_mut() = Body::empty();
+    answer.response.extensions_mut().insert(OwnPage::Given);
     answer
 }
 
@@ -98,6 +99,7 @@ pub fn error_page(Failure { reason, outcome, must_revalidate }: Failure) -> Answ
         _ => status_for(reason),
     };
     let mut answer = page(status, reason, outcome);
+    answer.response.extensions_mut().insert(OwnPage::BuiltIn);
     let headers = answer.response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     if status == StatusCode::METHOD_NOT_ALLOWED {

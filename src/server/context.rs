@@ -15,7 +15,7 @@ use super::relay::Relay;
 use crate::clock::Clock;
 use crate::memory::Budget;
 use crate::net::{Mirrors, descriptors};
-use crate::observe::{AccessLog, Counters, Tail};
+use crate::observe::{AccessLog, Counters, Sampler, SlowRequests, SpanQueue, Tail};
 use crate::origin::ConfigSnapshot;
 use crate::proxy::Proxy;
 use crate::tls::Certificates;
@@ -38,6 +38,9 @@ pub struct ServerContext {
     pub clock: Clock,
     pub access_log: Arc<AccessLog>,
     pub tail: Arc<Tail>,
+    pub slow: Arc<SlowRequests>,
+    pub sampler: Sampler,
+    pub spans: SpanQueue,
     pub certificates: Arc<Certificates>,
     /// Answers `PURGE` and `/.selvedge/` on the public ports.
     pub own_routes: axum::Router,

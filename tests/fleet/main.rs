@@ -11,4 +11,5 @@ mod partitions;
 mod purging;
 mod relay;
 mod sharing;
+mod timing;
 mod together;

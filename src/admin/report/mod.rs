@@ -6,6 +6,7 @@ pub mod metrics;
 pub mod purges;
 pub mod scope;
 pub mod sizing;
+pub mod slow;
 pub mod stats;
 pub mod status;
 pub mod tail;

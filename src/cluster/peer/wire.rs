@@ -6,12 +6,13 @@ use std::net::IpAddr;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
 use crate::cluster::messages::{Position, encode};
 use crate::config::{Config, Route, Stamp};
-use crate::observe::{Outcome, RequestId};
+use crate::observe::{Outcome, RequestId, TRACEPARENT, TRACESTATE, Timing, Trace};
 use crate::origin::Standing;
 use crate::policy::cache::freshness::FreshnessInfo;
 use crate::policy::cache::vary::Variant;
@@ -25,6 +26,7 @@ pub const COOKIE_NAMES: &str = "/v1/cookie-names";
 pub const ACME: &str = "/v1/acme";
 pub const PING: &str = "/v1/ping";
 static NOTE: HeaderName = HeaderName::from_static("selvedge-note");
+static TIMING: HeaderName = HeaderName::from_static("selvedge-timing");
 
 /// A visitor's request, as the node that took it sees it. An owner that cannot read it declines, and the origin is asked.
 #[derive(Serialize, Deserialize)]
@@ -36,6 +38,9 @@ pub struct PeerRequest {
     /// Only the node that took the request knows of its client's hits.
     #[serde(default)]
     pub standing: Standing,
+    /// Whether the asker wants to hear where the time went. One that does not would store that as a header.
+    #[serde(default)]
+    pub is_timed: bool,
     /// The owner declines unless its configuration gives the same three.
     key: Key,
     partition: Option<Key>,
@@ -122,6 +127,7 @@ impl PeerRequest {
             want,
             background,
             standing,
+            is_timed: false,
             key: request.key,
             partition: request.partition,
             stamp: route.stamp,
@@ -142,6 +148,14 @@ impl PeerRequest {
                 .map(|(name, value)| (name.to_string(), fields::to_text(value.as_bytes())))
                 .collect(),
         }
+    }
+
+    /// The owner passes the request's headers on to the origin, so these make its fetch a part of the asker's trace.
+    pub fn continue_trace(&mut self, trace: &Trace) {
+        let is_new = trace.caller.is_none();
+        self.fields
+            .retain(|(name, _)| TRACEPARENT != name.as_str() && !(is_new && TRACESTATE == name.as_str()));
+        self.fields.push((TRACEPARENT.to_string(), fields::to_text(trace.onward.header().as_bytes())));
     }
 
     pub fn into_request(self, config: &Config) -> Option<Request> {
@@ -171,13 +185,30 @@ impl PeerRequest {
 
 impl PeerReply {
     pub fn attach(&self, headers: &mut HeaderMap) {
-        headers.insert(&NOTE, fields::text_value(STANDARD.encode(encode(self))));
+        attach(&NOTE, self, headers);
     }
 
     pub fn take(headers: &mut HeaderMap) -> Option<Self> {
-        let note: HeaderValue = headers.remove(&NOTE)?;
-        serde_json::from_slice(&STANDARD.decode(note.as_bytes()).ok()?).ok()
+        take(&NOTE, headers)
     }
+}
+
+/// Only for an asker whose request `is_timed`.
+pub fn attach_timing(timing: &Timing, headers: &mut HeaderMap) {
+    attach(&TIMING, timing, headers);
+}
+
+pub fn take_timing(headers: &mut HeaderMap) -> Option<Timing> {
+    take(&TIMING, headers)
+}
+
+fn attach(name: &HeaderName, value: &impl Serialize, headers: &mut HeaderMap) {
+    headers.insert(name, fields::text_value(STANDARD.encode(encode(value))));
+}
+
+fn take<T: DeserializeOwned>(name: &HeaderName, headers: &mut HeaderMap) -> Option<T> {
+    let value: HeaderValue = headers.remove(name)?;
+    serde_json::from_slice(&STANDARD.decode(value.as_bytes()).ok()?).ok()
 }
 
 impl CopyDetails {

@@ -8,3 +8,4 @@ pub mod placement;
 pub mod sections;
 pub mod senders;
 pub mod tls;
+pub mod tracing;

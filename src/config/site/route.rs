@@ -59,6 +59,7 @@ pub struct Route {
     pub compress: bool,
     pub dictionaries: bool,
     pub early_hints: bool,
+    pub server_timing: bool,
     pub own_answer: Option<Box<OwnAnswer>>,
     /// They go before `own_answer`.
     pub redirects: Option<Arc<Redirects>>,
@@ -183,6 +184,7 @@ impl Route {
             compress: false,
             dictionaries: false,
             early_hints: false,
+            server_timing: false,
             own_answer: None,
             redirects: None,
             cors: None,
@@ -221,6 +223,7 @@ impl Route {
         // A rule that turns `compress` off turns the site's `dictionaries` off too.
         self.dictionaries &= self.compress;
         table.set("early_hints", &mut self.early_hints, values::flag)?;
+        table.set("server_timing", &mut self.server_timing, values::flag)?;
         if table.has("origins") || table.has("root") {
             // A site may refuse everything but the paths that its rules send somewhere.
             self.own_answer.take_if(|answer| matches!(**answer, OwnAnswer::Respond(_)));

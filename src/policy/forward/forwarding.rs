@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
 
 use super::visitor::VisitorValues;
 use crate::config::{Esi, Route, Server};
+use crate::observe::{TRACEPARENT, TRACESTATE, Trace};
 use crate::policy::Request;
 use crate::policy::headers::fields::{self, text_value};
 use crate::policy::headers::list::HeaderList;
@@ -20,7 +21,7 @@ static PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 pub static URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 pub static METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 static CDN_LOOP: HeaderName = HeaderName::from_static("cdn-loop");
-static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 static CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
 
 /// Room for our own lines, and for those that a fetch adds.
@@ -35,6 +36,8 @@ pub struct Forwarding<'a> {
     pub edge: &'a HeaderValue,
     /// Those of the first request on its connection.
     pub known: Option<&'a VisitorValues>,
+    /// Given while tracing is on.
+    pub trace: Option<&'a Trace>,
 }
 
 /// What the origin is asked beyond the plain request, in a fetch whose response may be stored.
@@ -160,6 +163,13 @@ impl<'a> Forwarding<'a> {
             self.own_lines(|name, value, meeting| self.merge(&mut headers, name, value, meeting));
         } else {
             self.own_lines(|name, value, _| headers.push(name, value));
+        }
+        if let Some(trace) = self.trace {
+            headers.insert(&TRACEPARENT, trace.onward.header());
+            if trace.caller.is_none() {
+                // It would belong to some other trace than the one that begins here.
+                headers.remove(&TRACESTATE);
+            }
         }
         if let Some(protocol) = &request.upgrade {
             headers.push(&header::CONNECTION, Owned(HeaderValue::from_static("upgrade")));

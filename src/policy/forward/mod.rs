@@ -7,5 +7,6 @@ pub mod location;
 pub mod preconditions;
 pub mod redirect;
 pub mod rewrite;
+pub mod server_timing;
 pub mod urls;
 pub mod visitor;

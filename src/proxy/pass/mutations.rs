@@ -31,7 +31,10 @@ pub async fn purge_for(
         answer::purged_by(mutation, status, parsed.as_ref().map(|parsed| &parsed.value))
     };
     let mut tags = None;
-    if let Ok(pieces) = collect_in_place(response.body_mut(), MAX_INSPECTED, &fetcher.store.budget).await {
+    let reading = context.time_body();
+    let collected = collect_in_place(response.body_mut(), MAX_INSPECTED, &fetcher.store.budget).await;
+    drop(reading);
+    if let Ok(pieces) = collected {
         tags = fetcher.with_decoded(context, response.headers().clone(), pieces, read).await;
     }
     let mut purge = on_site(context, tags.unwrap_or_else(|| answer::purged_by(mutation, status, None)));

@@ -113,7 +113,7 @@ impl Sender {
             };
             // A head that is too large for its client is left out, since the final one can do without it.
             if let Some(head) = coder.encode_head(interim, None, &self.link.server.clock).await {
-                Box::pin(self.write(None, Chunk::new(head, stream, None))).await?;
+                Box::pin(self.write(None, Chunk::new(head, stream, None, None))).await?;
             }
         }
     }
@@ -122,7 +122,7 @@ impl Sender {
     async fn send(&mut self, response: Response<Tracked>, mut coder: Coder) -> Option<Chunk> {
         let (head, mut body) = response.into_parts();
         let stream = body.stream().cloned();
-        let chunk_of = |bytes| Chunk::new(bytes, stream.as_ref(), None);
+        let chunk_of = |bytes| Chunk::new(bytes, stream.as_ref(), None, None);
         let length = body.size_hint().exact().filter(|_| !body.is_end_stream());
         let head = coder.encode_head(Response::from_parts(head, ()), length, &self.link.server.clock).await?;
         self.write(None, chunk_of(head)).await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
+use super::entry::Deferred;
 use crate::memory::Charge;
 use crate::server::conn::stream::Stream;
 
@@ -18,16 +19,23 @@ pub struct Chunk {
 struct Held {
     stream: Option<Arc<Stream>>,
     _charge: Option<Charge>,
+    /// Its request is logged only once this has gone, so that the time of a slow visitor is all there.
+    _entry: Option<Arc<Deferred>>,
 }
 
 impl Chunk {
     #[inline]
-    pub fn new(bytes: Bytes, stream: Option<&Arc<Stream>>, _charge: Option<Charge>) -> Self {
+    pub fn new(
+        bytes: Bytes,
+        stream: Option<&Arc<Stream>>,
+        _charge: Option<Charge>,
+        _entry: Option<Arc<Deferred>>,
+    ) -> Self {
         if let Some(stream) = stream {
             stream.pace.lock().add_unsent(1);
         }
-        let held = (stream.is_some() || _charge.is_some())
-            .then(|| Box::new(Held { stream: stream.cloned(), _charge }));
+        let held = (stream.is_some() || _charge.is_some() || _entry.is_some())
+            .then(|| Box::new(Held { stream: stream.cloned(), _charge, _entry }));
         Self { bytes, held }
     }
 

@@ -1,5 +1,4 @@
-//! Every request's way in and out. It goes to the port's own router, to the edge's own routes or to the pipeline, and is
-//! then counted and logged from its one outcome.
+//! Every request's way in and out. It goes to the port's own router, to the edge's own routes or to the pipeline.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
@@ -9,22 +8,20 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use futures_util::future::{BoxFuture, Either};
-use http::{Method, Response, StatusCode, Version, header};
+use http::{Method, Response, Version, header};
 use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 
-use super::entry::{Deferred, Entry};
 use super::inbound::{Inbound, Received};
+use super::pending::{Pending, Waiting};
 use super::relayed::Relayed;
 use super::routed::route;
 use super::tracked::Tracked;
-use super::tunnel;
-use crate::body::{Body, InMemory};
-use crate::clock::Time;
-use crate::config::Config;
+use crate::body::Body;
+use crate::config::{Config, Tracing};
 use crate::deliver::Answer;
 use crate::fetch::ClientInfo;
-use crate::observe::{Logged, Outcome, Reason, SiteCounters};
+use crate::observe::{Logged, Outcome, Reason, Stopwatch, Trace, TraceParent};
 use crate::origin::{ConfigSnapshot, Upload};
 use crate::policy::Arrival;
 use crate::policy::forward::location;
@@ -32,7 +29,7 @@ use crate::policy::headers::fields;
 use crate::policy::headers::spelling::Spelling;
 use crate::proxy::{Answering, Edited, Incoming, Logins, reserve_for_request, synthetic};
 use crate::server::ServerContext;
-use crate::server::conn::activity::{Activity, Open, RawHead};
+use crate::server::conn::activity::{Activity, RawHead};
 use crate::server::relay::{Destination, Ticket};
 
 /// One connection's view of the edge. `A` is something smaller while the connection rests.
@@ -46,22 +43,6 @@ pub struct Client<A = Arc<Activity>> {
     pub destination: Destination,
     pub activity: A,
     pub logins: Logins,
-}
-
-/// What is kept of a request until it is answered.
-struct Pending {
-    open: Open,
-    /// Its position in `Sites::all`, once that is known.
-    site: Option<usize>,
-    method: Method,
-    version: Version,
-    /// Whether its body will reach the socket as it is, without encryption or frames.
-    verbatim: bool,
-    arrival: Arrival,
-    arrived: Time,
-    started: Instant,
-    logged: Option<Logged>,
-    upgrade: Option<OnUpgrade>,
 }
 
 type Reply = Result<Response<Tracked>, Infallible>;
@@ -99,6 +80,8 @@ impl Client {
             }));
         }
         let snapshot = self.server.snapshot.load();
+        let trace =
+            snapshot.config.tracing.as_ref().map(|tracing| self.trace(&request, tracing, &snapshot.config));
         let mut pending = Pending {
             open,
             site: None,
@@ -111,7 +94,8 @@ impl Client {
             },
             arrived: self.server.clock.now(),
             started: Instant::now(),
-            logged: Logged::of(&request, snapshot.config.access_log, self.server.tail.is_watched()),
+            logged: Logged::of(&request, snapshot.config.access_log, self.server.tail.is_watched(), trace),
+            stopwatch: None,
             upgrade,
         };
         if pending.arrival.client != self.activity.peer {
@@ -122,13 +106,19 @@ impl Client {
         match answering {
             Either::Left(answer) => Either::Left(ready(Ok(pending.finish(answer, &self.server, site)))),
             Either::Right(answering) => {
-                let server = self.server.clone();
-                let site = site.cloned();
-                Either::Right(Box::pin(
-                    async move { Ok(pending.finish(answering.await, &server, site.as_ref())) },
-                ))
+                let waiting = Waiting::new(&mut pending, self.server.clone(), site.cloned());
+                Either::Right(Box::pin(async move {
+                    let edited = answering.await;
+                    Ok(waiting.finish(pending, edited))
+                }))
             }
         }
+    }
+
+    #[inline(never)]
+    fn trace<B>(&self, request: &http::Request<B>, tracing: &Tracing, config: &Config) -> Trace {
+        let caller = TraceParent::of(request.headers());
+        self.server.sampler.trace(caller, config.server.trusts(self.peer), tracing.sample)
     }
 
     #[inline(always)]
@@ -161,12 +151,18 @@ impl Client {
         let expects_continue = has_body && request.headers().contains_key(header::EXPECT);
         let (head, body) = request.into_parts();
         let body_length = if has_body { body.size_hint().lower() } else { 0 };
-        let Pending { open, site, arrival, arrived, upgrade, .. } = pending;
+        let Pending { open, site, arrival, arrived, started, logged, stopwatch, upgrade, .. } = pending;
+        let trace = logged.as_ref().and_then(Logged::trace).copied().map(Box::new);
         let inbound = has_body.then(|| Inbound::new(body, &head.headers, open));
         let detach = |restrictions| {
+            let stopwatch = stopwatch.insert(Stopwatch::new(*started));
             let mut upload = Upload::none();
             if let Some(inbound) = inbound {
-                upload = Upload::from_client(inbound.boxed(), expects_continue, &config.limits);
+                upload = Upload::from_client(
+                    inbound.timed_by(stopwatch.clone()).boxed(),
+                    expects_continue,
+                    &config.limits,
+                );
                 open.paced().pace().lock().upload = upload.progress();
                 if upgrade.is_none() {
                     self.activity.follow(upload.progress());
@@ -184,18 +180,22 @@ impl Client {
                     is_one_of_many: self.activity.is_busy(),
                     connection: self.activity.footprint.counted(),
                     restrictions,
+                    stopwatch: Some(stopwatch.clone()),
+                    trace,
                 },
             )
         };
         let incoming = Incoming {
             arrival: *arrival,
             arrived: *arrived,
+            started: *started,
             has_body,
             body_length,
             fault,
             logins: &self.logins,
             is_draining,
             site,
+            logged,
         };
         server.proxy.handle(snapshot, head, incoming, detach)
     }
@@ -236,66 +236,6 @@ impl Client {
 
 fn from_edge(response: Response<Body>) -> Edited {
     Edited::without_site(Answer::new(response, Outcome::local(Reason::Edge)))
-}
-
-impl Pending {
-    fn finish(
-        self,
-        edited: Edited,
-        server: &Arc<ServerContext>,
-        site: Option<&Arc<SiteCounters>>,
-    ) -> Response<Tracked> {
-        let mut answer = edited.into_answer();
-        answer.fit_to(&self.method);
-        let Answer { mut response, outcome, tunnel } = answer;
-        let status = response.status();
-        let took = self.started.elapsed();
-        server.counters.answered(&outcome, status, took);
-        if let Some(site) = site {
-            site.own.answered(&outcome, status, took);
-        }
-        if self.verbatim && status == StatusCode::OK {
-            server.mirrors.notice(response.body().pieces());
-        }
-        if let (Some(origin), Some(client)) = (tunnel, self.upgrade) {
-            tunnel::start(client, *origin, self.open.activity(), server);
-        }
-        if must_close(self.version, &self.method, &response, outcome.reason) {
-            response.headers_mut().insert(header::CONNECTION, http::HeaderValue::from_static("close"));
-            if self.version == Version::HTTP_10 {
-                // Otherwise hyper adds `keep-alive`, if the client has asked for it.
-                *response.version_mut() = Version::HTTP_10;
-            }
-        }
-        self.open.activity().spell_next_head(&mut response);
-        let entry = Entry {
-            logged: self.logged,
-            arrival: self.arrival,
-            arrived: self.arrived,
-            started: self.started,
-            status,
-            outcome,
-        };
-        // A body that is all in hand is as good as sent, and needs nothing kept for later.
-        let deferred = match response.body() {
-            Body::Bytes(InMemory::Whole(bytes)) => {
-                entry.record(server, site.map(Arc::as_ref), bytes.len() as u64, took);
-                None
-            }
-            _ => Some(Box::new(Deferred { entry, server: server.clone(), site: site.cloned() })),
-        };
-        response.map(|body| Tracked::new(body, self.open, deferred, &server.budget))
-    }
-}
-
-#[inline]
-fn must_close(version: Version, method: &Method, response: &Response<Body>, reason: Option<Reason>) -> bool {
-    // HTTP/1.0 has no chunks, so only the close can end such a body.
-    let ends_by_close =
-        version == Version::HTTP_10 && method != Method::HEAD && response.body().remaining().is_none();
-    ends_by_close
-        || matches!(response.status(), StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT)
-        || matches!(reason, Some(Reason::BadRequest | Reason::RequestHeadTooLarge | Reason::Overloaded))
 }
 
 fn head_size(request: &http::Request<impl Received>) -> u64 {

@@ -1,6 +1,7 @@
 //! A request's body as it comes from the client. It notes when the client is being waited for, and can be cut off.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use http_body::{Body, SizeHint};
 use crate::body::Polled;
 use crate::fetch::TakesInterim;
 use crate::net::{BoxError, Stalled};
+use crate::observe::Stopwatch;
 use crate::server::conn::activity::{Open, Paced};
 
 /// A request's body as its protocol gives it.
@@ -22,6 +24,8 @@ pub struct Inbound<B> {
     paced: Paced,
     /// Its client sends nothing until it hears that it may. Over HTTP/1, hyper says so.
     awaits_continue: bool,
+    stopwatch: Option<Arc<Stopwatch>>,
+    is_awaited: bool,
 }
 
 impl<B> Inbound<B> {
@@ -32,7 +36,20 @@ impl<B> Inbound<B> {
             && headers
                 .get(header::EXPECT)
                 .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
-        Self { body, paced, awaits_continue }
+        Self { body, paced, awaits_continue, stopwatch: None, is_awaited: false }
+    }
+
+    pub fn timed_by(mut self, stopwatch: Arc<Stopwatch>) -> Self {
+        self.stopwatch = Some(stopwatch);
+        self
+    }
+
+    fn set_awaited(&mut self, is_awaited: bool) {
+        if std::mem::replace(&mut self.is_awaited, is_awaited) != is_awaited
+            && let Some(stopwatch) = &self.stopwatch
+        {
+            stopwatch.set_awaiting_upload(is_awaited);
+        }
     }
 }
 
@@ -50,6 +67,7 @@ impl<B: Received> Body for Inbound<B> {
             *interim.status_mut() = StatusCode::CONTINUE;
             stream.send_interim(interim);
         }
+        self.set_awaited(polled.is_pending());
         let mut pace = self.paced.pace().lock();
         if let Poll::Ready(Some(Ok(frame))) = &polled {
             pace.moved(frame.data_ref().map_or(0, |data| data.len()));
@@ -70,6 +88,7 @@ impl<B: Received> Body for Inbound<B> {
 
 impl<B> Drop for Inbound<B> {
     fn drop(&mut self) {
+        self.set_awaited(false);
         self.paced.pace().lock().await_upload(None);
     }
 }

@@ -12,7 +12,7 @@ use super::routed::Routed;
 use super::tracked::Tracked;
 use super::tunnel;
 use crate::body::Body;
-use crate::observe::Reason;
+use crate::observe::{Reason, RequestId};
 use crate::origin::Upload;
 use crate::policy::headers::spelling::Spelling;
 use crate::proxy::{Edited, synthetic};
@@ -68,7 +68,9 @@ impl<B: Received> Relayed<B> {
             Err(error) => {
                 tracing::warn!("cannot relay a request to the process that took over: {error}");
                 server.is_relay_strained.store(true, Relaxed);
-                Edited::without_site(synthetic::refusal(Reason::Draining)).into_answer().response
+                Edited::without_site(synthetic::refusal(Reason::Draining))
+                    .into_answer(RequestId::random())
+                    .response
             }
         };
         if response.status() != StatusCode::SWITCHING_PROTOCOLS && !open.activity().is_multiplexed() {

@@ -1,5 +1,5 @@
 //! A response body as it is sent. It tells the connection whom it is waiting for, and when it
-//! is dropped, logs what was really sent.
+//! is dropped, counts what was really sent.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,6 +18,8 @@ use crate::net::BoxError;
 use crate::server::conn::activity::Open;
 use crate::server::conn::stream::Stream;
 
+/// A piece of up to this size does not put off its request's entry in the log.
+const SENT_AT_ONCE: usize = 16 << 10;
 const LARGE: u64 = 512 << 10;
 /// A response that has sent this much slows down while memory is short.
 const PAUSES_AFTER: u64 = 32 << 10;
@@ -27,7 +29,9 @@ pub struct Tracked {
     body: Body,
     open: Open,
     sent: u64,
-    deferred: Option<Box<Deferred>>,
+    deferred: Option<Arc<Deferred>>,
+    /// Whether its last poll found nothing to send.
+    awaits_body: bool,
     /// Held for one poll, so that what came before it is sent first.
     failure: Option<BoxError>,
     /// What only a body that is not all in hand needs.
@@ -44,7 +48,7 @@ impl Tracked {
     pub fn new(
         mut body: Body,
         mut open: Open,
-        deferred: Option<Box<Deferred>>,
+        deferred: Option<Arc<Deferred>>,
         budget: &Arc<Budget>,
     ) -> Self {
         open.answered();
@@ -64,7 +68,7 @@ impl Tracked {
         }
         let needs_flow = !is_small && !matches!(body, Body::Bytes(_));
         let flow = needs_flow.then(|| Box::new(Flow { budget: budget.clone(), pause: None }));
-        Self { body, open, sent: 0, deferred, failure: None, flow }
+        Self { body, open, sent: 0, deferred, awaits_body: false, failure: None, flow }
     }
 
     pub fn stream(&self) -> Option<&Arc<Stream>> {
@@ -82,7 +86,17 @@ impl Tracked {
             self.open.paced().pace().lock().is_passing = true;
         }
         self.sent += data.len() as u64;
-        Chunk::new(data, stream, charge)
+        let entry = if data.len() > SENT_AT_ONCE { self.deferred.clone() } else { None };
+        Chunk::new(data, stream, charge, entry)
+    }
+
+    #[inline]
+    fn set_awaiting_body(&mut self, is_awaited: bool) {
+        if std::mem::replace(&mut self.awaits_body, is_awaited) != is_awaited
+            && let Some(deferred) = &self.deferred
+        {
+            deferred.stopwatch.set_awaiting_body(is_awaited);
+        }
     }
 
     fn poll_data(&mut self, context: &mut Context<'_>) -> Polled {
@@ -118,6 +132,7 @@ impl http_body::Body for Tracked {
         }
         let polled = self.poll_data(context);
         self.open.set_working(polled.is_pending());
+        self.set_awaiting_body(polled.is_pending());
         match ready!(polled) {
             Some(Ok(frame)) => Poll::Ready(Some(Ok(frame.map_data(|data| self.chunk_of(data))))),
             Some(Err(failure)) => {
@@ -140,8 +155,8 @@ impl http_body::Body for Tracked {
 
 impl Drop for Tracked {
     fn drop(&mut self) {
-        if let Some(Deferred { entry, server, site }) = self.deferred.as_deref() {
-            entry.record(server, site.as_deref(), self.sent, entry.started.elapsed());
+        if let Some(deferred) = &self.deferred {
+            deferred.end_body(self.sent);
         }
     }
 }

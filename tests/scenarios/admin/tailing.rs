@@ -8,7 +8,7 @@ use super::watching::two_sites;
 use crate::support::*;
 
 /// Over HTTP/1.0, so that the lines come without chunks.
-fn watch(edge: &Rig, query: &str) -> impl Iterator<Item = Value> + use<> {
+pub fn watch(edge: &Rig, query: &str) -> impl Iterator<Item = Value> + use<> {
     let head = format!("GET /tail?{query} HTTP/1.0\r\nauthorization: Bearer {TOKEN}\r\n\r\n");
     let Connection(mut input) = Connection::raw(edge.admin_address(), head);
     assert!(Message::read_head(&mut input).unwrap().line.contains(" 200 "));

@@ -20,7 +20,7 @@ use crate::admin::error::ApiError;
 use crate::admin::state::{Admin, Shared};
 use crate::observe::{Count, FORWARDS, Gauge, Latency, Reason, Verdict};
 
-const COUNTS: [(Count, &str, &str); 25] = [
+const COUNTS: [(Count, &str, &str); 27] = [
     (Count::BytesSent, "sent_bytes", "Bytes of body sent to clients."),
     (Count::Collapsed, "coalesced_requests", "Requests that shared another's fetch."),
     (Count::Shed, "shed_requests", "Requests that the origin's queue had no room for."),
@@ -53,6 +53,12 @@ const COUNTS: [(Count, &str, &str); 25] = [
         "Idle connections that were closed to make room.",
     ),
     (Count::ClientsDropped, "dropped_clients", "Slow connections and streams that were ended to make room."),
+    (Count::TracesExported, "exported_traces", "Sampled requests whose spans the collector has taken."),
+    (
+        Count::TracesDropped,
+        "dropped_traces",
+        "Sampled requests whose spans were lost to a slow or failing collector.",
+    ),
     (Count::LogLinesDropped, "dropped_log_lines", "Lines that the access log's reader was too slow for."),
 ];
 
