@@ -17,7 +17,7 @@ USUAL = 1000
 
 @dataclass
 class Difference:
-    """A way in which the edge differs on purpose, or must. docs/limits.md lists these for users."""
+    """A way in which the edge differs on purpose, or must. docs/http-differences.md lists these."""
 
     reason: str
     # With none, the whole exchange differs.
