@@ -92,11 +92,8 @@ class Terminal:
         self.typed = 0
         self.private = self.folder / ".terminal"
         self.private.mkdir()
-        (self.private / ".curlrc").write_text(
-            self.local(
-                "silent\nshow-error\nconnect-to = :80:127.0.0.1:8080\nconnect-to = :443:127.0.0.1:8443\n"
-            )
-        )
+        detours = 'connect-to ":80:127.0.0.1:8080"\nconnect-to ":443:127.0.0.1:8443"\n'
+        (self.private / ".curlrc").write_text(f"silent\nshow-error\n{self.local(detours)}")
         settings = {
             "PATH": f"{binary('selvedge').parent}:{os.environ['PATH']}",
             "CURL_HOME": str(self.private),
