@@ -14,7 +14,7 @@ pub fn hide_secrets(table: &mut Table) {
 fn hide(key: &str, value: &mut Value, in_secret: bool) {
     // Headers for an origin are where its credentials go.
     let is_secret = in_secret
-        || ["token", "secret", "password", "access_key", "secret_key"]
+        || ["token", "secret", "password", "access_key", "secret_key", "hmac"]
             .iter()
             .any(|ending| key.ends_with(ending))
         || matches!(key, "request_headers" | "headers");
@@ -59,7 +59,7 @@ fn hide(key: &str, value: &mut Value, in_secret: bool) {
                 url.replace_range(host + path.., &format!("/{HIDDEN}"));
             }
         }
-        Value::String(url) if key == "health_check" => *url = without_secrets(url.as_bytes()),
+        Value::String(url) if matches!(key, "health_check" | "ask") => *url = without_secrets(url.as_bytes()),
         _ => {}
     }
 }

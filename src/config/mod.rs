@@ -235,9 +235,8 @@ impl Config {
             file: file.map(Path::to_owned),
             overrides,
         };
-        if config.server.listen.is_empty() && (config.tls.listen.is_empty() || config.tls.acme.is_some()) {
-            let message =
-                r#"`listen` is empty, but visitors or ACME need it; write listen = ["127.0.0.1:8080"]"#;
+        if config.server.listen.is_empty() && config.tls.listen.is_empty() {
+            let message = r#"`listen` is empty, but visitors need it; write listen = ["127.0.0.1:8080"]"#;
             return Err(root.error("server", message));
         }
         Ok(config)

@@ -119,6 +119,7 @@ impl Edge {
         let by_site = Arc::new(CountersBySite::new(counters.clone(), threads));
         let certificates = Arc::new(Certificates::default());
         certificates.set_files(&config.tls.certs);
+        tls::load_saved(&config, &certificates);
         let (store, mut repeats) = Store::open(&config, by_site.clone(), &clock).map_err(StartError)?;
         let store = Arc::new(store);
         let routes = store.disk.as_ref().map(|disk| disk.routes()).filter(|routes| !routes.is_empty());
@@ -244,7 +245,7 @@ impl Edge {
         control.first().spawn(server::make_room(server.clone(), store.clone()));
         let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
 
-        let fleet = Fleet::new(certificates.clone(), cluster.clone());
+        let fleet = Fleet::new(certificates.clone(), cluster.clone(), server.clock.clone());
         let mut listening = Listening { ports, server: &server, opened: vec![] };
         let mut membership = None;
         if let Some(cluster) = cluster {

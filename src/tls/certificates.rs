@@ -1,128 +1,101 @@
 //! The certificates in use, chosen by SNI. A file that turns bad leaves its last good reading in use.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
-use x509_parser::extensions::GeneralName;
 
+use super::certificate::{Certificate, Issued};
 use super::ciphers;
-use crate::clock::Time;
+use super::demands::Demands;
+use super::names::{Source, wildcard_for};
+use super::proofs::Proofs;
 use crate::config::pem;
 use crate::config::tls::CertificateFiles;
-use crate::net::BoxError;
 
-/// Each node orders for one name at a time, so this is far more than can be pending.
-const MAX_PROOFS: usize = 256;
-
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Certificates {
-    from_files: RwLock<Vec<(CertificateFiles, Certificate)>>,
-    from_acme: RwLock<BTreeMap<String, Issued>>,
-    /// Answers to ACME challenges, by token, newest first.
-    proofs: Mutex<VecDeque<(String, String)>>,
+    from_files: RwLock<FromFiles>,
+    from_acme: RwLock<FromAcme>,
     last_complaint: Mutex<Vec<String>>,
+    pub(super) proofs: Proofs,
+    pub(super) demands: Demands,
 }
 
-#[derive(Clone, Debug)]
-pub struct Certificate {
-    key: Arc<CertifiedKey>,
-    names: Vec<String>,
-    pub valid_from: Time,
-    pub valid_until: Time,
+#[derive(Default)]
+struct FromFiles {
+    all: Vec<(CertificateFiles, Certificate)>,
+    /// For each name, the position of the first certificate that has it.
+    by_name: HashMap<String, usize>,
 }
 
-/// A certificate from an ACME authority.
-#[derive(Clone)]
-pub struct Issued {
-    pub certificate: Certificate,
-    pub directory: String,
-    /// The key, and then the chain.
-    pub pem: String,
+/// A name is in one of the two. They are apart so that no customer's certificate is shown for another name.
+#[derive(Default)]
+struct FromAcme {
+    listed: BTreeMap<String, Arc<Issued>>,
+    on_demand: HashMap<String, Arc<Issued>>,
 }
 
-impl Issued {
-    pub fn new(directory: &str, pem: String) -> Result<Self, BoxError> {
-        let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
-        let key =
-            CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(pem.as_bytes())?, &pem::crypto())?;
-        Ok(Self { certificate: Certificate::new(Arc::new(key)), directory: directory.into(), pem })
-    }
-}
-
-/// It leaves out the key.
-impl std::fmt::Debug for Issued {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.certificate.fmt(out)
-    }
-}
-
-impl Certificate {
-    pub fn leaf(&self) -> Option<&CertificateDer<'static>> {
-        self.key.cert.first()
-    }
-
-    pub fn new(key: Arc<CertifiedKey>) -> Self {
-        let leaf = key
-            .cert
-            .first()
-            .and_then(|der| x509_parser::parse_x509_certificate(der).ok())
-            .map(|(_, leaf)| leaf);
-        let alternatives = leaf.as_ref().and_then(|leaf| leaf.subject_alternative_name().ok()?);
-        let names =
-            alternatives.iter().flat_map(|extension| &extension.value.general_names).filter_map(|name| {
-                match name {
-                    GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-                    _ => None,
-                }
-            });
-        let time = |seconds: Option<i64>| Time(seconds.unwrap_or(0).max(0) as u64 * 1000);
-        Self {
-            names: names.collect(),
-            valid_from: time(leaf.as_ref().map(|leaf| leaf.validity().not_before.timestamp())),
-            valid_until: time(leaf.as_ref().map(|leaf| leaf.validity().not_after.timestamp())),
-            key: key.clone(),
+impl FromFiles {
+    fn new(all: Vec<(CertificateFiles, Certificate)>) -> Self {
+        let mut by_name = HashMap::new();
+        for (position, (_, certificate)) in all.iter().enumerate() {
+            for name in &certificate.names {
+                by_name.entry(name.clone()).or_insert(position);
+            }
         }
+        Self { all, by_name }
     }
 
-    fn has_name(&self, name: &str) -> bool {
-        self.names.iter().any(|own| own == name)
+    fn get(&self, name: &str) -> Option<&Certificate> {
+        self.by_name.get(name).map(|position| &self.all[*position].1)
     }
+}
 
-    fn has_wildcard_for(&self, name: &str) -> bool {
-        name.split_once('.')
-            .is_some_and(|(_, parent)| self.names.iter().any(|own| own.strip_prefix("*.") == Some(parent)))
+impl FromAcme {
+    fn get(&self, name: &str) -> Option<&Arc<Issued>> {
+        self.listed.get(name).or_else(|| self.on_demand.get(name))
     }
 }
 
 impl Certificates {
     pub fn set_files(&self, files: &[CertificateFiles]) {
-        *self.from_files.write() =
-            files.iter().map(|files| (files.clone(), Certificate::new(files.loaded.clone()))).collect();
+        let all = files.iter().map(|files| (files.clone(), Certificate::new(files.loaded.clone())));
+        let indexed = FromFiles::new(all.collect());
+        *self.from_files.write() = indexed;
     }
 
     /// Reads the files again. This blocks.
     pub fn refresh_files(&self) {
-        let (known, mut complaints) = (self.from_files.read().clone(), vec![]);
+        let known = self.from_files.read().all.clone();
+        let mut changed = HashMap::new();
+        let mut complaints = vec![];
         for (files, current) in known {
             match pem::read_certified_key(&files.cert, &files.key) {
                 Ok(key) if key.cert != current.key.cert => {
-                    tracing::info!("the certificate {} has changed and is now in use", files.cert.display());
-                    let mut all = self.from_files.write();
-                    all.iter_mut()
-                        .filter(|(other, _)| other.cert == files.cert)
-                        .for_each(|entry| entry.1 = Certificate::new(key.clone()));
+                    changed.insert(files.cert, Certificate::new(key));
                 }
                 Ok(_) => {}
                 Err(complaint) => complaints.push(complaint),
             }
+        }
+        if !changed.is_empty() {
+            let mut from_files = self.from_files.write();
+            let mut all = std::mem::take(&mut from_files.all);
+            for (files, certificate) in &mut all {
+                if let Some(new) = changed.get(&files.cert) {
+                    *certificate = new.clone();
+                }
+            }
+            *from_files = FromFiles::new(all);
+        }
+        for path in changed.keys() {
+            tracing::info!("the certificate {} has changed and is now in use", path.display());
         }
         let earlier = std::mem::replace(&mut *self.last_complaint.lock(), complaints.clone());
         for complaint in complaints.iter().filter(|complaint| !earlier.contains(complaint)) {
@@ -130,29 +103,67 @@ impl Certificates {
         }
     }
 
-    pub fn file_covers(&self, name: &str) -> bool {
-        self.from_files
-            .read()
-            .iter()
-            .any(|(_, certificate)| certificate.has_name(name) || certificate.has_wildcard_for(name))
+    pub(super) fn file_covers(&self, name: &str) -> bool {
+        let files = self.from_files.read();
+        files.get(name).or_else(|| files.get(&wildcard_for(name)?)).is_some()
     }
 
-    pub fn issued(&self, name: &str) -> Option<Issued> {
+    /// The certificate that is valid for `name`. An exact name wins over a wildcard, and then a file over ACME.
+    pub(super) fn covering(&self, name: &str) -> Option<Arc<CertifiedKey>> {
+        let exactly = |name: &str| {
+            let from_file = self.from_files.read().get(name).map(|certificate| certificate.key.clone());
+            from_file.or_else(|| Some(self.from_acme.read().get(name)?.certificate.key.clone()))
+        };
+        exactly(name).or_else(|| exactly(&wildcard_for(name)?))
+    }
+
+    /// For a client that gives no name, or one that nothing covers.
+    fn fallback(&self) -> Option<Arc<CertifiedKey>> {
+        let from_file = self.from_files.read().all.first().map(|(_, certificate)| certificate.key.clone());
+        from_file.or_else(|| Some(self.from_acme.read().listed.values().next()?.certificate.key.clone()))
+    }
+
+    pub(super) fn issued(&self, name: &str) -> Option<Arc<Issued>> {
         self.from_acme.read().get(name).cloned()
     }
 
-    pub fn set_issued(&self, name: &str, issued: Issued) {
-        self.from_acme.write().insert(name.to_owned(), issued);
+    pub(super) fn all_issued(&self) -> Vec<(String, Source, Arc<Issued>)> {
+        let from_acme = self.from_acme.read();
+        let listed = from_acme.listed.iter().map(|entry| (entry, Source::Listed));
+        let on_demand = from_acme.on_demand.iter().map(|entry| (entry, Source::OnDemand));
+        listed
+            .chain(on_demand)
+            .map(|((name, issued), source)| (name.clone(), source, issued.clone()))
+            .collect()
     }
 
+    pub(super) fn on_demand_count(&self) -> usize {
+        self.from_acme.read().on_demand.len()
+    }
+
+    pub(super) fn set_issued(&self, name: &str, source: Source, issued: Arc<Issued>) {
+        let FromAcme { listed, on_demand } = &mut *self.from_acme.write();
+        match source {
+            Source::Listed => {
+                on_demand.remove(name);
+                listed.insert(name.to_owned(), issued);
+            }
+            Source::OnDemand => {
+                listed.remove(name);
+                on_demand.insert(name.to_owned(), issued);
+            }
+        }
+    }
+
+    pub(super) fn remove_issued(&self, name: &str) {
+        let mut from_acme = self.from_acme.write();
+        from_acme.listed.remove(name);
+        from_acme.on_demand.remove(name);
+    }
+
+    /// The answer to an HTTP challenge.
     pub fn proof(&self, token: &str) -> Option<String> {
-        self.proofs.lock().iter().find(|(known, _)| known == token).map(|(_, proof)| proof.clone())
-    }
-
-    pub fn set_proof(&self, token: String, proof: String) {
-        let mut proofs = self.proofs.lock();
-        proofs.push_front((token, proof));
-        proofs.truncate(MAX_PROOFS);
+        self.proofs.http(token)
     }
 
     pub fn acceptor(self: &Arc<Self>) -> io::Result<TlsAcceptor> {
@@ -171,21 +182,16 @@ impl Certificates {
 }
 
 impl ResolvesServerCert for Certificates {
-    /// An exact name wins, then a wildcard, then the first certificate.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let name = hello.server_name().unwrap_or_default().to_ascii_lowercase();
-        let files = self.from_files.read();
-        let issued = self.from_acme.read();
-        let all = || {
-            files
-                .iter()
-                .map(|(_, certificate)| certificate)
-                .chain(issued.values().map(|issued| &issued.certificate))
-        };
-        let chosen = all().find(|certificate| certificate.has_name(&name));
-        chosen
-            .or_else(|| all().find(|certificate| certificate.has_wildcard_for(&name)))
-            .or(all().next())
-            .map(|c| c.key.clone())
+        // rustls gives the name in lower case.
+        let covering = hello.server_name().and_then(|name| self.covering(name.trim_end_matches('.')));
+        covering.or_else(|| self.fallback())
+    }
+}
+
+/// rustls requires this of a resolver.
+impl std::fmt::Debug for Certificates {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Certificates").finish_non_exhaustive()
     }
 }

@@ -1,9 +1,7 @@
-"""Certificates by ACME from pebble, which really fetches the HTTP challenge. All of it is on loopback."""
+"""Certificates by ACME from pebble, which really tries each challenge. All of it is on loopback."""
 
-import contextlib
+import base64
 import http.client
-import http.server
-import json
 import re
 import ssl
 import stat
@@ -11,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from authority import HOSTS, Authority
-from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port, in_background
+from authority import HOSTS, Answer, Authority
+from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port, run
 from release import health_check
 
 
@@ -51,7 +49,7 @@ def test_a_restart_reuses_the_account_and_the_certificates(authority: Authority)
     before = [authority.certificate(edge, host) for host in HOSTS]
     assert edge.process.stop() == 0
 
-    # Hosts are taken in order, so once the new one is certified the old ones have been passed over.
+    # All hosts are looked at together, so once the new one is certified the old ones have been passed over.
     added = "wiki.selvedge.test"
     edge = authority.edge((*HOSTS, added))
     authority.certificate(edge, added)
@@ -108,19 +106,10 @@ def test_a_failed_challenge_is_explained_and_plain_http_goes_on(authority: Autho
 
 
 def test_in_a_fleet_one_node_orders_and_all_answer_the_challenge(authority: Authority) -> None:
-    programs, nats = authority.programs, free_port()
-    programs.start("nats-server", "-js", "-sd", "nats", "-a", "127.0.0.1", "-p", str(nats)).prints("is ready")
+    programs = authority.programs
 
     def settings(node: int, certified: bool) -> str:
-        cluster = f"""
-            [cluster]
-            node = "node-{node}"
-            nats = "nats://127.0.0.1:{nats}"
-            listen = "127.0.0.1:0"
-            secret = "a secret of this fleet alone"
-        """
-        hosts = HOSTS if certified else ("wiki.selvedge.test",)
-        return cluster + authority.settings(hosts, acme=f'state_dir = "acme-{node}"')
+        return authority.node_settings(node, HOSTS if certified else ("wiki.selvedge.test",))
 
     # Pebble reaches only the first node, which does not know the names until they are certified.
     first = programs.edge(settings(0, certified=False), port=authority.challenge_port)
@@ -148,45 +137,27 @@ def test_a_certificate_that_cannot_be_saved_is_used(authority: Authority, tmp_pa
     host = HOSTS[0]
     (tmp_path / f"acme/127.0.0.1_{authority.port}_dir/{host}.pem").mkdir(parents=True)
     edge = authority.edge()
-    # Hosts are taken in order, and again from the first.
     assert len({authority.certificate(edge, host) for host in (*HOSTS, host)}) == 2
     edge.process.prints("the certificate is in use, but a restart will lose it")
     assert authority.orders() == 2
 
 
-def test_a_certificate_is_renewed_when_the_authority_asks(authority: Authority, tmp_path: Path) -> None:
+def test_a_certificate_is_renewed_when_the_authority_asks(authority: Authority) -> None:
     host, asked = HOSTS[0], []
-    trust = ssl.create_default_context(cafile=tmp_path / "pebble.pem")
-    with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", authority.port, context=trust)) as api:
-        api.request("GET", "/dir")
-        directory = json.load(api.getresponse())
 
-    class Advice(http.server.BaseHTTPRequestHandler):
-        """Pebble's directory, with the renewal information that this version of it lacks."""
+    def advise(target: str, _: bytes) -> Answer:
+        """The renewal information that this version of Pebble lacks."""
+        asked.append(target)
+        window = {"start": "2020-01-01T00:00:00Z", "end": "2020-01-02T00:00:00Z"}
+        return 200, {"Retry-After": "21600"}, {"suggestedWindow": window}
 
-        def do_GET(self) -> None:
-            answer = {**directory, "renewalInfo": f"https://127.0.0.1:{server.server_port}/renewal"}
-            if self.path.startswith("/renewal/"):
-                asked.append(self.path)
-                answer = {"suggestedWindow": {"start": "2020-01-01T00:00:00Z", "end": "2020-01-02T00:00:00Z"}}
-            self.send_response(200)
-            self.send_header("Retry-After", "21600")
-            self.send_header("Content-Length", str(len(json.dumps(answer))))
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "pebble.pem", tmp_path / "pebble.key")
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Advice)
-    server.socket = context.wrap_socket(server.socket, server_side=True)
-    with in_background(server):
-        settings = authority.settings((host,)).replace(f":{authority.port}/", f":{server.server_port}/")
-        edge = authority.programs.edge(settings, port=authority.challenge_port)
-        first = authority.certificate(edge, host)
-        assert edge.process.stop() == 0
-        edge = authority.programs.edge(settings, port=authority.challenge_port)
-        edge.process.until("it is renewed", lambda: authority.certificate(edge, host) != first)
-    assert re.fullmatch(r"/renewal/[\w-]+\.[\w-]+", asked[0])
+    authority.take_over("renewalInfo", advise)
+    edge = authority.edge((host,))
+    first = authority.certificate(edge, host)
+    assert edge.process.stop() == 0
+    edge = authority.edge((host,))
+    edge.process.until("it is renewed", lambda: authority.certificate(edge, host) != first)
+    assert re.fullmatch(r"/renewalInfo/[\w-]+\.[\w-]+", asked[0])
     assert authority.pebble.output().count("POST /finalize-order") == 2
 
 
@@ -214,3 +185,109 @@ def test_the_images_settings_suit_a_mounted_file(authority: Authority, tmp_path:
     assert authority.programs.start(*check).child.wait(PATIENCE) == 0
     assert process.stop() == 0
     assert authority.programs.start(*check).child.wait(PATIENCE) == 1
+
+
+def test_tls_alpn_is_used_when_there_is_no_plain_listener(authority: Authority, tmp_path: Path) -> None:
+    settings = authority.settings(tls_port=authority.tls_challenge_port)
+    (tmp_path / "edge.toml").write_text("server.listen = []\n" + settings)
+    process = authority.programs.start(binary("selvedge"), "serve", "--admin", "0")
+    edge = Edge(process, "", "", process.prints(r"listening on (https://\S+)")[1])
+    for host in HOSTS:
+        authority.certificate(edge, host)
+        with authority.connect(edge, host) as connection:
+            assert front_page(connection) == (200, b"from the origin")
+    assert authority.orders() == len(HOSTS)
+
+
+def test_tls_alpn_follows_a_failed_http_challenge_and_is_then_tried_first(authority: Authority) -> None:
+    edge = authority.programs.edge(authority.settings(HOSTS[:1], tls_port=authority.tls_challenge_port))
+    authority.certificate(edge, HOSTS[0])
+    edge.process.prints("has passed the TLS-ALPN challenge, after the HTTP challenge failed")
+    assert authority.orders() == 2
+
+    assert edge.config
+    edge.config.write_text(authority.settings(HOSTS, tls_port=authority.tls_challenge_port))
+    assert fetch(f"{edge.admin}/reload", method="POST").status == 200
+    authority.certificate(edge, HOSTS[1])
+    assert authority.orders() == 3
+
+
+def test_in_a_fleet_any_node_answers_tls_alpn(authority: Authority) -> None:
+    # Pebble reaches only the TLS port of the first node, which does not know the other's name.
+    first = authority.programs.edge(
+        authority.node_settings(0, HOSTS[:1], tls_port=authority.tls_challenge_port)
+    )
+    second = authority.programs.edge(authority.node_settings(1, HOSTS[1:]))
+    authority.certificate(second, HOSTS[1])
+    assert authority.served(first, HOSTS[1]) is None
+
+
+def test_an_external_account_is_bound_on_each_node_and_its_key_is_never_logged(programs: Programs) -> None:
+    key, wrong = (base64.urlsafe_b64encode(bytes(range(n, n + 32))).decode() for n in (220, 0))
+    authority = Authority(
+        programs, externalAccountBindingRequired=True, externalAccountMACKeys={"customer": key.rstrip("=")}
+    )
+    eab = 'eab = { key_id = "customer", hmac = { env = "EAB_HMAC" } }'
+    for acme, hmac, advice in (("", key, "set `tls.acme.eab`"), (eab, wrong, "check `key_id` and `hmac`")):
+        edge = programs.edge(authority.settings(acme=acme), env={"EAB_HMAC": hmac})
+        edge.process.prints(f"cannot make an account: the authority says .*{advice}")
+        edge.process.kill()
+    assert authority.orders() == 0
+
+    for node, port in enumerate((authority.challenge_port, 0)):
+        settings = authority.node_settings(node, HOSTS[: node + 1], eab)
+        authority.certificate(programs.edge(settings, port, env={"EAB_HMAC": key}), HOSTS[node])
+    logs = "".join(process.output() for process in programs.started if process.name == "selvedge")
+    assert key[:20] not in logs
+    assert wrong[:20] not in logs
+
+
+def test_a_refused_name_gets_the_authoritys_words_and_holds_up_no_other(programs: Programs) -> None:
+    authority = Authority(programs, domainBlocklist=[HOSTS[0]])
+    edge = authority.edge()
+    authority.certificate(edge, HOSTS[1])
+    line = edge.process.prints(f"cannot get a certificate for {HOSTS[0]}: (.*)")[1]
+    assert re.fullmatch(
+        r'the authority says ".*forbidden.*" \(rejectedIdentifier\); trying again in 10m', line
+    )
+
+
+def test_a_rate_limit_holds_for_the_fleet_and_across_a_reload_and_a_restart(authority: Authority) -> None:
+    programs, orders = authority.programs, []
+
+    def limit(target: str, _: bytes) -> Answer:
+        orders.append(target)
+        problem = {"type": "urn:ietf:params:acme:error:rateLimited", "detail": "too many certificates"}
+        return 429, {"Retry-After": "86400"}, problem
+
+    def start(node: int) -> Edge:
+        return programs.edge(authority.node_settings(node, HOSTS[:1]))
+
+    authority.take_over("newOrder", limit)
+    words = r'the authority says "too many certificates" \(rateLimited\)'
+    first = start(0)
+    first.process.prints(f"{words}; trying again in 1day")
+
+    # A change to [tls.acme] makes it forget its own failures, and look at the name again.
+    assert first.config
+    first.config.write_text(authority.node_settings(0, HOSTS[:1], 'renew_before = "10d"'))
+    assert fetch(f"{first.admin}/reload", method="POST").status == 200
+    first.process.prints(f"{words}; waiting until")
+
+    second = start(1)
+    second.process.prints(f"{words}; waiting until")
+    second.process.until("it has saved the wait", lambda: list(programs.folder.glob("acme-1/*/limits.json")))
+    assert (first.process.stop(), second.process.stop()) == (0, 0)
+    start(1).process.prints(f"{words}; waiting until")
+    assert len(orders) == 1
+
+
+def test_the_guides_files_are_valid(programs: Programs) -> None:
+    folder = programs.folder
+    programs.certificate("example.com")
+    files = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/certificates.md").read_text(), re.DOTALL)
+    assert len(files) >= 7
+    secrets = {"EAB_HMAC": "aGVsbG8", "SELVEDGE_CLUSTER_SECRET": "a secret of this fleet alone"}
+    for text in files:
+        (folder / "edge.toml").write_text(text.replace("/usr/local/bin/set-txt", "/bin/true"))
+        run(binary("selvedge"), "check", folder / "edge.toml", env=secrets)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustls::sign::CertifiedKey;
 
-pub use super::acme::Acme;
+pub use super::acme::{Acme, DnsHook, OnDemand};
 use crate::config::read::pem::read_certified_key;
 use crate::config::read::table::{Result, Table};
 use crate::config::read::values;

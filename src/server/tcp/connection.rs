@@ -6,6 +6,8 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 use super::batched::{Queue, TLS_BATCH};
 use super::proxy_protocol::{self, Proxied};
@@ -16,6 +18,7 @@ use crate::server::conn::activity::Activity;
 use crate::server::conn::stopping::unless_stopping;
 use crate::server::request::handler::Client;
 use crate::server::{Port, ServerContext};
+use crate::tls;
 
 /// It gives the next stage. Each is a future of its own, so that a connection holds only what its present stage needs.
 struct Stage(BoxFuture<'static, Option<Stage>>);
@@ -64,14 +67,35 @@ async fn open(
     };
     let stream = Socket::new(stream, (!client.tls).then(|| client.server.mirrors.clone()));
     let Some(acceptor) = port.tls else { return Some(choose_protocol(Speaking::new(stream, client))) };
-    let timeout = client.server.snapshot.load().config.limits.handshake_timeout;
-    let handshake = async {
-        let accepting = tokio::time::timeout(timeout, acceptor.accept(stream));
-        Some(Box::new(unless_stopping(&client.server, accepting).await?.ok()?.ok()?))
-    };
-    let mut stream = Box::pin(handshake).await?;
+    let mut stream = handshake(stream, acceptor, &client).await?;
     stream.get_mut().1.set_buffer_limit(Some(TLS_BATCH));
     Some(choose_protocol(Speaking::new(stream, client)))
+}
+
+fn handshake<'a>(
+    stream: Socket,
+    acceptor: TlsAcceptor,
+    client: &'a Client,
+) -> BoxFuture<'a, Option<Box<TlsStream<Socket>>>> {
+    let server = &*client.server;
+    let snapshot = server.snapshot.load();
+    if client.private.is_none() && tls::depends_on_hello(&snapshot.config, &server.certificates) {
+        return Box::pin(async move {
+            let accepting = tls::accept_by_hello(
+                stream,
+                &acceptor,
+                &server.certificates,
+                &server.snapshot,
+                &server.clock,
+            );
+            unless_stopping(server, accepting).await?.map(Box::new)
+        });
+    }
+    let timeout = snapshot.config.limits.handshake_timeout;
+    Box::pin(async move {
+        let accepting = tokio::time::timeout(timeout, acceptor.accept(stream));
+        Some(Box::new(unless_stopping(server, accepting).await?.ok()?.ok()?))
+    })
 }
 
 async fn read_proxy_header(stream: &mut TcpStream, proxy: IpAddr, server: &ServerContext) -> Option<Proxied> {

@@ -1,38 +1,42 @@
-//! Deciding when each name needs a certificate, and getting it from the state folder, a peer or the authority.
+//! The loop that starts a task for each name that needs one: at a handshake's demand, and at every `refresh_interval`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use tokio::task::{Id, JoinError, JoinSet, spawn_blocking};
+use tokio::time::Instant;
 
-use super::authority::{self, ORDER_TIMEOUT};
 use super::fleet::Fleet;
-use super::state::{certificate_path, save};
+use super::obtain::{MAX_ON_DEMAND, Shared, Task};
+use super::schedule::Schedule;
+use super::state;
+use super::wanted::{Wanted, is_wanted_on_demand, uncovered_wildcards};
 use crate::clock::{Clock, Time};
 use crate::config::tls::Acme;
-use crate::net::BoxError;
 use crate::origin::ConfigSnapshot;
 use crate::tls::Certificates;
-use crate::tls::certificates::{Certificate, Issued};
+use crate::tls::names::Source;
 
-const FIRST_RETRY: Duration = Duration::from_secs(5);
-const LONGEST_RETRY: Duration = Duration::from_secs(6 * 3600);
-/// Other nodes leave a name to one that is failing at it for at most this long.
-const LONGEST_CLAIM: Duration = Duration::from_secs(600);
-/// Bounds on the time between two questions to the authority about one certificate.
-const SOONEST_ADVICE: Duration = Duration::from_secs(60);
-const LATEST_ADVICE: Duration = Duration::from_secs(6 * 3600);
-const ADVICE_TIMEOUT: Duration = Duration::from_secs(20);
+/// Tasks at once that no handshake has started. Other names that are due get a later turn.
+const MAX_BACKGROUND_TASKS: usize = 512;
+/// How long a name on demand that has no certificate is remembered, once it may be tried again.
+const FAILURES_KEPT: Duration = Duration::from_hours(24);
 
-/// What is known of one name's current certificate.
-#[derive(Default)]
-struct Schedule {
-    /// After a failure: when to try again, and how long that wait is.
-    retry: Option<(Time, Duration)>,
-    /// When the authority wants it renewed, and when to ask again.
-    advised: Option<Time>,
-    ask_at: Time,
+struct Renewer {
+    shared: Arc<Shared>,
+    /// The settings for which the state folder was last read.
+    settings: Option<Acme>,
+    /// The folders whose leftover TXT records have been seen to.
+    cleaned: HashSet<PathBuf>,
+    warned_of: Vec<String>,
+    schedules: HashMap<String, Schedule>,
+    tasks: JoinSet<Schedule>,
+    /// The name of each task, and whether a handshake started it.
+    task_names: HashMap<Id, (String, bool)>,
+    running: HashSet<String>,
 }
 
 /// Keeps every certificate current, from files and by ACME, for as long as it runs.
@@ -42,137 +46,207 @@ pub async fn keep_certified(
     fleet: Arc<Fleet>,
     clock: Clock,
 ) {
+    let _closing = certificates.demands.close_on_drop();
     let interval = || snapshot.load().config.tls.refresh_interval;
     let files = async {
         loop {
             tokio::time::sleep(interval()).await;
             let certificates = certificates.clone();
-            tokio::task::spawn_blocking(move || certificates.refresh_files()).await.ok();
+            spawn_blocking(move || certificates.refresh_files()).await.ok();
         }
     };
     let orders = async {
-        let mut schedules = HashMap::new();
+        let mut renewer = Renewer::new(Shared::new(certificates.clone(), fleet, clock));
+        let mut next_round = Instant::now();
         loop {
-            renew_due(&snapshot.load_full(), &certificates, &fleet, &clock, &mut schedules).await;
-            // Two nodes that have each given way to the other must not meet again.
-            tokio::time::sleep(interval().mul_f64(0.5 + fastrand::f64())).await;
+            tokio::select! {
+                biased;
+                () = tokio::time::sleep_until(next_round) => {
+                    renewer.start_due(&snapshot.load_full()).await;
+                    next_round = Instant::now() + interval();
+                }
+                Some(ended) = renewer.tasks.join_next_with_id() => renewer.finish(ended),
+                name = certificates.demands.next() => renewer.start_demanded(name, &snapshot.load_full()),
+            }
         }
     };
     tokio::join!(files, orders);
 }
 
-async fn renew_due(
-    snapshot: &ConfigSnapshot,
-    certificates: &Certificates,
-    fleet: &Fleet,
-    clock: &Clock,
-    schedules: &mut HashMap<String, Schedule>,
-) {
-    let Some(acme) = &snapshot.config.tls.acme else { return };
-    let mut names = Acme::names(&snapshot.config.sites);
-    names.retain(|name| !certificates.file_covers(name));
-    for name in names.iter().filter(|name| certificates.issued(name).is_none()) {
-        if let Ok(saved) = std::fs::read_to_string(certificate_path(acme, name))
-            && let Ok(issued) = Issued::new(&acme.directory, saved)
-        {
-            certificates.set_issued(name, issued);
+impl Renewer {
+    fn new(shared: Shared) -> Self {
+        Self {
+            shared: Arc::new(shared),
+            settings: None,
+            cleaned: HashSet::new(),
+            warned_of: vec![],
+            schedules: HashMap::new(),
+            tasks: JoinSet::new(),
+            task_names: HashMap::new(),
+            running: HashSet::new(),
         }
     }
-    for name in names {
-        let schedule = schedules.entry(name.clone()).or_default();
-        let now = clock.wall();
-        let current = certificates.issued(&name).map(|issued| issued.certificate);
-        if let Some(current) = &current
-            && now < schedule.renewal_time(current, acme, now).await
+
+    fn start_demanded(&mut self, name: String, snapshot: &Arc<ConfigSnapshot>) {
+        self.follow_settings(snapshot);
+        let certificates = &self.shared.certificates;
+        if self.running.contains(&name) {
+            // Its handshakes go on when that task ends.
+        } else if certificates.issued(&name).is_none()
+            && is_wanted_on_demand(&name, &snapshot.config, certificates)
         {
-            continue;
+            self.start(name, Source::OnDemand, true, snapshot);
+        } else {
+            certificates.demands.finish(&name, true, self.shared.clock.wall());
         }
-        match obtain(&name, current.as_ref(), schedule, now, acme, fleet).await {
-            Ok(None) => {}
-            Ok(Some(issued)) => {
-                tracing::info!(
-                    "got a certificate for {name}, valid until {}",
-                    issued.certificate.valid_until.rfc3339()
-                );
-                if let Err(error) = save(&certificate_path(acme, &name), issued.pem.as_bytes()) {
-                    tracing::error!("{error}; the certificate is in use, but a restart will lose it");
+    }
+
+    async fn start_due(&mut self, snapshot: &Arc<ConfigSnapshot>) {
+        self.follow_settings(snapshot);
+        let shared = self.shared.clone();
+        shared.certificates.proofs.forget_old();
+        shared.fleet.forget_old();
+        self.warn_of_wildcards(snapshot);
+        let Some(acme) = &snapshot.config.tls.acme else { return };
+        let now = shared.clock.wall();
+        let wanted = Wanted::new(&snapshot.config, &shared.certificates, |name| self.is_failing(name, now));
+        let mut names: Vec<_> = wanted.listed.iter().map(|name| (name.clone(), Source::Listed)).collect();
+        names.extend(self.drop_unwanted(&wanted, acme, now).into_iter().map(|name| (name, Source::OnDemand)));
+
+        let known: HashSet<_> = names.iter().map(|(name, _)| name).collect();
+        self.schedules.retain(|name, schedule| {
+            known.contains(name) || schedule.retry_at().is_some_and(|due| now < due + FAILURES_KEPT)
+        });
+        let schedule = |name: &str| self.schedules.get(name).copied().unwrap_or_default();
+        names.retain(|(name, _)| {
+            let current = shared.current(name, acme);
+            let current = current.as_ref().map(|issued| &issued.certificate);
+            !self.running.contains(name) && schedule(name).needs_task(current, acme.renew_before, now)
+        });
+        names.sort_by_key(|(name, _)| schedule(name).last_started);
+        let background = self.task_names.values().filter(|(_, is_demanded)| !is_demanded).count();
+        for (name, source) in names.into_iter().take(MAX_BACKGROUND_TASKS.saturating_sub(background)) {
+            self.start(name, source, false, snapshot);
+        }
+        // For the waits that peers have sent.
+        shared.save_limits(acme).await;
+    }
+
+    /// Whether `name` has been looked at, and still has no certificate that is valid.
+    fn is_failing(&self, name: &str, now: Time) -> bool {
+        self.schedules.get(name).is_some_and(|schedule| schedule.idle_until > Time::default())
+            && self
+                .shared
+                .certificates
+                .issued(name)
+                .is_none_or(|issued| issued.certificate.valid_until <= now)
+    }
+
+    /// Takes out of use the certificates that nothing needs, and gives the names on demand that remain.
+    fn drop_unwanted(&self, wanted: &Wanted<'_>, acme: &Acme, now: Time) -> Vec<String> {
+        let certificates = &self.shared.certificates;
+        let mut on_demand = vec![];
+        for (name, held_as, issued) in certificates.all_issued() {
+            match wanted.source(&name) {
+                None => certificates.remove_issued(&name),
+                Some(Source::OnDemand) if issued.certificate.valid_until <= now => {
+                    certificates.remove_issued(&name);
+                    // A running task may be about to save its successor.
+                    if !self.running.contains(&name) && issued.directory == acme.directory {
+                        std::fs::remove_file(state::certificate_path(acme, &name)).ok();
+                    }
                 }
-                certificates.set_issued(&name, issued);
-                fleet.set_busy(&name, Duration::ZERO);
-                // Advice to renew at once must not lead to one order after another.
-                *schedule = Schedule { ask_at: now + SOONEST_ADVICE, ..Schedule::default() };
+                Some(source) => {
+                    if source != held_as {
+                        certificates.set_issued(&name, source, issued);
+                    }
+                    on_demand.extend((source == Source::OnDemand).then_some(name));
+                }
             }
-            Err(error) => {
-                let wait = schedule.retry.map_or(FIRST_RETRY, |(_, wait)| (wait * 4).min(LONGEST_RETRY));
+        }
+        on_demand
+    }
+
+    fn start(&mut self, name: String, source: Source, is_demanded: bool, snapshot: &Arc<ConfigSnapshot>) {
+        let mut schedule = self.schedules.get(&name).copied().unwrap_or_default();
+        schedule.last_started = self.shared.clock.wall();
+        let shared = self.shared.clone();
+        let snapshot = snapshot.clone();
+        let own_name = name.clone();
+        let task = self.tasks.spawn(async move {
+            let config = &snapshot.config;
+            if let Some(acme) = &config.tls.acme {
+                Task { shared: &shared, config, acme, name: &own_name, source, schedule: &mut schedule }
+                    .run()
+                    .await;
+            }
+            schedule
+        });
+        self.running.insert(name.clone());
+        self.task_names.insert(task.id(), (name, is_demanded));
+    }
+
+    fn finish(&mut self, ended: Result<(Id, Schedule), JoinError>) {
+        let id = ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id);
+        let Some((name, is_demanded)) = self.task_names.remove(&id) else { return };
+        self.running.remove(&name);
+        let now = self.shared.clock.wall();
+        let has_certificate = self.shared.certificates.issued(&name).is_some();
+        self.shared.certificates.demands.finish(&name, has_certificate, now);
+        let Ok((_, schedule)) = ended else { return };
+        // A stranger's name leaves nothing here, unless it has cost an order.
+        if !is_demanded || has_certificate || schedule.retry_at().is_some() {
+            self.schedules.insert(name, schedule);
+        }
+    }
+
+    /// Reads the state folder at the start, and again when a reload has changed `[tls.acme]`.
+    fn follow_settings(&mut self, snapshot: &Arc<ConfigSnapshot>) {
+        if self.settings == snapshot.config.tls.acme {
+            return;
+        }
+        let earlier = std::mem::replace(&mut self.settings, snapshot.config.tls.acme.clone());
+        let Some(acme) = &self.settings else { return };
+        if earlier.is_some_and(|earlier| state::folder(&earlier) == state::folder(acme)) {
+            self.schedules.values_mut().for_each(Schedule::forget_failures);
+        } else {
+            self.schedules.clear();
+            self.shared.fleet.set_limits(&acme.directory, state::read_limits(acme));
+        }
+        if acme.dns_hook.is_some() && self.cleaned.insert(state::folder(acme)) {
+            self.shared.dns.clean_up_leftovers(acme);
+        }
+        if acme.on_demand.is_some() {
+            let certificates = self.shared.certificates.clone();
+            let snapshot = snapshot.clone();
+            spawn_blocking(move || load_on_demand(&snapshot, &certificates));
+        }
+    }
+
+    fn warn_of_wildcards(&mut self, snapshot: &ConfigSnapshot) {
+        let uncovered = uncovered_wildcards(&snapshot.config, &self.shared.certificates);
+        if uncovered != self.warned_of {
+            for host in &uncovered {
                 tracing::warn!(
-                    "cannot get a certificate for {name}: {error}; trying again in {}",
-                    humantime::format_duration(wait)
+                    "{host} gets no certificate; set `dns_hook` or `on_demand` in [tls.acme], or give it a file"
                 );
-                schedule.retry = Some((now + wait, wait));
-                fleet.set_busy(&name, wait.min(LONGEST_CLAIM));
             }
+            self.warned_of = uncovered.into_iter().map(String::from).collect();
         }
     }
 }
 
-/// A peer's newer certificate, or else one from the authority. `None` leaves the name for later.
-async fn obtain(
-    name: &str,
-    current: Option<&Certificate>,
-    schedule: &Schedule,
-    now: Time,
-    acme: &Acme,
-    fleet: &Fleet,
-) -> Result<Option<Issued>, BoxError> {
-    let may_order = schedule.retry.is_none_or(|(due, _)| now >= due);
-    if may_order {
-        fleet.set_busy(name, ORDER_TIMEOUT);
-    }
-    let replies = fleet.ask_all(name).await;
-    let is_busy = replies.iter().any(|reply| reply.busy);
-    let theirs = replies
-        .into_iter()
-        .filter_map(|reply| reply.issued)
-        .filter(|(directory, _)| *directory == acme.directory);
-    let newest = theirs
-        .filter_map(|(_, pem)| Issued::new(&acme.directory, pem).ok())
-        .max_by_key(|issued| issued.certificate.valid_from);
-    let newer = newest
-        .filter(|issued| current.is_none_or(|current| issued.certificate.valid_from > current.valid_from));
-    if newer.is_some() || !may_order {
-        return Ok(newer);
-    }
-    if is_busy {
-        fleet.set_busy(name, Duration::ZERO);
-        return Ok(None);
-    }
-    let replaces = if schedule.advised.is_some() { current } else { None };
-    let pem = tokio::time::timeout(ORDER_TIMEOUT, authority::order(name, replaces, acme, fleet)).await??;
-    Ok(Some(Issued::new(&acme.directory, pem)?))
-}
-
-impl Schedule {
-    /// The authority's advice where it gives any, and `renew_before` if that comes first.
-    async fn renewal_time(&mut self, certificate: &Certificate, acme: &Acme, now: Time) -> Time {
-        if now >= self.ask_at {
-            self.ask_at = now + LATEST_ADVICE;
-            if let Ok(Ok((start, end, holds))) =
-                tokio::time::timeout(ADVICE_TIMEOUT, authority::renewal_window(certificate, acme)).await
-            {
-                let is_within = self.advised.is_some_and(|time| (start..=end).contains(&time));
-                if !is_within {
-                    self.advised = Some(start + end.since(start).mul_f64(fastrand::f64()));
-                }
-                self.ask_at = now + holds.clamp(SOONEST_ADVICE, LATEST_ADVICE);
-            }
+/// Puts the saved certificates in use, so that they are renewed even if no client comes. This blocks. A handshake
+/// that comes sooner has its own file read by its task.
+fn load_on_demand(snapshot: &ConfigSnapshot, certificates: &Certificates) {
+    let Some(acme) = &snapshot.config.tls.acme else { return };
+    for name in state::saved_names(acme) {
+        if certificates.on_demand_count() < MAX_ON_DEMAND
+            && is_wanted_on_demand(&name, &snapshot.config, certificates)
+            && let Some(saved) = state::read_certificate(acme, &name)
+            && certificates.issued(&name).is_none()
+        {
+            certificates.set_issued(&name, Source::OnDemand, saved);
         }
-        let lifetime = certificate.valid_until.since(certificate.valid_from);
-        // A setting longer than the lifetime would otherwise order without end.
-        let by_setting =
-            acme.renew_before.map(|before| certificate.valid_until - before.min(lifetime - lifetime / 100));
-        let earliest = self.advised.into_iter().chain(by_setting).min();
-        earliest
-            .unwrap_or(certificate.valid_until - lifetime / 3)
-            .min(certificate.valid_until - lifetime / 100)
     }
 }

@@ -1,4 +1,4 @@
-//! Certificates from files. ACME needs a real authority, so it is in `tests/external`.
+//! Certificates from files.
 
 use crate::support::*;
 
