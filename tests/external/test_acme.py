@@ -263,23 +263,51 @@ def test_a_rate_limit_holds_for_the_fleet_and_across_a_reload_and_a_restart(auth
     def start(node: int) -> Edge:
         return programs.edge(authority.node_settings(node, HOSTS[:1]))
 
+    def has_saved(node: int) -> bool:
+        return any(
+            HOSTS[0] in file.read_text() for file in programs.folder.glob(f"acme-{node}/*/limits.json")
+        )
+
     authority.take_over("newOrder", limit)
     words = r'the authority says "too many certificates" \(rateLimited\)'
-    first = start(0)
-    first.process.prints(f"{words}; trying again in 1day")
+    # This node does not know the name, so it never asks about it. It has to be told.
+    on_demand = f'on_demand.ask = "{authority.origin}/nobody"'
+    told = programs.edge(authority.node_settings(0, (), on_demand))
+    assert authority.served(told, "stranger.test") is None
+    limited = start(1)
+    limited.process.prints(f"{words}; trying again in 1day")
+    told.process.until("it has saved the wait", lambda: has_saved(0))
 
-    # A change to [tls.acme] makes it forget its own failures, and look at the name again.
-    assert first.config
-    first.config.write_text(authority.node_settings(0, HOSTS[:1], 'renew_before = "10d"'))
-    assert fetch(f"{first.admin}/reload", method="POST").status == 200
-    first.process.prints(f"{words}; waiting until")
+    # A change to [tls.acme] makes a node forget its own failures, and look at the name again.
+    assert limited.config
+    limited.config.write_text(authority.node_settings(1, HOSTS[:1], 'renew_before = "10d"'))
+    assert fetch(f"{limited.admin}/reload", method="POST").status == 200
+    limited.process.prints(f"{words}; waiting until")
 
-    second = start(1)
-    second.process.prints(f"{words}; waiting until")
-    second.process.until("it has saved the wait", lambda: list(programs.folder.glob("acme-1/*/limits.json")))
-    assert (first.process.stop(), second.process.stop()) == (0, 0)
-    start(1).process.prints(f"{words}; waiting until")
+    late = start(2)
+    late.process.prints(f"{words}; waiting until")
+    assert [edge.process.stop() for edge in (told, limited, late)] == [0, 0, 0]
+    start(0).process.prints(f"{words}; waiting until")
     assert len(orders) == 1
+
+
+def test_an_account_that_the_authority_has_lost_is_replaced_once(
+    authority: Authority, tmp_path: Path
+) -> None:
+    edge = authority.edge(("wiki.selvedge.test",))
+    authority.certificate(edge, "wiki.selvedge.test")
+    assert edge.process.stop() == 0
+    (file,) = tmp_path.glob("acme/*/account.json")
+    file.write_text(re.sub(r"/my-account/\w+", "/my-account/ffff", file.read_text()))
+    edge = authority.edge()
+    for host in HOSTS:
+        edge.process.prints(f"for {host}(: the authority no longer knows the account|, valid until)")
+    assert edge.config
+    edge.config.write_text(authority.settings(acme='renew_before = "10d"'))
+    assert fetch(f"{edge.admin}/reload", method="POST").status == 200
+    for host in HOSTS:
+        authority.certificate(edge, host)
+    assert authority.accounts() == 2
 
 
 def test_the_guides_files_are_valid(programs: Programs) -> None:

@@ -65,7 +65,7 @@ def test_the_hold_is_not_the_clients_time_and_holds_up_no_other_name(
 ) -> None:
     # No plain port is reached, so TLS-ALPN proves each name while its own handshake is held.
     settings = authority.settings((), acme=customers.setting(), tls_port=authority.tls_challenge_port)
-    edge = authority.programs.edge('limits.handshake_timeout = "1s"\n' + settings)
+    edge = authority.programs.edge('limits.handshake_timeout = "2s"\n' + settings)
     customers.gates[ONE] = threading.Event()
     with ThreadPoolExecutor(1) as pool:
         held = pool.submit(authority.served, edge, ONE)

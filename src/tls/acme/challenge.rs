@@ -64,7 +64,7 @@ impl Challenge {
     pub fn requirement(self) -> &'static str {
         match self {
             Self::Http => "it needs port 80 of the name to lead to `server.listen`",
-            Self::TlsAlpn => "it needs port 443 of the name to lead to `tls.listen`, with TLS unopened",
+            Self::TlsAlpn => "it needs port 443 of the name to lead to `tls.listen`, and no proxy to end TLS",
             Self::Dns => "it needs `dns_hook` to end only once every name server has the record",
         }
     }

@@ -12,7 +12,9 @@ mod obtain;
 mod order;
 mod renew;
 mod schedule;
+mod shared;
 mod state;
+mod step;
 mod transport;
 mod wanted;
 

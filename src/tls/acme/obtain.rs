@@ -1,62 +1,35 @@
 //! One name's task: getting its certificate from the state folder, a peer or the authority.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use tokio::sync::Semaphore;
-
-use super::account::SharedAccount;
-use super::ask::{Asker, Verdict};
-use super::challenge::{self, Challenge, Facts};
-use super::dns_hook::DnsRecords;
+use super::ask::Verdict;
+use super::challenge::{self, Facts};
 use super::failure::{Cause, Failure};
-use super::fleet::{Claim, Fleet};
+use super::fleet::Claim;
 use super::limits::{Limits, Wait};
 use super::order::Authority;
 use super::schedule::Schedule;
+use super::shared::Shared;
 use super::state;
-use crate::clock::{Clock, Time};
+use super::step::{self, Known, Step};
+use crate::clock::Time;
 use crate::config::Config;
 use crate::config::tls::Acme;
-use crate::tls::Certificates;
 use crate::tls::certificate::Issued;
 use crate::tls::names::Source;
 
-/// Orders at once for listed names and renewals, and as many again for names that handshakes wait for.
-const MAX_ORDERS: usize = 16;
-/// Questions at once to the authority about renewals, and as many to `ask`.
-const MAX_RENEWAL_QUESTIONS: usize = 4;
 pub const MAX_ON_DEMAND: usize = 50_000;
 /// Other nodes leave a name to one that is failing at it for at most this long.
 const LONGEST_CLAIM: Duration = Duration::from_mins(10);
+/// Including the wait behind other names' questions.
+const ADVICE_TIMEOUT: Duration = Duration::from_mins(1);
 /// How long a task follows a peer's order, and about how often it looks.
 const PEER_TIMEOUT: Duration = Duration::from_mins(1);
 const PEER_POLL: Duration = Duration::from_millis(200);
 /// How often peers are asked about a name that may not be ordered here: one without a certificate, and one with.
 const LOOK_FOR_MISSING: Duration = Duration::from_secs(5);
 const LOOK_FOR_RENEWED: Duration = Duration::from_mins(1);
-/// Each kind of message that a stranger can cause is logged at most this often.
-const REPORT_INTERVAL: Duration = Duration::from_mins(1);
-
-/// What the tasks share.
-pub struct Shared {
-    pub certificates: Arc<Certificates>,
-    pub fleet: Arc<Fleet>,
-    pub clock: Clock,
-    pub dns: DnsRecords,
-    account: SharedAccount,
-    asker: Asker,
-    orders: Semaphore,
-    demanded_orders: Semaphore,
-    advice: Semaphore,
-    renewal_asks: Semaphore,
-    last_passed: Mutex<Option<Challenge>>,
-    /// What `limits.json` holds. It is locked while that is written.
-    saved_limits: tokio::sync::Mutex<Limits>,
-    last_reports: Mutex<HashMap<&'static str, Instant>>,
-}
 
 pub struct Task<'a> {
     pub shared: &'a Shared,
@@ -65,63 +38,6 @@ pub struct Task<'a> {
     pub name: &'a str,
     pub source: Source,
     pub schedule: &'a mut Schedule,
-}
-
-/// What the peers' replies and our own limits allow.
-enum Step {
-    Take(Arc<Issued>),
-    FollowPeer,
-    /// Nothing may be ordered before this time.
-    Leave(Time),
-    /// With the peers' count of recent orders on demand.
-    Order(usize),
-}
-
-impl Shared {
-    pub fn new(certificates: Arc<Certificates>, fleet: Arc<Fleet>, clock: Clock) -> Self {
-        Self {
-            certificates,
-            fleet,
-            clock,
-            dns: DnsRecords::default(),
-            account: SharedAccount::default(),
-            asker: Asker::default(),
-            orders: Semaphore::new(MAX_ORDERS),
-            demanded_orders: Semaphore::new(MAX_ORDERS),
-            advice: Semaphore::new(MAX_RENEWAL_QUESTIONS),
-            renewal_asks: Semaphore::new(MAX_RENEWAL_QUESTIONS),
-            last_passed: Mutex::default(),
-            saved_limits: tokio::sync::Mutex::default(),
-            last_reports: Mutex::default(),
-        }
-    }
-
-    /// The certificate for `name` from the authority in use. One from an earlier authority is only served until then.
-    pub fn current(&self, name: &str, acme: &Acme) -> Option<Arc<Issued>> {
-        self.certificates.issued(name).filter(|issued| issued.directory == acme.directory)
-    }
-
-    /// Writes the limits if they have changed.
-    pub async fn save_limits(&self, acme: &Acme) {
-        let mut saved = self.saved_limits.lock().await;
-        let changed =
-            self.fleet.with_limits(&acme.directory, |limits| (*limits != *saved).then(|| limits.clone()));
-        let Some(limits) = changed.flatten() else { return };
-        let json = serde_json::to_vec(&limits).unwrap_or_default();
-        if let Err(error) = state::save_in_background(state::limits_path(acme), json).await {
-            tracing::error!("{error}; a restart will forget the authority's rate limits");
-        }
-        *saved = limits;
-    }
-
-    fn may_report(&self, kind: &'static str) -> bool {
-        let mut last = self.last_reports.lock();
-        let is_time = last.get(kind).is_none_or(|last| last.elapsed() >= REPORT_INTERVAL);
-        if is_time {
-            last.insert(kind, Instant::now());
-        }
-        is_time
-    }
 }
 
 impl Task<'_> {
@@ -172,6 +88,7 @@ impl Task<'_> {
     }
 
     async fn load(&self) {
+        let _place = self.shared.file_reads.acquire().await;
         let Ok(pem) = tokio::fs::read_to_string(state::certificate_path(self.acme, self.name)).await else {
             return;
         };
@@ -191,7 +108,7 @@ impl Task<'_> {
                     let _place = self.shared.advice.acquire().await;
                     self.authority().renewal_window(&current.certificate).await
                 };
-                window = tokio::time::timeout(Duration::from_mins(1), Box::pin(asking)).await.ok().flatten();
+                window = tokio::time::timeout(ADVICE_TIMEOUT, Box::pin(asking)).await.ok().flatten();
             }
             self.schedule.note_advice(window, fastrand::f64(), self.now());
         }
@@ -227,23 +144,33 @@ impl Task<'_> {
         let shared = self.shared;
         let started = Instant::now();
         loop {
-            let mut step = self.next_step().await;
-            if let Step::Order(_) = step {
+            let Some(mut step) = self.next_step().await else { return };
+            if let Step::Order { elsewhere } = step {
+                if !self.has_room_for_order(elsewhere) {
+                    return;
+                }
                 let places = if self.is_demanded() { &shared.demanded_orders } else { &shared.orders };
                 let _place = places.acquire().await;
+                // Only an answer that comes after the claim shows that no peer is ordering too.
                 let claim = shared.fleet.claim(self.name);
-                step = self.next_step().await;
-                if let Step::Order(elsewhere) = step {
+                let Some(checked) = self.next_step().await else { return };
+                step = checked;
+                if let Step::Order { elsewhere } = step {
                     return match self.order(elsewhere).await {
                         Ok(Some(issued)) => self.take(issued).await,
                         Ok(None) => {}
-                        Err(failure) => self.fail(failure, &claim),
+                        Err(failure) => self.fail(&failure, &claim),
                     };
                 }
             }
             match step {
                 Step::Take(issued) => return self.take(issued).await,
-                Step::Leave(until) => return self.leave(until),
+                Step::LeaveToPeer => return self.leave(self.now() + LOOK_FOR_MISSING),
+                Step::WaitForRetry(due) => return self.leave(due),
+                Step::WaitForAuthority(wait) => {
+                    self.report_wait(&wait);
+                    return self.leave(wait.until);
+                }
                 _ if started.elapsed() >= PEER_TIMEOUT => return,
                 // Two nodes that have each given way to the other must not meet again.
                 _ => tokio::time::sleep(PEER_POLL.mul_f64(0.5 + fastrand::f64())).await,
@@ -251,48 +178,27 @@ impl Task<'_> {
         }
     }
 
-    async fn next_step(&mut self) -> Step {
-        let Acme { directory, .. } = self.acme;
-        let replies = self.shared.fleet.ask_all(self.name).await;
+    /// Gives `None` if a reload has chosen another authority.
+    async fn next_step(&self) -> Option<Step> {
+        let Shared { fleet, peer_questions, .. } = self.shared;
+        let place = peer_questions.acquire().await;
+        let replies = fleet.ask_all(self.name).await;
+        drop(place);
+        for reply in &replies {
+            if let Some(wait) = &reply.wait {
+                fleet.add_wait(&reply.directory, wait.clone());
+            }
+        }
         let now = self.now();
         let current = self.current();
-        let is_better = |theirs: &Arc<Issued>| {
-            now < theirs.certificate.valid_until
-                && current
-                    .as_ref()
-                    .is_none_or(|ours| theirs.certificate.valid_from > ours.certificate.valid_from)
+        let known = Known {
+            name: self.name,
+            directory: &self.acme.directory,
+            current: current.as_deref(),
+            wait: self.with_limits(|limits| limits.wait_for(self.name, now).cloned())?,
+            retry_at: self.schedule.retry_at(),
         };
-        let offered =
-            replies.iter().filter_map(|reply| reply.issued.as_ref()).filter(|(from, _)| from == directory);
-        let offered = offered.filter_map(|(_, pem)| Issued::new(self.name, directory, pem.clone()).ok());
-        if let Some(newest) = offered.filter(is_better).max_by_key(|issued| issued.certificate.valid_from) {
-            return Step::Take(newest);
-        }
-        let mut elsewhere = 0_usize;
-        for reply in replies.iter().filter(|reply| reply.directory == *directory) {
-            elsewhere = elsewhere.saturating_add(reply.recent_orders);
-            if let Some(wait) = &reply.wait {
-                self.shared.fleet.add_wait(directory, wait.clone());
-            }
-        }
-        if replies.iter().any(|reply| reply.ordering) {
-            return Step::FollowPeer;
-        }
-        match self.with_limits(|limits| limits.wait_for(self.name, now).cloned()) {
-            // A reload has chosen another authority.
-            None => return Step::Leave(now),
-            Some(Some(wait)) => {
-                self.report_wait(&wait);
-                return Step::Leave(wait.until);
-            }
-            Some(None) => {}
-        }
-        match self.schedule.retry_at() {
-            Some(due) if now < due => Step::Leave(due),
-            _ if replies.iter().any(|reply| reply.busy) => Step::Leave(now + LOOK_FOR_MISSING),
-            _ if !self.has_room_for_order(elsewhere, false) => Step::Leave(now),
-            _ => Step::Order(elsewhere),
-        }
+        Some(step::decide(known, &replies, now))
     }
 
     fn report_wait(&mut self, wait: &Wait) {
@@ -304,23 +210,17 @@ impl Task<'_> {
         }
     }
 
-    /// Whether `orders_per_hour` allows one more. If it does and `counts`, that one is counted.
-    fn has_room_for_order(&self, elsewhere: usize, counts: bool) -> bool {
+    /// Whether `orders_per_hour` allows one more order.
+    fn has_room_for_order(&self, elsewhere: usize) -> bool {
         let Some(on_demand) = self.acme.on_demand.as_ref().filter(|_| self.is_demanded()) else {
             return true;
         };
         let per_hour = on_demand.orders_per_hour;
         let has_failed = self.schedule.retry_at().is_some();
-        let now = self.now();
-        let has_room = self.with_limits(|limits| {
-            let has_room = limits.has_room_for_order(per_hour, elsewhere, has_failed, now);
-            if has_room && counts {
-                limits.note_order(now);
-            }
-            has_room
-        });
+        let has_room =
+            self.with_limits(|limits| limits.has_room_for_order(per_hour, elsewhere, has_failed, self.now()));
         if has_room == Some(false) {
-            let share = if has_failed { "the half that names which have failed may use of " } else { "" };
+            let share = if has_failed { "it has failed before, and half of " } else { "" };
             self.report("orders", format_args!("{share}`on_demand.orders_per_hour`, {per_hour}, is used up"));
         }
         has_room == Some(true)
@@ -333,8 +233,12 @@ impl Task<'_> {
         let replaces = self.current().filter(|_| self.schedule.is_advised());
         let replaces = replaces.as_ref().map(|issued| &issued.certificate);
         let mut failures: Vec<Failure> = vec![];
-        while failures.len() < most_orders && self.has_room_for_order(elsewhere, true) {
-            self.shared.save_limits(self.acme).await;
+        while failures.len() < most_orders && self.has_room_for_order(elsewhere) {
+            if self.is_demanded() {
+                // All tasks are on one thread, so no other has taken the room since it was found.
+                self.with_limits(|limits| limits.note_order(self.now()));
+                self.shared.save_limits(self.acme).await;
+            }
             let fulfilled = match self.authority().order(self.name, &challenges, replaces).await {
                 Ok(fulfilled) => fulfilled,
                 Err(failure) => {
@@ -418,7 +322,7 @@ impl Task<'_> {
         );
     }
 
-    fn fail(&mut self, failure: Failure, claim: &Claim<'_>) {
+    fn fail(&mut self, failure: &Failure, claim: &Claim<'_>) {
         let now = self.now();
         let is_demanded = self.is_demanded();
         let wait = self.schedule.note_failure(failure.cause, is_demanded, now);

@@ -10,8 +10,9 @@ use tokio::task::{Id, JoinError, JoinSet, spawn_blocking};
 use tokio::time::Instant;
 
 use super::fleet::Fleet;
-use super::obtain::{MAX_ON_DEMAND, Shared, Task};
+use super::obtain::{MAX_ON_DEMAND, Task};
 use super::schedule::Schedule;
+use super::shared::Shared;
 use super::state;
 use super::wanted::{Wanted, is_wanted_on_demand, uncovered_wildcards};
 use crate::clock::{Clock, Time};
@@ -207,7 +208,9 @@ impl Renewer {
         }
         let earlier = std::mem::replace(&mut self.settings, snapshot.config.tls.acme.clone());
         let Some(acme) = &self.settings else { return };
-        if earlier.is_some_and(|earlier| state::folder(&earlier) == state::folder(acme)) {
+        if earlier
+            .is_some_and(|earlier| earlier.directory == acme.directory && earlier.state_dir == acme.state_dir)
+        {
             self.schedules.values_mut().for_each(Schedule::forget_failures);
         } else {
             self.schedules.clear();

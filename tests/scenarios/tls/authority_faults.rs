@@ -55,12 +55,9 @@ fn a_caa_refusal_is_given_in_the_authoritys_words_and_not_blamed_on_a_port() {
 #[test]
 fn each_failed_challenge_is_explained_even_beside_a_retry_after_that_overflows() {
     let error = json!({ "type": "urn:ietf:params:acme:error:connection", "detail": "Timeout" });
-    let edge = {
-        let authority = failing_challenges(error, "retry-after: 18446744073709551615");
-        let edge = edge_for_one_name(&authority);
-        until("it has failed", || edge.process.output().contains("trying again in 5s"));
-        edge
-    };
+    let authority = failing_challenges(error, "retry-after: 18446744073709551615");
+    let edge = edge_for_one_name(&authority);
+    until("it has failed", || edge.process.output().contains("trying again in 5s"));
     for part in [
         r#"the HTTP challenge failed: the authority says "Timeout" (connection); it needs port 80 "#,
         r#"then the TLS-ALPN challenge failed: the authority says "Timeout" (connection); it needs port 443 "#,
@@ -100,7 +97,7 @@ fn retry_after_holds_for_its_name_across_a_restart_and_then_ends() {
 }
 
 #[test]
-fn a_limit_that_is_not_one_names_holds_for_all() {
+fn a_limit_on_the_account_or_an_outage_holds_for_every_name() {
     let authority = ScriptedAuthority::new(|_, _| {
         problem(429, "rateLimited", "too many orders").with("retry-after: 600")
     });
