@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from authority import HOSTS, Answer, Authority
-from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port, run
+from harness import PATIENCE, ROOT, Edge, Programs, binary, fetch, free_port
 from release import health_check
 
 
@@ -308,14 +308,3 @@ def test_an_account_that_the_authority_has_lost_is_replaced_once(
     for host in HOSTS:
         authority.certificate(edge, host)
     assert authority.accounts() == 2
-
-
-def test_the_guides_files_are_valid(programs: Programs) -> None:
-    folder = programs.folder
-    programs.certificate("example.com")
-    files = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/certificates.md").read_text(), re.DOTALL)
-    assert len(files) >= 7
-    secrets = {"EAB_HMAC": "aGVsbG8", "SELVEDGE_CLUSTER_SECRET": "a secret of this fleet alone"}
-    for text in files:
-        (folder / "edge.toml").write_text(text.replace("/usr/local/bin/set-txt", "/bin/true"))
-        run(binary("selvedge"), "check", folder / "edge.toml", env=secrets)

@@ -102,6 +102,7 @@ def with_its_files(example: str, folder: Path, certificate: Path) -> str:
         "file": "a-secret-that-is-long-enough-for-any-key",
         "basic_auth": "ada:" + run("openssl", "passwd", "-5", "secret"),
         "redirects": "/old /new\n",
+        "dns_hook": "#!/bin/sh\n",
         "cert": (certificate / "site.pem").read_text(),
         "ca": (certificate / "site.pem").read_text(),
         "key": (certificate / "site.key").read_text(),
@@ -112,6 +113,8 @@ def with_its_files(example: str, folder: Path, certificate: Path) -> str:
         if key in contents:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(contents[key])
+            if key == "dns_hook":
+                path.chmod(0o755)
         else:
             path.mkdir(parents=True, exist_ok=True)
         return f'{key} = "{path}"'
