@@ -30,6 +30,7 @@ use self::report::{cluster, history, metrics, purges, sizing, slow, stats, statu
 pub use self::state::{Admin, Changes, Peer, Unapplied};
 use self::state::{Reply, Shared};
 use self::tools::{audit, explain, warm};
+use crate::config::CompatPort;
 
 impl Admin {
     pub fn router(self: &Arc<Self>) -> Router {
@@ -62,8 +63,8 @@ impl Admin {
             .with_state(self.clone())
     }
 
-    pub fn compat_router(self: &Arc<Self>, index: usize) -> Router {
-        compat::router(self, index)
+    pub fn compat_router(self: &Arc<Self>, port: CompatPort) -> Router {
+        compat::router(self, port)
     }
 
     pub fn public_router(self: &Arc<Self>) -> Router {
@@ -104,8 +105,8 @@ async fn readyz(State(admin): Shared) -> Reply {
 async fn reload(State(admin): Shared, method: Method) -> Reply {
     let applies = method == Method::POST;
     let changes = tokio::task::spawn_blocking(move || (admin.reload)(applies)).await?;
-    let Changes { needs_restart, emptied } =
-        changes.map_err(|error| ApiError::bad_request(format!("nothing was changed: {error}")))?;
-    let status = if applies { "reloaded" } else { "valid" };
-    Ok(Json(json!({ "status": status, "needs_restart": needs_restart, "emptied": emptied })))
+    let changes = changes.map_err(|error| ApiError::bad_request(format!("nothing was changed: {error}")))?;
+    let mut reply = json!(changes);
+    reply["status"] = if applies { "reloaded" } else { "valid" }.into();
+    Ok(Json(reply))
 }

@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use axum::Json;
 use axum::extract::State;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -46,7 +47,7 @@ pub struct Admin {
     /// The whole edge's. Each site's is with its counters.
     pub timeline: Timeline,
     /// Stands in for a host when a site has none.
-    pub public_address: std::net::SocketAddr,
+    pub public_address: Mutex<std::net::SocketAddr>,
     /// Reads the file again and says what it changes. With `true` it also puts it in force. It blocks.
     pub reload: Box<dyn Fn(bool) -> Result<Changes, ConfigError> + Send + Sync>,
     pub unapplied: Arc<Mutex<Option<Unapplied>>>,
@@ -56,14 +57,19 @@ pub struct Admin {
 pub enum Unapplied {
     /// All of it, because of this mistake.
     Everything(String),
-    UntilRestart(Vec<&'static str>),
+    UntilRestart(Vec<String>),
 }
 
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Changes {
     /// Settings that differ, and stay as they are until a restart.
-    pub needs_restart: Vec<&'static str>,
+    pub needs_restart: Vec<String>,
     /// Sites and rules whose stored copies no longer answer.
     pub emptied: Vec<String>,
+    /// The ports that were opened, and those that were closed, in words.
+    pub opened: Vec<String>,
+    pub closed: Vec<String>,
 }
 
 /// Who sent a request; the server puts it in the request's extensions.

@@ -1,5 +1,6 @@
 //! `selvedge check`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::environment::{DEFAULT_FILE, default_file, service_file, token_override};
@@ -51,7 +52,7 @@ impl Check {
             let emptied = config.emptied_since(&earlier);
             Ok((config, Some(emptied)))
         });
-        checked.iter().flat_map(|(config, _)| php_check::problems(config)).for_each(warn);
+        checked.iter().flat_map(|(config, _)| warnings(config)).for_each(warn);
         if self.print && checked.is_ok() {
             let mut settings = Config::expanded(&file)?;
             hide_secrets(&mut settings);
@@ -76,6 +77,29 @@ impl Check {
         }
         Ok(checked.map(drop)?)
     }
+}
+
+/// What is allowed, but will not work as it stands.
+pub fn warnings(config: &Config) -> Vec<String> {
+    let mut warnings = Vec::from_iter(php_check::problems(config));
+    if !config.tls.listen.is_empty() && config.tls.certs.is_empty() && config.tls.acme.is_none() {
+        warnings.push("HTTPS has no certificate yet, so every handshake fails; give a site a `cert`, or set `tls.certs` or `tls.acme`".into());
+    }
+    let sockets: BTreeSet<_> = config
+        .sites
+        .routes
+        .iter()
+        .flat_map(|route| &route.upstream.origins)
+        .filter(|origin| origin.is_web_server())
+        .filter_map(|origin| origin.socket.as_ref())
+        .collect();
+    for socket in sockets.into_iter().filter(|path| path.to_string_lossy().contains("-fpm")) {
+        warnings.push(format!(
+            r#"{0} looks like php-fpm's socket, which speaks no HTTP; write php_fpm = "unix:{0}" and a `root` in place of `origins`"#,
+            socket.display()
+        ));
+    }
+    warnings
 }
 
 pub fn describe_sites(config: &Config) -> Vec<String> {

@@ -14,6 +14,7 @@ mod print;
 mod progress;
 mod purge;
 mod ready;
+mod reload;
 mod repeats;
 mod serve;
 mod stats;
@@ -49,6 +50,7 @@ enum Command {
     Init(init::Init),
     Serve(serve::Serve),
     Check(check::Check),
+    Reload(reload::Reload),
     Purge(purge::PurgeCommand),
     Explain(explain::Explain),
     Audit(audit::Audit),
@@ -79,6 +81,7 @@ pub fn main() -> ExitCode {
             Command::Init(init) => init.run().await,
             Command::Serve(serve) => serve.run().await,
             Command::Check(check) => check.run(),
+            Command::Reload(reload) => reload.run().await,
             Command::Purge(purge) => purge.run().await,
             Command::Explain(explain) => explain.run().await,
             Command::Completions { shell } => {

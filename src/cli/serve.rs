@@ -17,7 +17,9 @@ use super::diagnostics::Diagnostics;
 use super::environment::{admin_token, default_file};
 use super::output::Failure;
 use super::watch::Watch;
+use crate::admin::Changes;
 use crate::config::{self, Config, Listen, OriginUrl, Overrides, preset, values};
+use crate::edge::control::Control;
 use crate::edge::ports::{Ports, Role};
 use crate::edge::upgrade::{Predecessor, Service};
 use crate::edge::{StartError, systemd};
@@ -31,7 +33,7 @@ use crate::net::descriptors;
   selvedge serve --config /etc/selvedge/edge.toml
 
 Flags beat variables, which beat the file. The admin token is `admin.token` or SELVEDGE_ADMIN_TOKEN.
-SIGHUP reloads the file; SIGUSR2 hands over to the binary now at this path; SIGTERM drains and exits.")]
+SIGHUP reloads the file, as `selvedge reload` does; SIGUSR2 hands over to the binary now at this path; SIGTERM drains and exits.")]
 pub struct Serve {
     /// The configuration [default: ./edge.toml, unless an origin or a root is given]
     #[arg(long, env = "SELVEDGE_CONFIG", value_name = "FILE")]
@@ -83,6 +85,8 @@ impl Serve {
         let _diagnostics = Diagnostics::install()?;
         // Many systems start programs with room for only 1,024 sockets.
         rlimit::increase_nofile_limit(u64::MAX).ok();
+        // Before the edge says that it is ready, so that an order that comes at once is heard.
+        let control = Control::open();
         let started = self.start(activated, predecessor.as_ref()).await;
         if let (Some(predecessor), Err(Failure::Failed(why) | Failure::Usage(why))) = (predecessor, &started)
         {
@@ -90,26 +94,45 @@ impl Serve {
         }
         let (mut service, mut watch) = started?;
         let finishing = loop {
-            tokio::select! {
+            let (is_upgrade, asked) = tokio::select! {
                 biased;
                 () = stopping.cancelled() => {
                     tracing::info!("shutting down; press Ctrl-C to stop at once");
                     break Either::Right(service.shut_down());
                 }
-                _ = hang_up.recv() => drop(service.edge.reload()),
-                Some(()) = OptionFuture::from(watch.as_mut().map(Watch::changed)) => drop(service.edge.reload()),
-                _ = upgrade.recv() => match service.upgrade(&stopping).await.map_err(failed)? {
-                    ControlFlow::Continue(same) => service = same,
-                    ControlFlow::Break(retired) => {
-                        let pending = [
-                            (Signal::HUP, hang_up.recv().now_or_never().is_some()),
-                            (Signal::USR2, upgrade.recv().now_or_never().is_some()),
-                            (Signal::TERM, stopping.is_cancelled()),
-                        ];
-                        pending.into_iter().filter(|(_, came)| *came).for_each(|(signal, _)| retired.pass_on(signal));
-                        break Either::Left(retired.finish(stopping.cancelled()));
-                    }
-                },
+                _ = hang_up.recv() => (false, None),
+                Some(()) = OptionFuture::from(watch.as_mut().map(Watch::changed)) => (false, None),
+                _ = upgrade.recv() => (true, None),
+                (order, asker) = control.next() => (order.upgrade, Some((order, asker))),
+            };
+            let asked = asked.map(|(order, asker)| (order.old_variables(service.edge.variables()), asker));
+            let tell = async |outcome| {
+                if let Some((old_variables, asker)) = asked {
+                    asker.tell(outcome, old_variables).await;
+                }
+            };
+            if !is_upgrade {
+                tell(service.edge.reload().map_err(|error| error.to_string())).await;
+                continue;
+            }
+            match service.upgrade(&stopping).await.map_err(failed)? {
+                ControlFlow::Continue((same, why)) => {
+                    service = same;
+                    tell(Err(why)).await;
+                }
+                ControlFlow::Break(retired) => {
+                    tell(Ok(Changes::default())).await;
+                    let pending = [
+                        (Signal::HUP, hang_up.recv().now_or_never().is_some()),
+                        (Signal::USR2, upgrade.recv().now_or_never().is_some()),
+                        (Signal::TERM, stopping.is_cancelled()),
+                    ];
+                    pending
+                        .into_iter()
+                        .filter(|(_, came)| *came)
+                        .for_each(|(signal, _)| retired.pass_on(signal));
+                    break Either::Left(retired.finish(stopping.cancelled()));
+                }
             }
         };
         let mut finishing = pin!(interrupted.run_until_cancelled(finishing));
@@ -118,6 +141,7 @@ impl Serve {
                 finished = &mut finishing => return finished.ok_or(Failure::Failed("interrupted while draining".into())),
                 _ = hang_up.recv() => {}
                 _ = upgrade.recv() => {}
+                (_, asker) = control.next() => asker.tell(Err("this process only finishes its responses".into()), vec![]).await,
             }
             tracing::warn!(
                 "process {} only finishes its responses, and ignores the signal",
@@ -148,19 +172,9 @@ impl Serve {
             }
             _ => tracing::info!("connections: up to {most_connections}"),
         }
-        for (role, what, scheme) in [
-            (Role::Plain, "listening", "http"),
-            (Role::Tls, "listening", "https"),
-            (Role::Quic, "HTTP/3", "udp"),
-            (Role::Compat, "compat port", "http"),
-            (Role::Admin, "admin API", "http"),
-        ] {
-            for place in service.ports().places(role) {
-                match place {
-                    Listen::Tcp(address) => tracing::info!("{what} on {scheme}://{address}"),
-                    socket => tracing::info!("{what} on {socket} for {scheme}"),
-                }
-            }
+        let ports = service.ports()?;
+        for role in Role::SERVING {
+            ports.places(role).iter().for_each(|place| tracing::info!("{}", role.describe(place)));
         }
         Ok((service, watch))
     }
@@ -200,7 +214,7 @@ impl Serve {
         let config = Config::assemble(file.as_deref(), overrides)?;
         // `check` refuses these. They do no harm, so they do not keep a site down.
         config.sites.rules_that_never_apply().into_iter().for_each(super::output::warn);
-        super::php_check::problems(&config).into_iter().for_each(super::output::warn);
+        super::check::warnings(&config).into_iter().for_each(super::output::warn);
         Ok((config, watch))
     }
 }

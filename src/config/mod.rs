@@ -9,7 +9,7 @@ mod site;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub(crate) use self::process::memory::{Cache, Eviction, MemoryPlan};
 pub(crate) use self::process::placement::Placement;
 pub(crate) use self::process::sections::{AccessFormat, Admin, Disk, Limits, Server};
 pub(crate) use self::process::senders::{
-    Compat, Dialect, GHOST_PAGES, Notify, Provider, Webhook, standard_key,
+    Compat, CompatPort, Dialect, GHOST_PAGES, Notify, Provider, Webhook, standard_key,
 };
 pub(crate) use self::process::tls;
 use self::process::tls::Tls;
@@ -141,6 +141,22 @@ impl Config {
         Self::assemble(Some(file), self.overrides.clone())
     }
 
+    /// Each once, in the order of `[[compat]]`.
+    pub(crate) fn compat_ports(&self) -> Vec<CompatPort> {
+        let mut seen = HashSet::new();
+        self.compat.iter().map(|entry| entry.port).filter(|port| seen.insert(*port)).collect()
+    }
+
+    /// The environment variables that its file reads now. If it has a mistake, those up to that.
+    pub(crate) fn variables_of_file(&self) -> BTreeSet<String> {
+        let Some(Ok(files)) = self.file.as_deref().map(|file| SourceFile::read(file).and_then(Files::read))
+        else {
+            return BTreeSet::new();
+        };
+        Self::read(&files, self.file.as_deref(), self.overrides.clone()).ok();
+        files.named_variables()
+    }
+
     pub(crate) fn memory_plan(&self) -> MemoryPlan {
         self.cache.plan(self.tls.http3)
     }
@@ -152,11 +168,7 @@ impl Config {
         }
         let differing = [
             keep("site.memory", &mut self.site_memory, &running.site_memory),
-            keep("server.listen", &mut self.server.listen, &running.server.listen),
             keep("server.threads", &mut self.server.threads, &running.server.threads),
-            keep("tls.listen", &mut self.tls.listen, &running.tls.listen),
-            keep("tls.http3", &mut self.tls.http3, &running.tls.http3),
-            keep("admin.listen", &mut self.admin.listen, &running.admin.listen),
             keep("disk", &mut self.disk, &running.disk),
             keep("cluster", &mut self.cluster, &running.cluster),
             keep("cache.memory", &mut self.cache.memory, &running.cache.memory),
@@ -168,19 +180,6 @@ impl Config {
         if differing.contains(&"cache.memory") {
             // It follows that by default.
             differing.retain(|name| *name != "cache.visitor_memory");
-        }
-        // What the running listeners depend on stays with them.
-        if differing.contains(&"tls.listen") {
-            self.tls = running.tls.clone();
-        }
-        if !self.compat.iter().map(|port| port.listen).eq(running.compat.iter().map(|port| port.listen)) {
-            differing.push("compat.listen");
-            let for_port =
-                |old: &Compat| self.compat.iter().find(|new| new.listen == old.listen).unwrap_or(old).clone();
-            self.compat = running.compat.iter().map(for_port).collect();
-        }
-        if self.admin.token.is_none() && !self.admin.listen.ip().is_loopback() {
-            differing.extend(keep("admin.token", &mut self.admin.token, &running.admin.token));
         }
         differing
     }
@@ -215,7 +214,7 @@ impl Config {
         }
         let config = Self {
             server: Server::read(server?, &overrides)?,
-            tls: Tls::read(tls?, &sites)?,
+            tls: Tls::read(tls?, &sites, root.has("include"))?,
             admin: Admin::read(admin?, &overrides, &sites)?,
             access_log: AccessFormat::read(log?)?,
             tracing: Tracing::read(tracing?)?,
@@ -229,7 +228,7 @@ impl Config {
             cluster: Cluster::read(cluster?)?,
             limits: Limits::read(limits?)?,
             webhooks: Webhook::read_all(webhooks, &sites)?,
-            compat: compat.into_iter().map(|table| Compat::read(table, &sites)).collect::<Result<_, _>>()?,
+            compat: Compat::read_all(compat, &sites)?,
             sites,
             digest,
             file: file.map(Path::to_owned),

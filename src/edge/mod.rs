@@ -1,9 +1,10 @@
 //! Wires the parts into a running edge, and hands lower ones what they need of higher ones.
 
+pub(crate) mod control;
 mod cookie_names;
 mod copies;
 mod error;
-mod listening;
+mod listeners;
 mod membership;
 pub(crate) mod ports;
 mod reload;
@@ -14,8 +15,8 @@ pub(crate) mod upgrade;
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -25,7 +26,7 @@ use tokio::sync::mpsc;
 
 use self::copies::{Incoming, Offer, Summary};
 pub use self::error::StartError;
-use self::listening::Listening;
+use self::listeners::Listeners;
 use self::membership::{Membership, Overheard};
 use self::ports::{Ports, Role};
 use self::reload::Reloader;
@@ -35,7 +36,7 @@ use crate::admin::{self, Admin, Changes};
 use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
-use crate::config::{Config, ConfigError, Listen};
+use crate::config::{Compat, Config, ConfigError};
 use crate::cpu::CpuPool;
 use crate::fetch::Fetcher;
 use crate::invalidate::{Invalidator, Receipt, Successor, nobody};
@@ -44,7 +45,7 @@ use crate::observe::{AccessLog, Counters, CountersBySite, SPANS, SpanQueue};
 use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
 use crate::proxy::{Proxy, refetch_hot_pages};
 use crate::purge::{Purge, PurgeError};
-use crate::server::{self, IdleConnections, Port, Relay, ServerContext, Worker, Workers};
+use crate::server::{self, IdleConnections, Relay, ServerContext, Worker, Workers};
 use crate::store::Store;
 use crate::store::disk::{Disk, Writer};
 use crate::store::sweeper::Sweeper;
@@ -71,6 +72,7 @@ pub struct Edge {
     control: Workers,
     /// Closes when every thread has ended.
     threads_ended: mpsc::Receiver<()>,
+    listeners: Arc<Listeners>,
     membership: Option<Membership>,
     /// Once it has left a cluster for an upgrade.
     overheard: Mutex<Option<Overheard>>,
@@ -105,9 +107,12 @@ impl Edge {
         start: Start,
         incoming: Option<Incoming>,
     ) -> Result<Self, StartError> {
-        let local = |role| ports.places(role).iter().filter_map(Listen::tcp).collect::<Vec<_>>();
-        let [addresses, tls_addresses, compat_addresses] = [Role::Plain, Role::Tls, Role::Compat].map(local);
-        let admin_address = local(Role::Admin).pop().unwrap_or(config.admin.listen);
+        let [addresses, tls_addresses, compat_ports] =
+            [Role::Plain, Role::Tls, Role::Compat].map(|role| ports.addresses(role));
+        let admin_address = ports.addresses(Role::Admin).pop().unwrap_or(config.admin.listen);
+        let bound: Vec<_> = config.compat_ports().into_iter().zip(compat_ports).collect();
+        let address_of = |entry: &Compat| Some(bound.iter().find(|(port, _)| *port == entry.port)?.1);
+        let compat_addresses = config.compat.iter().filter_map(address_of).collect();
 
         let threads = config.server.threads;
         let (running, threads_ended) = mpsc::channel(1);
@@ -130,7 +135,7 @@ impl Edge {
         }
         let doubt = store.disk.as_ref().and_then(|disk| disk.doubt(&clock));
         resume::bring_forward(&mut repeats, doubt);
-        let cluster = config.cluster.clone().zip(local(Role::Peers).pop());
+        let cluster = config.cluster.clone().zip(ports.addresses(Role::Peers).pop());
         let cluster = cluster.map(|(settings, bound)| Cluster::new(settings, bound, threads, clock.clone()));
         let cluster = cluster.transpose()?;
         let deps = OriginDeps { clock: clock.clone(), counters: by_site, budget: store.budget.clone() };
@@ -181,10 +186,11 @@ impl Edge {
             clock: clock.clone(),
             counters: counters.clone(),
         });
-        let https_port = tls_addresses.first().map_or(443, SocketAddr::port);
-        let proxy = Proxy::new(cache, invalidator.clone(), https_port);
+        let proxy = Proxy::new(cache, invalidator.clone());
         let peer_certificates = Arc::new(Certificates::default());
+        let reloaders_listeners = Arc::new(OnceLock::new());
         let reloader = Reloader {
+            listeners: reloaders_listeners.clone(),
             snapshot: snapshot.clone(),
             certificates: certificates.clone(),
             peer_certificates: peer_certificates.clone(),
@@ -210,7 +216,7 @@ impl Edge {
             draining: Default::default(),
             started: (clock.now(), Instant::now()),
             timeline: Default::default(),
-            public_address: addresses.iter().chain(&tls_addresses).next().copied().unwrap_or(admin_address),
+            public_address: admin_address.into(),
             unapplied: reloader.unapplied.clone(),
             reload: Box::new(move |applies| reloader.reload(applies)),
         });
@@ -246,7 +252,8 @@ impl Edge {
         let sweeper = Sweeper::start(store, move || flights.oldest_lease())?;
 
         let fleet = Fleet::new(certificates.clone(), cluster.clone(), server.clock.clone());
-        let mut listening = Listening { ports, server: &server, opened: vec![] };
+        let listeners = Listeners::new(&server, &admin, &workers, &control)?;
+        reloaders_listeners.get_or_init(|| Arc::downgrade(&listeners));
         let mut membership = None;
         if let Some(cluster) = cluster {
             peer_certificates.set_files(&cluster.settings.peer_certificates());
@@ -257,24 +264,13 @@ impl Edge {
                 cluster.clone(),
                 Arc::new(move |message| acme.answer(message)),
             );
-            listening.open(Role::Peers, &workers, |_, place| Port {
-                tls: tls.clone(),
-                beside_visitors: true,
-                ..Port::private(router.clone(), place)
-            })?;
+            listeners.open_for_peers(ports, router, tls)?;
             let sharing = cookie_names::keep_shared(admin.clone(), cluster.clone());
             control.first().spawn(server.draining.clone().run_until_cancelled_owned(sharing));
             // Before any visitor is served, so that no purge can pass this node by.
             membership = Some(Membership::join(cluster, &admin, running).await?);
         }
-        let acceptor = certificates.acceptor()?;
-        listening.open(Role::Plain, &workers, |_, _| Port::public(None))?;
-        listening.open(Role::Tls, &workers, |_, _| Port::public(Some(acceptor.clone())))?;
-        listening.open_quic(&Port::public(Some(acceptor)), &workers)?;
-        listening.open(Role::Admin, &control, |_, place| Port::private(admin.router(), place))?;
-        listening
-            .open(Role::Compat, &control, |index, place| Port::private(admin.compat_router(index), place))?;
-        listening.open_relay(admin.handover_router(), &workers)?;
+        listeners.open_the_rest(ports, &server.snapshot.load().config)?;
         let certifying =
             tls::keep_certified(server.snapshot.clone(), certificates, fleet, server.clock.clone());
         control.first().spawn(server.draining.clone().run_until_cancelled_owned(certifying));
@@ -295,6 +291,7 @@ impl Edge {
             workers,
             control,
             threads_ended,
+            listeners,
             membership,
             overheard: None.into(),
             disk_writer,
@@ -304,6 +301,8 @@ impl Edge {
     }
 
     /// Where it serves plain HTTP, in the order of `server.listen`. Unix sockets are left out.
+    ///
+    /// This and the other addresses are those that it started with. A reload may open and close ports.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
     }
@@ -355,6 +354,7 @@ impl Edge {
         let admin = self.admin.clone();
         let disk_writer = self.disk_writer.take();
         let membership = self.membership.take();
+        drop(self.listeners.release());
         self.server.retire(successor.clone());
         let retiring = async move {
             let invalidator = &admin.invalidator;
@@ -444,9 +444,9 @@ impl Edge {
             tokio::task::spawn_blocking(move || server.access_log.flush()).await.ok();
         })
         .await;
-        let Self { workers, control, mut threads_ended, span_export, .. } = self;
+        let Self { workers, control, listeners, mut threads_ended, span_export, .. } = self;
         control.first().spawn(span_export.finish()).await.ok();
-        drop((workers, control));
+        drop((listeners, workers, control));
         threads_ended.recv().await;
     }
 
@@ -458,6 +458,17 @@ impl Edge {
     fn on_own_runtime<T>(&self, make: impl FnOnce() -> T) -> T {
         let _context = self.control.first().enter();
         make()
+    }
+
+    /// The environment variables that a reload reads.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = String> {
+        self.server
+            .snapshot
+            .load()
+            .config
+            .variables_of_file()
+            .into_iter()
+            .chain(["SELVEDGE_ADMIN_TOKEN".into()])
     }
 
     pub(crate) fn reload(&self) -> Result<Changes, ConfigError> {

@@ -1,6 +1,7 @@
-//! The listening sockets: taken over from an earlier process or from systemd where they match, or else bound.
+//! The listening sockets: taken over from an earlier process, from systemd or from before a reload where they match, or else bound.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,24 @@ pub enum Role {
 }
 
 impl Role {
+    /// Those whose ports a reload can open and close.
+    pub const SERVING: [Self; 5] = [Self::Plain, Self::Tls, Self::Quic, Self::Compat, Self::Admin];
+
+    /// What is served at `place`, for the log.
+    pub fn describe(self, place: &Listen) -> String {
+        let (what, scheme) = match self {
+            Self::Tls => ("listening", "https"),
+            Self::Quic => ("HTTP/3", "udp"),
+            Self::Compat => ("compat port", "http"),
+            Self::Admin => ("admin API", "http"),
+            _ => ("listening", "http"),
+        };
+        match place {
+            Listen::Tcp(address) => format!("{what} on {scheme}://{address}"),
+            socket => format!("{what} on {socket} for {scheme}"),
+        }
+    }
+
     fn is_udp(self) -> bool {
         matches!(self, Self::Quic | Self::UnusedQuic)
     }
@@ -50,29 +69,36 @@ pub struct Ports(pub Vec<(Label, Socket)>);
 
 impl Ports {
     pub fn open(config: &Config, mut inherited: Self) -> Result<Self, StartError> {
-        let compat: Vec<_> = config.compat.iter().map(|port| Listen::Tcp(port.listen)).collect();
+        let compat: Vec<_> = config.compat_ports().iter().map(|port| Listen::Tcp(port.listen)).collect();
         let peers: Vec<_> = config.cluster.iter().map(|cluster| Listen::Tcp(cluster.listen)).collect();
-        let mut ports = Self::default();
-        for (role, setting, places) in [
+        let settings = [
             (Role::Plain, "server.listen (--listen)", &config.server.listen[..]),
             (Role::Tls, "tls.listen", &config.tls.listen),
             (Role::Admin, "admin.listen (--admin)", &[Listen::Tcp(config.admin.listen)]),
             (Role::Compat, "compat.listen", &compat),
             (Role::Peers, "cluster.listen", &peers),
-        ] {
-            for place in places {
-                let is_any_port = place.tcp().is_some_and(|address| address.port() == 0);
-                let has_quic = role == Role::Tls && config.tls.http3 && place.tcp().is_some();
-                let (is_activated, socket) = match inherited.take(role, place) {
-                    Some((label, socket)) => (label.is_activated, socket),
-                    None if has_quic && is_any_port => (false, inherited.bind_pair(setting, place)?),
-                    None => (false, bind(setting, place, &inherited, || server::bind(place, places))?),
-                };
-                if has_quic {
-                    ports.0.push(inherited.quic_beside(&socket, place)?);
+        ];
+        let wanted = settings.iter().flat_map(|(role, setting, places)| {
+            places.iter().map(move |place| (*role, *setting, place, *places))
+        });
+        // Those that stay are taken first, so that `inherited` is left with the ones that are about to close.
+        let wanted: Vec<_> = wanted.map(|wanted| (wanted, inherited.take(wanted.0, wanted.2))).collect();
+        let mut ports = Self::default();
+        for ((role, setting, place, places), kept) in wanted {
+            let is_any_port = place.tcp().is_some_and(|address| address.port() == 0);
+            let has_quic = role == Role::Tls && config.tls.http3 && place.tcp().is_some();
+            let (is_activated, socket) = match kept {
+                Some((label, socket)) => (label.is_activated, socket),
+                None if has_quic && is_any_port => (false, inherited.bind_pair(setting, place)?),
+                None => {
+                    let attempt = |shares| server::bind(place, places, shares);
+                    (false, inherited.bind_in_place_of_own(role, setting, place, attempt)?)
                 }
-                ports.0.push((Label { role, is_any_port, is_activated }, socket));
+            };
+            if has_quic {
+                ports.0.push(inherited.quic_beside(&socket, place)?);
             }
+            ports.0.push((Label { role, is_any_port, is_activated }, socket));
         }
         for (label, socket) in inherited.0 {
             match label.role {
@@ -102,12 +128,62 @@ impl Ports {
         self.of(role).filter_map(server::place_of).collect()
     }
 
+    /// As `places`, without Unix sockets.
+    pub fn addresses(&self, role: Role) -> Vec<SocketAddr> {
+        self.places(role).iter().filter_map(Listen::tcp).collect()
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0
+            .iter()
+            .map(|(label, socket)| Ok((*label, socket.try_clone()?)))
+            .collect::<io::Result<_>>()
+            .map(Self)
+    }
+
+    /// Binds a port that one of these sockets may have at another address, as when `127.0.0.1:80` becomes `0.0.0.0:80`.
+    /// Linux allows that only while both say that they share it. `attempt` is told whether to say so.
+    fn bind_in_place_of_own(
+        &self,
+        role: Role,
+        setting: &str,
+        place: &Listen,
+        attempt: impl Fn(bool) -> io::Result<Socket>,
+    ) -> Result<Socket, StartError> {
+        let port = |place: &Listen| place.tcp().map(|address| address.port());
+        let has_the_port = |(label, socket): &&(Label, Socket)| {
+            let held = server::place_of(socket).as_ref().and_then(port);
+            label.role.is_udp() == role.is_udp() && held.is_some() && held == port(place)
+        };
+        let holders: Vec<_> = self.0.iter().filter(has_the_port).collect();
+        // systemd's stay open whatever the file says.
+        let shares = !holders.is_empty() && holders.iter().all(|(label, _)| !label.is_activated);
+        let mut changed = vec![];
+        for (_, socket) in holders.iter().filter(|_| shares) {
+            if !socket.reuse_port()? {
+                socket.set_reuse_port(true)?;
+                changed.push(socket);
+            }
+        }
+        let bound = bind(setting, place, !holders.is_empty(), || attempt(shares));
+        for socket in changed.into_iter().chain(bound.iter().filter(|_| shares)) {
+            socket.set_reuse_port(false)?;
+        }
+        bound
+    }
+
     fn quic_beside(&mut self, tcp: &Socket, setting: &Listen) -> Result<(Label, Socket), StartError> {
         let place = server::place_of(tcp).unwrap_or_else(|| setting.clone());
         let (is_activated, socket) = match self.take(Role::Quic, &place) {
             Some((label, socket)) => (label.is_activated, socket),
             None => {
-                (false, bind("tls.http3, which needs it for UDP", &place, self, || server::bind_udp(tcp))?)
+                let setting = "tls.http3, which needs it for UDP";
+                (
+                    false,
+                    self.bind_in_place_of_own(Role::Quic, setting, &place, |shares| {
+                        server::bind_udp(tcp, shares)
+                    })?,
+                )
             }
         };
         Ok((Label { role: Role::Quic, is_any_port: false, is_activated }, socket))
@@ -115,9 +191,9 @@ impl Ports {
 
     /// The kernel chooses a port that is free for TCP, and it may not be for UDP. The UDP socket is kept here.
     fn bind_pair(&mut self, setting: &str, place: &Listen) -> Result<Socket, StartError> {
-        let (tcp, udp) = bind(setting, place, self, || {
-            let tcp = server::bind(place, &[])?;
-            server::bind_udp(&tcp).map(|udp| (tcp, udp))
+        let (tcp, udp) = bind(setting, place, false, || {
+            let tcp = server::bind(place, &[], false)?;
+            server::bind_udp(&tcp, false).map(|udp| (tcp, udp))
         })?;
         self.0.push((Label { role: Role::Quic, is_any_port: false, is_activated: false }, udp));
         Ok(tcp)
@@ -142,15 +218,13 @@ impl Ports {
     }
 }
 
+/// `is_ours` says that the edge itself has the port.
 fn bind<T>(
     setting: &str,
     place: &Listen,
-    inherited: &Ports,
+    is_ours: bool,
     attempt: impl Fn() -> io::Result<T>,
 ) -> Result<T, StartError> {
-    let port = |place: &Listen| place.tcp().map(|address| address.port());
-    let mut held = inherited.0.iter().filter_map(|(_, socket)| server::place_of(socket));
-    let is_ours = held.any(|held| port(&held).is_some() && port(&held) == port(place));
     let started = Instant::now();
     loop {
         let error = match attempt() {

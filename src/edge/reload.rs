@@ -1,10 +1,11 @@
 //! Reading the file again. A bad one changes nothing, and reloads take turns.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
+use super::listeners::{Listeners, Switched};
 use crate::admin::{Changes, Unapplied};
 use crate::config::{Config, ConfigError, Orphans, Site};
 use crate::invalidate::Invalidator;
@@ -13,6 +14,8 @@ use crate::tls::{self, Certificates};
 
 pub struct Reloader {
     pub snapshot: Arc<ArcSwap<ConfigSnapshot>>,
+    /// They are made after this is, and they lead to it.
+    pub listeners: Arc<OnceLock<Weak<Listeners>>>,
     pub certificates: Arc<Certificates>,
     pub peer_certificates: Arc<Certificates>,
     pub deps: OriginDeps,
@@ -43,14 +46,19 @@ impl Reloader {
             Some(cluster) if config.cluster == running.config.cluster => Some(cluster.peer_certificates()),
             _ => None,
         };
-        let needs_restart = config.keep_fixed_settings(&running.config);
+        let needs_restart =
+            config.keep_fixed_settings(&running.config).into_iter().map(String::from).collect();
         config.tls.acme.iter().try_for_each(tls::check_writable).map_err(ConfigError)?;
         let earlier = running.config.lineage();
         config.inherit(&earlier);
-        let changes = Changes { needs_restart, emptied: config.emptied_since(&running.config) };
+        let mut changes =
+            Changes { needs_restart, emptied: config.emptied_since(&running.config), ..Changes::default() };
         if !applies {
             return Ok(changes);
         }
+        let listeners = self.listeners.get().and_then(Weak::upgrade);
+        let listeners = listeners.ok_or_else(|| ConfigError("this process is not serving".into()))?;
+        let bound = listeners.bind(&config).map_err(|error| ConfigError(error.to_string()))?;
         if let Some(files) = peer_certificates {
             self.peer_certificates.set_files(&files);
         }
@@ -60,9 +68,14 @@ impl Reloader {
             keep_routes(&self.invalidator, &config);
         }
         let origins = Origins::new(&config, Some(&running.origins), &self.deps);
-        let snapshot = ConfigSnapshot { config, origins };
+        let snapshot = Arc::new(ConfigSnapshot { config, origins });
         self.learn_paths(&snapshot, &running.config);
-        self.snapshot.store(Arc::new(snapshot));
+        match bound.switch(&snapshot.config, || self.snapshot.store(snapshot.clone())) {
+            Ok(Switched { opened, closed }) => (changes.opened, changes.closed) = (opened, closed),
+            Err(error) => changes.needs_restart.push(format!("listen ({error})")),
+        }
+        changes.closed.iter().for_each(|port| tracing::info!("closed: {port}"));
+        changes.opened.iter().for_each(|port| tracing::info!("{port}"));
         if !orphans.is_empty() {
             self.drop_orphans(orphans);
         }

@@ -151,7 +151,7 @@ reasons! {
         "Let the edge's user read the file, and enter each folder above it.";
     FileMethod "file-method" "A file is only read, by GET or HEAD." "";
     BadHost "bad-host" "The Host header is missing, repeated, malformed, or at odds with the URL." "";
-    UnknownHost "unknown-host" "No site serves this host." "Add it to a site's `hosts`.";
+    UnknownHost "unknown-host" "No site serves this host." "Add the name to a site's `hosts` and reload, or send one of those names in the Host header.";
     BadRequest "bad-request" "The request is malformed, or its length is ambiguous." "";
     RequestHeadTooLarge "request-head-too-large" "The request's head is larger than `limits.head_size`." "";
     UrlTooLong "url-too-long" "The URL is longer than `limits.url_length`." "";

@@ -9,8 +9,6 @@ use serde_json::Value;
 use super::{LogLine, Reason};
 use crate::clock::Time;
 
-/// A quicker request is not slow.
-pub const SLOW_THRESHOLD: Duration = Duration::from_millis(100);
 /// A request is listed for this long.
 pub const SLOW_WINDOW: Duration = Duration::from_secs(600);
 /// Requests compete for a place only with those of the same period, so the list does not empty as the slowest expire.

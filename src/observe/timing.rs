@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+/// A quicker request is not slow.
+pub const SLOW_THRESHOLD: Duration = Duration::from_millis(100);
+
 /// What a request can be kept waiting by.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {

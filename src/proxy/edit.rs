@@ -66,6 +66,7 @@ pub fn edit(
     if !route.keying.cookies.is_empty() {
         vary::add(headers, "Cookie");
     }
+    alt_svc::remove_origins(headers);
     if snapshot.config.tls.http3 {
         alt_svc::announce_http3(request, &snapshot.config.server, headers);
     }

@@ -120,7 +120,7 @@ async fn fragments(
 /// The request as the cache would see it, and why it would not get so far.
 async fn let_in(proxy: &Proxy, mut context: Arc<RequestContext>) -> (Arc<RequestContext>, Option<Reason>) {
     let request = &context.request;
-    let refusal = match access::check(request, &context.snapshot.config, proxy.https_port) {
+    let refusal = match access::check(request, &context.snapshot.config, &proxy.https_port) {
         _ if request.target.path().starts_with(location::OWN_PATHS) => Some(Reason::Edge),
         Access::Granted => None,
         Access::NeedsTls(_) => Some(Reason::Redirect),

@@ -148,7 +148,7 @@ impl Proxy {
     /// Stages 5 to 7.
     #[inline(always)]
     fn begin(&self, snapshot: &Arc<ConfigSnapshot>, request: &Request, now: Time) -> Progress {
-        match access::check(request, &snapshot.config, self.https_port) {
+        match access::check(request, &snapshot.config, &self.https_port) {
             Access::Granted => self.once_let_in(snapshot, request, now),
             Access::NeedsTls(redirect) => Progress::Answered(Box::new(synthetic::redirect(redirect))),
             // A browser sends no credentials with a preflight.

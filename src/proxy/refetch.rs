@@ -105,7 +105,7 @@ fn allowed_request(
         && request.bypass.is_none()
         && request.read_only.is_none()
         && !request.audience.is_personal()
-        && matches!(access::check(request, &snapshot.config, proxy.https_port), Access::Granted);
+        && matches!(access::check(request, &snapshot.config, &proxy.https_port), Access::Granted);
     is_allowed.then_some(context)
 }
 

@@ -1,6 +1,7 @@
 //! What the pipeline is made of.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU16;
 
 use super::auth::proving::Prover;
 use super::auth::verifier::Verifier;
@@ -24,11 +25,11 @@ pub struct Proxy {
     pub(super) forwarder: Arc<Forwarder>,
     pub(super) deliverer: Deliverer,
     /// Where `tls.redirect_http` sends visitors.
-    pub(super) https_port: u16,
+    pub https_port: AtomicU16,
 }
 
 impl Proxy {
-    pub fn new(cache: Arc<Cache>, invalidator: Arc<Invalidator>, https_port: u16) -> Arc<Self> {
+    pub fn new(cache: Arc<Cache>, invalidator: Arc<Invalidator>) -> Arc<Self> {
         Arc::new(Self {
             top: Top::default(),
             reads: Reads::default(),
@@ -41,7 +42,7 @@ impl Proxy {
             forwarder: Arc::new(Forwarder::new(cache.clone(), invalidator)),
             deliverer: Deliverer::new(cache.clone()),
             cache,
-            https_port,
+            https_port: 443.into(),
         })
     }
 }

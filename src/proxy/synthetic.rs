@@ -119,7 +119,10 @@ pub fn redirect((status, location): (StatusCode, HeaderValue)) -> Answer {
 }
 
 fn page(status: StatusCode, reason: Reason, outcome: Outcome) -> Answer {
-    let mut response = Response::new(Body::bytes(format!("{status}\n{}\n", reason.cause())));
+    // This page is the first that a new operator sees. The others are for visitors, who can mend nothing.
+    let remedy = reason.remedy().filter(|_| reason == Reason::UnknownHost);
+    let remedy = remedy.map(|remedy| format!("{remedy}\n")).unwrap_or_default();
+    let mut response = Response::new(Body::bytes(format!("{status}\n{}\n{remedy}", reason.cause())));
     *response.status_mut() = status;
     response
         .headers_mut()

@@ -229,6 +229,6 @@ fn site_serving<'a>(host: &str, named: Option<&Site>, sites: &'a Sites) -> Resul
         (Some(site), Some(named)) if site.id != named.id => {
             Err(format!("the site {:?} does not serve {host}", named.name))
         }
-        (site, _) => site.ok_or_else(|| format!("no site serves the host {host}")),
+        (site, _) => site.ok_or_else(|| Sites::unknown_host(host)),
     }
 }

@@ -11,12 +11,14 @@ use crate::config::Listen;
 
 const BACKLOG: i32 = 8192;
 
-pub fn bind(place: &Listen, beside: &[Listen]) -> io::Result<Socket> {
+/// With `shares_port`, another socket of this user's may have the port, if that shares it too.
+pub fn bind(place: &Listen, beside: &[Listen], shares_port: bool) -> io::Result<Socket> {
     let socket = match place {
         Listen::Unix(path) => bind_unix(path)?,
         Listen::Tcp(address) => {
             let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
             socket.set_reuse_address(true)?;
+            socket.set_reuse_port(shares_port)?;
             if address.is_ipv6() {
                 // `[::]` takes IPv4 too, unless that is listed by itself.
                 let mut others = beside.iter().filter_map(Listen::tcp);
@@ -31,7 +33,7 @@ pub fn bind(place: &Listen, beside: &[Listen]) -> io::Result<Socket> {
 }
 
 /// The UDP socket at a TCP socket's address.
-pub fn bind_udp(beside: &Socket) -> io::Result<Socket> {
+pub fn bind_udp(beside: &Socket, shares_port: bool) -> io::Result<Socket> {
     let address = beside.local_addr()?;
     let socket = Socket::new(address.domain(), Type::DGRAM, None)?;
     if address.is_ipv6() {
@@ -39,6 +41,7 @@ pub fn bind_udp(beside: &Socket) -> io::Result<Socket> {
     }
     // An edge that only finishes its responses shares its port. This one does not yet.
     socket.set_reuse_address(true)?;
+    socket.set_reuse_port(shares_port)?;
     socket.bind(&address)?;
     socket.set_reuse_address(false)?;
     Ok(socket)

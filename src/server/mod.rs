@@ -21,5 +21,5 @@ pub use self::context::ServerContext;
 pub use self::port::Port;
 pub use self::relay::{Destination, Relay};
 pub use self::shed::make_room;
-pub use self::tcp::listener::accept_relayed;
+pub use self::tcp::relayed::{RelayedPorts, accept_relayed};
 pub use self::workers::{Worker, Workers};

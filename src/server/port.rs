@@ -7,6 +7,8 @@ use super::relay::Destination;
 #[derive(Clone)]
 pub struct Port {
     pub tls: Option<TlsAcceptor>,
+    /// Whether it has TLS at an address, where `tls.http3` opens a UDP port too.
+    pub is_udp_possible: bool,
     /// What answers on a port that is not for visitors.
     pub private: Option<axum::Router>,
     /// Whether its connections are counted together with visitors'.
@@ -21,6 +23,7 @@ impl Port {
     pub fn public(tls: Option<TlsAcceptor>) -> Self {
         Self {
             tls,
+            is_udp_possible: false,
             private: None,
             beside_visitors: true,
             destination: Destination::Visitors,
@@ -29,6 +32,6 @@ impl Port {
     }
 
     pub fn private(router: axum::Router, destination: Destination) -> Self {
-        Self { tls: None, private: Some(router), beside_visitors: false, destination, relayed_tls: None }
+        Self { private: Some(router), beside_visitors: false, destination, ..Self::public(None) }
     }
 }

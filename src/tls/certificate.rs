@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use x509_parser::extensions::GeneralName;
 
 use crate::clock::Time;
 use crate::config::pem;
+use crate::config::tls::names_in;
 use crate::net::BoxError;
 
 #[derive(Clone, Debug)]
@@ -60,17 +60,9 @@ impl Certificate {
             .first()
             .and_then(|der| x509_parser::parse_x509_certificate(der).ok())
             .map(|(_, leaf)| leaf);
-        let alternatives = leaf.as_ref().and_then(|leaf| leaf.subject_alternative_name().ok()?);
-        let names =
-            alternatives.iter().flat_map(|extension| &extension.value.general_names).filter_map(|name| {
-                match name {
-                    GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-                    _ => None,
-                }
-            });
         let time = |seconds: Option<i64>| Time(seconds.unwrap_or(0).max(0) as u64 * 1000);
         Self {
-            names: names.collect(),
+            names: names_in(&key),
             valid_from: time(leaf.as_ref().map(|leaf| leaf.validity().not_before.timestamp())),
             valid_until: time(leaf.as_ref().map(|leaf| leaf.validity().not_after.timestamp())),
             key: key.clone(),

@@ -30,7 +30,7 @@ pub struct Certificates {
 #[derive(Default)]
 struct FromFiles {
     all: Vec<(CertificateFiles, Certificate)>,
-    /// For each name, the position of the first certificate that has it.
+    /// For each name, the position of the certificate that is shown for it.
     by_name: HashMap<String, usize>,
 }
 
@@ -44,9 +44,18 @@ struct FromAcme {
 impl FromFiles {
     fn new(all: Vec<(CertificateFiles, Certificate)>) -> Self {
         let mut by_name = HashMap::new();
-        for (position, (_, certificate)) in all.iter().enumerate() {
-            for name in &certificate.names {
+        for (position, (files, certificate)) in all.iter().enumerate() {
+            for name in certificate.names.iter().filter(|name| files.may_be_shown_for(name)) {
                 by_name.entry(name.clone()).or_insert(position);
+            }
+        }
+        // For a name that a site lists, its own certificate wins over any other.
+        for (position, (files, certificate)) in all.iter().enumerate() {
+            let has = |name: &String| certificate.names.contains(name);
+            for host in
+                files.only_for.iter().filter(|host| has(host) || wildcard_for(host).as_ref().is_some_and(has))
+            {
+                by_name.insert(host.clone(), position);
             }
         }
         Self { all, by_name }

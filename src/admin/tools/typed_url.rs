@@ -6,14 +6,14 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, header};
 
 use crate::admin::state::Admin;
-use crate::config::{Config, Site, values};
+use crate::config::{Config, Site, Sites, values};
 use crate::observe::Reason;
 use crate::policy::{Arrival, Host, Request, Routed};
 
 pub(super) fn request_of(parts: Parts, arrival: Arrival, config: &Config) -> Result<Request, String> {
     let host = parts.uri.host().unwrap_or_default().to_owned();
     let message = |reason| match reason {
-        Reason::UnknownHost => format!("no site serves the host {host}"),
+        Reason::UnknownHost => Sites::unknown_host(&host),
         reason => reason.cause().into(),
     };
     let routed = Routed::new(parts, arrival, config).map_err(message)?;
@@ -97,7 +97,7 @@ impl Admin {
     fn usual_place(&self, site: &Site, config: &Config) -> (String, String) {
         let named = site.hosts.iter().find(|host| !host.starts_with('*'));
         let is_unknown = !config.server.trusted_proxies.is_empty()
-            || (named.is_none() && self.public_address.ip().is_unspecified());
+            || (named.is_none() && self.public_address.lock().ip().is_unspecified());
         // A proxy on this machine that nobody has described shows only in requests that came to a plain port as HTTPS.
         let may_have_local_proxy = config.server.believes_local_scheme && config.tls.listen.is_empty();
         let hottest = (is_unknown || may_have_local_proxy)
@@ -111,7 +111,7 @@ impl Admin {
             is_usual.then(|| (scheme.to_owned(), host.as_str().to_owned()))
         });
         seen.unwrap_or_else(|| {
-            let own = match self.public_address {
+            let own = match *self.public_address.lock() {
                 everywhere if everywhere.ip().is_unspecified() => format!("localhost:{}", everywhere.port()),
                 address => address.to_string(),
             };

@@ -71,7 +71,7 @@ pub fn next_steps(output: &Path, url: &Url, draft: &Draft) -> Vec<String> {
         start,
         format!("Ask twice, and read X-Cache: {curl}"),
         application::how_to_purge(draft.preset.as_deref()).into(),
-        "To serve the public, give the edge its ports and a certificate; see docs/getting-started.md.".into(),
+        "To serve the public, give the edge its ports and a certificate; see docs/installing.md.".into(),
     ]
 }
 

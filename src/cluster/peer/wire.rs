@@ -164,8 +164,13 @@ impl PeerRequest {
         let (mut parts, ()) = request.body(()).ok()?.into_parts();
         parts.headers = fields::from_texts(&self.fields)?;
         parts.headers.try_insert(header::HOST, self.host.parse().ok()?).ok()?;
-        let arrival =
-            Arrival { id: self.id, peer: self.peer, client: self.client, https: self.https, tls: false };
+        let arrival = Arrival {
+            id: self.id,
+            peer: self.peer,
+            client: self.client,
+            https: self.https,
+            could_use_udp: false,
+        };
         let mut request = Request::again(parts, arrival, self.condition.map(|key| key.0), config)?;
         if let Some((method, body)) = self.content {
             request = request.with_content(Content {

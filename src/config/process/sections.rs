@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use crate::config::read::table::{Parsed, Result, Table};
 use crate::config::read::values::{self, Secret};
-use crate::config::{Listen, Overrides, Sites};
+use crate::config::{ConfigError, Listen, Overrides, Site, Sites};
 
 #[derive(Clone, Debug)]
 pub struct Server {
@@ -179,7 +179,31 @@ impl Admin {
                 table.error("site_tokens", "limit nothing while the API is open; set `admin.token` too")
             );
         }
+        sites.all.iter().try_for_each(|site| admin.add_purge_tokens(site))?;
         Ok(admin)
+    }
+
+    fn add_purge_tokens(&mut self, site: &Site) -> Result<()> {
+        for token in &site.purge_tokens {
+            let other = self.site_tokens.iter().find(|(name, known)| known == token && *name != site.name);
+            let mistake = match (&self.token, other) {
+                (None, _) => {
+                    "limits nothing while the admin API is open; set `admin.token` in the main file".into()
+                }
+                (Some(admin), _) if admin == token => {
+                    "is the admin token, which may do anything; make another".into()
+                }
+                (_, Some((other, _))) => {
+                    format!("is also the token of the site {other}; give each site its own")
+                }
+                _ => {
+                    self.site_tokens.push((site.name.clone(), token.clone()));
+                    continue;
+                }
+            };
+            return Err(ConfigError(format!("{}: `site.purge_token` of {} {mistake}", site.file, site.name)));
+        }
+        Ok(())
     }
 }
 

@@ -67,10 +67,19 @@ pub struct Notify {
 #[derive(Clone, Debug)]
 pub struct Compat {
     pub dialect: Dialect,
-    pub listen: SocketAddr,
+    pub port: CompatPort,
     pub site: Arc<str>,
     pub allow: Vec<IpNet>,
-    pub token: Option<Secret>,
+    /// A request needs one of them, if there are any.
+    pub tokens: Vec<Secret>,
+}
+
+/// The entries that have the same `listen` share a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CompatPort {
+    pub listen: SocketAddr,
+    /// With port 0, each entry gets a port of its own, and this counts them.
+    number: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -234,7 +243,27 @@ impl Notify {
 }
 
 impl Compat {
-    pub fn read(mut table: Table<'_>, sites: &Sites) -> Result<Self> {
+    pub fn read_all(tables: Vec<Table<'_>>, sites: &Sites) -> Result<Vec<Self>> {
+        let mut entries: Vec<Self> = vec![];
+        for mut table in tables {
+            let mut entry = Self::read(&mut table, sites)?;
+            if entry.port.listen.port() == 0 {
+                entry.port.number =
+                    entries.iter().filter(|other| other.port.listen == entry.port.listen).count();
+            }
+            let clashes = |other: &Self| {
+                (other.port, &other.site) == (entry.port, &entry.site) && other.dialect != entry.dialect
+            };
+            if entries.iter().any(clashes) {
+                return Err(table
+                    .error("listen", "this site has another dialect there; give each dialect its own port"));
+            }
+            entries.push(entry);
+        }
+        Ok(entries)
+    }
+
+    fn read(table: &mut Table<'_>, sites: &Sites) -> Result<Self> {
         let dialects =
             [("varnish", Dialect::Varnish), ("fastly", Dialect::Fastly), ("cloudflare", Dialect::Cloudflare)];
         let dialect = table.get("dialect", |text| values::choice(text, &dialects))?;
@@ -243,17 +272,22 @@ impl Compat {
         let allow = table.list("allow", values::network)?.unwrap_or_default();
         let token = table.get("token", values::secret)?;
         table.finish()?;
+        let site = only_site(site, sites, table)?;
+        let tokens = match (token, sites.named(&site)) {
+            (None, Some(site)) if allow.is_empty() => site.purge_tokens.clone(),
+            (token, _) => Vec::from_iter(token),
+        };
         table.require(
             "allow",
-            (token.is_some() || !allow.is_empty()).then_some(()),
-            r#"["127.0.0.1/32"], or set `token`"#,
+            (!tokens.is_empty() || !allow.is_empty()).then_some(()),
+            r#"["127.0.0.1/32"], or set `token`, or give the site a `purge_token`"#,
         )?;
         Ok(Self {
             dialect: table.require("dialect", dialect, r#""varnish""#)?,
-            listen: table.require("listen", listen, r#""127.0.0.1:6081""#)?,
-            site: only_site(site, sites, &table)?,
+            port: CompatPort { listen: table.require("listen", listen, r#""127.0.0.1:6081""#)?, number: 0 },
+            site,
             allow,
-            token,
+            tokens,
         })
     }
 }
@@ -266,7 +300,15 @@ pub fn standard_key(secret: &Secret) -> Option<Vec<u8>> {
         .filter(|key| !key.is_empty())
 }
 
+/// Where none is named, it is the only site of the same file, or else the only one of all. So a new file with another
+/// site changes nothing for the files that there are.
 fn only_site(named: Option<Arc<str>>, sites: &Sites, table: &Table<'_>) -> Result<Arc<str>> {
-    let only = if let [site] = &sites.all[..] { Some(site.name.clone()) } else { None };
-    table.require("site", named.or(only), &format!("one of {}", sites.names()))
+    if let Some(named) = named {
+        return Ok(named);
+    }
+    let in_file: Vec<_> = sites.all.iter().filter(|site| *site.file == *table.file()).collect();
+    match (&in_file[..], &sites.all[..]) {
+        (&[site], _) | (_, [site]) => Ok(site.name.clone()),
+        _ => table.require("site", None, &format!("one of {}", sites.names())),
+    }
 }

@@ -42,6 +42,11 @@ impl Files {
         self.all().flat_map(|file| file.named_paths.borrow().clone()).collect()
     }
 
+    /// The environment variables in the values that have been read so far.
+    pub fn named_variables(&self) -> BTreeSet<String> {
+        self.all().flat_map(|file| file.named_variables.borrow().clone()).collect()
+    }
+
     /// The files themselves, and all that they name but pages: secrets, keys, and the folders for state.
     pub fn private_paths(&self) -> BTreeSet<PathBuf> {
         let pages = self.all().flat_map(|file| file.page_paths.borrow().clone()).collect();

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::lookalikes;
 use crate::config::ConfigError;
 
 type Value<'a> = Spanned<DeValue<'a>>;
@@ -33,6 +34,8 @@ pub struct SourceFile {
     pub named_paths: RefCell<Vec<PathBuf>>,
     /// Those of them that hold a page or a body, and so are public.
     pub page_paths: RefCell<Vec<PathBuf>>,
+    /// Every environment variable that a value has named.
+    pub named_variables: RefCell<Vec<String>>,
     /// The offset of each line break. Every rule asks for its line, and a file may have thousands.
     line_ends: OnceCell<Vec<usize>>,
 }
@@ -72,6 +75,7 @@ impl SourceFile {
             known_keys: RefCell::default(),
             named_paths: RefCell::default(),
             page_paths: RefCell::default(),
+            named_variables: RefCell::default(),
             line_ends: OnceCell::new(),
         }
     }
@@ -101,6 +105,8 @@ impl SourceFile {
 
     fn syntax_error(&self, offset: usize, message: &str) -> ConfigError {
         let line = self.text.lines().nth(self.line_of(offset) - 1).unwrap_or_default();
+        let lookalike = lookalikes::find(line);
+        let message = lookalike.as_deref().unwrap_or(message);
         match line.split_once('=') {
             Some((key, _)) => self.error(offset, format_args!("`{}`: {message}", key.trim())),
             None => self.error(offset, message),
@@ -228,6 +234,11 @@ impl<'a> Table<'a> {
             }
         };
         items(value).iter().map(item).collect()
+    }
+
+    /// The name of its file.
+    pub fn file(&self) -> &'a str {
+        &self.source.name
     }
 
     /// What paths in its file are relative to.
@@ -388,6 +399,7 @@ impl<'a> Table<'a> {
             DeValue::Boolean(flag) => Ok(flag.to_string()),
             DeValue::Table(table) => match reference(table) {
                 Some(("env", name)) => {
+                    self.source.named_variables.borrow_mut().push(name.into());
                     std::env::var(name).map_err(|_| format!("the environment variable {name} is not set"))
                 }
                 Some((_, path)) => {

@@ -29,7 +29,17 @@ impl Secret {
 
     /// Compares digests, so that the time taken reveals neither content nor length.
     pub fn matches(&self, offered: &[u8]) -> bool {
-        Sha256::digest(&self.0).as_slice().ct_eq(Sha256::digest(offered).as_slice()).into()
+        self.is_among(&[Self::digest_of(offered)])
+    }
+
+    /// As `matches`, for several texts that are to be compared with several secrets. Each is given by `digest_of`.
+    pub fn is_among(&self, digests: &[Vec<u8>]) -> bool {
+        let own = Sha256::digest(&self.0);
+        digests.iter().any(|digest| own.as_slice().ct_eq(digest).into())
+    }
+
+    pub fn digest_of(text: &[u8]) -> Vec<u8> {
+        Sha256::digest(text).to_vec()
     }
 }
 
@@ -133,7 +143,12 @@ pub fn address(text: &str) -> Parsed<SocketAddr> {
         other => other.to_owned(),
     };
     let resolved = full.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-    resolved.ok_or_else(|| format!(r#"{text:?} is not an address and port, such as "127.0.0.1:8080""#))
+    resolved.ok_or_else(|| match full.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() && host.contains(char::is_alphabetic) && name(host).is_ok() => {
+            format!(r#"no address is known for {host:?}; check the name, or write ":{port}" for every address of this machine"#)
+        }
+        _ => format!(r#"{text:?} is not an address and port, such as "127.0.0.1:8080""#),
+    })
 }
 
 /// The path in `unix:/run/app.sock`, if the text has that form. `unix:80` is a host and a port.

@@ -68,6 +68,9 @@ impl OriginUrl {
 
     /// As `parse`, or a Unix socket whose path is relative to `folder`.
     pub fn of_origin(text: &str, folder: &Path) -> Parsed<Self> {
+        if let Some(advice) = other_kind_of_origin(text.trim()) {
+            return Err(advice);
+        }
         match values::socket_path(text, folder)? {
             None => Self::parse(text),
             socket => Ok(Self::of_socket(socket)),
@@ -119,6 +122,32 @@ impl OriginUrl {
     pub fn authority(&self) -> String {
         let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
         if self.port == if self.https { 443 } else { 80 } { host } else { format!("{host}:{}", self.port) }
+    }
+}
+
+/// What to write instead, for something that is no web server.
+fn other_kind_of_origin(text: &str) -> Option<String> {
+    let php = |address: &str| {
+        format!(
+            r#"php-fpm is no web server; write php_fpm = "{address}" and root = "/the/site/folder" in place of `origins` (--php-fpm and --root)"#
+        )
+    };
+    let path = text.strip_prefix("file://").or(text.strip_prefix("file:")).unwrap_or(text);
+    let is_path = path.starts_with(['/', '.', '~']) && !path.starts_with("//");
+    match text.split_once("://") {
+        // The caller refuses it without repeating the password.
+        _ if text.contains('@') => None,
+        Some((scheme, address)) if matches!(&*scheme.to_ascii_lowercase(), "fastcgi" | "fcgi") => {
+            let address = address.trim_end_matches('/');
+            Some(php(&if address.starts_with('/') { format!("unix:{address}") } else { address.into() }))
+        }
+        _ if let Some(socket) = text.strip_prefix("fastcgi+") => Some(php(socket)),
+        _ if is_path && path.ends_with(".sock") && path.contains("fpm") => Some(php(&format!("unix:{path}"))),
+        _ if is_path && path.ends_with(".sock") => Some(format!(r#"for a Unix socket, write "unix:{path}""#)),
+        _ if is_path => Some(format!(
+            "{path:?} is a folder, not a web server; to serve its files, write root = {path:?} in place of `origins` (--root)"
+        )),
+        _ => None,
     }
 }
 

@@ -12,10 +12,11 @@ use super::root;
 use super::routing::{Routing, index_of};
 use super::rules::{check_bucket_folder, check_routes, check_rule, complete, read_rule, require_origin};
 use crate::config::matching::rule_index::RuleIndex;
+use crate::config::read::certificate::CertificateFiles;
 use crate::config::read::table::{Parsed, Result, Table};
 use crate::config::read::{escapes, preset, values};
 use crate::config::{
-    ConfigError, Guard, Guards, OnResponse, Overrides, OwnAnswer, Respond, Route, VariantHeader,
+    ConfigError, Guard, Guards, OnResponse, Overrides, OwnAnswer, Respond, Route, Secret, VariantHeader,
 };
 
 /// Fewer patterns than this are as quickly tried one by one.
@@ -26,6 +27,8 @@ pub struct Site {
     /// Position in `Sites::all`.
     pub id: usize,
     pub name: Arc<str>,
+    /// The file that it is written in.
+    pub file: Arc<str>,
     /// Lower case; `*.example.com` covers every depth below. Empty means any host.
     pub hosts: Vec<String>,
     /// Positions in `Sites::routes`: the rules in order, then the fallback.
@@ -43,6 +46,9 @@ pub struct Site {
     /// How many rules it has, of all kinds.
     pub rule_count: usize,
     pub limits: SiteLimits,
+    pub cert: Option<CertificateFiles>,
+    /// Each may purge this site, and do nothing else. There are two during a rotation.
+    pub purge_tokens: Vec<Secret>,
     /// Memory set aside for this site alone.
     pub memory: Option<u64>,
     /// The paths of edits that a webhook describes, so that their `X-Cache-Invalidate: /*` may be left to it.
@@ -98,6 +104,14 @@ impl Sites {
     /// As `named`, with what to write instead.
     pub fn require(&self, name: &str) -> Parsed<&Site> {
         self.named(name).ok_or_else(|| format!("no site is named {name:?}; the sites are {}", self.names()))
+    }
+
+    /// What to tell an operator who has named a host that no site has. A site's own token can cause this too, so it
+    /// lists no other site's hosts.
+    pub fn unknown_host(host: &str) -> String {
+        format!(
+            "no site serves the host {host}; check its spelling, or add it to a site's `hosts` and reload"
+        )
     }
 
     /// The rules without a condition that match `path`, in order, and last the site's fallback.
@@ -217,8 +231,11 @@ impl Sites {
         let memory = table.get("memory", values::memory)?;
         let webhook_covers = table.list("webhook_covers", values::path_glob)?.unwrap_or_default();
         let list_paths = table.list("list_paths", path_or_prefix)?.unwrap_or_default();
+        let cert = table.table_like("cert", r#"{ cert = "site.pem", key = "site.key" }"#)?;
+        let purge_tokens = table.list("purge_token", values::secret)?.unwrap_or_default();
         let rules = table.tables("rule")?;
         table.finish()?;
+        let cert = cert.is_present().then(|| CertificateFiles::read_for_site(cert, &hosts)).transpose()?;
 
         if let Some(origin) = &overrides.origin {
             fallback.upstream.origins = vec![origin.clone()];
@@ -263,6 +280,7 @@ impl Sites {
         self.all.push(Site {
             id,
             name,
+            file: table.file().into(),
             hosts,
             routes: first..first + routes.len(),
             path_index,
@@ -274,6 +292,8 @@ impl Sites {
             request_body,
             rule_count,
             limits,
+            cert,
+            purge_tokens,
             memory,
             webhook_covers,
             list_paths,

@@ -25,8 +25,6 @@ const DEMAND_SAMPLE: Duration = Duration::from_millis(200);
 
 pub struct Service {
     pub edge: Edge,
-    /// Kept to be handed on.
-    ports: Ports,
     earlier: Retired,
 }
 
@@ -62,26 +60,28 @@ impl Service {
             Some(old) => old.say_serving().await,
             None => systemd::announce(std::process::id()),
         }
-        Ok(Self { edge, ports, earlier: Retired::default() })
+        Ok(Self { edge, earlier: Retired::default() })
     }
 
-    pub fn ports(&self) -> &Ports {
-        &self.ports
+    pub fn ports(&self) -> std::io::Result<Ports> {
+        self.edge.listeners.ports()
     }
 
-    /// Breaks if another process has taken over. It fails only if this one could not start again in its place.
+    /// Breaks if another process has taken over, and otherwise says why none has. It fails only if this one could not
+    /// start again in its place.
     pub async fn upgrade(
         mut self,
         stopping: &CancellationToken,
-    ) -> Result<ControlFlow<Retired, Self>, StartError> {
+    ) -> Result<ControlFlow<Retired, (Self, String)>, StartError> {
         let store = self.edge.admin.store.clone();
         store.sizing.count_demand(true);
         let prepared = self.prepare_successor(stopping).await;
         store.sizing.count_demand(false);
         let Prepared { mut new, relay, mut offer, other_end } = match prepared {
             Ok(prepared) => prepared,
-            Err(why) => return Ok(self.go_on(&why)),
+            Err(why) => return Ok(self.go_on(why)),
         };
+        let ports = self.edge.listeners.release();
         self.edge.retire(Some(relay)).await;
         let config = self.edge.config();
         let summary = self.edge.summary();
@@ -89,8 +89,8 @@ impl Service {
         if let Err(why) = offer.introduce(&summary, new.release(other_end)).await {
             new.kill();
             let summary = offer.was_left_unused().then_some(summary);
-            self.edge = start_again(config, &self.ports, summary, send_copies).await?;
-            return Ok(self.go_on(&why));
+            self.edge = start_again(config, &ports, summary, send_copies).await?;
+            return Ok(self.go_on(why));
         }
         send_copies.send(offer).ok();
         let id = new.id;
@@ -104,7 +104,8 @@ impl Service {
     }
 
     async fn prepare_successor(&self, stopping: &CancellationToken) -> Result<Prepared, String> {
-        let relay = self.ports.of(Role::RelayOut).next().ok_or("there is no relay")?.try_clone();
+        let ports = self.ports().map_err(|error| error.to_string())?;
+        let relay = ports.of(Role::RelayOut).next().ok_or("there is no relay")?.try_clone();
         let relay = relay.and_then(|socket| self.edge.on_own_runtime(|| Relay::new(socket)));
         let relay = relay.map_err(|error| error.to_string())?;
         let (offer, other_end) = Offer::new().map_err(|error| error.to_string())?;
@@ -112,7 +113,7 @@ impl Service {
         let mut new = NewProcess::start()?;
         tracing::info!("upgrading");
         let preparing = async {
-            new.prepare(&self.ports).await?;
+            new.prepare(&ports).await?;
             sampled.await;
             match &self.edge.admin.store.disk {
                 Some(disk) if !disk.is_responding().await => Err("the disk does not answer".into()),
@@ -129,13 +130,12 @@ impl Service {
         }
     }
 
-    fn go_on(self, why: &str) -> ControlFlow<Retired, Self> {
+    fn go_on(self, why: String) -> ControlFlow<Retired, (Self, String)> {
         tracing::error!("not upgraded, so process {} goes on: {why}", std::process::id());
-        ControlFlow::Continue(self)
+        ControlFlow::Continue((self, why))
     }
 
     pub async fn shut_down(self) {
-        drop(self.ports);
         tokio::join!(self.edge.shutdown(), self.earlier.finish(ready(())));
     }
 }

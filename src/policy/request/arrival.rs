@@ -23,13 +23,14 @@ pub struct Arrival {
     pub client: IpAddr,
     /// Whether the visitor used TLS, to us or to a proxy that is believed.
     pub https: bool,
-    /// Whether the peer used TLS to us.
-    pub tls: bool,
+    /// Whether the peer came straight to a TLS address of ours, with no balancer's PROXY header or Unix socket between.
+    pub could_use_udp: bool,
 }
 
 impl Arrival {
     pub fn new(peer: IpAddr, tls: bool, headers: &HeaderMap, server: &Server) -> Self {
-        let mut arrival = Self { id: RequestId::random(), peer, client: peer, https: tls, tls };
+        let mut arrival =
+            Self { id: RequestId::random(), peer, client: peer, https: tls, could_use_udp: false };
         if !server.trusts(peer) {
             if server.believes_local_scheme && peer.is_loopback() {
                 arrival.https = claims_https(headers).unwrap_or(tls);

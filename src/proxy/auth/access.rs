@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode};
 
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
 use crate::config::{Config, ForwardAuth, User};
 use crate::observe::Reason;
 use crate::policy::Request;
@@ -34,14 +36,14 @@ pub struct Proof {
 }
 
 #[inline]
-pub fn check(request: &Request, config: &Config, https_port: u16) -> Access {
+pub fn check(request: &Request, config: &Config, https_port: &AtomicU16) -> Access {
     // This comes first, so that no password is asked for in the clear. The origin may be answering ACME challenges of its
     // own, which must stay on port 80.
     if config.tls.redirect_http
         && !request.arrival.https
         && !request.target.path().starts_with(location::ACME_PATHS)
     {
-        return Access::NeedsTls(location::https_redirect(request, https_port));
+        return Access::NeedsTls(location::https_redirect(request, https_port.load(Relaxed)));
     }
     match &request.guarded {
         Some(guarded) => check_guards(guarded).unwrap_or_else(Access::Refused),

@@ -4,18 +4,18 @@
 //! next. The others open their own beside that, and the kernel spreads clients over them by their addresses.
 //!
 //! An edge that has retired still sends on the first socket, and gets its datagrams in its inbox. It reads that socket
-//! itself only while no edge serves on it.
+//! itself only while no edge serves on it. A port that a reload has dropped does the same, until it is closed.
 
 use std::future::pending;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::runtime::Handle;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::ids::Owner;
 use super::reader::{LONGEST_TAKEN, Reader, Routes};
@@ -31,14 +31,17 @@ struct Dispatcher {
     routes: Arc<Routes>,
     inbox: Inbox,
     beacon: Beacon,
+    closing: CancellationToken,
 }
 
-/// `runtimes` are those of the threads in `routes`.
+/// `runtimes` are those of the threads in `routes`. The port serves until `closing`, and is read until `closed`.
 pub fn start(
     udp: Arc<Udp>,
     routes: Routes,
     runtimes: &[Handle],
     server: &Arc<ServerContext>,
+    closing: &CancellationToken,
+    closed: CancellationToken,
 ) -> io::Result<()> {
     let routes = Arc::new(routes);
     let others = (1..).zip(runtimes.iter().skip(1)).map(|(thread, runtime)| {
@@ -51,29 +54,32 @@ pub fn start(
     });
     let home = (!others.is_empty()).then_some(0);
     for (runtime, mut reader) in others {
-        let draining = server.draining.clone();
-        runtime.spawn(draining.run_until_cancelled_owned(async move { reader.read_forever().await }));
+        runtime.spawn(closing.clone().run_until_cancelled_owned(async move { reader.read_forever().await }));
     }
     let _context = runtimes.first().map(Handle::enter);
     let reader = Reader::new(udp.clone(), routes.clone(), home)?;
-    let dispatcher =
-        Dispatcher { beacon: Beacon::of(&udp.socket)?, inbox: Inbox::new(routes.tag)?, udp, routes };
-    tokio::spawn(dispatcher.run(reader, server.clone()));
+    let dispatcher = Dispatcher {
+        beacon: Beacon::of(&udp.socket)?,
+        inbox: Inbox::new(routes.tag)?,
+        udp,
+        routes,
+        closing: closing.clone(),
+    };
+    tokio::spawn(closed.run_until_cancelled_owned(dispatcher.run(reader, server.clone())));
     Ok(())
 }
 
 impl Dispatcher {
-    /// It runs for as long as the runtime does.
     async fn run(self, mut reader: Reader, server: Arc<ServerContext>) {
         let reading = async {
             let serving = async { tokio::join!(self.hold_beacon(), reader.read_forever()) };
-            server.draining.run_until_cancelled(serving).await;
+            self.closing.run_until_cancelled(serving).await;
             if server.successor.get().is_some() {
                 sleep(LOOKING).await;
             }
             self.read_while_nobody_serves(&mut reader).await;
         };
-        tokio::join!(reading, self.read_inbox(&server));
+        tokio::join!(reading, self.read_inbox());
     }
 
     /// The edge before this one may not have let go of it yet.
@@ -104,12 +110,12 @@ impl Dispatcher {
     }
 
     /// Until the edge retires, what comes here is discarded. Left unread, it would fill its sender's buffer.
-    async fn read_inbox(&self, server: &ServerContext) {
+    async fn read_inbox(&self) {
         let mut buffer = [0; LONGEST_TAKEN];
         loop {
             if let Some((meta, datagram)) = self.inbox.receive(&mut buffer).await
                 && let Some(owner) = Owner::of(datagram)
-                && server.is_draining.load(Relaxed)
+                && self.closing.is_cancelled()
             {
                 self.routes.hand_to_thread(owner.thread, &meta, datagram);
             }

@@ -4,15 +4,17 @@ use std::io;
 use std::net::UdpSocket;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::future::{BoxFuture, OptionFuture, join_all};
 use parking_lot::Mutex;
 use quinn::crypto::rustls::QuicServerConfig;
 use quinn::{
     AsyncTimer, AsyncUdpSocket, Endpoint, EndpointConfig, Incoming, Runtime, ServerConfig, TokioRuntime,
 };
 use tokio::sync::{Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::ids::{self, Ids, Owner};
 use super::link::BASE_WINDOW;
@@ -33,6 +35,9 @@ const UNPROVEN: usize = 16;
 /// How long a closed connection is driven, so that its client is told. A later packet gets a stateless reset.
 const CLOSING: Duration = Duration::from_millis(20);
 
+/// RFC 9114, 8.1.
+const H3_NO_ERROR: u32 = 0x100;
+
 /// One thread's.
 struct Listener<A> {
     endpoint: Endpoint,
@@ -41,6 +46,7 @@ struct Listener<A> {
     resets: Arc<StatelessResets>,
     assign: A,
     port: Port,
+    closing: CancellationToken,
     server: Arc<ServerContext>,
 }
 
@@ -48,13 +54,16 @@ struct Listener<A> {
 #[derive(Default)]
 struct Spawned(Mutex<Option<BoxFuture<'static, ()>>>);
 
-/// `port` is the one for TLS at the same address.
+/// `port` is the one for TLS at the same address. It takes new connections until `closing`, which a stop must cancel too.
 pub fn open(
     socket: socket2::Socket,
     port: &Port,
     workers: &Workers,
     server: &Arc<ServerContext>,
+    closing: &CancellationToken,
 ) -> io::Result<()> {
+    let closed = CancellationToken::new();
+    let mut endpoints = vec![];
     let udp = Udp::new(socket)?;
     let tag = ids::random();
     let config = server_config(server)?;
@@ -68,15 +77,41 @@ pub fn open(
         own.cid_generator(move || Box::new(ids.clone()));
         let endpoint =
             Endpoint::new_with_abstract_socket(own, Some(config.clone()), socket, spawned.clone())?;
-        runtime.spawn(spawned.take());
+        endpoints.push(endpoint.clone());
+        runtime.spawn(closed.clone().run_until_cancelled_owned(spawned.take()));
         let assign = workers.assigner(Some(thread.into()));
         let unproven = Arc::new(Semaphore::new(UNPROVEN));
         let (resets, port, server) = (resets.clone(), port.clone(), server.clone());
-        runtime.spawn(Listener { endpoint, spawned, unproven, resets, assign, port, server }.accept());
+        let listener =
+            Listener { endpoint, spawned, unproven, resets, assign, port, closing: closing.clone(), server };
+        runtime.spawn(closed.clone().run_until_cancelled_owned(listener.accept()));
         queues.push(queue);
     }
     let runtimes: Vec<_> = workers.runtimes().take(queues.len()).cloned().collect();
-    dispatch::start(udp, Routes { tag, threads: queues, outbox: Outbox::new()? }, &runtimes, server)
+    workers.first().spawn(close_after_reload(endpoints, closing.clone(), closed.clone(), server.clone()));
+    let routes = Routes { tag, threads: queues, outbox: Outbox::new()? };
+    dispatch::start(udp, routes, &runtimes, server, closing, closed)
+}
+
+/// QUIC's connections need their port, so one that a reload has dropped stays for them, for up to `shutdown_timeout`.
+/// At a stop or an upgrade it stays for as long as the process does.
+async fn close_after_reload(
+    endpoints: Vec<Endpoint>,
+    closing: CancellationToken,
+    closed: CancellationToken,
+    server: Arc<ServerContext>,
+) {
+    closing.cancelled().await;
+    if server.is_draining.load(SeqCst) {
+        return;
+    }
+    let timeout = server.snapshot.load().config.server.shutdown_timeout;
+    tokio::time::timeout(timeout, join_all(endpoints.iter().map(Endpoint::wait_idle))).await.ok();
+    for endpoint in &endpoints {
+        endpoint.close(H3_NO_ERROR.into(), b"");
+    }
+    tokio::time::sleep(CLOSING).await;
+    closed.cancel();
 }
 
 fn server_config(server: &ServerContext) -> io::Result<ServerConfig> {
@@ -118,7 +153,7 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
             return incoming.ignore();
         }
         // QUIC has no PROXY header, so the client would be trusted as the load balancer is.
-        if server.draining.is_cancelled() || server.snapshot.load().config.server.expects_proxy_header(peer) {
+        if self.closing.is_cancelled() || server.snapshot.load().config.server.expects_proxy_header(peer) {
             return incoming.refuse();
         }
         let mut unproven = None;
@@ -143,6 +178,7 @@ impl<A: Fn(usize) -> Option<Assignment>> Listener<A> {
             peer,
             tls: true,
             https: true,
+            could_use_udp: true,
             private: None,
             destination: self.port.destination.clone(),
             activity: activity.clone(),

@@ -39,6 +39,8 @@ pub struct Client<A = Arc<Activity>> {
     pub tls: bool,
     /// Whether the visitor used TLS, to us or to a balancer that has said so by the PROXY protocol.
     pub https: bool,
+    /// As `Arrival::could_use_udp`.
+    pub could_use_udp: bool,
     pub private: Option<axum::Router>,
     pub destination: Destination,
     pub activity: A,
@@ -50,8 +52,8 @@ pub type Replying = Either<Ready<Reply>, BoxFuture<'static, Reply>>;
 
 impl<A> Client<A> {
     pub fn with_activity<B>(self, activity: B) -> Client<B> {
-        let Self { server, peer, tls, https, private, destination, logins, .. } = self;
-        Client { server, peer, tls, https, private, destination, activity, logins }
+        let Self { server, peer, tls, https, could_use_udp, private, destination, logins, .. } = self;
+        Client { server, peer, tls, https, could_use_udp, private, destination, activity, logins }
     }
 }
 
@@ -89,7 +91,7 @@ impl Client {
             version: request.version(),
             verbatim: !self.tls && !multiplexed,
             arrival: Arrival {
-                tls: self.tls,
+                could_use_udp: self.could_use_udp,
                 ..Arrival::new(self.peer, self.https, request.headers(), &snapshot.config.server)
             },
             arrived: self.server.clock.now(),

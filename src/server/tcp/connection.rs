@@ -47,6 +47,7 @@ async fn open(
     let mut peer = activity.peer;
     let tls = port.relayed_tls.unwrap_or(activity.is_tls);
     let mut https = tls;
+    let mut could_use_udp = port.is_udp_possible;
     if port.private.is_none()
         && port.relayed_tls.is_none()
         && server.snapshot.load().config.server.expects_proxy_header(peer)
@@ -54,11 +55,13 @@ async fn open(
         let proxied = Box::pin(read_proxy_header(&mut stream, peer, &server)).await?;
         peer = proxied.client.unwrap_or(peer);
         https |= proxied.used_tls;
+        could_use_udp = false;
     }
     let client = Client {
         peer,
         tls,
         https,
+        could_use_udp,
         private: port.private,
         destination: port.destination,
         activity,

@@ -9,11 +9,11 @@ use std::time::Duration;
 use socket2::Socket;
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
 use super::connection;
-use crate::net::{Channel, unix};
+use crate::net::unix;
 use crate::server::conn::admission::{Admission, Admitted};
-use crate::server::relay::Ticket;
 use crate::server::workers::Assignment;
 use crate::server::{Port, ServerContext, Workers};
 
@@ -49,38 +49,18 @@ impl Listener {
     }
 }
 
-/// Takes the connections that earlier processes relay, each as if it had come to its own port.
-pub fn accept_relayed(
-    relay: Socket,
-    ports: &[(Port, &Workers)],
-    runtime: &Handle,
-    server: &Arc<ServerContext>,
-) -> io::Result<()> {
-    let _context = runtime.enter();
-    let relay = Channel::new(relay)?;
-    let own = server.clone();
-    let ports: Vec<_> = ports.iter().map(|(port, workers)| (port.clone(), workers.assigner(None))).collect();
-    let accepting = async move {
-        let mut admission = Admission::default();
-        loop {
-            if let Ok((Ticket { destination, peer, tls }, Some(socket))) = relay.receive().await
-                && let Some((port, assign)) = ports.iter().find(|(port, _)| port.destination == destination)
-                && let Ok(stream) = unix::as_stream(socket)
-            {
-                let port = Port { tls: None, relayed_tls: Some(tls), ..port.clone() };
-                port.take(stream, admission.admit(&port, peer, assign, &own).await, &own);
-            }
-        }
-    };
-    server.connections.spawn(server.draining.clone().run_until_cancelled_owned(accepting));
-    Ok(())
-}
-
 impl Port {
-    pub fn open(self, listener: Socket, workers: &Workers, server: &Arc<ServerContext>) -> io::Result<()> {
+    /// It accepts until `closing`, which a stop must cancel too. Its connections go on after that.
+    pub fn open(
+        self,
+        listener: Socket,
+        workers: &Workers,
+        server: &Arc<ServerContext>,
+        closing: &CancellationToken,
+    ) -> io::Result<()> {
         let _context = workers.first().enter();
         let accepting = self.accept(Listener::new(listener)?, workers.assigner(None), server.clone());
-        server.connections.spawn(server.draining.clone().run_until_cancelled_owned(accepting));
+        server.connections.spawn(closing.clone().run_until_cancelled_owned(accepting));
         Ok(())
     }
 
@@ -109,7 +89,7 @@ impl Port {
         }
     }
 
-    fn take(&self, stream: TcpStream, admitted: Option<Admitted>, server: &Arc<ServerContext>) {
+    pub(super) fn take(&self, stream: TcpStream, admitted: Option<Admitted>, server: &Arc<ServerContext>) {
         match admitted {
             Some(admitted) => _ = self.hand_over(stream, admitted, server),
             None if self.tls.is_none() => _ = stream.into_std().and_then(|mut stream| stream.write(BUSY)),

@@ -4,5 +4,6 @@ mod batched;
 pub mod connection;
 pub mod listener;
 mod proxy_protocol;
+pub mod relayed;
 mod resting;
 mod speaking;

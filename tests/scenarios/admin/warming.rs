@@ -48,7 +48,7 @@ fn a_sitemap_is_followed_through_redirects_indexes_and_gzip_on_configured_sites_
     );
     assert_eq!(
         done["problems"][0],
-        json!({ "url": "http://other.test/s.xml", "cause": "no site serves the host other.test" })
+        json!({ "url": "http://other.test/s.xml", "cause": "no site serves the host other.test; check its spelling, or add it to a site's `hosts` and reload" })
     );
     assert_eq!(["/a?b=1&c=2", "/caf%C3%A9"].map(|path| rig.get(path).cache()), ["HIT"; 2]);
     for (order, cause) in [

@@ -24,8 +24,8 @@ fn serve_needs_only_an_origin_and_logs_each_request_safely() {
     assert_eq!(edge.process.exit_code(), Some(0));
     assert!(edge.process.after("127.0.0.1 GET site.test/ 200 HIT 4B ").contains("; hit; ttl="));
     let line = edge.process.after("GET site.test/\\x22\\xC3\\xA9?access_token=***&page=2 200 MISS 4B ");
-    assert!(line.ends_with(&format!(
-        "id={}; fwd=uri-miss; fwd-status=200; detail=authorization",
+    assert!(line.contains(&format!(
+        "id={}; fwd=uri-miss; fwd-status=200; detail=authorization; ",
         origin.last().header("x-request-id")
     )));
     assert!(!edge.process.output().contains("hunter2"));
@@ -97,7 +97,7 @@ fn purge_finds_the_address_and_token_in_the_file() {
     assert_eq!((code, serde_json::from_str::<serde_json::Value>(&output).unwrap()), (0, expected));
     assert_eq!(
         purge(&["--host", "other.test"]),
-        (1, "selvedge: no site serves the host other.test (400 Bad Request)\n".into())
+        (1, "selvedge: no site serves the host other.test; check its spelling, or add it to a site's `hosts` and reload (400 Bad Request)\n".into())
     );
     assert!(
         purge(&["--all", "--admin", &edge.admin_address().to_string()])

@@ -1,4 +1,4 @@
-//! Cloudflare's purge API. Any zone id will do, since the port already names the site.
+//! Cloudflare's purge API. Any zone id will do, unless it has to tell apart the sites that share a port.
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};

@@ -1,4 +1,4 @@
-//! Fastly's purge API. Any service id will do, since the port already names the site.
+//! Fastly's purge API. Any service id will do, unless it has to tell apart the sites that share a port.
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};

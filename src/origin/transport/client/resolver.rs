@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::clock::Time;
+use crate::net::descriptors::is_our_shortage;
 
 const MAX_AGE: Duration = Duration::from_secs(10);
 /// After a failed connection the name is looked up again, but not more often than this.
@@ -40,7 +41,19 @@ impl Resolver {
         let host = host.to_owned();
         Self::with_lookup(Box::new(move || {
             let name = (host.clone(), port);
-            Box::pin(async { Ok(tokio::net::lookup_host(name).await?.collect()) })
+            Box::pin(async move {
+                let found = tokio::net::lookup_host((name.0.as_str(), name.1)).await.map(Iterator::collect);
+                found.map_err(|error| {
+                    if is_our_shortage(&error) {
+                        return error;
+                    }
+                    let advice = "check its spelling in `origins` or `php_fpm`, and this machine's DNS";
+                    io::Error::new(
+                        error.kind(),
+                        format!("no address is known for {} ({error}); {advice}", name.0),
+                    )
+                })
+            })
         }))
     }
 

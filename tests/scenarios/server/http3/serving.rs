@@ -37,7 +37,7 @@ fn the_protocols_share_one_cache_and_its_purges() {
 #[test]
 fn it_is_announced_only_where_it_is_served() {
     let origin = || Origin::new(|_| cached("page").with("alt-svc: h3=\":8443\""));
-    let (authority, origins) = (Authority::new(), r#"h3=":8443""#);
+    let authority = Authority::new();
     let said = |rig: &Rig, host: &str| {
         let request = Request::new(rig.edge.tls_addresses()[0], "/").with(&format!("host: {host}"));
         request.over(authority.client()).send().header("alt-svc")
@@ -45,13 +45,27 @@ fn it_is_announced_only_where_it_is_served() {
     let on = Rig::configured(&settings(&authority, ""), "", origin());
     assert_eq!(said(&on, "site.test"), r#"h3=":443"; ma=86400"#);
     assert_eq!(said(&on, "site.test:4443"), r#"h3=":4443"; ma=86400"#);
-    assert_eq!(on.get("/").header("alt-svc"), origins);
+    assert_eq!(on.get("/").header("alt-svc"), "");
 
     let off = Rig::configured(&authority.edge_settings(), "", origin());
-    assert_eq!(said(&off, "site.test"), origins);
+    assert_eq!([said(&off, "site.test"), said(&off, "site.test")], ["", ""], "on a miss or a hit");
     let proxied =
         Rig::configured(&settings(&authority, "server.trusted_proxies = '127.0.0.1'"), "", origin());
-    assert_eq!(said(&proxied, "site.test"), origins);
+    assert_eq!(said(&proxied, "site.test"), "");
+    let by_hand =
+        Rig::configured(&authority.edge_settings(), "response_headers.set.alt-svc = 'clear'", origin());
+    assert_eq!(said(&by_hand, "site.test"), "clear");
+
+    let balanced =
+        Rig::configured(&settings(&authority, "server.proxy_protocol = '127.0.0.1'"), "", origin());
+    let mut socket = std::net::TcpStream::connect(balanced.edge.tls_addresses()[0]).unwrap();
+    std::io::Write::write_all(&mut socket, b"PROXY TCP4 192.0.2.7 192.0.2.1 1 443\r\n").unwrap();
+    let session = rustls::ClientConnection::new(authority.client(), "site.test".try_into().unwrap()).unwrap();
+    let mut connection =
+        Connection(std::io::BufReader::new(Box::new(rustls::StreamOwned::new(session, socket))));
+    connection.write(balanced.request("/").bytes());
+    let reply = connection.whole_reply();
+    assert_eq!((reply.status, reply.header("alt-svc")), (200, String::new()));
     let removed = Rig::configured(&settings(&authority, ""), "response_headers.remove = 'alt-svc'", origin());
     assert_eq!(said(&removed, "site.test"), "");
 }

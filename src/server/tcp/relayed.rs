@@ -1,0 +1,69 @@
+//! Taking the connections that earlier processes relay, each as if it had come to its own port.
+
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use socket2::Socket;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::net::{Channel, unix};
+use crate::server::conn::admission::Admission;
+use crate::server::relay::{Destination, Ticket};
+use crate::server::workers::Assignment;
+use crate::server::{Port, ServerContext, Workers};
+
+/// The ports that the relay leads to.
+#[derive(Default)]
+pub struct RelayedPorts(Mutex<Vec<Arc<Reachable>>>);
+
+struct Reachable {
+    port: Port,
+    assign: Box<dyn Fn(usize) -> Option<Assignment> + Send + Sync>,
+    closing: CancellationToken,
+}
+
+impl RelayedPorts {
+    /// It can be reached until `closing`.
+    pub fn add(&self, port: Port, workers: &Workers, closing: &CancellationToken) {
+        let mut all = self.0.lock();
+        all.retain(|other| !other.closing.is_cancelled());
+        all.push(Arc::new(Reachable {
+            port,
+            assign: Box::new(workers.assigner(None)),
+            closing: closing.clone(),
+        }));
+    }
+
+    fn find(&self, destination: &Destination) -> Option<Arc<Reachable>> {
+        let all = self.0.lock();
+        all.iter().find(|one| one.port.destination == *destination && !one.closing.is_cancelled()).cloned()
+    }
+}
+
+pub fn accept_relayed(
+    relay: Socket,
+    ports: Arc<RelayedPorts>,
+    runtime: &Handle,
+    server: &Arc<ServerContext>,
+) -> io::Result<()> {
+    let _context = runtime.enter();
+    let relay = Channel::new(relay)?;
+    let own = server.clone();
+    let accepting = async move {
+        let mut admission = Admission::default();
+        loop {
+            if let Ok((Ticket { destination, peer, tls }, Some(socket))) = relay.receive().await
+                && let Some(found) = ports.find(&destination)
+                && let Ok(stream) = unix::as_stream(socket)
+            {
+                let port =
+                    Port { tls: None, is_udp_possible: false, relayed_tls: Some(tls), ..found.port.clone() };
+                port.take(stream, admission.admit(&port, peer, &found.assign, &own).await, &own);
+            }
+        }
+    };
+    server.connections.spawn(server.draining.clone().run_until_cancelled_owned(accepting));
+    Ok(())
+}
