@@ -131,6 +131,11 @@ def test_every_example_with_a_site_is_a_valid_file(page: Path, tmp_path: Path, c
             variables = dict.fromkeys(
                 re.findall(r'env = "(\w+)"', block.text), "a-secret-that-is-long-enough"
             )
+            if "purge_token" in block.text and "[admin]" not in block.text:
+                # It is one site's file, which a main file includes.
+                main = file.with_suffix(".main")
+                main.write_text(f'include = "{file}"\ntls.listen = 8443\nadmin.token = "another"')
+                file = main
             run(binary("selvedge"), "check", file, env=variables)
 
 

@@ -23,7 +23,7 @@ def test_every_task_works(programs: Programs) -> None:
 
         terminal.run("selvedge init")
         terminal.type("echo 'default_ttl = \"1h\"' >> edge.toml")
-        terminal.run("kill -HUP")
+        terminal.run("selvedge reload")
         assert '"needs_restart":[]' in terminal.run("/reload")
         terminal.run("--against")
 

@@ -25,7 +25,7 @@ struct Reachable {
 }
 
 impl RelayedPorts {
-    /// It can be reached until `closing`.
+    /// It is forgotten some time after `closing`.
     pub fn add(&self, port: Port, workers: &Workers, closing: &CancellationToken) {
         let mut all = self.0.lock();
         all.retain(|other| !other.closing.is_cancelled());
@@ -36,9 +36,10 @@ impl RelayedPorts {
         }));
     }
 
+    /// It may be one that is closing. A connection that comes just as this process retires must still be taken, and passed on.
     fn find(&self, destination: &Destination) -> Option<Arc<Reachable>> {
         let all = self.0.lock();
-        all.iter().find(|one| one.port.destination == *destination && !one.closing.is_cancelled()).cloned()
+        all.iter().rfind(|one| one.port.destination == *destination).cloned()
     }
 }
 

@@ -53,7 +53,10 @@ fn ports_of_every_kind_open_and_close_and_a_response_on_a_closed_one_finishes() 
 
     let redirected = reload(&edge, &origin, &format!("{more}\ntls.redirect_http = true"));
     assert_eq!([&redirected["opened"], &redirected["closed"]], [&json!([]); 2]);
-    assert_eq!(edge.get("/").header("location"), format!("https://site.test:{}/", tls.port()));
+    assert_eq!(
+        edge.get_with("/", "host: site.test:8080").header("location"),
+        format!("https://site.test:{}/", tls.port())
+    );
 
     origin.answer(cached("late").after(&gate));
     let under_way = Request::new(tls, "/late").over(authority.client()).spawn();
@@ -87,10 +90,15 @@ fn a_port_moves_from_loopback_to_every_address_and_back_and_nobody_else_can_have
         let tls = authority.edge_settings().replace("127.0.0.1:0", &format!("{ip}:{}", ports[1]));
         format!("server.listen = '{ip}:{}'\n{tls}\ntls.http3 = true", ports[0])
     };
+    // Until the old UDP socket has closed, it gets the datagrams for its address, and refuses new connections.
+    let until_http3_answers = || {
+        let connect = || Http3::with_window(edge.tls_address(), &authority, 100_000);
+        until("HTTP/3 answers", || connect().is_ok_and(|client| client.get("/", "").status() == 200));
+    };
     reload(&edge, &origin, &settings("0.0.0.0"));
     assert_eq!(Request::new(other(ports[0]), "/").send().status, 200);
     assert_eq!(Request::new(other(ports[1]), "/").over(authority.client()).send().status, 200);
-    assert_eq!(Http3::connect(edge.tls_address(), &authority).get("/", "").status(), 200);
+    until_http3_answers();
     let sharer = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
     sharer.set_reuse_address(true).unwrap();
     assert!(sharer.bind(&other(ports[0]).into()).is_err());
@@ -98,7 +106,7 @@ fn a_port_moves_from_loopback_to_every_address_and_back_and_nobody_else_can_have
     reload(&edge, &origin, &settings("127.0.0.1"));
     until_refused(other(ports[0]));
     assert_eq!(edge.get("/").status, 200);
-    assert_eq!(Http3::connect(edge.tls_address(), &authority).get("/", "").status(), 200);
+    until_http3_answers();
 }
 
 #[test]

@@ -162,11 +162,11 @@
 {{- toJson $fixed | sha256sum -}}
 {{- end -}}
 
-{{/* The numbers of the [[compat]] ports, as a JSON list. */}}
+{{/* The numbers of the [[compat]] ports, which sites may share, as a JSON list. */}}
 {{- define "selvedge.compatPorts" -}}
 {{- $ports := list -}}
 {{- range (include "selvedge.config" . | fromToml).compat -}}
   {{- $ports = append $ports (regexFind "[0-9]+$" .listen) -}}
 {{- end -}}
-{{- toJson $ports -}}
+{{- toJson (uniq $ports) -}}
 {{- end -}}
