@@ -27,6 +27,7 @@ pub struct Stats {
 impl Stats {
     pub(super) async fn run(self) -> Result<(), Failure> {
         let query = form_urlencoded::Serializer::new(String::new())
+            .append_pair("probe", "true")
             .extend_pairs(self.site.map(|site| ("site", site)))
             .finish();
         self.client.show(&format!("/stats?{query}"), None, describe).await.map(drop)
@@ -136,8 +137,15 @@ fn whole_edge(stats: &Value) -> Vec<Row> {
 
 fn origin(origin: &Value) -> Row {
     let [url, site] = ["url", "site"].map(|name| printable(&origin[name]));
-    let state = printable(&origin["state"]);
-    ("Origin", format!("{url} ({site}) is {}", if state == "up" { state } else { state.to_uppercase() }))
+    let state = match &*printable(&origin["state"]) {
+        "up" => "up".into(),
+        "unchecked" if origin["takes_connections"] == true => {
+            "unchecked: it takes connections, but has answered nothing in the last minute".into()
+        }
+        "unchecked" => "unchecked: it has answered nothing in the last minute".into(),
+        unwell => unwell.to_uppercase(),
+    };
+    ("Origin", format!("{url} ({site}) is {state}"))
 }
 
 fn shares(stats: &Value) -> String {

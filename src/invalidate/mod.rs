@@ -24,7 +24,7 @@ pub use self::edits::Edit;
 use self::edits::Edits;
 pub use self::handover::{Handed, Successor, nobody};
 use self::history::History;
-pub use self::history::{Handled, Record};
+pub use self::history::{Detail, Handled, Record};
 pub use self::order::{BeforeRepeat, Order, Receipt};
 use self::reached::Reached;
 use self::repeats::Repeats;
@@ -117,7 +117,7 @@ impl Invalidator {
     pub fn understand(&self, purge: &Purge, sites: &Sites, source: &str) -> Result<Order, PurgeError> {
         let (selection, understood) =
             purge.resolve(sites).inspect_err(|error| self.refuse(source, error.to_string()))?;
-        Ok(Order::new(source, selection, understood, vec![]))
+        Ok(Order { detail: Detail::of(purge, sites), ..Order::new(source, selection, understood, vec![]) })
     }
 
     pub async fn purge(
@@ -328,7 +328,7 @@ impl Invalidator {
             self.widened.describe(before + 1..=id, &order.selection, &self.snapshot.load().config.sites);
         order.notes.extend(widened.clone());
         let is_for_visitor = order.source == FROM_ORIGIN;
-        self.record(id, (order.source, order.event), &order.understood, 0, order.notes);
+        self.record(id, (order.source, order.event), &order.understood, 0, order.notes, order.detail);
         let saved = match &self.store.disk {
             Some(disk) if is_for_visitor => disk.commit_for_visitor(changes).await,
             Some(disk) => join_all(changes.into_iter().map(|change| disk.journal.commit(change)))
@@ -397,12 +397,13 @@ impl Invalidator {
         understood: &Purge,
         omitted_before: usize,
         notes: Vec<String>,
+        detail: Detail,
     ) {
         self.counters.add(Count::Purges, 1);
         let (purge, omitted) = history::abridged(understood);
         let result = Handled::Purged(id, purge);
         let omitted = omitted.saturating_add(omitted_before);
-        self.history.push(Record { time: self.clock.wall(), source, event, result, omitted, notes });
+        self.history.push(Record { time: self.clock.wall(), source, event, result, omitted, notes, detail });
     }
 
     /// Most senders never retry, so a purge that did not happen must be easy to find.
@@ -420,6 +421,7 @@ impl Invalidator {
         }
         let time = self.clock.wall();
         let source = source.to_owned();
-        self.history.push(Record { time, source, event, result, omitted: 0, notes: vec![cause] });
+        let detail = Detail::default();
+        self.history.push(Record { time, source, event, result, omitted: 0, notes: vec![cause], detail });
     }
 }

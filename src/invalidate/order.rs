@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
+use super::history::Detail;
 use crate::purge::{Purge, Selection};
 
 /// A purge that has been understood, and not yet applied. The journal holds repeats in this form.
@@ -17,6 +18,8 @@ pub struct Order {
     pub selection: Selection,
     pub understood: Purge,
     pub notes: Vec<String>,
+    #[serde(default)]
+    pub detail: Detail,
     /// Runs before each timed repeat, and gives a note for the record. It does not outlive the process.
     #[serde(skip)]
     pub before_repeat: Option<BeforeRepeat>,
@@ -35,7 +38,8 @@ pub type BeforeRepeat = Arc<dyn Fn() -> BoxFuture<'static, String> + Send + Sync
 
 impl Order {
     pub fn new(source: &str, selection: Selection, understood: Purge, notes: Vec<String>) -> Self {
-        Self { source: source.into(), event: None, selection, understood, notes, before_repeat: None }
+        let detail = Detail::default();
+        Self { source: source.into(), event: None, selection, understood, notes, detail, before_repeat: None }
     }
 
     /// In place of purges that cannot be carried out as they were asked for.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::history::abridged;
+use super::history::{Detail, SentUrl, abridged};
 use super::{Invalidator, Order};
 use crate::cluster::{Logged, Replica};
 use crate::purge::journal::{Bookmark, Change};
@@ -19,6 +19,8 @@ struct About {
     event: Option<String>,
     purge: Purge,
     omitted: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    urls: Vec<SentUrl>,
 }
 
 pub struct LogReplica<F> {
@@ -31,7 +33,14 @@ pub struct LogReplica<F> {
 impl Order {
     pub(super) fn about(&self) -> serde_json::Value {
         let (purge, omitted) = abridged(&self.understood);
-        serde_json::json!(About { source: self.source.clone(), event: self.event.clone(), purge, omitted })
+        let urls = self.detail.urls.clone();
+        serde_json::json!(About {
+            source: self.source.clone(),
+            event: self.event.clone(),
+            purge,
+            omitted,
+            urls
+        })
     }
 }
 
@@ -45,7 +54,13 @@ impl<F: Fn(&Purge) -> Result<(Selection, Purge), PurgeError> + Send> Replica for
     fn apply(&mut self, logged: Logged, age: Duration) -> u64 {
         let invalidator = &self.invalidator;
         let mut notes = vec![];
-        let about = |source: &str, purge| About { source: source.into(), event: None, purge, omitted: 0 };
+        let about = |source: &str, purge| About {
+            source: source.into(),
+            event: None,
+            purge,
+            omitted: 0,
+            urls: vec![],
+        };
         let understood = match logged {
             Logged::Ours(selection) => Ok((selection, None)),
             Logged::Theirs(entry) => {
@@ -74,8 +89,9 @@ impl<F: Fn(&Purge) -> Result<(Selection, Purge), PurgeError> + Send> Replica for
         };
         let (sequence, change) = invalidator.put_in_force(&selection, invalidator.clock.now() - age);
         self.unsaved.extend(change);
-        if let Some(About { source, event, purge, omitted }) = about {
-            invalidator.record(sequence, (source, event), &purge, omitted, notes);
+        if let Some(About { source, event, purge, omitted, urls }) = about {
+            let detail = Detail { urls, matched: None };
+            invalidator.record(sequence, (source, event), &purge, omitted, notes, detail);
         }
         sequence
     }

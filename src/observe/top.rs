@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use http::Method;
 use parking_lot::Mutex;
 
 use super::{Outcome, Reason, without_secrets};
@@ -26,7 +27,7 @@ const MAX_COOKIES_COUNTED: usize = 20;
 pub struct Top {
     pub requested: Mutex<Table<String>>,
     /// By why it went there: the token of a reason, or else of `fwd`.
-    pub fetched: Mutex<Table<(String, &'static str)>>,
+    pub fetched: Mutex<Table<(Method, String, &'static str)>>,
     pub causes: Mutex<Table<&'static str>>,
     /// The names of the cookies that have kept requests from hits.
     pub cookies: Mutex<Table<String>>,
@@ -73,6 +74,7 @@ impl Top {
     pub fn count_cost(
         &self,
         outcome: &Outcome,
+        method: &Method,
         took: Duration,
         now: Time,
         request: impl FnOnce() -> (Arc<str>, String),
@@ -89,7 +91,7 @@ impl Top {
         let millis = (took.as_millis() as u64).max(1) * requests;
         let (site, url) = request();
         let url = without_secrets(url.as_bytes());
-        self.fetched.lock().add(&site, (url, cause), requests, millis, now);
+        self.fetched.lock().add(&site, (method.clone(), url, cause), requests, millis, now);
         self.causes.lock().add(&site, cause, requests, millis, now);
     }
 }

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use http::{HeaderValue, Request, header};
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
+use tokio::task::JoinHandle;
 
 use super::condition::{Condition, Results};
 use super::health::Health;
 use super::skew::Skew;
-use super::transport::{self, DiskCalls, RequestHead, Transport};
-use crate::clock::Time;
+use super::transport::{self, DiskCalls, RequestHead, Transport, with_causes};
+use crate::clock::{Clock, Time};
 use crate::config::{self, OriginUrl, Route, Site};
 use crate::net::descriptors::is_our_shortage;
 use crate::policy::headers::fields::text_value;
@@ -79,13 +80,27 @@ impl Backend {
             let this = self.clone();
             let settings = settings.clone();
             tokio::spawn(async move {
-                this.results.retried(this.transport.reach(&settings, now).await.is_ok(), now);
+                let failure = this.transport.reach(&settings, now).await.err();
+                this.results.retried(failure.map(|error| with_causes(&error)), now);
             });
         }
     }
 
-    /// `route` is the one whose `health_check` applies. `date` is the wall clock's, for a signature.
-    pub(super) fn check_if_due(self: &Arc<Self>, route: &Route, site: &Site, date: Time) {
+    /// Learns whether a quiet origin still takes connections. It sends no request.
+    pub(super) fn probe(self: &Arc<Self>, settings: &config::Upstream, now: Time) -> JoinHandle<()> {
+        self.results.begin_probe(now);
+        let this = self.clone();
+        let settings = settings.clone();
+        tokio::spawn(async move {
+            let failure = this.transport.reach(&settings, now).await.err();
+            if !failure.as_ref().is_some_and(is_our_shortage) {
+                this.results.probed(failure.map(|error| with_causes(&error)), now);
+            }
+        })
+    }
+
+    /// `route` is the one whose `health_check` applies.
+    pub(super) fn check_if_due(self: &Arc<Self>, route: &Route, site: &Site, clock: &Clock) {
         if self.next_check.lock().take_if(|due| *due <= Instant::now()).is_none() {
             return;
         }
@@ -97,11 +112,14 @@ impl Backend {
             .unwrap_or_else(|| text_value(named.unwrap_or_else(|| self.url.authority())));
         let this = self.clone();
         let settings = route.upstream.clone();
+        let now = clock.now();
+        let date = clock.wall();
         tokio::spawn(async move {
             let timeout = settings.timeout.min(Duration::from_secs(5));
             let result = tokio::time::timeout(timeout, this.check(&settings, host, date)).await;
             let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
             let is_about_origin = !result.as_ref().is_err_and(is_our_shortage);
+            this.results.checked(result.is_ok(), now + settings.health_interval);
             match (is_about_origin && this.health.checked(result.is_ok()), result) {
                 (true, Ok(())) => tracing::info!("origin {} passes its health check again", this.url),
                 (true, Err(error)) => tracing::warn!("origin {} fails its health check: {error}", this.url),
@@ -111,6 +129,7 @@ impl Backend {
         });
     }
 
+    /// `date` is the wall clock's, for a signature.
     async fn check(&self, settings: &config::Upstream, host: HeaderValue, date: Time) -> io::Result<()> {
         let request = Request::get(settings.health_check.as_deref().unwrap_or("/"))
             .header(header::HOST, host)

@@ -10,6 +10,7 @@ mod health;
 mod known_paths;
 mod limits;
 mod passing;
+pub mod probes;
 mod queue;
 mod rates;
 mod retry;
@@ -215,7 +216,7 @@ impl Origins {
         }
         for (backend, route) in &self.checked {
             let route = &config.sites.routes[*route];
-            backend.check_if_due(route, &config.sites.all[route.site_id], clock.wall());
+            backend.check_if_due(route, &config.sites.all[route.site_id], clock);
         }
     }
 }

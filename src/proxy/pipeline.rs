@@ -386,7 +386,10 @@ impl Proxy {
                 now,
             );
         }
-        self.top.count_cost(outcome, started.elapsed(), now, || context.snapshot.locate(&context.request));
+        let method = &context.request.method;
+        self.top.count_cost(outcome, method, started.elapsed(), now, || {
+            context.snapshot.locate(&context.request)
+        });
     }
 
     pub(super) fn has_looped(&self, request: &Request) -> bool {

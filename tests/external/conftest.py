@@ -45,6 +45,13 @@ def status(shared_browser: Browser, programs: Programs, scripted_origin: Origin)
         yield page
 
 
+@pytest.fixture
+def phone(shared_browser: Browser, programs: Programs, scripted_origin: Origin) -> Iterator[Status]:
+    """The status page on a narrow touch screen."""
+    with opened(shared_browser, programs.edge(settings(scripted_origin)), on_phone=True) as page:
+        yield page
+
+
 def needs_release(test: pytest.Item) -> bool:
     return "release" in getattr(test, "fixturenames", ())
 

@@ -22,9 +22,15 @@ class Handler(BaseHTTPRequestHandler):
             )
             self.send_header("Surrogate-Key", self.path.partition("?")[0].rpartition("/")[2])
         self.send_header("X-Version", str(self.server.origin.version))
-        self.send_header("Content-Length", "4")
+        body = b"page" * (10_000 if self.path.startswith("/large") else 1)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(b"page")
+        self.wfile.write(body)
+
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers.get("Content-Length", "0")))
+        self.send_response(204)
+        self.end_headers()
 
     def log_message(self, format: str, *args: object) -> None:
         pass
@@ -36,7 +42,10 @@ class Server(ThreadingHTTPServer):
 
 
 class Origin:
-    """Under /broken it answers 500, under /private nothing is stored, and /slow waits for `release`."""
+    """Under /broken it answers 500, under /private nothing is stored, and /slow waits for `release`.
+
+    A page under /large has 40 kB.
+    """
 
     def __init__(self, host: str = "127.0.0.1") -> None:
         self.host, self.port, self.released = host, free_port(), threading.Event()

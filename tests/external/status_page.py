@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from playwright.sync_api import Browser, Locator, Page, expect
+from playwright.sync_api import Browser, Locator, Page, ViewportSize, expect
 
 from harness import HERE, Edge, Reply, fetch
 from scripted_origin import Origin
@@ -49,13 +50,30 @@ class Status:
         body = json.dumps({"event": event, **selectors}).encode()
         fetch(f"{self.edge.url}/.selvedge/hooks/cms?token={token}", method="POST", body=body)
 
+    def post(self, path: str, body: object) -> Any:
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        return json.loads(fetch(self.edge.admin + path, headers, "POST", json.dumps(body).encode()).body)
+
+    def outcomes(self, *paths: str, **headers: str) -> list[str]:
+        return [reply.headers["x-cache"] for reply in self.visit(*paths, **headers)]
+
+    def watch(self) -> None:
+        self.page.get_by_role("button", name="Watch").click()
+        expect(self("#tail-state")).to_have_text("Watching.")
+
+    def press(self, row: Locator, action: str) -> Locator:
+        """Presses a row's button, and returns the answer."""
+        self.page.keyboard.press("Escape")
+        row.get_by_role("button", name=re.compile(f"^{action} ")).click()
+        return self("#answer")
+
     def sign_in(self, token: str = TOKEN) -> None:
         self.page.get_by_label("Admin token").fill(token)
         self.page.get_by_role("button", name="Sign in").click()
 
     def explain(self, url: str) -> Locator:
         self("#explain").get_by_label("URL").fill(url)
-        self("#explain button").click()
+        self("#explain > button").click()
         return self("#explanation")
 
     def purge(self, kind: str, what: str) -> Locator:
@@ -68,7 +86,7 @@ class Status:
     def figure(self, name: str) -> Locator:
         return self(f'#figures div:has(dt:text-is("{name}")) dd')
 
-    def row(self, card: str, text: str) -> Locator:
+    def row(self, card: str, text: str | re.Pattern[str]) -> Locator:
         return self(f"{card} tbody tr").filter(has_text=text)
 
     def expect_alert(self, text: str) -> None:
@@ -84,9 +102,10 @@ class Status:
 
 
 @contextlib.contextmanager
-def opened(browser: Browser, edge: Edge) -> Iterator[Status]:
+def opened(browser: Browser, edge: Edge, on_phone: bool = False) -> Iterator[Status]:
     """Signed in. It may ask nothing of any other server, and may raise no error."""
-    with browser.new_context() as context:
+    size = ViewportSize(width=390, height=800) if on_phone else ViewportSize(width=1280, height=720)
+    with browser.new_context(viewport=size, has_touch=on_phone, is_mobile=on_phone) as context:
         page = context.new_page()
         asked: list[str] = []
         errors: list[object] = []

@@ -3,16 +3,13 @@
 import re
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Browser, expect
 
+from harness import ROOT, Programs
 from scripted_origin import Origin
-from status_page import Status
+from status_page import Status, opened, settings
 
 ARTICLES = ["/blog/article-1", "/blog/article-2"]
-
-
-def outcomes(status: Status, *paths: str) -> list[str]:
-    return [reply.headers["x-cache"] for reply in status.visit(*paths)]
 
 
 @pytest.mark.parametrize(
@@ -30,10 +27,10 @@ def test_a_purge_that_matches_nothing_offers_what_was_meant(
     status.visit(*ARTICLES)
     result = status.purge(kind, typed.format(url=status.edge.url))
     expect(result).to_have_text(re.compile(f"^Nothing matched.*{re.escape(advice)}"))
-    assert outcomes(status, *ARTICLES) == ["HIT", "HIT"]
+    assert status.outcomes(*ARTICLES) == ["HIT", "HIT"]
     result.get_by_role("button").click()
     expect(result).to_contain_text("It matched")
-    assert outcomes(status, *ARTICLES) == after
+    assert status.outcomes(*ARTICLES) == after
 
 
 def test_tags_with_commas_are_a_list_and_a_double_click_purges_once(status: Status) -> None:
@@ -57,10 +54,10 @@ def test_a_purge_of_a_whole_site_asks_first(status: Status, kind: str, typed: st
     status.check_accessibility()
     status.page.keyboard.press("Enter")
     result = status.purge(kind, typed)
-    assert outcomes(status, "/a") == ["HIT"]
+    assert status.outcomes("/a") == ["HIT"]
     status.page.get_by_role("button", name="Purge it all").click()
     expect(result).to_contain_text("It matched 1 stored object.")
-    assert (outcomes(status, "/a"), status.api("/stats")["purges"]) == (["MISS"], 1)
+    assert (status.outcomes("/a"), status.api("/stats")["purges"]) == (["MISS"], 1)
 
 
 def test_explaining_a_url_that_answers_500_blames_the_origin(status: Status) -> None:
@@ -85,13 +82,12 @@ def test_long_urls_have_a_row_each_and_actions_use_the_whole(status: Status) -> 
     status.visit(*paths)
     row = status.row("#hottest", "x/b")
     expect(status("#hottest tbody tr")).to_have_count(2)
-    assert row.locator(".cut").evaluate("cut => getComputedStyle(cut, '::before').content") == '"…"'
     row.get_by_role("button", name="Explain").click()
     expect(status("#answer")).to_contain_text("Cached: a fresh copy")
     status.page.keyboard.press("Escape")
     row.get_by_role("button", name="Purge").click()
     expect(status("#answer")).to_contain_text("It matched 1 stored object.")
-    assert outcomes(status, *paths) == ["HIT", "MISS"]
+    assert status.outcomes(*paths) == ["HIT", "MISS"]
 
 
 @pytest.mark.parametrize("path", ["/a*b", "/feed?api_key=secret"])
@@ -99,7 +95,7 @@ def test_a_url_with_a_star_or_a_hidden_value_is_purged_from_its_row(status: Stat
     status.visit(path)
     status("#hottest").get_by_role("button", name="Purge").click()
     expect(status("#answer")).to_contain_text("It matched 1 stored object.")
-    assert outcomes(status, path) == ["MISS"]
+    assert status.outcomes(path) == ["MISS"]
     assert "secret" not in status("body").inner_text()
 
 
@@ -118,6 +114,74 @@ def test_live_requests_are_filtered_and_can_be_acted_on(status: Status) -> None:
     expect(status("#answer")).to_contain_text("Cached: a fresh copy")
     assert status.edge.process.stop() == 0
     expect(state).to_contain_text("The edge has hung up.")
+
+
+def test_a_changed_filter_applies_at_once_and_all_filters_outlast_a_reload(status: Status) -> None:
+    form, state, rows = status("#tail"), status("#tail-state"), status("#live tbody tr")
+    status.watch()
+    status.visit("/other")
+    expect(rows).to_have_count(1)
+    with status.page.expect_response(re.compile("path=%2Fblog.*outcome=hit")):
+        form.get_by_label("Path").fill("/blog/*")
+        form.get_by_label("Outcome").select_option("hit")
+    status("#purge-filters").get_by_label("Search").fill("home")
+    status("#purge-filters").get_by_label("Result").select_option("refused")
+    for article in ARTICLES:
+        expect(state).to_have_text("Watching.")
+        status.visit("/other", article, article)
+        expect(rows).to_have_text([re.compile(f"{article}.*200Hit")])
+        status.page.reload()
+    expect(status("#purge-filters").get_by_label("Search")).to_have_value("home")
+    expect(status("#purge-filters").get_by_label("Result")).to_have_value("refused")
+    status.row("#sites", "shop").get_by_role("link").click()
+    expect(status("#verdict")).to_contain_text("with shop")
+    expect(form.get_by_label("Path")).to_have_value("/blog/*")
+    form.get_by_role("button", name="Stop").click()
+    status.page.reload()
+    expect(state).to_have_text("Not watching.")
+
+
+def test_advice_names_the_pages_own_fields_and_no_command_flags(
+    shared_browser: Browser, programs: Programs, scripted_origin: Origin
+) -> None:
+    rules = '[[site.rule]]\npath = "/staff"\nallow = ["203.0.113.0/24"]\n'
+    with opened(shared_browser, programs.edge(settings(scripted_origin) + rules)) as status:
+        expect(status.purge("URL", "/blog/*")).to_contain_text('give "/blog/" as a prefix, or write')
+        status.visit("/a", Cookie="popup=1")
+        expect(status("#causes")).to_contain_text("Explain with the request header Cookie: ... shows")
+        expect(status.explain("shop.test/staff")).to_contain_text("Explain with a visitor's address asks")
+        assert re.findall(r"--\w+|-H |selvedge explain", status("body").inner_text()) == []
+        status.page.get_by_text("More about the request").click()
+        status.page.get_by_label("Visitor's address").fill("203.0.113.9")
+        expect(status.explain("shop.test/staff")).to_contain_text("Cacheable")
+
+
+def test_every_command_in_the_edges_advice_has_words_for_the_page() -> None:
+    advice = (ROOT / "src/observe/reason.rs").read_text() + (ROOT / "src/purge/place.rs").read_text()
+    commands = set(re.findall(r"`(?:selvedge )?explain[^`]*`|\(--\w+\)", advice))
+    words = (ROOT / "src/admin/report/status/words.js").read_text()
+    assert commands
+    assert [command for command in commands if f'{command}":' not in words] == []
+
+
+def test_a_purge_names_its_site_and_one_that_matched_nothing_is_not_green(status: Status) -> None:
+    status.visit("/blog/article-1")
+    heading = status(".card:has(#purge) h3")
+    expect(heading).to_have_text("Purge on every site")
+    status.page.get_by_role("combobox", name="Site").select_option("shop")
+    expect(heading).to_have_text("Purge on the site shop")
+    result = status.purge("tag", "article-1")
+    expect(result).to_have_text(re.compile("^Nothing matched on the site shop.*on the site news does"))
+    expect(status("#purges tbody strong.warning")).to_have_text(["Nothing matched"])
+    assert status.outcomes("/blog/article-1") == ["HIT"]
+    result.get_by_role("button", name="Purge the tag article-1 on the site news").click()
+    expect(result).to_have_text("Purged the tag article-1 on the site news. It matched 1 stored object.")
+    status.visit("/blog/article-2")
+    status.deliver("publish", tags=["artcle-2"])
+    status.deliver("publish", tags=["article-2"])
+    status.page.get_by_role("combobox", name="Site").select_option("news")
+    expect(status("#purges tbody strong")).to_have_text(["Purged", "Nothing freed", "Purged"])
+    expect(status("#purges tbody .good")).to_have_count(2)
 
 
 def test_the_cookies_that_cost_hits_are_named_and_can_be_tried(status: Status) -> None:

@@ -1,11 +1,16 @@
 """The status page in headless Chromium: signing in, its figures, its text, and phones and keyboards."""
 
+import contextlib
+import http.client
 import re
+from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import ViewportSize, expect
+from playwright.sync_api import Browser, ViewportSize, expect
 
-from status_page import TOKEN, Status
+from harness import Programs
+from scripted_origin import Origin
+from status_page import TOKEN, Status, opened, settings
 
 MARKUP = "<img/src=x/onerror=document.title=1>"
 
@@ -15,13 +20,20 @@ def fill_every_card(status: Status) -> None:
     status.visit("/cart", Host="shop.test")
     status.deliver("publish", tags=["article-1", "t" * 300], urls=["/blog/article-1"])
     status.deliver("publish", token="wrong")
-    status.page.get_by_role("button", name="Watch").click()
-    expect(status("#tail-state")).to_have_text("Watching.")
+    status.watch()
     status.visit("/private", "/blog/article-1", *["/broken"] * 3)
     expect(status.explain("/private")).to_contain_text("Not cached")
     expect(status.purge("tag", "artcle-1")).to_contain_text("Did you mean")
     expect(status("#live tbody tr")).to_have_count(5)
     expect(status("#purges")).to_contain_text("artcle-1")
+
+
+def repeat(status: Status, path: str, times: int) -> None:
+    """On one connection, which is much quicker."""
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(status.edge.url).netloc)) as connection:
+        for _ in range(times):
+            connection.request("GET", path)
+            connection.getresponse().read()
 
 
 def test_a_token_in_curly_quotes_is_wrong_also_after_a_reload_and_one_can_sign_out(status: Status) -> None:
@@ -51,8 +63,32 @@ def test_the_figures_and_charts_are_the_same_after_a_reload(status: Status) -> N
     status.page.reload()
     expect(status.page.get_by_label("Over the last")).to_have_value("1h")
     expect(status.figure("Answers")).to_have_text("240")
+
+
+def test_advice_on_memory_waits_for_evidence_and_then_says_where_the_gain_ends(
+    shared_browser: Browser, programs: Programs, scripted_origin: Origin
+) -> None:
+    edge = programs.edge(settings(scripted_origin, 'cache = { memory = "1MiB", eviction = "lru" }'))
+    with opened(shared_browser, edge) as status:
+        # Together they need between two and four times the memory.
+        pages = [f"/large/{page}" for page in range(60)]
+        status.visit(*pages[:1] * 150)
+        expect(status.figure("Answers")).to_have_text("150")
+        expect(status("#sizing")).to_contain_text("It is too early to tell.")
+        expect(status("#sizing circle")).to_have_count(0)
+        status.visit(*pages * 5)
+        repeat(status, pages[-1], 600)
+        expect(status("#sizing")).to_contain_text(
+            re.compile("to 4 MiB would take.*It is not known yet where")
+        )
+        repeat(status, pages[-1], 5200)
+        expect(status("#sizing")).to_contain_text(re.compile("to 4 MiB would take.*The gain ends there."))
+        expect(status("#sizing circle")).to_have_count(6)
+
+
+def test_more_memory_buys_nothing_for_a_site_that_fits(status: Status) -> None:
+    repeat(status, "/a", 1100)
     expect(status("#sizing")).to_contain_text("More memory would buy nothing.")
-    expect(status("#sizing circle")).to_have_count(6)
 
 
 def test_bypasses_and_errors_have_their_shares(status: Status) -> None:
@@ -83,7 +119,7 @@ def test_every_delivery_is_in_reach_with_its_date_and_event(status: Status) -> N
         status.deliver("draft")
     rows, good = status("#purges tbody tr"), status.row("#purges", "publish")
     status.page.get_by_role("button", name="Show all 31").click()
-    expect(good).to_have_text(re.compile(r"\d+ \w+ \d{4}, [\d:]{8}Webhook cmspublishPurgedTag home"))
+    expect(good).to_have_text(re.compile(r"\d+ \w+ \d{4}, [\d:]{8}Webhook cmspublishNothing freedTag home"))
     for label, choose, clear in [("Result", "purged", ""), ("Search", "HOME", "")]:
         field = status("#purge-filters").get_by_label(label)
         set_value = field.select_option if label == "Result" else field.fill

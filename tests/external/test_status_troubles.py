@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import Browser, expect
 
-from harness import Programs, free_port
+from harness import Programs, fetch, free_port
 from scripted_origin import Origin
 from status_page import Status, opened, settings
 
@@ -27,6 +27,27 @@ def test_a_stopped_origin_is_an_alert_in_view_until_it_is_back(
     assert {reply.outcome for reply in status.visit("/a", "/a")} == {"200 HIT"}
     expect(status.row("#origins", "news").locator("strong")).to_have_text("Up")
     expect(status("#troubles")).not_to_contain_text("is down")
+
+
+def test_an_origin_is_unchecked_until_it_answers_and_down_when_it_dies_while_all_traffic_hits(
+    status: Status, scripted_origin: Origin
+) -> None:
+    state = status.row("#origins", "news").locator("strong")
+    expect(state).to_have_text("Unchecked")
+    expect(status("#origins .good")).to_have_count(0)
+    status.visit("/a")
+    expect(state).to_have_text("Up")
+    scripted_origin.stop()
+    assert status.outcomes("/a", "/a") == ["HIT", "HIT"]
+    expect(state).to_have_text("Down")
+    status.expect_alert("of news is down.")
+    assert "(news) is DOWN" in status.edge.command("stats")
+
+
+def test_a_delivery_to_a_mistyped_webhook_is_a_warning(status: Status) -> None:
+    fetch(f"{status.edge.url}/.selvedge/hooks/csm?token=s", method="POST", body=b"{}")
+    expect(status("#verdict.warning")).to_contain_text("A delivery reached no webhook.")
+    expect(status("#troubles")).to_contain_text(re.compile('named "csm".*The webhooks are: cms'))
 
 
 def test_an_origin_that_answers_500_is_failing(status: Status) -> None:
@@ -52,7 +73,7 @@ def test_a_frozen_or_stopped_edge_leaves_old_figures_and_a_restart_is_said(
 ) -> None:
     status.visit(*["/a"] * 10)
     expect(status.figure("Hits")).to_have_text("90%")
-    status("#live").scroll_into_view_if_needed()
+    status.watch()
     process, old = status.edge.process, "The edge does not answer. The figures below are old: they are from"
     process.child.send_signal(signal.SIGSTOP)
     status.expect_alert(old)
@@ -66,10 +87,16 @@ def test_a_frozen_or_stopped_edge_leaves_old_figures_and_a_restart_is_said(
     expect(status.purge("tag", "a")).to_contain_text("the purge may not be in force")
     status.edge = programs.edge(settings(scripted_origin), admin_port=urlsplit(status.edge.admin).port or 0)
     status.visit(*["/a"] * 20)
-    expect(status("#notice")).to_be_visible()
+    status("#live").scroll_into_view_if_needed()
+    expect(status("#notice")).to_be_in_viewport(ratio=1)
     expect(status("#notice")).to_have_text(re.compile(r"Restarted \d+ s ago\."))
     expect(status.figure("Hits")).to_have_text("95%")
     expect(status("#status")).to_have_class("")
+    expect(status("#tail-state")).to_have_text("Watching.")
+    status.page.get_by_role("button", name="Dismiss").click()
+    status.visit("/a")
+    expect(status.figure("Answers")).to_have_text("21")
+    expect(status("#notice")).to_be_hidden()
 
 
 def test_a_failing_disk(
@@ -104,3 +131,4 @@ def test_a_fleet(shared_browser: Browser, programs: Programs, scripted_origin: O
         status.check_accessibility()
         nats.kill()
         status.expect_alert("This node is out of touch with its cluster.")
+        expect(status("#nodes .good")).to_have_count(0)

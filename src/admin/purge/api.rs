@@ -20,6 +20,8 @@ pub const MAX_BODY: usize = 8 << 20;
 const MAX_QUICK_COUNT: u64 = 100_000;
 /// Counting a file takes about as long as counting this many objects in memory.
 const FILE_COST: u64 = 10;
+/// The source that a `PURGE` has on the record.
+const PURGE_METHOD: &str = "purge-method";
 
 pub async fn purge(State(admin): Shared, request: Request) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
@@ -52,7 +54,7 @@ pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Resp
         ));
     }
     let grant =
-        access::by_token(&parts.headers, &settings).map_err(|error| admin.refused("purge-method", error))?;
+        access::by_token(&parts.headers, &settings).map_err(|error| admin.refused(PURGE_METHOD, error))?;
     let host = Host::of_request(&parts.uri, parts.headers.get(header::HOST), false);
     let host = host.ok_or_else(|| ApiError::bad_request("the Host header is missing or malformed"))?;
     let url =
@@ -61,7 +63,7 @@ pub async fn purge_method(State(admin): Shared, request: Request) -> Result<Resp
         &admin,
         Purge { urls: vec![url], soft: parts.headers.contains_key("fastly-soft-purge"), ..Purge::default() },
         grant,
-        "purge-method",
+        PURGE_METHOD,
     )
     .await
 }
@@ -85,7 +87,7 @@ async fn carry_out(
         }
         purge.site = Some(site.to_string());
     }
-    let order =
+    let mut order =
         admin.invalidator.understand(&purge, sites, source).map_err(|error| match is_valid_unconfined {
             true => ApiError::forbidden(format!("this token may only purge one site, and {error}")),
             false => error.into(),
@@ -96,10 +98,17 @@ async fn carry_out(
         let matched;
         (matched, unmatched) = matches::count(&admin.store, &purge, &order, sites).await?;
         reply["matched"] = matched.into();
+        order.detail.matched = Some(matched);
+    }
+    if source == PURGE_METHOD {
+        // Its sender gave no scheme or port, and visitors may use others than it did.
+        for sent in &mut order.detail.urls {
+            sent.url = order.understood.urls.first().cloned().unwrap_or_default();
+        }
     }
     let status = acknowledge(admin.invalidator.apply(&order).await?, &mut reply);
     if !unmatched.is_empty() {
-        reply["hints"] = json!(matches::hints(&admin.store, &purge, unmatched, sites).await?);
+        reply["hints"] = json!(matches::hints(&admin.store, &purge, unmatched, sites, confined).await?);
     }
     Ok((status, Json(reply)).into_response())
 }

@@ -9,7 +9,7 @@ use crate::admin::objects::{covering, fold};
 use crate::config::Sites;
 use crate::invalidate::Order;
 use crate::policy::headers::tags;
-use crate::purge::Purge;
+use crate::purge::{Purge, Selection};
 use crate::store::{Meta, Store};
 
 /// A purge with more selectors than this was not typed by a person, and gets no hints.
@@ -92,12 +92,13 @@ pub async fn count(
     ))
 }
 
-/// It looks only within the purge's site, since a site's token must learn nothing of the others.
+/// A sender who `is_confined` to a site must learn nothing of the others.
 pub async fn hints(
     store: &Arc<Store>,
     typed: &Purge,
     unmatched: Vec<Typed>,
     sites: &Sites,
+    is_confined: bool,
 ) -> Result<Vec<Hint>, ApiError> {
     let (everything, _) = Purge { all: true, site: typed.site.clone(), ..Purge::default() }.resolve(sites)?;
     let wanted = unmatched.clone();
@@ -105,11 +106,42 @@ pub async fn hints(
         wanted.iter().enumerate().for_each(|(index, one)| search.compare(index, one, meta));
     };
     let Search { nearest, .. } = fold(store, everything, compare).await?;
-    Ok(unmatched
-        .iter()
-        .zip(nearest)
-        .map(|(one, nearest)| one.hint(nearest.map(|(_, text)| text), typed))
-        .collect())
+    let elsewhere = match typed.site.is_some() && !is_confined && sites.all.len() > 1 {
+        true => other_sites(store, &unmatched, typed, sites).await?,
+        false => Default::default(),
+    };
+    let hints = unmatched.iter().zip(nearest).zip(elsewhere).map(|((one, nearest), site)| match site {
+        Some(site) => one.hint_at_site(&site, typed),
+        None => one.hint(nearest.map(|(_, text)| text), typed),
+    });
+    Ok(hints.collect())
+}
+
+/// For each selector, a site other than the purge's on which it covers something.
+async fn other_sites(
+    store: &Arc<Store>,
+    unmatched: &[Typed],
+    typed: &Purge,
+    sites: &Sites,
+) -> Result<[Option<Arc<str>>; MAX_HINTED], ApiError> {
+    let own = typed.site.as_ref().and_then(|name| sites.named(name.trim())).map(|site| site.name.clone());
+    let test_for = |one: &Typed| {
+        let (selection, _) =
+            one.kind.purge_of(vec![one.text.clone()], &Purge::default()).resolve(sites).ok()?;
+        Some(covering(selection))
+    };
+    let tests: Vec<_> = unmatched.iter().map(test_for).collect();
+    let find = move |found: &mut [Option<Arc<str>>; MAX_HINTED], _, meta: &Meta, _| {
+        if own.as_deref() == Some(&*meta.site) {
+            return;
+        }
+        for (site, covers) in found.iter_mut().zip(&tests) {
+            if site.is_none() && covers.as_ref().is_some_and(|covers| covers(meta)) {
+                *site = Some(Arc::from(&*meta.site));
+            }
+        }
+    };
+    fold(store, Selection::everything(), find).await
 }
 
 impl Search {
@@ -158,6 +190,17 @@ impl Typed {
                 after_scheme.find('/').map_or("/", |at| after_scheme[at..].trim_end_matches('*'))
             }
         }
+    }
+
+    fn hint_at_site(&self, site: &str, purge: &Purge) -> Hint {
+        let instead =
+            Purge { site: Some(site.to_owned()), ..self.kind.purge_of(vec![self.text.clone()], purge) };
+        let text = format!(
+            "Nothing stored on this site matches the {} {:?}, but something on the site {site} does.",
+            self.kind.name(),
+            self.text
+        );
+        Hint { text, instead: Some(instead) }
     }
 
     fn hint(&self, nearest: Option<String>, purge: &Purge) -> Hint {

@@ -7,7 +7,7 @@ use super::scope::Scope;
 use crate::invalidate::{Handled, Record};
 
 pub async fn purges(scope: Scope) -> Json<Value> {
-    let describe = |(number, Record { time, source, event, result, omitted, notes })| {
+    let describe = |(number, Record { time, source, event, result, omitted, notes, detail })| {
         let (status, id, selectors) = match result {
             Handled::Purged(id, purge) => ("purged", Some(id), Some(purge)),
             Handled::Ignored => ("ignored", None, None),
@@ -22,6 +22,8 @@ pub async fn purges(scope: Scope) -> Json<Value> {
             "status": status,
             "selectors": selectors,
             "selectors_omitted": omitted,
+            "urls": detail.urls,
+            "matched": detail.matched,
             "freed": id.map_or(0, |id| scope.admin.store.freed_by(id)),
             "notes": notes,
         })
@@ -41,9 +43,14 @@ fn may_concern(record: &Record, scope: &Scope) -> bool {
     if let Some(site) = &purge.site {
         return scope.covers(site);
     }
+    let sent = &record.detail.urls;
+    if sent.iter().any(|url| url.site.as_ref().is_none_or(|site| scope.covers(site))) {
+        return true;
+    }
     // Each is written as a host, if it has one, and then a path.
-    let mut hosts = [&purge.urls, &purge.prefixes, &purge.hosts, &purge.links_to]
+    let mut hosts = [&purge.prefixes, &purge.hosts, &purge.links_to]
         .into_iter()
+        .chain(sent.is_empty().then_some(&purge.urls))
         .flatten()
         .filter_map(|place| place.split('/').next());
     let is_ours = |host: &str| {

@@ -1,22 +1,31 @@
 //! `GET /stats`: the counters and gauges as JSON.
 
 use axum::Json;
+use http::Uri;
 use serde_json::{Map, Value, json};
 
-use super::scope::Scope;
+use super::scope::{Scope, parameter};
 use super::troubles;
+use crate::admin::error::ApiError;
+use crate::admin::state::Reply;
 use crate::clock::Time;
-use crate::config::Site;
+use crate::config::{Site, values};
 use crate::observe::{Count, Counters, Gauge, Reason, Verdict};
 use crate::origin::Backend;
+use crate::origin::probes::probe_quiet;
 
-pub async fn stats(scope: Scope) -> Json<Value> {
+pub async fn stats(scope: Scope, uri: Uri) -> Reply {
     let Scope { admin, snapshot, .. } = &scope;
+    let origins: Vec<_> =
+        snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site)).collect();
+    let probes = parameter(&uri, "probe").map_or(Ok(false), |text| values::flag(&text));
+    if probes.map_err(|error| ApiError::bad_request(format!("`probe`: {error}")))? {
+        probe_quiet(snapshot, &origins, admin.clock.now()).await;
+    }
     let counters = &admin.counters;
     let (flights, waiters) = admin.flights.size();
     let (objects, stored_bytes) = admin.store.size();
     let now = admin.clock.now();
-    let origins = snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site));
     let whole_edge = json!({
         "disk": disk(&scope),
         "cluster": admin.cluster.as_ref().map(|cluster| json!({ "members": cluster.members.load().all.len(), "fault": *cluster.fault.lock() })),
@@ -51,11 +60,11 @@ pub async fn stats(scope: Scope) -> Json<Value> {
         "site": scope.name(),
         "site_names": snapshot.config.sites.all.iter().map(|site| &*site.name).collect::<Vec<_>>(),
         "sites": scope.sites().map(|one| site(&scope, one)).collect::<Vec<_>>(),
-        "origins": origins.map(|backend| origin(backend, now)).collect::<Vec<_>>(),
+        "origins": origins.iter().map(|backend| origin(backend, now)).collect::<Vec<_>>(),
         "troubles": troubles::of(&scope),
     });
     let stored = scope.site().map(|_| stored(scope.counters()));
-    Json(merged([whole_edge, scoped, traffic(scope.counters())].into_iter().chain(stored)))
+    Ok(Json(merged([whole_edge, scoped, traffic(scope.counters())].into_iter().chain(stored))))
 }
 
 /// The figures that both the whole edge and a site have.
@@ -123,7 +132,8 @@ fn origin(backend: &Backend, now: Time) -> Value {
         "site": &*backend.site,
         "url": backend.url.to_string(),
         "up": backend.is_up(),
-        "state": condition.state,
+        "state": condition.state.token(),
+        "takes_connections": condition.takes_connections,
         "waiting": condition.waiting,
         "recent_failures": condition.failures,
         "last_failure": condition.last_failure.map(|(time, cause)| json!({ "seconds_ago": seconds_since(time), "cause": cause })),

@@ -14,11 +14,13 @@ pub async fn top(scope: Scope) -> Json<Value> {
     let now = scope.admin.clock.now();
     let hottest = top.requested.lock().heaviest(SHOWN, site, now).into_iter();
     let hottest = hottest.map(|(url, tally)| json!({ "url": url, "requests": tally.requests }));
-    let costliest = top.fetched.lock().heaviest(SHOWN, site, now).into_iter().map(|((url, token), tally)| {
-        let mut row = cost(token, tally);
-        row["url"] = url.into();
-        row
-    });
+    let costliest =
+        top.fetched.lock().heaviest(SHOWN, site, now).into_iter().map(|((method, url, token), tally)| {
+            let mut row = cost(token, tally);
+            row["method"] = method.as_str().into();
+            row["url"] = url.into();
+            row
+        });
     let reasons =
         top.causes.lock().heaviest(SHOWN, site, now).into_iter().map(|(token, tally)| cost(token, tally));
     let cookies = top.cookies.lock().heaviest(SHOWN, site, now).into_iter();

@@ -9,7 +9,7 @@ use super::scope::Scope;
 use crate::admin::state::Unapplied;
 use crate::clock::Time;
 use crate::cluster::Cluster;
-use crate::invalidate::Handled;
+use crate::invalidate::{Handled, Record};
 use crate::observe::{Activity, Gauge, counted, roughly};
 use crate::origin::{Backend, Condition, State};
 
@@ -58,6 +58,8 @@ pub fn of(scope: &Scope) -> Vec<Trouble> {
     all.extend(admin.cluster.iter().flat_map(|joined| cluster(joined)));
     all.extend(admin.unapplied.lock().as_ref().map(reload));
     all.extend(deliveries(scope, admin.clock.wall()));
+    all.extend(stray_delivery(scope, admin.clock.wall()));
+    all.extend(refused_purges(scope, admin.clock.wall()));
     all.sort_by_key(|trouble| trouble.level);
     all
 }
@@ -71,9 +73,11 @@ fn origin(backend: &Backend, scope: &Scope, now: Time) -> Option<Trouble> {
     let site = scope.snapshot.config.sites.named(&backend.site)?;
     let visitors = scope.snapshot.origins.counters_of(site.id).own.gauge(Gauge::Waiting);
     Some(match state {
-        State::Up => return None,
+        State::Up | State::Unchecked => return None,
         State::Down if backend.fails_checks() => Level::Alert
             .of(format!("{} is down", subject()), "It fails its health check; the edge's log has the cause."),
+        State::Down if failures == 0 => Level::Alert
+            .of(format!("{} is down", subject()), format!("Only stored pages can be served. {}", last?)),
         State::Down => Level::Alert.of(format!("{} is down", subject()), last.map(failed)?),
         State::Failing => Level::Alert.of(format!("{} is failing", subject()), last.map(failed)?),
         State::Hanging => (if visitors >= MANY_WAITING { Level::Alert } else { Level::Warning }).of(
@@ -220,11 +224,50 @@ fn deliveries(scope: &Scope, now: Time) -> Vec<Trouble> {
     let hooks = scope.snapshot.config.webhooks.iter().filter(|hook| scope.covers(&hook.site));
     let refused = hooks.filter_map(|hook| {
         let record = scope.admin.invalidator.history.latest_from(&hook.source())?;
-        let age = now.since(record.time);
-        (!matches!(record.result, Handled::Purged(..)) && age < REFUSAL_LASTS).then(|| {
-            let detail = format!("Nothing was purged {} ago: {}.", roughly(age), record.notes.join("; "));
-            Level::Warning.of(format!("A delivery to the webhook {} was refused", hook.name), detail)
-        })
+        let title = format!("A delivery to the webhook {} was refused", hook.name);
+        Some(Level::Warning.of(title, recent_refusal(&record, now)?))
     });
     refused.collect()
+}
+
+/// A delivery to a name that no webhook has, or with the wrong method. Nothing says which webhook it was meant for, so
+/// it is every site's trouble until each webhook has purged.
+fn stray_delivery(scope: &Scope, now: Time) -> Option<Trouble> {
+    let history = &scope.admin.invalidator.history;
+    let hooks = &scope.snapshot.config.webhooks;
+    let refusal = recent_refusal(&history.latest_from("webhook")?, now)?;
+    if !hooks.is_empty() && hooks.iter().all(|hook| history.has_purged_since(&hook.source(), "webhook")) {
+        return None;
+    }
+    let names: Vec<_> = hooks.iter().map(|hook| &*hook.name).collect();
+    let advice = match names.is_empty() {
+        true => "The settings have no `[[webhook]]`.".into(),
+        false => format!("Check the URL that the sender has. The webhooks are: {}.", names.join(", ")),
+    };
+    Some(Level::Warning.of("A delivery reached no webhook", format!("{refusal} {advice}")))
+}
+
+/// Plugins seldom show that a purge failed. `PURGE` on a public port is left out, since scanners send it.
+fn refused_purges(scope: &Scope, now: Time) -> Vec<Trouble> {
+    let senders = [
+        ("api", "to the admin API"),
+        ("varnish", "in Varnish's protocol"),
+        ("fastly", "in Fastly's protocol"),
+        ("cloudflare", "in Cloudflare's protocol"),
+        ("nats", "from NATS"),
+    ];
+    let refused = senders.into_iter().filter_map(|(source, way)| {
+        let record = scope.admin.invalidator.history.latest_from(source)?;
+        // That is most often a slip by an operator, who has been told already.
+        let is_mistyped = source == "api" && matches!(record.result, Handled::Refused);
+        let detail = recent_refusal(&record, now).filter(|_| !is_mistyped)?;
+        Some(Level::Warning.of(format!("A purge {way} was refused"), detail))
+    });
+    refused.collect()
+}
+
+fn recent_refusal(record: &Record, now: Time) -> Option<String> {
+    let age = now.since(record.time);
+    (!matches!(record.result, Handled::Purged(..)) && age < REFUSAL_LASTS)
+        .then(|| format!("Nothing was purged {} ago: {}.", roughly(age), record.notes.join("; ")))
 }

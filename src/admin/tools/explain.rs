@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{advice, cookie_trial, dictionary_step, rules, steps, typed_url};
+use super::{advice, cookie_trial, dictionary_step, rules, stand_in, steps, typed_url};
 use crate::admin::error::{ApiError, parse_json, read_body};
 use crate::admin::objects;
 use crate::admin::state::{Admin, Reply, Shared};
@@ -21,7 +21,7 @@ use crate::origin::Upload;
 use crate::policy::cache::{assumptions, vary};
 use crate::policy::headers::tags;
 use crate::policy::request::{audience, classify};
-use crate::policy::{Audience, Request};
+use crate::policy::{Audience, Host, Request};
 use crate::proxy::{self, Explanation, Fragment, Sent};
 
 const MAX_BODY: usize = 1 << 20;
@@ -39,6 +39,8 @@ struct Question {
     method: Option<String>,
     /// With it, the request is a POST unless `method` says otherwise.
     body: Option<String>,
+    /// The reason that a request for this URL was seen with. It is that request which is to be explained.
+    like: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +54,7 @@ enum Headers {
 }
 
 pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> Reply {
-    let Question { url, headers, client, site, method, body } =
+    let Question { url, headers, client, site, method, body, like } =
         parse_json(&read_body(request.into_body(), MAX_BODY, &admin.store.budget).await?)?;
     let snapshot = admin.snapshot.load_full();
     let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
@@ -65,9 +67,22 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let usual_method = if body.is_some() { Method::POST } else { Method::GET };
     let method =
         method.map_or(Ok(usual_method), |text| values::method(&text)).map_err(ApiError::bad_request)?;
-    let (head, mut arrival) =
+    let (mut head, mut arrival) =
         admin.head_on(site, method, &url, sent, &snapshot.config).map_err(ApiError::bad_request)?;
     arrival.client = client.map_or(arrival.client, |client| client.to_canonical());
+    let like = like.and_then(|token| Reason::ALL.iter().copied().find(|reason| reason.token() == token));
+    let stand_in = like.and_then(|reason| {
+        let site = sites.for_host(Host::of_request(&head.uri, None, false)?.name())?;
+        stand_in::header_for(
+            reason,
+            (&head, arrival),
+            site,
+            &costly_cookies(&admin, &site.name),
+            &snapshot.config,
+        )
+    });
+    head.headers.extend(stand_in.clone());
+    let method = head.method.clone();
     let sent = head.headers.clone();
     let mut request =
         typed_url::request_of(head, arrival, &snapshot.config).map_err(ApiError::bad_request)?;
@@ -121,8 +136,8 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
                 .into(),
         );
     }
-    let costly = admin.proxy.top.cookies.lock().heaviest(COSTLY_COOKIES, Some(&route.site), now);
-    let costly: Vec<_> = costly.into_iter().map(|(name, _)| name).collect();
+    let costly = costly_cookies(&admin, &route.site);
+    let unlike = like.filter(|like| ![*reason, cause, Some(Reason::Peer)].contains(&Some(*like)));
     let cookies = match (verdict, reason) {
         (Verdict::Miss, Some(Reason::RequestCookie)) => {
             cookie_trial::trials(&admin, &context, &costly, false).await
@@ -137,6 +152,9 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     };
     Ok(Json(json!({
         "url": request.url(),
+        "method": method.as_str(),
+        "stand_in": stand_in.map(|(name, value)| format!("{name}: {}", String::from_utf8_lossy(value.as_bytes()))),
+        "unlike": unlike.map(|seen| json!({ "cause": seen.cause(), "fix": seen.remedy() })),
         "summary": summary(&explanation, other_owner),
         "cache": verdict.token(),
         "cacheable": kept.is_some(),
@@ -165,6 +183,11 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
         "removed": removed,
         "config_digest": snapshot.config.digest,
     })))
+}
+
+fn costly_cookies(admin: &Admin, site: &str) -> Vec<String> {
+    let costly = admin.proxy.top.cookies.lock().heaviest(COSTLY_COOKIES, Some(site), admin.clock.now());
+    costly.into_iter().map(|(name, _)| name).collect()
 }
 
 /// The request that the cache would see for a POST of `body`.

@@ -9,6 +9,7 @@ pub mod explain;
 mod page_text;
 pub mod rules;
 pub mod sitemap;
+mod stand_in;
 mod steps;
 pub mod typed_url;
 pub mod warm;

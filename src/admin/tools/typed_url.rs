@@ -62,10 +62,26 @@ impl Admin {
         let full = if start.ends_with(':') {
             url.to_string()
         } else if url.starts_with('/') {
-            let (scheme, host) = self.usual_place(site, config);
+            let (scheme, host) = self.usual_place(site, None, config);
+            let serving = Host::parse(&host, false).and_then(|host| config.sites.for_host(host.name()));
+            if given.is_none() && serving.is_some_and(|serving| serving.id != site.id) {
+                return Err(format!(
+                    r#"no host of the site {:?} is known yet; write a whole URL, such as "https://example.com{url}""#,
+                    site.name
+                ));
+            }
             format!("{scheme}://{}{url}", given.unwrap_or(host))
         } else if start.contains(['.', ':']) || start == "localhost" {
-            format!("{}://{url}", self.usual_place(site, config).0)
+            let typed = Host::parse(start, false);
+            let name = typed.as_ref().map(Host::name);
+            let site = name.and_then(|name| config.sites.for_host(name)).unwrap_or(site);
+            let (scheme, host) = self.usual_place(site, name, config);
+            let has_port = start.rsplit(']').next().is_some_and(|end| end.contains(':'));
+            format!(
+                "{scheme}://{}{}",
+                if has_port || name.is_none() { start } else { &host },
+                &url[start.len()..]
+            )
         } else {
             String::new()
         };
@@ -93,19 +109,17 @@ impl Admin {
         Ok((parts, arrival))
     }
 
-    /// A site's scheme and host. Where the configuration cannot tell, recent requests do.
-    fn usual_place(&self, site: &Site, config: &Config) -> (String, String) {
-        let named = site.hosts.iter().find(|host| !host.starts_with('*'));
-        let is_unknown = !config.server.trusted_proxies.is_empty()
-            || (named.is_none() && self.public_address.lock().ip().is_unspecified());
-        // A proxy on this machine that nobody has described shows only in requests that came to a plain port as HTTPS.
-        let may_have_local_proxy = config.server.believes_local_scheme && config.tls.listen.is_empty();
-        let hottest = (is_unknown || may_have_local_proxy)
-            .then(|| self.proxy.top.requested.lock().heaviest(25, Some(&site.name), self.clock.now()));
-        let seen = hottest.into_iter().flatten().find_map(|(url, _)| {
+    /// The scheme, host and port by which visitors reach a site, or its host `name`. Only their requests show a
+    /// port, or a proxy in front, so the settings decide only while there are none.
+    fn usual_place(&self, site: &Site, name: Option<&str>, config: &Config) -> (String, String) {
+        let named = name.or(site.hosts.iter().map(String::as_str).find(|host| !host.starts_with('*')));
+        let is_https_only = config.tls.redirect_http || config.server.listen.is_empty();
+        let may_be_plain = !is_https_only || !config.server.trusted_proxies.is_empty();
+        let hottest = self.proxy.top.requested.lock().heaviest(25, Some(&site.name), self.clock.now());
+        let seen = hottest.into_iter().find_map(|(url, _)| {
             let (scheme, rest) = url.split_once("://")?;
             let host = Host::parse(rest.split('/').next()?, scheme == "https")?;
-            let is_usual = (is_unknown || scheme == "https")
+            let is_usual = (may_be_plain || scheme == "https")
                 && config.sites.for_host(host.name())?.id == site.id
                 && named.is_none_or(|named| named == host.name());
             is_usual.then(|| (scheme.to_owned(), host.as_str().to_owned()))
@@ -115,8 +129,7 @@ impl Admin {
                 everywhere if everywhere.ip().is_unspecified() => format!("localhost:{}", everywhere.port()),
                 address => address.to_string(),
             };
-            let https = config.tls.redirect_http || config.server.listen.is_empty();
-            ((if https { "https" } else { "http" }).into(), named.cloned().unwrap_or(own))
+            ((if is_https_only { "https" } else { "http" }).into(), named.map_or(own, str::to_owned))
         })
     }
 }

@@ -1,6 +1,7 @@
 //! What more or less memory would do to the hit ratio. A request for a sampled key only appends to its thread's
 //! buffer; the sweeper's thread runs the simulation.
 
+mod advice;
 mod miniature;
 mod simulation;
 
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use http::StatusCode;
 use parking_lot::Mutex;
 
+pub use self::advice::{Advice, Estimate};
 use self::miniature::Use;
 pub use self::simulation::FACTORS;
 use self::simulation::{Simulation, is_sampled};
@@ -30,14 +32,6 @@ pub struct Sizing {
     counts_demand: AtomicBool,
     buffers: Box<[Buffer]>,
     simulation: Mutex<Simulation>,
-}
-
-pub struct Estimate {
-    /// For each of `FACTORS`.
-    pub hit_ratios: [f64; FACTORS.len()],
-    /// How many requests it rests on. Older ones count for less.
-    pub requests: u64,
-    pub sampled_share: f64,
 }
 
 #[derive(Default)]
@@ -115,7 +109,13 @@ impl Sizing {
         let simulation = self.simulation.lock();
         let hit_ratios = simulation.curve();
         let requests = simulation.requests.round() as u64;
-        Estimate { hit_ratios, requests, sampled_share: 0.5f64.powi(simulation.halvings as i32) }
+        Estimate {
+            hit_ratios,
+            requests,
+            sampled_share: 0.5f64.powi(simulation.halvings as i32),
+            growth: simulation.added / simulation.requests.max(1.0),
+            age: simulation.began.map(|began| now.since(began)).unwrap_or_default(),
+        }
     }
 
     /// The object's id, if it is in the sample. Errors have a small pool of their own, and are left out.

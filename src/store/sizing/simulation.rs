@@ -9,7 +9,8 @@ use crate::config::Eviction;
 
 /// The sizes, as multiples of the real one.
 pub const FACTORS: [f64; 6] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0];
-const REAL: usize = 2;
+pub const REAL: usize = 2;
+const LARGEST: usize = FACTORS.len() - 1;
 /// The sample is halved until the miniature of the real size would hold no more than this.
 const ENOUGH_ENTRIES: usize = 2048;
 /// No miniature holds more than this, whatever the objects' sizes.
@@ -24,8 +25,12 @@ pub struct Simulation {
     /// One key in two to this power is sampled.
     pub halvings: u32,
     miniatures: [Miniature; FACTORS.len()],
-    /// These three fade. Misses are scaled up to stand for all keys.
+    /// When it saw its first object.
+    pub began: Option<Time>,
+    /// These four fade. Misses and objects are scaled up to stand for all keys.
     misses: [f64; FACTORS.len()],
+    /// How many more objects the largest miniature has come to hold.
+    pub added: f64,
     pub requests: f64,
     hits: f64,
     /// The real cache's totals of requests and hits, and when they were last given.
@@ -40,7 +45,18 @@ impl Simulation {
     pub fn new(capacity: u64, eviction: Eviction) -> Self {
         let miniatures = FACTORS.map(|factor| Miniature::new((capacity as f64 * factor) as u64, eviction));
         let (misses, counted) = Default::default();
-        Self { capacity, eviction, halvings: 0, miniatures, misses, requests: 0.0, hits: 0.0, counted }
+        Self {
+            capacity,
+            eviction,
+            halvings: 0,
+            miniatures,
+            began: None,
+            misses,
+            added: 0.0,
+            requests: 0.0,
+            hits: 0.0,
+            counted,
+        }
     }
 
     /// Whether even the smallest size has had no need to choose among objects.
@@ -53,14 +69,23 @@ impl Simulation {
             return;
         }
         let stands_for = if used.is_request { (1u64 << self.halvings) as f64 } else { 0.0 };
+        self.began.get_or_insert(used.time);
+        let held = self.held_by_largest();
         for (miniature, misses) in self.miniatures.iter_mut().zip(&mut self.misses) {
             *misses += if miniature.access(used) { 0.0 } else { stands_for };
         }
+        self.added += self.held_by_largest() - held;
         self.fit_sample();
     }
 
     pub fn forget(&mut self, id: u64) {
+        let held = self.held_by_largest();
         self.miniatures.iter_mut().for_each(|miniature| _ = miniature.remove(id));
+        self.added += self.held_by_largest() - held;
+    }
+
+    fn held_by_largest(&self) -> f64 {
+        ((self.miniatures[LARGEST].len() as u64) << self.halvings) as f64
     }
 
     /// Takes the real cache's totals.
@@ -70,6 +95,7 @@ impl Simulation {
         let kept =
             if then == Time(0) { 1.0 } else { 0.5f64.powf(now.since(then).div_duration_f64(HALF_LIFE)) };
         self.misses.iter_mut().for_each(|misses| *misses *= kept);
+        self.added *= kept;
         self.requests = (self.requests + (requests as f64 - requests_before as f64)) * kept;
         self.hits = (self.hits + (hits as f64 - hits_before as f64)) * kept;
     }
@@ -95,7 +121,7 @@ impl Simulation {
 
     fn fit_sample(&mut self) {
         let real = &self.miniatures[REAL];
-        let largest = &self.miniatures[FACTORS.len() - 1];
+        let largest = &self.miniatures[LARGEST];
         let would_hold =
             (self.capacity >> self.halvings) as f64 * largest.len() as f64 / largest.used().max(1) as f64;
         let has_plenty = largest.len() > ENOUGH_ENTRIES && would_hold > ENOUGH_ENTRIES as f64;

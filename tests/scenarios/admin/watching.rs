@@ -155,7 +155,7 @@ fn an_origin_that_hangs_is_shown_with_those_who_wait() {
     let replies = all_at_once((0..30).map(|page| rig.request(&format!("/{}", page / 2))));
     gate.expect(15);
     rig.until_stat("/waiting", 30);
-    assert_eq!(state(&rig), "up");
+    assert_eq!(state(&rig), "unchecked");
     rig.advance(5);
     assert_eq!(
         troubles(&rig, ""),
@@ -167,7 +167,7 @@ fn an_origin_that_hangs_is_shown_with_those_who_wait() {
 }
 
 #[test]
-fn an_origin_that_is_back_is_up_though_no_request_has_gone_to_it() {
+fn an_origin_that_is_back_is_in_use_though_no_request_has_gone_to_it() {
     let rig = Rig::answering(cached(""));
     rig.origin.stop();
     rig.get("/");
@@ -178,9 +178,94 @@ fn an_origin_that_is_back_is_up_though_no_request_has_gone_to_it() {
     rig.origin.resume();
     until("it is tried again", || {
         rig.advance(2);
-        state(&rig) == "up"
+        state(&rig) == "unchecked"
     });
     assert_eq!((&rig.stats()["origins"][0]["up"], rig.origin.count()), (&json!(true), 0));
+}
+
+#[test]
+fn an_origin_is_up_only_if_it_has_answered_lately_and_a_probe_finds_it_down_without_a_request() {
+    let rig = Rig::answering(cached(""));
+    let probed = |field: &str| json(&rig, "/stats?probe=true")["origins"][0][field].clone();
+    until("it takes a connection", || probed("takes_connections") == true);
+    assert_eq!((state(&rig), troubles(&rig, "")), ("unchecked".into(), vec![]));
+    rig.get("/");
+    assert_eq!(state(&rig), "up");
+    rig.origin.stop();
+    rig.advance(60);
+    assert_eq!(state(&rig), "unchecked");
+    until("it is down", || probed("state") == "down");
+    assert!(troubles(&rig, "")[0].starts_with("The origin O of default is down. Only stored pages"));
+    let down =
+        format!(r#"selvedge_origin_state{{site="default",origin="{}",state="down"}} 1"#, rig.origin.url());
+    assert!(rig.admin("/metrics").send().text().lines().any(|line| line == down));
+    assert_eq!((rig.origin.count(), probed("recent_failures")), (1, json!(0)));
+}
+
+#[test]
+fn a_passed_health_check_shows_an_origin_up_and_one_under_maintenance_is_not_probed() {
+    let checked = Rig::with("health_check = '/health'", |_| ok(""));
+    until("it is up", || state(&checked) == "up");
+    let resting = Rig::with("maintenance = true", |_| ok(""));
+    resting.origin.stop();
+    assert_eq!(json(&resting, "/stats?probe=true")["origins"][0]["state"], "unchecked");
+}
+
+#[test]
+fn a_delivery_to_no_webhook_and_a_purge_with_a_wrong_token_are_troubles_until_they_are_mended() {
+    let hook = "\n[[webhook]]\nname = 'cms'\nprovider = 'token'\nsecret = 's'\nsite = 'shop'";
+    let rig = Rig::with(&format!("{TWO_SITES}{hook}"), |_| cached(""));
+    let deliver = |name: &str| {
+        rig.request(&format!("POST /.selvedge/hooks/{name}?token=s")).body(r#"{"tags": ["a"]}"#).send();
+    };
+    deliver("cms");
+    deliver("csm");
+    Request::new(rig.admin_address(), "POST /purge?tag=a").with("authorization: Bearer old").send();
+    assert_eq!(
+        troubles(&rig, ""),
+        [
+            "A delivery reached no webhook. Nothing was purged 0 s ago: there is no webhook named \"csm\". \
+             Check the URL that the sender has. The webhooks are: cms.",
+            "A purge to the admin API was refused. Nothing was purged 0 s ago: the token is wrong."
+        ]
+    );
+    deliver("cms");
+    rig.purge(json!({ "tags": ["a"] }));
+    assert_eq!(troubles(&rig, ""), [""; 0]);
+}
+
+#[test]
+fn only_the_admin_token_is_told_that_a_tag_is_another_sites() {
+    let origin = Origin::new(|_| cached("").with("surrogate-key: cart"));
+    let rig = Rig::configured("admin.site_tokens = [{ site = 'news', token = 'news-token' }]", TWO_SITES, origin);
+    rig.get_with("/", "host: shop.test");
+    let purge = json!({ "tags": ["cart"], "site": "news", "count": true }).to_string();
+    let by_admin = rig.admin("POST /purge").body(purge.clone()).send().json();
+    assert_eq!(by_admin["hints"][0]["instead"], json!({ "tags": ["cart"], "site": "shop", "soft": false }));
+    let confined = Request::new(rig.admin_address(), "POST /purge").with("authorization: Bearer news-token");
+    let by_site = confined.body(purge).send().json();
+    assert_eq!(
+        by_site["hints"],
+        json!([{ "text": "Nothing stored here matches the tag \"cart\".", "instead": null }])
+    );
+}
+
+#[test]
+fn a_path_is_explained_on_the_port_that_visitors_use_and_never_on_another_site() {
+    let sites = "name = 'any'\n[[site]]\nname = 'shop'\nhosts = ['*.shop.test']\norigins = ['ORIGIN']";
+    let rig = Rig::with(sites, |_| cached(""));
+    let explain = |url: &str, site: &str| {
+        rig.admin("POST /explain").body(json!({ "url": url, "site": site }).to_string()).send().json()
+    };
+    assert!(
+        explain("/a", "shop")["error"].as_str().unwrap().starts_with("no host of the site \"shop\" is known")
+    );
+    rig.get_with("/a", "host: eu.shop.test:8443");
+    for (url, site) in [("/a", "shop"), ("eu.shop.test/a", "any")] {
+        let answer = explain(url, site);
+        assert_eq!([&answer["url"], &answer["cache"]], ["http://eu.shop.test:8443/a", "HIT"]);
+    }
+    assert_eq!(explain("eu.shop.test:80/a", "any")["url"], "http://eu.shop.test/a");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::family::{Labels, family, histograms};
 use crate::admin::state::Admin;
 use crate::clock::Time;
 use crate::observe::{Count, Counters, Gauge, Latency, Reason, Verdict};
-use crate::origin::{Backend, ConfigSnapshot, OriginLimits};
+use crate::origin::{Backend, ConfigSnapshot, OriginLimits, State};
 
 const COUNTS: [(Count, &str, &str); 5] = [
     (Count::BytesSent, "site_sent_bytes", "Bytes of body sent to a site's clients."),
@@ -109,5 +109,19 @@ fn encode_origins(snapshot: &ConfigSnapshot, now: Time, out: &mut DescriptorEnco
     })?;
     gauge("origin_silent_seconds", "How long requests have waited while it answered none.", &|backend| {
         backend.condition(now).silence.as_secs()
-    })
+    })?;
+    let mut states = BTreeMap::new();
+    for backend in snapshot.origins.backends() {
+        let present = backend.condition(now).state;
+        for state in State::ALL {
+            let labels = vec![
+                ("site", backend.site.to_string()),
+                ("origin", backend.url.to_string()),
+                ("state", state.token().to_owned()),
+            ];
+            states.insert(labels, u64::from(state == present));
+        }
+    }
+    let help = "1 for the state that an origin is in, and 0 for the others.";
+    family(out, MetricType::Gauge, "origin_state", help, states.into_iter().collect())
 }

@@ -1,8 +1,10 @@
 // Explaining and purging: from the two forms, and from the buttons beside each URL.
 
-import { Refusal, ask, chosenSite } from "./api.js";
+import { chosenSite } from "./address.js";
+import { Refusal, ask } from "./api.js";
 import { find, html, onSubmit, patch, prose, theirs } from "./dom.js";
-import { counted, number, sentence } from "./words.js";
+import { explanation } from "./explanation.js";
+import { counted, sentence } from "./words.js";
 
 /** The same purge again within this time is the second half of a double click. */
 const DOUBLE_CLICK_MS = 1000;
@@ -15,12 +17,12 @@ const latestAsked = new WeakMap();
 let lastPurge = { body: "", until: 0 };
 
 /**
- * The buttons for a URL that is shown.
- * @type {(url: string) => HTMLElement}
+ * The buttons for a request that is shown. `like` is the token of its reason. Without a `site`, the URL's host decides.
+ * @type {(seen: { url: string, site?: string, method?: string, like?: string, client?: string, headers?: string[] }) => HTMLElement}
  */
-export const actionsFor = (url) =>
+export const actionsFor = (seen) =>
   html("span", { class: "actions" }, ...["Explain", "Purge"].map((action) =>
-    html("button", { class: "quiet", "data-action": action, "data-url": url, "aria-label": `${action} ${url}` }, action)));
+    html("button", { class: "quiet", "data-action": action, "data-about": JSON.stringify(seen), "aria-label": `${action} ${seen.url}` }, action)));
 
 /**
  * Each selector of a purge, as its kind and its text.
@@ -47,47 +49,20 @@ async function showIn(place, working, unanswered, work) {
   const result = await work().catch((error) => [
     html("p", { class: "alert" }, error instanceof Refusal ? prose(sentence(error.message)) : unanswered),
   ]);
-  if (latestAsked.get(place) === turn) patch(place, ...result);
+  if (latestAsked.get(place) !== turn) return;
+  const { top } = place.getBoundingClientRect();
+  patch(place, ...result);
+  // On a phone, the answer to a form may begin just below the screen.
+  if (top > 0 && top < 1.25 * innerHeight) place.firstElementChild?.scrollIntoView({ block: "nearest" });
 }
 
-/** @type {(answer: import("./api.js").Json) => HTMLElement[]} */
-function explanation(answer) {
-  const { lifetime, status, origin_status: originStatus } = answer;
-  /** @type {(name: string, texts: string[]) => [string, import("./dom.js").Child][]} */
-  const each = (name, texts) => texts.map((text) => [name, prose(sentence(text))]);
-  /** @type {(texts: string[]) => import("./dom.js").Child} */
-  const listed = (texts) => texts.length > 0 && html("span", {}, ...texts.flatMap((text, at) => [at > 0 && ", ", theirs(text)]));
-  /** @type {[string, import("./dom.js").Child][]} */
-  const terms = [
-    ["URL", theirs(answer.url)],
-    ["Status", status && `${status}${originStatus && originStatus !== status ? `, though the origin answers ${originStatus}` : ""}`],
-    ["Cause", answer.cause && prose(answer.cause)],
-    ["Fix", answer.fix && prose(answer.fix)],
-    ["Site", answer.site + (answer.rule ? `, by the rule for ${answer.rule}` : "")],
-    ["Keyed by", listed(answer.key_parts.slice(1))],
-    ["Owner", answer.owner],
-    ["Lifetime", lifetime && prose(`${number(lifetime.seconds)} s, from ${lifetime.from}${lifetime.remaining > 0 ? `; ${number(lifetime.remaining)} s left` : ""}`)],
-    ["Tags", listed(answer.tags)],
-    ["Found in its body", listed(answer.found_tags)],
-    ["Links to", listed(answer.links)],
-    ["Stored", answer.variants.length > 0 && counted(answer.variants.length, "copy", "copies")],
-    ...each("Fragment", answer.fragments.map((/** @type {Record<string, string>} */ part) => [part.url, part.cache, part.reason ?? ""].join(" "))),
-    ...answer.cookies.map((/** @type {Record<string, string>} */ { name, advice }) => ["Cookie", html("span", {}, theirs(name), ": ", prose(advice))]),
-    ...each("Step", answer.steps),
-    ...each("Removed", answer.removed),
-    ...each("Warning", answer.warnings),
-  ];
-  const list = terms.filter(([, value]) => value).flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);
-  return [html("p", {}, html("strong", {}, prose(answer.summary))), html("dl", {}, ...list)];
-}
-
-/** @type {(place: HTMLElement, url: string, header: string) => Promise<void>} */
-const explain = (place, url, header) =>
+/** @type {(place: HTMLElement, question: import("./api.js").Json) => Promise<void>} */
+const explain = (place, question) =>
   showIn(place, "Explaining…", "The edge did not answer.", async () => [
-    ...explanation(
-      await ask("explain", ACTION_TIMEOUT_SECONDS, { url, headers: [header], site: chosenSite() || undefined }),
-    ),
-    url.includes(HIDDEN_VALUE) && html("p", { class: "warning" }, "A value in this URL is hidden, so the real URL may fare otherwise."),
+    ...explanation(await ask("explain", ACTION_TIMEOUT_SECONDS, { ...question, site: question.site || chosenSite() || undefined })),
+    question.url.includes(HIDDEN_VALUE) && html("p", { class: "warning" }, "A value in this URL is hidden, so the real URL may fare otherwise."),
+    !["GET", "HEAD"].includes(question.method ?? "GET") && !question.body &&
+      html("p", { class: "faint" }, "It was asked without a body. Under ", prose("`cache_post` or `graphql`"), " the body decides, so give it in the form for Explain."),
   ]);
 
 /** @type {(answer: import("./api.js").Json) => import("./dom.js").Child[]} */
@@ -97,11 +72,11 @@ function receipt(answer) {
   /** @type {(hint: import("./api.js").Json) => import("./dom.js").Child[]} */
   const hint = ({ text, instead }) => [
     html("p", { class: "warning" }, prose(text)),
-    instead && html("button", { class: "quiet", "data-action": "Instead", "data-purge": JSON.stringify(instead) }, "Purge ", described(instead)),
+    instead && html("button", { class: "quiet", "data-action": "Instead", "data-about": JSON.stringify(instead) }, "Purge ", described(instead)),
   ];
   return [
     matched === 0
-      ? html("p", { class: "warning" }, html("strong", {}, "Nothing matched."))
+      ? html("p", { class: "warning" }, html("strong", {}, answer.site ? `Nothing matched on the site ${answer.site}.` : "Nothing matched."))
       : html("p", {}, html("strong", {}, answer.soft ? "Marked as stale " : "Purged ", described(answer), "."), ` ${count}`),
     ...(answer.hints ?? []).flatMap(hint),
     matched === 0 && !find("#nodes").hidden && html("p", {}, "It has gone to the other nodes too, which may have had a match."),
@@ -152,10 +127,11 @@ document.addEventListener("click", (event) => {
   const button = event.target instanceof Element ? event.target.closest("button") : null;
   // The second half of a double click may land on a button that the first has brought up.
   if (event.detail > 1 && (button?.dataset.action || button?.closest("dialog, #purge"))) return event.preventDefault();
-  const { action, url = "", purge: instead = "" } = button?.dataset ?? {};
-  if (action === "Explain") explain(openAnswer("Explanation"), url, "");
-  if (action === "Purge") purge(openAnswer("Purge"), { urls: [purgeable(url)], site: chosenSite() || undefined });
-  if (action === "Instead") purge(button?.closest(".result") ?? find("#purged"), { ...JSON.parse(instead), count: true });
+  const action = button?.dataset.action;
+  const about = JSON.parse(button?.dataset.about ?? "{}");
+  if (action === "Explain") explain(openAnswer("Explanation"), about);
+  if (action === "Purge") purge(openAnswer("Purge"), { urls: [purgeable(about.url)], site: about.site });
+  if (action === "Instead") purge(button?.closest(".result") ?? find("#purged"), { ...about, count: true });
 });
 
 find("#purge select").addEventListener("change", ({ target }) => {
@@ -164,7 +140,11 @@ find("#purge select").addEventListener("change", ({ target }) => {
   Object.assign(find("#purge [name=what]"), { placeholder, disabled: kind === "all" });
 });
 
-onSubmit("#explain", ({ url, header }) => explain(find("#explanation"), url, header));
+onSubmit("#explain", ({ url, header, client, login, method, body }) => {
+  const authorization = login && `Authorization: Basic ${btoa(String.fromCharCode(...new TextEncoder().encode(login)))}`;
+  const question = { url, headers: [header, authorization], client: client || undefined, method: method || undefined, body: body || undefined };
+  explain(find("#explanation"), question);
+});
 
 onSubmit("#purge", ({ kind, what = "", soft, count }) => {
   // A URL may have a comma in it. So may a tag, but the edge then stores its parts as tags too.

@@ -6,11 +6,6 @@ import { find, html, patch, prose, svg, theirs } from "./dom.js";
 import { table } from "./table.js";
 import { duration, number, percent, size } from "./words.js";
 
-/** With fewer requests than this, the estimate is mostly chance. */
-const ENOUGH_REQUESTS = 100;
-/** A smaller gain in the hit ratio is not worth acting on. */
-const WORTHWHILE = 0.01;
-
 const showCauses = table("#causes", [["Cause", "main"], ["Requests", "number"], ["Origin time", "number"]], 4);
 const showCostliest = table("#costliest", [["URL", "main"], ["Requests", "number"], ["Origin time", "number"], ["Actions", "buttons"]], 5);
 const showCookies = table("#cookies", [["Cookie", "main"], ["Requests", "number"]], 5);
@@ -21,16 +16,13 @@ new ResizeObserver(() => drawCurve()).observe(curveCanvas);
 
 /** @typedef {{ memory: number, hit_ratio: number }} Point */
 
-/** @type {(curve: Point[], now: Point) => string} */
-function adviceOn(curve, now) {
-  const best = Math.max(...curve.map((point) => point.hit_ratio));
-  // The least memory that gives nearly all that any would.
-  const enough = curve.find((point) => best - point.hit_ratio < WORTHWHILE) ?? now;
-  const next = curve.find((point) => point.hit_ratio - now.hit_ratio >= WORTHWHILE);
-  if (next) {
-    return `Raising \`cache.memory\` to ${size(next.memory)} would take the hit ratio from ${percent(now.hit_ratio)} to about ${percent(next.hit_ratio)}.`;
+/** @type {(advice: import("./api.js").Json, now: Point) => string} */
+function adviceOn({ verdict, point, may_gain_more: mayGainMore }, now) {
+  if (verdict === "enough") {
+    return `More memory would buy nothing.${point.memory < now.memory ? ` So far, ${size(point.memory)} would have done as well.` : ""}`;
   }
-  return `More memory would buy nothing.${enough.memory < now.memory ? ` So far, ${size(enough.memory)} would have done as well.` : ""}`;
+  const gain = `Raising \`cache.memory\` to ${size(point.memory)} would take the hit ratio from ${percent(now.hit_ratio)} to about ${percent(point.hit_ratio)}.`;
+  return `${gain} ${mayGainMore ? "It is not known yet where the gain ends, so more may be better still." : "The gain ends there."}`;
 }
 
 /** @type {(curve: Point[], now: Point, isKnown: boolean) => void} */
@@ -63,22 +55,26 @@ export function showAdvice(stats, top, sizing) {
     duration(item.origin_ms),
   ]), "No request has reached the origin yet.");
   showCostliest(top.costliest.map((/** @type {import("./api.js").Json} */ item) => [
-    `${item.reason} ${item.url}`,
-    html("div", {}, html("div", {}, theirs(item.url)), html("div", { class: "faint" }, prose(item.cause))),
+    `${item.reason} ${item.method} ${item.url}`,
+    html("div", {}, html("div", {}, item.method !== "GET" && theirs(`${item.method} `), theirs(item.url)), html("div", { class: "faint" }, prose(item.cause))),
     number(item.requests),
     duration(item.origin_ms),
-    actionsFor(item.url),
+    actionsFor({ url: item.url, method: item.method, like: item.reason }),
   ]), "No request has reached the origin yet.");
   find("#cookies").hidden = !top.cookies.length;
   showCookies(top.cookies.map((/** @type {import("./api.js").Json} */ { name, requests }) => [name, theirs(name), number(requests)]), "");
 
   /** @type {Point[]} */
   const curve = sizing.curve;
-  const [now, isKnown] = [curve.find((point) => point.memory === sizing.memory) ?? curve[0], sizing.requests >= ENOUGH_REQUESTS];
+  const now = curve.find((point) => point.memory === sizing.memory) ?? curve[0];
+  const isKnown = sizing.advice.verdict !== "too-early";
   (drawCurve = () => curveChart(curve, now, isKnown))();
+  if (!isKnown) {
+    return patch(curveAdvice, "It is too early to tell. ", html("span", { class: "faint" }, "A first request misses at any size, so this needs a thousand requests, and time for visitors to come back to the same pages."));
+  }
   const counts = `It counts ${stats.disk ? "hits from memory, not from disk, among " : "only "}the requests that were not bypassed.`;
   const advice = sizing.ignores_site_memory
     ? "Some sites have `memory` of their own, which this curve does not know of. One whose objects are being evicted may gain from more, even if the curve is flat."
-    : adviceOn(curve, now);
-  patch(curveAdvice, ...(isKnown ? [prose(advice), html("span", { class: "faint" }, ` ${counts}`)] : ["There have been too few requests to tell."]));
+    : adviceOn(sizing.advice, now);
+  patch(curveAdvice, prose(advice), html("span", { class: "faint" }, ` ${counts}`));
 }

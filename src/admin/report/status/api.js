@@ -1,5 +1,7 @@
 // Asking the admin API. The token is kept until the tab is closed.
 
+import { chosenSite } from "./address.js";
+
 /** @typedef {Record<string, any>} Json */
 
 /** The edge has answered with an error. */
@@ -10,9 +12,6 @@ export class Refusal extends Error {
     this.status = status;
   }
 }
-
-/** @type {() => string} */
-export const chosenSite = () => new URLSearchParams(location.search).get("site") ?? "";
 
 /** @type {(path: string, parameters?: Record<string, string>) => string} */
 export const forSite = (path, parameters = {}) => `${path}?${new URLSearchParams({ site: chosenSite(), ...parameters })}`;

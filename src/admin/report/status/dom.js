@@ -1,8 +1,13 @@
 // Building and updating the document. URLs and tags come from strangers, so everything goes in as text.
 
+import { withoutCommands } from "./words.js";
+
 /** @typedef {Node | string | false | null | undefined} Child */
 
-const LONGEST_SHOWN = 120;
+/** A longer URL or tag is folded, so that a stranger cannot fill the screen with one. */
+const LONGEST_SHOWN = 300;
+/** @type {Set<string>} */
+const unfolded = new Set();
 
 /** @type {(selector: string) => HTMLElement} */
 export const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
@@ -26,20 +31,29 @@ export const svg = (tag, attributes = {}, ...children) =>
  * @type {(text: string) => HTMLElement}
  */
 export function prose(text) {
-  const parts = text.split(/("(?:[^"\\]|\\.)*"|`[^`]+`)/);
+  const parts = withoutCommands(text).split(/("(?:[^"\\]|\\.)*"|`[^`]+`)/);
   const shown = (/** @type {string} */ part) => (part[0] === "`" ? html("code", {}, part.slice(1, -1)) : theirs(part));
   return html("span", {}, ...parts.map((part, index) => (index % 2 ? shown(part) : part)));
 }
 
 /**
- * A URL or a tag. A long one shows its two ends.
+ * A URL or a tag. A very long one shows its two ends, and a button for the rest.
  * @type {(text: string) => HTMLElement}
  */
 export function theirs(text) {
   if (text.length <= LONGEST_SHOWN) return html("span", { class: "theirs" }, text);
-  const middle = html("span", { class: "cut" }, text.slice(70, -35));
-  return html("span", { class: "theirs", title: text }, text.slice(0, 70), middle, text.slice(-35));
+  const toggle = html("button", { class: "unfold", "aria-label": "Show the whole of this", "aria-expanded": String(unfolded.has(text)) });
+  return html("span", { class: "theirs" }, text.slice(0, 120), toggle, html("span", { class: "cut" }, text.slice(120, -60)), text.slice(-60));
 }
+
+document.addEventListener("click", ({ target }) => {
+  if (!(target instanceof HTMLElement) || !target.matches(".unfold")) return;
+  const text = target.parentElement?.textContent ?? "";
+  const unfolds = target.ariaExpanded !== "true";
+  if (unfolds) unfolded.add(text);
+  else unfolded.delete(text);
+  target.ariaExpanded = String(unfolds);
+});
 
 /** @type {(form: HTMLElement) => Record<string, string>} */
 export function fieldsOf(form) {

@@ -7,11 +7,14 @@ import { ago, capital, counted, number, percent, sentence } from "./words.js";
 /** @type {Record<string, [word: string, level: string]>} */
 const STATES = {
   up: ["Up", "good"],
+  unchecked: ["Unchecked", "faint"],
+  unknown: ["Unknown", "faint"],
   failing: ["Failing", "alert"],
   hanging: ["Not answering", "alert"],
   slow: ["Slow", "warning"],
   down: ["Down", "alert"],
   untested: ["Untested since it failed", "warning"],
+  "cut-off": ["Out of touch", "alert"],
   silent: ["Silent", "alert"],
   untrusted: ["Has another secret", "warning"],
   "not-serving": ["Not taking peers' requests", "warning"],
@@ -25,7 +28,14 @@ const showNodes = table("#nodes", [["Node", "main"], ["State", "short"], ["Place
 const stateOf = (state) => html("strong", { class: STATES[state]?.[1] ?? "warning" }, STATES[state]?.[0] ?? capital(state));
 
 /** @type {(list: import("./api.js").Json[]) => import("./api.js").Json[]} */
-const unwellFirst = (list) => [...list].sort((a, b) => Number(a.state === "up") - Number(b.state === "up"));
+function unwellFirst(list) {
+  const rank = (/** @type {import("./api.js").Json} */ { state }) => ["unchecked", "up"].indexOf(state);
+  return [...list].sort((a, b) => rank(a) - rank(b));
+}
+
+/** @type {(origin: import("./api.js").Json) => HTMLElement} */
+const originState = ({ state, takes_connections: takesConnections }) =>
+  html("span", {}, stateOf(state), state === "unchecked" && takesConnections && html("span", { class: "faint" }, ", but takes connections"));
 
 /**
  * The line that stays in view. The tab's title says it too.
@@ -53,7 +63,7 @@ export function showHealth(stats, cluster) {
     `${origin.site} ${origin.url}`,
     theirs(origin.url),
     origin.site,
-    stateOf(origin.state),
+    originState(origin),
     number(origin.waiting),
     number(origin.recent_failures),
     origin.last_answer_seconds_ago === null ? "None yet" : ago(origin.last_answer_seconds_ago),
@@ -64,9 +74,10 @@ export function showHealth(stats, cluster) {
   showNodes(unwellFirst(cluster.members).map((member) => [
     member.node,
     theirs(member.node + (member.node === cluster.node ? " (this one)" : "")),
-    stateOf(member.state),
+    // A node that is cut off hears nothing of the others.
+    stateOf(cluster.fault ? (member.node === cluster.node ? "cut-off" : "unknown") : member.state),
     member.placement,
     member.spare ? "Spare" : percent(member.share),
-    member.lag === null ? "Unknown" : counted(member.lag, "entry", "entries"),
+    member.lag === null || cluster.fault ? "Unknown" : counted(member.lag, "entry", "entries"),
   ]), "No member is known.");
 }

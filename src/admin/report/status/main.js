@@ -1,7 +1,8 @@
 // Keeps the page up to date, and says so when it cannot.
 
+import { addressFor, chosenSite, recall, remember } from "./address.js";
 import { showAdvice } from "./advice.js";
-import { Refusal, ask, chosenSite, forSite } from "./api.js";
+import { Refusal, ask, forSite } from "./api.js";
 import { find, html, onSubmit, patch, prose } from "./dom.js";
 import { showHealth, showVerdict } from "./health.js";
 import { showRecords } from "./records.js";
@@ -11,8 +12,6 @@ import { ago, clock, sentence } from "./words.js";
 
 const INTERVAL_MS = 2000;
 const TIMEOUT_SECONDS = 4;
-/** A restart is mentioned for this long. */
-const RESTART_SECONDS = 600;
 
 const [siteChoice, spanChoice] = ["#site", "#span"].map((id) => /** @type {HTMLSelectElement} */ (find(id)));
 /** When the figures on the page were fetched. */
@@ -21,22 +20,25 @@ let latestRefresh = 0;
 /** @type {number | undefined} */
 let nextRefresh;
 
-/** @type {(name: string, value: string) => void} */
-function remember(name, value) {
-  const url = new URL(location.href);
-  if (value) url.searchParams.set(name, value);
-  else url.searchParams.delete(name);
-  history.replaceState(null, "", url);
+/**
+ * A restart stays in view until it is dismissed, since it has set every figure back.
+ * @type {(stats: import("./api.js").Json) => void}
+ */
+function showRestart(stats) {
+  const known = sessionStorage.getItem("started") ?? stats.started;
+  sessionStorage.setItem("started", known);
+  patch(find("#notice p"), `Restarted ${ago(stats.uptime_seconds)}. The figures and charts begin there.`);
+  find("#notice").hidden = known === stats.started;
+  find("#notice").dataset.started = stats.started;
 }
 
 /** @type {(stats: import("./api.js").Json, cluster: import("./api.js").Json) => void} */
 function showHeader(stats, cluster) {
-  const first = sessionStorage.getItem("started") ?? stats.started;
-  sessionStorage.setItem("started", first);
-  const [hasRestarted, when] = [first !== stats.started, ago(stats.uptime_seconds)];
-  patch(find("#about"), [`Version ${stats.version}`, cluster.node && `Node ${cluster.node}`, `Started ${when}`].filter(Boolean).join(" · "));
-  patch(find("#notice"), `Restarted ${when}. The figures and charts begin there.`);
-  find("#notice").hidden = !hasRestarted || stats.uptime_seconds > RESTART_SECONDS;
+  patch(find("#about"), [`Version ${stats.version}`, cluster.node && `Node ${cluster.node}`, `Started ${ago(stats.uptime_seconds)}`].filter(Boolean).join(" · "));
+  // The choice of a site is at the top, and out of sight when it matters most.
+  const scope = stats.site ? `on the site ${stats.site}` : stats.site_names.length > 1 && "on every site";
+  patch(find("#purge-scope"), scope);
+  document.querySelectorAll(".scope").forEach((label) => patch(label, stats.site && scope));
   patch(siteChoice, ...["", ...stats.site_names].map((name) => html("option", { value: name }, name || "All sites")));
   if (siteChoice.value !== (stats.site ?? "")) siteChoice.value = stats.site ?? "";
   find("#site-choice").hidden = stats.site_names.length < 2 && !stats.site;
@@ -65,7 +67,7 @@ function showFailure(error) {
   // The site has gone in a reload, or its name was mistyped.
   if (error instanceof Refusal && error.status === 400 && chosenSite()) {
     find("#status").hidden = true;
-    return showVerdict("warning", prose(sentence(error.message)), " ", html("a", { href: "?" }, "See all sites"));
+    return showVerdict("warning", prose(sentence(error.message)), " ", html("a", { href: addressFor("") }, "See all sites"));
   }
   const trouble = error instanceof Refusal ? sentence(`the edge refuses: ${error.message}`) : "The edge does not answer.";
   showVerdict("alert", trouble, fetched > 0 && ` The figures below are old: they are from ${clock(fetched)}.`);
@@ -76,7 +78,7 @@ function showFailure(error) {
 async function refresh() {
   const mine = (latestRefresh += 1);
   clearTimeout(nextRefresh);
-  const paths = [forSite("stats"), forSite("history", { span: spanChoice.value }), forSite("top"), forSite("purges"), "cluster", "sizing"];
+  const paths = [forSite("stats", { probe: "true" }), forSite("history", { span: spanChoice.value }), forSite("top"), forSite("purges"), "cluster", "sizing"];
   const answers = await Promise.all(paths.map((path) => ask(path, TIMEOUT_SECONDS))).catch((error) => ({ error }));
   if (mine !== latestRefresh) return;
   nextRefresh = setTimeout(refresh, INTERVAL_MS);
@@ -86,6 +88,7 @@ async function refresh() {
   find("#status").classList.remove("old");
   [find("#status").hidden, find("#shortcuts").hidden, find("#sign-in").hidden] = [false, false, true];
   showHeader(stats, cluster);
+  showRestart(stats);
   showHealth(stats, cluster);
   showTraffic(stats, steps, top);
   showAdvice(stats, top, sizing);
@@ -94,7 +97,12 @@ async function refresh() {
 
 onSubmit("#sign-in", ({ token }) => {
   sessionStorage.setItem("token", token);
+  watchAfresh();
   refresh();
+});
+find("#notice button").addEventListener("click", () => {
+  sessionStorage.setItem("started", find("#notice").dataset.started ?? "");
+  find("#notice").hidden = true;
 });
 find("#sign-out").addEventListener("click", () => {
   sessionStorage.clear();
@@ -113,7 +121,7 @@ spanChoice.addEventListener("change", () => {
 // A browser slows the timers of a tab that is out of sight.
 document.addEventListener("visibilitychange", () => document.hidden || find("#status").hidden || refresh());
 
-spanChoice.value = new URLSearchParams(location.search).get("span") ?? "";
+spanChoice.value = recall("span");
 spanChoice.value ||= "5m";
 watchAfresh();
 refresh();

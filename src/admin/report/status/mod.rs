@@ -16,17 +16,21 @@ use crate::policy::headers::fields;
 
 const STYLE: &str = include_str!("page.css");
 /// Each comes after those that it imports.
-const MODULES: [&str; 12] = [
+const MODULES: [&str; 16] = [
     include_str!("words.js"),
     include_str!("dom.js"),
+    include_str!("address.js"),
     include_str!("api.js"),
+    include_str!("aim.js"),
     include_str!("table.js"),
     include_str!("chart.js"),
+    include_str!("explanation.js"),
     include_str!("actions.js"),
     include_str!("health.js"),
     include_str!("traffic.js"),
     include_str!("advice.js"),
     include_str!("records.js"),
+    include_str!("request.js"),
     include_str!("tail.js"),
     include_str!("main.js"),
 ];

@@ -1,10 +1,11 @@
 // A table at the end of a card. It shows its first rows, and the rest when asked.
 
+import { mayBeTapped, watchMouse } from "./aim.js";
 import { find, html, patch } from "./dom.js";
-import { number } from "./words.js";
+import { counted, number } from "./words.js";
 
-/** A row does not move from under a pointer that has moved within this time. */
-const AIMING_MS = 1500;
+/** While rows are held in place, this is how often the table looks whether they still need to be. */
+const HELD_RECHECK_MS = 400;
 
 /**
  * A column's kind is a class: `main` takes a line of its own on a phone.
@@ -15,30 +16,60 @@ const AIMING_MS = 1500;
 /** @type {(card: string, columns: Column[], limit: number) => (rows: Row[], none: string) => void} */
 export function table(card, columns, limit) {
   const names = columns.map(([name, kind]) => html("th", { scope: "col", class: kind }, name));
-  const [body, empty] = [html("tbody"), html("p", { class: "faint more" })];
-  const [whole, more] = [html("table", {}, html("thead", {}, html("tr", {}, ...names)), body), html("button", { class: "quiet more" })];
-  find(card).append(whole, empty, more);
-  let [aimed, isOpen, redraw] = [-Infinity, false, () => {}];
-  whole.addEventListener("pointermove", () => (aimed = performance.now()));
-  whole.addEventListener("pointerleave", () => (aimed = -Infinity));
-  more.addEventListener("click", () => {
-    isOpen = !isOpen;
-    redraw();
-  });
+  const body = html("tbody");
+  const whole = html("table", {}, html("thead", {}, html("tr", {}, ...names)), body);
+  const empty = html("p", { class: "faint more" });
+  const more = html("button", { class: "quiet more" });
+  const catchUp = html("button", { hidden: "" });
+  find(card).append(html("div", { class: "catch-up" }, catchUp), whole, empty, more);
+  const isMouseAiming = watchMouse(whole);
+  let latest = { rows: /** @type {Row[]} */ ([]), none: "", filters: "" };
+  let shown = latest;
+  let isOpen = false;
+  /** @type {number | undefined} */
+  let recheck;
+
   /** @type {(row: Row) => HTMLElement} */
   const line = ([key, ...cells]) =>
     html("tr", { "data-key": key }, ...cells.map((cell, at) => html("td", { class: columns[at][1], "data-name": columns[at][0] }, cell)));
-  /** @type {number | undefined} */
-  let later;
+  /** @type {(rows: Row[]) => Row[]} */
+  const first = (rows) => (isOpen ? rows : rows.slice(0, limit));
+
+  const draw = () => {
+    clearTimeout(recheck);
+    shown = latest;
+    patch(body, ...first(shown.rows).map(line));
+    patch(empty, shown.none);
+    patch(more, isOpen ? "Show fewer" : `Show all ${number(shown.rows.length)}`);
+    whole.hidden = !body.firstChild;
+    empty.hidden = !!body.firstChild || !shown.none;
+    more.hidden = shown.rows.length <= limit;
+    catchUp.hidden = true;
+  };
+
+  const drawUnlessAimedAt = () => {
+    const before = first(shown.rows).map(([key]) => key);
+    const after = first(latest.rows).map(([key]) => key);
+    const wouldMove = before.join("\n") !== after.join("\n");
+    // Rows for other filters were asked for, so they come as no surprise.
+    if (latest.filters !== shown.filters || !wouldMove || !(isMouseAiming() || mayBeTapped(whole))) return draw();
+    const added = after.filter((key) => !before.includes(key)).length;
+    patch(catchUp, added ? `Show ${counted(added, "new row")}` : "Show what has changed");
+    catchUp.hidden = false;
+    clearTimeout(recheck);
+    recheck = setTimeout(drawUnlessAimedAt, HELD_RECHECK_MS);
+  };
+
+  more.addEventListener("click", () => {
+    isOpen = !isOpen;
+    draw();
+  });
+  catchUp.addEventListener("click", draw);
   return (rows, none) => {
-    redraw = () => {
-      clearTimeout(later);
-      if (performance.now() - aimed < AIMING_MS) return void (later = setTimeout(redraw, AIMING_MS / 4));
-      patch(body, ...(isOpen ? rows : rows.slice(0, limit)).map(line));
-      patch(empty, none);
-      patch(more, isOpen ? "Show fewer" : `Show all ${number(rows.length)}`);
-      [whole.hidden, empty.hidden, more.hidden] = [!body.firstChild, !!body.firstChild || !none, rows.length <= limit];
-    };
-    redraw();
+    const filters = new URLSearchParams(location.search);
+    // Stopping the live requests must not move them.
+    filters.delete("watch");
+    latest = { rows, none, filters: String(filters) };
+    drawUnlessAimedAt();
   };
 }

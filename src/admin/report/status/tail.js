@@ -1,32 +1,37 @@
 // Live requests. The edge is asked for them only while somebody watches.
 
-import { actionsFor } from "./actions.js";
+import { keepFilters, recall, remember } from "./address.js";
 import { Refusal, forSite, send } from "./api.js";
-import { fieldsOf, find, html, onSubmit, patch, prose, theirs } from "./dom.js";
+import { fieldsOf, find, html, onSubmit, patch, prose } from "./dom.js";
+import { actionsForLine, requestOf, statusOf, stepsOf } from "./request.js";
 import { table } from "./table.js";
 import { capital, clock, counted, duration, sentence } from "./words.js";
 
 const KEPT_LINES = 200;
 const REDRAW_MS = 300;
+/** A changed filter applies once typing has paused for this long. */
+const TYPING_MS = 400;
+const RECONNECT_MS = 2000;
 
 const showLines = table("#live", [["Time", "short"], ["Request", "main"], ["Client", "name"], ["Status", "number"], ["Outcome", "short"], ["Took", "number"], ["Actions", "buttons"]], 20);
 /** @type {AbortController | undefined} */
 let watching;
+/** @type {number | undefined} */
+let nextStart;
+/** Oldest first. @type {import("./api.js").Json[]} */
+let lines = [];
 
 /** @type {(line: import("./api.js").Json) => import("./table.js").Row} */
-function rowOf(line) {
-  const url = `${line.scheme}://${line.host}${line.target}`;
-  return [
-    `${line.id} ${line.time}`,
-    clock(line.time),
-    html("div", {}, html("div", {}, theirs(line.method), " ", theirs(url)), line.cause && html("div", { class: "faint" }, prose(line.cause))),
-    line.client,
-    html("span", { class: line.status >= 500 ? "alert" : "" }, String(line.status)),
-    capital(line.cache.toLowerCase()),
-    duration(line.duration_ms),
-    line.site && actionsFor(url),
-  ];
-}
+const rowOf = (line) => [
+  `${line.id} ${line.time}`,
+  clock(line.time),
+  html("div", {}, requestOf(line), line.cause && html("div", { class: "faint" }, prose(line.cause)), stepsOf(line)),
+  line.client,
+  statusOf(line),
+  capital(line.cache.toLowerCase()),
+  duration(line.duration_ms),
+  actionsForLine(line),
+];
 
 /** @type {(text: string, level?: string) => void} */
 const showState = (text, level = "faint") => patch(find("#tail-state"), html("span", { class: level }, prose(text)));
@@ -38,12 +43,13 @@ const showState = (text, level = "faint") => patch(find("#tail-state"), html("sp
 async function follow(signal) {
   const response = await send(forSite("tail", fieldsOf(find("#tail"))), signal);
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  let [lines, partial, dropped] = [/** @type {import("./api.js").Json[]} */ ([]), "", 0];
+  let partial = "";
+  let dropped = 0;
   const draw = () => showLines(lines.map(rowOf).reverse(), "No request has passed these filters yet.");
   const timer = setInterval(() => signal.aborted || draw(), REDRAW_MS);
   showState("Watching.");
   try {
-    for (let piece; (piece = await reader?.read()) && !piece.done; ) {
+    for (let piece; (piece = await reader?.read()) && !piece.done && !signal.aborted; ) {
       const texts = (partial + piece.value).split("\n");
       partial = texts.pop() ?? "";
       const fresh = texts.map((text) => JSON.parse(text));
@@ -51,7 +57,7 @@ async function follow(signal) {
       lines = [...lines, ...fresh.filter((line) => !line.dropped)].slice(-KEPT_LINES);
       if (dropped) showState(`Watching. Requests come faster than this page reads them, so it has missed ${counted(dropped, "request")}.`, "warning");
     }
-    draw();
+    if (!signal.aborted) draw();
   } finally {
     clearInterval(timer);
   }
@@ -59,6 +65,7 @@ async function follow(signal) {
 
 /** @type {() => void} */
 export function stopWatching() {
+  clearTimeout(nextStart);
   watching?.abort();
   watching = undefined;
   showState("Not watching.");
@@ -66,22 +73,35 @@ export function stopWatching() {
 
 /** @type {() => Promise<void>} */
 async function startWatching() {
-  stopWatching();
+  clearTimeout(nextStart);
+  watching?.abort();
   const mine = (watching = new AbortController());
   const error = await follow(mine.signal).catch((failure) => failure);
   if (watching !== mine) return;
-  watching = undefined;
-  showState(error instanceof Refusal ? sentence(error.message) : "The edge has hung up. Press Watch to go on.", "alert");
+  if (error instanceof Refusal && error.status < 500) return showState(sentence(error.message), "alert");
+  showState(`${error instanceof Refusal ? sentence(error.message) : "The edge has hung up."} Trying again…`, "alert");
+  nextStart = setTimeout(startWatching, RECONNECT_MS);
 }
 
 /**
- * Drops the lines that were for another site, and goes on watching if somebody was.
- * @type {() => void}
+ * Drops the lines that passed other filters, and goes on watching if somebody was.
+ * @type {(delay?: number) => void}
  */
-export function watchAfresh() {
+export function watchAfresh(delay = 0) {
+  stopWatching();
+  lines = [];
   showLines([], "");
-  (watching ? startWatching : stopWatching)();
+  if (!recall("watch")) return;
+  showState("Starting to watch…");
+  nextStart = setTimeout(startWatching, delay);
 }
 
-onSubmit("#tail", startWatching);
-find("#stop").addEventListener("click", stopWatching);
+keepFilters("#tail", () => watchAfresh(TYPING_MS));
+onSubmit("#tail", () => {
+  remember("watch", "1");
+  startWatching();
+});
+find("#stop").addEventListener("click", () => {
+  remember("watch", "");
+  stopWatching();
+});

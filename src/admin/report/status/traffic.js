@@ -1,6 +1,7 @@
 // How is it doing: the figures, the charts, the sites and the busiest URLs.
 
 import { actionsFor } from "./actions.js";
+import { addressFor } from "./address.js";
 import { timeChart } from "./chart.js";
 import { find, html, patch, theirs } from "./dom.js";
 import { table } from "./table.js";
@@ -60,11 +61,11 @@ export function showTraffic(stats, history, top) {
   find("#sites").hidden = stats.sites.length < 2;
   showSites([...stats.sites].sort((a, b) => b.requests - a.requests).map((site) => [
     site.name,
-    html("a", { href: `?${new URLSearchParams({ site: site.name })}` }, theirs(site.name)),
+    html("a", { href: addressFor(site.name) }, theirs(site.name)),
     number(site.requests),
     ...PARTS.map((part) => percent(site.shares[part])),
     number(site.waiting),
     size(site.stored_bytes),
   ]), "");
-  showHottest(top.hottest.map((/** @type {import("./api.js").Json} */ { url, requests }) => [url, theirs(url), number(requests), actionsFor(url)]), "No requests yet.");
+  showHottest(top.hottest.map((/** @type {import("./api.js").Json} */ { url, requests }) => [url, theirs(url), number(requests), actionsFor({ url })]), "No requests yet.");
 }

@@ -46,3 +46,22 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
  * @type {(text: string) => string}
  */
 export const sentence = (text) => capital(text) + (/[.?…]$/.test(text) ? "" : ".");
+
+/** The edge words its advice for the command line. This is how each piece of that reads on the page. */
+const COMMANDS = {
+  " (--prefix)": "",
+  "`explain -H 'Cookie: ...'`": "Explain with the request header `Cookie: ...`",
+  "`explain --client ADDRESS`": "Explain with a visitor's address",
+  "`explain --user NAME:PASSWORD`": "Explain with a name and password",
+  "Run `selvedge explain` on": "Use Explain on",
+  "`selvedge explain`": "Explain",
+  "`explain`": "Explain",
+};
+
+/**
+ * What the edge quotes is left as it is.
+ * @type {(text: string) => string}
+ */
+export const withoutCommands = (text) =>
+  text.split(/("(?:[^"\\]|\\.)*")/).map((part, index) =>
+    (index % 2 ? part : Object.entries(COMMANDS).reduce((said, [command, words]) => said.replaceAll(command, words), part))).join("");

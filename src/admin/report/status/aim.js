@@ -1,0 +1,31 @@
+// Whether somebody may be about to press a button in a table. Its rows must then stay where they are.
+
+/** A pointer that has moved over a table within this time is taken to be on its way to a button. */
+const AIMING_MS = 1500;
+
+const hasNoMouse = matchMedia("(hover: none)").matches;
+let usesFinger = hasNoMouse;
+document.addEventListener("pointerdown", ({ pointerType }) => (usesFinger = hasNoMouse || pointerType !== "mouse"), { capture: true });
+
+/** @type {(node: Element) => boolean} */
+function isInView(node) {
+  const { top, bottom } = node.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
+/**
+ * A finger gives no sign before it lands, so any button in view may be its aim.
+ * @type {(table: HTMLElement) => boolean}
+ */
+export const mayBeTapped = (table) => usesFinger && Array.from(table.querySelectorAll(".actions")).some(isInView);
+
+/**
+ * Returns a test of whether a mouse is moving over the table, or rests on one of its buttons.
+ * @type {(table: HTMLElement) => () => boolean}
+ */
+export function watchMouse(table) {
+  let moved = -Infinity;
+  table.addEventListener("pointermove", () => (moved = performance.now()));
+  table.addEventListener("pointerleave", () => (moved = -Infinity));
+  return () => !usesFinger && (performance.now() - moved < AIMING_MS || !!table.querySelector(".actions:hover"));
+}
