@@ -4,12 +4,12 @@ use axum::Json;
 use http::Uri;
 use serde_json::{Map, Value, json};
 
-use super::scope::{Scope, parameter};
+use super::scope::Scope;
 use super::troubles;
 use crate::admin::error::ApiError;
 use crate::admin::state::Reply;
 use crate::clock::Time;
-use crate::config::{Site, values};
+use crate::config::Site;
 use crate::observe::{Count, Counters, Gauge, Reason, Verdict};
 use crate::origin::Backend;
 use crate::origin::probes::probe_quiet;
@@ -18,8 +18,10 @@ pub async fn stats(scope: Scope, uri: Uri) -> Reply {
     let Scope { admin, snapshot, .. } = &scope;
     let origins: Vec<_> =
         snapshot.origins.backends().iter().filter(|backend| scope.covers(&backend.site)).collect();
-    let probes = parameter(&uri, "probe").map_or(Ok(false), |text| values::flag(&text));
-    if probes.map_err(|error| ApiError::bad_request(format!("`probe`: {error}")))? {
+    let probe =
+        form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).find(|(name, _)| name == "probe");
+    let probes = probe.map_or(Ok(false), |(_, value)| value.parse());
+    if probes.map_err(|_| ApiError::bad_request("`probe` is true or false"))? {
         probe_quiet(snapshot, &origins, admin.clock.now()).await;
     }
     let counters = &admin.counters;
