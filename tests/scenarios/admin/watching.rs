@@ -237,7 +237,8 @@ fn a_delivery_to_no_webhook_and_a_purge_with_a_wrong_token_are_troubles_until_th
 #[test]
 fn only_the_admin_token_is_told_that_a_tag_is_another_sites() {
     let origin = Origin::new(|_| cached("").with("surrogate-key: cart"));
-    let rig = Rig::configured("admin.site_tokens = [{ site = 'news', token = 'news-token' }]", TWO_SITES, origin);
+    let rig =
+        Rig::configured("admin.site_tokens = [{ site = 'news', token = 'news-token' }]", TWO_SITES, origin);
     rig.get_with("/", "host: shop.test");
     let purge = json!({ "tags": ["cart"], "site": "news", "count": true }).to_string();
     let by_admin = rig.admin("POST /purge").body(purge.clone()).send().json();

@@ -68,6 +68,7 @@ const explain = (place, question) =>
 /** @type {(answer: import("./api.js").Json) => import("./dom.js").Child[]} */
 function receipt(answer) {
   const { matched, unconfirmed, widened } = answer;
+  const isInFleet = !find("#nodes").hidden;
   const count = matched ? `It matched ${counted(matched, "stored object")}.` : "The cache is too large to tell at once whether it matched anything.";
   /** @type {(hint: import("./api.js").Json) => import("./dom.js").Child[]} */
   const hint = ({ text, instead }) => [
@@ -76,10 +77,10 @@ function receipt(answer) {
   ];
   return [
     matched === 0
-      ? html("p", { class: "warning" }, html("strong", {}, answer.site ? `Nothing matched on the site ${answer.site}.` : "Nothing matched."))
+      ? html("p", { class: "warning" }, html("strong", {}, "Nothing matched", answer.site && ` on the site ${answer.site}`, isInFleet && ", on this node", "."))
       : html("p", {}, html("strong", {}, answer.soft ? "Marked as stale " : "Purged ", described(answer), "."), ` ${count}`),
     ...(answer.hints ?? []).flatMap(hint),
-    matched === 0 && !find("#nodes").hidden && html("p", {}, "It has gone to the other nodes too, which may have had a match."),
+    matched === 0 && isInFleet && html("p", {}, "It has gone to the other nodes too, which may have had a match."),
     widened && html("p", { class: "warning" }, prose(sentence(widened))),
     unconfirmed && html("p", { class: "alert" }, `It is not confirmed by ${unconfirmed.join(", ")}.`),
   ];

@@ -6,6 +6,7 @@ import { Refusal, ask, forSite } from "./api.js";
 import { find, html, onSubmit, patch, prose } from "./dom.js";
 import { showHealth, showVerdict } from "./health.js";
 import { showRecords } from "./records.js";
+import { showSlow } from "./slow.js";
 import { stopWatching, watchAfresh } from "./tail.js";
 import { showTraffic } from "./traffic.js";
 import { ago, clock, sentence } from "./words.js";
@@ -78,12 +79,12 @@ function showFailure(error) {
 async function refresh() {
   const mine = (latestRefresh += 1);
   clearTimeout(nextRefresh);
-  const paths = [forSite("stats", { probe: "true" }), forSite("history", { span: spanChoice.value }), forSite("top"), forSite("purges"), "cluster", "sizing"];
+  const paths = [forSite("stats", { probe: "true" }), forSite("history", { span: spanChoice.value }), forSite("top"), forSite("purges"), forSite("slow"), "cluster", "sizing"];
   const answers = await Promise.all(paths.map((path) => ask(path, TIMEOUT_SECONDS))).catch((error) => ({ error }));
   if (mine !== latestRefresh) return;
   nextRefresh = setTimeout(refresh, INTERVAL_MS);
   if ("error" in answers) return showFailure(answers.error);
-  const [stats, steps, top, purges, cluster, sizing] = answers;
+  const [stats, steps, top, purges, slow, cluster, sizing] = answers;
   fetched = Date.now();
   find("#status").classList.remove("old");
   [find("#status").hidden, find("#shortcuts").hidden, find("#sign-in").hidden] = [false, false, true];
@@ -92,6 +93,7 @@ async function refresh() {
   showHealth(stats, cluster);
   showTraffic(stats, steps, top);
   showAdvice(stats, top, sizing);
+  showSlow(slow);
   showRecords(purges);
 }
 

@@ -16,7 +16,7 @@ use crate::policy::headers::fields;
 
 const STYLE: &str = include_str!("page.css");
 /// Each comes after those that it imports.
-const MODULES: [&str; 16] = [
+const MODULES: [&str; 17] = [
     include_str!("words.js"),
     include_str!("dom.js"),
     include_str!("address.js"),
@@ -31,6 +31,7 @@ const MODULES: [&str; 16] = [
     include_str!("advice.js"),
     include_str!("records.js"),
     include_str!("request.js"),
+    include_str!("slow.js"),
     include_str!("tail.js"),
     include_str!("main.js"),
 ];

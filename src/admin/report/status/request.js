@@ -12,7 +12,7 @@ export const STEPS = {
   queue: {
     name: "In the queue",
     cause: "A full queue",
-    advice: "The origin already had as many requests as `max_fetches` allows, so this one waited at the edge for its turn. " +
+    advice: "The origin already had as many requests as it may be sent, so this one waited at the edge for its turn. " +
       "Cache or speed up the pages that keep the origin busy, or raise `max_fetches` if it can bear more.",
   },
   connect: {
@@ -29,7 +29,7 @@ export const STEPS = {
   wait: {
     name: "Waiting for another's fetch",
     cause: "Another request's fetch",
-    advice: "The same URL was being fetched already, so this request waited for that answer. The request that began the fetch shows why it was slow. " +
+    advice: "The same URL was being fetched already, by another request or another node, so this request waited for that answer. The request that began the fetch shows why it was slow. " +
       "With `stale-while-revalidate`, visitors get the old copy meanwhile.",
   },
   visitor: {
