@@ -308,3 +308,12 @@ def test_an_account_that_the_authority_has_lost_is_replaced_once(
     for host in HOSTS:
         authority.certificate(edge, host)
     assert authority.accounts() == 2
+
+
+def test_tls_and_acme_can_appear_by_a_reload(authority: Authority) -> None:
+    edge = authority.programs.edge_for(authority.origin)
+    assert edge.config
+    edge.config.write_text(authority.settings(HOSTS[:1], tls_port=authority.tls_challenge_port))
+    assert fetch(f"{edge.admin}/reload", method="POST").status == 200
+    edge.tls_url = f"https://127.0.0.1:{authority.tls_challenge_port}"
+    authority.certificate(edge, HOSTS[0])
