@@ -147,7 +147,13 @@ def test_an_upgrade_with_a_mistake_in_the_file_leaves_the_old_version_serving(
 
     mistake.unlink()
     booted.run("systemctl reload selvedge")
-    until("the new process serves", lambda: process_id() != before)
+    assert process_id() != before
+
+    # With no new binary too, `systemctl reload` has the edge's verdict and not only the check's.
+    mistake.write_text("[[site]]\nhosts = 'new.test'\norigins = { env = 'ORIGIN' }\n")
+    assert "failed" in booted.run("! systemctl reload selvedge")
+    assert "restart it for ORIGIN" in booted.run("journalctl --sync; journalctl --unit selvedge | tail -5")
+    booted.run("systemctl restart selvedge; systemctl reload selvedge")
 
 
 def test_the_manuals_steps_for_a_token(booted: Root, release: Release) -> None:

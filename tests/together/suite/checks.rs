@@ -136,6 +136,7 @@ pub fn read(plan: &Plan, visit: &Visit, conditions: &Conditions, answer: &Answer
     editions::chosen_by(visit).iter().try_for_each(|name| require_vary(answer, name))?;
 
     dictionaries(visit, answer)?;
+    server_timing(plan, answer)?;
     hints::check(plan, visit, conditions, answer)?;
 
     let expected: &[u8] = match (answer.status, visit.ask) {
@@ -198,6 +199,17 @@ fn dictionaries(visit: &Visit, answer: &Answer) -> Checked {
     require(may_be_one, Rule::RightHeaders, || "it may be neither a dictionary nor a delta".into())?;
     require_header(answer, "use-as-dictionary", &format!("match=\"{}/app.*.js\"", area.folder()))?;
     require_vary(answer, "available-dictionary")
+}
+
+/// It is of this very response, and so was not stored with an earlier one.
+fn server_timing(plan: &Plan, answer: &Answer) -> Checked {
+    let header = answer.header("server-timing");
+    let outcomes: Vec<_> =
+        header.split(", ").filter_map(|metric| metric.strip_prefix("cache;desc=")).collect();
+    let due = plan.has(Feature::Timing).then(|| answer.header("x-cache"));
+    require(outcomes == due.as_slice() && !answer.message.has("selvedge-timing"), Rule::RightHeaders, || {
+        format!("Server-Timing is {header:?}")
+    })
 }
 
 /// The origin lets every site read, and `cors` puts the partner alone in place of that.
@@ -351,8 +363,16 @@ impl HeadersSeen {
 
 /// All but those that tell of the time, the cache's own work, or the framing.
 fn lasting_headers(answer: &Answer) -> BTreeMap<String, String> {
-    const PASSING: [&str; 7] =
-        ["date", "age", "x-cache", "cache-status", "content-length", "transfer-encoding", "connection"];
+    const PASSING: [&str; 8] = [
+        "date",
+        "age",
+        "x-cache",
+        "cache-status",
+        "server-timing",
+        "content-length",
+        "transfer-encoding",
+        "connection",
+    ];
     let names = answer.message.headers.iter().map(|(name, _)| name);
     names
         .filter(|name| !PASSING.contains(&name.as_str()))

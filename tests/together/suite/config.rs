@@ -52,6 +52,14 @@ pub fn edge_toml(plan: &Plan, settings: &Settings, node: usize) -> String {
             lines.extend(rules(plan, settings, area));
         }
     }
+    // One reload adds a customer with a port, and the next takes those away.
+    if settings.reloads % 2 == 1 {
+        lines.push(
+            "\n[[site]]\nhosts = 'customer.test'\norigins = 'http://127.0.0.1:1'\npurge_token = 'theirs'"
+                .into(),
+        );
+        lines.push("\n[[compat]]\ndialect = 'varnish'\nlisten = 0\nsite = 'customer.test'".into());
+    }
     lines.join("\n") + "\n"
 }
 
@@ -73,6 +81,10 @@ fn process_keys(plan: &Plan, settings: &Settings, node: usize) -> Vec<String> {
     }
     if plan.has(Feature::Http3) {
         lines.push("tls.http3 = true".into());
+    }
+    if plan.has(Feature::Timing) {
+        // The collector is down.
+        lines.push("tracing = { otlp = 'http://127.0.0.1:1', sample = 1 }".into());
     }
     if plan.has_small_memory() {
         lines.push(format!("cache.memory = '{}MiB'", SMALL_MEMORY / MIB));
@@ -117,6 +129,7 @@ fn site_keys(plan: &Plan, settings: &Settings) -> Vec<String> {
     with(Feature::Compression, "compress = true");
     with(Feature::Dictionaries, "dictionaries = true");
     with(Feature::EarlyHints, "early_hints = true");
+    with(Feature::Timing, "server_timing = true");
     with(Feature::Links, "track_links = true");
     with(Feature::Redirects, &format!("redirects = '{}'", settings.redirects_file.display()));
     with(Feature::Variants, "languages = ['en', 'de']");

@@ -62,6 +62,7 @@ pub enum Event {
     ScriptRan,
     FileHit,
     FileChanged,
+    TimedAtOrigin,
     DiskWrite,
     PeerRequest,
     PurgeDuringFetch,
@@ -130,6 +131,7 @@ impl Evidence {
         self.note_if(resource == Resource::SignIn, Event::ServedWithinRulesRate);
         self.note_if(is_hit && resource == Resource::Stylesheet, Event::FileHit);
         self.note_if(answer.says("file-changed"), Event::FileChanged);
+        self.note_if(answer.header("server-timing").contains("origin;dur="), Event::TimedAtOrigin);
     }
 
     pub fn assert_enough_for(&self, plan: &Plan) {
@@ -201,6 +203,7 @@ fn of_feature(feature: Feature) -> Vec<Event> {
             vec![Event::ServedWithinRulesRate, Event::RateLimitedByRule, Event::Answered(Probe::LargeBody)]
         }
         Feature::Root => vec![Event::ScriptRan, Event::FileHit, Event::FileChanged],
+        Feature::Timing => vec![Event::TimedAtOrigin],
         Feature::Disk => vec![Event::DiskWrite],
         Feature::Fleet => vec![Event::PeerRequest],
         Feature::Http10 | Feature::Http11 | Feature::Http11Tls | Feature::Http2 | Feature::Http3 => {

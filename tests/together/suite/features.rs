@@ -40,6 +40,7 @@ listed!(Feature {
     Origins,
     RuleLimits,
     Root,
+    Timing,
     Disk,
     Fleet,
     Http10,

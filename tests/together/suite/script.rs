@@ -64,7 +64,7 @@ impl Writer<'_> {
             Feature::RuleLimits => self.exercise_rule_limits(),
             Feature::Root => self.exercise_root(),
             // These act on the visits of every other exercise.
-            Feature::Rewrite | Feature::Disk | Feature::Fleet => {}
+            Feature::Rewrite | Feature::Timing | Feature::Disk | Feature::Fleet => {}
             Feature::Http10 | Feature::Http11 | Feature::Http11Tls | Feature::Http2 | Feature::Http3 => {}
         }
     }
