@@ -7,6 +7,7 @@ use super::environment::{DEFAULT_FILE, default_file, service_file, token_overrid
 use super::output::{Failure, say, warn};
 use super::php_check;
 use super::print::hide_secrets;
+use crate::config::tls::{covers, names_in};
 use crate::config::{Config, ConfigError};
 
 /// Check a configuration, with its certificates and secrets, without starting
@@ -85,6 +86,7 @@ pub fn warnings(config: &Config) -> Vec<String> {
     if !config.tls.listen.is_empty() && config.tls.certs.is_empty() && config.tls.acme.is_none() {
         warnings.push("HTTPS has no certificate yet, so every handshake fails; give a site a `cert`, or set `tls.certs` or `tls.acme`".into());
     }
+    warnings.extend(hosts_without_certificate(config));
     let sockets: BTreeSet<_> = config
         .sites
         .routes
@@ -98,6 +100,27 @@ pub fn warnings(config: &Config) -> Vec<String> {
             r#"{0} looks like php-fpm's socket, which speaks no HTTP; write php_fpm = "unix:{0}" and a `root` in place of `origins`"#,
             socket.display()
         ));
+    }
+    warnings
+}
+
+/// A site that has a `cert` is meant for HTTPS on all of its hosts.
+fn hosts_without_certificate(config: &Config) -> Vec<String> {
+    if config.tls.acme.is_some() {
+        return vec![];
+    }
+    let shared = config.tls.certs.iter().filter(|files| files.owner.is_none());
+    let shared: Vec<_> = shared.flat_map(|files| names_in(&files.loaded)).collect();
+    let mut warnings = vec![];
+    for site in &config.sites.all {
+        let Some(own) = &site.cert else { continue };
+        let names = names_in(&own.loaded);
+        for host in site.hosts.iter().filter(|host| !covers(&names, host) && !covers(&shared, host)) {
+            warnings.push(format!(
+                "{} is not for {host}, so HTTPS fails for that name; add it to the certificate",
+                own.cert.display()
+            ));
+        }
     }
     warnings
 }

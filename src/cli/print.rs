@@ -59,7 +59,9 @@ fn hide(key: &str, value: &mut Value, in_secret: bool) {
                 url.replace_range(host + path.., &format!("/{HIDDEN}"));
             }
         }
-        Value::String(url) if matches!(key, "health_check" | "ask") => *url = without_secrets(url.as_bytes()),
+        Value::String(url) if matches!(key, "health_check" | "ask" | "otlp") => {
+            *url = without_secrets(url.as_bytes())
+        }
         _ => {}
     }
 }

@@ -33,7 +33,8 @@ pub struct Reload {
 impl Reload {
     pub(super) async fn run(self) -> Result<(), Failure> {
         let Some(process) = self.pid else {
-            let answer = self.client.ask("/reload", Some(serde_json::json!({}))).await?;
+            let answer =
+                self.client.ask("/reload", Some(serde_json::json!({}))).await.map_err(advise_process)?;
             let changes =
                 serde_json::from_value(answer).map_err(|error| Failure::Failed(error.to_string()))?;
             return report(&Verdict { changes, ..Verdict::default() }, "reloaded", self.client.json);
@@ -48,6 +49,16 @@ impl Reload {
                 "process {process} gave no verdict: {error}; ask as root or as the edge's own user, and see its log"
             ))),
         }
+    }
+}
+
+/// The command takes the admin API's address and token from the file, and the edge may still have the old ones.
+fn advise_process(failure: Failure) -> Failure {
+    match failure {
+        Failure::Failed(why) if !why.starts_with("nothing was changed") => Failure::Failed(format!(
+            "{why}\nIf the file has a new `admin.listen` or `admin.token`, reload with --pid and the edge's process id."
+        )),
+        other => other,
     }
 }
 

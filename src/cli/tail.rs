@@ -95,7 +95,7 @@ fn timing(line: &Value) -> String {
     for name in Step::ALL.map(|step| format!("{}_ms", step.token())) {
         text.extend(line[&name].as_f64().map(|took| format!("; {name}={took:.1}")));
     }
-    for name in ["origin", "trace_id"].into_iter().filter(|name| line[name].is_string()) {
+    for name in ["origin", "failed_origin", "trace_id"].into_iter().filter(|name| line[name].is_string()) {
         text += &format!("; {name}={}", printable(&line[name]));
     }
     text

@@ -42,6 +42,7 @@ pub(crate) use self::site::guard::{Guard, Lifts, Rate};
 pub(crate) use self::site::guard_paths::{GuardPaths, folded};
 pub(crate) use self::site::guards::Guards;
 pub(crate) use self::site::header_edits::HeaderEdits;
+pub(crate) use self::site::hosts::HostIndex;
 pub(crate) use self::site::lineage::{Lineage, Orphans};
 pub(crate) use self::site::on_response::OnResponse;
 pub(crate) use self::site::origin_url::{OriginKind, OriginUrl};

@@ -36,7 +36,7 @@ use crate::admin::{self, Admin, Changes};
 use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::cluster::Cluster;
-use crate::config::{Compat, Config, ConfigError};
+use crate::config::{Compat, Config, ConfigError, HostIndex};
 use crate::cpu::CpuPool;
 use crate::fetch::Fetcher;
 use crate::invalidate::{Invalidator, Receipt, Successor, nobody};
@@ -123,7 +123,7 @@ impl Edge {
         let counters = Arc::new(Counters::new(threads));
         let by_site = Arc::new(CountersBySite::new(counters.clone(), threads));
         let certificates = Arc::new(Certificates::default());
-        certificates.set_files(&config.tls.certs);
+        certificates.set_files(&config.tls.certs, &config.sites.hosts);
         tls::load_saved(&config, &certificates);
         let (store, mut repeats) = Store::open(&config, by_site.clone(), &clock).map_err(StartError)?;
         let store = Arc::new(store);
@@ -256,7 +256,7 @@ impl Edge {
         reloaders_listeners.get_or_init(|| Arc::downgrade(&listeners));
         let mut membership = None;
         if let Some(cluster) = cluster {
-            peer_certificates.set_files(&cluster.settings.peer_certificates());
+            peer_certificates.set_files(&cluster.settings.peer_certificates(), &HostIndex::default());
             let tls = cluster.settings.tls.as_ref().map(|_| peer_certificates.acceptor()).transpose()?;
             let acme = fleet.clone();
             let router = admin::internal::peer::router(

@@ -23,6 +23,8 @@ pub enum Role {
     Quic,
     /// UDP from systemd that no setting uses. It is kept for an upgrade that turns HTTP/3 on.
     UnusedQuic,
+    /// TCP from systemd that no setting uses any more. It is kept for a reload that names it again.
+    Unused,
     Admin,
     Compat,
     Peers,
@@ -83,6 +85,8 @@ impl Ports {
         });
         // Those that stay are taken first, so that `inherited` is left with the ones that are about to close.
         let wanted: Vec<_> = wanted.map(|wanted| (wanted, inherited.take(wanted.0, wanted.2))).collect();
+        let all_places: Vec<_> =
+            wanted.iter().map(|((_, setting, place, _), _)| (*setting, *place)).collect();
         let mut ports = Self::default();
         for ((role, setting, place, places), kept) in wanted {
             let is_any_port = place.tcp().is_some_and(|address| address.port() == 0);
@@ -92,7 +96,8 @@ impl Ports {
                 None if has_quic && is_any_port => (false, inherited.bind_pair(setting, place)?),
                 None => {
                     let attempt = |shares| server::bind(place, places, shares);
-                    (false, inherited.bind_in_place_of_own(role, setting, place, attempt)?)
+                    let bound = inherited.bind_in_place_of_own(role, setting, place, attempt);
+                    (false, bound.map_err(|error| clash_of(setting, place, &all_places).unwrap_or(error))?)
                 }
             };
             if has_quic {
@@ -108,6 +113,7 @@ impl Ports {
                     ports.0.push((Label { role: Role::UnusedQuic, ..label }, socket))
                 }
                 // It was for TLS or for operators, so it must not start to serve visitors in the clear.
+                _ if label.is_activated => ports.0.push((Label { role: Role::Unused, ..label }, socket)),
                 _ => {}
             }
         }
@@ -216,6 +222,20 @@ impl Ports {
         };
         Some(self.0.remove(self.0.iter().position(matches)?))
     }
+}
+
+/// For a port that could not be bound: another setting that has the same number, which is the likely cause.
+fn clash_of(setting: &str, place: &Listen, all: &[(&str, &Listen)]) -> Option<StartError> {
+    let address = place.tcp().filter(|address| address.port() != 0)?;
+    let overlaps = |other: SocketAddr| {
+        other.port() == address.port()
+            && (other == address || other.ip().is_unspecified() || address.ip().is_unspecified())
+    };
+    let (other, _) =
+        all.iter().find(|(other, place)| *other != setting && place.tcp().is_some_and(overlaps))?;
+    Some(StartError(format!(
+        "cannot listen on {place} for {setting}, since {other} has the same port; change one of them"
+    )))
 }
 
 /// `is_ours` says that the edge itself has the port.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::listeners::{Listeners, Switched};
 use crate::admin::{Changes, Unapplied};
-use crate::config::{Config, ConfigError, Orphans, Site};
+use crate::config::{Config, ConfigError, HostIndex, Orphans, Site};
 use crate::invalidate::Invalidator;
 use crate::origin::{ConfigSnapshot, OriginDeps, Origins};
 use crate::tls::{self, Certificates};
@@ -60,9 +60,9 @@ impl Reloader {
         let listeners = listeners.ok_or_else(|| ConfigError("this process is not serving".into()))?;
         let bound = listeners.bind(&config).map_err(|error| ConfigError(error.to_string()))?;
         if let Some(files) = peer_certificates {
-            self.peer_certificates.set_files(&files);
+            self.peer_certificates.set_files(&files, &HostIndex::default());
         }
-        self.certificates.set_files(&config.tls.certs);
+        self.certificates.set_files(&config.tls.certs, &config.sites.hosts);
         let orphans = config.orphans_since(&earlier);
         if orphans.is_empty() {
             keep_routes(&self.invalidator, &config);

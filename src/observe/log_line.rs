@@ -14,7 +14,8 @@ use serde::Serialize;
 use super::outcome::push_number;
 use super::secrets::{push_url, without_secrets};
 use super::{
-    Forward, Outcome, Reason, RequestId, SLOW_THRESHOLD, Step, Timing, Trace, TraceParent, milliseconds,
+    Asked, Forward, Outcome, Reason, RequestId, SLOW_THRESHOLD, Step, Timing, Trace, TraceParent,
+    milliseconds,
 };
 use crate::clock::Time;
 use crate::config::AccessFormat;
@@ -72,6 +73,7 @@ struct JsonLine<'a> {
     visitor_ms: Option<f64>,
     delay: &'static str,
     origin: Option<&'a str>,
+    failed_origin: Option<&'a str>,
     trace_id: Option<String>,
     cache: &'static str,
     cache_status: String,
@@ -220,9 +222,12 @@ impl LogLine<'_> {
             }
             push_milliseconds(out, took);
         }
-        if let Some(origin) = &self.timing.origin {
-            out.extend_from_slice(b"; origin=");
-            push_escaped(out, origin.as_bytes(), false);
+        let Asked { origin, failed_origin } = &self.timing.asked;
+        for (name, origin) in [("; origin=", origin), ("; failed_origin=", failed_origin)] {
+            if let Some(origin) = origin {
+                out.extend_from_slice(name.as_bytes());
+                push_escaped(out, origin.as_bytes(), false);
+            }
         }
         if let Some(id) = self.request.trace_id() {
             out.extend_from_slice(b"; trace_id=");
@@ -270,7 +275,8 @@ impl LogLine<'_> {
             wait_ms: time_of(Step::Wait),
             visitor_ms: time_of(Step::Visitor),
             delay: self.timing.delay(self.took),
-            origin: self.timing.origin.as_deref(),
+            origin: self.timing.asked.origin.as_deref(),
+            failed_origin: self.timing.asked.failed_origin.as_deref(),
             trace_id: request.trace_id(),
             cache: self.outcome.verdict.token(),
             cache_status: String::from_utf8_lossy(&cache_status).into_owned(),

@@ -31,7 +31,7 @@ pub use self::slow::{SLOW_WINDOW, SlowRequests};
 pub use self::spans::{SpanQueue, Spans};
 pub use self::tail::{Filter, MAX_WATCHERS, Tail};
 pub use self::timeline::{Activity, SPANS, Timeline};
-pub use self::timing::{SLOW_THRESHOLD, Step, Stopwatch, Timer, Timing, milliseconds};
+pub use self::timing::{Asked, SLOW_THRESHOLD, Step, Stopwatch, Timer, Timing, milliseconds};
 pub use self::top::{Tally, Top};
 pub use self::trace::{Sampler, TRACEPARENT, TRACESTATE, Trace, TraceParent};
 pub use self::words::{counted, roughly};

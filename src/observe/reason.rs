@@ -105,7 +105,7 @@ reasons! {
         "Check that it runs at the address in `origins` or `php_fpm`; the edge's log has the error.";
     OriginHeadTooLarge "origin-head-too-large" "The origin's response has more than 12,000 header lines or 4 MiB of them."
         "Have the origin send fewer headers.";
-    OriginTimeout "origin-timeout" "The origin did not answer within `origin_timeout`." "";
+    OriginTimeout "origin-timeout" "The origin did not connect within `origin_connect_timeout`, or did not answer within `origin_timeout`." "";
     OriginError "origin-error" "The origin answered with a server error." "Look for the error in the origin's own log.";
     OriginDown "origin-down" "Every origin is failing, so requests to them are paused." "";
     OriginBusy "origin-busy" "The origin has as many requests as it may, and the queue for it is full or too slow. Readers go before crawlers."

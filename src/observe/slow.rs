@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{LogLine, Reason};
+use super::LogLine;
 use crate::clock::Time;
 
 /// A request is listed for this long.
@@ -30,10 +30,6 @@ struct Slow {
 
 impl SlowRequests {
     pub fn record(&self, line: &LogLine<'_>, now: Time) {
-        // A stream or a tunnel is meant to last.
-        if matches!(line.outcome.reason, Some(Reason::EventStream | Reason::Upgrade)) {
-            return;
-        }
         let delay = line.timing.delay(line.took);
         let period = |time: Time| time.0 / PERIOD.as_millis() as u64;
         let is_of_its_kind = |other: &Slow| {

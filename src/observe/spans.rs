@@ -48,19 +48,21 @@ impl SpanQueue {
 }
 
 impl Spans {
-    /// One for the whole request, and under it one for the call to the origin and one for each wait.
+    /// One for the whole request, and under it one for the call to the origin and one for each wait. A step that was
+    /// taken several times has one span, from its first start to its last end.
     fn of(line: &LogLine<'_>, trace: &Trace) -> Self {
         let arrived = Duration::from_millis(line.arrived.0);
-        let span = |id: [u8; 8], parent: Option<[u8; 8]>, name: &str, began: Duration, took: Duration| Span {
-            trace_id: trace.onward.trace.into(),
-            span_id: id.into(),
-            parent_span_id: parent.map(Vec::from).unwrap_or_default(),
-            name: name.into(),
-            kind: SpanKind::Internal.into(),
-            start_time_unix_nano: (arrived + began).as_nanos() as u64,
-            end_time_unix_nano: (arrived + began + took).as_nanos() as u64,
-            ..Span::default()
-        };
+        let span =
+            |id: [u8; 8], parent: Option<[u8; 8]>, name: &str, began: Duration, ended: Duration| Span {
+                trace_id: trace.onward.trace.into(),
+                span_id: id.into(),
+                parent_span_id: parent.map(Vec::from).unwrap_or_default(),
+                name: name.into(),
+                kind: SpanKind::Internal.into(),
+                start_time_unix_nano: (arrived + began).as_nanos() as u64,
+                end_time_unix_nano: (arrived + ended).as_nanos() as u64,
+                ..Span::default()
+            };
         let mut spans = vec![Span {
             kind: SpanKind::Server.into(),
             attributes: request_attributes(line),
@@ -73,20 +75,21 @@ impl Spans {
         if let Some(first) = call.first() {
             let status = line.outcome.origin_status;
             let mut attributes =
-                Vec::from_iter(timing.origin.as_deref().map(|url| text("selvedge.origin", url)));
+                Vec::from_iter(timing.asked.origin.as_deref().map(|url| text("selvedge.origin", url)));
             attributes.extend(status.map(|status| status_attribute(status.as_u16())));
-            let took = call.iter().map(|time| time.took).sum();
+            let began = call.iter().fold(first.began, |began, time| began.min(time.began));
+            let ended = call.iter().fold(first.ended, |ended, time| ended.max(time.ended));
             spans.push(Span {
                 kind: SpanKind::Client.into(),
                 attributes,
                 status: error_if(status.unwrap_or(line.status).is_server_error()),
-                ..span(trace.onward.span, Some(trace.span), Step::Origin.token(), first.began, took)
+                ..span(trace.onward.span, Some(trace.span), Step::Origin.token(), began, ended)
             });
         }
         for step in [Step::Queue, Step::Connect, Step::Wait, Step::Visitor] {
             if let Some(time) = timing.of(step).filter(|time| time.took >= SHORTEST_WAIT) {
                 let parent = if step == Step::Connect { trace.onward.span } else { trace.span };
-                spans.push(span(new_span_id(), Some(parent), step.token(), time.began, time.took));
+                spans.push(span(new_span_id(), Some(parent), step.token(), time.began, time.ended));
             }
         }
         Self(spans)

@@ -21,6 +21,7 @@ mod snapshot;
 mod spooling;
 mod standing;
 pub mod transport;
+mod tries;
 mod unknown_paths;
 mod upstream;
 

@@ -22,6 +22,7 @@ use super::transport::client::exchange::Listener;
 use super::transport::{
     Fault, InRoot, Located, RequestHead, Search, Sent, Transport, Try, Visitor, with_causes,
 };
+use super::tries::Tries;
 use super::{Backend, OriginBody, OriginLimits, Pinned, Priority, Standing, Upload};
 use crate::clock::{Clock, Time};
 use crate::config;
@@ -139,7 +140,7 @@ impl Upstream {
             None => None,
         };
         let in_root = in_root.as_deref();
-        let timer = request.stopwatch.map(|stopwatch| stopwatch.time(Step::Queue));
+        let timer = request.stopwatch.map(Stopwatch::time_call);
         let (Admission { slot, counted, went_first }, unknown_path_slot) = match in_root {
             Some(in_root) => Box::pin(self.take_slots_in_root(&mut request, in_root)).await?,
             None => self.take_slots(&request).await?,
@@ -232,17 +233,7 @@ impl Upstream {
         now: Time,
         timer: Option<Timer<'_>>,
     ) -> Result<Response<OriginBody>, Reason> {
-        let go_on_to = |step| {
-            if let Some(timer) = &timer {
-                timer.go_on_to(step);
-            }
-        };
-        let stopwatch = request.stopwatch;
-        let note_origin = |index: usize, took| {
-            if let Some(stopwatch) = stopwatch {
-                stopwatch.note_origin(&self.names[index], took);
-            }
-        };
+        let mut tries = Tries::new(timer, &self.names);
         let has_upload = request.upload.progress().is_some();
         let is_paced = request.upload.progress().is_some_and(|progress| !progress.is_finished());
         // Neither an upload nor a call shows by its length how the origin is doing.
@@ -254,11 +245,13 @@ impl Upstream {
         // The last answer that had one of `retry_statuses`. It stands unless another origin answers.
         let mut kept: Option<Box<Result<Response<OriginBody>, Reason>>> = None;
         let mut failure = Reason::OriginDown;
-        let mut longest_try = Duration::ZERO;
         while let Some((index, attempt)) = self.choose(&retries, now, is_open_ended, kept.is_some()) {
             let backend = &self.backends[index];
             let _asked = (!is_open_ended).then(|| backend.results.asked(now));
             let upload = request.take_upload();
+            let is_folder =
+                in_root.is_some_and(|in_root| in_root.script().is_none()) && index == self.folder();
+            tries.begin(index, if is_folder { Step::Origin } else { Step::Connect });
             let how = Try {
                 settings: &self.settings,
                 budget: &self.budget,
@@ -275,18 +268,13 @@ impl Upstream {
                 is_call: request.is_call,
                 on_connected: &|| {
                     attempt.connected();
-                    go_on_to(Step::Origin);
+                    tries.connected();
                 },
             };
-            // Until the next try or another fetch names another.
-            note_origin(index, longest_try);
-            let is_folder =
-                in_root.is_some_and(|in_root| in_root.script().is_none()) && index == self.folder();
-            go_on_to(if is_folder { Step::Origin } else { Step::Connect });
             let sent = self.transports[index].send(request.head, upload, &how).await;
-            let took = how.started.elapsed();
-            longest_try = longest_try.max(took);
-            note_origin(index, longest_try);
+            let Try { started, date, .. } = how;
+            let took = started.elapsed();
+            tries.end(index, took, sent.is_ok());
             if kept.is_some() {
                 self.count_retry(&sent, retries.is_backup(index));
             }
@@ -313,7 +301,7 @@ impl Upstream {
                 }
             };
             self.counters.observe(Latency::Origin, took);
-            backend.skew.observe(response.headers(), how.date);
+            backend.skew.observe(response.headers(), date);
             self.judge(backend, attempt, response.status(), is_paced);
             // A visitor who breaks off an upload can break the response too.
             if !has_upload {

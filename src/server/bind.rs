@@ -9,7 +9,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::config::Listen;
 
-const BACKLOG: i32 = 8192;
+pub const BACKLOG: i32 = 8192;
 
 /// With `shares_port`, another socket of this user's may have the port, if that shares it too.
 pub fn bind(place: &Listen, beside: &[Listen], shares_port: bool) -> io::Result<Socket> {

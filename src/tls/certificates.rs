@@ -13,9 +13,10 @@ use tokio_rustls::TlsAcceptor;
 use super::certificate::{Certificate, Issued};
 use super::ciphers;
 use super::demands::Demands;
+use super::from_files::FromFiles;
 use super::names::{Source, wildcard_for};
 use super::proofs::Proofs;
-use crate::config::pem;
+use crate::config::HostIndex;
 use crate::config::tls::CertificateFiles;
 
 #[derive(Default)]
@@ -27,43 +28,11 @@ pub struct Certificates {
     pub(super) demands: Demands,
 }
 
-#[derive(Default)]
-struct FromFiles {
-    all: Vec<(CertificateFiles, Certificate)>,
-    /// For each name, the position of the certificate that is shown for it.
-    by_name: HashMap<String, usize>,
-}
-
 /// A name is in one of the two. They are apart so that no customer's certificate is shown for another name.
 #[derive(Default)]
 struct FromAcme {
     listed: BTreeMap<String, Arc<Issued>>,
     on_demand: HashMap<String, Arc<Issued>>,
-}
-
-impl FromFiles {
-    fn new(all: Vec<(CertificateFiles, Certificate)>) -> Self {
-        let mut by_name = HashMap::new();
-        for (position, (files, certificate)) in all.iter().enumerate() {
-            for name in certificate.names.iter().filter(|name| files.may_be_shown_for(name)) {
-                by_name.entry(name.clone()).or_insert(position);
-            }
-        }
-        // For a name that a site lists, its own certificate wins over any other.
-        for (position, (files, certificate)) in all.iter().enumerate() {
-            let has = |name: &String| certificate.names.contains(name);
-            for host in
-                files.only_for.iter().filter(|host| has(host) || wildcard_for(host).as_ref().is_some_and(has))
-            {
-                by_name.insert(host.clone(), position);
-            }
-        }
-        Self { all, by_name }
-    }
-
-    fn get(&self, name: &str) -> Option<&Certificate> {
-        self.by_name.get(name).map(|position| &self.all[*position].1)
-    }
 }
 
 impl FromAcme {
@@ -73,9 +42,10 @@ impl FromAcme {
 }
 
 impl Certificates {
-    pub fn set_files(&self, files: &[CertificateFiles]) {
+    /// `hosts` says which site's own certificate is for which name.
+    pub fn set_files(&self, files: &[CertificateFiles], hosts: &HostIndex) {
         let all = files.iter().map(|files| (files.clone(), Certificate::new(files.loaded.clone())));
-        let indexed = FromFiles::new(all.collect());
+        let indexed = FromFiles::new(all.collect(), hosts.clone());
         *self.from_files.write() = indexed;
     }
 
@@ -85,7 +55,7 @@ impl Certificates {
         let mut changed = HashMap::new();
         let mut complaints = vec![];
         for (files, current) in known {
-            match pem::read_certified_key(&files.cert, &files.key) {
+            match files.read_again() {
                 Ok(key) if key.cert != current.key.cert => {
                     changed.insert(files.cert, Certificate::new(key));
                 }
@@ -101,7 +71,7 @@ impl Certificates {
                     *certificate = new.clone();
                 }
             }
-            *from_files = FromFiles::new(all);
+            *from_files = FromFiles::new(all, std::mem::take(&mut from_files.hosts));
         }
         for path in changed.keys() {
             tracing::info!("the certificate {} has changed and is now in use", path.display());
@@ -114,21 +84,26 @@ impl Certificates {
 
     pub(super) fn file_covers(&self, name: &str) -> bool {
         let files = self.from_files.read();
-        files.get(name).or_else(|| files.get(&wildcard_for(name)?)).is_some()
+        files
+            .sites_own(name)
+            .or_else(|| files.shared(name))
+            .or_else(|| files.shared(&wildcard_for(name)?))
+            .is_some()
     }
 
-    /// The certificate that is valid for `name`. An exact name wins over a wildcard, and then a file over ACME.
+    /// The certificate that is valid for `name`. Its site's own wins, then an exact name over a wildcard, and then a file over ACME.
     pub(super) fn covering(&self, name: &str) -> Option<Arc<CertifiedKey>> {
         let exactly = |name: &str| {
-            let from_file = self.from_files.read().get(name).map(|certificate| certificate.key.clone());
+            let from_file = self.from_files.read().shared(name).map(|certificate| certificate.key.clone());
             from_file.or_else(|| Some(self.from_acme.read().get(name)?.certificate.key.clone()))
         };
-        exactly(name).or_else(|| exactly(&wildcard_for(name)?))
+        let sites_own = self.from_files.read().sites_own(name).map(|certificate| certificate.key.clone());
+        sites_own.or_else(|| exactly(name)).or_else(|| exactly(&wildcard_for(name)?))
     }
 
     /// For a client that gives no name, or one that nothing covers.
     fn fallback(&self) -> Option<Arc<CertifiedKey>> {
-        let from_file = self.from_files.read().all.first().map(|(_, certificate)| certificate.key.clone());
+        let from_file = self.from_files.read().fallback().map(|certificate| certificate.key.clone());
         from_file.or_else(|| Some(self.from_acme.read().listed.values().next()?.certificate.key.clone()))
     }
 

@@ -5,6 +5,7 @@ mod certificate;
 mod certificates;
 mod ciphers;
 mod demands;
+mod from_files;
 mod hello;
 mod names;
 mod proofs;

@@ -242,6 +242,20 @@ impl Notify {
     }
 }
 
+impl CompatPort {
+    /// Whether the two differ, and yet could not both be opened.
+    fn overlaps(self, other: Self) -> bool {
+        let covers = |wide: SocketAddr, narrow: SocketAddr| {
+            wide.ip().is_unspecified() && wide.is_ipv4() == narrow.is_ipv4()
+        };
+        let [one, other] = [self.listen, other.listen];
+        one != other
+            && one.port() == other.port()
+            && one.port() != 0
+            && (covers(one, other) || covers(other, one))
+    }
+}
+
 impl Compat {
     pub fn read_all(tables: Vec<Table<'_>>, sites: &Sites) -> Result<Vec<Self>> {
         let mut entries: Vec<Self> = vec![];
@@ -257,6 +271,16 @@ impl Compat {
             if entries.iter().any(clashes) {
                 return Err(table
                     .error("listen", "this site has another dialect there; give each dialect its own port"));
+            }
+            if let Some(other) = entries.iter().find(|other| other.port.overlaps(entry.port)) {
+                let address = other.port.listen;
+                return Err(table.error(
+                    "listen",
+                    format_args!(
+                        "the site {} has this port as {address}; to share it, write that",
+                        other.site
+                    ),
+                ));
             }
             entries.push(entry);
         }

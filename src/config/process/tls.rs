@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub use super::acme::{Acme, DnsHook, OnDemand};
-pub use crate::config::read::certificate::{CertificateFiles, names_in};
+pub use crate::config::read::certificate::{CertificateFiles, covers, names_in};
 use crate::config::read::table::{Result, Table};
 use crate::config::read::values;
 use crate::config::{ConfigError, Listen, Sites};

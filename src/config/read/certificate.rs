@@ -7,7 +7,7 @@ use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
 
 use super::pem::read_certified_key;
-use super::table::{Result, Table};
+use super::table::{Parsed, Result, Table};
 use super::values;
 use crate::config::ConfigError;
 
@@ -17,8 +17,15 @@ pub struct CertificateFiles {
     pub key: PathBuf,
     /// What the files held when the configuration was read.
     pub loaded: Arc<CertifiedKey>,
-    /// If it is one site's, that site's hosts. It is then shown for no others, whatever names it has.
-    pub only_for: Vec<String>,
+    /// Given if it is one site's. It is then shown for no other site's hosts, whatever names it has.
+    pub owner: Option<Owner>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Owner {
+    /// Its position in `Sites::all`.
+    pub site: usize,
+    hosts: Vec<String>,
 }
 
 impl CertificateFiles {
@@ -29,31 +36,40 @@ impl CertificateFiles {
         let cert = table.require("cert", cert, r#""site.pem""#)?;
         let key = table.require("key", key, r#""site.key""#)?;
         let loaded = read_certified_key(&cert, &key).map_err(|message| table.error("cert", message))?;
-        Ok(Self { cert, key, loaded, only_for: vec![] })
+        Ok(Self { cert, key, loaded, owner: None })
     }
 
-    pub fn may_be_shown_for(&self, name: &str) -> bool {
-        self.only_for.is_empty() || values::covers_host(&self.only_for, name)
-    }
-
-    /// A site with no `hosts` takes any name, and so does its certificate.
-    pub fn read_for_site(table: Table<'_>, hosts: &[String]) -> Result<Self> {
+    pub fn read_for_site(table: Table<'_>, site: usize, hosts: &[String]) -> Result<Self> {
         let place = table.place().unwrap_or_default();
-        let files = Self { only_for: hosts.to_vec(), ..Self::read(table)? };
-        let names = names_in(&files.loaded);
-        let overlaps = |name: &String| {
-            values::covers_host(hosts, name)
-                || hosts.iter().any(|host| values::covers_host(std::slice::from_ref(name), host))
-        };
-        if hosts.is_empty() || names.iter().any(overlaps) {
-            return Ok(files);
+        let files = Self { owner: Some(Owner { site, hosts: hosts.to_vec() }), ..Self::read(table)? };
+        files
+            .check_names(&files.loaded)
+            .map_err(|mistake| ConfigError(format!("{place}: `site.cert`: {mistake}")))?;
+        Ok(files)
+    }
+
+    /// What the files hold now. This blocks.
+    pub fn read_again(&self) -> Parsed<Arc<CertifiedKey>> {
+        let key = read_certified_key(&self.cert, &self.key)?;
+        self.check_names(&key).map(|()| key)
+    }
+
+    /// A site's certificate must be for one of its hosts. A site with no `hosts` takes any name.
+    fn check_names(&self, key: &CertifiedKey) -> Parsed<()> {
+        let Some(Owner { hosts, .. }) = &self.owner else { return Ok(()) };
+        let names = names_in(key);
+        if hosts.is_empty()
+            || names.iter().any(|name| values::covers_host(hosts, name))
+            || hosts.iter().any(|host| covers(&names, host))
+        {
+            return Ok(());
         }
         let names = if names.is_empty() { "no host".into() } else { names.join(", ") };
-        Err(ConfigError(format!(
-            "{place}: `site.cert`: {} is for {names}, and this site's hosts are {}; name the site's own certificate",
-            files.cert.display(),
+        Err(format!(
+            "{} is for {names}, and this site's hosts are {}; give the site's own certificate",
+            self.cert.display(),
             hosts.join(", ")
-        )))
+        ))
     }
 }
 
@@ -62,6 +78,12 @@ impl PartialEq for CertificateFiles {
     fn eq(&self, other: &Self) -> bool {
         (&self.cert, &self.key) == (&other.cert, &other.key)
     }
+}
+
+/// Whether a client accepts a certificate with these names for `host`. A wildcard stands for one label.
+pub fn covers(names: &[String], host: &str) -> bool {
+    let parent = host.split_once('.').map(|(_, parent)| parent);
+    names.iter().any(|name| name == host || (parent.is_some() && name.strip_prefix("*.") == parent))
 }
 
 /// The host names that a certificate is for, in lower case.

@@ -4,7 +4,9 @@
 /// What to say of the first one that stands outside a string and a comment.
 pub fn find(line: &str) -> Option<String> {
     if line.trim_start().starts_with("```") {
-        return Some("this line is a code fence from Markdown, and no part of the settings; delete it".into());
+        return Some(
+            "this line is a code fence from Markdown, and no part of the settings; delete it".into(),
+        );
     }
     let mut quote = None;
     let mut last_inside = None;

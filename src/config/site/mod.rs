@@ -9,6 +9,7 @@ pub mod guard_paths;
 pub mod guards;
 pub mod header_edits;
 mod hidden;
+pub mod hosts;
 pub mod lineage;
 pub mod on_response;
 pub mod origin_url;

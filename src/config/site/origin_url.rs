@@ -68,7 +68,7 @@ impl OriginUrl {
 
     /// As `parse`, or a Unix socket whose path is relative to `folder`.
     pub fn of_origin(text: &str, folder: &Path) -> Parsed<Self> {
-        if let Some(advice) = other_kind_of_origin(text.trim()) {
+        if let Some(advice) = other_kind_of_origin(text.trim(), folder) {
             return Err(advice);
         }
         match values::socket_path(text, folder)? {
@@ -126,14 +126,16 @@ impl OriginUrl {
 }
 
 /// What to write instead, for something that is no web server.
-fn other_kind_of_origin(text: &str) -> Option<String> {
+fn other_kind_of_origin(text: &str, folder: &Path) -> Option<String> {
     let php = |address: &str| {
         format!(
             r#"php-fpm is no web server; write php_fpm = "{address}" and root = "/the/site/folder" in place of `origins` (--php-fpm and --root)"#
         )
     };
     let path = text.strip_prefix("file://").or(text.strip_prefix("file:")).unwrap_or(text);
-    let is_path = path.starts_with(['/', '.', '~']) && !path.starts_with("//");
+    // A bare word may be both a folder and a container's name.
+    let is_folder_here = path.contains('/') && !path.contains(':') && folder.join(path).is_dir();
+    let is_path = is_folder_here || (path.starts_with(['/', '.', '~']) && !path.starts_with("//"));
     match text.split_once("://") {
         // The caller refuses it without repeating the password.
         _ if text.contains('@') => None,

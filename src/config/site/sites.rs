@@ -8,6 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::guard::read_rate;
+use super::hosts::HostIndex;
 use super::root;
 use super::routing::{Routing, index_of};
 use super::rules::{check_bucket_folder, check_routes, check_rule, complete, read_rule, require_origin};
@@ -76,22 +77,13 @@ pub struct Sites {
     pub routes: Vec<Route>,
     /// Keyed by the name in lower case.
     by_name: HashMap<String, usize>,
-    by_host: HashMap<Vec<u8>, usize>,
-    /// Keyed by suffix, with its leading dot.
-    by_wildcard: HashMap<Vec<u8>, usize>,
-    any_host: Option<usize>,
+    pub hosts: HostIndex,
 }
 
 impl Sites {
     /// An exact name wins, then the longest wildcard, then the site without `hosts`.
     pub fn for_host(&self, host: impl AsRef<[u8]>) -> Option<&Site> {
-        let host = host.as_ref();
-        let wildcard = || {
-            let dots = (!self.by_wildcard.is_empty()).then(|| memchr::memchr_iter(b'.', host))?;
-            dots.filter_map(|dot| self.by_wildcard.get(&host[dot..])).next()
-        };
-        let id = self.by_host.get(host).or_else(wildcard).or(self.any_host.as_ref())?;
-        Some(&self.all[*id])
+        Some(&self.all[self.hosts.site_of(host.as_ref())?])
     }
 
     pub fn named(&self, name: &str) -> Option<&Site> {
@@ -235,7 +227,8 @@ impl Sites {
         let purge_tokens = table.list("purge_token", values::secret)?.unwrap_or_default();
         let rules = table.tables("rule")?;
         table.finish()?;
-        let cert = cert.is_present().then(|| CertificateFiles::read_for_site(cert, &hosts)).transpose()?;
+        let cert =
+            cert.is_present().then(|| CertificateFiles::read_for_site(cert, id, &hosts)).transpose()?;
 
         if let Some(origin) = &overrides.origin {
             fallback.upstream.origins = vec![origin.clone()];
@@ -303,17 +296,13 @@ impl Sites {
     }
 
     fn claim_hosts(&mut self, id: usize, hosts: &[String], table: &Table<'_>) -> Result<()> {
-        if hosts.is_empty() && self.any_host.replace(id).is_some() {
+        if hosts.is_empty() && self.hosts.any_host.replace(id).is_some() {
             return Err(
                 table.error("hosts", r#"only one site may serve any host; write hosts = ["example.com"]"#)
             );
         }
         for host in hosts {
-            let earlier = match host.strip_prefix('*') {
-                Some(suffix) => self.by_wildcard.insert(suffix.into(), id),
-                None => self.by_host.insert(host.as_str().into(), id),
-            };
-            if let Some(other) = earlier.and_then(|other| self.all.get(other)) {
+            if let Some(other) = self.hosts.insert(host, id).and_then(|other| self.all.get(other)) {
                 return Err(
                     table.error("hosts", format_args!("{host} already belongs to the site {:?}", other.name))
                 );

@@ -18,6 +18,8 @@ pub struct Entry {
     pub arrived: Time,
     pub status: StatusCode,
     pub outcome: Outcome,
+    /// It is a stream that is meant to last, so its length does not make it slow.
+    pub is_stream: bool,
 }
 
 /// An entry that waits for the end of its body. It is logged when it is dropped, which the body and each large piece
@@ -55,7 +57,7 @@ impl Entry {
         if self.logged.goes_to_access_log() {
             server.access_log.record(&line);
         }
-        if took >= SLOW_THRESHOLD {
+        if took >= SLOW_THRESHOLD && !self.is_stream {
             server.slow.record(&line, server.clock.now());
         }
         if server.tail.is_watched() {

@@ -12,8 +12,9 @@ use super::tunnel;
 use crate::body::Body;
 use crate::clock::Time;
 use crate::deliver::Answer;
-use crate::observe::{Logged, Outcome, Reason, SiteCounters, Stopwatch, Timing, Verdict};
+use crate::observe::{Logged, Outcome, Reason, SLOW_THRESHOLD, SiteCounters, Stopwatch, Timing, Verdict};
 use crate::policy::Arrival;
+use crate::policy::headers::fields;
 use crate::proxy::Edited;
 use crate::server::ServerContext;
 use crate::server::conn::activity::Open;
@@ -84,7 +85,7 @@ impl Drop for Waiting {
     fn drop(&mut self) {
         if let Some(Unanswered { logged, stopwatch, arrival, arrived }) = self.unanswered.take() {
             let outcome = Outcome::new(Verdict::Miss).because(Reason::VisitorLeft);
-            let entry = Entry { logged, arrival, arrived, status: VISITOR_LEFT, outcome };
+            let entry = Entry { logged, arrival, arrived, status: VISITOR_LEFT, outcome, is_stream: false };
             entry.record(&self.server, self.site.as_deref(), 0, stopwatch.read());
         }
     }
@@ -120,23 +121,38 @@ impl Pending {
             }
         }
         self.open.activity().spell_next_head(&mut response);
-        let entry = |logged| Entry { logged, arrival: self.arrival, arrived: self.arrived, status, outcome };
+        let entry = |logged, is_stream| Entry {
+            logged,
+            arrival: self.arrival,
+            arrived: self.arrived,
+            status,
+            outcome,
+            is_stream,
+        };
         let deferred = match response.body().length_if_sent_at_once() {
             // It is as good as sent, and needs nothing kept for later.
             Some(length) => {
                 let site = site.map(Arc::as_ref);
                 count_sent(server, site, length);
-                if let Some(logged) = self.logged {
+                if let Some(logged) = self.logged
+                    && (logged.goes_to_access_log()
+                        || logged.trace().is_some()
+                        || took >= SLOW_THRESHOLD
+                        || server.tail.is_watched())
+                {
                     let timing =
                         self.stopwatch.map_or((Timing::default(), took), |stopwatch| stopwatch.read());
-                    entry(logged).record(server, site, length, timing);
+                    entry(logged, false).record(server, site, length, timing);
                 }
                 None
             }
             None => {
                 let stopwatch = self.stopwatch.unwrap_or_else(|| Stopwatch::new(self.started));
                 stopwatch.begin_sending();
-                let entry = self.logged.map(entry);
+                // A gRPC call cannot be told from a stream, so it is slow only if its head was.
+                let is_stream = fields::is_event_stream(response.headers())
+                    || (took < SLOW_THRESHOLD && fields::is_grpc(response.headers()));
+                let entry = self.logged.map(|logged| entry(logged, is_stream));
                 Some(Arc::new(Deferred {
                     entry,
                     stopwatch,

@@ -4,15 +4,17 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use socket2::Socket;
+use socket2::{SockAddr, SockRef, Socket};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::connection;
 use crate::net::unix;
+use crate::server::bind::BACKLOG;
 use crate::server::conn::admission::{Admission, Admitted};
 use crate::server::workers::Assignment;
 use crate::server::{Port, ServerContext, Workers};
@@ -33,6 +35,21 @@ impl Listener {
         } else {
             TcpListener::from_std(socket.into()).map(Self::Tcp)
         }
+    }
+
+    /// Gives the connections that the kernel has queued, which closing the socket would reset.
+    fn close(self) -> Vec<(TcpStream, IpAddr)> {
+        let socket = match &self {
+            Self::Tcp(listener) => SockRef::from(listener),
+            Self::Unix(listener) => SockRef::from(listener),
+        };
+        let queued = std::iter::from_fn(|| socket.accept().ok()).take(BACKLOG as usize);
+        let adopt = |(stream, address): (Socket, SockAddr)| {
+            let peer = address.as_socket().map_or(unix::PEER, |address| address.ip().to_canonical());
+            stream.set_tcp_nodelay(true).ok();
+            Some((unix::as_stream(stream).ok()?, peer))
+        };
+        queued.filter_map(adopt).collect()
     }
 
     async fn accept(&self) -> io::Result<(TcpStream, IpAddr)> {
@@ -59,16 +76,27 @@ impl Port {
         closing: &CancellationToken,
     ) -> io::Result<()> {
         let _context = workers.first().enter();
-        let accepting = self.accept(Listener::new(listener)?, workers.assigner(None), server.clone());
-        server.connections.spawn(closing.clone().run_until_cancelled_owned(accepting));
+        let listener = Listener::new(listener)?;
+        let assign = workers.assigner(None);
+        let (own, closing) = (server.clone(), closing.clone());
+        server.connections.spawn(async move {
+            closing.run_until_cancelled(self.accept(&listener, &assign, &own)).await;
+            // At a stop or an upgrade, the queue is left to whichever process has the socket next.
+            if !own.is_draining.load(SeqCst) {
+                let mut admission = Admission::default();
+                for (stream, peer) in listener.close() {
+                    self.take(stream, admission.admit(&self, peer, &assign, &own).await, &own);
+                }
+            }
+        });
         Ok(())
     }
 
     async fn accept(
-        self,
-        listener: Listener,
-        assign: impl Fn(usize) -> Option<Assignment>,
-        server: Arc<ServerContext>,
+        &self,
+        listener: &Listener,
+        assign: &impl Fn(usize) -> Option<Assignment>,
+        server: &Arc<ServerContext>,
     ) {
         let mut failing = false;
         let mut admission = Admission::default();
@@ -85,7 +113,7 @@ impl Port {
                 }
             };
             failing = false;
-            self.take(stream, admission.admit(&self, peer, &assign, &server).await, &server);
+            self.take(stream, admission.admit(self, peer, assign, server).await, server);
         }
     }
 

@@ -84,6 +84,55 @@ fn a_slow_connection_is_timed_and_the_origin_that_answered_is_named() {
     let line = lines.next().unwrap();
     assert_held_at(&line, "connect");
     assert_eq!(line["origin"], rig.origin.url());
+    assert_eq!(line["failed_origin"], format!("https://{}", silent.local_addr().unwrap()));
+}
+
+#[test]
+fn an_error_that_stands_because_the_backup_is_down_is_its_own_origins() {
+    let (_reserved, down) = reserve_port();
+    let rig = Rig::with(&format!("backup_origins = ['{down}']\nretry_statuses = [503]"), |_| status(503));
+    let mut lines = watch(&rig, "");
+    assert_eq!(rig.get("/").status, 503);
+    let line = lines.next().unwrap();
+    assert_eq!(
+        [&line["origin"], &line["failed_origin"]],
+        [&json!(rig.origin.url()), &json!(format!("http://{down}"))]
+    );
+}
+
+#[test]
+fn behind_a_login_check_a_slow_body_is_the_pages_origins_and_its_waiter_only_waits() {
+    let (check, gate) = (Origin::new(|_| ok("").with("x-role: member")), Gate::new());
+    let site = format!("forward_auth = {{ url = '{}/check', key_headers = ['X-Role'] }}", check.url());
+    let rig = Rig::with(&site, |_| ok(""));
+    rig.origin.answer(cached(pattern(300_000)).chunked().pause(&gate).then("end"));
+    let mut lines = watch(&rig, "");
+    let replies = ["ada", "bob"].map(|name| rig.request("/").with(&format!("cookie: session={name}")).open());
+    let reading = replies.map(|reply| std::thread::spawn(move || reply.finish().unwrap()));
+    std::thread::sleep(4 * HELD);
+    gate.open();
+    reading.into_iter().for_each(|reply| drop(reply.join().unwrap()));
+    let mut both = [(); 2].map(|()| lines.next().unwrap());
+    both.sort_by_key(|line| !line["wait_ms"].is_null());
+    assert_held_at(&both[0], "origin");
+    assert_eq!(both[0]["origin"], rig.origin.url());
+    assert_held_at(&both[1], "wait");
+}
+
+#[test]
+fn an_event_stream_is_not_among_the_slowest() {
+    let gate = Gate::new();
+    let rig =
+        Rig::answering(ok("a").with("content-type: text/event-stream").chunked().pause(&gate).then("b"));
+    let mut lines = watch(&rig, "");
+    let replies = ["/", "POST /"].map(|line| rig.request(line).open());
+    let_time_pass();
+    gate.open();
+    for reply in replies {
+        reply.finish().unwrap();
+        assert_held_at(&lines.next().unwrap(), "origin");
+    }
+    assert_eq!(slowest(&rig, "").len(), 0);
 }
 
 #[test]

@@ -93,6 +93,7 @@ fn a_request_to_a_shared_port_purges_the_site_that_its_token_or_its_names_choose
                 ("BAN /", "host: 127.0.0.1\nx-host: ^(b\\.test)$\nx-url: .*", 200, "b.test"),
                 ("PURGE /", "host: 127.0.0.1\nxkey: home", 400, ""),
                 ("PURGE /", "host: c.test", 401, ""),
+                ("PURGE /", "host: gone.test\nxkey: home", 400, ""),
                 ("PURGE /", "host: 127.0.0.1\nx-key: token-c\nxkey: home", 200, "c.test"),
                 ("PURGE /", "host: a.test\nx-key: token-d\nxkey: home", 200, "d.test"),
                 ("PURGE /", "host: c.test\nx-key: token-d\nxkey: home", 200, "d.test"),
@@ -145,6 +146,58 @@ fn a_request_to_a_shared_port_purges_the_site_that_its_token_or_its_names_choose
             assert_eq!((request.body(body).send().status, &*missed()), (status, purged), "{line} {headers}");
         }
     }
+}
+
+#[test]
+fn a_request_that_may_mean_another_site_is_not_given_to_the_only_one_that_needs_no_token() {
+    let (_reserved, port) = reserve_port();
+    let table = format!("[[compat]]\ndialect = 'varnish'\nlisten = '{port}'");
+    let sites = format!(
+        "hosts = 'site.test'\n{table}\nsite = 'site.test'\nallow = '127.0.0.1'
+        [[site]]\nhosts = 'a.test'\norigins = 'ORIGIN'\npurge_token = 'right'\n{table}\nsite = 'a.test'
+        [[site]]\nhosts = 'no-table.test'\norigins = 'ORIGIN'
+        [[site]]\nname = 'any'\norigins = 'ORIGIN'"
+    );
+    let rig = Rig::with(&sites, page);
+    rig.get("/");
+    for (headers, status) in [
+        (String::from("host: 127.0.0.1\nauthorization: Bearer wrong"), 401),
+        ("host: no-table.test".into(), 400),
+        ("host: served-by-any.test".into(), 400),
+        ("host: 127.0.0.1".into(), 200),
+        (format!("host: edge.internal:{}", port.port()), 200),
+    ] {
+        let purge = headers.lines().fold(Request::new(port, "PURGE /").with("xkey: home"), Request::with);
+        let due = if status == 200 { "MISS" } else { "HIT" };
+        assert_eq!((purge.send().status, &*rig.get("/").cache()), (status, due), "{headers}");
+    }
+}
+
+#[test]
+fn a_customers_certificate_is_no_fallback_and_a_replacement_for_another_name_is_not_used() {
+    let authority = Authority::new();
+    let site = format!(
+        "hosts = ['*.shop.test', 'www.test']\ncert = {}\n[[site]]\nhosts = 'b.shop.test'\norigins = 'ORIGIN'",
+        authority.issue("shop", "*.shop.test")
+    );
+    let origin = Origin::new(page);
+    let edge =
+        Binary::configured("tls.listen = '127.0.0.1:0'\ntls.refresh_interval = '20ms'", &site, &origin);
+    let get = |host: &str| {
+        let request = Request::new(edge.tls_address(), "/").with(&format!("host: {host}"));
+        request
+            .over(authority.client())
+            .try_send()
+            .map(|reply| reply.status)
+            .map_err(|error| error.to_string())
+    };
+    assert!(edge.process.output().contains("is not for www.test"));
+    for host in ["b.shop.test", "stranger.test", "127.0.0.1"] {
+        assert!(get(host).is_err_and(|error| error.contains("fatal alert")), "{host}");
+    }
+    authority.issue("shop", "other.test");
+    assert!(edge.process.after("is for other.test").ends_with("stays in use"));
+    assert_eq!(get("a.shop.test"), Ok(200));
 }
 
 #[test]

@@ -78,6 +78,17 @@ fn a_port_that_is_taken_fails_the_whole_reload() {
     let refusal = edge.admin("POST /reload").send();
     assert!(refusal.status == 400 && refusal.text().contains("stop the program that has the port"));
     assert_eq!(edge.get("/a-path-of-more-than-16-bytes").status, 200);
+
+    let compat = |listen| format!("{{ dialect = 'varnish', listen = '{listen}', token = 'a' }}");
+    let admin = edge.admin_address().to_string();
+    for (top, cause) in [
+        (format!("admin.listen = '{admin}'\ncompat = [{}]", compat(&*admin)), "has the same port"),
+        (format!("compat = [{}, {}]", compat("127.0.0.1:1"), compat(":1")), "has this port as 127.0.0.1:1"),
+    ] {
+        write(&edge, &origin, &top);
+        let refusal = edge.admin("POST /reload").send().text();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
 }
 
 #[test]

@@ -17,7 +17,11 @@ use crate::policy::Host;
 use crate::policy::headers::fields;
 use crate::policy::request::arrival;
 
-/// A token says whose a request is. Among entries that have the same one, or none, the request must name its site.
+/// Headers in which clients put a token.
+const TOKEN_HEADERS: [&str; 3] = ["authorization", "fastly-key", "x-auth-key"];
+
+/// A token says whose a request is. Otherwise it must name its site, or leave no doubt. It is never given to another site
+/// than the one that it may mean, since its sender would take that purge for its own.
 /// A refusal comes with the entry in whose dialect it is to be said.
 pub fn choose<'a>(
     (first, others): (&'a Compat, &[&'a Compat]),
@@ -26,31 +30,57 @@ pub fn choose<'a>(
 ) -> Result<&'a Compat, (&'a Compat, ApiError)> {
     let entries = || [first].into_iter().chain(others.iter().copied());
     let offered = offered_tokens(&request.headers);
-    let mut allowed: Vec<_> = entries().filter(|entry| authorise(request, &offered, entry).is_ok()).collect();
-    let has_token = allowed.iter().any(|entry| !entry.tokens.is_empty());
-    allowed.retain(|entry| !has_token || !entry.tokens.is_empty());
-    let named = named_sites(request, sites).find_map(|site| {
-        let mut own = allowed.iter().copied().chain(entries()).filter(|entry| entry.site == site.name);
-        // A site that takes any host is named by every request, which shows nothing if it refuses this one.
-        own.find(|entry| !site.hosts.is_empty() || authorise(request, &offered, entry).is_ok())
-    });
-    let is_allowed = |entry: &Compat| allowed.iter().any(|other| other.site == entry.site);
-    let chosen = match (named, &allowed[..]) {
-        (Some(named), _) if is_allowed(named) || !has_token => named,
-        (_, []) => first,
-        (_, [one, rest @ ..]) if rest.iter().all(|entry| entry.site == one.site) => one,
-        (_, [one, ..]) => {
-            let advice = "several sites share this port, and the request names none of them; send the site's \
-                          host in `Host`, or give each [[compat]] a token of its own";
-            return Err((one, ApiError::bad_request(advice)));
-        }
+    let accept = |entry: &'a Compat| {
+        authorise(request, &offered, entry).map(|()| entry).map_err(|error| (entry, error))
     };
-    authorise(request, &offered, chosen).map(|()| chosen).map_err(|error| (chosen, error))
+    let allowed: Vec<_> = entries().filter_map(|entry| accept(entry).ok()).collect();
+    if entries().all(|entry| entry.site == first.site) {
+        return accept(allowed.first().unwrap_or(&first));
+    }
+    let by_token: Vec<_> = allowed.iter().copied().filter(|entry| !entry.tokens.is_empty()).collect();
+    if let Some(entry) = of_one_site(&by_token) {
+        return Ok(entry);
+    }
+    let is_for_the_port = is_addressed_to_the_port(request, first);
+    if let Some(site) = named_sites(request, sites, is_for_the_port).next() {
+        let own = allowed.iter().copied().chain(entries()).find(|entry| entry.site == site.name);
+        let has_none =
+            || ApiError::bad_request("the site that the request names has no [[compat]] on this port");
+        return own.map_or_else(|| Err((first, has_none())), accept);
+    }
+    let has_token = TOKEN_HEADERS.iter().any(|name| request.headers.contains_key(*name));
+    let error = match of_one_site(&allowed) {
+        _ if allowed.is_empty() => return accept(first),
+        _ if has_token && by_token.is_empty() => ApiError::unauthorized("the token is wrong"),
+        Some(entry) if is_for_the_port => return Ok(entry),
+        _ => ApiError::bad_request(
+            "several sites share this port, and the request names none of them; send the site's host in `Host`, or \
+             give each [[compat]] a token of its own",
+        ),
+    };
+    Err((first, error))
+}
+
+fn of_one_site<'a>(entries: &[&'a Compat]) -> Option<&'a Compat> {
+    let (first, others) = entries.split_first()?;
+    others.iter().all(|other| other.site == first.site).then_some(*first)
+}
+
+/// Whether `Host` is only how the sender reaches the edge, and so says nothing of a site.
+fn is_addressed_to_the_port(request: &Parts, entry: &Compat) -> bool {
+    Host::of_request(&request.uri, request.headers.get(header::HOST), false).is_none_or(|host| {
+        let is_address = host.name().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        is_address || !host.name().contains('.') || host.port() == Some(&entry.port.listen.port().to_string())
+    })
 }
 
 /// The sites that a request names, most exact first: by Fastly's service or Cloudflare's zone, by the host of what is
 /// to be purged, and by `Host`.
-fn named_sites<'a>(request: &Parts, sites: &'a Sites) -> impl Iterator<Item = &'a Site> {
+fn named_sites<'a>(
+    request: &Parts,
+    sites: &'a Sites,
+    is_for_the_port: bool,
+) -> impl Iterator<Item = &'a Site> {
     let path = percent_decode_str(request.uri.path()).decode_utf8_lossy();
     let segments: Vec<_> =
         path.trim_start_matches("/client/v4").split('/').filter(|part| !part.is_empty()).collect();
@@ -70,8 +100,12 @@ fn named_sites<'a>(request: &Parts, sites: &'a Sites) -> impl Iterator<Item = &'
     let by_ban = request.headers.get("x-host").and_then(|value| pattern::literals(value.to_str().ok()?).ok());
     hosts.extend(by_ban.unwrap_or_default());
     let own_host = Host::of_request(&request.uri, request.headers.get(header::HOST), false);
-    let hosts = hosts.into_iter().filter_map(|host| Host::parse(&host, false)).chain(own_host);
-    by_id.into_iter().chain(hosts.filter_map(|host| sites.for_host(host.name())))
+    // The site that takes any host would be named by the edge's own address.
+    let by_own_host = own_host
+        .and_then(|host| sites.for_host(host.name()))
+        .filter(|site| !is_for_the_port || !site.hosts.is_empty());
+    let by_target = hosts.into_iter().filter_map(|host| sites.for_host(Host::parse(&host, false)?.name()));
+    by_id.into_iter().chain(by_target).chain(by_own_host)
 }
 
 /// Where both `allow` and a token are set, both must hold.

@@ -68,6 +68,7 @@ export function actionsForLine(line) {
 export function stepsOf(line) {
   const steps = Object.entries(STEPS).filter(([token]) => typeof line[`${token}_ms`] === "number").map(([token, { name }]) =>
     html(token === line.delay ? "strong" : "span", {}, `${name} ${duration(line[`${token}_ms`])}`));
-  const origin = line.origin && html("span", {}, "Origin ", theirs(line.origin));
+  const origin = line.origin && html("span", {}, "Origin ", theirs(line.origin),
+    line.failed_origin && html("span", {}, ", after a failed try at ", theirs(line.failed_origin)));
   return (steps.length > 0 || origin) && html("div", { class: "steps" }, ...steps.flatMap((step) => [step, " "]), origin);
 }

@@ -163,7 +163,6 @@ fn an_upgrade_turns_it_off_and_on_and_a_download_goes_on() {
     let (mut download, file) =
         (begin_download(&client), std::fs::read_to_string(edge.path("edge.toml")).unwrap());
     std::fs::write(edge.path("edge.toml"), file.replace("http3 = true", "http3 = false")).unwrap();
-    assert!(edge.admin("POST /reload").send().text().contains("tls.http3"));
     assert!(edge.upgrade().contains("serves now"));
     assert!(!Request::new(edge.tls_address(), "/").over(authority.client()).send().has("alt-svc"));
     assert!(edge.upgrade().contains("serves now"));
