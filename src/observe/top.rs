@@ -70,12 +70,12 @@ impl Top {
         }
     }
 
-    /// Counts a request's wait, if it was the one that went to the origin. `request` gives its site and URL.
+    /// Counts a request's time at the origin, if it was the one that went to the origin. `request` gives its site and URL.
     pub fn count_cost(
         &self,
         outcome: &Outcome,
         method: &Method,
-        took: Duration,
+        at_origin: impl FnOnce() -> Duration,
         now: Time,
         request: impl FnOnce() -> (Arc<str>, String),
     ) {
@@ -88,7 +88,7 @@ impl Top {
         let Some(requests) = SEEN.with(|seen| sample(seen, now)) else { return };
         let cause = outcome.root_cause().filter(|reason| *reason != Reason::Peer);
         let cause = cause.map_or(forward.token(), Reason::token);
-        let millis = (took.as_millis() as u64).max(1) * requests;
+        let millis = (at_origin().as_millis() as u64).max(1) * requests;
         let (site, url) = request();
         let url = without_secrets(url.as_bytes());
         self.fetched.lock().add(&site, (method.clone(), url, cause), requests, millis, now);

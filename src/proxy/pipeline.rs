@@ -31,7 +31,7 @@ use crate::config::Route;
 use crate::deliver::Answer;
 use crate::fetch::{ClientInfo, Purpose, RequestContext, Restrictions, send_learned_hints};
 use crate::memory::Budget;
-use crate::observe::{Count, Logged, Outcome, Reason, Stopwatch, Timing, Verdict};
+use crate::observe::{Count, Logged, Outcome, Reason, Step, Stopwatch, Timing, Verdict};
 use crate::origin::{ConfigSnapshot, Standing, Upload};
 use crate::policy::forward::forwarding;
 use crate::policy::request::cookies;
@@ -320,7 +320,6 @@ impl Proxy {
                 return Edited::on_route(synthetic::overloaded(), context.route());
             };
             let _waiting = context.upstream().counters.waiting();
-            let started = Instant::now();
             let answer = match proxy.resume(&context, progress, upload).await {
                 Ok(found) => proxy.deliver(&context, found).await,
                 Err(failure) => Err(failure),
@@ -334,7 +333,7 @@ impl Proxy {
             if answer.outcome.verdict == Verdict::Hit {
                 proxy.note_reader(&context.snapshot, &context.request, answer.response.status(), now);
             }
-            proxy.count_wait(&context, &answer.outcome, started, now);
+            proxy.count_wait(&context, &answer.outcome, now);
             let request = &context.request;
             let edited = edit::edit(answer, request, &context.snapshot, || {
                 context.stopwatch().map(Stopwatch::read).unwrap_or_default()
@@ -374,7 +373,7 @@ impl Proxy {
         self.readers.note_miss(snapshot.route(request).site_id, request, now)
     }
 
-    fn count_wait(&self, context: &RequestContext, outcome: &Outcome, started: Instant, now: Time) {
+    fn count_wait(&self, context: &RequestContext, outcome: &Outcome, now: Time) {
         if matches!(outcome.reason, Some(Reason::OriginBusy | Reason::UnknownPath | Reason::TooManyWaiters)) {
             context.upstream().counters.add(Count::Shed, 1);
         }
@@ -387,9 +386,15 @@ impl Proxy {
             );
         }
         let method = &context.request.method;
-        self.top.count_cost(outcome, method, started.elapsed(), now, || {
-            context.snapshot.locate(&context.request)
-        });
+        // A quick page that has waited in the queue has cost the origin little.
+        let at_origin = || Some(context.stopwatch()?.read().0.of(Step::Origin)?.took);
+        self.top.count_cost(
+            outcome,
+            method,
+            || at_origin().unwrap_or_default(),
+            now,
+            || context.snapshot.locate(&context.request),
+        );
     }
 
     pub(super) fn has_looped(&self, request: &Request) -> bool {

@@ -29,6 +29,8 @@ pub struct Ticket {
     pub destination: Destination,
     pub peer: IpAddr,
     pub tls: bool,
+    #[serde(default)]
+    pub could_use_udp: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -67,7 +69,12 @@ impl Relay {
         let exchange = async {
             let request = Request::post("/").header(header::HOST, "localhost");
             let request = request.body(Upload::bytes(serde_json::to_vec(&handed)?.into()))?;
-            let ticket = Ticket { destination: Destination::Handover, peer: unix::PEER, tls: false };
+            let ticket = Ticket {
+                destination: Destination::Handover,
+                peer: unix::PEER,
+                tls: false,
+                could_use_udp: false,
+            };
             let answer = self.send(&ticket, request, None).await?.collect().await?.to_bytes();
             Ok::<_, BoxError>(serde_json::from_slice(&answer)?)
         };

@@ -23,6 +23,7 @@ def test_a_customer_is_added_to_a_running_edge(programs: Programs, scripted_orig
         terminal.type("unset SELVEDGE_ADMIN")
         terminal.save("edge.toml", terminal.example("toml", "include") + 'listen = "127.0.0.1:8081"')
         assert "Opened: compat port" in terminal.run("selvedge reload")
+        terminal.run("--resolve")
         terminal.run("-X PURGE")
         terminal.type("curl -i https://shop.example.com/  # shows: MISS")
         terminal.type("curl -i http://first.example.com/  # shows: HIT")

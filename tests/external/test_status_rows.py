@@ -116,3 +116,37 @@ def test_a_bare_path_is_explained_on_the_port_that_the_sites_visitors_use(status
     status.visit("/cart", Host="shop.test:8443")
     status.page.get_by_role("combobox", name="Site").select_option("shop")
     expect(status.explain("/cart")).to_have_text(re.compile("^Cached: a fresh.*http://shop.test:8443/cart"))
+
+
+def test_a_bare_path_is_explained_where_that_path_is_asked_for(status: Status) -> None:
+    status.visit("/busy", "/busy")
+    status.visit("/busy", "/busy", Host="shop.test:8443")
+    status.visit("/only", Host="shop.test")
+    expect(status.explain("/only")).to_have_text(re.compile("^Cached: a fresh.*http://shop.test/only"))
+    answer = status.press(status.row("#hottest", "/only"), "Explain")
+    expect(answer).to_contain_text("this explains a GET with no cookies")
+
+
+@pytest.mark.parametrize("device", ["phone", "status"])
+def test_a_row_stays_put_when_a_table_above_it_grows(device: str, request: pytest.FixtureRequest) -> None:
+    status: Status = request.getfixturevalue(device)
+    status.watch()
+    status("h1").scroll_into_view_if_needed()
+    status.visit("/first", "/meant")
+    expect(status.row("#hottest", "/meant")).to_have_count(1)
+    expect(status("#live tbody tr")).to_have_count(2)
+    # The end of the record of purges is in view, so the browser keeps that still, and not the rows below.
+    status("#purges").evaluate("card => scrollBy(0, card.getBoundingClientRect().bottom - 130)")
+    button = status.row("#live", "/meant").get_by_role("button", name="Purge")
+    aim = middle_of(button)
+    if device == "status":
+        status.page.mouse.move(*aim)
+    status.post("/purge", {"tags": ["unrelated"]})
+    expect(status.row("#purges", "unrelated")).to_have_count(1)
+    assert middle_of(button) == pytest.approx(aim, abs=2)
+
+
+def test_a_reload_returns_to_the_section_in_the_address(status: Status) -> None:
+    status.page.get_by_role("link", name="Live requests").click()
+    status.page.reload()
+    expect(status("#live")).to_be_in_viewport()

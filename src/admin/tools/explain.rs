@@ -59,7 +59,11 @@ pub async fn explain(State(admin): Shared, request: axum::extract::Request) -> R
     let snapshot = admin.snapshot.load_full();
     let typed = headers.map_or(Ok(HeaderMap::new()), Headers::into_map).map_err(ApiError::bad_request)?;
     let sites = &snapshot.config.sites;
-    let site = site.map_or(Ok(&sites.all[0]), |name| sites.require(&name)).map_err(ApiError::bad_request)?;
+    let named = site.map(|name| sites.require(&name)).transpose().map_err(ApiError::bad_request)?;
+    let site = named.unwrap_or(&sites.all[0]);
+    let is_bare_path = url.starts_with('/') && !typed.contains_key(header::HOST);
+    let url =
+        is_bare_path.then(|| admin.as_requested(&url, named, &snapshot.config)).flatten().unwrap_or(url);
     let mut sent = typed.clone();
     if body.is_some() {
         sent.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));

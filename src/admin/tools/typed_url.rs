@@ -109,14 +109,34 @@ impl Admin {
         Ok((parts, arrival))
     }
 
+    /// The URL under which visitors most often ask for `path`, on one site or on any.
+    pub(super) fn as_requested(&self, path: &str, site: Option<&Site>, config: &Config) -> Option<String> {
+        self.most_requested(site).find(|url| {
+            let Some((scheme, rest)) = url.split_once("://") else { return false };
+            // Where plain HTTP only redirects, it has no page.
+            let has_pages = scheme == "https" || !config.tls.redirect_http;
+            let (host, target) = rest.split_at(rest.find('/').unwrap_or(0));
+            let is_served =
+                || Host::parse(host, false).is_some_and(|host| config.sites.for_host(host.name()).is_some());
+            has_pages && target == path && is_served()
+        })
+    }
+
+    /// Equals are in a fixed order, so that the same question gets the same answer.
+    fn most_requested(&self, site: Option<&Site>) -> impl Iterator<Item = String> {
+        let name = site.map(|site| &*site.name);
+        let mut all = self.proxy.top.requested.lock().heaviest(usize::MAX, name, self.clock.now());
+        all.sort_by(|(url, tally), (other_url, other)| (other.weight, url).cmp(&(tally.weight, other_url)));
+        all.into_iter().map(|(url, _)| url)
+    }
+
     /// The scheme, host and port by which visitors reach a site, or its host `name`. Only their requests show a
     /// port, or a proxy in front, so the settings decide only while there are none.
     fn usual_place(&self, site: &Site, name: Option<&str>, config: &Config) -> (String, String) {
         let named = name.or(site.hosts.iter().map(String::as_str).find(|host| !host.starts_with('*')));
         let is_https_only = config.tls.redirect_http || config.server.listen.is_empty();
         let may_be_plain = !is_https_only || !config.server.trusted_proxies.is_empty();
-        let hottest = self.proxy.top.requested.lock().heaviest(25, Some(&site.name), self.clock.now());
-        let seen = hottest.into_iter().find_map(|(url, _)| {
+        let seen = self.most_requested(Some(site)).find_map(|url| {
             let (scheme, rest) = url.split_once("://")?;
             let host = Host::parse(rest.split('/').next()?, scheme == "https")?;
             let is_usual = (may_be_plain || scheme == "https")

@@ -1,4 +1,4 @@
-//! Messages for a folder or a socket that this process's account cannot use. Each names the cause and what to do.
+//! Messages for a folder, a file or a socket that this process's account cannot use. Each names the cause and what to do.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -18,6 +18,20 @@ pub fn enter_folder(folder: &Path) -> io::Result<()> {
         _ => format!("cannot enter {shown}: {error}"),
     };
     Err(io::Error::new(error.kind(), message))
+}
+
+/// For a secret, a certificate or a key. It blocks.
+pub fn cannot_read(file: &Path, error: &io::Error) -> String {
+    let cause = match error.kind() {
+        ErrorKind::PermissionDenied => {
+            format!(
+                "{}; give it to the edge's group with chgrp, and let that read it",
+                lacks_permission(file)
+            )
+        }
+        _ => error.to_string(),
+    };
+    format!("cannot read {}: {cause}", file.display())
 }
 
 /// Says who owns `path`, or else the nearest folder above it that can be seen. It blocks.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
 
-use super::pem::read_certified_key;
+use super::pem::{read_certificates, read_certified_key};
 use super::table::{Parsed, Result, Table};
 use super::values;
 use crate::config::ConfigError;
@@ -35,7 +35,8 @@ impl CertificateFiles {
         table.finish()?;
         let cert = table.require("cert", cert, r#""site.pem""#)?;
         let key = table.require("key", key, r#""site.key""#)?;
-        let loaded = read_certified_key(&cert, &key).map_err(|message| table.error("cert", message))?;
+        read_certificates(&cert).map_err(|message| table.error("cert", message))?;
+        let loaded = read_certified_key(&cert, &key).map_err(|message| table.error("key", message))?;
         Ok(Self { cert, key, loaded, owner: None })
     }
 

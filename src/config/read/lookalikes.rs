@@ -1,5 +1,5 @@
 //! Characters that web pages and word processors put in place of TOML's own. They look right, so the parser's message
-//! about the line would mislead.
+//! about the line would mislead. So would its message for a missing quote.
 
 /// What to say of the first one that stands outside a string and a comment.
 pub fn find(line: &str) -> Option<String> {
@@ -22,6 +22,33 @@ pub fn find(line: &str) -> Option<String> {
     }
     // A string that never ends may have been closed by a curly quote.
     quote.and(last_inside)
+}
+
+/// The offset of the first line that ends inside a string. A text with strings of several lines is left to the parser.
+pub fn line_with_open_string(text: &str) -> Option<usize> {
+    if text.contains("\"\"\"") || text.contains("'''") {
+        return None;
+    }
+    let mut start = 0;
+    text.split_inclusive('\n').find_map(|line| {
+        start += line.len();
+        ends_in_string(line).then(|| start - line.len())
+    })
+}
+
+fn ends_in_string(line: &str) -> bool {
+    let mut quote = None;
+    let mut characters = line.chars();
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (None, '#') => break,
+            (None, '"' | '\'') => quote = Some(character),
+            (Some('"'), '\\') => _ = characters.next(),
+            (Some(opening), _) if character == opening => quote = None,
+            _ => {}
+        }
+    }
+    quote.is_some()
 }
 
 fn advice_on(character: char, index: usize) -> Option<String> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::lookalikes;
+use super::{account, lookalikes};
 use crate::config::ConfigError;
 
 type Value<'a> = Spanned<DeValue<'a>>;
@@ -104,6 +104,12 @@ impl SourceFile {
     }
 
     fn syntax_error(&self, offset: usize, message: &str) -> ConfigError {
+        // The parser notices a string that does not end only on a later line.
+        if let Some(start) = lookalikes::line_with_open_string(&self.text)
+            .filter(|start| self.line_of(*start) < self.line_of(offset))
+        {
+            return self.error(start, "a string on this line has no closing quote");
+        }
         let line = self.text.lines().nth(self.line_of(offset) - 1).unwrap_or_default();
         let lookalike = lookalikes::find(line);
         let message = lookalike.as_deref().unwrap_or(message);
@@ -406,7 +412,7 @@ impl<'a> Table<'a> {
                     let path = self.source.named_path(path);
                     std::fs::read_to_string(&path)
                         .map(|text| text.trim_start_matches('\u{feff}').to_owned())
-                        .map_err(|error| format!("cannot read {}: {error}", path.display()))
+                        .map_err(|error| account::cannot_read(&path, &error))
                 }
                 None => Err(r#"expected a value, { env = "NAME" } or { file = "path" }"#.into()),
             },

@@ -65,7 +65,12 @@ impl Client {
         let raw_head = self.activity.raw_head();
         let is_draining = self.server.is_draining.load(SeqCst);
         if is_draining && let Some(relay) = self.server.successor.get() {
-            let ticket = Ticket { destination: self.destination.clone(), peer: self.peer, tls: self.https };
+            let ticket = Ticket {
+                destination: self.destination.clone(),
+                peer: self.peer,
+                tls: self.https,
+                could_use_udp: self.could_use_udp,
+            };
             let relayed =
                 Relayed { ticket, request, spelling: raw_head.bytes().map(Spelling::of), upgrade, open };
             let answering = relayed.answer(relay.clone(), self.server.clone());

@@ -55,12 +55,17 @@ pub fn accept_relayed(
     let accepting = async move {
         let mut admission = Admission::default();
         loop {
-            if let Ok((Ticket { destination, peer, tls }, Some(socket))) = relay.receive().await
+            if let Ok((Ticket { destination, peer, tls, could_use_udp }, Some(socket))) =
+                relay.receive().await
                 && let Some(found) = ports.find(&destination)
                 && let Ok(stream) = unix::as_stream(socket)
             {
-                let port =
-                    Port { tls: None, is_udp_possible: false, relayed_tls: Some(tls), ..found.port.clone() };
+                let port = Port {
+                    tls: None,
+                    is_udp_possible: could_use_udp,
+                    relayed_tls: Some(tls),
+                    ..found.port.clone()
+                };
                 port.take(stream, admission.admit(&port, peer, &found.assign, &own).await, &own);
             }
         }

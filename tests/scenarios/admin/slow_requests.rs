@@ -61,6 +61,10 @@ fn a_full_queue_a_slow_origin_and_anothers_fetch_are_told_apart() {
     assert_eq!([&leader["origin"], &queued["origin"]], [&json!(rig.origin.url()); 2]);
     assert!(waiter["origin_ms"].is_null() && waiter["origin"].is_null(), "{waiter}");
 
+    let costliest = rig.admin("/top").send().json()["costliest"].clone();
+    let cost = costliest.as_array().unwrap().iter().find(|row| row["url"] == "http://site.test/b").unwrap();
+    assert!(millis(cost, "origin") <= millis(&queued, "origin").max(1.0), "the queue is no cost: {cost}");
+
     rig.get("/a");
     let hit = lines.next().unwrap();
     assert!(STEPS.iter().all(|step| hit[format!("{step}_ms")].is_null()) && hit["origin"].is_null(), "{hit}");

@@ -25,6 +25,10 @@ fn a_character_that_only_looks_right_is_named_with_its_column() {
         assert_says(&format!("[[site]]\n{line}\n"), &["configuration:2", &format!("column {column} "), what]);
     }
     assert_says("```toml\n[[site]]\n```", &["configuration:1", "code fence"]);
+    assert_says(
+        "[[site]]\nhosts = [\"a.test]\norigins = [\"http://a\"]\n",
+        &["configuration:2", "no closing quote"],
+    );
     // In a string or a comment it is the user's own text, and the line's real mistake is told.
     assert_says("[[site]]\nname = 'a\u{a0}“b”' c # \u{a0}\n", &["expected newline"]);
 }

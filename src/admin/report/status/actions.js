@@ -61,6 +61,8 @@ const explain = (place, question) =>
   showIn(place, "Explaining…", "The edge did not answer.", async () => [
     ...explanation(await ask("explain", ACTION_TIMEOUT_SECONDS, { ...question, site: question.site || chosenSite() || undefined })),
     question.url.includes(HIDDEN_VALUE) && html("p", { class: "warning" }, "A value in this URL is hidden, so the real URL may fare otherwise."),
+    !question.method && place.id !== "explanation" &&
+      html("p", { class: "faint" }, "That row names only the URL, so this explains a GET with no cookies. The live requests can explain one request as it was."),
     !["GET", "HEAD"].includes(question.method ?? "GET") && !question.body &&
       html("p", { class: "faint" }, "It was asked without a body. Under ", prose("`cache_post` or `graphql`"), " the body decides, so give it in the form for Explain."),
   ]);
@@ -91,7 +93,7 @@ function receipt(answer) {
  * @type {(body: import("./api.js").Json) => Promise<boolean>}
  */
 async function isMeant(body) {
-  const isRoot = (/** @type {string} */ prefix) => /^([a-z]+:\/\/)?[^/]*\/?\*?$/i.test(prefix);
+  const isRoot = (/** @type {string} */ prefix) => /^([a-z]+:\/\/)?([^/]*[.:][^/]*|localhost)?\/?\*?$/i.test(prefix);
   if (!body.all && !body.hosts && !body.prefixes?.some(isRoot)) return true;
   const dialog = /** @type {HTMLDialogElement} */ (find("#confirm"));
   patch(find("#question"), "Purge ", !body.all && "everything under ", described(body), body.all && !body.site && " on every site", "?");

@@ -17,15 +17,42 @@ function isInView(node) {
  * A finger gives no sign before it lands, so any button in view may be its aim.
  * @type {(table: HTMLElement) => boolean}
  */
-export const mayBeTapped = (table) => usesFinger && Array.from(table.querySelectorAll(".actions")).some(isInView);
+const mayBeTapped = (table) => usesFinger && Array.from(table.querySelectorAll(".actions")).some(isInView);
 
 /**
  * Returns a test of whether a mouse is moving over the table, or rests on one of its buttons.
  * @type {(table: HTMLElement) => () => boolean}
  */
-export function watchMouse(table) {
+function watchMouse(table) {
   let moved = -Infinity;
   table.addEventListener("pointermove", () => (moved = performance.now()));
   table.addEventListener("pointerleave", () => (moved = -Infinity));
   return () => !usesFinger && (performance.now() - moved < AIMING_MS || !!table.querySelector(".actions:hover"));
+}
+
+/** @type {Map<HTMLElement, () => boolean>} */
+const watched = new Map();
+
+/**
+ * Returns a test of whether one of the table's buttons may be about to be pressed.
+ * @type {(table: HTMLElement) => () => boolean}
+ */
+export function watchAim(table) {
+  const isMouseAiming = watchMouse(table);
+  const isAimedAt = () => isMouseAiming() || mayBeTapped(table);
+  watched.set(table, isAimedAt);
+  return isAimedAt;
+}
+
+/**
+ * Makes a change to the page. If something above a table that is aimed at grows or shrinks, it scrolls to keep that table
+ * where it was on the screen.
+ * @type {(change: () => void) => void}
+ */
+export function keepingAim(change) {
+  const aimedAt = [...watched].filter(([, isAimedAt]) => isAimedAt()).map(([table]) => ({ table, top: table.getBoundingClientRect().top }));
+  change();
+  const [highest] = aimedAt.filter(({ table }) => table.offsetHeight > 0).sort((one, other) => one.top - other.top);
+  const shift = highest ? highest.table.getBoundingClientRect().top - highest.top : 0;
+  if (Math.abs(shift) >= 1) scrollBy({ top: shift, behavior: "instant" });
 }

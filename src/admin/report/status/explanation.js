@@ -36,7 +36,7 @@ export function explanation(answer) {
   const { unlike } = answer;
   return [
     unlike && html("p", {}, html("strong", {}, "The request in that row: ", prose(unlike.cause)), " ", unlike.fix && prose(unlike.fix)),
-    unlike && html("p", { class: "faint" }, "The edge keeps no visitor's headers or body. Asked now without them, the URL fares otherwise:"),
+    unlike && html("p", { class: "faint" }, "The edge keeps no visitor's headers or body, so it cannot repeat that request exactly. Asked now, as shown below, the URL fares otherwise:"),
     html("p", {}, html("strong", {}, prose(answer.summary))),
     html("dl", {}, ...list),
   ];

@@ -2,6 +2,7 @@
 
 import { addressFor, chosenSite, recall, remember } from "./address.js";
 import { showAdvice } from "./advice.js";
+import { keepingAim } from "./aim.js";
 import { Refusal, ask, forSite } from "./api.js";
 import { find, html, onSubmit, patch, prose } from "./dom.js";
 import { showHealth, showVerdict } from "./health.js";
@@ -85,16 +86,21 @@ async function refresh() {
   nextRefresh = setTimeout(refresh, INTERVAL_MS);
   if ("error" in answers) return showFailure(answers.error);
   const [stats, steps, top, purges, slow, cluster, sizing] = answers;
+  const isFirst = fetched === 0;
   fetched = Date.now();
   find("#status").classList.remove("old");
   [find("#status").hidden, find("#shortcuts").hidden, find("#sign-in").hidden] = [false, false, true];
-  showHeader(stats, cluster);
-  showRestart(stats);
-  showHealth(stats, cluster);
-  showTraffic(stats, steps, top);
-  showAdvice(stats, top, sizing);
-  showSlow(slow);
-  showRecords(purges);
+  keepingAim(() => {
+    showHeader(stats, cluster);
+    showRestart(stats);
+    showHealth(stats, cluster);
+    showTraffic(stats, steps, top);
+    showAdvice(stats, top, sizing);
+    showSlow(slow);
+    showRecords(purges);
+  });
+  // The browser has looked for the section in the address while all sections were hidden.
+  if (isFirst) document.getElementById(location.hash.slice(1))?.scrollIntoView({ behavior: "instant" });
 }
 
 onSubmit("#sign-in", ({ token }) => {

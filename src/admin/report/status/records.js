@@ -20,10 +20,11 @@ const senderOf = (source) => source.replace(/^\S+/, (word) => (Object.hasOwn(SEN
  * A purge is green only if it is known to have reached something.
  * @type {(record: import("./api.js").Json) => [word: string, level: string]}
  */
-function resultOf({ status, selectors: purge, matched, freed }) {
+function resultOf({ status, selectors: purge, matched, freed, notes }) {
   if (status !== "purged") return [capital(status), status === "refused" ? "alert" : "faint"];
+  if (notes.some((/** @type {string} */ note) => /^(not confirmed by|applied on this node only)/.test(note))) return ["Not on every node", "warning"];
   if (matched > 0 || freed > 0) return [purge.soft ? "Marked as stale" : "Purged", "good"];
-  if (matched === 0) return ["Nothing matched", "warning"];
+  if (matched === 0) return find("#nodes").hidden ? ["Nothing matched", "warning"] : ["Nothing matched on this node", "faint"];
   return [purge.soft ? "Marked as stale" : "Nothing freed", "faint"];
 }
 

@@ -1,6 +1,6 @@
 // A table at the end of a card. It shows its first rows, and the rest when asked.
 
-import { mayBeTapped, watchMouse } from "./aim.js";
+import { keepingAim, watchAim } from "./aim.js";
 import { find, html, patch } from "./dom.js";
 import { counted, number } from "./words.js";
 
@@ -22,7 +22,7 @@ export function table(card, columns, limit) {
   const more = html("button", { class: "quiet more" });
   const catchUp = html("button", { hidden: "" });
   find(card).append(html("div", { class: "catch-up" }, catchUp), whole, empty, more);
-  const isMouseAiming = watchMouse(whole);
+  const isAimedAt = watchAim(whole);
   let latest = { rows: /** @type {Row[]} */ ([]), none: "", filters: "" };
   let shown = latest;
   let isOpen = false;
@@ -52,7 +52,7 @@ export function table(card, columns, limit) {
     const after = first(latest.rows).map(([key]) => key);
     const wouldMove = before.join("\n") !== after.join("\n");
     // Rows for other filters were asked for, so they come as no surprise.
-    if (latest.filters !== shown.filters || !wouldMove || !(isMouseAiming() || mayBeTapped(whole))) return draw();
+    if (latest.filters !== shown.filters || !wouldMove || !isAimedAt()) return keepingAim(draw);
     const added = after.filter((key) => !before.includes(key)).length;
     patch(catchUp, added ? `Show ${counted(added, "new row")}` : "Show what has changed");
     catchUp.hidden = false;
