@@ -84,7 +84,7 @@ fn a_mistake_names_its_line_its_key_and_what_would_be_right() {
         (
             "[tls]\nlisten = 443\ncerts = [{ cert = 'gone.pem', key = 'k' }]",
             5,
-            "cannot read the certificate gone.pem",
+            "`tls.certs.cert`: cannot read gone.pem",
         ),
         ("[tls]\nlisten = 443", 3, "`tls.certs`: is missing"),
     ] {
