@@ -127,9 +127,14 @@ impl Config {
 
     /// The secrets, pages and other files that `file` names. If it has a mistake, those that come before that.
     pub(crate) fn paths_named_in(file: &Path, overrides: Overrides) -> BTreeSet<PathBuf> {
-        let Ok(files) = SourceFile::read(file).and_then(Files::read) else { return BTreeSet::new() };
+        Self::files_after_reading(file, overrides).map(|files| files.named_paths()).unwrap_or_default()
+    }
+
+    /// Reads the settings only so that `Files` notes what they name. A mistake ends the reading, and is not reported.
+    fn files_after_reading(file: &Path, overrides: Overrides) -> Option<Files> {
+        let files = SourceFile::read(file).and_then(Files::read).ok()?;
         Self::read(&files, Some(file), overrides).ok();
-        files.named_paths()
+        Some(files)
     }
 
     pub(crate) fn has_file(&self) -> bool {
@@ -150,12 +155,9 @@ impl Config {
 
     /// The environment variables that its file reads now. If it has a mistake, those up to that.
     pub(crate) fn variables_of_file(&self) -> BTreeSet<String> {
-        let Some(Ok(files)) = self.file.as_deref().map(|file| SourceFile::read(file).and_then(Files::read))
-        else {
-            return BTreeSet::new();
-        };
-        Self::read(&files, self.file.as_deref(), self.overrides.clone()).ok();
-        files.named_variables()
+        let files =
+            self.file.as_deref().and_then(|file| Self::files_after_reading(file, self.overrides.clone()));
+        files.map(|files| files.named_variables()).unwrap_or_default()
     }
 
     pub(crate) fn memory_plan(&self) -> MemoryPlan {

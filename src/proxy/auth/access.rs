@@ -1,10 +1,9 @@
 //! Lets a guarded request in, or refuses it. A password that has been checked before costs one digest.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use http::{HeaderValue, StatusCode};
-
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use crate::config::{Config, ForwardAuth, User};
 use crate::observe::Reason;

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, OptionFuture, join_all};
+use h3::error::Code;
 use parking_lot::Mutex;
 use quinn::crypto::rustls::QuicServerConfig;
 use quinn::{
@@ -17,7 +18,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::ids::{self, Ids, Owner};
-use super::link::BASE_WINDOW;
+use super::link::{BASE_WINDOW, to_quic};
 use super::reader::Routes;
 use super::resets::StatelessResets;
 use super::sharing::Outbox;
@@ -34,9 +35,6 @@ use crate::server::{Port, ServerContext, Workers};
 const UNPROVEN: usize = 16;
 /// How long a closed connection is driven, so that its client is told. A later packet gets a stateless reset.
 const CLOSING: Duration = Duration::from_millis(20);
-
-/// RFC 9114, 8.1.
-const H3_NO_ERROR: u32 = 0x100;
 
 /// One thread's.
 struct Listener<A> {
@@ -108,7 +106,7 @@ async fn close_after_reload(
     let timeout = server.snapshot.load().config.server.shutdown_timeout;
     tokio::time::timeout(timeout, join_all(endpoints.iter().map(Endpoint::wait_idle))).await.ok();
     for endpoint in &endpoints {
-        endpoint.close(H3_NO_ERROR.into(), b"");
+        endpoint.close(to_quic(Code::H3_NO_ERROR), b"");
     }
     tokio::time::sleep(CLOSING).await;
     closed.cancel();

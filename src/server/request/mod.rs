@@ -4,7 +4,7 @@ pub mod chunk;
 pub mod entry;
 pub mod handler;
 pub mod inbound;
-pub mod pending;
+mod pending;
 mod relayed;
 pub mod routed;
 pub mod tracked;

@@ -11,9 +11,9 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::failure::with_sources;
 use crate::config::tls::OnDemand;
 use crate::net::{BoxError, client_tls};
+use crate::origin::transport::with_causes;
 
 /// Strangers cause these requests, so the application gets only a few at once.
 const MAX_AT_ONCE: usize = 16;
@@ -50,7 +50,7 @@ impl Asker {
             Ok(Ok(status)) if status.is_success() => Verdict::Approved,
             Ok(Ok(status)) if status.is_client_error() => Verdict::Refused(status),
             Ok(Ok(status)) => Verdict::Unanswered(format!("it answers {status}")),
-            Ok(Err(error)) => Verdict::Unanswered(with_sources(&*error)),
+            Ok(Err(error)) => Verdict::Unanswered(with_causes(&*error)),
             Err(_) => Verdict::Unanswered(format!("no answer in {}", humantime::format_duration(TIMEOUT))),
         }
     }

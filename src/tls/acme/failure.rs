@@ -1,11 +1,11 @@
 //! Why no certificate was had, in the authority's own words where it gave any.
 
-use std::error::Error;
 use std::time::Duration;
 
 use instant_acme::Problem;
 
 use super::challenge::Challenge;
+use crate::origin::transport::with_causes;
 
 /// For a rate limit that does not say how long it lasts.
 pub const UNSTATED_WAIT: Duration = Duration::from_hours(1);
@@ -79,7 +79,7 @@ impl From<instant_acme::Error> for Failure {
             instant_acme::Error::Timeout(_) => Self::other("the authority did not finish the order in time"),
             instant_acme::Error::Other(error) => match error.downcast::<Self>() {
                 Ok(from_transport) => *from_transport,
-                Err(error) => Self::other(printable(&with_sources(&*error))),
+                Err(error) => Self::other(printable(&with_causes(&*error))),
             },
             error => {
                 Self::other(format!("cannot use the authority's answer: {}", printable(&error.to_string())))
@@ -103,10 +103,4 @@ pub fn words(problem: &Problem) -> String {
 /// Another program's text as part of one line of the log.
 pub fn printable(text: &str) -> String {
     text.trim().chars().take(MAX_QUOTED).map(|c| if c.is_control() { ' ' } else { c }).collect()
-}
-
-/// hyper's errors give their reason only as a source.
-pub fn with_sources(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

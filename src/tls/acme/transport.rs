@@ -18,6 +18,7 @@ use super::limits::LONGEST_WAIT;
 use crate::clock::{Clock, Time};
 use crate::config::tls::Acme;
 use crate::net::{BoxError, client_tls};
+use crate::origin::transport::with_causes;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,7 +51,7 @@ impl Transport {
         };
         let read = tokio::time::timeout(REQUEST_TIMEOUT, reading).await;
         let (mut parts, body) = read.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
-            let reason = failure::printable(&failure::with_sources(&*error));
+            let reason = failure::printable(&with_causes(&*error));
             Failure::other(format!("no answer could be read from the authority: {reason}"))
         })?;
         let wait = retry_after(&parts.headers, self.clock.wall());
